@@ -1,0 +1,31 @@
+"""The declarations of include/product.h."""
+
+cdef extern from "product.h" nogil:
+    ctypedef struct Product:
+        idx rows, columns, depth
+        const real* a
+        const real* b
+        idx a_row, a_step, b_step, b_panel
+        const idx* a_rows
+        const idx* a_steps
+        const idx* b_steps
+        real* c
+        idx c_row
+        bint accumulate
+        const real* row_bias
+
+    ctypedef struct Dots:
+        idx rows, columns, lines, length
+        const real* a
+        const real* b
+        idx a_row, a_line, b_line
+        const idx* b_rows
+        real* c
+        idx c_row
+
+    ctypedef struct ProductKernels:
+        idx lanes, panel
+        void multiply(const Product* product) nogil
+        void dots(const Dots* dots) nogil
+
+    const ProductKernels* product_kernels(int isa)

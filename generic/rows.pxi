@@ -1,0 +1,49 @@
+"""The declarations of include/rows.h, and the arithmetic of its views."""
+
+cdef extern from "rows.h" nogil:
+    ctypedef struct View:
+        idx rows, columns
+        idx y_begin, y_end, x_begin, x_end
+        idx first, row_step, x_step
+
+    ctypedef struct RowKernels:
+        void gather(real* block, idx block_step, idx pitch, const real* image, idx image_step,
+                    idx count, const View* view) nogil
+        void scatter(const real* block, idx block_step, idx pitch, real* image, idx image_step,
+                     idx count, const View* view, bint add) nogil
+        void transpose(real* to, idx to_row, const real* source, idx source_row, idx rows,
+                       idx columns, const real* bias) nogil
+        void sum_rows(double* total, const real* x, idx x_row, idx rows, idx length) nogil
+        void combine(real* y, real beta, real alpha, const real* x, idx part_step, idx parts,
+                     idx length) nogil
+
+    const RowKernels* row_kernels(int isa)
+
+
+# `count` positions along an axis of length `size`: start, start + step, ...
+cdef struct Walk:
+    idx start
+    idx step
+    idx count
+    idx size
+
+
+cdef inline idx steps_before(Walk walk, idx position) noexcept nogil:
+    """How many of the walk's positions lie below `position`."""
+    cdef idx ahead = max(position - walk.start, 0)
+    return min(walk.count, ahead if walk.step == 1 else ceil_div(ahead, walk.step))
+
+
+cdef inline View view_of(Walk y, Walk x) noexcept nogil:
+    cdef View view
+    view.rows, view.columns = y.count, x.count
+    view.y_begin, view.y_end = steps_before(y, 0), steps_before(y, y.size)
+    view.x_begin, view.x_end = steps_before(x, 0), steps_before(x, x.size)
+    view.x_step = x.step
+    view.row_step = view.first = 0
+    if view.y_begin == view.y_end or view.x_begin == view.x_end:
+        view.y_end = view.y_begin
+    else:
+        view.row_step = min(y.step, y.size) * x.size
+        view.first = (y.start + view.y_begin * y.step) * x.size + x.start + view.x_begin * x.step
+    return view

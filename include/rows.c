@@ -1,0 +1,168 @@
+#include "rows.h"
+#include "vec.h"
+
+INLINE void zero_row(real *to, idx n)
+{
+    if (n < LANES) {
+        vec_store_first(to, (vec){0}, n);
+        return;
+    }
+    /* The barrier keeps the compiler from calling memset, which is slow on short rows. */
+    for (idx j = 0; j < n - LANES; j += LANES) {
+        vec_store(to + j, (vec){0});
+        __asm__("");
+    }
+    vec_store(to + n - LANES, (vec){0});
+}
+
+/* from[0], from[step], ...: one vector, reading nothing past the last of them. */
+INLINE vec load_every(const real *from, const idx step)
+{
+#define PICK_SECOND(i) (2 * (i) + (2 * (i) >= LANES))
+#define LOAD_STRIDED(i) from[(i) * step]
+    if (step == 1) return vec_load(from);
+    if (step == 2) return SHUFFLE(vec_load(from), vec_load(from + LANES - 1), PICK_SECOND);
+    return (vec){EACH_LANE(LOAD_STRIDED)};
+}
+
+INLINE void copy_row(real *to, const real *from, const idx step, idx n)
+{
+    if (n >= LANES) {
+        for (idx j = 0; j < n - LANES; j += LANES) vec_store(to + j, load_every(from + j * step, step));
+        vec_store(to + n - LANES, load_every(from + (n - LANES) * step, step));
+    } else if (step == 1) {
+        vec_store_first(to, vec_load_first(from, n), n);
+    } else {
+        for (idx j = 0; j < n; j++) to[j] = from[j * step];
+    }
+}
+
+INLINE void gather_with(const idx step, real *block, idx block_step, idx pitch, const real *image,
+                        idx image_step, idx count, const View view)
+{
+    const idx inside = view.x_end - view.x_begin;
+    const int padded = inside < view.columns;
+    for (idx i = 0; i < count; i++) {
+        real *to = block + i * block_step;
+        for (idx y = 0; y < view.rows; y++, to += pitch) {
+            if (y < view.y_begin || y >= view.y_end) {
+                zero_row(to, view.columns);
+                continue;
+            }
+            if (padded) {
+                zero_row(to, view.x_begin);
+                zero_row(to + view.x_end, view.columns - view.x_end);
+            }
+            const idx at = i * image_step + view.first + (y - view.y_begin) * view.row_step;
+            copy_row(to + view.x_begin, image + at, step, inside);
+        }
+    }
+}
+
+static void gather(real *block, idx block_step, idx pitch, const real *image, idx image_step,
+                   idx count, const View *view)
+{
+    if (view->x_step == 1)
+        gather_with(1, block, block_step, pitch, image, image_step, count, *view);
+    else if (view->x_step == 2)
+        gather_with(2, block, block_step, pitch, image, image_step, count, *view);
+    else
+        gather_with(view->x_step, block, block_step, pitch, image, image_step, count, *view);
+}
+
+static void scatter(const real *block, idx block_step, idx pitch, real *image, idx image_step,
+                    idx count, const View *given, int add)
+{
+    const View view = *given;
+    const idx n = view.x_end - view.x_begin, step = view.x_step;
+    for (idx i = 0; i < count; i++)
+        for (idx y = view.y_begin; y < view.y_end; y++) {
+            const real *from = block + i * block_step + y * pitch + view.x_begin;
+            real *to = image + i * image_step + view.first + (y - view.y_begin) * view.row_step;
+            idx j = 0;
+            if (add) {
+                for (; step == 1 && j + LANES <= n; j += LANES)
+                    vec_store(to + j, vec_load(to + j) + vec_load(from + j));
+                for (; j < n; j++) to[j * step] += from[j];
+            } else if (step == 1) {
+                copy_row(to, from, 1, n);
+            } else {
+                for (; j + 4 <= n; j += 4)
+                    UNROLLED for (int u = 0; u < 4; u++) to[(j + u) * step] = from[j + u];
+                for (; j < n; j++) to[j * step] = from[j];
+            }
+        }
+}
+
+INLINE void transpose_with(real *to, idx to_row, const real *from, idx from_row, idx rows,
+                           idx columns, const real *bias)
+{
+    if (rows < LANES || columns < QUAD) {
+        for (idx j = 0; j < columns; j++)
+            for (idx i = 0; i < rows; i++)
+                to[j * to_row + i] = bias ? from[i * from_row + j] + bias[j] : from[i * from_row + j];
+        return;
+    }
+    /* Square patches keep the cache lines of both sides in L1. The last block of each axis
+     * overlaps the one before it. */
+    enum { PATCH = 64 };
+    for (idx i0 = 0; i0 < rows; i0 += PATCH)
+        for (idx j0 = 0; j0 < columns; j0 += PATCH)
+            for (idx i1 = i0; i1 < MIN(i0 + PATCH, rows); i1 += LANES)
+                for (idx j1 = j0; j1 < MIN(j0 + PATCH, columns); j1 += QUAD) {
+                    const idx i = MIN(i1, rows - LANES), j = MIN(j1, columns - QUAD);
+                    vec column[QUAD];
+                    vec_load_columns(column, from + i * from_row + j, from_row);
+                    UNROLLED for (int q = 0; q < QUAD; q++)
+                        vec_store(to + (j + q) * to_row + i, bias ? column[q] + bias[j + q] : column[q]);
+                }
+}
+
+static void transpose(real *to, idx to_row, const real *from, idx from_row, idx rows, idx columns,
+                      const real *bias)
+{
+    if (bias)
+        transpose_with(to, to_row, from, from_row, rows, columns, bias);
+    else
+        transpose_with(to, to_row, from, from_row, rows, columns, 0);
+}
+
+static void sum_rows(double *total, const real *x, idx x_row, idx rows, idx length)
+{
+    /* No `real` sum has more than eight terms before it joins the double one. */
+    enum { CHAINS = 4, RUN = 8 * CHAINS * LANES };
+    for (idx i = 0; i < rows; i++, x += x_row) {
+        double row = 0;
+        for (idx start = 0; start < length; start += RUN) {
+            const idx stop = MIN(start + RUN, length);
+            vec sum[CHAINS] = {{0}};
+            idx j = start;
+            for (; j + CHAINS * LANES <= stop; j += CHAINS * LANES)
+                UNROLLED for (int c = 0; c < CHAINS; c++) sum[c] += vec_load(x + j + c * LANES);
+            for (; j < stop; j += LANES) sum[0] += vec_load_first(x + j, MIN(LANES, stop - j));
+            row += vec_sum((sum[0] + sum[1]) + (sum[2] + sum[3]));
+        }
+        total[i] += row;
+    }
+}
+
+INLINE void combine_vector(real *y, real beta, real alpha, const real *x, idx part_step, idx parts,
+                           const idx n)
+{
+#define LOAD(p) (n == LANES ? vec_load(p) : vec_load_first(p, n))
+    vec sum = LOAD(x);
+    for (idx part = 1; part < parts; part++) sum += LOAD(x + part * part_step);
+    vec_store_first(y, beta == 0 ? sum * alpha : vec_fma(sum, vec_splat(alpha), LOAD(y) * beta), n);
+#undef LOAD
+}
+
+static void combine(real *y, real beta, real alpha, const real *x, idx part_step, idx parts,
+                    idx length)
+{
+    idx j = 0;
+    for (; j + LANES <= length; j += LANES)
+        combine_vector(y + j, beta, alpha, x + j, part_step, parts, LANES);
+    if (j < length) combine_vector(y + j, beta, alpha, x + j, part_step, parts, length - j);
+}
+
+KERNELS(RowKernels, row_kernels) = {gather, scatter, transpose, sum_rows, combine};

@@ -1,0 +1,38 @@
+/* Copies, transposes and sums of rows. Each touches only the elements that it names. */
+#include "kernels.h"
+
+/* A zero-padded, strided view of an image: view(y, x) = image(top + y * y_step, left + x * x_step),
+ * for y < rows and x < columns. Only rows [y_begin, y_end) and columns [x_begin, x_end) of the
+ * view lie inside the image. */
+typedef struct {
+    idx rows, columns;
+    idx y_begin, y_end, x_begin, x_end;
+    idx first;            /* the offset of view(y_begin, x_begin) in the image */
+    idx row_step, x_step; /* in elements of the image */
+} View;
+
+typedef struct {
+    /* Copies the view of each of `count` images, which lie image_step apart, to rows that lie
+     * `pitch` apart in blocks that lie block_step apart. */
+    void (*gather)(real *block, idx block_step, idx pitch, const real *image, idx image_step,
+                   idx count, const View *view);
+
+    /* The inverse of gather: stores the blocks into the images, or adds them if `add` is set. */
+    void (*scatter)(const real *block, idx block_step, idx pitch, real *image, idx image_step,
+                    idx count, const View *view, int add);
+
+    /* to[j * to_row + i] = from[i * from_row + j] + bias[j], for i < rows and j < columns.
+     * bias may be NULL. */
+    void (*transpose)(real *to, idx to_row, const real *from, idx from_row, idx rows, idx columns,
+                      const real *bias);
+
+    /* total[i] += the sum of x[i * x_row + j] over j < length, for i < rows, without drift. */
+    void (*sum_rows)(double *total, const real *x, idx x_row, idx rows, idx length);
+
+    /* y = beta * y + alpha * (the sum of `parts` arrays that lie part_step apart, in order).
+     * With beta = 0, y is not read. */
+    void (*combine)(real *y, real beta, real alpha, const real *x, idx part_step, idx parts,
+                    idx length);
+} RowKernels;
+
+KERNEL_TABLE(RowKernels, row_kernels)

@@ -1,0 +1,61 @@
+/* The register tile behind every matrix product. */
+#ifndef THNN_TILE_H
+#define THNN_TILE_H
+
+#include "vec.h"
+
+/* 6 rows of 2 vectors make 12 sums, which leaves AVX2 four registers for the operands. */
+#define TILE_ROWS 6
+#define TILE_VECTORS 2
+#define PANEL (TILE_VECTORS * LANES)
+#define MAX_TILE_VECTORS 4
+
+/* How a step of depth finds its operands: by a stride, or from a table of offsets. */
+enum { BY_STRIDES, A_BY_TABLE, B_BY_TABLE };
+
+/* sum[i][j] = the sum over k < depth of a[i][k * a_step] * (vector j at b + k * b_step), with
+ * table[k] in place of one of those offsets if `lookup` says so. The first three arguments
+ * must be constants. */
+INLINE void multiply_tile(const int rows, const int vectors, const int lookup,
+                          vec sum[TILE_ROWS][MAX_TILE_VECTORS], const real *const a[TILE_ROWS],
+                          idx a_step, const real *b, idx b_step, const idx *table, idx depth)
+{
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] = (vec){0};
+
+    idx k = 0;
+    do {
+        const idx at = lookup == A_BY_TABLE ? table[k] : k * a_step;
+        const real *row = b + (lookup == B_BY_TABLE ? table[k] : k * b_step);
+        if (vectors <= rows || rows == 1) {
+            UNROLLED for (int i = 0; i < rows; i++)
+                UNROLLED for (int j = 0; j < vectors; j++)
+                    sum[i][j] = vec_fma(vec_splat(a[i][at]), vec_load(row + j * LANES), sum[i][j]);
+        } else {
+            UNROLLED for (int j = 0; j < vectors; j++)
+                UNROLLED for (int i = 0; i < rows; i++)
+                    sum[i][j] = vec_fma(vec_splat(a[i][at]), vec_load(row + j * LANES), sum[i][j]);
+        }
+    } while (++k < depth);
+}
+
+/* The height of the next tile when `left` rows remain. Fewer than four rows cannot keep the
+ * multipliers busy, so the last rows are shared out evenly. */
+INLINE int tile_height(idx left)
+{
+    if (left >= TILE_ROWS + 4) return TILE_ROWS;
+    return left <= TILE_ROWS ? (int)left : (int)(left + 1) / 2;
+}
+
+/* Runs `step(rows)`, a macro, with the height as a constant. */
+#define WITH_TILE_HEIGHT(height, step) \
+    switch (height) {                  \
+    case 1: step(1); break;            \
+    case 2: step(2); break;            \
+    case 3: step(3); break;            \
+    case 4: step(4); break;            \
+    case 5: step(5); break;            \
+    default: step(6);                  \
+    }
+
+#endif

@@ -1,0 +1,44 @@
+/* vec.h's primitives in plain vector C, for SSE2, NEON and any vector width. */
+
+#ifdef __aarch64__
+#define VEC_FMA_LANE(i) \
+    (sizeof(real) == 4 ? __builtin_fmaf(a[i], b[i], c[i]) : __builtin_fma(a[i], b[i], c[i]))
+INLINE vec vec_fma(vec a, vec b, vec c) { return (vec){EACH_LANE(VEC_FMA_LANE)}; }
+#else
+INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
+#endif
+
+INLINE vec vec_select(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+INLINE vec vec_max(vec a, vec b) { return vec_select((ivec)(a > b), a, b); }
+INLINE vec vec_min(vec a, vec b) { return vec_select((ivec)(a < b), a, b); }
+
+INLINE int vec_any(ivec mask)
+{
+    ireal any = 0;
+    UNROLLED for (int i = 0; i < LANES; i++) any |= mask[i];
+    return any != 0;
+}
+
+INLINE vec vec_load_first(const real *p, idx n)
+{
+#define VEC_LOAD_LANE(i) ((i) < n ? p[i] : 0)
+    return (vec){EACH_LANE(VEC_LOAD_LANE)};
+}
+
+INLINE void vec_store_first(real *p, vec v, idx n)
+{
+    UNROLLED for (int i = 0; i < LANES; i++)
+        if (i < n) p[i] = v[i];
+}
+
+INLINE vec vec_load_quads(const real *p, idx stride)
+{
+    vec v;
+    UNROLLED for (int j = 0; j < LANES / QUAD; j++) memcpy((char *)&v + 16 * j, p + j * stride, 16);
+    return v;
+}
+
+INLINE void vec_store_quads(real *p, idx stride, vec v)
+{
+    UNROLLED for (int j = 0; j < LANES / QUAD; j++) memcpy(p + j * stride, (char *)&v + 16 * j, 16);
+}

@@ -1,0 +1,38 @@
+from .types cimport State, THNN_Argument
+
+
+cdef enum:
+    MAX_ARGUMENTS = 24
+
+    # What a parameter is, and what a call does with it.
+    REALS = 1
+    INDICES = 2
+    INTEGER = 4
+    BOOLEAN = 8
+    NUMBER = 16
+    STRING = 32
+    READ = 64
+    WRITTEN = 128
+    RETURNED = 256
+    OPTIONAL = 512
+    ARRAY = REALS | INDICES
+
+
+ctypedef void (*Entry)(State*, const THNN_Argument*) noexcept nogil
+
+
+cdef struct Signature:
+    const char* name
+    int count
+    const char* names[MAX_ARGUMENTS]
+    int traits[MAX_ARGUMENTS]
+    Entry entries[2]  # float, double; NULL until loaded
+
+
+cdef class Function:
+    cdef Signature signature
+    cdef readonly str name
+    cdef readonly tuple parameters
+    cdef str template
+
+    cdef void load(self, bint is_double)

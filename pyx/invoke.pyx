@@ -1,0 +1,146 @@
+"""The way into every operator, for Python and C callers alike."""
+
+from libc.string cimport memcpy, strcpy
+
+from .errors cimport fail
+from .function cimport (
+    ARRAY,
+    INDICES,
+    MAX_ARGUMENTS,
+    OPTIONAL,
+    RETURNED,
+    STRING,
+    WRITTEN,
+    Signature,
+)
+from .isa cimport current_isa
+from .scratch cimport release_scratch, scratch
+from .threads cimport default_threads, usable_threads
+from .types cimport (
+    IDX_MAX,
+    THNN_CONVOLUTION_WINOGRAD,
+    THNN_MAX_DIMS,
+    THNN_NEEDS_OUTPUT,
+    THNN_VALUE_ERROR,
+    State,
+    Tensor,
+    THNN_AnyTensor,
+    idx,
+    times,
+)
+
+
+# An array argument that the caller gave.
+cdef struct Operand:
+    Tensor tensor
+    THNN_AnyTensor* given
+    idx bytes
+    bint written
+
+
+cdef void read_operand(
+    State* state, Operand* operand, const char* name, int traits, idx itemsize
+) noexcept nogil:
+    cdef THNN_AnyTensor* given = operand.given
+    cdef idx extent = 1, count = 1
+    cdef int axis
+    operand.tensor = Tensor(data=given.data, name=name, ndim=0, size=&given.size[0], count=0)
+    operand.bytes = 0
+    operand.written = traits & WRITTEN
+    if not given.data and traits & RETURNED:
+        return
+    if not 0 <= given.ndim <= THNN_MAX_DIMS:
+        fail(state, THNN_VALUE_ERROR, "%s has ndim %d, expected 0 to %d",
+             name, given.ndim, <int>THNN_MAX_DIMS)
+        return
+    for axis in range(given.ndim):
+        extent = times(extent, max(given.size[axis], 1))
+        if given.size[axis] < 0 or extent > IDX_MAX // 8:
+            fail(state, THNN_VALUE_ERROR, "%s has the impossible size %lld along axis %d",
+                 name, given.size[axis], axis)
+            return
+        count *= given.size[axis]
+    if count and (not given.data or <size_t>given.data & (itemsize - 1)):
+        fail(state, THNN_VALUE_ERROR, "%s has data at %p, expected an address aligned to %lld bytes",
+             name, given.data, itemsize)
+    operand.tensor.ndim = given.ndim
+    operand.tensor.count = count
+    operand.bytes = count * itemsize
+
+
+cdef inline bint overlap(const Operand* a, const Operand* b) noexcept nogil:
+    cdef size_t first = <size_t>a.tensor.data, second = <size_t>b.tensor.data
+    return a.bytes and b.bytes and first < second + b.bytes and second < first + a.bytes
+
+
+cdef void separate(State* state, Operand* operands, int count) noexcept nogil:
+    """Moves each input that an output overlaps into scratch memory."""
+    cdef int i, j
+    cdef void* copy
+    for i in range(count):
+        if not operands[i].written:
+            continue
+        for j in range(count):
+            if i == j or not overlap(&operands[i], &operands[j]):
+                continue
+            if operands[j].written:
+                fail(state, THNN_VALUE_ERROR, "%s and %s share memory, but both are written",
+                     operands[i].tensor.name, operands[j].tensor.name)
+            copy = scratch(state, operands[j].bytes, 1)
+            if not copy:
+                return
+            operands[j].tensor.data = memcpy(copy, operands[j].tensor.data, operands[j].bytes)
+
+
+cdef int invoke(
+    THNNState* settings, const void* function, int is_double, const THNN_Argument* given
+) noexcept nogil:
+    cdef const Signature* signature = <const Signature*>function
+    cdef THNNState defaults
+    cdef Operand operands[MAX_ARGUMENTS]
+    cdef THNN_Argument args[MAX_ARGUMENTS]
+    cdef int i, traits, count = 0
+    if not settings:
+        defaults.threads = defaults.convolution = 0
+        settings = &defaults
+    settings.message[0] = 0
+    cdef State state = State(
+        status=0,
+        threads=usable_threads(settings.threads) if settings.threads > 0 else default_threads(),
+        convolution=settings.convolution,
+        isa=current_isa(),
+        function=signature.name,
+        message=&settings.message[0],
+        scratch=NULL,
+    )
+    if not 0 <= settings.convolution <= THNN_CONVOLUTION_WINOGRAD:
+        fail(&state, THNN_VALUE_ERROR, "state.convolution is %d, expected a THNN_CONVOLUTION_ value",
+             settings.convolution)
+
+    for i in range(signature.count):
+        args[i] = given[i]
+        traits = signature.traits[i]
+        if traits & (ARRAY | STRING) and not given[i].pointer:
+            if not traits & OPTIONAL:
+                fail(&state, THNN_VALUE_ERROR, "%s is NULL, but it is required", signature.names[i])
+        elif traits & ARRAY:
+            operands[count].given = <THNN_AnyTensor*>given[i].pointer
+            read_operand(&state, &operands[count], signature.names[i], traits,
+                         8 if is_double or traits & INDICES else 4)
+            args[i].pointer = &operands[count].tensor
+            count += 1
+
+    if not state.status:
+        separate(&state, operands, count)
+    if not state.status:
+        signature.entries[is_double](&state, args)
+    release_scratch(&state)
+
+    if state.status >= 0:
+        for i in range(count):
+            if operands[i].written and not operands[i].given.data:
+                operands[i].given.ndim = operands[i].tensor.ndim
+    if state.status == THNN_NEEDS_OUTPUT:
+        # Python callers pass here on most calls, so this message is not formatted.
+        strcpy(settings.message, "an output's data is NULL: allocate its shape and call again")
+    return state.status

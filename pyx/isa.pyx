@@ -1,0 +1,47 @@
+"""Picks the instruction set."""
+
+import os
+
+
+cdef extern from *:
+    """
+    #if defined(__x86_64__)
+    #define HAS(feature) __builtin_cpu_supports(feature)
+    #define HAS_AVX2 (HAS("avx2") && HAS("fma"))
+    #ifdef THNN_EMULATE_AVX512
+    #define HAS_AVX512 HAS_AVX2
+    #else
+    #define HAS_AVX512 (HAS("avx512f") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512vl"))
+    #endif
+    #else
+    #define HAS_AVX2 0
+    #define HAS_AVX512 0
+    #endif
+    """
+    bint HAS_AVX2
+    bint HAS_AVX512
+
+
+NAMES = ("baseline", "avx2", "avx512")
+AVAILABLE = NAMES[:3 if HAS_AVX512 else 2 if HAS_AVX2 else 1]
+
+cdef int chosen
+
+
+cdef int current_isa() noexcept nogil:
+    return chosen
+
+
+def get_isa() -> str:
+    """The instruction set in use: "baseline" (SSE2 or NEON), "avx2" or "avx512"."""
+    return NAMES[chosen]
+
+
+def set_isa(name: str) -> None:
+    global chosen
+    if name not in AVAILABLE:
+        raise ValueError(f"THNN_CY_ISA is {name!r}, but this CPU runs {', '.join(AVAILABLE)}")
+    chosen = NAMES.index(name)
+
+
+set_isa(os.environ.get("THNN_CY_ISA") or AVAILABLE[len(AVAILABLE) - 1])

@@ -1,0 +1,95 @@
+"""Memory that lasts for one call.
+
+A call carves its pieces out of a chain of blocks. One block is kept for the next call, because
+fresh pages cost more to touch than a convolution spends on them.
+"""
+
+from libc.stdlib cimport free
+from posix.stdlib cimport posix_memalign
+
+from .errors cimport fail
+from .types cimport IDX_MAX, THNN_MEMORY_ERROR, round_up, times
+
+
+cdef extern from * nogil:
+    """
+    #include <sys/mman.h>
+    #define exchange(slot, value) __atomic_exchange_n(slot, value, __ATOMIC_ACQ_REL)
+    #ifdef MADV_HUGEPAGE
+    #define prefer_huge_pages(start, bytes) madvise(start, bytes, MADV_HUGEPAGE)
+    #else
+    #define prefer_huge_pages(start, bytes)
+    #endif
+    """
+    void* exchange(void** slot, void* value)
+    void prefer_huge_pages(void* start, size_t bytes)
+
+
+cdef enum:
+    LINE = 64
+    HUGE_PAGE = 2 << 20
+    SMALLEST_BLOCK = 64 << 10
+    LARGEST_KEPT = 64 << 20
+
+
+# Lies in the first LINE bytes of the memory that it describes.
+cdef struct Block:
+    Block* previous
+    idx size
+    idx used
+
+
+cdef void* kept = NULL
+
+
+cdef Block* new_block(idx size) noexcept nogil:
+    cdef void* memory = NULL
+    cdef bint huge = size > HUGE_PAGE // 4
+    size = round_up(size, HUGE_PAGE if huge else SMALLEST_BLOCK)
+    if posix_memalign(&memory, HUGE_PAGE if huge else LINE, size):
+        return NULL
+    if huge:
+        prefer_huge_pages(memory, size)
+    (<Block*>memory)[0] = Block(previous=NULL, size=size, used=LINE)
+    return <Block*>memory
+
+
+cdef void* scratch(State* state, idx count, idx itemsize) noexcept nogil:
+    """Room for `count` items, aligned to 64 bytes and holding anything. Not for worker threads.
+
+    Returns NULL if the call has failed, here or earlier.
+    """
+    if state.status:
+        return NULL
+    if not state.scratch:
+        state.scratch = exchange(&kept, NULL)
+    cdef Block* block = <Block*>state.scratch
+    cdef idx size = round_up(min(times(count, itemsize), IDX_MAX // 2), LINE)
+    if not block or block.size - block.used < size:
+        block = new_block(LINE + size)
+        if not block:
+            fail(state, THNN_MEMORY_ERROR, "cannot allocate %lld bytes of scratch memory", size)
+            return NULL
+        block.previous = <Block*>state.scratch
+        state.scratch = block
+    block.used += size
+    return <char*>block + block.used - size
+
+
+cdef void release_scratch(State* state) noexcept nogil:
+    cdef Block* block = <Block*>state.scratch
+    cdef Block* previous
+    cdef idx needed = 0
+    if not block:
+        return
+    if block.previous or block.size > LARGEST_KEPT:
+        while block:
+            needed += block.used
+            previous = block.previous
+            free(block)
+            block = previous
+        block = new_block(needed) if needed <= LARGEST_KEPT else NULL
+    if block:
+        block.used = LINE
+        free(exchange(&kept, block))
+    state.scratch = NULL

@@ -1,0 +1,126 @@
+"""Checks the shapes of inputs and sets those of outputs."""
+
+from libc.stdio cimport snprintf
+from libc.string cimport memcmp, memcpy
+
+from .errors cimport fail
+from .types cimport (
+    IDX_MAX,
+    THNN_AUTO,
+    THNN_MEMORY_ERROR,
+    THNN_NEEDS_OUTPUT,
+    THNN_VALUE_ERROR,
+    times,
+)
+
+
+cdef struct Text:
+    char chars[160]
+
+
+cdef Text describe(int ndim, const idx* size) noexcept nogil:
+    """A shape as NumPy prints it."""
+    cdef Text text
+    cdef int axis, used = snprintf(text.chars, sizeof(text), "(")
+    for axis in range(ndim):
+        if used > <int>sizeof(text) - 32:
+            used += snprintf(text.chars + used, 8, ", ...")
+            break
+        used += snprintf(text.chars + used, 24, b", %lld" if axis else b"%lld", <long long>size[axis])
+    snprintf(text.chars + used, 3, b",)" if ndim == 1 else b")")
+    return text
+
+
+cdef void refuse_shape(State* state, const Tensor* tensor, const char* expected) noexcept nogil:
+    cdef Text text = describe(tensor.ndim, tensor.size)
+    fail(state, THNN_VALUE_ERROR, "%s has shape %s, expected %s", tensor.name, text.chars, expected)
+
+
+cdef void expect_sizes(State* state, const Tensor* tensor, int ndim, const idx* size) noexcept nogil:
+    cdef Text text
+    if tensor.ndim != ndim or memcmp(tensor.size, size, ndim * sizeof(idx)):
+        text = describe(ndim, size)
+        refuse_shape(state, tensor, text.chars)
+
+
+cdef void expect_shape(State* state, const Tensor* tensor, Shape shape) noexcept nogil:
+    """An optional tensor that was left out passes."""
+    if tensor:
+        expect_sizes(state, tensor, shape.ndim, shape.size)
+
+
+cdef void size_output(State* state, Tensor* output, int ndim, const idx* size) noexcept nogil:
+    cdef idx extent = 1, count = 1
+    cdef int axis
+    cdef Text text
+    if state.status < 0:
+        return
+    if output.data:
+        expect_sizes(state, output, ndim, size)
+        return
+    for axis in range(ndim):
+        extent = times(extent, max(size[axis], 1))
+        count = times(count, size[axis])
+    if extent > IDX_MAX // 8:
+        text = describe(ndim, size)
+        fail(state, THNN_MEMORY_ERROR, "%s of shape %s is too large", output.name, text.chars)
+        return
+    memcpy(output.size, size, ndim * sizeof(idx))
+    output.ndim = ndim
+    output.count = count
+    if count:
+        state.status = THNN_NEEDS_OUTPUT
+
+
+cdef void shape_output(State* state, Tensor* output, Shape shape) noexcept nogil:
+    """Checks an output that has memory. One that has none learns its shape, and stops the call."""
+    size_output(state, output, shape.ndim, shape.size)
+
+
+cdef void shape_output_as(State* state, Tensor* output, const Tensor* model) noexcept nogil:
+    size_output(state, output, model.ndim, model.size)
+
+
+cdef Shape shape_like(const Planes* x, idx planes, const idx* size) noexcept nogil:
+    """The shape of x with other planes and another (T, H, W)."""
+    cdef Shape shape
+    shape.ndim = x.batched + 1 + x.axes
+    shape.size[0] = x.batch
+    shape.size[x.batched] = planes
+    memcpy(&shape.size[x.batched + 1], size + 3 - x.axes, x.axes * sizeof(idx))
+    return shape
+
+
+cdef const char** LAYOUTS = [
+    "([N,] C), C above 0",
+    "([N,] C, W), empty only in N",
+    "([N,] C, H, W), empty only in N",
+    "([N,] C, T, H, W), empty only in N",
+]
+
+
+cdef Planes planes_of(State* state, const Tensor* tensor, int axes) noexcept nogil:
+    """Reads a shape of ([N,] C, *axes). If it is not one, every size is 1."""
+    cdef Planes x = Planes(axes=axes, batched=False, batch=1, planes=1, size=[1, 1, 1], volume=1)
+    cdef bint batched = tensor.ndim == axes + 2
+    cdef int axis
+    cdef bint good = batched or tensor.ndim == axes + 1
+    for axis in range(batched, tensor.ndim):
+        good = good and tensor.size[axis] > 0
+    if not good:
+        refuse_shape(state, tensor, LAYOUTS[axes])
+        return x
+    x.batched = batched
+    x.batch = tensor.size[0] if batched else 1
+    x.planes = tensor.size[batched]
+    memcpy(&x.size[3 - axes], &tensor.size[batched + 1], axes * sizeof(idx))
+    x.volume = x.size[0] * x.size[1] * x.size[2]
+    return x
+
+
+cdef idx told(State* state, const char* name, idx given, idx actual) noexcept nogil:
+    """A size that the arrays already tell: it may be left out, and must agree if it is not."""
+    if given != THNN_AUTO and given != actual:
+        fail(state, THNN_VALUE_ERROR, "%s is %lld, expected %lld from the arrays' shapes",
+             name, given, actual)
+    return actual

@@ -1,0 +1,94 @@
+"""Reads signatures.toml, whose first lines describe its format."""
+
+import keyword
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+TABLE = Path(__file__).with_name("signatures.toml")
+ARGUMENT = re.compile(r"(\w+)(?::(\w+))?(\?)?(?:=(\S+))?")
+SCALAR_KINDS = ("int", "bool", "real", "str")
+RETURNED_KINDS = ("out", "out_index", "result")
+ARRAY_KINDS = ("in", "index", "inout", "ignored", *RETURNED_KINDS)
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    kind: str
+    optional: bool
+    default: str | None
+    shape: str | None
+
+    @property
+    def is_array(self) -> bool:
+        return self.kind in ARRAY_KINDS
+
+    @property
+    def is_returned(self) -> bool:
+        return self.kind in RETURNED_KINDS
+
+    @property
+    def is_written(self) -> bool:
+        return self.is_returned or self.kind == "inout"
+
+    @property
+    def python_default(self) -> str | None:
+        """The default as Python source, or None if the caller has to give the argument."""
+        if self.optional or self.default == "auto" or self.kind in ("out", "out_index", "ignored"):
+            return "None"
+        return repr(self.default) if self.kind == "str" else self.default
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    operator: str
+    template: str
+    about: str
+    arguments: tuple[Argument, ...]
+
+    @property
+    def returned(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.is_returned]
+
+    @property
+    def python_defaults(self) -> list[tuple[Argument, str | None]]:
+        """THNN's order puts required arguments after optional ones. Those default to REQUIRED."""
+        pairs, fallback = [], None
+        for argument in self.arguments:
+            pairs.append((argument, argument.python_default or fallback))
+            if argument.python_default:
+                fallback = "REQUIRED"
+        return pairs
+
+
+def parse_argument(text: str, shapes: dict[str, str]) -> Argument:
+    match = ARGUMENT.fullmatch(text)
+    if not match or match[2] not in (None, *SCALAR_KINDS, *ARRAY_KINDS):
+        raise ValueError(f"{TABLE.name}: cannot read the argument {text!r}")
+    name, kind, optional, default = match.groups()
+    differentiated = re.sub(r"^grad(.)", lambda initial: initial[1].lower(), name)
+    return Argument(
+        name=name + "_" * keyword.iskeyword(name),
+        kind=kind or ("int" if default else "in"),
+        optional=bool(optional),
+        default=default,
+        shape=shapes.get(name, shapes.get(differentiated)),
+    )
+
+
+def read_functions() -> list[Function]:
+    functions = []
+    for operator, section in tomllib.loads(TABLE.read_text(encoding="utf-8")).items():
+        template = section.pop("template", operator)
+        about, shapes = section.pop("about"), section.pop("shapes")
+        scalars = section.pop("scalars", "")
+        lines = section.pop("functions", {})
+        lines |= {f"{operator}_{verb}": line for verb, line in section.items()}
+        for name, line in lines.items():
+            words = line.replace("$scalars", scalars).split()
+            arguments = tuple(parse_argument(word, shapes) for word in words)
+            functions.append(Function(name, operator, template, about, arguments))
+    return functions

@@ -1,0 +1,79 @@
+"""The size rules of convolution and pooling."""
+
+from libc.stdint cimport INT32_MAX
+
+from .errors cimport fail
+from .shapes cimport refuse_shape, told
+from .types cimport THNN_AUTO, THNN_VALUE_ERROR, ceil_div, times
+
+
+cdef void expect_between(
+    State* state, const char* name, char letter, idx value, idx low, idx high
+) noexcept nogil:
+    if not low <= value <= high:
+        fail(state, THNN_VALUE_ERROR, "%s%c is %lld, expected %lld to %lld",
+             name, letter, value, low, high)
+
+
+cdef void fit_axis(
+    State* state, Axis* axis, char letter, Rounding rounding, const char* pad_name
+) noexcept nogil:
+    cdef bint pooling = rounding != CONVOLUTION
+    if pooling and axis.stride == THNN_AUTO:
+        axis.stride = axis.kernel
+    # With each of these below 2**31, no position in a window overflows 64 bits.
+    expect_between(state, "k", letter, axis.kernel, 1, INT32_MAX)
+    expect_between(state, "d", letter, axis.stride, 1, INT32_MAX)
+    expect_between(state, "dilation", letter, axis.dilation, 1, INT32_MAX)
+    expect_between(state, pad_name, letter, axis.pad, 0, axis.kernel // 2 if pooling else INT32_MAX)
+    if state.status < 0:
+        return
+
+    cdef idx span = axis.dilation * (axis.kernel - 1) + 1
+    cdef idx room = axis.size + 2 * axis.pad - span
+    if room + (axis.stride - 1 if rounding == POOL_CEIL else 0) < 0:
+        fail(state, THNN_VALUE_ERROR,
+             "input has length %lld along %c and padding %lld, too short for k%c = %lld, "
+             "which spans %lld", axis.size, letter, axis.pad, letter, axis.kernel, span)
+    elif rounding == POOL_CEIL:
+        axis.out = ceil_div(room + axis.stride, axis.stride)
+        if (axis.out - 1) * axis.stride >= axis.size + axis.pad:
+            axis.out -= 1
+    else:
+        axis.out = room // axis.stride + 1
+
+
+cdef Window window_over(
+    State* state, const Planes* x, Axis t, Axis h, Axis w, Rounding rounding,
+    const char* pad_name="pad",
+) noexcept nogil:
+    """Checks the axes and works out their output lengths. After a failure, every length is 1."""
+    cdef const char* letters = "THW"
+    cdef Window window
+    cdef int i
+    window.axis = [t, h, w]
+    window.out_volume = window.taps = 1
+    for i in range(3):
+        window.axis[i].size = x.size[i]
+        fit_axis(state, &window.axis[i], letters[i], rounding, pad_name)
+        if state.status < 0:
+            window.axis[i] = sliding(1)
+        window.out[i] = window.axis[i].out
+        window.out_volume = times(window.out_volume, window.out[i])
+        window.taps = times(window.taps, window.axis[i].kernel)
+    return window
+
+
+cdef void read_kernel(
+    State* state, const Tensor* weight, int flat_ndim, int full_ndim, const char* layouts,
+    idx* kH, idx* kW,
+) noexcept nogil:
+    """Takes kH and kW from a weight that ends in them. A flattened weight needs both given."""
+    if weight.ndim != flat_ndim and weight.ndim != full_ndim or weight.count == 0:
+        refuse_shape(state, weight, layouts)
+    elif weight.ndim == full_ndim:
+        kH[0] = told(state, "kH", kH[0], weight.size[full_ndim - 2])
+        kW[0] = told(state, "kW", kW[0], weight.size[full_ndim - 1])
+    elif kH[0] == THNN_AUTO or kW[0] == THNN_AUTO:
+        fail(state, THNN_VALUE_ERROR, "kW and kH are needed, since %s is flattened to %d axes",
+             weight.name, flat_ndim)

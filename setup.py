@@ -1,0 +1,134 @@
+"""Expands the templates and compiles them. The metadata is in pyproject.toml.
+
+THNN_CY_EMULATE_AVX512=1 builds the 64-byte vector code with AVX2 instructions, so that its logic
+can be tested on a CPU without AVX-512.
+"""
+
+import os
+import platform
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
+
+sys.path.insert(0, str(Path(__file__).with_name("pyx")))
+import expand
+
+JOBS = os.cpu_count() or 1
+FLAGS = ["-g0", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
+DTYPE_FLAGS = {"float": [], "double": ["-DTHNN_DOUBLE"]}
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+ISA_FLAGS = {"baseline": ["-DTHNN_VECTOR_BYTES=16"]}
+if platform.machine() == "x86_64":
+    AVX2 = ["-mavx2", "-mfma"]
+    AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+    if os.environ.get("THNN_CY_EMULATE_AVX512"):
+        AVX512 = ["-Wno-psabi"]
+        FLAGS.append("-DTHNN_EMULATE_AVX512")
+    ISA_FLAGS["avx2"] = ["-DTHNN_VECTOR_BYTES=32", *AVX2]
+    ISA_FLAGS["avx512"] = ["-DTHNN_VECTOR_BYTES=64", *AVX2, *AVX512]
+
+
+def included_by(source: Path) -> set[Path]:
+    """The project's files that a C or Cython file includes, directly or not."""
+    found: set[Path] = set()
+    pending = [source]
+    while pending:
+        text = pending.pop().read_text(encoding="utf-8")
+        for name in re.findall(r'(?:include|extern from) "([\w/.]+)"', text):
+            for path in (Path(name), Path("include", name)):
+                if path.is_file() and path not in found:
+                    found.add(path)
+                    pending.append(path)
+    return found
+
+
+class Helper(NamedTuple):
+    """One compilation of a C helper."""
+
+    source: Path
+    dtype: str
+    isa: str
+
+
+def helpers_of(extension: Extension) -> list[Helper]:
+    """A module is linked with include/NAME.c if it includes NAME.h."""
+    dtype = extension.name.split(".")[1].lstrip("_")
+    sources = {Path(path).with_suffix(".c") for path in extension.depends if path.endswith(".h")}
+    return [
+        Helper(source, dtype, isa)
+        for source in sorted(sources)
+        if source.exists()
+        for isa in ISA_FLAGS
+    ]
+
+
+def extension_for(source: Path) -> Extension:
+    parts = source.relative_to(expand.EXPANDED).with_suffix("").parts
+    headers = [path for path in included_by(source) if path.suffix == ".h"]
+    return Extension(
+        ".".join(parts),
+        [str(source)],
+        depends=sorted(map(str, headers)),
+        include_dirs=["include", np.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=[
+            "-O2",
+            "-fopenmp",
+            "-Wno-unused-function",
+            *FLAGS,
+            *DTYPE_FLAGS.get(parts[1].lstrip("_"), []),
+        ],
+        extra_link_args=["-fopenmp"],
+        libraries=["m"],
+    )
+
+
+class BuildExtensions(build_ext):
+    """Compiles each C helper once per dtype and instruction set, and then the modules."""
+
+    def compile_helper(self, helper: Helper) -> str:
+        source, dtype, isa = helper
+        folder = str(Path(self.build_temp, f"{dtype}_{isa}"))
+        (target,) = self.compiler.object_filenames([str(source)], output_dir=folder)
+        if self.force or newer_group([source, *included_by(source)], target):
+            flags = ["-O2", f"-DTHNN_ISA={isa}", *FLAGS, *DTYPE_FLAGS[dtype], *ISA_FLAGS[isa]]
+            self.compiler.compile([str(source)], output_dir=folder, extra_postargs=flags)
+        return str(target)
+
+    def build_extensions(self) -> None:
+        helpers = sorted({helper for module in self.extensions for helper in helpers_of(module)})
+        with ThreadPoolExecutor(JOBS) as pool:
+            objects = dict(zip(helpers, pool.map(self.compile_helper, helpers), strict=True))
+        for extension in self.extensions:
+            extension.extra_objects = [objects[helper] for helper in helpers_of(extension)]
+            extension.depends += extension.extra_objects
+        self.parallel = JOBS
+        super().build_extensions()
+
+
+if __name__ == "__main__":
+    expand.write_interfaces()
+    setup(
+        cmdclass={"build_ext": BuildExtensions},
+        ext_modules=cythonize(
+            [extension_for(source) for source in expand.expand_modules()],
+            include_path=[".", str(expand.EXPANDED)],
+            compiler_directives=DIRECTIVES,
+            nthreads=JOBS,
+        ),
+    )

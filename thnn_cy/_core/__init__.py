@@ -1,0 +1,1 @@
+"""The modules compiled from pyx/, which serve both dtypes."""

@@ -1,0 +1,3 @@
+from contextvars import ContextVar
+
+CONVOLUTION: ContextVar[int]

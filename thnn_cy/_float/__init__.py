@@ -1,0 +1,1 @@
+"""The modules compiled from generic/ for float32."""
