@@ -1,0 +1,42 @@
+"""The peers: one module per library, each run in a process that never imports thnn_cy.
+
+A module has `contenders(operator, pass_, values, threads)`, where `values` holds the arguments
+under THNN's names. It returns each of the library's ways to do that pass, by name. Whatever it
+does before it returns, such as changing layouts and packing weights, is not timed.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Values = Mapping[str, Any]
+
+
+class Contender(NamedTuple):
+    """`call` is timed; `results` turns what it returns into arrays in THNN's layout."""
+
+    call: Callable[[], Any]
+    results: Callable[[Any], Sequence[Array]]
+
+
+def libraries(operator: str, pass_: str, input: Array) -> list[str]:
+    """The modules that have contenders for a pass."""
+    names = ["pytorch"]
+    if pass_ == "forward" and input.dtype == np.float32:
+        if operator == "SpatialConvolutionMM":
+            names += ["onnxruntime", "ncnn"]
+        if operator == "SpatialGridSamplerBilinear" and input.shape[1] <= 4:
+            names += ["opencv"]
+    return names
+
+
+def warm_allocator() -> None:
+    """Puts malloc in the state of a program that has run for a while.
+
+    glibc maps fresh pages for every large result until it has seen a block as large freed, up to
+    32 MiB. Without this, a time would depend on which cases came before it.
+    """
+    np.empty(31 << 20, np.uint8)

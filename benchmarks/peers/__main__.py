@@ -1,0 +1,57 @@
+"""A peer's process: answers pickled requests on standard input until that closes."""
+
+import importlib
+import os
+import pickle
+import sys
+import time
+import timeit
+from collections.abc import Sequence
+
+from . import Array, Contender, Values, warm_allocator
+
+TICK = 0.005  # The kernel accounts for other threads' time only every 4 ms.
+
+
+def settle() -> None:
+    """Waits until this process's idle threads have stopped spinning."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(TICK)
+        if time.process_time() - before < TICK / 10:
+            return
+
+
+class Server:
+    def __init__(self, library: str, threads: int) -> None:
+        self.module = importlib.import_module(f"{__package__}.{library}")
+        self.threads = threads
+        self.contenders: dict[str, Contender] = {}
+
+    def prepare(self, operator: str, pass_: str, values: Values) -> list[str]:
+        self.contenders = {}
+        self.contenders = self.module.contenders(operator, pass_, values, self.threads)
+        return list(self.contenders)
+
+    def results(self, name: str) -> Sequence[Array]:
+        call, results = self.contenders[name]
+        return results(call())
+
+    def time(self, name: str, samples: int, calls: int) -> list[float]:
+        return timeit.Timer(self.contenders[name].call).repeat(samples, calls)
+
+
+def serve(library: str, threads: int) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever a library prints must stay out of the replies.
+    server = Server(library, threads)
+    warm_allocator()
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        method, arguments = pickle.load(sys.stdin.buffer)
+        reply = getattr(server, method)(*arguments)
+        settle()
+        pickle.dump(reply, replies, protocol=5)
+        replies.flush()
+
+
+serve(sys.argv[1], int(sys.argv[2]))

@@ -1,0 +1,63 @@
+"""ncnn's convolution in float32, image by image, from and to its packed layout."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import ncnn
+import numpy as np
+
+from . import Array, Contender, Values
+
+PLAIN, PACKED = 0, 1
+# These outlive every network and matrix that holds their memory.
+BLOBS, WORKSPACE = ncnn.UnlockedPoolAllocator(), ncnn.PoolAllocator()
+
+
+def shape_hint(array: Array) -> str:
+    """Lets ncnn choose its Winograd variant when it packs the weights."""
+    _, planes, height, width = array.shape
+    return f"-23330=4,3,{width},{height},{planes}"
+
+
+def network(a: Values, threads: int) -> Any:
+    """A 1x1 pooling, which leaves an image in the layout that ncnn likes, then the convolution."""
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    net.opt.blob_allocator, net.opt.workspace_allocator = BLOBS, WORKSPACE
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{option}", False)
+    net.opt.use_vulkan_compute = False
+    weight = a["weight"]
+    numbered = {0: len(weight), 1: a["kW"], 11: a["kH"], 3: a["dW"], 13: a["dH"]}
+    numbered |= {4: a["padW"], 14: a["padH"], 5: 1, 6: weight.size}
+    sizes = " ".join(f"{number}={value}" for number, value in numbered.items())
+    layers = (
+        "7767517\n3 3\n"
+        f"Input image 0 1 image {shape_hint(a['input'])}\n"
+        f"Pooling input 1 1 image input {shape_hint(a['input'])} 0=0 1=1\n"
+        f"Convolution output 1 1 input output {shape_hint(a['gradOutput'])} {sizes}\n"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "param").write_text(layers)
+        # A zero word marks the weights as float32.
+        Path(folder, "model").write_bytes(bytes(4) + weight.tobytes() + a["bias"].tobytes())
+        if net.load_param(f"{folder}/param") or net.load_model(f"{folder}/model"):
+            raise RuntimeError("ncnn refused the convolution")
+    return net
+
+
+def contenders(operator: str, pass_: str, a: Values, threads: int) -> dict[str, Contender]:
+    net = network(a, threads)
+
+    def run(source: str, matrix: Any, target: str, layout: int) -> Any:
+        extractor, result = net.create_extractor(), ncnn.Mat()
+        extractor.input(source, matrix)
+        extractor.extract(target, result, layout)  # The form that returns its result copies it.
+        return result
+
+    def results(outputs: list[Any]) -> list[Array]:
+        return [np.stack([np.array(run("output", y, "output", PLAIN)) for y in outputs])]
+
+    images = [run("image", ncnn.Mat(x).clone(), "input", PACKED) for x in a["input"]]
+    return {"ncnn": Contender(lambda: [run("input", x, "output", PACKED) for x in images], results)}

@@ -1,0 +1,16 @@
+"""The workloads that `thnn-cy scaling` and the benchmarks time."""
+
+from . import convolution, pooling, sampler
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        convolution.CONVOLUTION_3X3,
+        convolution.OTHER_CONVOLUTION,
+        convolution.DOUBLE_CONVOLUTION,
+        convolution.LOCAL,
+        pooling.MAX_POOLING,
+        sampler.SAMPLER,
+        pooling.SUBSAMPLING,
+    )
+}
