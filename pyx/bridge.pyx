@@ -9,8 +9,8 @@ cimport numpy as cnp
 from cpython.contextvars cimport get_value
 from cpython.float cimport PyFloat_AsDouble
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.unicode cimport PyUnicode_AsUTF8
-from libc.string cimport memcpy
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.string cimport strlen
 
 from .function cimport (
     ARRAY,
@@ -43,6 +43,14 @@ from .types cimport (
 cnp.import_array()
 
 
+cdef enum:
+    NOT_PLAIN = -1
+    # Up to this many elements in all, a call is over before another thread could use the GIL.
+    FEW_ELEMENTS = 500
+    # Telling whether two strided arrays overlap is NP-complete. This many steps take milliseconds.
+    OVERLAP_STEPS = 1_000_000
+
+
 class Required:
     """The default of a required argument that THNN's order puts after an optional one."""
 
@@ -63,104 +71,72 @@ cdef str about(Function function, int i):
     return f"{function.name}: {function.parameters[i][0]}"
 
 
-cdef void read_scalar(Function function, int i, object value, THNN_Argument* argument):
+cdef int read_scalar(Function function, int i, object value, THNN_Argument* argument) except -1:
     cdef int traits = function.signature.traits[i], overflow = 0
+    cdef Py_ssize_t length = 0
+    cdef const char* expected
     try:
         if traits & INTEGER:
-            expected = "an integer"
+            expected = "a 64-bit integer"
             argument.integer = PyLong_AsLongLongAndOverflow(value, &overflow)
             if overflow or argument.integer == THNN_AUTO:
                 raise OverflowError
         elif traits & NUMBER:
-            expected = "a number"
+            expected = "a real number"
             argument.number = PyFloat_AsDouble(value)
         elif traits & BOOLEAN:
             expected = "True or False"
-            argument.integer = bool(value if isinstance(value, np.bool_) else operator.index(value))
+            if value is not True and value is not False and not isinstance(value, np.bool_):
+                value = operator.index(value)
+            argument.integer = <bint>value
         else:
-            expected = "a string"
-            argument.pointer = PyUnicode_AsUTF8(value)
-    except TypeError:
-        raise TypeError(f"{about(function, i)} is {value!r:.60}, expected {expected}") from None
-    except OverflowError:
-        raise ValueError(f"{about(function, i)} is out of the 64-bit range") from None
-
-
-cdef cnp.ndarray view_of(Function function, int i, object value):
-    """The value as an array. One that is written has to be the caller's own memory."""
-    cdef bint written = function.signature.traits[i] & WRITTEN
-    if not cnp.PyArray_Check(value):
-        try:
-            value = np.asarray(value, copy=False if written else None)
-        except (TypeError, ValueError) as error:
-            raise TypeError(
-                f"{about(function, i)} is a {type(value).__name__} that cannot serve as "
-                f"{'a writable' if written else 'an'} array"
-            ) from error
-    if written and not cnp.PyArray_ISWRITEABLE(value):
-        raise ValueError(f"{about(function, i)} is read-only, expected a writable array")
-    return value
-
-
-cdef void refuse_dtypes(Function function, list arrays):
-    found = ", ".join([
-        f"{function.parameters[i][0]} is {array.dtype.name}"
-        for i, array in enumerate(arrays)
-        if array is not None and function.signature.traits[i] & REALS
-    ])
-    raise TypeError(f"{function.name}: {found}; expected all float32 or all float64")
-
-
-cdef void check_indices(Function function, int i, cnp.ndarray array):
-    if function.signature.traits[i] & WRITTEN:
-        if not cnp.PyArray_ISSIGNED(array) or cnp.PyArray_ITEMSIZE(array) != 8:
-            raise TypeError(f"{about(function, i)} is {array.dtype.name}, expected int64")
-    elif not cnp.PyArray_ISINTEGER(array):
-        raise TypeError(f"{about(function, i)} is {array.dtype.name}, expected an integer type")
-    elif cnp.PyArray_ISUNSIGNED(array) and array.max(initial=0) > IDX_MAX:
-        raise IndexError(f"{about(function, i)} holds {array.max()}, beyond any array")
-
-
-cdef cnp.ndarray stand_in(Function function, int i, list arrays, int typenum):
-    """A plain contiguous array to use in place of one that is not."""
-    cdef int traits = function.signature.traits[i]
-    for j, other in enumerate(arrays):
-        if (traits & function.signature.traits[j] & WRITTEN and j != i and other is not None
-                and np.shares_memory(arrays[i], other)):
-            raise ValueError(
-                f"{about(function, i)} and {function.parameters[j][0]} share memory, "
-                "but both are written"
-            )
-    cdef cnp.ndarray array = arrays[i]
-    plain = allocate(function, i, cnp.PyArray_NDIM(array), <idx*>cnp.PyArray_DIMS(array), typenum)
-    if traits & READ:
-        cnp.PyArray_CopyInto(plain, array)
-    return plain
+            expected = "a string of printable characters"
+            argument.pointer = PyUnicode_AsUTF8AndSize(value, &length)
+            if <size_t>length != strlen(<const char*>argument.pointer):
+                raise ValueError
+    except (TypeError, ValueError, OverflowError) as error:
+        # Python refuses to print an integer of thousands of digits.
+        found = "out of range" if isinstance(error, OverflowError) else f"{value!r:.60}"
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{about(function, i)} is {found}, expected {expected.decode()}") from None
+    return 0
 
 
 cdef cnp.ndarray allocate(Function function, int i, int ndim, idx* size, int typenum):
+    if function.signature.traits[i] & INDICES:
+        typenum = cnp.NPY_INT64
     try:
         return cnp.PyArray_SimpleNew(ndim, <cnp.npy_intp*>size, typenum)
     except (MemoryError, ValueError) as error:
         raise MemoryError(f"{about(function, i)}: {error}") from None
 
 
-def call(Function function, tuple values):
-    """Runs a function on one value per parameter, and returns its outputs."""
+cdef inline idx point_at(THNN_AnyTensor* tensor, cnp.ndarray array) noexcept:
+    """Returns the number of elements."""
+    cdef idx count = 1
+    cdef int axis
+    tensor.data = cnp.PyArray_DATA(array)
+    tensor.ndim = cnp.PyArray_NDIM(array)
+    for axis in range(tensor.ndim):
+        tensor.size[axis] = cnp.PyArray_DIM(array, axis)
+        count *= tensor.size[axis]
+    return count
+
+
+cdef object run(Function function, tuple values, tuple given, int typenum):
+    """Runs on `values`, whose arrays are plain. They stand in for the caller's, `given`."""
     cdef THNN_Argument args[MAX_ARGUMENTS]
     cdef THNN_AnyTensor tensors[MAX_ARGUMENTS]
     cdef const int* traits = function.signature.traits
-    cdef int i, wanted, status, typenum = -1, count = function.signature.count
-    cdef bint mixed = False, complete = True
-    cdef list arrays = [None] * count
-    cdef dict stand_ins = None
-    cdef cnp.ndarray array
+    cdef int i, status = THNN_NEEDS_OUTPUT, count = function.signature.count
+    cdef bint complete = True, is_double = typenum == cnp.NPY_FLOAT64
+    cdef idx elements = 0
 
     for i in range(count):
-        value = values[i]
         args[i].pointer = NULL
         if not traits[i]:
             continue
+        value = values[i]
         if value is None and traits[i] & RETURNED:
             tensors[i].data = NULL
             args[i].pointer = &tensors[i]
@@ -168,58 +144,172 @@ def call(Function function, tuple values):
         elif value is None and traits[i] & OPTIONAL:
             if traits[i] & INTEGER:
                 args[i].integer = THNN_AUTO
-        elif value is None or value is required:
+        elif value is required or value is None and traits[i] & ARRAY:
             raise TypeError(f"{about(function, i)} is required")
         elif traits[i] & ARRAY:
-            arrays[i] = array = view_of(function, i, value)
-            if traits[i] & INDICES:
-                check_indices(function, i, array)
-            else:
-                mixed |= typenum >= 0 and typenum != cnp.PyArray_TYPE(array)
-                typenum = cnp.PyArray_TYPE(array)
+            elements += point_at(&tensors[i], <cnp.ndarray>value)
+            args[i].pointer = &tensors[i]
         else:
             read_scalar(function, i, value, &args[i])
-    if mixed or typenum != cnp.NPY_FLOAT32 and typenum != cnp.NPY_FLOAT64:
-        refuse_dtypes(function, arrays)
 
-    for i in range(count):
-        if arrays[i] is None:
-            continue
-        array = <cnp.ndarray>arrays[i]
-        wanted = cnp.NPY_INT64 if traits[i] & INDICES else typenum
-        if not cnp.PyArray_ISCARRAY_RO(array) or cnp.PyArray_TYPE(array) != wanted:
-            stand_ins = stand_ins or {}
-            stand_ins[i] = array = stand_in(function, i, arrays, wanted)
-        tensors[i].data = cnp.PyArray_DATA(array)
-        tensors[i].ndim = cnp.PyArray_NDIM(array)
-        memcpy(tensors[i].size, cnp.PyArray_DIMS(array), tensors[i].ndim * sizeof(idx))
-        args[i].pointer = &tensors[i]
-
-    cdef bint is_double = typenum == cnp.NPY_FLOAT64
     cdef THNNState state
     state.threads = 0
     state.convolution = get_value(algorithm)
-    function.load(is_double)
+    if not function.signature.entries[is_double]:
+        function.load(is_double)
 
     # Without its outputs, an operator only checks its arguments and tells their shapes.
-    status = THNN_NEEDS_OUTPUT if complete else invoke(&state, &function.signature, is_double, args)
-    cdef list results = []
+    if not complete:
+        status = invoke(&state, &function.signature, is_double, args)
+    cdef tuple results = ()
     for i in range(count if status >= 0 else 0):
         if traits[i] & RETURNED:
-            value = values[i]
+            value = given[i]
             if value is None:
-                wanted = cnp.NPY_INT64 if traits[i] & INDICES else typenum
-                value = allocate(function, i, tensors[i].ndim, tensors[i].size, wanted)
-                tensors[i].data = cnp.PyArray_DATA(value)
-            results.append(value)
-    if status == THNN_NEEDS_OUTPUT:
+                value = allocate(function, i, tensors[i].ndim, tensors[i].size, typenum)
+                elements += point_at(&tensors[i], <cnp.ndarray>value)
+            results += (value,)
+    if status == THNN_NEEDS_OUTPUT and elements <= FEW_ELEMENTS:
+        status = invoke(&state, &function.signature, is_double, args)
+    elif status == THNN_NEEDS_OUTPUT:
         with nogil:
             status = invoke(&state, &function.signature, is_double, args)
     if status:
         raise ERRORS[status](state.message.decode(errors="replace"))
+    return results if len(results) > 1 else results[0] if results else None
 
-    if stand_ins is not None:
-        for i, array in stand_ins.items():
-            if traits[i] & WRITTEN:
-                cnp.PyArray_CopyInto(arrays[i], array)
-    return tuple(results) if len(results) > 1 else results[0] if results else None
+
+cdef inline bint is_int64(cnp.ndarray array) noexcept:
+    return cnp.PyArray_ISSIGNED(array) and cnp.PyArray_ITEMSIZE(array) == 8
+
+
+cdef inline bint is_plain(cnp.ndarray array, int traits) noexcept:
+    """Whether an operator can work on the array's own memory, if its dtype is the call's."""
+    return (cnp.PyArray_ISCARRAY_RO(array)
+            and (not traits & WRITTEN or cnp.PyArray_ISWRITEABLE(array))
+            and (not traits & INDICES or is_int64(array)))
+
+
+cdef int plain_dtype(Function function, tuple values) noexcept:
+    """The call's dtype, or NOT_PLAIN if some array has to be converted or refused."""
+    cdef int i, traits, typenum = NOT_PLAIN
+    for i in range(function.signature.count):
+        traits = function.signature.traits[i]
+        if not traits & ARRAY or values[i] is None:
+            continue
+        value = values[i]
+        if not cnp.PyArray_Check(value) or not is_plain(<cnp.ndarray>value, traits):
+            return NOT_PLAIN
+        if traits & REALS:
+            if typenum != NOT_PLAIN and typenum != cnp.PyArray_TYPE(<cnp.ndarray>value):
+                return NOT_PLAIN
+            typenum = cnp.PyArray_TYPE(<cnp.ndarray>value)
+    return typenum if typenum in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64) else NOT_PLAIN
+
+
+cdef cnp.ndarray view_of(Function function, int i, object value):
+    """The value as an array. One that is written has to be the caller's own memory."""
+    cdef bint written = function.signature.traits[i] & WRITTEN
+    if value is None or value is required:
+        raise TypeError(f"{about(function, i)} is required")
+    try:
+        array = np.asarray(value, copy=False if written else None)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{about(function, i)} is of type {type(value).__name__}, "
+            f"expected {'a writable' if written else 'an'} array"
+        ) from error
+    if written and not cnp.PyArray_ISWRITEABLE(array):
+        raise ValueError(f"{about(function, i)} is read-only, expected a writable array")
+    return array
+
+
+cdef int common_dtype(Function function, dict arrays) except -1:
+    reals = {i: array for i, array in arrays.items() if function.signature.traits[i] & REALS}
+    typenums = {cnp.PyArray_TYPE(array) for array in reals.values()}
+    if typenums != {cnp.NPY_FLOAT32} and typenums != {cnp.NPY_FLOAT64}:
+        found = ", ".join(
+            [f"{function.parameters[i][0]} is {array.dtype.name}" for i, array in reals.items()]
+        )
+        raise TypeError(f"{function.name}: {found}; expected all float32 or all float64")
+    return typenums.pop()
+
+
+cdef void check_indices(Function function, int i, cnp.ndarray array):
+    if function.signature.traits[i] & WRITTEN:
+        if not is_int64(array):
+            raise TypeError(f"{about(function, i)} is {array.dtype.name}, expected int64")
+    elif not cnp.PyArray_ISINTEGER(array):
+        raise TypeError(f"{about(function, i)} is {array.dtype.name}, expected an integer type")
+
+
+cdef bint may_overlap(object first, object second) except -1:
+    return np.may_share_memory(first, second, max_work=OVERLAP_STEPS)
+
+
+cdef bint overlaps_itself(object array) except -1:
+    """If any two elements overlap, so do two whose first differing index is 0 in one of them."""
+    for axis in range(array.ndim if array.size else 0):
+        rest = array[(0,) * axis]
+        if may_overlap(rest[:1], rest[1:]):
+            return True
+    return False
+
+
+cdef void check_written(Function function, int i, dict arrays):
+    """The operator is given a stand-in, so it cannot see what the array itself overlaps."""
+    if overlaps_itself(arrays[i]):
+        raise ValueError(
+            f"{about(function, i)} has strides {arrays[i].strides} that make its elements share "
+            "memory, expected room for each"
+        )
+    for j, other in arrays.items():
+        if j != i and function.signature.traits[j] & WRITTEN and may_overlap(arrays[i], other):
+            raise ValueError(
+                f"{about(function, i)} and {function.parameters[j][0]} share memory, "
+                "but both are written"
+            )
+
+
+cdef cnp.ndarray stand_in(Function function, int i, cnp.ndarray array, int typenum):
+    """A plain array to use in place of one that is not."""
+    plain = allocate(function, i, cnp.PyArray_NDIM(array), <idx*>cnp.PyArray_DIMS(array), typenum)
+    if cnp.PyArray_ISUNSIGNED(array) and array.max(initial=0) > IDX_MAX:
+        raise IndexError(f"{about(function, i)} holds {array.max()}, expected a position")
+    if function.signature.traits[i] & READ:
+        cnp.PyArray_CopyInto(plain, array)
+    return plain
+
+
+cdef object convert_and_run(Function function, tuple given):
+    cdef const int* traits = function.signature.traits
+    cdef list values = list(given)
+    cdef dict arrays = {}
+    cdef int i
+    for i, value in enumerate(given):
+        if traits[i] & ARRAY and not (value is None and traits[i] & (OPTIONAL | RETURNED)):
+            arrays[i] = view_of(function, i, value)
+            if traits[i] & INDICES:
+                check_indices(function, i, arrays[i])
+    cdef int typenum = common_dtype(function, arrays)
+    for i, array in arrays.items():
+        if is_plain(array, traits[i]):
+            values[i] = array
+            continue
+        values[i] = stand_in(function, i, array, typenum)
+        if traits[i] & WRITTEN:
+            check_written(function, i, arrays)
+
+    results = run(function, tuple(values), given, typenum)
+    for i, array in arrays.items():
+        if traits[i] & WRITTEN and values[i] is not array:
+            cnp.PyArray_CopyInto(array, values[i])
+    return results
+
+
+def call(Function function, tuple values, /):
+    """Runs a function on one value per parameter, and returns its outputs."""
+    cdef int typenum = plain_dtype(function, values)
+    if typenum == NOT_PLAIN:
+        return convert_and_run(function, values)
+    return run(function, values, values, typenum)

@@ -37,7 +37,6 @@ cdef class Function:
 
     cdef void load(self, bint is_double):
         """Imports the operator's module on first use, which keeps `import thnn_cy` quick."""
-        if not self.signature.entries[is_double]:
-            module = import_module(f"thnn_cy._{'double' if is_double else 'float'}.{self.template}")
-            entry = PyCapsule_GetPointer(module.ENTRIES[self.name], NULL)
-            self.signature.entries[is_double] = <Entry>entry
+        module = import_module(f"thnn_cy._{'double' if is_double else 'float'}.{self.template}")
+        entry = PyCapsule_GetPointer(module.ENTRIES[self.name], NULL)
+        self.signature.entries[is_double] = <Entry>entry

@@ -61,7 +61,7 @@ cdef void read_operand(
             return
         count *= given.size[axis]
     if count and (not given.data or <size_t>given.data & (itemsize - 1)):
-        fail(state, THNN_VALUE_ERROR, "%s has data at %p, expected an address aligned to %lld bytes",
+        fail(state, THNN_VALUE_ERROR, "%s has data at %p, expected a multiple of %lld other than 0",
              name, given.data, itemsize)
     operand.tensor.ndim = given.ndim
     operand.tensor.count = count
@@ -106,7 +106,7 @@ cdef int invoke(
     settings.message[0] = 0
     cdef State state = State(
         status=0,
-        threads=usable_threads(settings.threads) if settings.threads > 0 else default_threads(),
+        threads=usable_threads(settings.threads) if settings.threads else default_threads(),
         convolution=settings.convolution,
         isa=current_isa(),
         function=signature.name,
@@ -114,8 +114,10 @@ cdef int invoke(
         scratch=NULL,
     )
     if not 0 <= settings.convolution <= THNN_CONVOLUTION_WINOGRAD:
-        fail(&state, THNN_VALUE_ERROR, "state.convolution is %d, expected a THNN_CONVOLUTION_ value",
-             settings.convolution)
+        fail(&state, THNN_VALUE_ERROR,
+             "state.convolution is %d, expected a THNN_CONVOLUTION_ value", settings.convolution)
+    if settings.threads < 0:
+        fail(&state, THNN_VALUE_ERROR, "state.threads is %d, expected 0 or more", settings.threads)
 
     for i in range(signature.count):
         args[i] = given[i]

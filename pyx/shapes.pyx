@@ -26,7 +26,8 @@ cdef Text describe(int ndim, const idx* size) noexcept nogil:
         if used > <int>sizeof(text) - 32:
             used += snprintf(text.chars + used, 8, ", ...")
             break
-        used += snprintf(text.chars + used, 24, b", %lld" if axis else b"%lld", <long long>size[axis])
+        used += snprintf(text.chars + used, 24, b", %lld" if axis else b"%lld",
+                         <long long>size[axis])
     snprintf(text.chars + used, 3, b",)" if ndim == 1 else b")")
     return text
 
@@ -36,7 +37,9 @@ cdef void refuse_shape(State* state, const Tensor* tensor, const char* expected)
     fail(state, THNN_VALUE_ERROR, "%s has shape %s, expected %s", tensor.name, text.chars, expected)
 
 
-cdef void expect_sizes(State* state, const Tensor* tensor, int ndim, const idx* size) noexcept nogil:
+cdef void expect_sizes(
+    State* state, const Tensor* tensor, int ndim, const idx* size
+) noexcept nogil:
     cdef Text text
     if tensor.ndim != ndim or memcmp(tensor.size, size, ndim * sizeof(idx)):
         text = describe(ndim, size)

@@ -12,7 +12,8 @@ from ._algorithm import use_convolution
 from ._core import capsule as _capsule  # noqa: F401 (PyCapsule_Import does not import submodules)
 from ._core.isa import get_isa
 from ._core.threads import get_num_threads, set_num_threads
-from ._dispatch import accGradParameters, suggest, updateGradInput, updateOutput
+from ._core.verbs import accGradParameters, updateGradInput, updateOutput
+from ._dispatch import suggest as _suggest
 from ._functions import *  # noqa: F403
 
 __version__ = "0.1.0"
@@ -37,4 +38,5 @@ def get_include() -> str:
 if not TYPE_CHECKING:  # A type checker would take any name to exist.
 
     def __getattr__(name: str) -> object:
-        raise AttributeError(f"module 'thnn_cy' has no attribute {name!r}{suggest(name, __all__)}")
+        hint = "" if name.startswith("_") else _suggest(name, __all__)
+        raise AttributeError(f"module 'thnn_cy' has no attribute {name!r}{hint}")
