@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
 from setuptools.modified import newer_group
 
 sys.path.insert(0, str(Path(__file__).with_name("pyx")))
@@ -88,18 +90,44 @@ def extension_for(source: Path) -> Extension:
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[
             "-O2",
-            "-fopenmp",
             "-Wno-unused-function",
             *FLAGS,
             *DTYPE_FLAGS.get(parts[1].lstrip("_"), []),
         ],
-        extra_link_args=["-fopenmp"],
         libraries=["m"],
     )
 
 
 class BuildExtensions(build_ext):
     """Compiles each C helper once per dtype and instruction set, and then the modules."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if self.editable_mode:  # pip would otherwise start afresh in a temporary folder.
+            tag = f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+            self.build_lib, self.build_temp = f"build/lib.{tag}", f"build/temp.{tag}"
+
+    def openmp_flags(self) -> list[str]:
+        source = Path(self.build_temp, "openmp.c")
+        expand.write(source, "#include <omp.h>\nint main(void) { return omp_get_thread_num(); }\n")
+        flags = ["-fopenmp"]
+        try:
+            objects = self.compiler.compile([str(source)], self.build_temp, extra_postargs=flags)
+            self.compiler.link_executable(objects, "openmp", self.build_temp, extra_postargs=flags)
+        except (CompileError, LinkError):
+            self.warn("the compiler has no OpenMP, so thnn_cy will run on one thread")
+            return []
+        return flags
+
+    def rebuild_if_changed(self, *settings: object) -> None:
+        """Timestamps do not show a change of compiler or flags."""
+        record = Path(self.build_temp, "settings.txt")
+        if record.exists() and record.read_text(encoding="utf-8") != repr(settings):
+            for product in Path(self.build_temp).rglob("*.o"):
+                product.unlink()
+            for extension in self.extensions:
+                Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
+        expand.write(record, repr(settings))
 
     def compile_helper(self, helper: Helper) -> str:
         source, dtype, isa = helper
@@ -111,10 +139,22 @@ class BuildExtensions(build_ext):
         return str(target)
 
     def build_extensions(self) -> None:
+        translated = cythonize(
+            self.extensions,
+            include_path=[".", str(expand.EXPANDED)],
+            compiler_directives=DIRECTIVES,
+            nthreads=JOBS,
+        )
+        sources = {extension.name: extension.sources for extension in translated}
+        openmp = self.openmp_flags()
+        self.rebuild_if_changed(self.compiler.compiler_so, FLAGS, ISA_FLAGS, openmp)
         helpers = sorted({helper for module in self.extensions for helper in helpers_of(module)})
         with ThreadPoolExecutor(JOBS) as pool:
             objects = dict(zip(helpers, pool.map(self.compile_helper, helpers), strict=True))
         for extension in self.extensions:
+            extension.sources = sources[extension.name]
+            extension.extra_compile_args += openmp
+            extension.extra_link_args += openmp
             extension.extra_objects = [objects[helper] for helper in helpers_of(extension)]
             extension.depends += extension.extra_objects
         self.parallel = JOBS
@@ -125,10 +165,5 @@ if __name__ == "__main__":
     expand.write_interfaces()
     setup(
         cmdclass={"build_ext": BuildExtensions},
-        ext_modules=cythonize(
-            [extension_for(source) for source in expand.expand_modules()],
-            include_path=[".", str(expand.EXPANDED)],
-            compiler_directives=DIRECTIVES,
-            nthreads=JOBS,
-        ),
+        ext_modules=[extension_for(source) for source in expand.expand_modules()],
     )
