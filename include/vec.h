@@ -74,7 +74,11 @@ INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
  *   vec_load_first(p, n)       p[0..n) and then zeros, reading nothing else; 0 <= n <= LANES
  *   vec_store_first(p, v, n)   its inverse
  *   vec_load_quads(p, stride)  quad j comes from p + j * stride
- *   vec_store_quads(p, stride, v)  its inverse */
+ *   vec_store_quads(p, stride, v)  its inverse
+ *   vec_bits(mask)             bit i tells whether lane i is set
+ *   vec_gather_pairs(p, at)    quad j holds p[a], p[a + 1] for each a of the QUAD / 2 offsets
+ *                              from at[j * QUAD] on
+ *   VEC_FMA_IS_FUSED           whether vec_fma rounds only once */
 #if THNN_VECTOR_BYTES == 64 && defined(__AVX512F__)
 #include "vec_avx512.h"
 #elif THNN_VECTOR_BYTES == 32 && defined(__AVX2__)
@@ -121,6 +125,17 @@ INLINE void vec_store_columns(real *p, idx stride, vec column[QUAD])
 {
     vec_transpose_quads(column);
     UNROLLED for (int i = 0; i < QUAD; i++) vec_store_quads(p + i * stride, QUAD * stride, column[i]);
+}
+
+#define PICK_QUAD_EVEN(i) ((i) / QUAD * QUAD + 2 * (i) % QUAD + (i) % QUAD / (QUAD / 2) * LANES)
+#define PICK_QUAD_ODD(i) (PICK_QUAD_EVEN(i) + 1)
+
+/* Lane i of pair[j] is p[at[i] + j]. Plain loads beat gather instructions on most CPUs. */
+INLINE void vec_gather_neighbours(vec pair[2], const real *p, const idx *at)
+{
+    const vec a = vec_gather_pairs(p, at), b = vec_gather_pairs(p, at + QUAD / 2);
+    pair[0] = SHUFFLE(a, b, PICK_QUAD_EVEN);
+    pair[1] = SHUFFLE(a, b, PICK_QUAD_ODD);
 }
 
 /* The sum of a vector's quads. */

@@ -32,3 +32,23 @@ INLINE void vec_store_quads(real *p, idx stride, vec v)
     _mm_storeu_ps((float *)(p + 2 * stride), _mm512_extractf32x4_ps((__m512)v, 2));
     _mm_storeu_ps((float *)(p + 3 * stride), _mm512_extractf32x4_ps((__m512)v, 3));
 }
+
+#define VEC_FMA_IS_FUSED 1
+
+INLINE unsigned vec_bits(ivec mask) { return MASK_OF(mask); }
+
+INLINE vec vec_gather_pairs(const real *p, const idx *at)
+{
+#ifdef THNN_DOUBLE
+    vec v = _mm512_broadcast_f64x2(_mm_loadu_pd(p + at[0]));
+    UNROLLED for (int i = 2; i < LANES; i += 2)
+        v = _mm512_mask_broadcast_f64x2(v, 3 << i, _mm_loadu_pd(p + at[i]));
+#else
+    __m512i v = _mm512_setzero_si512();
+    UNROLLED for (int i = 0; i < LANES / 2; i++) {
+        const __m128i pair = _mm_loadl_epi64((const __m128i *)(p + at[i / 2 * QUAD + i % 2]));
+        v = _mm512_mask_broadcastq_epi64(v, 1 << i, pair);
+    }
+#endif
+    return (vec)v;
+}

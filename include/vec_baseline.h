@@ -42,3 +42,28 @@ INLINE void vec_store_quads(real *p, idx stride, vec v)
 {
     UNROLLED for (int j = 0; j < LANES / QUAD; j++) memcpy(p + j * stride, (char *)&v + 16 * j, 16);
 }
+
+#ifdef __aarch64__
+#define VEC_FMA_IS_FUSED 1
+#else
+#define VEC_FMA_IS_FUSED 0
+#endif
+
+INLINE unsigned vec_bits(ivec mask)
+{
+    unsigned bits = 0;
+    UNROLLED for (int i = 0; i < LANES; i++) bits |= mask[i] & 1 << i;
+    return bits;
+}
+
+INLINE vec vec_gather_pairs(const real *p, const idx *at)
+{
+    typedef double words __attribute__((vector_size(THNN_VECTOR_BYTES)));
+    words v = {0};
+    UNROLLED for (int i = 0; i < THNN_VECTOR_BYTES / 8; i++) {
+        double word;
+        memcpy(&word, QUAD == 2 ? p + at[i / 2 * 2] + i % 2 : p + at[i / 2 * QUAD + i % 2], 8);
+        v[i] = word;
+    }
+    return (vec)v;
+}
