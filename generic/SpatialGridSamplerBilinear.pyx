@@ -1,0 +1,94 @@
+"""SpatialGridSamplerBilinear: an image's values between its pixels, at the points of a grid."""
+
+include "generic/parallel.pxi"
+
+
+cdef extern from "sampling.h" nogil:
+    ctypedef struct Sampling:
+        idx height, width, points
+
+
+# A call's sizes and the arrays that it reads.
+cdef struct Problem:
+    Sampling sampling
+    idx batch, planes
+    idx rows, columns  # of the grid
+    const real* input
+    const real* grid
+    const real* grad_output
+
+
+include "generic/sampler_gather.pxi"
+include "generic/sampler_scatter.pxi"
+
+
+cdef Problem problem_of(
+    State* state, const Tensor* input, const Tensor* grid, const Tensor* gradOutput
+) noexcept nogil:
+    cdef Problem p
+    memset(&p, 0, sizeof(p))
+    if input.ndim != 4 or not (input.size[1] and input.size[2] and input.size[3]):
+        refuse_shape(state, input, "(N, C, H, W), empty only in N")
+    elif grid.ndim != 4:
+        refuse_shape(state, grid, "(N, oH, oW, 2)")
+    else:
+        p.batch, p.planes = input.size[0], input.size[1]
+        p.rows, p.columns = grid.size[1], grid.size[2]
+        p.sampling = Sampling(height=input.size[2], width=input.size[3], points=p.rows * p.columns)
+        p.input, p.grid, p.grad_output = reals(input), reals(grid), reals(gradOutput)
+        expect_shape(state, grid, dims(p.batch, p.rows, p.columns, 2))
+        expect_shape(state, gradOutput, dims(p.batch, p.planes, p.rows, p.columns))
+    return p
+
+
+cdef inline double gather_cycles(const Problem* p) noexcept nogil:
+    return 2.0 * p.batch * p.sampling.points * (p.planes + 2)
+
+
+cdef void SpatialGridSamplerBilinear_updateOutput(
+    State* state, const Tensor* input, const Tensor* grid, Tensor* output
+) noexcept nogil:
+    cdef Problem p = problem_of(state, input, grid, NULL)
+    shape_output(state, output, dims(p.batch, p.planes, p.rows, p.columns))
+    if state.status or not output.count:
+        return
+    cdef int threads = threads_for(state, gather_cycles(&p))
+    cdef Gather job = gather_of(state, &p, reals(output), threads)
+    for_each(gather_piece, &job, p.batch * job.pieces, threads)
+
+
+cdef struct Backward:
+    Gather gather
+    Scatter scatter
+
+
+cdef void backward_piece(const void* context, idx piece, int worker) noexcept nogil:
+    """The two gradients take turns by sample, so that the second finds its data in the cache."""
+    cdef const Backward* job = <const Backward*>context
+    cdef idx scatters = job.scatter.pieces, gathers = job.gather.pieces
+    cdef idx n = piece // (scatters + gathers), part = piece % (scatters + gathers)
+    if part < scatters:
+        scatter_piece(&job.scatter, n * scatters + part, worker)
+    else:
+        gather_piece(&job.gather, n * gathers + part - scatters, worker)
+
+
+cdef void SpatialGridSamplerBilinear_updateGradInput(
+    State* state, const Tensor* input, Tensor* gradInput, const Tensor* grid, Tensor* gradGrid,
+    const Tensor* gradOutput,
+) noexcept nogil:
+    cdef Problem p = problem_of(state, input, grid, gradOutput)
+    shape_output_as(state, gradInput, input)
+    shape_output_as(state, gradGrid, grid)
+    if state.status or not input.count:
+        return
+    if not grid.count:
+        memset(gradInput.data, 0, input.count * sizeof(real))
+        return
+    cdef int threads = threads_for(state, 2 * gather_cycles(&p) + input.count / 2.0)
+    cdef Backward job
+    job.gather = gather_of(state, &p, reals(gradGrid), threads)
+    job.scatter = scatter_of(state, &p, reals(gradInput), threads)
+    if state.status:
+        return
+    for_each(backward_piece, &job, p.batch * (job.gather.pieces + job.scatter.pieces), threads)

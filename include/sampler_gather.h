@@ -1,0 +1,22 @@
+/* The grid sampler's passes that read the image: the output and the grid's gradient. */
+#include "sampling.h"
+
+enum { TILE_POINTS = 1024 };
+
+/* `rows` runs of `columns` points that start `pitch` points apart, in `planes` planes. It has at
+ * most TILE_POINTS points once `columns` is rounded up to 16. */
+typedef struct {
+    idx rows, columns, pitch;
+    idx planes;
+    idx together; /* how many planes are read in one pass over the points */
+} Tile;
+
+typedef struct {
+    /* grid, output, grad_grid and grad_output point at the tile's first point. */
+    void (*blend)(real *output, const real *input, const real *grid, const Sampling *sampling,
+                  const Tile *tile);
+    void (*slopes)(real *grad_grid, const real *input, const real *grid, const real *grad_output,
+                   const Sampling *sampling, const Tile *tile);
+} GatherKernels;
+
+KERNEL_TABLE(GatherKernels, gather_kernels)
