@@ -1,0 +1,64 @@
+/* A locally connected layer's work on a run of neighbouring output positions in one row.
+ * local_lanes.c and local_patches.c are two methods for it.
+ *
+ * Both read each weight where it lies, and see the input (or its gradient) as a ring: a copy of
+ * the kH rows under the run, with the padding filled in. */
+#ifndef THNN_LOCAL_H
+#define THNN_LOCAL_H
+
+#include "kernels.h"
+
+enum {
+    LOCAL_SAMPLES = 64, /* the most samples in a run of local_lanes.c */
+    LOCAL_FEW = 4,      /* and in one of local_patches.c */
+    LOCAL_SLACK = 32    /* elements past a ring, a table or a patch that a kernel may touch */
+};
+
+/* Part of one row of an (N, C, H, W) array, over some samples and planes. */
+typedef struct {
+    real *data;
+    idx samples, planes, columns;
+    idx sample_step, plane_step;
+} Strip;
+
+typedef struct {
+    Strip y;    /* of output or gradOutput; its columns are the run's positions */
+    real *bias; /* at the strip's start, with the same plane_step */
+    real scale;
+
+    /* The filter of position p and plane o is `length` weights, from
+     * weight + p * position_step + o * filter_step. */
+    real *weight;
+    idx length, filter_step, position_step;
+
+    /* Entry e of the tables pairs weight taps[e] with ring[offsets[e]], for a window in column 0.
+     * The forward pass and the weight gradient list every tap, in order. */
+    real *ring;
+    const idx *taps, *offsets;
+    idx entries, kernel_width;
+    idx step; /* in the ring: between columns for lanes, between samples for patches */
+
+    idx first, stride, lowest, highest; /* see window_column */
+    real *buffer;                       /* scratch, whose size each method states */
+} Run;
+
+/* Windows that lie wholly in the padding share the columns just outside the image. */
+static inline idx window_column(const Run *run, idx position)
+{
+    const idx column = run->first + position * run->stride;
+    return column < run->lowest ? run->lowest : column > run->highest ? run->highest : column;
+}
+
+typedef struct {
+    idx lanes;
+
+    /* Copy a strip into a row of the ring, and out of one. `step` is as in Run. */
+    void (*load)(const Strip *strip, real *row, idx plane_step, idx step);
+    void (*store)(const Strip *strip, const real *row, idx plane_step, idx step);
+
+    void (*forward)(const Run *run);    /* y = weight * ring + bias */
+    void (*backward)(const Run *run);   /* ring += y * weight */
+    void (*accumulate)(const Run *run); /* weight += scale * y * ring */
+} LocalKernels;
+
+#endif
