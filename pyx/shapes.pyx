@@ -1,7 +1,7 @@
 """Checks the shapes of inputs and sets those of outputs."""
 
 from libc.stdio cimport snprintf
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
 
 from .errors cimport fail
 from .types cimport (
@@ -41,7 +41,11 @@ cdef void expect_sizes(
     State* state, const Tensor* tensor, int ndim, const idx* size
 ) noexcept nogil:
     cdef Text text
-    if tensor.ndim != ndim or memcmp(tensor.size, size, ndim * sizeof(idx)):
+    cdef bint same = tensor.ndim == ndim
+    cdef int axis
+    for axis in range(ndim):  # memcmp's wide loads would wait for the narrow stores of the sizes.
+        same = same and tensor.size[axis] == size[axis]
+    if not same:
         text = describe(ndim, size)
         refuse_shape(state, tensor, text.chars)
 

@@ -4,28 +4,26 @@ import math
 import os
 
 
-def words_in(*parts: str) -> list[str]:
+def read(*parts: str) -> str:
     try:
         with open(os.path.join(*parts), "rb") as file:
-            return os.fsdecode(file.read()).split()
+            return os.fsdecode(file.read())
     except OSError:
-        return []
+        return ""
 
 
 def cpu_quota(root: str = "/") -> int | None:
     """The whole CPUs that cover the tightest quota on this process, or None if it has none."""
     limits = []
-    for line in words_in(root, "proc/self/cgroup"):
-        controllers, _, group = line.partition(":")[2].partition(":")
+    for line in read(root, "proc/self/cgroup").splitlines():
+        controllers, _, group = line.partition(":")[2].partition(":")  # version 2 has none
         if controllers and "cpu" not in controllers.split(","):
             continue
         names = [name for name in group.split("/") if name]
         for depth in range(len(names) + 1):
             folder = os.path.join(root, "sys/fs/cgroup", controllers, *names[:depth])
-            if controllers:  # version 1
-                words = words_in(folder, "cpu.cfs_quota_us") + words_in(folder, "cpu.cfs_period_us")
-            else:
-                words = words_in(folder, "cpu.max")
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            words = [word for file in files for word in read(folder, file).split()]
             if len(words) == 2 and words[0].isdigit():  # "max" and "-1" mean no quota
                 limits.append(math.ceil(int(words[0]) / int(words[1])))
     return min(limits, default=None)
