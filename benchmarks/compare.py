@@ -1,44 +1,29 @@
-"""Checks and times each pass against the peers."""
+"""Checks and times a pass against the peers."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import thnn_cy
-from thnn_cy._workloads.case import Array, Case, Family, Job
-from thnn_cy._workloads.selection import Selection
+from thnn_cy._workloads.case import Array, Case, Job
 from thnn_cy._workloads.timing import race, timer
 
 from . import cache
-from .floor import Limits
-from .peers import Values, libraries
+from .peers import Values
 from .remote import Peers
 
 OURS = "thnn_cy"
 SAMPLED = 2000  # The elements of each result that the cache keeps.
 
 
-@dataclass(frozen=True)
-class Row:
-    """Times are in seconds. `error` is the largest difference from a peer's result."""
+class Outcome(NamedTuple):
+    """Seconds per call, and the largest difference from any peer's result."""
 
-    family: str
-    case: str
-    pass_: str
     ours: float
     peers: dict[str, float]
-    floor: float
     error: float
-    correct: bool
-
-    @property
-    def ratio(self) -> float:
-        return min(self.peers.values()) / self.ours
 
 
 def difference(ours: Sequence[Array], theirs: Sequence[Array]) -> float:
@@ -62,40 +47,22 @@ def cache_key(case: Case, pass_: str, values: Values) -> object:
     return case.operator, case.label, case.dtype, pass_, data
 
 
-def contest(
-    case: Case, pass_: str, values: Values, job: Job, peers: Peers, quick: bool
-) -> tuple[dict[str, float], float]:
-    """Every contestant's time, and how far our results lie from the peers'."""
-    key = cache_key(case, pass_, values)
+def compare(job: Job, libraries: Sequence[str], peers: Peers, quick: bool) -> Outcome:
+    """With `quick`, takes the peers' times and a sample of their results from the cache."""
+    key = cache_key(job.case, job.pass_, job.values)
     timers, error = {OURS: timer(job.call)}, 0.0
     if quick and (saved := cache.load(key)):
         error = difference([*map(sample, job.results)], [*map(np.array, saved["samples"])])
-        return race(timers, rounds=3, turn=0.02) | saved["times"], error
+        return Outcome(race(timers, rounds=3, turn=0.02)[OURS], saved["times"], error)
 
     samples: list[Any] = []
-    for peer in (peers[name] for name in libraries(case.operator, pass_, values["input"])):
-        for name in peer.ask("prepare", case.operator, pass_, values):
+    for peer in (peers[library] for library in libraries):
+        for name in peer.ask("prepare", job.case.operator, job.pass_, job.values):
             results = peer.ask("results", name)
             error = max(error, difference(job.results, results))
             samples = samples or [sample(result).tolist() for result in results]
             timers[name] = partial(peer.ask, "time", name)
     times = race(timers, rounds=2, turn=0.02) if quick else race(timers, rounds=3, turn=0.05)
-    cache.save(key, {"times": {k: t for k, t in times.items() if k != OURS}, "samples": samples})
-    return times, error
-
-
-def measure(family: Family, case: Case, peers: Peers, limits: Limits, quick: bool) -> Iterator[Row]:
-    values = case.draw()
-    for pass_ in case.passes:
-        job = Job(case, pass_, values)
-        times, error = contest(case, pass_, values, job, peers, quick)
-        floor = limits.floor(case.flops, job.bytes, case.dtype)
-        ours = times.pop(OURS)
-        correct = error <= family.tolerance
-        yield Row(family.name, case.label, pass_, ours, times, floor, error, correct)
-
-
-def compare(selection: Selection, limits: Limits, quick: bool) -> Iterator[Row]:
-    with closing(Peers(thnn_cy.get_num_threads())) as peers:
-        for family, case in selection:
-            yield from measure(family, case, peers, limits, quick)
+    ours = times.pop(OURS)
+    cache.save(key, {"times": times, "samples": samples})
+    return Outcome(ours, times, error)

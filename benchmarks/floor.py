@@ -1,6 +1,7 @@
 """Measures the machine's limits, and from them the least time that a pass could take."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -14,7 +15,8 @@ from thnn_cy._workloads.timing import timer
 from . import cache
 
 DTYPES = ("float32", "float64")
-WORKING_SETS = [2**20 * size for size in (1, 4, 16, 32, 64, 256)]
+SPELL = 0.12
+WORKING_SETS = [2**20 * size for size in (4, 16, 32, 64, 256)]
 
 
 @dataclass(frozen=True)
@@ -35,32 +37,35 @@ class Limits:
         return f"Peak GFLOP/s: {peaks}. GB/s: {copies}."
 
 
+def rate(work: float, call: Callable[[], object], calls: int) -> float:
+    """Work per second, at the upper quartile of a fixed spell, so that all threads overlap."""
+    end, samples = time.perf_counter() + SPELL, []
+    while time.perf_counter() < end:
+        samples += timer(call)(1, calls)
+    return work * calls / float(np.quantile(samples, 0.25))
+
+
 def product_rate(dtype: str) -> float:
-    """Flops per second of the BLAS on one thread."""
-    a, b, c = np.ones((3, 768, 768), dtype)
-    return 2 * 768**3 / min(timer(partial(np.matmul, a, b, out=c))(8, 1))
+    a, b, c = np.ones((3, 1152, 1152), dtype)
+    return rate(2 * len(a) ** 3, partial(np.matmul, a, b, out=c), calls=1)
 
 
-def copy_rate(size: int) -> float:
-    """Bytes per second of a copy whose two sides add up to `size`."""
-    source, target = np.ones((2, size // 2), np.uint8)
+def memory_rate(size: int) -> float:
+    """The faster of copying and only reading, over `size` bytes in all."""
+    a, b = np.ones((2, size // 16))
     calls = max(1, 2**25 // size)
-    copy = timer(partial(np.copyto, target, source))
-    start, samples = time.perf_counter(), []
-    while time.perf_counter() - start < 0.1:
-        samples += copy(1, calls)
-    return size * calls / float(np.median(samples))
+    return max(rate(size, partial(function, a, b), calls) for function in (np.copyto, np.dot))
 
 
 def limits(quick: bool) -> Limits:
-    """Every thread measures at the same time, and their rates add up."""
+    """Every thread measures at once, the peak on NumPy's BLAS, and their rates add up."""
     if quick and (saved := cache.load("limits")):
         return Limits(**saved)
     threads = thnn_cy.get_num_threads()
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
         measured = Limits(
             {dtype: sum(pool.map(product_rate, [dtype] * threads)) for dtype in DTYPES},
-            [sum(pool.map(copy_rate, [size // threads] * threads)) for size in WORKING_SETS],
+            [sum(pool.map(memory_rate, [size // threads] * threads)) for size in WORKING_SETS],
         )
     cache.save("limits", asdict(measured))
     return measured

@@ -31,12 +31,3 @@ def libraries(operator: str, pass_: str, input: Array) -> list[str]:
         if operator == "SpatialGridSamplerBilinear" and input.shape[1] <= 4:
             names += ["opencv"]
     return names
-
-
-def warm_allocator() -> None:
-    """Puts malloc in the state of a program that has run for a while.
-
-    glibc maps fresh pages for every large result until it has seen a block as large freed, up to
-    32 MiB. Without this, a time would depend on which cases came before it.
-    """
-    np.empty(31 << 20, np.uint8)

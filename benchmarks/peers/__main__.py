@@ -4,22 +4,11 @@ import importlib
 import os
 import pickle
 import sys
-import time
 import timeit
 from collections.abc import Sequence
 
-from . import Array, Contender, Values, warm_allocator
-
-TICK = 0.005  # The kernel accounts for other threads' time only every 4 ms.
-
-
-def settle() -> None:
-    """Waits until this process's idle threads have stopped spinning."""
-    for _ in range(100):
-        before = time.process_time()
-        time.sleep(TICK)
-        if time.process_time() - before < TICK / 10:
-            return
+from ..process import keep_freed_memory, settle
+from . import Array, Contender, Values
 
 
 class Server:
@@ -45,7 +34,7 @@ def serve(library: str, threads: int) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must stay out of the replies.
     server = Server(library, threads)
-    warm_allocator()
+    keep_freed_memory()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         method, arguments = pickle.load(sys.stdin.buffer)
         reply = getattr(server, method)(*arguments)

@@ -63,6 +63,7 @@ def local(a: Values, order: tuple[int, ...]) -> Passes:
     patch = (0, 1, 2, 4, 5, 3) if channels_last else (0, 1, 2, 3, 4, 5)
     weight = a["weight"].permute(patch)
     w = weight.reshape(count, planes, -1)
+    packed = stored(w, (0, 2, 1)) if batch > 1 else w  # whichever makes the forward pass faster
     bias = a["bias"].reshape(planes, count, 1).transpose(0, 1).contiguous()
     g = a["gradOutput"].reshape(batch, planes, count).permute(2, 0, 1).contiguous()
 
@@ -73,8 +74,8 @@ def local(a: Values, order: tuple[int, ...]) -> Passes:
 
     def forward() -> Tensor:
         if batch_last:
-            return torch.baddbmm(bias, w, patches().mT).permute(2, 1, 0)
-        return torch.baddbmm(bias.mT, patches(), w.mT).permute(1, 2, 0)
+            return torch.baddbmm(bias, packed, patches().mT).permute(2, 1, 0)
+        return torch.baddbmm(bias.mT, patches(), packed.mT).permute(1, 2, 0)
 
     def input() -> Tensor:
         columns = torch.bmm(g, w).permute(1, 2, 0)

@@ -57,6 +57,7 @@ class Job:
     """One pass of a case, run once for its `results` and ready to `call` again."""
 
     def __init__(self, case: Case, pass_: str, values: Mapping[str, Any]) -> None:
+        self.case, self.pass_, self.values = case, pass_, values
         function = getattr(thnn_cy, f"{case.operator}_{VERBS[pass_]}")
         signature = inspect.signature(function)
         given = {name: values[name] for name in signature.parameters if name in values}
@@ -82,6 +83,11 @@ class Job:
         self.bytes = sum(array.nbytes for array in moved if isinstance(array, np.ndarray))
 
 
+def jobs(case: Case) -> Iterator[Job]:
+    values = case.draw()
+    return (Job(case, pass_, values) for pass_ in case.passes)
+
+
 @dataclass(frozen=True)
 class Family:
     """Cases that share a speed target: the ratios' geometric `mean` and their `least`.
@@ -96,6 +102,10 @@ class Family:
     cases: Sequence[Case]
     random: Callable[[np.random.Generator], Case]
     tolerance: float = 1e-4
+
+    def row(self, job: Job) -> dict[str, Any]:
+        """The start of a table's row."""
+        return {"family": self.name, "case": job.case.label, "pass": job.pass_}
 
     def sweep(self, seed: int) -> Iterator[Case]:
         """Random cases without end, none so small that it times the call, or slow to run."""

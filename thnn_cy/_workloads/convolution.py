@@ -108,9 +108,7 @@ DOUBLE_CONVOLUTION = Family(
         convolution((8, 64, 28, 28), 64, 3, pad=1, dtype="float64"),
         convolution((8, 3, 112, 112), 64, 7, stride=2, pad=3, dtype="float64"),
     ],
-    random=partial(
-        random_layer, windows=[(3, 1)] * 4 + [(3, 2), (5, 1), (7, 2)], dtype="float64"
-    ),
+    random=partial(random_layer, windows=[(3, 1)] * 4 + [(3, 2), (5, 1), (7, 2)], dtype="float64"),
     tolerance=1e-11,
 )
 LOCAL = Family(

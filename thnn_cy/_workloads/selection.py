@@ -1,7 +1,6 @@
 """The command-line options that choose workloads."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
@@ -11,23 +10,47 @@ from .case import PASSES, Case, Family
 Selection = list[tuple[Family, Case]]
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError(f"expected a positive whole number, got {text!r}")
+def whole(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise ArgumentTypeError(f"expected a whole number from {least}, got {text!r}")
     return int(text)
 
 
-def add_selection(parser: ArgumentParser, families: Iterable[str] = FAMILIES) -> None:
-    names = list(families)
+def positive(text: str) -> int:
+    return whole(text, least=1)
+
+
+def add_selection(parser: ArgumentParser) -> None:
+    names = list(FAMILIES)
     add = parser.add_argument
-    add("-f", "--family", nargs="+", choices=names, default=names, metavar="NAME",
-        help=f"any of {', '.join(names)} (default: all)")  # fmt: skip
-    add("-p", "--passes", nargs="+", choices=PASSES, default=PASSES, metavar="PASS",
-        help="forward, input (its gradient) or parameters (their gradient)")  # fmt: skip
-    add("-c", "--case", nargs="+", default=[""], metavar="TEXT",
-        help="only the cases whose label holds one of these")  # fmt: skip
+    add(
+        "-f",
+        "--family",
+        nargs="+",
+        choices=names,
+        default=names,
+        metavar="NAME",
+        help=f"any of {', '.join(names)} (default: all)",
+    )
+    add(
+        "-p",
+        "--passes",
+        nargs="+",
+        choices=PASSES,
+        default=PASSES,
+        metavar="PASS",
+        help="forward, input (its gradient) or parameters (their gradient)",
+    )
+    add(
+        "-c",
+        "--case",
+        nargs="+",
+        default=[""],
+        metavar="TEXT",
+        help="only the cases whose label holds one of these",
+    )
     add("--random", type=positive, metavar="COUNT", help="draw COUNT shapes of each family instead")
-    add("--seed", type=positive, default=1, help="of the random shapes (default: 1)")
+    add("--seed", type=whole, default=1, help="of the random shapes (default: 1)")
 
 
 def select(options: Namespace) -> Selection:
@@ -39,5 +62,5 @@ def select(options: Namespace) -> Selection:
             if passes and any(text in case.label for text in options.case):
                 chosen.append((family, replace(case, passes=passes)))
     if not chosen:
-        raise SystemExit("no case matches these families, passes and labels")
+        raise ValueError("no case matches these families, passes and labels")
     return chosen

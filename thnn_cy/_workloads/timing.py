@@ -4,6 +4,7 @@ import math
 import statistics
 import timeit
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 Key = TypeVar("Key")
@@ -33,5 +34,13 @@ def race(timers: Mapping[Key, Timer], rounds: int, turn: float) -> dict[Key, flo
     return best
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+def timer_inside(
+    context: Callable[[], AbstractContextManager[None]], call: Callable[[], object]
+) -> Timer:
+    """Times `call` under a setting, without timing the change of setting."""
+
+    def time(samples: int, calls: int) -> list[float]:
+        with context():
+            return timer(call)(samples, calls)
+
+    return time

@@ -1,0 +1,29 @@
+"""Keeps one measurement from disturbing the next. Both sides use this."""
+
+import ctypes
+import platform
+import time
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+TICK = 0.005  # The kernel accounts for other threads' time only every 4 ms.
+
+
+def settle() -> None:
+    """Waits until this process's idle threads have stopped spinning."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(TICK)
+        if time.process_time() - before < TICK / 10:
+            return
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse freed memory, as the allocators that PyTorch recommends do.
+
+    By default a large array gets fresh pages or old ones, depending on what the process did before,
+    and the page faults can triple the time of a peer that has large temporaries.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)

@@ -1,0 +1,35 @@
+"""The thnn-cy command."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+
+from . import _scaling
+from ._workloads.host import host
+
+
+def info(options: Namespace) -> None:
+    for name, value in host().items():
+        print(f"{name}: {value}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = ArgumentParser("thnn-cy", description="Torch7's THNN kernels for NumPy arrays.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    about = "print the version, instruction set and threads"
+    commands.add_parser("info", help=about, description=about).set_defaults(run=info)
+    scaling = commands.add_parser(
+        "scaling", help="time the operators on 1 to N threads", description=_scaling.__doc__
+    )
+    _scaling.add_options(scaling)
+    scaling.set_defaults(run=_scaling.run)
+
+    options = parser.parse_args(arguments)
+    try:
+        options.run(options)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 141
+    except (OSError, ValueError, MemoryError) as error:
+        parser.exit(1, f"thnn-cy: {error}\n")
+    return 0
