@@ -17,6 +17,7 @@ from . import cache
 DTYPES = ("float32", "float64")
 SPELL = 0.12
 WORKING_SETS = [2**20 * size for size in (4, 16, 32, 64, 256)]
+CACHE_KEY = "limits", WORKING_SETS
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def memory_rate(size: int) -> float:
 
 def limits(quick: bool) -> Limits:
     """Every thread measures at once, the peak on NumPy's BLAS, and their rates add up."""
-    if quick and (saved := cache.load("limits")):
+    if quick and (saved := cache.load(CACHE_KEY)):
         return Limits(**saved)
     threads = thnn_cy.get_num_threads()
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
@@ -67,5 +68,5 @@ def limits(quick: bool) -> Limits:
             {dtype: sum(pool.map(product_rate, [dtype] * threads)) for dtype in DTYPES},
             [sum(pool.map(memory_rate, [size // threads] * threads)) for size in WORKING_SETS],
         )
-    cache.save("limits", asdict(measured))
+    cache.save(CACHE_KEY, asdict(measured))
     return measured
