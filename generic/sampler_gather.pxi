@@ -8,7 +8,7 @@ cdef extern from "sampler_gather.h" nogil:
         TILE_POINTS
 
     ctypedef struct Tile:
-        idx rows, columns, pitch, planes, together
+        idx count, planes, together
 
     ctypedef struct GatherKernels:
         void blend(real* output, const real* input, const real* grid, const Sampling* sampling,
@@ -24,19 +24,16 @@ cdef struct Gather:
     const Problem* problem
     real* result  # the grid's gradient if the problem has a grad_output, or else the output
     Tile tile  # a whole one
-    idx rows  # of tile.pitch points, in a sample
-    idx across, tiles, pieces  # in a row of tiles, in a plane and in a sample
+    idx tiles, pieces  # in a plane and in a sample
 
 
 cdef Gather gather_of(State* state, const Problem* p, real* result, int threads) noexcept nogil:
     cdef Gather job
-    cdef Tile tile = Tile(rows=1, columns=TILE_POINTS, pitch=p.sampling.points, planes=p.planes,
-                          together=4)
+    cdef Tile tile = Tile(count=knob("TP", TILE_POINTS), planes=p.planes, together=knob("TOG", 4))
     job.kernels, job.problem, job.result = gather_kernels(state.isa), p, result
-    job.rows = 1
+    tile.planes = p.planes if p.grad_output else knob("PL", p.planes)
     job.tile = tile
-    job.across = ceil_div(tile.pitch, tile.columns)
-    job.tiles = job.across * ceil_div(job.rows, tile.rows)
+    job.tiles = ceil_div(p.sampling.points, tile.count)
     job.pieces = job.tiles * ceil_div(p.planes, tile.planes)
     return job
 
@@ -46,14 +43,11 @@ cdef void gather_piece(const void* context, idx piece, int worker) noexcept nogi
     cdef const Problem* p = job.problem
     cdef Tile tile = job.tile
     cdef idx n = piece // job.pieces, plane = piece % job.pieces // job.tiles * tile.planes
-    cdef idx row = piece % job.tiles // job.across * tile.rows
-    cdef idx column = piece % job.across * tile.columns
-    tile.rows = min(tile.rows, job.rows - row)
-    tile.columns = min(tile.columns, tile.pitch - column)
+    cdef idx point = piece % job.tiles * tile.count
+    tile.count = min(tile.count, p.sampling.points - point)
     tile.planes = min(tile.planes, p.planes - plane)
     plane += n * p.planes
 
-    cdef idx point = row * tile.pitch + column
     cdef idx in_grid = 2 * (n * p.sampling.points + point)
     cdef idx in_output = plane * p.sampling.points + point
     cdef const real* image = p.input + plane * p.sampling.height * p.sampling.width

@@ -12,86 +12,53 @@
 /* Adding ROUNDER leaves a small number's nearest integer in the low bits. */
 #define ROUNDER ((real)(sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52))
 
-/* Cells [first, last] along an axis on which one unit of the grid is `scale` pixels. */
+/* Cells [first, first + last] along an axis on which one unit of the grid is `scale` pixels. */
 typedef struct {
     double scale;
     idx first, last;
-    vec scales, firsts, lasts;
+    /* The same for place(), in every lane. */
+    vec scales, centre, tolerance;
+    ivec origin, lasts;
 } Extent;
 
 /* A rectangle of cells, numbered from 0 in rows that lie `pitch` apart. */
 typedef struct {
     Extent x, y;
     idx pitch;
-    int huge; /* too large for the lanes' 24-bit fractions or 32-bit numbers */
+    int huge; /* too large for the lanes: use locate_huge */
 } Box;
 
-/* Where points lie along one axis: `fraction` of the way through the cell that is `beyond` cells
- * past the box's nearest one. Both are NaN if the coordinate is. */
+/* Points lie `fraction` of the way through `cell`, which counts from the extent's first.
+ * A NaN coordinate has a NaN fraction, and a cell far from any extent. */
 typedef struct {
-    vec fraction, beyond;
+    vec fraction;
+    ivec cell;
 } Places;
 
 INLINE double scale_of(idx size) { return (size - 1) / 2.0; }
 
-INLINE Extent extent_of(idx size, idx first, idx last)
+INLINE void set_extent(Extent *extent, idx size, idx first, idx last)
 {
     const double scale = scale_of(size);
-    return (Extent){scale, first, last, vec_splat(scale), vec_splat(first), vec_splat(last)};
+    extent->scale = scale;
+    extent->first = first;
+    extent->last = last - first;
+    extent->scales = vec_splat(scale);
+    extent->centre = vec_splat(size / 2 + ROUNDER);
+    /* In double precision, c + 1 drops a c as small as 2^-54. */
+    extent->tolerance = vec_splat(sizeof(real) == 4 ? scale * -0x1p-54 : 0);
+    extent->origin = (ivec)vec_splat(first + ROUNDER);
+    extent->lasts = (ivec){0} + (ireal)(last - first);
 }
 
-INLINE Box box_of(const Sampling *sampling, idx left, idx right, idx top, idx bottom, idx pitch)
+NOINLINE void set_box(Box *box, const Sampling *sampling, idx left, idx right, idx top, idx bottom,
+                      idx pitch)
 {
     const idx height = sampling->height, width = sampling->width;
-    return (Box){extent_of(width, left, right), extent_of(height, top, bottom), pitch,
-                 MAX(height, width) > 1 << 20 || (height + 2) * (width + 2) > INT32_MAX};
-}
-
-INLINE double pixel_at(double c, double scale)
-{
-    return ((c < -FAR ? -FAR : c > FAR ? FAR : c) + 1) * scale;
-}
-
-/* Returns the nearest cell of the extent, counted from its first. */
-INLINE idx place_one(Places *places, int lane, real c, const Extent *extent)
-{
-    const double pixel = pixel_at(c, extent->scale), cell = floor(pixel);
-    const idx nearest = cell > extent->first ? MIN((idx)cell, extent->last) : extent->first;
-    places->fraction[lane] = pixel - cell;
-    places->beyond[lane] = cell - nearest;
-    return nearest - extent->first;
-}
-
-NOINLINE void locate_by_lane(Places places[2], idx *at, vec x, vec y, const Box *box)
-{
-    for (int i = 0; i < LANES; i++)
-        at[i] = place_one(&places[0], i, x[i], &box->x) +
-                place_one(&places[1], i, y[i], &box->y) * box->pitch;
-}
-
-/* a * b + c of floats, with the product exact. */
-INLINE vec exact_fma(vec a, vec b, vec c)
-{
-    typedef double wide __attribute__((vector_size(LANES * sizeof(double))));
-#define WIDE(v) __builtin_convertvector(v, wide)
-    if (VEC_FMA_IS_FUSED) return vec_fma(a, b, c);
-    return __builtin_convertvector(WIDE(a) * WIDE(b) + WIDE(c), vec);
-}
-
-/* place_one for every lane. */
-INLINE ivec place(Places *places, vec c, const Extent *extent)
-{
-    const vec scale = extent->scales;
-    c = vec_min(vec_splat(FAR), vec_max(vec_splat(-FAR), c));
-    const vec pixel = (c + 1) * scale, line = (pixel + ROUNDER) - ROUNDER;
-    const vec past = sizeof(real) == 4 ? exact_fma(c, scale, scale - line) : pixel - line;
-    /* In double precision, c + 1 drops a c as small as 2^-54. */
-    const ivec before = past < (sizeof(real) == 4 ? scale * (real)-0x1p-54 : (vec){0});
-    const vec back = (vec)(before & (ivec)vec_splat(1)), cell = line - back;
-    const vec nearest = vec_min(vec_max(cell, extent->firsts), extent->lasts);
-    places->fraction = past + back;
-    places->beyond = cell - nearest;
-    return (ivec)(nearest + ROUNDER) - (ivec)(extent->firsts + ROUNDER);
+    set_extent(&box->x, width, left, right);
+    set_extent(&box->y, height, top, bottom);
+    box->pitch = pitch;
+    box->huge = MAX(height, width) > 1 << 20 || (height + 2) * (width + 2) > INT32_MAX;
 }
 
 /* Reads n <= LANES points. The other lanes get (0, 0). */
@@ -111,20 +78,76 @@ INLINE void load_points(vec *x, vec *y, const real *grid, idx n)
     *y = vec_odds(low, high);
 }
 
-/* Places n <= LANES points along x and y, and sets at[i] to the number of the box's nearest cell. */
-INLINE void locate(Places *along_x, Places *along_y, idx at[LANES], const real *grid, idx n,
-                   const Box *box)
+/* a * b + c of floats, with the product exact. */
+INLINE vec exact_fma(vec a, vec b, vec c)
+{
+    typedef double wide __attribute__((vector_size(LANES * sizeof(double))));
+#define WIDE(v) __builtin_convertvector(v, wide)
+    if (VEC_FMA_IS_FUSED) return vec_fma(a, b, c);
+    return __builtin_convertvector(WIDE(a) * WIDE(b) + WIDE(c), vec);
+}
+
+INLINE Places place(vec c, const Extent *extent)
+{
+    const vec scale = extent->scales;
+    vec line, past; /* ROUNDER plus a whole pixel within 1 of the point, and the way from there */
+    c = vec_min(vec_splat(FAR), vec_max(vec_splat(-FAR), c));
+    if (sizeof(real) == 4) {
+        line = exact_fma(c, scale, extent->centre);
+        past = exact_fma(c, scale, scale - (line - ROUNDER));
+    } else {
+        line = (c + 1) * scale + ROUNDER;
+        past = (c + 1) * scale - (line - ROUNDER);
+    }
+    const ivec before = past < extent->tolerance;
+    return (Places){past + (vec)(before & (ivec)vec_splat(1)), (ivec)line - extent->origin + before};
+}
+
+/* Places n <= LANES points along x and y. */
+INLINE void locate(Places *along_x, Places *along_y, const real *grid, idx n, const Box *box)
 {
     vec x, y;
     load_points(&x, &y, grid, n);
-    if (__builtin_expect(box->huge, 0)) {
-        Places places[2];
-        locate_by_lane(places, at, x, y, box);
-        *along_x = places[0];
-        *along_y = places[1];
-        return;
-    }
-    const ivec column = place(along_x, x, &box->x), row = place(along_y, y, &box->y);
-    const ivec number = row * (ireal)box->pitch + column;
-    UNROLLED for (int i = 0; i < LANES; i++) at[i] = number[i];
+    *along_x = place(x, &box->x);
+    *along_y = place(y, &box->y);
+}
+
+/* Negative in the lanes whose cell is not in the box. */
+INLINE ivec margin(ivec column, ivec row, const Box *box)
+{
+    return column | row | (box->x.lasts - column) | (box->y.lasts - row);
+}
+
+/* Means nothing for a cell that is not in the box. */
+INLINE ivec number_of(ivec column, ivec row, const Box *box)
+{
+    typedef uint32_t wrapping __attribute__((vector_size(THNN_VECTOR_BYTES)));
+    /* The low half of a 64-bit lane is enough, and has a multiplication in every instruction set. */
+    return (ivec)((wrapping)row * (uint32_t)box->pitch + (wrapping)column);
+}
+
+INLINE double pixel_at(double c, double scale)
+{
+    return ((c < -FAR ? -FAR : c > FAR ? FAR : c) + 1) * scale;
+}
+
+INLINE idx place_huge(Places *places, int lane, real c, const Extent *extent)
+{
+    const double pixel = pixel_at(c, extent->scale), cell = floor(pixel) - extent->first;
+    const idx nearest = cell > 0 ? MIN((idx)cell, extent->last) : 0;
+    places->fraction[lane] = pixel - floor(pixel);
+    places->cell[lane] = fabs(cell - nearest) < 2 ? cell - nearest : 2;
+    return nearest;
+}
+
+/* locate, one lane at a time. at[i] becomes the number of the box's nearest cell, and the places'
+ * cells count from that one, as if it were all of the box. */
+NOINLINE void locate_huge(Places *along_x, Places *along_y, idx at[LANES], const real *grid, idx n,
+                          const Box *box)
+{
+    vec x, y;
+    load_points(&x, &y, grid, n);
+    for (int i = 0; i < LANES; i++)
+        at[i] = place_huge(along_x, i, x[i], &box->x) +
+                place_huge(along_y, i, y[i], &box->y) * box->pitch;
 }

@@ -3,11 +3,9 @@
 
 enum { TILE_POINTS = 1024 };
 
-/* `rows` runs of `columns` points that start `pitch` points apart, in `planes` planes. It has at
- * most TILE_POINTS points once `columns` is rounded up to 16. */
+/* Up to TILE_POINTS neighbouring points, in some planes. */
 typedef struct {
-    idx rows, columns, pitch;
-    idx planes;
+    idx count, planes;
     idx together; /* how many planes are read in one pass over the points */
 } Tile;
 

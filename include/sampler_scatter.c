@@ -78,13 +78,32 @@ INLINE void add_share(real *restrict pixel, real share, const real *restrict val
             vec_store(pixel + c, vec_load(pixel + c) + share * vec_load(value + c));
 }
 
+/* Returns a bit for each of the n points that lies in the box, and their cells' numbers in `at`. */
+INLINE unsigned locate_within(Places *x, Places *y, idx *at, const real *grid, idx n, const Box *box)
+{
+    ivec outside;
+    if (__builtin_expect(box->huge, 0)) {
+        Places along_x, along_y;
+        locate_huge(&along_x, &along_y, at, grid, n, box);
+        *x = along_x, *y = along_y;
+        outside = (x->cell | y->cell) != 0;
+    } else {
+        locate(x, y, grid, n, box);
+        const ivec number = number_of(x->cell, y->cell, box);
+        UNROLLED for (int i = 0; i < LANES; i++) at[i] = number[i];
+        outside = margin(x->cell, y->cell, box) < 0;
+    }
+    return ~vec_bits(outside) & ((1u << n) - 1);
+}
+
 INLINE void spread_with(const idx depth, Band *band, const real *grid, const real *grad_output,
                         idx count, const Sampling *sampling)
 {
     const idx pitch = sampling->width + 2, points = sampling->points, planes = band->planes;
-    const Box box = box_of(sampling, -1, sampling->width - 1, band->top - 1, band->bottom - 1, pitch);
     real *const sums = band->sums;
     uint8_t *const counts = band->counts;
+    Box box;
+    set_box(&box, sampling, -1, sampling->width - 1, band->top - 1, band->bottom - 1, pitch);
     for (idx start = 0; start < count; start += RUN) {
         idx at[RUN];
         real share[4][RUN] __attribute__((aligned(64)));
@@ -93,8 +112,7 @@ INLINE void spread_with(const idx depth, Band *band, const real *grid, const rea
         for (idx i = 0; i < MIN(RUN, count - start); i += LANES) {
             const idx n = MIN(LANES, count - start - i);
             Places x, y;
-            locate(&x, &y, at + i, grid + 2 * (start + i), n, &box);
-            const uint64_t inside = vec_bits((x.beyond == 0) & (y.beyond == 0)) & ((1u << n) - 1);
+            const uint64_t inside = locate_within(&x, &y, at + i, grid + 2 * (start + i), n, &box);
             if (!inside) continue;
             hits |= inside << i;
             const vec along_x[2] = {1 - x.fraction, x.fraction};
