@@ -114,7 +114,9 @@ class Family:
             case = self.random(rng)
             shapes = [case.output, *(v for v in case.arguments.values() if isinstance(v, tuple))]
             elements = sum(map(math.prod, shapes))
-            if min(case.output) > 0 and 2e4 < elements < 1.6e7 and case.flops < 4e9:
+            # Sizes drawn one by one mostly make small cases, so most of those are passed over.
+            fewest = between(rng, 30_000, 3_000_000)
+            if min(case.output) > 0 and fewest < elements < 1.6e7 and case.flops < 4e9:
                 yield case
 
 

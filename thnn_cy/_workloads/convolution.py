@@ -35,7 +35,7 @@ def local(input: Shape, planes: int, kernel: int, stride: int = 1, pad: int = 0)
 def random_planes(rng: Generator, most: int) -> int:
     """Now and then an image's 1 or 3 planes or a power of two, otherwise any number."""
     kind = rng.random()
-    if kind < 0.15:
+    if kind < 0.15 or most <= 3:
         return one_of(rng, 1, 3, 3)
     planes = between(rng, 8, most)
     return 1 << int(math.log2(planes)) if kind < 0.35 else planes
