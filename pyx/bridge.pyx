@@ -1,6 +1,5 @@
 """Turns Python values into a call's arguments, and its status into a result or an exception."""
 
-import operator
 from contextvars import ContextVar
 
 import numpy as np
@@ -8,7 +7,9 @@ import numpy as np
 cimport numpy as cnp
 from cpython.contextvars cimport get_value
 from cpython.float cimport PyFloat_AsDouble
-from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
+from cpython.number cimport PyNumber_Index
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.string cimport strlen
 
@@ -71,15 +72,23 @@ cdef str about(Function function, int i):
     return f"{function.name}: {function.parameters[i][0]}"
 
 
+cdef inline bint read_integer(object value, THNN_Argument* argument) noexcept:
+    """Takes an `int` that is in range."""
+    cdef int overflow = 0
+    if not PyLong_CheckExact(value):
+        return False
+    argument.integer = PyLong_AsLongLongAndOverflow(value, &overflow)
+    return not overflow and argument.integer != THNN_AUTO
+
+
 cdef int read_scalar(Function function, int i, object value, THNN_Argument* argument) except -1:
-    cdef int traits = function.signature.traits[i], overflow = 0
+    cdef int traits = function.signature.traits[i]
     cdef Py_ssize_t length = 0
     cdef const char* expected
     try:
         if traits & INTEGER:
             expected = "a 64-bit integer"
-            argument.integer = PyLong_AsLongLongAndOverflow(value, &overflow)
-            if overflow or argument.integer == THNN_AUTO:
+            if not read_integer(PyNumber_Index(value), argument):
                 raise OverflowError
         elif traits & NUMBER:
             expected = "a real number"
@@ -87,7 +96,7 @@ cdef int read_scalar(Function function, int i, object value, THNN_Argument* argu
         elif traits & BOOLEAN:
             expected = "True or False"
             if value is not True and value is not False and not isinstance(value, np.bool_):
-                value = operator.index(value)
+                value = PyNumber_Index(value)
             argument.integer = <bint>value
         else:
             expected = "a string of printable characters"
@@ -123,7 +132,7 @@ cdef inline idx point_at(THNN_AnyTensor* tensor, cnp.ndarray array) noexcept:
     return count
 
 
-cdef object run(Function function, tuple values, tuple given, int typenum):
+cdef object run(Function function, PyObject** values, PyObject** given, int typenum):
     """Runs on `values`, whose arrays are plain. They stand in for the caller's, `given`."""
     cdef THNN_Argument args[MAX_ARGUMENTS]
     cdef THNN_AnyTensor tensors[MAX_ARGUMENTS]
@@ -136,7 +145,9 @@ cdef object run(Function function, tuple values, tuple given, int typenum):
         args[i].pointer = NULL
         if not traits[i]:
             continue
-        value = values[i]
+        value = <object>values[i]
+        if traits[i] & INTEGER and read_integer(value, &args[i]):
+            continue
         if value is None and traits[i] & RETURNED:
             tensors[i].data = NULL
             args[i].pointer = &tensors[i]
@@ -164,7 +175,7 @@ cdef object run(Function function, tuple values, tuple given, int typenum):
     cdef tuple results = ()
     for i in range(count if status >= 0 else 0):
         if traits[i] & RETURNED:
-            value = given[i]
+            value = <object>given[i]
             if value is None:
                 value = allocate(function, i, tensors[i].ndim, tensors[i].size, typenum)
                 elements += point_at(&tensors[i], <cnp.ndarray>value)
@@ -190,14 +201,14 @@ cdef inline bint is_plain(cnp.ndarray array, int traits) noexcept:
             and (not traits & INDICES or is_int64(array)))
 
 
-cdef int plain_dtype(Function function, tuple values) noexcept:
+cdef int plain_dtype(Function function, PyObject** values) noexcept:
     """The call's dtype, or NOT_PLAIN if some array has to be converted or refused."""
     cdef int i, traits, typenum = NOT_PLAIN
     for i in range(function.signature.count):
         traits = function.signature.traits[i]
-        if not traits & ARRAY or values[i] is None:
+        if not traits & ARRAY or <object>values[i] is None:
             continue
-        value = values[i]
+        value = <object>values[i]
         if not cnp.PyArray_Check(value) or not is_plain(<cnp.ndarray>value, traits):
             return NOT_PLAIN
         if traits & REALS:
@@ -281,12 +292,12 @@ cdef cnp.ndarray stand_in(Function function, int i, cnp.ndarray array, int typen
     return plain
 
 
-cdef object convert_and_run(Function function, tuple given):
+cdef object convert_and_run(Function function, PyObject** given):
     cdef const int* traits = function.signature.traits
-    cdef list values = list(given)
-    cdef dict arrays = {}
     cdef int i
-    for i, value in enumerate(given):
+    cdef list values = [<object>given[i] for i in range(function.signature.count)]
+    cdef dict arrays = {}
+    for i, value in enumerate(values):
         if traits[i] & ARRAY and not (value is None and traits[i] & (OPTIONAL | RETURNED)):
             arrays[i] = view_of(function, i, value)
             if traits[i] & INDICES:
@@ -300,16 +311,20 @@ cdef object convert_and_run(Function function, tuple given):
         if traits[i] & WRITTEN:
             check_written(function, i, arrays)
 
-    results = run(function, tuple(values), given, typenum)
+    results = run(function, PySequence_Fast_ITEMS(values), given, typenum)
     for i, array in arrays.items():
         if traits[i] & WRITTEN and values[i] is not array:
             cnp.PyArray_CopyInto(array, values[i])
     return results
 
 
-def call(Function function, tuple values, /):
+cdef object call_with(Function function, PyObject** values):
     """Runs a function on one value per parameter, and returns its outputs."""
     cdef int typenum = plain_dtype(function, values)
     if typenum == NOT_PLAIN:
         return convert_and_run(function, values)
     return run(function, values, values, typenum)
+
+
+def call(Function function not None, tuple values not None, /):
+    return call_with(function, PySequence_Fast_ITEMS(values))

@@ -12,7 +12,7 @@ from ._algorithm import use_convolution
 from ._core import capsule as _capsule  # noqa: F401 (PyCapsule_Import does not import submodules)
 from ._core.isa import get_isa
 from ._core.threads import get_num_threads, set_num_threads
-from ._core.verbs import accGradParameters, updateGradInput, updateOutput
+from ._dispatch import accGradParameters, updateGradInput, updateOutput
 from ._dispatch import suggest as _suggest
 from ._functions import *  # noqa: F403
 
