@@ -8,13 +8,6 @@ cdef extern from "sampling.h" nogil:
         idx height, width, points
 
 
-cdef extern from * nogil:
-    """
-    static long knob(const char *name, long value) { char *s = getenv(name); return s ? atol(s) : value; }
-    """
-    long knob(const char*, long)
-
-
 # A call's sizes and the arrays that it reads.
 cdef struct Problem:
     Sampling sampling

@@ -29,9 +29,8 @@ cdef struct Gather:
 
 cdef Gather gather_of(State* state, const Problem* p, real* result, int threads) noexcept nogil:
     cdef Gather job
-    cdef Tile tile = Tile(count=knob("TP", TILE_POINTS), planes=p.planes, together=knob("TOG", 4))
+    cdef Tile tile = Tile(count=TILE_POINTS, planes=p.planes, together=4)
     job.kernels, job.problem, job.result = gather_kernels(state.isa), p, result
-    tile.planes = p.planes if p.grad_output else knob("PL", p.planes)
     job.tile = tile
     job.tiles = ceil_div(p.sampling.points, tile.count)
     job.pieces = job.tiles * ceil_div(p.planes, tile.planes)

@@ -84,16 +84,16 @@ cdef idx survey(State* state, Scatter* job) noexcept nogil:
 cdef Scatter scatter_of(State* state, const Problem* p, real* grad_input, int threads) noexcept nogil:
     cdef Scatter job
     job.kernels, job.problem, job.grad_input = scatter_kernels(state.isa), p, grad_input
-    job.depth = min(depth_for(p.planes), knob("DEPTH", 16))
+    job.depth = min(depth_for(p.planes), 16)
     job.reaches = NULL
     cdef idx height = p.sampling.height, pitch = p.sampling.width + 2
     cdef idx stacks = ceil_div(p.planes, job.depth), row_bytes = pitch * job.depth * sizeof(real)
     cdef idx for_threads = ceil_div(height, ceil_div(threads, p.batch * stacks))
     cdef idx covered
     job.rows = for_threads
-    if job.rows < height or height * row_bytes > knob("WHOLE", 1024) << 10:
+    if job.rows < height or height * row_bytes > 1024 << 10:
         covered = survey(state, &job)
-        job.rows = min(max((knob("BAND", 256) << 10) // row_bytes, knob("COV", 4) * covered, 1), for_threads)
+        job.rows = min(max((256 << 10) // row_bytes, 4 * covered, 1), for_threads)
     job.bands = ceil_div(height, job.rows)
     job.rows = ceil_div(height, job.bands)
     job.pieces = stacks * job.bands
