@@ -51,7 +51,8 @@ def compare(job: Job, libraries: Sequence[str], peers: Peers, quick: bool) -> Ou
     """With `quick`, takes the peers' times and a sample of their results from the cache."""
     key = cache_key(job.case, job.pass_, job.values)
     timers, error = {OURS: timer(job.call)}, 0.0
-    if quick and (saved := cache.load(key)):
+    saved = cache.load(key)
+    if quick and saved:
         error = difference([*map(sample, job.results)], [*map(np.array, saved["samples"])])
         return Outcome(race(timers, rounds=3, turn=0.02)[OURS], saved["times"], error)
 
@@ -64,5 +65,8 @@ def compare(job: Job, libraries: Sequence[str], peers: Peers, quick: bool) -> Ou
             timers[name] = partial(peer.ask, "time", name)
     times = race(timers, rounds=2, turn=0.02) if quick else race(timers, rounds=3, turn=0.05)
     ours = times.pop(OURS)
-    cache.save(key, {"times": times, "samples": samples})
+    # The cache keeps each peer's best, so that one busy spell does not flatter later runs.
+    earlier = saved["times"] if saved else {}
+    best = {name: min(time, earlier.get(name, time)) for name, time in times.items()}
+    cache.save(key, {"times": best, "samples": samples})
     return Outcome(ours, times, error)
