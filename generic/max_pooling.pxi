@@ -1,0 +1,297 @@
+"""Max pooling over up to three axes.
+
+A piece of work is a tile of one plane's output, or of as many planes as a vector has lanes. Each
+input slice that the tile needs is pooled along W and H once, into a ring of slices from which the
+output slices are then pooled along T. Maxima are exact, so the tiling may follow the thread count.
+"""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport INT32_MAX
+
+
+# What the lanes of a vector hold while pooling along W.
+cdef enum Layout:
+    NEIGHBOURS  # outputs of one row, at stride 1 or 2
+    GATHERED  # outputs at any stride, of several rows if those are short
+    PLANES  # one output of several planes
+    ONE_BY_ONE  # no vectors: tiny jobs, windows of mostly padding, positions beyond 32 bits
+
+
+cdef enum:
+    WIDEST_TILE = 1024
+    BAND_BYTES = 8 << 10  # with their positions, a band's peaks take half of L1
+    RING_BYTES = 512 << 10
+
+
+cdef struct MaxPooling:
+    const PoolingKernels* kernels
+    const RowKernels* rows
+    const real* x
+    real* y
+    idx* indices
+    idx planes, volume, out_volume
+    Axis axis[3]
+    idx slice_step, first_row, row_step  # where the rows of axis[1] lie in a plane
+    Layout layout
+    idx depth  # the planes of a tile
+    idx tile[3]
+    idx tiles[3]
+    # A worker's scratch: the ring's Workspace arrays, then its peaks.
+    char* scratch
+    idx worker_bytes, slots, slot_size, band_size, gap
+
+
+cdef struct Workspace:
+    idx* held  # the input slice in each slot of the ring
+    const real** stack
+    real* ring
+    real* band
+    real* turned  # a band of the input with its planes in the lanes
+
+
+cdef struct Tile:
+    idx plane
+    idx begin[3]
+    idx end[3]
+
+
+cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept nogil:
+    cdef const MaxPooling* job = <const MaxPooling*>context
+    cdef const Axis* axis = &job.axis[0]
+    cdef const real* x = job.x + row // (axis[0].out * axis[1].out) * job.volume
+    cdef Taps t = taps_inside(&axis[0], row // axis[1].out % axis[0].out)
+    cdef Taps h = taps_inside(&axis[1], row % axis[1].out)
+    cdef Taps w
+    cdef idx o, i, j, _, at, index
+    cdef real best
+    for o in range(axis[2].out):
+        w = taps_inside(&axis[2], o)
+        best, index = -INFINITY, -1
+        for i in range(t.count):
+            for j in range(h.count):
+                at = ((t.first + i * axis[0].dilation) * job.slice_step
+                      + (h.first + j * axis[1].dilation) * job.row_step + w.first)
+                for _ in range(w.count):
+                    if x[at] > best or x[at] != x[at] or index < 0:
+                        best, index = x[at], at
+                    at += axis[2].dilation
+        job.y[row * axis[2].out + o] = best
+        job.indices[row * axis[2].out + o] = index
+
+
+cdef inline idx inputs_under(const Axis* axis, idx outputs) noexcept nogil:
+    return min(axis.size, (outputs - 1) * axis.stride + span_of(axis))
+
+
+cdef inline Workspace workspace_of(const MaxPooling* job, int worker) noexcept nogil:
+    cdef Workspace space
+    space.held = <idx*>(job.scratch + worker * job.worker_bytes)
+    space.stack = <const real**>(space.held + job.slots)
+    space.ring = <real*>(space.held + round_up(2 * job.slots, 8))
+    space.band = space.ring + job.slots * job.slot_size
+    space.turned = space.ring + 2 * job.gap
+    return space
+
+
+cdef void pool_slice(
+    const MaxPooling* job, const Tile* tile, const Workspace* space, idx t, real* peaks
+) noexcept nogil:
+    """Pools the tile's part of input slice t along W and H."""
+    cdef const Axis* h = &job.axis[1]
+    cdef idx top = max(0, tile.begin[1] * h.stride - h.pad)
+    cdef idx bottom = min(h.size, (tile.end[1] - 1) * h.stride - h.pad + span_of(h))
+    cdef Band band
+    band.rows, band.row_step = bottom - top, job.row_step
+    band.position = t * job.slice_step + job.first_row + top * job.row_step
+    band.before = tile.plane * job.volume + band.position
+    band.after = job.planes * job.volume - band.before
+    band.x = job.x + band.before
+    band.ahead = job.slice_step if job.axis[0].size > 1 else band.rows * job.row_step
+    if job.layout == PLANES:
+        job.rows.transpose(space.turned, job.depth, band.x, job.volume, job.depth,
+                           band.rows * job.row_step, NULL)
+        band.x = space.turned
+        job.kernels.along_rows_of_planes(space.band, job.gap, &band, &job.axis[2])
+    else:
+        job.kernels.along_rows(space.band, job.gap, &band, &job.axis[2], tile.begin[2],
+                               tile.end[2], job.layout == GATHERED)
+    job.kernels.across_rows(peaks, space.band, job.gap, (tile.end[2] - tile.begin[2]) * job.depth,
+                            top, h, tile.begin[1], tile.end[1])
+
+
+cdef void pool_tile(const MaxPooling* job, const Tile* tile, int worker) noexcept nogil:
+    cdef Workspace space = workspace_of(job, worker)
+    cdef Stack stack = Stack(slice=space.stack, count=0, gap=job.gap)
+    cdef idx rows = tile.end[1] - tile.begin[1], width = tile.end[2] - tile.begin[2]
+    cdef idx out_row = job.axis[2].out, o, j, t, slot, at
+    cdef Taps taps
+    for slot in range(job.slots):
+        space.held[slot] = -1
+    for o in range(tile.begin[0], tile.end[0]):
+        taps = taps_inside(&job.axis[0], o)
+        stack.count = taps.count
+        for j in range(taps.count):
+            t = taps.first + j * job.axis[0].dilation
+            slot = t % job.slots
+            space.stack[j] = space.ring + slot * job.slot_size
+            if space.held[slot] != t:
+                space.held[slot] = t
+                pool_slice(job, tile, &space, t, space.ring + slot * job.slot_size)
+        at = (tile.plane * job.out_volume + (o * job.axis[1].out + tile.begin[1]) * out_row
+              + tile.begin[2])
+        if job.layout == PLANES:
+            job.kernels.across_slices_of_planes(job.y + at, job.indices + at, job.out_volume,
+                                                &stack, rows * width)
+        else:
+            job.kernels.across_slices(job.y + at, job.indices + at, out_row, &stack, rows, width)
+
+
+cdef void pool_piece(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const MaxPooling* job = <const MaxPooling*>context
+    cdef Tile tile
+    cdef int i
+    for i in range(2, -1, -1):
+        tile.begin[i] = piece % job.tiles[i] * job.tile[i]
+        tile.end[i] = min(tile.begin[i] + job.tile[i], job.axis[i].out)
+        piece //= job.tiles[i]
+    tile.plane = piece * job.depth
+    pool_tile(job, &tile, worker)
+    # Planes that fill no vector are pooled with some of the last full vector's, by its thread.
+    if 0 < job.planes - tile.plane - job.depth < job.depth:
+        tile.plane = job.planes - job.depth
+        pool_tile(job, &tile, worker)
+
+
+cdef void drop_unread_rows(MaxPooling* job) noexcept nogil:
+    """Windows read only every gcd(stride, dilation)-th row: makes those the whole axis."""
+    cdef Axis* h = &job.axis[1]
+    cdef idx step = h.stride, rest = h.dilation if h.kernel > 1 else 0
+    while rest:
+        step, rest = rest, step % rest
+    cdef idx pad = ceil_div(h.pad, step), first = pad * step - h.pad
+    h.size, h.pad = ceil_div(h.size - first, step), pad
+    h.stride, h.dilation = h.stride // step, ceil_div(h.dilation, step)
+    job.first_row, job.row_step = first * job.row_step, min(step * job.row_step, job.slice_step)
+
+
+cdef double cycles_in(const MaxPooling* job, Layout layout) noexcept nogil:
+    """Roughly how long the job takes in a layout, or infinity if that cannot do it."""
+    cdef Axis t = job.axis[0], h = job.axis[1], w = job.axis[2]
+    cdef idx lanes = job.kernels.lanes
+    cdef double planes = job.planes, vectors = ceil_div(w.out, lanes), along, finish = 2
+    cdef double rows = min(h.size, h.out * h.kernel), slices = min(t.size, t.out * t.kernel)
+    if layout == ONE_BY_ONE:
+        return planes * job.out_volume * (10 + 3.0 * min(t.kernel, t.size) * min(h.kernel, h.size)
+                                          * min(w.kernel, w.size))
+    if span_of(&w) > 3 * w.size + 64 or job.volume + 2 * span_of(&w) + 64 > INT32_MAX:
+        return INFINITY
+    if layout == NEIGHBOURS:
+        if w.stride > 2:
+            return INFINITY
+        along = rows * vectors * (1 + w.kernel * (1.5 + 0.5 * w.stride)) + 20 * vectors
+    elif layout == GATHERED:
+        along = rows * vectors / max(1, lanes // w.out) * (2 + w.kernel * (2 + 0.5 * lanes)) + 60
+    else:
+        if job.planes < lanes or inputs_under(&h, 1) * w.size * lanes * sizeof(real) > RING_BYTES:
+            return INFINITY
+        planes, vectors, finish = ceil_div(job.planes, lanes), w.out, 8
+        along = h.size * (2.5 * w.size + w.out * (1 + 2.0 * w.kernel)) + 10 * w.out + 40
+    return planes * (
+        slices * (100 + along + h.out * vectors * (1 + 2.0 * min(h.kernel, h.size)))
+        + t.out * (30 + h.out * vectors * (finish + 2.0 * min(t.kernel, t.size)))
+    )
+
+
+cdef inline idx overlap_of(const Axis* axis) noexcept nogil:
+    """How many outputs' worth of input two neighbouring tiles both pool."""
+    return (inputs_under(axis, 1) - 1) // axis.stride
+
+
+cdef inline void cut_axis(MaxPooling* job, int i, idx longest) noexcept nogil:
+    job.tiles[i] = ceil_div(job.axis[i].out, max(1, longest))
+    job.tile[i] = ceil_div(job.axis[i].out, job.tiles[i])
+    job.tiles[i] = ceil_div(job.axis[i].out, job.tile[i])
+
+
+cdef idx cut_tiles(MaxPooling* job, int threads) noexcept nogil:
+    """Sizes the tiles for the caches, and then for the threads. Returns the number of pieces."""
+    cdef const Axis* axis = &job.axis[0]
+    cdef idx item = job.depth * sizeof(real)
+    cdef idx tall = job.slots * (1 + 4 * overlap_of(&axis[1])) + inputs_under(&axis[1], 1)
+    cut_axis(job, 0, axis[0].out)
+    cut_axis(job, 2, axis[2].out if job.layout == PLANES
+             else min(WIDEST_TILE, max(4 * job.kernels.lanes, RING_BYTES // (tall * item))))
+    cdef idx row_bytes = job.tile[2] * item
+    cut_axis(job, 1, min(max(BAND_BYTES // (row_bytes * axis[1].stride), 6 * overlap_of(&axis[1])),
+                         RING_BYTES // (row_bytes * job.slots)))
+
+    cdef idx pieces
+    cdef int i
+    while True:
+        pieces = job.planes // job.depth * job.tiles[0] * job.tiles[1] * job.tiles[2]
+        i = (job.tile[1] // (1 + overlap_of(&axis[1])) > job.tile[0] // (1 + overlap_of(&axis[0]))
+             or job.tile[0] == 1)
+        # Beyond a piece for each thread, balance is not worth much repeated work.
+        if pieces >= (8 * threads if threads > 1 else 1) or job.tile[i] == 1 or (
+            pieces % threads == 0 and job.tile[i] < 16 * overlap_of(&axis[i])
+        ):
+            return pieces
+        cut_axis(job, i, ceil_div(job.tile[i], 2))
+
+
+cdef void reserve_workspaces(State* state, MaxPooling* job, int threads) noexcept nogil:
+    cdef idx rows = inputs_under(&job.axis[1], job.tile[1]), width = job.tile[2] * job.depth
+    cdef idx turned = rows * job.row_step * job.depth if job.layout == PLANES else 0
+    # 16 elements are the most that a kernel overruns, and keep everything aligned.
+    job.slot_size = round_up(job.tile[1] * width, 16) + 16
+    job.gap = job.slots * job.slot_size + round_up(rows * width, 16) + 16
+    job.worker_bytes = round_up(16 * job.slots, 64) + round_up(2 * job.gap + turned, 16) * sizeof(real)
+    job.scratch = <char*>scratch(state, threads, job.worker_bytes)
+
+
+cdef void max_pool(
+    State* state, const Planes* x, const Window* window, const Tensor* input, Tensor* output,
+    Tensor* indices,
+) noexcept nogil:
+    """Shapes and fills the output and the indices."""
+    cdef Shape shape = shape_like(x, x.planes, &window.out[0])
+    shape_output(state, output, shape)
+    shape_output(state, indices, shape)
+    if state.status or not output.count:
+        return
+
+    cdef MaxPooling job
+    job.kernels, job.rows = pooling_kernels(state.isa), row_kernels(state.isa)
+    job.x, job.y, job.indices = reals(input), reals(output), <idx*>indices.data
+    job.planes, job.volume, job.out_volume = x.batch * x.planes, x.volume, window.out_volume
+    # Trailing axes of length 1 move to the front, which changes no position.
+    cdef int i, shift = 0 if x.size[2] > 1 else 1 if x.size[1] > 1 else 2
+    if window.out[2] > 1 or shift == 2 and window.out[1] > 1:
+        shift = 0
+    for i in range(3):
+        job.axis[(i + shift) % 3] = window.axis[i]
+        if window.out[i] == 1:
+            job.axis[(i + shift) % 3].stride = 1
+    job.first_row, job.row_step = 0, job.axis[2].size
+    job.slice_step = job.axis[1].size * job.row_step
+
+    job.layout = ONE_BY_ONE
+    cdef double cycles = cycles_in(&job, ONE_BY_ONE), other
+    if not only_padding(window):
+        for i in range(<int>ONE_BY_ONE):
+            other = cycles_in(&job, <Layout>i) + 300
+            if other < cycles:
+                job.layout, cycles = <Layout>i, other
+    cdef int threads = threads_for(state, cycles)
+    if job.layout == ONE_BY_ONE:
+        for_each(pool_row_one_by_one, &job, output.count // job.axis[2].out, threads)
+        return
+
+    job.depth = job.kernels.lanes if job.layout == PLANES else 1
+    if job.layout != PLANES:
+        drop_unread_rows(&job)
+    job.slots = inputs_under(&job.axis[0], 1)
+    cdef idx pieces = cut_tiles(&job, threads)
+    reserve_workspaces(state, &job, min(threads, pieces))
+    if not state.status:
+        for_each(pool_piece, &job, pieces, threads)

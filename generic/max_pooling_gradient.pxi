@@ -1,0 +1,153 @@
+"""The gradient of a max pooling: each element of gradOutput is added at its index.
+
+An index may point anywhere in its plane. A piece of work owns a stretch of gradInput and adds to
+it in gradOutput's order, so no division of the work changes a sum. Where a plane is divided, the
+pass that checks the indices notes the bounds of each run of them, and a piece skips the runs that
+miss its stretch.
+"""
+
+cdef enum:
+    STRETCH_BYTES = 16 << 10  # of small planes, cleared at once
+    LARGE_PLANE_BYTES = 256 << 10  # beyond this, a plane is cleared just ahead of the additions
+    SHORTEST_RUN = 1024
+    MOST_RUNS = 1 << 14
+    MOST_NARROW_TERMS = 512  # a float32 sum of more could drift by 1e-5
+    LONGEST_WIDE_STRETCH = 1 << 19
+
+
+cdef struct Unpooling:
+    const PoolingKernels* kernels
+    const real* gradient
+    const idx* indices
+    real* sums
+    double* wide  # `stretch` sums for each worker, or NULL to add in place
+    idx planes, volume, out_volume
+    idx group  # planes in a piece; if above 1, `parts` and `runs` are 1
+    idx parts, stretch  # pieces in a plane, and their length
+    idx runs, run  # runs of indices in a plane, and their length
+    Bounds* bounds  # of each run of each group
+
+
+cdef void bound_run(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const Unpooling* job = <const Unpooling*>context
+    cdef idx plane = piece // job.runs * job.group, start = piece % job.runs * job.run
+    cdef idx count = min(job.group, job.planes - plane) * min(job.run, job.out_volume - start)
+    job.bounds[piece] = job.kernels.bounds(job.indices + plane * job.out_volume + start, count)
+
+
+cdef void check_indices(
+    State* state, const Unpooling* job, const Tensor* indices, Bounds allowed, int threads
+) noexcept nogil:
+    cdef idx piece, at = 0, pieces = ceil_div(job.planes, job.group) * job.runs
+    for_each(bound_run, job, pieces, threads)
+    for piece in range(pieces):
+        if job.bounds[piece].low < allowed.low or job.bounds[piece].high > allowed.high:
+            while at < indices.count - 1 and allowed.low <= job.indices[at] <= allowed.high:
+                at += 1
+            fail(state, THNN_INDEX_ERROR, "%s holds %lld at flat position %lld, expected %lld to %lld",
+                 indices.name, job.indices[at], at, allowed.low, allowed.high)
+            return
+
+
+cdef void fill_stretch(
+    const Unpooling* job, idx plane, const Bounds* bounds, idx low, idx length, idx cleared,
+    int worker,
+) noexcept nogil:
+    """Fills [low, low + length) of a plane, whose first `cleared` elements are zero already."""
+    cdef real* sums = job.sums + plane * job.volume + low
+    cdef double* wide = job.wide + worker * job.stretch if job.wide else NULL
+    cdef Scatter scatter
+    cdef idx run, i, start, needed
+    scatter.low, scatter.length = low, length
+    if wide:
+        memset(wide, 0, length * sizeof(double))
+    for run in range(job.runs):
+        if bounds[run].high < low or bounds[run].low >= low + length:
+            continue
+        start = plane * job.out_volume + run * job.run
+        scatter.gradient, scatter.indices = job.gradient + start, job.indices + start
+        scatter.count = min(job.run, job.out_volume - run * job.run)
+        scatter.all_inside = bounds[run].low >= low and bounds[run].high < low + length
+        if wide:
+            job.kernels.scatter_wide(wide, &scatter)
+            continue
+        needed = min(bounds[run].high + 1 - low, length)
+        if needed > cleared:
+            memset(sums + cleared, 0, (needed - cleared) * sizeof(real))
+            cleared = needed
+        job.kernels.scatter(sums, &scatter)
+    if wide:
+        for i in range(length):
+            sums[i] = <real>wide[i]
+    elif cleared < length:
+        memset(sums + cleared, 0, (length - cleared) * sizeof(real))
+
+
+cdef void unpool_piece(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const Unpooling* job = <const Unpooling*>context
+    cdef idx group = piece // job.parts, low = piece % job.parts * job.stretch
+    cdef idx first = group * job.group, stop = min(first + job.group, job.planes), plane
+    cdef idx batch = 0 if job.wide or job.parts > 1 else STRETCH_BYTES // (job.volume * sizeof(real))
+    cdef idx length = min(job.stretch, job.volume - low), clear_at = first
+    for plane in range(first, stop):
+        if batch and plane == clear_at:
+            clear_at = min(plane + batch, stop)
+            memset(job.sums + plane * job.volume, 0, (clear_at - plane) * job.volume * sizeof(real))
+        fill_stretch(job, plane, job.bounds + group * job.runs, low, length,
+                     length if batch else 0, worker)
+
+
+cdef bint sums_are_long(const Window* window) noexcept nogil:
+    """Whether so many windows share an element that float32 cannot add their gradients."""
+    cdef double sharing = 1
+    cdef const Axis* axis
+    cdef int i
+    for i in range(3):
+        axis = &window.axis[i]
+        sharing *= min(axis.out, axis.kernel, ceil_div(span_of(axis), axis.stride))
+    return sizeof(real) < sizeof(double) and sharing > MOST_NARROW_TERMS
+
+
+cdef void divide_unpooling(Unpooling* job, bint wide, int threads) noexcept nogil:
+    cdef idx parts = 1
+    if threads > 1 and job.planes < 8 * threads and job.planes % threads:
+        parts = threads
+    if wide:
+        parts = max(parts, ceil_div(job.volume, LONGEST_WIDE_STRETCH))
+    job.stretch = ceil_div(job.volume, parts)
+    job.parts = ceil_div(job.volume, job.stretch)
+    job.group, job.run = 1, job.out_volume
+    if job.parts > 1 or job.volume * <idx>sizeof(real) > LARGE_PLANE_BYTES:
+        job.run = max(SHORTEST_RUN, ceil_div(job.planes * job.out_volume, MOST_RUNS))
+    else:
+        job.group = ceil_div(job.planes, 32 * threads if threads > 1 else 1)
+    job.runs = ceil_div(job.out_volume, job.run)
+
+
+cdef void max_pool_gradient(
+    State* state, const Planes* x, const Window* window, const Tensor* input,
+    const Tensor* gradOutput, Tensor* gradInput, const Tensor* indices,
+) noexcept nogil:
+    """Checks the arrays, and shapes and fills gradInput."""
+    cdef Shape shape = shape_like(x, x.planes, &window.out[0])
+    expect_shape(state, gradOutput, shape)
+    expect_shape(state, indices, shape)
+    shape_output_as(state, gradInput, input)
+    if state.status or not input.count:
+        return
+
+    cdef Unpooling job
+    job.kernels = pooling_kernels(state.isa)
+    job.gradient, job.indices, job.sums = reals(gradOutput), <idx*>indices.data, reals(gradInput)
+    job.planes, job.volume, job.out_volume = x.batch * x.planes, x.volume, window.out_volume
+    cdef int threads = threads_for(state, 2.0 * indices.count + input.count * sizeof(real) / 16.0)
+    cdef bint wide = sums_are_long(window), empty = only_padding(window)
+    divide_unpooling(&job, wide, threads)
+    cdef idx groups = ceil_div(job.planes, job.group)
+    job.bounds = <Bounds*>scratch(state, groups * job.runs, sizeof(Bounds))
+    job.wide = <double*>scratch(state, threads * job.stretch, sizeof(double)) if wide else NULL
+    if state.status:
+        return
+    check_indices(state, &job, indices, Bounds(low=-empty, high=x.volume - 1), threads)
+    if not state.status:
+        for_each(unpool_piece, &job, groups * job.parts, threads)

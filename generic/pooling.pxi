@@ -1,0 +1,57 @@
+"""The declarations of include/pooling.h, and what both passes of a pooling know."""
+
+cdef extern from "pooling.h" nogil:
+    ctypedef struct Taps:
+        idx first, count
+
+    ctypedef struct Band:
+        const real* x
+        idx rows, row_step, position, before, after, ahead
+
+    ctypedef struct Stack:
+        const real** slice
+        idx count, gap
+
+    ctypedef struct Bounds:
+        idx low, high
+
+    ctypedef struct Scatter:
+        const real* gradient
+        const idx* indices
+        idx count, low, length
+        bint all_inside
+
+    ctypedef struct PoolingKernels:
+        idx lanes
+        void along_rows(real* peaks, idx gap, const Band* band, const Axis* w, idx begin, idx end,
+                        bint gather) nogil
+        void along_rows_of_planes(real* peaks, idx gap, const Band* band, const Axis* w) nogil
+        void across_rows(real* peaks, const real* rows, idx gap, idx width, idx top, const Axis* h,
+                         idx begin, idx end) nogil
+        void across_slices(real* y, idx* indices, idx y_row, const Stack* stack, idx rows,
+                           idx width) nogil
+        void across_slices_of_planes(real* y, idx* indices, idx y_plane, const Stack* stack,
+                                     idx length) nogil
+        Bounds bounds(const idx* indices, idx count) nogil
+        void scatter(real* sums, const Scatter* scatter) nogil
+        void scatter_wide(double* sums, const Scatter* scatter) nogil
+
+    Taps taps_inside(const Axis* axis, idx output)
+    const PoolingKernels* pooling_kernels(int isa)
+
+
+cdef inline idx span_of(const Axis* axis) noexcept nogil:
+    return (axis.kernel - 1) * axis.dilation + 1
+
+
+cdef bint only_padding(const Window* window) noexcept nogil:
+    """Whether the windows hold no input, which is true of all of them or of none.
+
+    To step over a whole axis, a window needs a dilation above its length. As padding is at most
+    half the kernel, that leaves room for one window on the axis.
+    """
+    cdef int i
+    for i in range(3):
+        if taps_inside(&window.axis[i], 0).count == 0:
+            return True
+    return False

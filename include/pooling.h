@@ -1,0 +1,86 @@
+/* Max pooling, one axis at a time: W, then H, then T.
+ *
+ * In that order the first of equal maxima wins, and so does the last NaN. Between the axes the
+ * maxima lie in scratch memory as "peaks": an array of values and, `gap` elements further on, their
+ * positions in the plane as integers of the same width. A kernel may read and write up to a vector
+ * past the end of either. */
+#include "kernels.h"
+#include "window.h"
+
+/* The taps of a window that lie inside the input: first, first + dilation, ... */
+typedef struct {
+    idx first, count;
+} Taps;
+
+static inline Taps taps_inside(const Axis *axis, idx output)
+{
+    const idx step = axis->dilation;
+    Taps taps = {output * axis->stride - axis->pad, axis->kernel};
+    if (taps.first < 0) {
+        const idx skipped = step == 1 ? -taps.first : (step - 1 - taps.first) / step;
+        taps.first += skipped * step;
+        taps.count -= skipped;
+    }
+    const idx room = axis->size - taps.first;
+    if ((taps.count - 1) * step >= room) taps.count = step == 1 ? room : (room + step - 1) / step;
+    return taps;
+}
+
+/* Rows of one slice of the input. */
+typedef struct {
+    const real *x;
+    idx rows, row_step;
+    idx position;      /* of x in its plane */
+    idx before, after; /* the array is x[-before, after) */
+    idx ahead;         /* the offset of the band that comes next, to prefetch */
+} Band;
+
+/* The slices of peaks that one output slice is the maximum of. */
+typedef struct {
+    const real *const *slice;
+    idx count, gap;
+} Stack;
+
+typedef struct {
+    idx low, high;
+} Bounds;
+
+/* Adds gradient[i] to element indices[i] - low of an array, where that is in [0, length). */
+typedef struct {
+    const real *gradient;
+    const idx *indices;
+    idx count, low, length;
+    int all_inside;
+} Scatter;
+
+typedef struct {
+    idx lanes;
+
+    /* Pools each row to outputs [begin, end) of axis w. Unless `gather` is set, the stride is 1
+     * or 2 and a vector holds outputs of one row only. */
+    void (*along_rows)(real *peaks, idx gap, const Band *band, const Axis *w, idx begin, idx end,
+                       int gather);
+
+    /* The same for whole rows whose every element is a vector of `lanes` planes. */
+    void (*along_rows_of_planes)(real *peaks, idx gap, const Band *band, const Axis *w);
+
+    /* Pools rows of `width` peaks, the first of which is row `top`, to outputs [begin, end). */
+    void (*across_rows)(real *peaks, const real *rows, idx gap, idx width, idx top, const Axis *h,
+                        idx begin, idx end);
+
+    /* Pools the stack's slices of rows x width peaks to output rows that lie y_row apart. */
+    void (*across_slices)(real *y, idx *indices, idx y_row, const Stack *stack, idx rows,
+                          idx width);
+
+    /* The same for slices of `length` vectors, whose lanes go to planes that lie y_plane apart. */
+    void (*across_slices_of_planes)(real *y, idx *indices, idx y_plane, const Stack *stack,
+                                    idx length);
+
+    /* The least and the greatest of count > 0 indices. */
+    Bounds (*bounds)(const idx *indices, idx count);
+
+    void (*scatter)(real *sums, const Scatter *scatter);
+    void (*scatter_wide)(double *sums, const Scatter *scatter);
+} PoolingKernels;
+
+KERNEL_TABLE(PoolingKernels, pooling_kernels)
