@@ -1,4 +1,7 @@
 /* Copies, transposes and sums of rows. Each touches only the elements that it names. */
+#ifndef THNN_ROWS_H
+#define THNN_ROWS_H
+
 #include "kernels.h"
 
 /* A zero-padded, strided view of an image: view(y, x) = image(top + y * y_step, left + x * x_step),
@@ -36,3 +39,5 @@ typedef struct {
 } RowKernels;
 
 KERNEL_TABLE(RowKernels, row_kernels)
+
+#endif

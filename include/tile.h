@@ -13,29 +13,37 @@
 /* How a step of depth finds its operands: by a stride, or from a table of offsets. */
 enum { BY_STRIDES, A_BY_TABLE, B_BY_TABLE };
 
+/* In these functions `rows`, `vectors` and `lookup` must be constants. */
+
+INLINE void clear_tile(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS])
+{
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] = (vec){0};
+}
+
+/* sum[i][j] += a[i][at] * (the vector at b + j * b_vector). */
+INLINE void multiply_step(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS],
+                          const real *const a[TILE_ROWS], idx at, const real *b, idx b_vector)
+{
+    /* The operand with fewer registers is the one that is held. */
+    UNROLLED for (int n = 0; n < rows * vectors; n++) {
+        const int i = vectors <= rows ? n / vectors : n % rows;
+        const int j = vectors <= rows ? n % vectors : n / rows;
+        sum[i][j] = vec_fma(vec_splat(a[i][at]), vec_load(b + j * b_vector), sum[i][j]);
+    }
+}
+
 /* sum[i][j] = the sum over k < depth of a[i][k * a_step] * (vector j at b + k * b_step), with
- * table[k] in place of one of those offsets if `lookup` says so. The first three arguments
- * must be constants. */
+ * table[k] in place of one of those offsets if `lookup` says so. depth is above 0. */
 INLINE void multiply_tile(const int rows, const int vectors, const int lookup,
                           vec sum[TILE_ROWS][MAX_TILE_VECTORS], const real *const a[TILE_ROWS],
                           idx a_step, const real *b, idx b_step, const idx *table, idx depth)
 {
-    UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] = (vec){0};
-
+    clear_tile(rows, vectors, sum);
     idx k = 0;
     do {
-        const idx at = lookup == A_BY_TABLE ? table[k] : k * a_step;
-        const real *row = b + (lookup == B_BY_TABLE ? table[k] : k * b_step);
-        if (vectors <= rows || rows == 1) {
-            UNROLLED for (int i = 0; i < rows; i++)
-                UNROLLED for (int j = 0; j < vectors; j++)
-                    sum[i][j] = vec_fma(vec_splat(a[i][at]), vec_load(row + j * LANES), sum[i][j]);
-        } else {
-            UNROLLED for (int j = 0; j < vectors; j++)
-                UNROLLED for (int i = 0; i < rows; i++)
-                    sum[i][j] = vec_fma(vec_splat(a[i][at]), vec_load(row + j * LANES), sum[i][j]);
-        }
+        multiply_step(rows, vectors, sum, a, lookup == A_BY_TABLE ? table[k] : k * a_step,
+                      b + (lookup == B_BY_TABLE ? table[k] : k * b_step), LANES);
     } while (++k < depth);
 }
 

@@ -1,0 +1,88 @@
+"""The convolution engine's entry points. docs/architecture.md explains how its parts fit."""
+
+include "generic/parallel.pxi"
+include "generic/product.pxi"
+include "generic/rows.pxi"
+include "generic/convolution/geometry.pxi"
+include "generic/convolution/job.pxi"
+include "generic/convolution/exact.pxi"
+include "generic/convolution/winograd_tiles.pxi"
+include "generic/convolution/winograd.pxi"
+include "generic/convolution/gradient.pxi"
+include "generic/convolution/exact_gradient.pxi"
+include "generic/convolution/winograd_gradient.pxi"
+include "generic/convolution/choice.pxi"
+
+
+cdef struct Plan:
+    Job job
+    Choice choice
+    Exact exact
+    Winograd winograd
+
+
+cdef void* plan_convolution(
+    State* state, const Convolution* convolution, Direction direction, const real* weight,
+    const real* bias,
+) noexcept nogil:
+    """Gets all the memory that run_convolution needs. `bias` is per target plane, or NULL."""
+    cdef Plan* plan = <Plan*>scratch(state, 1, sizeof(Plan))
+    if not plan:
+        return NULL
+    describe_job(state, &plan.job, convolution, direction)
+    plan.job.weight, plan.job.bias = weight, bias
+    if convolution.batch:
+        plan.choice = choose(&plan.job, state.convolution, for_weights=False)
+        plan_exact(state, &plan.exact, &plan.job, plan.choice.exact)
+        if plan.choice.winograd:
+            plan_winograd(state, &plan.winograd, &plan.job, plan.choice.reach)
+    return plan
+
+
+cdef void run_convolution(void* opaque, real* target, const real* source) noexcept nogil:
+    cdef Plan* plan = <Plan*>opaque
+    if not plan.job.batch:
+        return
+    plan.job.source, plan.job.target = source, target
+    fill_unreached(&plan.job)
+    if not (plan.choice.winograd and run_winograd(&plan.winograd)):
+        run_exact(&plan.exact)
+
+
+cdef void convolve(
+    State* state, const Convolution* convolution, Direction direction, real* target,
+    const real* source, const real* weight, const real* bias,
+) noexcept nogil:
+    """Does nothing if the call has failed."""
+    cdef void* plan = plan_convolution(state, convolution, direction, weight, bias)
+    if not state.status:
+        run_convolution(plan, target, source)
+
+
+cdef void accumulate_gradients(
+    State* state, const Convolution* convolution, real* grad_weight, real* grad_bias,
+    const real* input, const real* grad_output, accreal scale,
+) noexcept nogil:
+    """Adds scale times the gradients. Does nothing if the call has failed."""
+    cdef Job job
+    cdef ExactGradient exact
+    cdef WinogradGradient winograd
+    cdef Gradient* gradient = &exact.gradient
+    if state.status or not convolution.batch:
+        return
+    describe_job(state, &job, convolution, FORWARD)
+    job.source, job.target = input, <real*>grad_output
+    cdef Choice choice = choose(&job, state.convolution, for_weights=True)
+    plan_exact_gradient(state, &exact, &job, choice.exact)
+    if choice.winograd:
+        plan_winograd_gradient(state, &winograd, &job, choice.reach)
+    if state.status:
+        return
+
+    if choice.winograd and sum_winograd_gradient(&winograd):
+        gradient = &winograd.gradient
+    else:
+        sum_parts(gradient)
+    add_parts(gradient, grad_weight, scale)
+    if grad_bias:
+        add_bias_gradient(&job, grad_bias, scale)

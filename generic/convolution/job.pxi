@@ -1,0 +1,170 @@
+"""What all the algorithms know of a pass, and the steps that they share."""
+
+
+cdef struct Job:
+    Sweep sweeps[3]
+    idx batch
+    idx sources  # planes
+    idx targets
+    idx taps
+    double positions  # of the grid, over the whole batch
+    double cycles  # of the plain multiplications
+    const real* source
+    real* target
+    const real* weight
+    const real* bias
+    const ProductKernels* product
+    const RowKernels* rows
+    int isa
+    int threads
+
+
+cdef void describe_job(
+    const State* state, Job* job, const Convolution* convolution, Direction direction
+) noexcept nogil:
+    cdef Window window = convolution.window
+    cdef int i
+    # Pointwise axes are one long row.
+    for i in range(2):
+        if is_pointwise(&window.axis[2]) and is_pointwise(&window.axis[1]):
+            window.axis[2].size = window.axis[2].out = window.axis[2].size * window.axis[1].size
+            window.axis[1] = window.axis[0]
+            window.axis[0] = sliding(1)
+    job.batch = convolution.batch
+    job.positions = job.batch
+    for i in range(3):
+        job.sweeps[i] = sweep_along(window.axis[i], direction)
+        job.positions *= grid_length(&job.sweeps[i])
+    job.sources = convolution.outputs if direction == BACKWARD else convolution.inputs
+    job.targets = convolution.inputs if direction == BACKWARD else convolution.outputs
+    job.taps = window.taps
+    job.product, job.rows, job.isa = product_kernels(state.isa), row_kernels(state.isa), state.isa
+    job.cycles = job.positions * job.taps * job.sources * job.targets / (2 * job.product.lanes)
+    job.threads = threads_for(
+        state, job.cycles + 0.25 * job.positions * (job.sources * job.taps + job.targets)
+    )
+
+
+cdef inline bint is_pointwise(const Axis* axis) noexcept nogil:
+    return axis.kernel == 1 and axis.stride == 1 and axis.pad == 0
+
+
+cdef enum:
+    LINE = 64 // sizeof(real)
+    ENOUGH_PIECES = 64
+
+
+cdef inline idx pieces_wanted(const Job* job) noexcept nogil:
+    """How finely to divide the work. Some sums follow this, so it ignores the thread count."""
+    return <idx>max(1.0, min(<double>ENOUGH_PIECES, job.cycles / 20000))
+
+
+cdef inline idx odd_lines(idx count) noexcept nogil:
+    """At least `count` elements. Rows that lie this far apart spread over all the cache's sets."""
+    return (ceil_div(min(count, IDX_MAX // 2), LINE) | 1) * LINE
+
+
+# A buffer for each worker.
+cdef struct Buffers:
+    real* memory
+    idx step
+
+
+cdef inline real* reals_for(State* state, idx count) noexcept nogil:
+    return <real*>scratch(state, count, sizeof(real))
+
+
+cdef Buffers buffers_for(State* state, const Job* job, idx count) noexcept nogil:
+    """Each has room for a read of one panel past its end."""
+    cdef idx step = odd_lines(count) + 2 * LINE
+    return Buffers(memory=reals_for(state, times(step, job.threads)), step=step)
+
+
+cdef inline real* own(Buffers buffers, int worker) noexcept nogil:
+    return buffers.memory + worker * buffers.step
+
+
+# How parts lie in a buffer: element (frame, y, x) of part p is at
+# p * part_step + frame * frame_step + y * pitch + x.
+cdef struct Layout:
+    idx pitch
+    idx frame_step
+    idx part_step
+
+
+cdef inline Layout layout_for(idx frames, idx rows, idx columns) noexcept nogil:
+    return Layout(pitch=columns, frame_step=rows * columns,
+                  part_step=odd_lines(frames * rows * columns))
+
+
+cdef void stage(
+    const Job* job, const Geometry* geometry, real* buffer, Layout layout, Box box, idx plane,
+    idx planes,
+) noexcept nogil:
+    """Copies what a box of positions reads from these source planes, part by part."""
+    cdef const Side* side = &geometry.source
+    cdef idx frame, part
+    cdef View view
+    box = with_halo(geometry, box)
+    for frame in range(box.frames):
+        for part in range(side.parts):
+            view = view_part(geometry, side, plane, part, box.frame + frame, &box)
+            job.rows.gather(buffer + part * layout.part_step + frame * layout.frame_step,
+                            side.parts * layout.part_step, layout.pitch, job.source, side.volume,
+                            planes, &view)
+
+
+cdef void fill_plane(const void* context, idx plane, int worker) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef idx i, volume = job.sweeps[0].axis.size * job.sweeps[1].axis.size * job.sweeps[2].axis.size
+    cdef real* target = job.target + plane * volume
+    if job.bias:
+        for i in range(volume):
+            target[i] = job.bias[plane % job.targets]
+    else:
+        memset(target, 0, volume * sizeof(real))
+
+
+cdef void fill_unreached(const Job* job) noexcept nogil:
+    """A transposed convolution whose taps miss a phase of the stride never writes that phase."""
+    cdef int i
+    for i in range(3):
+        if job.sweeps[i].backward and phases_of(&job.sweeps[i]) < job.sweeps[i].axis.stride:
+            for_each(fill_plane, job, job.batch * job.targets, job.threads)
+            return
+
+
+cdef void select_taps(
+    const Job* job, real* filters, idx filter_step, const idx* taps, idx count, idx first,
+    idx targets,
+) noexcept nogil:
+    """Lays out the filters of `targets` target planes, from plane `first` on.
+
+    A filter holds, for each source plane, the `count` listed taps; -1 stands for a zero.
+    """
+    cdef bint backward = job.sweeps[0].backward
+    cdef idx target_step = job.taps * (1 if backward else job.sources)
+    cdef idx source_step = job.taps * (job.targets if backward else 1)
+    cdef const real* weight = job.weight + first * target_step
+    cdef const real* kernel
+    cdef real* slots
+    cdef idx source, target, i
+    if backward and job.taps == 1 and count == 1:
+        job.rows.transpose(filters, filter_step, weight, source_step, job.sources, targets, NULL)
+        return
+    for source in range(job.sources):
+        for target in range(targets):
+            kernel = weight + target * target_step + source * source_step
+            slots = filters + target * filter_step + source * count
+            for i in range(count):
+                slots[i] = kernel[taps[i]] if taps[i] >= 0 else 0
+
+
+cdef void pack_filters(
+    const Job* job, real* packed, idx width, const real* filters, idx filter_step, idx count,
+    idx depth,
+) noexcept nogil:
+    """Puts `count` filters side by side in rows of `width`, which zeros fill up."""
+    if count < width:
+        memset(packed, 0, depth * width * sizeof(real))
+    job.rows.transpose(packed, width, filters, filter_step, count, depth, NULL)

@@ -1,0 +1,243 @@
+"""Moves boxes of Winograd's tiles between the arrays and the transformed domain.
+
+A *channel* is one part of one plane, and a *group* is as many channels as a vector has lanes.
+"""
+
+from libc.math cimport INFINITY, exp2, log2
+from libc.stdio cimport printf
+
+
+cdef extern from "winograd.h" nogil:
+    enum:
+        POINTS "WINOGRAD_POINTS"
+
+    ctypedef struct Patches:
+        real* data
+        idx count, step, pitch
+        int height, width
+
+    ctypedef struct Spectra:
+        real* data
+        idx point_step, group_step
+
+    ctypedef struct WinogradKernels:
+        void load(real* vectors, idx pitch, const real* image, idx plane_step, const View* view,
+                  real* loudness) nogil
+        real store(const real* vectors, idx pitch, real* image, idx plane_step,
+                   const View* view) nogil
+        void spread(Spectra to, const Patches* source, real* work) nogil
+        void evaluate(Spectra to, const Patches* source, real* work) nogil
+        real collect(const Patches* to, Spectra source, const real* bias, real* work) nogil
+        void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
+                      bint add) nogil
+        void multiply_transposed(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
+                                 bint add) nogil
+        void peaks(real* peak, const real* x, idx step, idx count, idx length) nogil
+
+    const WinogradKernels* winograd_kernels(int isa)
+
+
+cdef extern from "stdlib.h" nogil:
+    char* getenv(const char*)
+    long atol(const char*)
+
+
+cdef idx tune(const char* name, idx value) noexcept nogil:
+    return atol(getenv(name)) if getenv(name) else value
+
+
+cdef enum:
+    QUAD = 16 // sizeof(real)
+    FILTER_RUN = 16  # filters are transformed this many at a time, which L1 holds
+
+
+cdef struct Tiling:
+    const Job* job
+    const WinogradKernels* kernels
+    Geometry geometry
+    idx lanes
+    int height, width  # of a tile's outputs
+    idx slots  # reach[1] * reach[2]: the size of a filter between two channels
+    idx* taps  # by target part, source part and slot: the weight's tap, or -1
+    Boxes boxes
+    idx pitch  # of `vectors`
+    Buffers vectors  # one frame of a box, with a group in the lanes
+    Buffers planar  # the same, channel by channel
+    Buffers work
+
+
+cdef inline Sweep winograd_sweep(Sweep sweep) noexcept nogil:
+    """Aligns a transposed pass to whole strides, which gives its filters the least reach."""
+    if sweep.backward:
+        sweep.skew -= sweep.skew % sweep.axis.stride
+    return sweep
+
+
+cdef void cut_tiling(State* state, Tiling* tiling, const Job* job, const idx* reach) noexcept nogil:
+    cdef Geometry* geometry = &tiling.geometry
+    cdef Sweep sweeps[3]
+    cdef idx i
+    for i in range(3):
+        sweeps[i] = winograd_sweep(job.sweeps[i])
+    tiling.job, tiling.kernels, tiling.lanes = job, winograd_kernels(job.isa), job.product.lanes
+    cut_geometry(state, geometry, sweeps, reach, job.batch, job.sources, job.targets)
+    if state.status:
+        return
+    tiling.height = POINTS + 1 - geometry.reach[1]
+    tiling.width = POINTS + 1 - geometry.reach[2]
+    tiling.slots = geometry.reach[1] * geometry.reach[2]
+
+    cdef idx count = geometry.target.parts * geometry.source.parts * tiling.slots
+    cdef Placement* places = <Placement*>scratch(state, job.taps, sizeof(Placement))
+    tiling.taps = <idx*>scratch(state, count, sizeof(idx))
+    if state.status:
+        return
+    place_taps(geometry, places)
+    memset(tiling.taps, -1, count * sizeof(idx))
+    for i in range(job.taps):
+        tiling.taps[(places[i].target_part * geometry.source.parts + places[i].source_part)
+                    * tiling.slots + places[i].y * geometry.reach[2] + places[i].x] = i
+
+
+cdef inline double tile_count(const Tiling* tiling) noexcept nogil:
+    cdef const Geometry* geometry = &tiling.geometry
+    return (<double>geometry.frames * ceil_div(geometry.grid[1], tiling.height)
+            * ceil_div(geometry.grid[2], tiling.width))
+
+
+cdef void divide_tiles(State* state, Tiling* tiling, idx volume) noexcept nogil:
+    """Makes boxes of at most `volume` tiles."""
+    cdef const Geometry* geometry = &tiling.geometry
+    cdef idx rows = ceil_div(geometry.grid[1], tiling.height)
+    cdef idx columns = ceil_div(geometry.grid[2], tiling.width)
+    tiling.boxes = divide(geometry.frames, rows, columns, volume, even_share(columns, volume))
+    rows = (tiling.boxes.size[1] - 1) * tiling.height + POINTS
+    columns = (tiling.boxes.size[2] - 1) * tiling.width + POINTS
+    tiling.pitch = odd_lines(columns * tiling.lanes)
+    tiling.vectors = buffers_for(state, tiling.job, rows * tiling.pitch)
+    tiling.planar = buffers_for(state, tiling.job, odd_lines(rows * columns) * tiling.lanes)
+    tiling.work = buffers_for(
+        state, tiling.job, POINTS * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes
+    )
+
+
+cdef inline Spectra spectra_for(const Tiling* tiling, idx channels, idx items) noexcept nogil:
+    """The steps of `channels` channels of `items` patches, without their memory."""
+    cdef idx group_step = odd_lines(items * tiling.lanes)
+    return Spectra(data=NULL, group_step=group_step,
+                   point_step=odd_lines(times(group_step, ceil_div(channels, tiling.lanes))))
+
+
+cdef inline idx size_of(Spectra spectra) noexcept nogil:
+    return times(spectra.point_step, POINTS * POINTS)
+
+
+cdef inline Spectra placed(Spectra spectra, real* data) noexcept nogil:
+    spectra.data = data
+    return spectra
+
+
+cdef inline Box positions_of(const Tiling* tiling, Box box) noexcept nogil:
+    """The grid positions of a box of tiles. The last tiles may overhang the grid."""
+    return Box(frame=box.frame, frames=box.frames, y=box.y * tiling.height,
+               rows=box.rows * tiling.height, x=box.x * tiling.width,
+               columns=box.columns * tiling.width)
+
+
+cdef inline bint suits_lanes(const Tiling* tiling, const Side* side, const View* view,
+                             idx channels) noexcept nogil:
+    """Whether load and store can work on the array itself."""
+    return (side.parts == 1 and channels == tiling.lanes and view.x_step == 1
+            and view.x_end - view.x_begin >= QUAD)
+
+
+cdef inline View whole(idx rows, idx columns) noexcept nogil:
+    return view_of(Walk(start=0, step=1, count=rows, size=rows),
+                   Walk(start=0, step=1, count=columns, size=columns))
+
+
+cdef void load_group(
+    const Tiling* tiling, const Side* side, const real* array, idx channel, idx channels,
+    idx frame, const Box* box, real* loudness, int worker,
+) noexcept nogil:
+    """Fills the worker's `vectors`. The box has at least QUAD columns."""
+    cdef real* vectors = own(tiling.vectors, worker)
+    cdef View view = view_part(&tiling.geometry, side, channel, 0, frame, box)
+    if suits_lanes(tiling, side, &view, channels):
+        tiling.kernels.load(vectors, tiling.pitch, array, side.volume, &view, loudness)
+        return
+    cdef real* planar = own(tiling.planar, worker)
+    cdef idx i, columns = max(box.columns, <idx>QUAD), step = odd_lines(box.rows * columns)
+    for i in range(min(channels, side.parts)):
+        view = view_part(&tiling.geometry, side, (channel + i) // side.parts,
+                         (channel + i) % side.parts, frame, box)
+        tiling.job.rows.gather(planar + i * step, side.parts * step, columns, array, side.volume,
+                               ceil_div(channels - i, side.parts), &view)
+    memset(planar + channels * step, 0, (tiling.lanes - channels) * step * sizeof(real))
+    view = whole(box.rows, columns)
+    tiling.kernels.load(vectors, tiling.pitch, planar, step, &view, loudness)
+
+
+cdef real store_group(
+    const Tiling* tiling, idx channel, idx channels, idx frame, const Box* box, int worker
+) noexcept nogil:
+    """Writes the worker's `vectors` to the target, and returns their size as `store` does."""
+    cdef const Side* side = &tiling.geometry.target
+    cdef real* vectors = own(tiling.vectors, worker)
+    cdef View view = view_part(&tiling.geometry, side, channel, 0, frame, box)
+    if suits_lanes(tiling, side, &view, channels):
+        return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.volume, &view)
+    cdef real* planar = own(tiling.planar, worker)
+    cdef idx i, columns = max(box.columns, <idx>QUAD), step = odd_lines(box.rows * columns)
+    for i in range(box.rows if columns > box.columns else 0):
+        memset(vectors + i * tiling.pitch + box.columns * tiling.lanes, 0,
+               (columns - box.columns) * tiling.lanes * sizeof(real))
+    view = whole(box.rows, columns)
+    cdef real size = tiling.kernels.store(vectors, tiling.pitch, planar, step, &view)
+    for i in range(min(channels, side.parts)):
+        view = view_part(&tiling.geometry, side, (channel + i) // side.parts,
+                         (channel + i) % side.parts, frame, box)
+        tiling.job.rows.scatter(planar + i * step, side.parts * step, columns, tiling.job.target,
+                                side.volume, ceil_div(channels - i, side.parts), &view, False)
+    return size
+
+
+cdef inline Patches tile_row(const Tiling* tiling, const Box* tiles, idx row, int worker) noexcept nogil:
+    return Patches(data=own(tiling.vectors, worker) + row * tiling.height * tiling.pitch,
+                   count=tiles.columns, step=tiling.width * tiling.lanes, pitch=tiling.pitch,
+                   height=tiling.height, width=tiling.width)
+
+
+cdef void transform_tiles(
+    const Tiling* tiling, Spectra to, bint of_source, const Box* tiles, idx first, idx channels,
+    real* loudness, int worker,
+) noexcept nogil:
+    """Spreads channels of the source, or evaluates those of the target, which is gradOutput.
+
+    `loudness`, unless NULL, is raised to the largest magnitude at each place of the haloed box.
+    """
+    cdef const Geometry* geometry = &tiling.geometry
+    cdef Box box = positions_of(tiling, tiles[0])
+    cdef real* work = own(tiling.work, worker)
+    cdef idx group, frame, row
+    cdef Patches patches
+    cdef Spectra items = to
+    if of_source:
+        box = with_halo(geometry, box)
+    for group in range(ceil_div(channels, tiling.lanes)):
+        items.data = to.data + group * to.group_step
+        for frame in range(box.frames):
+            load_group(
+                tiling, &geometry.source if of_source else &geometry.target,
+                tiling.job.source if of_source else <const real*>tiling.job.target,
+                first + group * tiling.lanes, min(tiling.lanes, channels - group * tiling.lanes),
+                box.frame + frame, &box,
+                loudness + frame * box.rows * box.columns if loudness else NULL, worker,
+            )
+            for row in range(tiles.rows):
+                patches = tile_row(tiling, tiles, row, worker)
+                if of_source:
+                    tiling.kernels.spread(items, &patches, work)
+                else:
+                    tiling.kernels.evaluate(items, &patches, work)
+                items.data += tiles.columns * tiling.lanes
