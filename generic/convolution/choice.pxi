@@ -49,7 +49,8 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
         tiles *= best_count
         sources *= best_parts
         targets *= phases_of(&sweep) if sweep.backward else 1
-    if reach[1] == 1 and reach[2] == 1:
+    # Sums over more channels than this can drift beyond the promised accuracy.
+    if reach[1] == 1 and reach[2] == 1 or sources > 8192 and not for_weights:
         return INFINITY
     targets = round_up(<idx>targets, job.product.lanes)
     cdef double transforms = 4.5 * (round_up(<idx>sources, job.product.lanes) + targets) / lanes
@@ -58,10 +59,9 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
 
 
 cdef Choice choose(const Job* job, int asked, bint for_weights) noexcept nogil:
-    cdef Choice choice
+    cdef Choice choice = Choice(exact=asked, winograd=False, reach=[1, 1, 1])
     cdef double cycles, least = INFINITY
     cdef int algorithm
-    choice.exact, choice.winograd = asked, False
     if asked != THNN_CONVOLUTION_AUTO and asked != THNN_CONVOLUTION_WINOGRAD:
         return choice
     if asked == THNN_CONVOLUTION_AUTO and job.cycles < 500:

@@ -8,7 +8,8 @@ not finite, or is what is left of much larger terms, the caller takes an exact a
 
 cdef enum:
     QUIET = 32  # how far below its tile's loudness an output's window may be
-    CANCELLATION = 1000
+    # In float32, the error is about 3e-7 of the largest term that the output is collected from.
+    CANCELLATION = 24
     REPAIR_RUN = 12
 
 

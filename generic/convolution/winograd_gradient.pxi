@@ -7,7 +7,7 @@ terms, in all the filters of the outlier's plane, and the caller then takes an e
 
 
 cdef enum:
-    SMALL_TAP = 64  # how far below its plane's terms a tap may be
+    SMALL_TAP = 24  # how far below its plane's terms a tap may be
 
 
 cdef struct WinogradGradient:
@@ -54,11 +54,15 @@ cdef void plan_winograd_gradient(
     winograd.distrusted = <bint*>scratch(state, job.threads, sizeof(bint))
 
 
-cdef bint taps_are_sound(const real* terms, const real* taps, idx planes) noexcept nogil:
+cdef bint taps_are_sound(
+    const real* terms, const real* taps, idx planes, idx filters, idx kernel
+) noexcept nogil:
     """Compares each plane's largest term with its smallest tap, or else with a typical plane's.
 
-    A plane that is zero but for a few places has small taps too, but harms no other.
+    A plane that is zero but for a few places has small taps too, but harms no other. Each tap is
+    the largest of `filters` values, and with few of those one of the kernel's is small by chance.
     """
+    cdef double limit = SMALL_TAP * exp2(log2(kernel) / filters)
     cdef double exponents = 0
     cdef idx i, count = 0
     for i in range(planes):
@@ -69,7 +73,7 @@ cdef bint taps_are_sound(const real* terms, const real* taps, idx planes) noexce
     cdef double worst = 0
     for i in range(planes):
         worst = max(worst, terms[i] / max(<double>taps[i], typical))
-        if not terms[i] / SMALL_TAP <= max(<double>taps[i], typical):
+        if not terms[i] / limit <= max(<double>taps[i], typical):
             return False
     if tune("W_DEBUG", 0):
         printf("term/tap %g\n", worst)
@@ -112,7 +116,7 @@ cdef bint block_is_sound(
             if not peaks[tap * pitch + i] < INFINITY:
                 return False
             plane_taps[i] = min(plane_taps[i], peaks[tap * pitch + i])
-    if not taps_are_sound(plane_terms, plane_taps, block.targets):
+    if not taps_are_sound(plane_terms, plane_taps, block.targets, block.sources, taps):
         return False
 
     tiling.kernels.peaks(peaks, terms, channels * lanes, groups, channels * lanes)
@@ -123,7 +127,7 @@ cdef bint block_is_sound(
         for tap in range(taps):
             tiling.kernels.peaks(peaks, sums + (i * taps + tap) * pitch, lanes, groups, lanes)
             plane_taps[i] = min(plane_taps[i], largest(peaks, 1, lanes))
-    return taps_are_sound(plane_terms, plane_taps, block.sources)
+    return taps_are_sound(plane_terms, plane_taps, block.sources, block.targets, taps)
 
 
 cdef void collect_filters(
