@@ -1,0 +1,52 @@
+# Needs Python 3.11 or later and a C compiler. Each target installs what it needs into .venv.
+#   make test ARGS="-k parity"    passes options on to pytest; so do example and bench
+#   make test PYTHON=python3.13   picks the Python of a new .venv
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: example test lint bench reference build clean
+.NOTPARALLEL:
+
+example: .venv/has-plot build
+	$(BIN)/python examples/recover_warp.py $(ARGS)
+
+test: .venv/has-test build
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: .venv/has-bench build
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# cython-lint parses a .pxi only if it is called .pyx, and a file that it cannot parse leaves its
+# exit status at 0. So it is given copies, and any output counts as a failure.
+lint: .venv/has-lint build
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	rm -rf build/lint && mkdir build/lint && cp -R generic build/lint
+	find build/lint -name '*.pxi' | while read -r file; do mv $$file $$file.pyx; done
+	! $(BIN)/cython-lint pyx $$(find build/lint -name '*.p[xy][dx]') 2>&1 | grep .
+	$(BIN)/mypy
+
+reference: .venv/has-tools
+	$(BIN)/python pyx/expand.py > docs/reference.md
+
+# Recompiles only what an edit touched.
+build: .venv/has-tools
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+clean:
+	rm -rf .venv build dist *.egg-info thnn_cy/*/*.so
+
+.venv/has-tools: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or later")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -c 'import sys, tomllib; \
+		print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
+		< pyproject.toml > .venv/tools.txt
+	$(BIN)/pip install --quiet --requirement .venv/tools.txt
+	touch $@
+
+.venv/has-%: .venv/has-tools
+	@echo "Compiling thnn_cy, which takes a minute or two the first time"
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[$*]'
+	touch $@
