@@ -77,7 +77,7 @@ cdef class DirectCall(Shortcut):
         for i in range(total):
             values[i] = args[i] if i < count else NULL
         for k in range(PyTuple_GET_SIZE(<object>keywords) if keywords else 0):
-            for i in range(total):  # From the last match on, since they tend to come in order.
+            for _ in range(total):  # From the last match on, since they tend to come in order.
                 if PyTuple_GET_ITEM(self.names, at) == PyTuple_GET_ITEM(<object>keywords, k):
                     break
                 at = at + 1 if at + 1 < total else 0
