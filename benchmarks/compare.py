@@ -63,7 +63,7 @@ def compare(job: Job, libraries: Sequence[str], peers: Peers, quick: bool) -> Ou
             error = max(error, difference(job.results, results))
             samples = samples or [sample(result).tolist() for result in results]
             timers[name] = partial(peer.ask, "time", name)
-    times = race(timers, rounds=2, turn=0.02) if quick else race(timers, rounds=3, turn=0.05)
+    times = race(timers, rounds=2, turn=0.02) if quick else race(timers, rounds=3, turn=0.03)
     ours = times.pop(OURS)
     # The cache keeps each peer's best, so that one busy spell does not flatter later runs.
     earlier = saved["times"] if saved else {}

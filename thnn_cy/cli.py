@@ -1,5 +1,7 @@
 """The thnn-cy command."""
 
+import os
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
@@ -26,9 +28,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         options.run(options)
+        sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more at exit.
         return 141
     except (OSError, ValueError, MemoryError) as error:
         parser.exit(1, f"thnn-cy: {error}\n")
