@@ -75,6 +75,7 @@ INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
  *   vec_store_first(p, v, n)   its inverse
  *   vec_load_quads(p, stride)  quad j comes from p + j * stride
  *   vec_store_quads(p, stride, v)  its inverse
+ *   vec_gather_quads(p, at)    quad j comes from p + at[j * QUAD]
  *   vec_bits(mask)             bit i tells whether lane i is set
  *   vec_gather_pairs(p, at)    quad j holds p[a], p[a + 1] for each a of the QUAD / 2 offsets
  *                              from at[j * QUAD] on

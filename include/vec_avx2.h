@@ -67,3 +67,8 @@ INLINE vec vec_gather_pairs(const real *p, const idx *at)
                            _mm256_blend_ps(VEC_PAIR(4), VEC_PAIR(5), 0xc0), 0xf0);
 #endif
 }
+
+INLINE vec vec_gather_quads(const real *p, const idx *at)
+{
+    return (vec)_mm256_loadu2_m128((const float *)(p + at[QUAD]), (const float *)(p + at[0]));
+}

@@ -52,3 +52,11 @@ INLINE vec vec_gather_pairs(const real *p, const idx *at)
 #endif
     return (vec)v;
 }
+
+INLINE vec vec_gather_quads(const real *p, const idx *at)
+{
+    __m512 v = _mm512_castps128_ps512(_mm_loadu_ps((const float *)(p + at[0])));
+    v = _mm512_insertf32x4(v, _mm_loadu_ps((const float *)(p + at[QUAD])), 1);
+    v = _mm512_insertf32x4(v, _mm_loadu_ps((const float *)(p + at[2 * QUAD])), 2);
+    return (vec)_mm512_insertf32x4(v, _mm_loadu_ps((const float *)(p + at[3 * QUAD])), 3);
+}

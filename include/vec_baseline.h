@@ -67,3 +67,11 @@ INLINE vec vec_gather_pairs(const real *p, const idx *at)
     }
     return (vec)v;
 }
+
+INLINE vec vec_gather_quads(const real *p, const idx *at)
+{
+    vec v;
+    UNROLLED for (int j = 0; j < LANES / QUAD; j++)
+        memcpy((char *)&v + 16 * j, p + at[j * QUAD], 16);
+    return v;
+}
