@@ -1,7 +1,6 @@
 """SpatialConvolutionLocal: a convolution in which every output position has its own filters."""
 
 include "generic/parallel.pxi"
-include "generic/rows.pxi"
 include "generic/local_plan.pxi"
 include "generic/local_sweep.pxi"
 
@@ -48,7 +47,7 @@ cdef void run_pass(
     if state.status or layer.input.batch == 0:
         return
     cdef Job job
-    job.layer, job.plan, job.rows = layer[0], plan_for(state, layer, kind), row_kernels(state.isa)
+    job.layer, job.plan = layer[0], plan_for(state, layer, kind)
     job.input, job.output = reals(input), reals(output)
     job.weight, job.bias, job.scale = reals(weight), reals(bias), scale
     allocate(state, &job)

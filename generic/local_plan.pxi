@@ -6,7 +6,7 @@ may follow the thread count.
 
 cdef extern from "local.h" nogil:
     enum:
-        LOCAL_SAMPLES, LOCAL_FEW, LOCAL_SLACK
+        LOCAL_SAMPLES, LOCAL_SLACK
 
     ctypedef struct Strip:
         real* data
@@ -16,6 +16,7 @@ cdef extern from "local.h" nogil:
     ctypedef struct Run:
         Strip y
         real* bias
+        idx bias_step
         real scale
         real* weight
         idx length, filter_step, position_step
@@ -128,6 +129,9 @@ cdef double piece_cycles(const Layer* layer, const Plan* plan) noexcept nogil:
             pixels *= min((length - 1) * axis.stride + axis.kernel, <double>axis.size)
     # Each filter and each row costs as much as some extra elements would.
     cdef double weights = positions * (outputs + 1) * (inputs * layer.taps + 16)
+    if plan.kind != FORWARD and plan.parts[PLANES] > 1:
+        # The CPU's prefetcher runs on into the part of each filter that another piece reads.
+        weights += positions * outputs * 400 * 8 / (samples + 8)
     cdef double copied = (pixels * inputs + positions * outputs) * (1 + 8 / length)
     return (weights * (samples + 8) / 64 + copied * samples / 8) * sizeof(real) + 1000
 
@@ -183,7 +187,8 @@ cdef Plan plan_for(const State* state, const Layer* layer, Pass kind) noexcept n
     cdef idx batch = layer.input.batch
     cdef Plan plan
     plan.kind = kind
-    plan.in_lanes = batch > LOCAL_FEW
+    # Measured: samples must nearly fill a vector to repay their transposition.
+    plan.in_lanes = batch > min(max(3 * local_lanes_kernels(state.isa).lanes // 4, 2), 7)
     plan.in_rounds = kind == ACCUMULATE and batch > ROUND
     plan.kernels = (local_lanes_kernels(state.isa) if plan.in_lanes
                     else local_patches_kernels(state.isa))

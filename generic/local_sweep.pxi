@@ -8,14 +8,13 @@ from libc.math cimport isfinite
 
 cdef enum:
     RUN_PLANES = 512  # bounds the buffer, and the terms of one float32 sum
-    LANES_BUFFER_BYTES = 128 << 10
+    LANES_BUFFER_BYTES = 512 << 10
     PATCHES_BUFFER_BYTES = 12 << 10
 
 
 cdef struct Job:
     Layer layer
     Plan plan
-    const RowKernels* rows
     # The pass writes some of these four, which then stand for their gradients.
     real* input
     real* output
@@ -79,7 +78,7 @@ cdef void allocate(State* state, Job* job) noexcept nogil:
         job.pitch = min((columns - 1) * x.stride, x.size + x.kernel) + x.kernel
     if plan.in_lanes:
         job.pitch |= 1  # spreads the planes over the cache's sets
-        per_position = min(layer.outputs, RUN_PLANES) * width
+        per_position = min(layer.outputs, RUN_PLANES) * width + LOCAL_SLACK
         job.run = LANES_BUFFER_BYTES // <idx>sizeof(real) // per_position
     else:
         job.pitch += plan.kernels.lanes  # keeps a vector within its own row
@@ -187,29 +186,24 @@ cdef void list_taps(const Sweep* sweep, idx row, Run* run) noexcept nogil:
     run.taps, run.offsets, run.entries = taps, offsets, entries
 
 
-cdef void add_to_bias(const Sweep* sweep, const Strip* g, real* bias, idx plane_step) noexcept nogil:
-    cdef idx o
-    for o in range(g.planes):
-        sweep.job.rows.combine(bias + o * plane_step, 1, sweep.job.scale, g.data + o * g.plane_step,
-                               g.sample_step, g.samples, g.columns)
-
-
 cdef void do_run(const Sweep* sweep, Run* run, idx row, idx column, idx plane) noexcept nogil:
     cdef const Job* job = sweep.job
     cdef const Layer* layer = &job.layer
     cdef idx position = row * layer.x.out + column, columns = size_of(sweep.columns)
-    cdef idx at = plane * layer.positions + position, bias_step = layer.positions
+    cdef idx at = plane * layer.positions + position
     run.y.data = job.output + sweep.samples.start * run.y.sample_step + at
     run.y.planes = min(RUN_PLANES, sweep.outputs.stop - plane)
     run.y.columns = min(job.run, sweep.columns.stop - column)
     run.first = column * layer.x.stride - layer.x.pad - sweep.origin
     run.weight = job.weight + position * run.position_step
-    run.bias = job.bias + at if job.bias else NULL
+    run.bias, run.bias_step = job.bias + at, layer.positions
     if sweep.carry:
         column -= sweep.columns.start
         run.weight = sweep.carry + column * run.position_step
         run.bias = sweep.carry + columns * (run.position_step + plane) + column
-        bias_step = columns
+        run.bias_step = columns
+    if not job.bias or sweep.inputs.start > 0:
+        run.bias = NULL
     run.weight += plane * layer.filter + sweep.inputs.start * layer.taps
 
     if job.plan.kind == FORWARD:
@@ -218,8 +212,6 @@ cdef void do_run(const Sweep* sweep, Run* run, idx row, idx column, idx plane) n
         job.plan.kernels.backward(run)
     else:
         job.plan.kernels.accumulate(run)
-        if sweep.inputs.start == 0:
-            add_to_bias(sweep, &run.y, run.bias, bias_step)
 
 
 cdef void do_row(const Sweep* sweep, idx row) noexcept nogil:

@@ -9,10 +9,14 @@
 #include "kernels.h"
 
 enum {
-    LOCAL_SAMPLES = 64, /* the most samples in a run of local_lanes.c */
-    LOCAL_FEW = 4,      /* and in one of local_patches.c */
+    LOCAL_SAMPLES = 64, /* the most samples in a run */
     LOCAL_SLACK = 32    /* elements past a ring, a table or a patch that a kernel may touch */
 };
+
+#define LINE (64 / (idx)sizeof(real))
+
+/* How far a prefetch must lead to hide the memory's latency. */
+#define LEAD (64 * LINE)
 
 /* Part of one row of an (N, C, H, W) array, over some samples and planes. */
 typedef struct {
@@ -22,8 +26,9 @@ typedef struct {
 } Strip;
 
 typedef struct {
-    Strip y;    /* of output or gradOutput; its columns are the run's positions */
-    real *bias; /* at the strip's start, with the same plane_step */
+    Strip y;       /* of output or gradOutput; its columns are the run's positions */
+    real *bias;    /* of position p and plane o: bias[o * bias_step + p] */
+    idx bias_step; /* equals y.plane_step in the forward pass */
     real scale;
 
     /* The filter of position p and plane o is `length` weights, from
@@ -58,7 +63,7 @@ typedef struct {
 
     void (*forward)(const Run *run);    /* y = weight * ring + bias */
     void (*backward)(const Run *run);   /* ring += y * weight */
-    void (*accumulate)(const Run *run); /* weight += scale * y * ring */
+    void (*accumulate)(const Run *run); /* weight += scale * y * ring; bias too, unless NULL */
 } LocalKernels;
 
 #endif

@@ -1,25 +1,23 @@
 #include "local_lanes.h"
 #include "tile.h"
 
-#define LINE (64 / (idx)sizeof(real))
-
-/* Weights come from memory and are prefetched between tiles. Tiles are kept shallow, since a
- * longer burst of prefetches would stall the multipliers. */
-#define FORWARD_DEPTH 64
-#define BACKWARD_DEPTH 32
-#define NEAREST_PREFETCH (32 * LINE)
-
-/* Filters longer than this are summed in parts, which keeps float32 accurate. */
-#define SEGMENT (64 * FORWARD_DEPTH)
-
-/* The taps whose transposed samples fill half of L1. */
+/* Blocks that keep the operands that are used again in L1. */
+#define FORWARD_TAPS 64
+#define FORWARD_PLANES 48
+#define BACKWARD_PLANES 32
 #define PATCH_TAPS (4 * LINE)
 
-/* Runs `tile(rows, vectors)`, a macro, with both as constants. */
-#define WITH_TILE_SHAPE(height, columns)     \
-    if ((columns) > LANES) {                 \
-        WITH_TILE_HEIGHT(height, WIDE_TILE)  \
-    } else {                                 \
+/* A longer filter is summed in parts, which keeps float32 accurate. */
+#define SEGMENT (64 * FORWARD_TAPS)
+
+/* The most weights that wait in L2 between their prefetch and their use. */
+#define FARTHEST_LEAD (32 * LEAD)
+
+/* Runs the macro TILE(rows, vectors) with both as constants. */
+#define WITH_TILE_SHAPE(height, columns)      \
+    if ((columns) > LANES) {                  \
+        WITH_TILE_HEIGHT(height, WIDE_TILE)   \
+    } else {                                  \
         WITH_TILE_HEIGHT(height, NARROW_TILE) \
     }
 #define WIDE_TILE(rows) TILE(rows, 2)
@@ -71,8 +69,8 @@ INLINE void transpose_samples(const int loading, real *data, idx sample_step, co
 
 INLINE void transpose_strip(const int loading, const Strip s, real *row, idx plane_step, idx step)
 {
-    for (idx n = 0; n < s.samples; n += LANES)
-        for (idx c = 0; c < s.planes; c++) {
+    for (idx c = 0; c < s.planes; c++)
+        for (idx n = 0; n < s.samples; n += LANES) {
             real *data = s.data + n * s.sample_step + c * s.plane_step;
             real *lanes = row + c * plane_step + n;
             if (n + LANES <= s.samples && s.columns >= QUAD)
@@ -93,14 +91,31 @@ NOINLINE void store(const Strip *strip, const real *row, idx plane_step, idx ste
     transpose_strip(0, *strip, (real *)row, plane_step, step);
 }
 
+/* The distance between positions in the buffer. The extra line spreads them over the cache. */
+INLINE idx buffer_step(const Run *r) { return r->y.planes * r->step + LINE; }
+
+/* A walk through the next weights that takes one small step per step of a tile. A burst of
+ * prefetches between tiles would stall the multipliers. */
+typedef struct {
+    const char *next;
+    idx pace;
+} Prefetch;
+
 /* y[i] = w[i] * x + (bias[i] if there is one, else y[i]), for `rows` planes. */
 INLINE void forward_tile(const int rows, const int vectors, const Run *r, real *y, const real *bias,
-                         const real *w, const real *x, const idx *offsets, idx depth)
+                         const real *w, const real *x, const idx *offsets, idx depth,
+                         Prefetch *ahead)
 {
     const real *a[TILE_ROWS];
     vec sum[TILE_ROWS][MAX_TILE_VECTORS];
     UNROLLED for (int i = 0; i < rows; i++) a[i] = w + i * r->filter_step;
-    multiply_tile(rows, vectors, B_BY_TABLE, sum, a, 1, x, 0, offsets, depth);
+    clear_tile(rows, vectors, sum);
+    idx k = 0;
+    do {
+        __builtin_prefetch(ahead->next);
+        ahead->next += ahead->pace;
+        multiply_step(rows, vectors, sum, a, k, x + offsets[k], LANES);
+    } while (++k < depth);
 
     const idx width = r->step, bias_step = r->y.plane_step;
     if (bias) {
@@ -108,64 +123,77 @@ INLINE void forward_tile(const int rows, const int vectors, const Run *r, real *
             UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] += bias[i * bias_step];
     } else {
         UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] += vec_load(y + i * width + j * LANES);
+            UNROLLED for (int j = 0; j < vectors; j++)
+                sum[i][j] += vec_load(y + i * width + j * LANES);
     }
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < vectors; j++) vec_store(y + i * width + j * LANES, sum[i][j]);
 }
 
-/* Taps [k, stop) of `height` filters. The filters after them are prefetched in memory order. */
-NOINLINE void forward_segment(const Run *r, int height, real *y, const real *bias, const real *w,
-                              const real *x, idx k, idx stop, idx burst)
+/* Taps [k, stop) of some filters. The filters after them are prefetched in memory order. */
+NOINLINE void forward_segment(const Run *r, idx planes, real *y, const real *bias, const real *w,
+                              const real *x, idx k, idx stop)
 {
-    const real *ahead = w + height * (r->filter_step + k) + NEAREST_PREFETCH;
-    while (k < stop) {
-        const idx depth = stop - k < FORWARD_DEPTH * 5 / 4 ? stop - k : FORWARD_DEPTH;
-        const real *enough = ahead + height * depth;
-        for (idx n = 0; n < r->step; n += PANEL) {
-            for (idx i = 0; i < burst && ahead < enough; i++, ahead += LINE) __builtin_prefetch(ahead);
-#define TILE(rows, vectors) \
-    forward_tile(rows, vectors, r, y + n, bias, w + k, x + n, r->offsets + k, depth)
-            WITH_TILE_SHAPE(height, r->step - n)
+    const idx width = r->step, filter_step = r->filter_step;
+    const int panels = (width + PANEL - 1) / PANEL;
+    const real *next = w + MAX(planes * filter_step, LEAD) + planes * k;
+    for (idx depth; k < stop; k += depth, bias = 0) {
+        depth = stop - k < FORWARD_TAPS * 5 / 4 ? stop - k : FORWARD_TAPS;
+        for (idx o = 0, height; o < planes; o += height, next += height * depth) {
+            height = tile_height(planes - o);
+            const int bytes = height * sizeof(real);
+            Prefetch ahead = {(const char *)next, (bytes + panels - 1) / panels};
+            for (idx n = 0; n < width; n += PANEL) {
+#define TILE(rows, vectors)                                                                    \
+    forward_tile(rows, vectors, r, y + o * width + n, bias ? bias + o * r->y.plane_step : 0,   \
+                 w + o * filter_step + k, x + n, r->offsets + k, depth, &ahead)
+                WITH_TILE_SHAPE(height, width - n)
 #undef TILE
+            }
         }
-        ahead = enough;
-        bias = 0;
-        k += depth;
     }
 }
 
 static void forward(const Run *r)
 {
-    const idx width = r->step, planes = r->y.planes, panels = (width + PANEL - 1) / PANEL;
-    const idx burst = TILE_ROWS * FORWARD_DEPTH / LINE / panels + 1;
-    for (idx p = 0; p < r->y.columns; p++) {
-        const real *x = r->ring + window_column(r, p) * width;
-        for (idx o = 0, height; o < planes; o += height) {
-            height = tile_height(planes - o);
+    const idx width = r->step;
+    const idx most = MIN(FORWARD_PLANES, MAX(FARTHEST_LEAD / r->length, 2 * TILE_ROWS));
+    const idx block = (even_part(r->y.planes, most) + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+    for (idx p = 0; p < r->y.columns; p++)
+        for (idx o = 0; o < r->y.planes; o += block) {
+            const idx planes = MIN(block, r->y.planes - o);
+            const real *x = r->ring + window_column(r, p) * width;
             const real *w = r->weight + p * r->position_step + o * r->filter_step;
-            real *y = r->buffer + (p * planes + o) * width;
-            forward_segment(r, height, y, r->bias + o * r->y.plane_step + p, w, x, 0,
-                            MIN(SEGMENT, r->length), burst);
+            real *y = r->buffer + p * buffer_step(r) + o * width;
+            forward_segment(r, planes, y, r->bias + o * r->y.plane_step + p, w, x, 0,
+                            MIN(SEGMENT, r->length));
             for (idx k = SEGMENT; k < r->length; k += SEGMENT) {
-                real part[TILE_ROWS * LOCAL_SAMPLES] = {0};
-                forward_segment(r, height, part, 0, w, x, k, MIN(k + SEGMENT, r->length), burst);
-                for (idx i = 0; i < height * width; i += LANES)
+                _Alignas(64) real part[FORWARD_PLANES * LOCAL_SAMPLES];
+                memset(part, 0, planes * width * sizeof(real));
+                forward_segment(r, planes, part, 0, w, x, k, MIN(k + SEGMENT, r->length));
+                for (idx i = 0; i < planes * width; i += LANES)
                     vec_store(y + i, vec_load(y + i) + vec_load(part + i));
             }
         }
-    }
-    store(&r->y, r->buffer, width, planes * width);
+    store(&r->y, r->buffer, width, buffer_step(r));
 }
 
 /* x[tap] += the sum over `depth` planes of w[plane][tap] * g[plane], for `rows` entries. */
 INLINE void backward_tile(const int rows, const int vectors, const Run *r, idx entry, real *x,
-                          const real *w, const real *g, idx depth)
+                          const real *w, const real *g, idx depth, idx ahead)
 {
+    const idx filter_step = r->filter_step, width = r->step;
     const real *a[TILE_ROWS];
     vec sum[TILE_ROWS][MAX_TILE_VECTORS];
     UNROLLED for (int i = 0; i < rows; i++) a[i] = w + r->taps[entry + i];
-    multiply_tile(rows, vectors, BY_STRIDES, sum, a, r->filter_step, g, r->step, 0, depth);
+    const real *next = a[0] + ahead;
+    clear_tile(rows, vectors, sum);
+    idx at = 0;
+    do {
+        __builtin_prefetch(next + at);
+        multiply_step(rows, vectors, sum, a, at, g, LANES);
+        g += width;
+    } while ((at += filter_step) < depth * filter_step);
 
     const idx *offsets = r->offsets + entry;
     UNROLLED for (int i = 0; i < rows; i++) {
@@ -177,23 +205,19 @@ INLINE void backward_tile(const int rows, const int vectors, const Run *r, idx e
 
 static void backward(const Run *r)
 {
-    const idx width = r->step, planes = r->y.planes, part = even_part(planes, BACKWARD_DEPTH);
-    const idx ahead = MAX(part, NEAREST_PREFETCH / r->filter_step) * r->filter_step;
-    /* A cache line spans this many tiles, which take turns to prefetch the next filters. */
-    const idx turns = LINE / TILE_ROWS;
-    load(&r->y, r->buffer, width, planes * width);
+    const idx width = r->step, planes = r->y.planes, block = even_part(planes, BACKWARD_PLANES);
+    const idx ahead = MAX(block, LEAD / r->filter_step) * r->filter_step;
+    load(&r->y, r->buffer, width, buffer_step(r));
     for (idx p = 0; p < r->y.columns; p++)
-        for (idx o = 0; o < planes; o += part) {
-            const idx depth = MIN(part, planes - o);
+        for (idx o = 0; o < planes; o += block) {
+            const idx depth = MIN(block, planes - o);
             const real *w = r->weight + p * r->position_step + o * r->filter_step;
-            const real *g = r->buffer + (p * planes + o) * width;
+            const real *g = r->buffer + p * buffer_step(r) + o * width;
             real *x = r->ring + window_column(r, p) * width;
-            for (idx e = 0, tile = 0, height; e < r->entries; e += height, tile++) {
+            for (idx e = 0, height; e < r->entries; e += height) {
                 height = tile_height(r->entries - e);
-                for (idx i = tile % turns; i < depth; i += turns)
-                    __builtin_prefetch(w + ahead + r->taps[e] + i * r->filter_step);
                 for (idx n = 0; n < width; n += PANEL) {
-#define TILE(rows, vectors) backward_tile(rows, vectors, r, e, x + n, w, g + n, depth)
+#define TILE(rows, vectors) backward_tile(rows, vectors, r, e, x + n, w, g + n, depth, ahead)
                     WITH_TILE_SHAPE(height, width - n)
 #undef TILE
                 }
@@ -227,34 +251,55 @@ INLINE void accumulate_tile(const int rows, const int vectors, const Run *r, rea
 }
 
 /* Transposes `taps` taps of a window, rounded up to whole vectors, to (panel, sample, tap). */
-INLINE void unfold(real *patch, const real *x, const idx *offsets, idx taps, idx width)
+INLINE void unfold(real *patch, const real *x, const idx *offsets, idx taps, idx samples, idx width)
 {
-    for (idx k = 0; k < (taps + LANES - 1) / LANES * LANES; k += QUAD) {
-        const real *from[QUAD];
-        UNROLLED for (int j = 0; j < QUAD; j++) from[j] = x + offsets[k + j];
+    for (idx k = 0; k < taps; k += LANES) {
+        idx at[LANES];
+        UNROLLED for (int j = 0; j < LANES; j++) at[j] = offsets[k + j];
         real *to = patch + k / PANEL * PANEL * width + k % PANEL;
-        for (idx n = 0; n < width; n += LANES) {
-            vec column[QUAD];
-            UNROLLED for (int j = 0; j < QUAD; j++) column[j] = vec_load(from[j] + n);
-            vec_store_columns(to + n * PANEL, PANEL, column);
+        for (idx n = 0; n < samples; n += QUAD) {
+            vec row[QUAD];
+            UNROLLED for (int i = 0; i < QUAD; i++) row[i] = vec_gather_quads(x + n, at + i);
+            vec_transpose_quads(row);
+            UNROLLED for (int i = 0; i < QUAD; i++) vec_store(to + (n + i) * PANEL, row[i]);
         }
     }
+}
+
+/* The lanes past the last sample hold zeros. */
+INLINE void accumulate_bias(const Run *r)
+{
+    for (idx o = 0; o < r->y.planes; o++)
+        for (idx p = 0; p < r->y.columns; p++) {
+            const real *g = r->buffer + p * buffer_step(r) + o * r->step;
+            vec sum = vec_load(g);
+            for (idx n = LANES; n < r->step; n += LANES) sum += vec_load(g + n);
+            r->bias[o * r->bias_step + p] += r->scale * vec_sum(sum);
+        }
+}
+
+/* How far ahead of the block at tap k to prefetch: a position, or a block if that is too far. */
+INLINE idx lead_of(const Run *r, idx k)
+{
+    if (r->position_step <= FARTHEST_LEAD) return MAX(r->position_step, LEAD);
+    return k + PATCH_TAPS < r->length ? PATCH_TAPS : r->position_step - k;
 }
 
 static void accumulate(const Run *r)
 {
     const idx width = r->step, planes = r->y.planes;
     _Alignas(64) real patch[PATCH_TAPS * LOCAL_SAMPLES];
-    load(&r->y, r->buffer, width, planes * width);
+    load(&r->y, r->buffer, width, buffer_step(r));
+    if (r->bias) accumulate_bias(r);
     for (idx p = 0; p < r->y.columns; p++)
         for (idx k = 0; k < r->length; k += PATCH_TAPS) {
             const idx taps = MIN(PATCH_TAPS, r->length - k);
-            const idx ahead = k + taps < r->length ? PATCH_TAPS : r->position_step - k;
-            unfold(patch, r->ring + window_column(r, p) * width, r->offsets + k, taps, width);
+            const idx ahead = lead_of(r, k);
+            unfold(patch, r->ring + window_column(r, p) * width, r->offsets + k, taps, r->y.samples, width);
             for (idx o = 0, height; o < planes; o += height) {
                 height = tile_height(planes - o);
                 real *w = r->weight + p * r->position_step + o * r->filter_step + k;
-                const real *g = r->buffer + (p * planes + o) * width;
+                const real *g = r->buffer + p * buffer_step(r) + o * width;
                 for (idx j = 0; j < taps; j += PANEL) {
 #define TILE(rows, vectors) \
     accumulate_tile(rows, vectors, r, w + j, g, patch + j * width, taps - j, ahead)

@@ -1,14 +1,12 @@
 #include "local_patches.h"
 #include "vec.h"
 
-/* How many filters are read side by side, and how far ahead each is prefetched. */
-#define STREAMS 4
-#define AHEAD (2048 / (idx)sizeof(real))
+/* Every product works on tiles of up to this many filters by samples, or samples by filters. */
+#define LONG_SIDE 4
+#define SHORT_SIDE 3
 
-/* A dot product joins a double total after this many terms, which keeps float32 accurate. */
-#define SEGMENT (128 * LANES)
-
-typedef double totals __attribute__((vector_size(QUAD * sizeof(double))));
+/* A longer dot product is summed in parts, which keeps float32 accurate. */
+#define SEGMENT (256 * LANES)
 
 static void load(const Strip *s, real *row, idx plane_step, idx step)
 {
@@ -82,149 +80,225 @@ static void fold(const Run *given)
         }
 }
 
-/* result[i] = the dot product of w[i] + at_w and x[i] + at_x. Zeros follow each x. */
-INLINE void dot_products(quad result[STREAMS / QUAD], const real *const w[STREAMS], idx at_w,
-                         const real *const x[STREAMS], idx at_x, idx length, idx ahead)
+/* The height of the next tile when `left` remain: four is better cut in halves. */
+INLINE int short_side(idx left) { return left == 4 ? 2 : (int)MIN(left, SHORT_SIDE); }
+
+/* Runs `step(count)`, a macro, with a count of at most SHORT_SIDE as a constant. */
+#define WITH_SHORT_SIDE(count, step) \
+    switch (count) {                 \
+    case 1: step(1); break;          \
+    case 2: step(2); break;          \
+    default: step(3);                \
+    }
+
+/* Rows that lie `step` apart, and how far apart their values lie in y. */
+typedef struct {
+    real *first;
+    idx count, step, y_step;
+} Rows;
+
+/* Tile t of a position takes filters t, t + tiles, t + 2 * tiles and so on, so that each row of
+ * the tiles reads one long stretch of memory. The first `tallest` tiles have one row more. */
+typedef struct {
+    idx tiles, tallest, height;
+    idx ahead; /* from a weight to the one to prefetch */
+} Streams;
+
+INLINE Streams streams_of(const Run *r, idx side)
 {
-    totals total[STREAMS / QUAD] = {{0}};
+    const idx tiles = (r->y.planes + side - 1) / side, position = r->y.planes * r->length;
+    /* Short stretches look ahead to a later position, and long ones within themselves. */
+    idx ahead = 8 * LINE;
+    if (position <= 8 * LEAD)
+        ahead = (LEAD / position + 1) * r->position_step;
+    else if (r->length < r->filter_step)
+        ahead = (ahead / r->length + 1) * r->filter_step;
+    return (Streams){tiles, r->y.planes % tiles, r->y.planes / tiles, ahead};
+}
+
+INLINE Rows filters_of(const Run *r, Streams s, idx position, idx tile)
+{
+    return (Rows){r->weight + position * r->position_step + tile * r->filter_step,
+                  s.height + (tile < s.tallest), s.tiles * r->filter_step,
+                  s.tiles * r->y.plane_step};
+}
+
+/* Element i is the sum of the lanes of v[i]. It uses v up. */
+INLINE quad sums_of(vec v[QUAD])
+{
+    vec_transpose_quads(v);
+    return vec_fold(QUAD == 2 ? v[0] + v[1] : (v[0] + v[QUAD / 2]) + (v[1] + v[QUAD - 1]));
+}
+
+/* The dot products of patch n and filter i over [k, stop). Zeros follow a patch. */
+INLINE void dot_tile(const int samples, quad result[SHORT_SIDE][LONG_SIDE / QUAD], Rows filters,
+                     const real *patch, idx step, idx k, idx stop, idx ahead)
+{
+    const real *w[LONG_SIDE];
+    UNROLLED for (int i = 0; i < LONG_SIDE; i++)
+        w[i] = filters.first + (i < filters.count ? i * filters.step : 0);
+    vec sum[SHORT_SIDE][LONG_SIDE] = {{{0}}}, x[SHORT_SIDE];
+    for (; k + LANES <= stop; k += LANES) {
+        UNROLLED for (int n = 0; n < samples; n++) x[n] = vec_load(patch + n * step + k);
+        UNROLLED for (int i = 0; i < LONG_SIDE; i++) {
+            __builtin_prefetch(w[i] + k + ahead);
+            const vec v = vec_load(w[i] + k);
+            UNROLLED for (int n = 0; n < samples; n++) sum[n][i] = vec_fma(v, x[n], sum[n][i]);
+        }
+    }
+    if (k < stop)
+        UNROLLED for (int i = 0; i < LONG_SIDE; i++) {
+            const vec v = vec_load_first(w[i] + k, stop - k);
+            UNROLLED for (int n = 0; n < samples; n++)
+                sum[n][i] = vec_fma(v, vec_load(patch + n * step + k), sum[n][i]);
+        }
+    UNROLLED for (int n = 0; n < samples; n++)
+        UNROLLED for (int i = 0; i < LONG_SIDE; i += QUAD)
+            result[n][i / QUAD] = sums_of(sum[n] + i);
+}
+
+/* y(n, i) = bias(i) + the dot product of patch n and filter i. */
+INLINE void forward_tile(const int samples, const int in_parts, const Run *r, real *y,
+                         const real *bias, Rows filters, const real *patch, idx ahead)
+{
+    quad sum[SHORT_SIDE][LONG_SIDE / QUAD];
+    double total[SHORT_SIDE][LONG_SIDE] = {{0}};
     idx k = 0;
     do {
-        const idx stop = MIN(k + SEGMENT, length);
-        vec sum[STREAMS] = {{0}};
-        for (; k + LANES <= stop; k += LANES)
-            UNROLLED for (int i = 0; i < STREAMS; i++) {
-                __builtin_prefetch(w[i] + at_w + k + ahead);
-                sum[i] = vec_fma(vec_load(w[i] + at_w + k), vec_load(x[i] + at_x + k), sum[i]);
-            }
-        if (k < stop)
-            UNROLLED for (int i = 0; i < STREAMS; i++)
-                sum[i] = vec_fma(vec_load_first(w[i] + at_w + k, stop - k), vec_load(x[i] + at_x + k),
-                                 sum[i]);
+        const idx stop = in_parts ? MIN(k + SEGMENT, r->length) : r->length;
+        dot_tile(samples, sum, filters, patch, patch_step(r), k, stop, ahead);
+        UNROLLED for (int n = 0; n < samples; n++)
+            UNROLLED for (int i = 0; i < LONG_SIDE; i++) total[n][i] += sum[n][i / QUAD][i % QUAD];
         k = stop;
-        UNROLLED for (int i = 0; i < STREAMS; i += QUAD) {
-            vec_transpose_quads(sum + i);
-            UNROLLED for (int q = 1; q < QUAD; q++) sum[i] += sum[i + q];
-            total[i / QUAD] += __builtin_convertvector(vec_fold(sum[i]), totals);
-        }
-    } while (k < length);
-    UNROLLED for (int i = 0; i < STREAMS / QUAD; i++) result[i] = __builtin_convertvector(total[i], quad);
+    } while (in_parts && k < r->length);
+
+    UNROLLED for (int i = 0; i < LONG_SIDE; i++) {
+        if (i >= filters.count) break;
+        const real start = bias[i * filters.y_step];
+        UNROLLED for (int n = 0; n < samples; n++)
+            y[n * r->y.sample_step + i * filters.y_step] =
+                start + (in_parts ? (real)total[n][i] : sum[n][i / QUAD][i % QUAD]);
+    }
 }
 
-/* The streams are neighbouring positions, so their results lie side by side in the output. */
-static void forward(const Run *given)
+INLINE void forward_with(const int in_parts, const Run r)
 {
-    const Run r = *given;
-    const idx group = STREAMS * r.position_step;
-    const idx ahead = r.position_step > 8 * AHEAD ? AHEAD : (AHEAD + group - 1) / group * group;
-    unfold(given);
-    for (idx p = 0; p < r.y.columns; p += STREAMS) {
-        const idx count = MIN(STREAMS, r.y.columns - p);
-        const real *w[STREAMS], *x[STREAMS];
-        UNROLLED for (int i = 0; i < STREAMS; i++) {
-            w[i] = r.weight + (p + MIN(i, count - 1)) * r.position_step;
-            x[i] = patch_of(&r, p + MIN(i, count - 1), 0);
-        }
-        for (idx o = 0; o < r.y.planes; o++)
-            for (idx n = 0; n < r.y.samples; n++) {
-                const real *bias = r.bias + o * r.y.plane_step + p;
-                real *y = r.y.data + n * r.y.sample_step + o * r.y.plane_step + p;
-                quad sum[STREAMS / QUAD];
-                dot_products(sum, w, o * r.filter_step, x, n * patch_step(&r), r.length, ahead);
-                if (count == STREAMS) {
-                    UNROLLED for (int i = 0; i < STREAMS; i += QUAD)
-                        *(unaligned_quad *)(y + i) = sum[i / QUAD] + *(const unaligned_quad *)(bias + i);
-                } else {
-                    UNROLLED for (int i = 0; i < STREAMS - 1; i++)
-                        if (i < count) y[i] = sum[i / QUAD][i % QUAD] + bias[i];
-                }
+    const Streams streams = streams_of(&r, LONG_SIDE);
+    for (idx p = 0; p < r.y.columns; p++)
+        for (idx tile = 0; tile < streams.tiles; tile++) {
+            const Rows filters = filters_of(&r, streams, p, tile);
+            const idx at = tile * r.y.plane_step + p;
+            for (idx n = 0, count; n < r.y.samples; n += count) {
+                real *y = r.y.data + n * r.y.sample_step + at;
+                count = short_side(r.y.samples - n);
+#define STEP(samples) \
+    forward_tile(samples, in_parts, &r, y, r.bias + at, filters, patch_of(&r, p, n), streams.ahead)
+                WITH_SHORT_SIDE(count, STEP)
+#undef STEP
             }
-    }
-}
-
-/* patch = (patch if `add` is set) + the sum of g[i * g_step] * filter i, over `count` filters. */
-INLINE void add_filters(const int count, int add, real *patch, const real *g, idx g_step,
-                        const real *w, idx filter_step, idx length, idx ahead)
-{
-    vec factor[STREAMS];
-    UNROLLED for (int i = 0; i < count; i++) factor[i] = vec_splat(g[i * g_step]);
-    idx k = 0;
-    for (; k + LANES <= length; k += LANES) {
-        vec sum = add ? vec_load(patch + k) : (vec){0};
-        UNROLLED for (int i = 0; i < count; i++) {
-            __builtin_prefetch(w + i * filter_step + k + ahead);
-            sum = vec_fma(factor[i], vec_load(w + i * filter_step + k), sum);
         }
-        vec_store(patch + k, sum);
-    }
-    if (k < length) {
-        vec sum = add ? vec_load(patch + k) : (vec){0};
-        UNROLLED for (int i = 0; i < count; i++)
-            sum = vec_fma(factor[i], vec_load_first(w + i * filter_step + k, length - k), sum);
-        vec_store(patch + k, sum);
-    }
 }
 
-/* Runs `step(count)`, a macro, with a count of 1 to 4 as a constant. */
-#define WITH_COUNT(count, step) \
-    switch (count) {            \
-    case 1: step(1); break;     \
-    case 2: step(2); break;     \
-    case 3: step(3); break;     \
-    default: step(4);           \
+static void forward(const Run *r)
+{
+    unfold(r);
+    if (r->length > SEGMENT)
+        forward_with(1, *r);
+    else
+        forward_with(0, *r);
+}
+
+/* One vector of mix_tile, of which `valid` lanes lie inside the filters. */
+INLINE void mix_vector(const int to_filters, const int targets, const int sources,
+                       vec factor[SHORT_SIDE][LONG_SIDE], real *to, idx to_step, const real *from,
+                       idx from_step, const idx valid)
+{
+    const int partial = valid < LANES;
+    vec sum[SHORT_SIDE];
+    UNROLLED for (int t = 0; t < targets; t++)
+        sum[t] = partial && to_filters ? vec_load_first(to + t * to_step, valid) : vec_load(to + t * to_step);
+    UNROLLED for (int s = 0; s < sources; s++) {
+        const real *source = from + s * from_step;
+        const vec v = partial && !to_filters ? vec_load_first(source, valid) : vec_load(source);
+        UNROLLED for (int t = 0; t < targets; t++) sum[t] = vec_fma(factor[t][s], v, sum[t]);
     }
+    UNROLLED for (int t = 0; t < targets; t++)
+        vec_store_first(to + t * to_step, sum[t], to_filters ? valid : LANES);
+}
+
+INLINE void mix_tile(const int to_filters, const int targets, const int sources, const Run *r,
+                     Rows to, Rows from, const real *g, idx ahead)
+{
+    vec factor[SHORT_SIDE][LONG_SIDE];
+    UNROLLED for (int t = 0; t < targets; t++)
+        UNROLLED for (int s = 0; s < sources; s++) {
+            const real value = g[t * to.y_step + s * from.y_step];
+            factor[t][s] = vec_splat(to_filters ? r->scale * value : value);
+        }
+    const int filters = to_filters ? targets : sources;
+    const real *next = (to_filters ? to.first : from.first) + ahead;
+    idx k = 0;
+    for (; k + LANES <= r->length; k += LANES) {
+        UNROLLED for (int i = 0; i < filters; i++)
+            __builtin_prefetch(next + i * (to_filters ? to.step : from.step) + k);
+        mix_vector(to_filters, targets, sources, factor, to.first + k, to.step, from.first + k,
+                   from.step, LANES);
+    }
+    if (k < r->length)
+        mix_vector(to_filters, targets, sources, factor, to.first + k, to.step, from.first + k,
+                   from.step, (r->length - k) & (LANES - 1));
+}
+
+/* Adds to each row of `to` every row of `from` times its factor. One of them is a position's
+ * filters, which are walked once, and the other its patches. */
+INLINE void mix(const int to_filters, const Run *r)
+{
+    const Streams streams = streams_of(r, to_filters ? SHORT_SIDE : LONG_SIDE);
+    for (idx p = 0; p < r->y.columns; p++)
+        for (idx tile = 0; tile < streams.tiles; tile++) {
+            const Rows filters = filters_of(r, streams, p, tile);
+            for (idx n = 0, samples; n < r->y.samples; n += samples) {
+                samples = to_filters ? MIN(LONG_SIDE, r->y.samples - n) : short_side(r->y.samples - n);
+                const Rows patches = {patch_of(r, p, n), samples, patch_step(r), r->y.sample_step};
+                const Rows to = to_filters ? filters : patches, from = to_filters ? patches : filters;
+                const real *g = r->y.data + n * r->y.sample_step + tile * r->y.plane_step + p;
+#define TILE(targets, sources) mix_tile(to_filters, targets, sources, r, to, from, g, streams.ahead)
+#define STEP(targets)                 \
+    switch (from.count) {             \
+    case 1: TILE(targets, 1); break;  \
+    case 2: TILE(targets, 2); break;  \
+    case 3: TILE(targets, 3); break;  \
+    default: TILE(targets, 4);        \
+    }
+                WITH_SHORT_SIDE(to.count, STEP)
+#undef STEP
+#undef TILE
+            }
+        }
+}
 
 static void backward(const Run *given)
 {
     const Run r = *given;
-    const idx group = STREAMS * r.filter_step, ahead = (2 * AHEAD + group - 1) / group * group;
-    for (idx p = 0; p < r.y.columns; p++)
-        for (idx o = 0; o < r.y.planes; o += STREAMS)
-            for (idx n = 0; n < r.y.samples; n++) {
-                const real *g = r.y.data + n * r.y.sample_step + o * r.y.plane_step + p;
-                const real *w = r.weight + p * r.position_step + o * r.filter_step;
-#define STEP(count) \
-    add_filters(count, o > 0, patch_of(&r, p, n), g, r.y.plane_step, w, r.filter_step, r.length, ahead)
-                WITH_COUNT(r.y.planes - o, STEP)
-#undef STEP
-            }
+    memset(r.buffer, 0, r.y.columns * r.y.samples * patch_step(&r) * sizeof(real));
+    mix(0, &r);
     fold(given);
-}
-
-INLINE void add_patches(const int samples, const Run *r)
-{
-    const idx ahead = r->length < r->filter_step ? (AHEAD / r->length + 1) * r->filter_step : AHEAD;
-    const idx step = patch_step(r), length = r->length;
-    for (idx p = 0; p < r->y.columns; p++)
-        for (idx o = 0; o < r->y.planes; o++) {
-            const real *patch = patch_of(r, p, 0), *g = r->y.data + o * r->y.plane_step + p;
-            real *w = r->weight + p * r->position_step + o * r->filter_step;
-            vec factor[LOCAL_FEW];
-            UNROLLED for (int n = 0; n < samples; n++)
-                factor[n] = vec_splat(r->scale * g[n * r->y.sample_step]);
-            idx k = 0;
-            for (; k + LANES <= length; k += LANES) {
-                __builtin_prefetch(w + k + ahead);
-                vec sum = vec_load(w + k);
-                UNROLLED for (int n = 0; n < samples; n++)
-                    sum = vec_fma(factor[n], vec_load(patch + n * step + k), sum);
-                vec_store(w + k, sum);
-            }
-            if (k < length) {
-                vec sum = vec_load_first(w + k, length - k);
-                UNROLLED for (int n = 0; n < samples; n++)
-                    sum = vec_fma(factor[n], vec_load(patch + n * step + k), sum);
-                vec_store_first(w + k, sum, length - k);
-            }
-        }
 }
 
 static void accumulate(const Run *given)
 {
     const Run r = *given;
     unfold(given);
-#define STEP(samples) add_patches(samples, &r)
-    WITH_COUNT(r.y.samples, STEP)
-#undef STEP
+    mix(1, &r);
+    for (idx o = 0; r.bias && o < r.y.planes; o++)
+        for (idx p = 0; p < r.y.columns; p += LANES) {
+            const idx count = MIN(LANES, r.y.columns - p);
+            const real *g = r.y.data + o * r.y.plane_step + p;
+            real *bias = r.bias + o * r.bias_step + p;
+            vec sum = {0};
+            for (idx n = 0; n < r.y.samples; n++) sum += vec_load_first(g + n * r.y.sample_step, count);
+            vec_store_first(bias, vec_fma(sum, vec_splat(r.scale), vec_load_first(bias, count)), count);
+        }
 }
 
 KERNELS(LocalKernels, local_patches_kernels) = {LANES, load, store, forward, backward, accumulate};

@@ -14,7 +14,7 @@ forward = thnn_cy.SpatialConvolutionLocal_updateOutput
 backward = thnn_cy.SpatialConvolutionLocal_updateGradInput
 accumulate = thnn_cy.SpatialConvolutionLocal_accGradParameters
 
-# Up to four samples put a window's taps in the vector lanes, and more put the samples there.
+# A few samples put a window's taps in the vector lanes, and more put the samples there.
 BOTH_METHODS = pytest.mark.parametrize("batch", [2, 19])
 
 
@@ -94,14 +94,14 @@ def random_layer(rng, batch):
 
 
 def test_random_shapes_match_the_definition(dtype, isa, rng):
-    for batch in (1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 16, 17, 24, 33, 64, 70, 131):
+    for batch in (1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 16, 17, 24, 33, 64, 70, 131):
         layer = random_layer(rng, batch)
         check(layer, layer.arrays(rng, dtype))
 
 
 HAZARDS = {
     "kernel wider than a vector": Layer(2, 2, 3, (3, 40), (2, 35), pad=(0, 1)),
-    "long filters, few samples": Layer(3, 300, 5, (3, 7), (3, 3)),
+    "long filters, few samples": Layer(2, 500, 5, (3, 7), (3, 3)),
     "long filters, many samples": Layer(18, 950, 7, (3, 4), (3, 3)),
     "many output planes, few samples": Layer(1, 2, 1030, (3, 7), (2, 2)),
     "many output planes, many samples": Layer(20, 2, 530, (2, 7), (2, 2)),
@@ -120,7 +120,7 @@ def test_hazard_matches_the_definition(hazard, dtype, isa, rng):
     check(HAZARDS[hazard], HAZARDS[hazard].arrays(rng, dtype))
 
 
-@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize("batch", [1, 8])
 def test_gradients_match_finite_differences(batch, rng):
     layer = Layer(batch, 2, 3, (4, 5), (3, 2), (1, 2), (1, 1))
     x, weight, bias, g = layer.arrays(rng, np.float64)
@@ -222,7 +222,7 @@ def test_infinity_survives_a_long_batch():
     assert grad_weight.item() == grad_bias.item() == np.inf
 
 
-@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize("batch", [1, 8])
 def test_a_sum_over_a_long_filter_does_not_drift(batch, isa):
     x = np.full((batch, 1, 512, 512), 0.1, np.float32)
     weight, bias = np.ones((1, 1, 1, 1, 512, 512), np.float32), np.zeros((1, 1, 1), np.float32)
