@@ -4,6 +4,7 @@ import ast
 import inspect
 import pickle
 import pydoc
+import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -95,7 +96,7 @@ def test_sizes_that_the_arrays_tell_may_be_left_out(name):
 def test_help_shows_names_and_shapes(name):
     function = getattr(thnn_cy, name)
     page = pydoc.plaintext.document(function)
-    assert page.startswith(f"{name}({FUNCTIONS[name].parameters[0][0]}")
+    assert re.match(rf"{name}\(\s*{FUNCTIONS[name].parameters[0][0]}\b", page)
     for key in named(name, *ARRAYS):
         assert f" {key}: (" in page
 
