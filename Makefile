@@ -24,7 +24,7 @@ lint: .venv/has-lint build
 	$(BIN)/ruff format --check
 	rm -rf build/lint && mkdir build/lint && cp -R generic build/lint
 	find build/lint -name '*.pxi' | while read -r file; do mv $$file $$file.pyx; done
-	! $(BIN)/cython-lint pyx $$(find build/lint -name '*.p[xy][dx]') 2>&1 | grep .
+	! PATH="$(BIN):$$PATH" cython-lint pyx $$(find build/lint -name '*.p[xy][dx]') 2>&1 | grep .
 	$(BIN)/mypy
 
 reference: .venv/has-tools

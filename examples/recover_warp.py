@@ -77,7 +77,8 @@ def recover(image: Array, target: Array) -> tuple[Array, list[float]]:
             rate = 0.25 / small.shape[3] * (1 - step / STEPS)
             lattice -= rate * mean / (1 - 0.9**step) / np.sqrt(square / (1 - 0.99**step) + 1e-20)
             losses.append(loss)
-        print(f"1/{factor} size, {points}x{points} lattice: loss {losses[-STEPS]:.5f} -> {losses[-1]:.5f}")
+        stage = f"1/{factor} size, {points}x{points} lattice"
+        print(f"{stage}: loss {losses[-STEPS]:.5f} -> {losses[-1]:.5f}")
     return lattice, losses
 
 
