@@ -116,7 +116,7 @@ INLINE vec transform(const int kind, const int n, Lines to, Lines from, idx oute
         const real *source = from.data + i * from.outer;
         real *target = to.data + i * to.outer;
         for (idx j = 0; j < inner; j++, source += from.inner, target += to.inner) {
-            vec in[POINTS] = {{0}}, out[POINTS] = {{0}};
+            vec in[POINTS], out[POINTS];
             UNROLLED for (int e = 0; e < inputs; e++)
                 in[e] = vec_load(source + e * from.step);
             if (kind == SPREAD)
@@ -136,9 +136,14 @@ INLINE vec transform(const int kind, const int n, Lines to, Lines from, idx oute
 
 INLINE vec transform_any(const int kind, int n, Lines to, Lines from, idx outer, idx inner, vec extra)
 {
-    UNROLLED for (int length = 1; length < POINTS; length++)
-        if (n == length) return transform(kind, length, to, from, outer, inner, extra);
-    return transform(kind, POINTS, to, from, outer, inner, extra);
+#define LENGTH(n) case n: return transform(kind, n, to, from, outer, inner, extra);
+    switch (n) {
+        LENGTH(1) LENGTH(2) LENGTH(3) LENGTH(4) LENGTH(5)
+#if POINTS == 8
+        LENGTH(6) LENGTH(7)
+#endif
+    default: return transform(kind, POINTS, to, from, outer, inner, extra);
+    }
 }
 
 /* `work` holds a row of vectors for each point of the vertical transform. These are the lines of
