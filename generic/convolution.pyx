@@ -8,6 +8,7 @@ include "generic/convolution/job.pxi"
 include "generic/convolution/exact.pxi"
 include "generic/convolution/winograd_tiles.pxi"
 include "generic/convolution/winograd.pxi"
+include "generic/convolution/winograd_repair.pxi"
 include "generic/convolution/gradient.pxi"
 include "generic/convolution/exact_gradient.pxi"
 include "generic/convolution/winograd_gradient.pxi"
@@ -83,6 +84,4 @@ cdef void accumulate_gradients(
         gradient = &winograd.gradient
     else:
         sum_parts(gradient)
-    add_parts(gradient, grad_weight, scale)
-    if grad_bias:
-        add_bias_gradient(&job, grad_bias, scale)
+    add_parts(gradient, grad_weight, grad_bias, scale)

@@ -1,11 +1,15 @@
 """The declarations of include/product.h."""
 
 cdef extern from "product.h" nogil:
+    ctypedef struct Ahead:
+        const void** next
+        const void** stop
+
     ctypedef struct Product:
         idx rows, columns, depth
         const real* a
         const real* b
-        idx a_row, a_step, b_step, b_panel
+        idx a_row
         const idx* a_rows
         const idx* a_steps
         const idx* b_steps
@@ -13,6 +17,7 @@ cdef extern from "product.h" nogil:
         idx c_row
         bint accumulate
         const real* row_bias
+        Ahead* ahead
 
     ctypedef struct Dots:
         idx rows, columns, lines, length

@@ -1,105 +1,147 @@
 #include "product.h"
+
 #include "tile.h"
 
-/* A block of depth is summed from zero and then added to c, which keeps long sums accurate. Its
- * panel of b stays in L1 while ROW_BLOCK rows of a stream past from L2. */
+/* A block of depth is summed from zero and then added to c, which keeps long sums accurate.
+ * B_BYTES of b stay in L1 while ROW_BLOCK rows of a stream past from L2. */
 #define DEPTH_BLOCK 256
+#define B_BYTES (16 << 10)
 #define ROW_BLOCK (1056 / (idx)sizeof(real))
 
-INLINE void product_tile(const int rows, const int vectors, const int lookup, const Product *p,
-                         idx i0, idx j0, idx k0, idx depth)
+/* One tile's height of a product: `tiles` tiles side by side, the last vector of each holding
+ * `last` columns. */
+typedef struct {
+    idx tiles, last, depth;
+    const real *a[TILE_ROWS], *b;
+    idx b_tile;
+    const idx *table;
+    real *c;
+    idx c_row;
+    int accumulate;
+    const real *bias;
+    Ahead *ahead;
+} Strip;
+
+NOINLINE void store_ragged(const Strip *s, real *c, vec sum[TILE_ROWS][MAX_TILE_VECTORS], int rows,
+                           int vectors)
 {
+    for (int i = 0; i < rows; i++)
+        for (int j = 0; j < vectors; j++) {
+            real *to = c + i * s->c_row + j * LANES;
+            const idx n = j + 1 < vectors ? LANES : s->last;
+            vec v = sum[i][j];
+            if (s->accumulate) v += vec_load_first(to, n);
+            else if (s->bias) v += s->bias[i];
+            vec_store_first(to, v, n);
+        }
+}
+
+INLINE void store_tile(const int rows, const int vectors, const Strip *s, real *c,
+                       vec sum[TILE_ROWS][MAX_TILE_VECTORS])
+{
+#define EACH_SUM UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++)
+    const idx c_row = s->c_row;
+    if (s->last < LANES) {
+        vec copy[TILE_ROWS][MAX_TILE_VECTORS];
+        EACH_SUM copy[i][j] = sum[i][j];
+        store_ragged(s, c, copy, rows, vectors);
+        return;
+    }
+    if (s->accumulate)
+        EACH_SUM sum[i][j] += vec_load(c + i * c_row + j * LANES);
+    else if (s->bias)
+        EACH_SUM sum[i][j] += s->bias[i];
+    EACH_SUM vec_store(c + i * c_row + j * LANES, sum[i][j]);
+}
+
+INLINE void multiply_strip(const int rows, const int vectors, const int lookup, const Strip *s)
+{
+    enum { UNROLL = 4 };
     const real *a[TILE_ROWS];
-    UNROLLED for (int i = 0; i < rows; i++)
-        a[i] = p->a + (lookup == A_BY_TABLE ? p->a_rows[i0 + i] : (i0 + i) * p->a_row + k0 * p->a_step);
-    const real *b = p->b + (lookup == B_BY_TABLE ? j0 : j0 / PANEL * p->b_panel + k0 * p->b_step);
-    const idx *table = lookup == A_BY_TABLE ? p->a_steps + k0 : lookup == B_BY_TABLE ? p->b_steps + k0 : 0;
+    UNROLLED for (int i = 0; i < rows; i++) a[i] = s->a[i];
+    for (idx tile = 0; tile < s->tiles; tile++) {
+        const real *b = s->b + tile * s->b_tile;
+        const idx *table = s->table, depth = s->depth;
+        real *c = s->c + tile * vectors * LANES;
+        UNROLLED for (int i = 0; i < rows; i++) __builtin_prefetch(c + i * s->c_row + 2 * PANEL - 1, 1);
 
-    const idx c_row = p->c_row, last = p->columns - j0 - (vectors - 1) * LANES;
-    real *c = p->c + i0 * c_row + j0;
-    UNROLLED for (int i = 0; i < rows; i++) __builtin_prefetch(c + i * c_row + vectors * LANES - 1, 1);
-
-    vec sum[TILE_ROWS][MAX_TILE_VECTORS];
-    multiply_tile(rows, vectors, lookup, sum, a, p->a_step, b, p->b_step, table, depth);
-
-    const int accumulate = k0 || p->accumulate;
-    const real *bias = p->row_bias;
-    if (accumulate) {
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++) {
-                const real *old = c + i * c_row + j * LANES;
-                sum[i][j] += j + 1 < vectors || last >= LANES ? vec_load(old) : vec_load_first(old, last);
-            }
-    } else if (bias) {
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] += bias[i0 + i];
-    }
-    UNROLLED for (int i = 0; i < rows; i++, c += c_row)
-        UNROLLED for (int j = 0; j < vectors; j++) {
-            if (j + 1 < vectors || last >= LANES)
-                vec_store(c + j * LANES, sum[i][j]);
-            else
-                vec_store_first(c + j * LANES, sum[i][j], last);
-        }
-}
-
-/* Rows [i, stop) of the panel at column j. */
-INLINE void product_panel(const int vectors, const int lookup, const Product *p, idx i, idx stop,
-                          idx j, idx k, idx depth)
-{
-    while (i < stop) {
-        const int height = tile_height(stop - i);
-#define STEP(rows) product_tile(rows, vectors, lookup, p, i, j, k, depth)
-        WITH_TILE_HEIGHT(height, STEP)
-#undef STEP
-        i += height;
-    }
-}
-
-/* A product of up to three rows takes wider tiles. Returns the columns that it has done. */
-INLINE idx product_wide(const int rows, const Product *p, idx k, idx depth)
-{
-    idx j = 0;
-    for (; j + MAX_TILE_VECTORS * LANES <= p->columns; j += MAX_TILE_VECTORS * LANES)
-        product_tile(rows, MAX_TILE_VECTORS, B_BY_TABLE, p, 0, j, k, depth);
-    return j;
-}
-
-INLINE void product_blocks(const int lookup, const Product *p)
-{
-    const idx blocks = (p->depth + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
-    const idx block = blocks == 1 ? p->depth : (p->depth + blocks - 1) / blocks;
-    for (idx k = 0; k < p->depth; k += block) {
-        const idx depth = MIN(block, p->depth - k);
-        idx first = 0;
-        if (lookup == B_BY_TABLE && p->rows <= 3)
-            first = p->rows == 1   ? product_wide(1, p, k, depth)
-                    : p->rows == 2 ? product_wide(2, p, k, depth)
-                                   : product_wide(3, p, k, depth);
-        for (idx i = 0; i < p->rows; i += ROW_BLOCK) {
-            const idx stop = MIN(i + ROW_BLOCK, p->rows);
-            for (idx j = first; j < p->columns; j += PANEL) {
-                if (p->columns - j > LANES)
-                    product_panel(2, lookup, p, i, stop, j, k, depth);
-                else
-                    product_panel(1, lookup, p, i, stop, j, k, depth);
+        vec sum[TILE_ROWS][MAX_TILE_VECTORS];
+        clear_tile(rows, vectors, sum);
+#define STEP(k)                                                                     \
+    if (lookup == A_BY_TABLE)                                                       \
+        multiply_step(rows, vectors, sum, a, table[k], b + (k) * PANEL, LANES);     \
+    else                                                                            \
+        multiply_step(rows, vectors, sum, a, k, b + table[k], LANES)
+        Ahead ahead = *s->ahead;
+        idx k = 0;
+        for (; k + UNROLL <= depth; k += UNROLL) {
+            prefetch_one(&ahead);
+            UNROLLED for (int u = 0; u < UNROLL; u++) {
+                STEP(k + u);
             }
         }
+        s->ahead->next = ahead.next;
+        for (; k < depth; k++) {
+            STEP(k);
+        }
+        store_tile(rows, vectors, s, c, sum);
     }
 }
 
-NOINLINE void multiply_by_strides(const Product *p) { product_blocks(BY_STRIDES, p); }
-NOINLINE void multiply_a_by_table(const Product *p) { product_blocks(A_BY_TABLE, p); }
-NOINLINE void multiply_b_by_table(const Product *p) { product_blocks(B_BY_TABLE, p); }
+/* A function for each shape of tile, so that each has the registers to itself. */
+typedef void StripKernel(const Strip *);
+#define STRIP(rows, vectors, lookup)                                     \
+    static void strip_##rows##x##vectors##_##lookup(const Strip *strip) \
+    {                                                                    \
+        multiply_strip(rows, vectors, lookup, strip);                    \
+    }
+#define STRIP_NAME(rows, vectors, lookup) strip_##rows##x##vectors##_##lookup,
+#define LOW_STRIPS(f, vectors, lookup) f(1, vectors, lookup) f(2, vectors, lookup) f(3, vectors, lookup)
+#define STRIPS(f, vectors, lookup) \
+    LOW_STRIPS(f, vectors, lookup) f(4, vectors, lookup) f(5, vectors, lookup) f(6, vectors, lookup)
+#define ALL_STRIPS(f)                                     \
+    STRIPS(f, 1, A_BY_TABLE) STRIPS(f, 2, A_BY_TABLE)     \
+    STRIPS(f, 1, B_BY_TABLE) STRIPS(f, 2, B_BY_TABLE) LOW_STRIPS(f, 4, B_BY_TABLE)
+ALL_STRIPS(STRIP)
+static StripKernel *const strips[] = {ALL_STRIPS(STRIP_NAME)};
+
+/* Rows [i, stop) of `tiles` tiles that start at column j and at depth k. */
+static void multiply_columns(const Product *p, Strip *s, int vectors, idx i, idx stop, idx j, idx k)
+{
+    StripKernel *const *by_height = strips + ((p->a_steps ? 0 : 2) + vectors / 2) * TILE_ROWS - 1;
+    s->b = p->a_steps ? p->b + j * p->depth + k * PANEL : p->b + j;
+    s->b_tile = p->a_steps ? p->depth * PANEL : vectors * LANES;
+    s->last = MIN(LANES, p->columns - j - (vectors - 1) * LANES);
+    for (int height; i < stop; i += height) {
+        height = tile_height(stop - i);
+        for (int row = 0; row < height; row++)
+            s->a[row] = p->a + (p->a_steps ? p->a_rows[i + row] : (i + row) * p->a_row + k);
+        s->c = p->c + i * p->c_row + j;
+        s->bias = p->row_bias ? p->row_bias + i : 0;
+        by_height[height](s);
+    }
+}
 
 static void multiply(const Product *p)
 {
-    if (p->a_steps)
-        multiply_a_by_table(p);
-    else if (p->b_steps)
-        multiply_b_by_table(p);
-    else
-        multiply_by_strides(p);
+    const idx blocks = (p->depth + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
+    const idx block = blocks == 1 ? p->depth : (p->depth + blocks - 1) / blocks;
+    const int widest = p->b_steps && p->rows <= 3 ? MAX_TILE_VECTORS : TILE_VECTORS;
+    const idx most = MAX(1, (int)(B_BYTES / sizeof(vec)) / (int)(block * widest));
+    Strip s = {.c_row = p->c_row, .ahead = p->ahead};
+    for (idx k = 0; k < p->depth; k += block) {
+        s.depth = MIN(block, p->depth - k);
+        s.table = (p->a_steps ? p->a_steps : p->b_steps) + k;
+        s.accumulate = k || p->accumulate;
+        for (idx i = 0; i < p->rows; i += ROW_BLOCK)
+            for (idx j = 0; j < p->columns;) {
+                const idx left = (p->columns - j) / LANES;
+                const int vectors = left >= widest ? widest : p->columns - j > LANES ? 2 : 1;
+                s.tiles = left >= widest ? MIN(most, left >> widest / 2) : 1;
+                multiply_columns(p, &s, vectors, i, MIN(i + ROW_BLOCK, p->rows), j, k);
+                j += s.tiles * vectors * LANES;
+            }
+    }
 }
 
 #define DOT_ROWS 3

@@ -25,49 +25,77 @@ INLINE vec load_every(const real *from, const idx step)
     return (vec){EACH_LANE(LOAD_STRIDED)};
 }
 
-INLINE void copy_row(real *to, const real *from, const idx step, idx n)
+/* For n >= LANES. The last vector overlaps the one before it. */
+INLINE void copy_vectors(real *to, const real *from, const idx step, idx n)
 {
-    if (n >= LANES) {
-        for (idx j = 0; j < n - LANES; j += LANES) vec_store(to + j, load_every(from + j * step, step));
-        vec_store(to + n - LANES, load_every(from + (n - LANES) * step, step));
-    } else if (step == 1) {
-        vec_store_first(to, vec_load_first(from, n), n);
-    } else {
-        for (idx j = 0; j < n; j++) to[j] = from[j * step];
-    }
+    for (idx j = 0; j < n - LANES; j += LANES) vec_store(to + j, load_every(from + j * step, step));
+    vec_store(to + n - LANES, load_every(from + (n - LANES) * step, step));
 }
 
-INLINE void gather_with(const idx step, real *block, idx block_step, idx pitch, const real *image,
+INLINE void copy_row(real *to, const real *from, idx n)
+{
+    if (n >= LANES)
+        copy_vectors(to, from, 1, n);
+    else
+        vec_store_first(to, vec_load_first(from, n), n);
+}
+
+/* Rows with a vector or more inside the image. A margin that is narrower than a vector is
+ * cleared with a whole one, before the inside overwrites the rest. */
+INLINE void gather_wide(const idx step, real *block, idx block_step, idx pitch, const real *image,
                         idx image_step, idx count, const View view)
 {
-    const idx inside = view.x_end - view.x_begin;
-    const int padded = inside < view.columns;
+    const idx left = view.x_begin, inside = view.x_end - left, right = view.columns - view.x_end;
     for (idx i = 0; i < count; i++) {
-        real *to = block + i * block_step;
-        for (idx y = 0; y < view.rows; y++, to += pitch) {
-            if (y < view.y_begin || y >= view.y_end) {
-                zero_row(to, view.columns);
-                continue;
-            }
-            if (padded) {
-                zero_row(to, view.x_begin);
-                zero_row(to + view.x_end, view.columns - view.x_end);
-            }
-            const idx at = i * image_step + view.first + (y - view.y_begin) * view.row_step;
-            copy_row(to + view.x_begin, image + at, step, inside);
+        real *to = block + i * block_step + view.y_begin * pitch;
+        const real *from = image + i * image_step + view.first;
+        for (idx y = view.y_begin; y < view.y_end; y++, to += pitch, from += view.row_step) {
+            if (left) zero_row(to, MAX(left, LANES));
+            if (right) zero_row(to + view.columns - MAX(right, LANES), MAX(right, LANES));
+            copy_vectors(to + left, from, step, inside);
         }
     }
 }
 
-static void gather(real *block, idx block_step, idx pitch, const real *image, idx image_step,
-                   idx count, const View *view)
+/* Narrower rows, with the images in the inner loop. */
+INLINE void gather_narrow(real *block, idx block_step, idx pitch, const real *image, idx image_step,
+                          idx count, const View view)
 {
-    if (view->x_step == 1)
-        gather_with(1, block, block_step, pitch, image, image_step, count, *view);
-    else if (view->x_step == 2)
-        gather_with(2, block, block_step, pitch, image, image_step, count, *view);
+    const idx inside = view.x_end - view.x_begin;
+    for (idx y = view.y_begin; y < view.y_end; y++) {
+        real *to = block + y * pitch;
+        const real *from = image + view.first + (y - view.y_begin) * view.row_step;
+        if (inside < view.columns)
+            for (idx i = 0; i < count; i++) zero_row(to + i * block_step, view.columns);
+        to += view.x_begin;
+        if (view.x_step == 1 && inside > 2)
+            for (idx i = 0; i < count; i++) copy_row(to + i * block_step, from + i * image_step, inside);
+        else
+            for (idx x = 0; x < inside; x++)
+                for (idx i = 0; i < count; i++)
+                    to[i * block_step + x] = from[i * image_step + x * view.x_step];
+    }
+}
+
+static void gather(real *block, idx block_step, idx pitch, const real *image, idx image_step,
+                   idx count, const View *given)
+{
+    const View view = *given;
+    for (idx y = 0; y < view.rows; y++) {
+        if (y == view.y_begin && (y = view.y_end) == view.rows) break;
+        for (idx i = 0; i < count; i++) zero_row(block + i * block_step + y * pitch, view.columns);
+    }
+    enum { RUN = 32 }; /* images, whose cache lines L1 holds from one narrow row to the next */
+    if (view.x_end - view.x_begin < LANES)
+        for (idx i = 0; i < count; i += RUN)
+            gather_narrow(block + i * block_step, block_step, pitch, image + i * image_step,
+                          image_step, MIN(RUN, count - i), view);
+    else if (view.x_step == 1)
+        gather_wide(1, block, block_step, pitch, image, image_step, count, view);
+    else if (view.x_step == 2)
+        gather_wide(2, block, block_step, pitch, image, image_step, count, view);
     else
-        gather_with(view->x_step, block, block_step, pitch, image, image_step, count, *view);
+        gather_wide(view.x_step, block, block_step, pitch, image, image_step, count, view);
 }
 
 static void scatter(const real *block, idx block_step, idx pitch, real *image, idx image_step,
@@ -85,7 +113,7 @@ static void scatter(const real *block, idx block_step, idx pitch, real *image, i
                     vec_store(to + j, vec_load(to + j) + vec_load(from + j));
                 for (; j < n; j++) to[j * step] += from[j];
             } else if (step == 1) {
-                copy_row(to, from, 1, n);
+                copy_row(to, from, n);
             } else {
                 for (; j + 4 <= n; j += 4)
                     UNROLLED for (int u = 0; u < 4; u++) to[(j + u) * step] = from[j + u];

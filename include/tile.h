@@ -13,6 +13,11 @@
 /* How a step of depth finds its operands: by a stride, or from a table of offsets. */
 enum { BY_STRIDES, A_BY_TABLE, B_BY_TABLE };
 
+INLINE void prefetch_one(Ahead *ahead)
+{
+    if (ahead->next < ahead->stop) __builtin_prefetch(*ahead->next++, 0, 2);
+}
+
 /* In these functions `rows`, `vectors` and `lookup` must be constants. */
 
 INLINE void clear_tile(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS])

@@ -244,31 +244,45 @@ static real store(const real *vectors, idx pitch, real *image, idx plane_step, c
     return vec_any((ivec)(zero != 0)) ? (real)INFINITY : largest_lane(peak) / QUAD;
 }
 
+/* `next_b` is this tile's share of the next point's b, to be prefetched. */
 INLINE void point_tile(const int rows, const int vectors, const int transposed, real *c,
                        idx c_group, const real *a, idx a_group, idx row, const real *b,
-                       idx b_group, idx depth, int add)
+                       idx b_group, idx next_b, idx depth, int add, Ahead *given)
 {
     const real *from[TILE_ROWS];
+    Ahead ahead = *given;
     vec sum[TILE_ROWS][MAX_TILE_VECTORS];
     clear_tile(rows, vectors, sum);
+    c += row * LANES;
+    UNROLLED for (int j = 0; j < vectors; j++)
+        for (int i = 0; i < rows * LANES; i += 64 / sizeof(real))
+            __builtin_prefetch(c + j * c_group + i, 1);
     if (transposed) {
         UNROLLED for (int i = 0; i < rows; i++)
             from[i] = a + (size_t)(row + i) / LANES * a_group + (size_t)(row + i) % LANES;
         idx at = 0;
-        do multiply_step(rows, vectors, sum, from, at, b + at, b_group);
-        while ((at += LANES) < depth * LANES);
+        for (; at + 4 * LANES <= depth * LANES; at += 4 * LANES) {
+            prefetch_one(&ahead);
+            UNROLLED for (int k = 0; k < 4; k++)
+                multiply_step(rows, vectors, sum, from, at + k * LANES, b + at + k * LANES, b_group);
+        }
+        for (; at < depth * LANES; at += LANES)
+            multiply_step(rows, vectors, sum, from, at, b + at, b_group);
     } else {
         a += row * LANES;
         for (; depth >= LANES; depth -= LANES, a += a_group, b += LANES * LANES) {
             UNROLLED for (int i = 0; i < rows; i++) from[i] = a + i * LANES;
-            UNROLLED for (int k = 0; k < LANES; k++)
+            UNROLLED for (int j = 0; j < vectors; j++) __builtin_prefetch(b + j * b_group + next_b);
+            UNROLLED for (int k = 0; k < LANES; k++) {
+                if (k % 4 == 0) prefetch_one(&ahead);
                 multiply_step(rows, vectors, sum, from, k, b + k * LANES, b_group);
+            }
         }
         UNROLLED for (int i = 0; i < rows; i++) from[i] = a + i * LANES;
         for (idx k = 0; k < depth; k++)
             multiply_step(rows, vectors, sum, from, k, b + k * LANES, b_group);
     }
-    c += row * LANES;
+    given->next = ahead.next;
     if (add)
         UNROLLED for (int j = 0; j < vectors; j++)
             UNROLLED for (int i = 0; i < rows; i++) sum[i][j] += vec_load(c + j * c_group + i * LANES);
@@ -277,30 +291,57 @@ INLINE void point_tile(const int rows, const int vectors, const int transposed, 
 }
 
 INLINE void multiply_points(const int transposed, Spectra c, Spectra a, Spectra b, idx rows,
-                            idx groups, idx depth, int add)
+                            idx groups, idx depth, int add, Ahead *ahead)
 {
+    enum { LINE = 64 / sizeof(real) };
     for (int point = 0; point < POINTS * POINTS; point++)
         for (idx group = 0; group < groups; group += TILE_VECTORS)
-            for (idx row = 0, height; row < rows; row += height) {
+            for (idx row = 0, line = 0, height; row < rows; row += height, line += LINE) {
                 height = tile_height(rows - row);
-#define TILE(rows, vectors)                                                                      \
-    point_tile(rows, vectors, transposed, c.data + point * c.point_step + group * c.group_step,  \
-               c.group_step, a.data + point * a.point_step, a.group_step, row,                   \
-               b.data + point * b.point_step + group * b.group_step, b.group_step, depth, add)
+#define TILE(rows, vectors)                                                                     \
+    point_tile(rows, vectors, transposed, c.data + point * c.point_step + group * c.group_step, \
+               c.group_step, a.data + point * a.point_step, a.group_step, row,                  \
+               b.data + point * b.point_step + group * b.group_step, b.group_step,              \
+               b.point_step + line % (LANES * LANES), depth, add, ahead)
 #define STEP(rows) if (group + 1 < groups) TILE(rows, 2); else TILE(rows, 1)
                 WITH_TILE_HEIGHT(height, STEP)
             }
 }
 
-static void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add)
+static void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add,
+                     Ahead *ahead)
 {
-    multiply_points(0, c, a, b, rows, groups, depth, add);
+    multiply_points(0, c, a, b, rows, groups, depth, add, ahead);
 }
 
 static void multiply_transposed(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
-                                int add)
+                                int add, Ahead *ahead)
 {
-    multiply_points(1, c, a, b, rows, groups, depth, add);
+    multiply_points(1, c, a, b, rows, groups, depth, add, ahead);
+}
+
+/* The largest of sign * x, for x of at least 0. */
+INLINE real extreme(const real sign, const real *x, idx pitch, idx rows, idx columns)
+{
+    const idx whole = columns / LANES * LANES;
+    const ivec rest = LANE_NUMBERS < (ireal)(columns - whole);
+    vec level = vec_splat(sign * x[0]);
+    for (idx y = 0; y < rows; y++, x += pitch) {
+        vec row = vec_select(rest, vec_load_first(x + whole, columns - whole) * sign, level);
+        for (idx j = 0; j < whole; j += LANES) row = vec_max(row, vec_load(x + j) * sign);
+        level = vec_max(level, row);
+    }
+    return sign * largest_lane(level);
+}
+
+static real loudest(const real *loudness, idx pitch, idx rows, idx columns)
+{
+    return extreme(1, loudness, pitch, rows, columns);
+}
+
+static real quietest(const real *loudness, idx pitch, idx rows, idx columns)
+{
+    return extreme(-1, loudness, pitch, rows, columns);
 }
 
 static void peaks(real *peak, const real *x, idx step, idx count, idx length)
@@ -317,4 +358,4 @@ static void peaks(real *peak, const real *x, idx step, idx count, idx length)
 }
 
 KERNELS(WinogradKernels, winograd_kernels) = {
-    load, store, spread, evaluate, collect, multiply, multiply_transposed, peaks};
+    load, store, spread, evaluate, collect, multiply, multiply_transposed, loudest, quietest, peaks};

@@ -132,9 +132,9 @@ cdef void plan_exact(State* state, Exact* exact, const Job* job, int algorithm) 
 
     cdef idx wanted = pieces_wanted(job), panel = job.product.panel
     cdef double staged = <double>job.sources * geometry.source.parts * sizeof(real)
-    cdef double volume = min(STAGED_BYTES / (staged + min(job.targets, 64) * sizeof(real)),
+    cdef double volume = min(tune("E_STAGED", 160) * 1024 / (staged + min(job.targets, 64) * sizeof(real)),
                              job.positions / wanted, <double>LARGE_BOX)
-    volume = max(volume, min(<double>SMALL_BOX, 32 * STAGED_BYTES / staged), 1.0)
+    volume = max(volume, min(<double>tune("E_SMALL", 96), 32 * STAGED_BYTES / staged), 1.0)
     plan_staging(state, &exact.staging, job, algorithm, job.sources, <idx>volume)
     cdef const Boxes* boxes = &exact.staging.boxes
 
@@ -187,7 +187,7 @@ cdef void prepare_panel(const void* context, idx number, int worker) noexcept no
 
 
 cdef void slide_filters(
-    const Exact* exact, const Box* box, idx part, idx plane, idx planes, int worker
+    const Exact* exact, const Box* box, idx part, idx plane, idx planes, Ahead* ahead, int worker
 ) noexcept nogil:
     """direct and mm. The halo's positions are computed with the rest, and then left behind."""
     cdef const Job* job = exact.job
@@ -201,10 +201,10 @@ cdef void slide_filters(
                        + box.columns)
     product.depth = job.sources * (staging.first[part + 1] - staging.first[part])
     product.a = filters_of(exact, part) + plane * product.depth
-    product.a_row, product.a_step, product.a_steps = product.depth, 1, NULL
+    product.a_row, product.a_steps = product.depth, NULL
     product.b = own(staging.staged, worker)
     product.b_steps = staging.steps + job.sources * staging.first[part]
-    product.accumulate = False
+    product.accumulate, product.ahead = False, ahead
     product.row_bias = job.bias + plane if job.bias else NULL
 
     cdef View view = view_part(&staging.geometry, side, plane, part, box.frame, box)
@@ -221,7 +221,7 @@ cdef void slide_filters(
 
 
 cdef void multiply_positions(
-    const Exact* exact, const Box* box, idx part, idx plane, idx planes, int worker
+    const Exact* exact, const Box* box, idx part, idx plane, idx planes, Ahead* ahead, int worker
 ) noexcept nogil:
     """virtual_mm."""
     cdef const Job* job = exact.job
@@ -235,7 +235,7 @@ cdef void multiply_positions(
     product.a_rows = list_positions(staging, box, worker)
     product.a_steps = staging.steps + job.sources * staging.first[part]
     product.b = packed_filters_of(exact, part) + plane * product.depth
-    product.b_step, product.b_panel = job.product.panel, job.product.panel * product.depth
+    product.b_steps, product.ahead = NULL, ahead
     product.c, product.c_row = own(exact.sums, worker), odd_lines(planes)
     product.accumulate, product.row_bias = False, NULL
     job.product.multiply(&product)
@@ -267,11 +267,15 @@ cdef void exact_piece(const void* context, idx piece, int worker) noexcept nogil
         exact.held[worker].box = piece
         stage(job, &staging.geometry, own(staging.staged, worker), staging.layout, box, 0,
               job.sources)
+    cdef Lookahead lookahead = start_lookahead(job.lookahead, worker)
+    if plane + planes == job.targets and piece + 1 < staging.boxes.number:
+        look_ahead(&lookahead, &staging.geometry, &staging.geometry.source, job.source,
+                   with_halo(&staging.geometry, box_at(&staging.boxes, piece + 1)), 0, job.sources)
     for part in range(staging.geometry.target.parts):
         if exact.algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
-            multiply_positions(exact, &box, part, plane, planes, worker)
+            multiply_positions(exact, &box, part, plane, planes, &lookahead.ahead, worker)
         else:
-            slide_filters(exact, &box, part, plane, planes, worker)
+            slide_filters(exact, &box, part, plane, planes, &lookahead.ahead, worker)
 
 
 cdef void run_exact(const Exact* exact) noexcept nogil:

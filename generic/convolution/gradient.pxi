@@ -10,6 +10,7 @@ shares' results are then added in order.
 cdef struct Block:
     idx source, sources
     idx target, targets
+    double* bias  # the sums of gradOutput's planes, which the first block of sources takes
 
 
 # Writes a block's gradient over boxes [first, stop) to `sums`.
@@ -28,6 +29,7 @@ cdef struct Gradient:
     bint transposed  # a block is (sources * taps, targets) if set, else (targets, sources * taps)
     idx pitch, size
     real* parts  # by block and share
+    double* bias_parts  # by share
     Buffers sums
     real* grad_weight
     real scale
@@ -59,6 +61,7 @@ cdef void plan_gradient(State* state, Gradient* gradient, idx share_positions) n
             break
         gradient.shares *= 2
     gradient.parts = reals_for(state, times(pieces, gradient.size))
+    gradient.bias_parts = <double*>scratch(state, gradient.shares * job.targets, sizeof(double))
     gradient.sums = buffers_for(state, job, max(gradient.size, 2 * STRIP * gradient.pitch
                                                 if gradient.transposed else 0))
 
@@ -69,7 +72,32 @@ cdef Block block_at(const Gradient* gradient, idx number) noexcept nogil:
     block.source = number * gradient.sources
     block.targets = min(gradient.targets, gradient.job.targets - block.target)
     block.sources = min(gradient.sources, gradient.job.sources - block.source)
+    block.bias = NULL
     return block
+
+
+cdef void sum_bias(
+    const Job* job, const Geometry* geometry, const Block* block, Box box
+) noexcept nogil:
+    """Called while the box of gradOutput is in cache."""
+    cdef idx frame, y, rows, length
+    cdef View view
+    for frame in range(box.frames if block.bias else 0):
+        view = view_part(geometry, &geometry.target, block.target, 0, box.frame + frame, &box)
+        rows, length = view.y_end, view.x_end
+        if view.row_step == length:
+            rows, length = 1, rows * length
+        for y in range(rows):
+            job.rows.sum_rows(block.bias, job.target + view.first + y * view.row_step,
+                              geometry.target.volume, block.targets, length)
+
+
+cdef void look_ahead_of_block(
+    Lookahead* lookahead, const Job* job, const Geometry* geometry, const Block* block, Box box
+) noexcept nogil:
+    look_ahead(lookahead, geometry, &geometry.source, job.source, with_halo(geometry, box),
+               block.source, block.sources)
+    look_ahead(lookahead, geometry, &geometry.target, job.target, box, block.target, block.targets)
 
 
 cdef void sum_part(const void* context, idx piece, int worker) noexcept nogil:
@@ -80,6 +108,9 @@ cdef void sum_part(const void* context, idx piece, int worker) noexcept nogil:
     cdef idx stop = gradient.boxes * (piece + 1) // gradient.shares
     cdef real* part = gradient.parts + (number * gradient.shares + piece) * gradient.size
     cdef real* sums = own(gradient.sums, worker)
+    if block.source == 0:
+        block.bias = gradient.bias_parts + piece * gradient.job.targets + block.target
+        memset(block.bias, 0, block.targets * sizeof(double))
     gradient.sum_block(gradient.algorithm, part, &block, first, min(first + RUN, stop), worker)
     while first + RUN < stop:
         first += RUN
@@ -118,38 +149,17 @@ cdef void add_strip(const void* context, idx piece, int worker) noexcept nogil:
                          gradient.size, shares, length)
 
 
-cdef void add_parts(Gradient* gradient, real* grad_weight, accreal scale) noexcept nogil:
+cdef void add_parts(
+    Gradient* gradient, real* grad_weight, real* grad_bias, accreal scale
+) noexcept nogil:
     cdef const Job* job = gradient.job
+    cdef idx plane, share
+    cdef double total
     gradient.grad_weight, gradient.scale = grad_weight, <real>scale
     for_each(add_strip, gradient, gradient.blocks * ceil_div(gradient.sources * job.taps, STRIP),
              job.threads if gradient.blocks * gradient.shares * gradient.size > 100000 else 1)
-
-
-cdef struct BiasGradient:
-    const Job* job
-    real* grad_bias
-    accreal scale
-
-
-cdef enum:
-    BIAS_PLANES = 4
-
-
-cdef void add_bias_planes(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const BiasGradient* bias = <const BiasGradient*>context
-    cdef const Job* job = bias.job
-    cdef idx volume = job.sweeps[0].axis.out * job.sweeps[1].axis.out * job.sweeps[2].axis.out
-    cdef idx i, first = piece * BIAS_PLANES, planes = min(<idx>BIAS_PLANES, job.targets - first)
-    cdef double totals[BIAS_PLANES]
-    memset(totals, 0, sizeof(totals))
-    for i in range(job.batch):
-        job.rows.sum_rows(totals, job.target + (i * job.targets + first) * volume, volume, planes,
-                          volume)
-    for i in range(planes):
-        bias.grad_bias[first + i] += <real>(bias.scale * totals[i])
-
-
-cdef void add_bias_gradient(const Job* job, real* grad_bias, accreal scale) noexcept nogil:
-    cdef BiasGradient bias = BiasGradient(job=job, grad_bias=grad_bias, scale=scale)
-    for_each(add_bias_planes, &bias, ceil_div(job.targets, BIAS_PLANES),
-             job.threads if job.positions * job.targets > 100000 else 1)
+    for plane in range(job.targets if grad_bias else 0):
+        total = 0
+        for share in range(gradient.shares):
+            total += gradient.bias_parts[share * job.targets + plane]
+        grad_bias[plane] += <real>(scale * total)

@@ -1,6 +1,12 @@
 """What all the algorithms know of a pass, and the steps that they share."""
 
 
+# A buffer for each worker.
+cdef struct Buffers:
+    real* memory
+    idx step
+
+
 cdef struct Job:
     Sweep sweeps[3]
     idx batch
@@ -15,12 +21,13 @@ cdef struct Job:
     const real* bias
     const ProductKernels* product
     const RowKernels* rows
+    Buffers lookahead
     int isa
     int threads
 
 
 cdef void describe_job(
-    const State* state, Job* job, const Convolution* convolution, Direction direction
+    State* state, Job* job, const Convolution* convolution, Direction direction
 ) noexcept nogil:
     cdef Window window = convolution.window
     cdef int i
@@ -43,6 +50,7 @@ cdef void describe_job(
     job.threads = threads_for(
         state, job.cycles + 0.25 * job.positions * (job.sources * job.taps + job.targets)
     )
+    job.lookahead = lookahead_buffers(state, job)
 
 
 cdef inline bint is_pointwise(const Axis* axis) noexcept nogil:
@@ -52,6 +60,16 @@ cdef inline bint is_pointwise(const Axis* axis) noexcept nogil:
 cdef enum:
     LINE = 64 // sizeof(real)
     ENOUGH_PIECES = 64
+    LOOKAHEAD = 4096  # cache lines
+
+
+cdef extern from "stdlib.h" nogil:
+    char* getenv(const char*)
+    long atol(const char*)
+
+
+cdef idx tune(const char* name, idx value) noexcept nogil:
+    return atol(getenv(name)) if getenv(name) else value
 
 
 cdef inline idx pieces_wanted(const Job* job) noexcept nogil:
@@ -62,12 +80,6 @@ cdef inline idx pieces_wanted(const Job* job) noexcept nogil:
 cdef inline idx odd_lines(idx count) noexcept nogil:
     """At least `count` elements. Rows that lie this far apart spread over all the cache's sets."""
     return (ceil_div(min(count, IDX_MAX // 2), LINE) | 1) * LINE
-
-
-# A buffer for each worker.
-cdef struct Buffers:
-    real* memory
-    idx step
 
 
 cdef inline real* reals_for(State* state, idx count) noexcept nogil:
@@ -112,6 +124,56 @@ cdef void stage(
             job.rows.gather(buffer + part * layout.part_step + frame * layout.frame_step,
                             side.parts * layout.part_step, layout.pitch, job.source, side.volume,
                             planes, &view)
+
+
+# A worker's list of the cache lines that it will copy next.
+cdef struct Lookahead:
+    Ahead ahead
+    const void** start
+    idx room
+
+
+cdef inline Buffers lookahead_buffers(State* state, const Job* job) noexcept nogil:
+    """A job whose arrays fit in L2 gets none."""
+    if job.positions * (job.sources + job.targets) * sizeof(real) < 1 << 20 or tune("NOAHEAD", 0):
+        return Buffers(memory=NULL, step=0)
+    return buffers_for(state, job, LOOKAHEAD * sizeof(void*) // sizeof(real))
+
+
+cdef inline Lookahead start_lookahead(Buffers buffers, int worker) noexcept nogil:
+    cdef const void** start = <const void**>own(buffers, worker) if buffers.memory else NULL
+    return Lookahead(ahead=Ahead(next=start, stop=start), start=start,
+                     room=LOOKAHEAD if start else 0)
+
+
+cdef void look_ahead(
+    Lookahead* lookahead, const Geometry* geometry, const Side* side, const real* array, Box box,
+    idx plane, idx planes,
+) noexcept nogil:
+    """Lists the lines of a box of these planes, as far as there is room."""
+    cdef const void** stop = lookahead.ahead.stop
+    cdef const char* line
+    cdef const char* end
+    cdef idx frame, part, i, y, rows, length
+    cdef View view
+    for frame in range(box.frames if lookahead.room else 0):
+        for part in range(side.parts // side.axis[2].parts):
+            view = view_part(geometry, side, plane, part * side.axis[2].parts, box.frame + frame, &box)
+            rows, length = view.y_end - view.y_begin, (view.x_end - view.x_begin) * view.x_step
+            if rows and view.row_step - length < LINE:
+                rows, length = 1, (rows - 1) * view.row_step + length
+            for i in range(planes):
+                for y in range(rows):
+                    if stop - lookahead.start + length // LINE + 2 > lookahead.room:
+                        return
+                    line = <const char*>(array + view.first + i * side.volume + y * view.row_step)
+                    end = line + length * sizeof(real)
+                    line -= <size_t>line % 64
+                    while line < end:
+                        stop[0] = line
+                        stop += 1
+                        line += 64
+                    lookahead.ahead.stop = stop
 
 
 cdef void fill_plane(const void* context, idx plane, int worker) noexcept nogil:

@@ -7,7 +7,6 @@ not finite, or is what is left of much larger terms, the caller takes an exact a
 
 
 cdef enum:
-    QUIET = 32  # how far below its tile's loudness an output's window may be
     # In float32, the error is about 3e-7 of the largest term that the output is collected from.
     CANCELLATION = 24
     REPAIR_RUN = 12
@@ -27,7 +26,6 @@ cdef struct Winograd:
     idx block, blocks  # the target channels of one piece
     idx span  # the target channels of one product
     idx chunk  # the source channels of one product
-    idx core[2][2]  # by axis: the offsets [first, stop) at which every filter has a tap
     real* filters  # by target channel, source channel and slot; NULL if the weight is that
     Spectra shared  # of all the filters; without data, each piece transforms its own
     Spectra inputs, own_filters, outputs
@@ -39,22 +37,6 @@ cdef struct Winograd:
     Progress* progress
 
 
-cdef void find_core(Winograd* winograd) noexcept nogil:
-    cdef const Geometry* geometry = &winograd.tiling.geometry
-    cdef idx counts[POINTS]
-    cdef idx offset
-    cdef int i
-    cdef Tap tap
-    for i in range(1, 3):
-        memset(counts, 0, sizeof(counts))
-        for tap in geometry.taps[i][:geometry.kernel[i]]:
-            counts[tap.offset] += 1
-        winograd.core[i - 1] = [POINTS, 0]
-        for offset in range(geometry.reach[i]):
-            if counts[offset] == geometry.source.axis[i].parts * geometry.target.axis[i].parts:
-                winograd.core[i - 1] = [min(winograd.core[i - 1][0], offset), offset + 1]
-
-
 cdef void plan_winograd(
     State* state, Winograd* winograd, const Job* job, const idx* reach
 ) noexcept nogil:
@@ -63,7 +45,6 @@ cdef void plan_winograd(
     cut_tiling(state, tiling, job, reach)
     if state.status:
         return
-    find_core(winograd)
     cdef idx panel = job.product.panel
     cdef idx sources = job.sources * geometry.source.parts
     cdef idx targets = job.targets * geometry.target.parts
@@ -162,111 +143,9 @@ cdef void share_filters(const void* context, idx group, int worker) noexcept nog
     transform_filters(winograd, to, group * winograd.tiling.lanes, 0, winograd.sources, worker)
 
 
-cdef inline real loudest(const real* loudness, idx pitch, idx rows, idx columns) noexcept nogil:
-    cdef real level = 0, row_level
-    cdef idx y, x
-    for y in range(rows):
-        row_level = 0
-        for x in range(columns):
-            row_level = max(row_level, loudness[y * pitch + x])
-        level = max(level, row_level)
-    return level
-
-
-cdef idx list_quiet(const Winograd* winograd, const Box* tiles, int worker) noexcept nogil:
-    """Lists the outputs whose windows are too quiet for their tiles, and returns their number."""
-    cdef const Tiling* tiling = &winograd.tiling
-    cdef const idx* grid = &tiling.geometry.grid[0]
-    cdef Box box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const real* loudness = own(winograd.loudness, worker)
-    cdef int* quiet = <int*>own(winograd.quiet, worker)
-    cdef idx core = winograd.core[0][0] * box.columns + winograd.core[1][0]
-    cdef idx core_rows = winograd.core[0][1] - winograd.core[0][0]
-    cdef idx core_columns = winograd.core[1][1] - winograd.core[1][0]
-    cdef idx frame, row, column, y, x, top, left, corner, place, count = 0
-    cdef real limit
-    for frame in range(tiles.frames):
-        for row in range(tiles.rows):
-            for column in range(tiles.columns):
-                top, left = row * tiling.height, column * tiling.width
-                corner = (frame * box.rows + top) * box.columns + left
-                limit = loudest(loudness + corner, box.columns, POINTS, POINTS) / QUIET
-                for y in range(min(<idx>tiling.height, grid[1] - box.y - top)):
-                    for x in range(min(<idx>tiling.width, grid[2] - box.x - left)):
-                        place = corner + y * box.columns + x
-                        if (core_rows <= 0 or core_columns <= 0 or loudness[place + core] < limit
-                                ) and loudest(loudness + place + core, box.columns, core_rows,
-                                              core_columns) < limit:
-                            quiet[count] = place
-                            count += 1
-    return count
-
-
-cdef void write_position(
-    const Winograd* winograd, const Box* position, const real* sums, idx first, idx stop
-) noexcept nogil:
-    """Stores the bias plus `sums`, or the bias alone, in channels [first, stop)."""
-    cdef const Geometry* geometry = &winograd.tiling.geometry
-    cdef idx parts = geometry.target.parts, i, channel, at
-    cdef View view
-    for i in range(first, min(first + parts, stop)):
-        view = view_part(geometry, &geometry.target, i // parts, i % parts, position.frame, position)
-        channel, at = i, view.first
-        while channel < stop and view.y_begin < view.y_end:
-            winograd.tiling.job.target[at] = (
-                bias_of(winograd, channel) + (sums[channel - first] if sums else 0)
-            )
-            channel += parts
-            at += geometry.target.volume
-
-
-cdef void repair(
-    const Winograd* winograd, const Box* tiles, idx first, idx stop, int worker
-) noexcept nogil:
-    """Computes the listed outputs of channels [first, stop) from the definition."""
-    cdef const Tiling* tiling = &winograd.tiling
-    cdef const Job* job = tiling.job
-    cdef const idx* reach = &tiling.geometry.reach[0]
-    cdef Box box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const int* quiet = <int*>own(winograd.quiet, worker)
-    cdef idx i, j, place, count = winograd.progress[worker].quiet, pending = 0
-    cdef idx depth = winograd.sources * tiling.slots
-    cdef real* patches = own(winograd.patches, worker)
-    cdef real* sums = patches + REPAIR_RUN * depth
-    cdef Layout layout = Layout(pitch=reach[2], frame_step=0, part_step=tiling.slots)
-    cdef Box positions[REPAIR_RUN]
-    cdef idx filters[4]
-    cdef Dots dots = Dots(
-        rows=0, columns=0, lines=1, length=depth, a=patches, b=NULL, a_row=depth, a_line=0,
-        b_line=0, b_rows=&filters[0], c=NULL, c_row=stop - first,
-    )
-    filters = [0, depth, 2 * depth, 3 * depth]
-    for i in range(count):
-        place = quiet[i]
-        positions[pending] = Box(
-            frame=box.frame + place // box.columns // box.rows, frames=1,
-            y=box.y + place // box.columns % box.rows, rows=1, x=box.x + place % box.columns,
-            columns=1,
-        )
-        if loudest(own(winograd.loudness, worker) + place, box.columns, reach[1], reach[2]) == 0:
-            write_position(winograd, &positions[pending], NULL, first, stop)
-        else:
-            stage(job, &tiling.geometry, patches + pending * depth, layout, positions[pending], 0,
-                  job.sources)
-            pending += 1
-        if pending == REPAIR_RUN or pending and i == count - 1:
-            memset(sums, 0, pending * dots.c_row * sizeof(real))
-            for j in range(0, stop - first, 4):
-                dots.rows, dots.columns = pending, min(4, stop - first - j)
-                dots.b, dots.c = filter_of(winograd, first + j), sums + j
-                job.product.dots(&dots)
-            for j in range(pending):
-                write_position(winograd, &positions[j], sums + j * dots.c_row, first, stop)
-            pending = 0
-
-
 cdef void multiply_span(
-    const Winograd* winograd, Spectra outputs, idx items, idx target, idx groups, int worker
+    const Winograd* winograd, Spectra outputs, idx items, idx target, idx groups, Ahead* ahead,
+    int worker,
 ) noexcept nogil:
     cdef const Tiling* tiling = &winograd.tiling
     cdef Spectra inputs = winograd.inputs, filters
@@ -282,7 +161,7 @@ cdef void multiply_span(
                 transform_filters(winograd, placed(filters, filters.data + group * filters.group_step),
                                   target + group * tiling.lanes, source, depth, worker)
         inputs.data = own(winograd.input_memory, worker) + source // tiling.lanes * inputs.group_step
-        tiling.kernels.multiply(outputs, inputs, filters, items, groups, depth, source > 0)
+        tiling.kernels.multiply(outputs, inputs, filters, items, groups, depth, source > 0, ahead)
         source += depth
 
 
@@ -310,6 +189,26 @@ cdef void restore_group(
         progress.largest_output = max(progress.largest_output, size)
 
 
+cdef void look_ahead_of_span(
+    Lookahead* lookahead, const Winograd* winograd, idx number, idx channel
+) noexcept nogil:
+    """Lists where a span's outputs go, and its share of the next box's source planes."""
+    cdef const Tiling* tiling = &winograd.tiling
+    cdef const Job* job = tiling.job
+    cdef const Geometry* geometry = &tiling.geometry
+    cdef idx stop = min(channel + winograd.span, winograd.targets)
+    cdef idx first = channel // geometry.target.parts
+    if not tune("NOOUT", 0):
+      look_ahead(lookahead, geometry, &geometry.target, job.target,
+               positions_of(tiling, box_at(&tiling.boxes, number)), first,
+               stop // geometry.target.parts - first)
+    if number + 1 < tiling.boxes.number:
+        first = job.sources * channel // winograd.targets
+        look_ahead(lookahead, geometry, &geometry.source, job.source,
+                   with_halo(geometry, positions_of(tiling, box_at(&tiling.boxes, number + 1))),
+                   first, job.sources * stop // winograd.targets - first)
+
+
 cdef void winograd_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Winograd* winograd = <const Winograd*>context
     cdef const Tiling* tiling = &winograd.tiling
@@ -329,10 +228,13 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
 
     cdef Spectra outputs = placed(winograd.outputs, own(winograd.output_memory, worker))
     cdef idx group, groups, target = first
+    cdef Lookahead lookahead
     while target < stop:
         groups = ceil_div(min(winograd.span, stop - target), tiling.lanes)
+        lookahead = start_lookahead(tiling.job.lookahead, worker)
+        look_ahead_of_span(&lookahead, winograd, piece, target)
         multiply_span(winograd, outputs, tiles.frames * tiles.rows * tiles.columns, target, groups,
-                      worker)
+                      &lookahead.ahead, worker)
         for group in range(groups):
             restore_group(winograd, placed(outputs, outputs.data + group * outputs.group_step),
                           &tiles, target + group * tiling.lanes, worker)

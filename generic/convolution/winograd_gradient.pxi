@@ -8,6 +8,7 @@ terms, in all the filters of the outlier's plane, and the caller then takes an e
 
 cdef enum:
     SMALL_TAP = 24  # how far below its plane's terms a tap may be
+    ORDINARY = 32  # how far above the planes' geometric mean a tap may be, and hold no outlier
 
 
 cdef struct WinogradGradient:
@@ -57,7 +58,7 @@ cdef void plan_winograd_gradient(
 cdef bint taps_are_sound(
     const real* terms, const real* taps, idx planes, idx filters, idx kernel
 ) noexcept nogil:
-    """Compares each plane's largest term with its smallest tap, or else with a typical plane's.
+    """Compares each plane's largest term with its smallest tap, or else with an ordinary plane's.
 
     A plane that is zero but for a few places has small taps too, but harms no other. Each tap is
     the largest of `filters` values, and with few of those one of the kernel's is small by chance.
@@ -69,7 +70,10 @@ cdef bint taps_are_sound(
         if taps[i] > 0:
             exponents += log2(taps[i])
             count += 1
-    cdef double typical = exp2(exponents / count) if count else 0
+    cdef double typical = 0, ordinary = ORDINARY * exp2(exponents / max(count, 1))
+    for i in range(planes):
+        if taps[i] <= ordinary:
+            typical = max(typical, <double>taps[i])
     cdef double worst = 0
     for i in range(planes):
         worst = max(worst, terms[i] / max(<double>taps[i], typical))
@@ -139,7 +143,9 @@ cdef void collect_filters(
     cdef idx group, run, channel, slot, slots = parts * tiling.slots
     cdef real* collected = own(winograd.collected, worker)
     cdef real* row
-    cdef View view = whole(1, lanes)
+    cdef idx pitch = winograd.gradient.pitch
+    cdef View view = whole(block.sources, lanes)
+    view.row_step = tiling.job.taps * pitch
     cdef Patches patches = Patches(data=NULL, count=0, step=tiling.slots * lanes,
                                    pitch=reach[2] * lanes, height=reach[1], width=reach[2])
     for group in range(ceil_div(block.targets, lanes)):
@@ -153,10 +159,9 @@ cdef void collect_filters(
             )
         for slot in range(slots):
             if tiling.taps[slot] >= 0:
-                row = sums + tiling.taps[slot] * winograd.gradient.pitch + group * lanes
-                tiling.job.rows.scatter(collected + slot * lanes, slots * lanes, 0, row,
-                                        tiling.job.taps * winograd.gradient.pitch, block.sources,
-                                        &view, False)
+                row = sums + tiling.taps[slot] * pitch + group * lanes
+                tiling.job.rows.scatter(collected + slot * lanes, 0, slots * lanes, row, 0, 1, &view,
+                                        False)
 
 
 cdef void winograd_block(
@@ -169,6 +174,7 @@ cdef void winograd_block(
     cdef Spectra filters = placed(winograd.filters, own(winograd.filter_memory, worker))
     cdef idx number, parts = tiling.geometry.source.parts
     cdef Box tiles
+    cdef Lookahead lookahead
     if winograd.distrusted[worker]:
         return
     for number in range(first, stop):
@@ -176,9 +182,14 @@ cdef void winograd_block(
         transform_tiles(tiling, inputs, True, &tiles, block.source * parts, block.sources * parts,
                         NULL, worker)
         transform_tiles(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
+        sum_bias(tiling.job, &tiling.geometry, block, positions_of(tiling, tiles))
+        lookahead = start_lookahead(tiling.job.lookahead, worker)
+        if number + 1 < tiling.boxes.number:
+            look_ahead_of_block(&lookahead, tiling.job, &tiling.geometry, block,
+                                positions_of(tiling, box_at(&tiling.boxes, number + 1)))
         tiling.kernels.multiply_transposed(
             filters, inputs, outputs, block.sources * parts, ceil_div(block.targets, tiling.lanes),
-            tiles.frames * tiles.rows * tiles.columns, number > first,
+            tiles.frames * tiles.rows * tiles.columns, number > first, &lookahead.ahead,
         )
     collect_filters(winograd, sums, filters, block, worker)
     if not block_is_sound(winograd, filters, sums, block, worker):

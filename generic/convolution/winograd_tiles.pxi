@@ -29,21 +29,14 @@ cdef extern from "winograd.h" nogil:
         void evaluate(Spectra to, const Patches* source, real* work) nogil
         real collect(const Patches* to, Spectra source, const real* bias, real* work) nogil
         void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
-                      bint add) nogil
+                      bint add, Ahead* ahead) nogil
         void multiply_transposed(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
-                                 bint add) nogil
+                                 bint add, Ahead* ahead) nogil
+        real loudest(const real* loudness, idx pitch, idx rows, idx columns) nogil
+        real quietest(const real* loudness, idx pitch, idx rows, idx columns) nogil
         void peaks(real* peak, const real* x, idx step, idx count, idx length) nogil
 
     const WinogradKernels* winograd_kernels(int isa)
-
-
-cdef extern from "stdlib.h" nogil:
-    char* getenv(const char*)
-    long atol(const char*)
-
-
-cdef idx tune(const char* name, idx value) noexcept nogil:
-    return atol(getenv(name)) if getenv(name) else value
 
 
 cdef enum:
