@@ -74,7 +74,8 @@ INLINE void transpose_strip(const int loading, const Strip s, real *row, idx pla
             real *data = s.data + n * s.sample_step + c * s.plane_step;
             real *lanes = row + c * plane_step + n;
             if (n + LANES <= s.samples && s.columns >= QUAD)
-                transpose_samples(loading, data, s.sample_step, LANES, s.columns, QUAD, lanes, step);
+                transpose_samples(loading, data, s.sample_step, LANES, s.columns, QUAD, lanes,
+                                  step);
             else
                 transpose_samples(loading, data, s.sample_step, MIN(LANES, s.samples - n),
                                   s.columns, MIN(QUAD, s.columns), lanes, step);
@@ -117,7 +118,7 @@ INLINE void forward_tile(const int rows, const int vectors, const Run *r, real *
         multiply_step(rows, vectors, sum, a, k, x + offsets[k], LANES);
     } while (++k < depth);
 
-    const idx width = r->step, bias_step = r->y.plane_step;
+    const idx width = r->step, bias_step = r->bias_step;
     if (bias) {
         UNROLLED for (int i = 0; i < rows; i++)
             UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] += bias[i * bias_step];
@@ -145,7 +146,7 @@ NOINLINE void forward_segment(const Run *r, idx planes, real *y, const real *bia
             Prefetch ahead = {(const char *)next, (bytes + panels - 1) / panels};
             for (idx n = 0; n < width; n += PANEL) {
 #define TILE(rows, vectors)                                                                    \
-    forward_tile(rows, vectors, r, y + o * width + n, bias ? bias + o * r->y.plane_step : 0,   \
+    forward_tile(rows, vectors, r, y + o * width + n, bias ? bias + o * r->bias_step : 0,      \
                  w + o * filter_step + k, x + n, r->offsets + k, depth, &ahead)
                 WITH_TILE_SHAPE(height, width - n)
 #undef TILE
@@ -165,7 +166,7 @@ static void forward(const Run *r)
             const real *x = r->ring + window_column(r, p) * width;
             const real *w = r->weight + p * r->position_step + o * r->filter_step;
             real *y = r->buffer + p * buffer_step(r) + o * width;
-            forward_segment(r, planes, y, r->bias + o * r->y.plane_step + p, w, x, 0,
+            forward_segment(r, planes, y, r->bias + o * r->bias_step + p, w, x, 0,
                             MIN(SEGMENT, r->length));
             for (idx k = SEGMENT; k < r->length; k += SEGMENT) {
                 _Alignas(64) real part[FORWARD_PLANES * LOCAL_SAMPLES];
@@ -295,7 +296,8 @@ static void accumulate(const Run *r)
         for (idx k = 0; k < r->length; k += PATCH_TAPS) {
             const idx taps = MIN(PATCH_TAPS, r->length - k);
             const idx ahead = lead_of(r, k);
-            unfold(patch, r->ring + window_column(r, p) * width, r->offsets + k, taps, r->y.samples, width);
+            const real *x = r->ring + window_column(r, p) * width;
+            unfold(patch, x, r->offsets + k, taps, r->y.samples, width);
             for (idx o = 0, height; o < planes; o += height) {
                 height = tile_height(planes - o);
                 real *w = r->weight + p * r->position_step + o * r->filter_step + k;

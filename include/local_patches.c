@@ -12,16 +12,16 @@ static void load(const Strip *s, real *row, idx plane_step, idx step)
 {
     for (idx n = 0; n < s->samples; n++)
         for (idx c = 0; c < s->planes; c++)
-            memcpy(row + c * plane_step + n * step, s->data + n * s->sample_step + c * s->plane_step,
-                   s->columns * sizeof(real));
+            memcpy(row + c * plane_step + n * step,
+                   s->data + n * s->sample_step + c * s->plane_step, s->columns * sizeof(real));
 }
 
 static void store(const Strip *s, const real *row, idx plane_step, idx step)
 {
     for (idx n = 0; n < s->samples; n++)
         for (idx c = 0; c < s->planes; c++)
-            memcpy(s->data + n * s->sample_step + c * s->plane_step, row + c * plane_step + n * step,
-                   s->columns * sizeof(real));
+            memcpy(s->data + n * s->sample_step + c * s->plane_step,
+                   row + c * plane_step + n * step, s->columns * sizeof(real));
 }
 
 INLINE idx patch_step(const Run *r) { return (r->length + LOCAL_SLACK) / LANES * LANES; }
@@ -216,7 +216,8 @@ INLINE void mix_vector(const int to_filters, const int targets, const int source
     const int partial = valid < LANES;
     vec sum[SHORT_SIDE];
     UNROLLED for (int t = 0; t < targets; t++)
-        sum[t] = partial && to_filters ? vec_load_first(to + t * to_step, valid) : vec_load(to + t * to_step);
+        sum[t] = partial && to_filters ? vec_load_first(to + t * to_step, valid)
+                                       : vec_load(to + t * to_step);
     UNROLLED for (int s = 0; s < sources; s++) {
         const real *source = from + s * from_step;
         const vec v = partial && !to_filters ? vec_load_first(source, valid) : vec_load(source);
@@ -226,6 +227,7 @@ INLINE void mix_vector(const int to_filters, const int targets, const int source
         vec_store_first(to + t * to_step, sum[t], to_filters ? valid : LANES);
 }
 
+/* to[t] += the sum over s of g(t, s) * from[s], times the scale if `to` is the filters. */
 INLINE void mix_tile(const int to_filters, const int targets, const int sources, const Run *r,
                      Rows to, Rows from, const real *g, idx ahead)
 {
@@ -258,9 +260,11 @@ INLINE void mix(const int to_filters, const Run *r)
         for (idx tile = 0; tile < streams.tiles; tile++) {
             const Rows filters = filters_of(r, streams, p, tile);
             for (idx n = 0, samples; n < r->y.samples; n += samples) {
-                samples = to_filters ? MIN(LONG_SIDE, r->y.samples - n) : short_side(r->y.samples - n);
+                const idx left = r->y.samples - n;
+                samples = to_filters ? MIN(LONG_SIDE, left) : short_side(left);
                 const Rows patches = {patch_of(r, p, n), samples, patch_step(r), r->y.sample_step};
-                const Rows to = to_filters ? filters : patches, from = to_filters ? patches : filters;
+                const Rows to = to_filters ? filters : patches;
+                const Rows from = to_filters ? patches : filters;
                 const real *g = r->y.data + n * r->y.sample_step + tile * r->y.plane_step + p;
 #define TILE(targets, sources) mix_tile(to_filters, targets, sources, r, to, from, g, streams.ahead)
 #define STEP(targets)                 \
@@ -296,8 +300,10 @@ static void accumulate(const Run *given)
             const real *g = r.y.data + o * r.y.plane_step + p;
             real *bias = r.bias + o * r.bias_step + p;
             vec sum = {0};
-            for (idx n = 0; n < r.y.samples; n++) sum += vec_load_first(g + n * r.y.sample_step, count);
-            vec_store_first(bias, vec_fma(sum, vec_splat(r.scale), vec_load_first(bias, count)), count);
+            for (idx n = 0; n < r.y.samples; n++)
+                sum += vec_load_first(g + n * r.y.sample_step, count);
+            sum = vec_fma(sum, vec_splat(r.scale), vec_load_first(bias, count));
+            vec_store_first(bias, sum, count);
         }
 }
 

@@ -103,6 +103,7 @@ HAZARDS = {
     "kernel wider than a vector": Layer(2, 2, 3, (3, 40), (2, 35), pad=(0, 1)),
     "long filters, few samples": Layer(2, 500, 5, (3, 7), (3, 3)),
     "long filters, many samples": Layer(18, 950, 7, (3, 4), (3, 3)),
+    "long filters, one sample": Layer(1, 500, 2, (3, 4), (3, 3)),
     "many output planes, few samples": Layer(1, 2, 1030, (3, 7), (2, 2)),
     "many output planes, many samples": Layer(20, 2, 530, (2, 7), (2, 2)),
     "threads share one plane": Layer(1, 1, 3, (70, 60), (5, 4), (2, 1), (3, 1)),
