@@ -133,7 +133,10 @@ cdef double piece_cycles(const Layer* layer, const Plan* plan) noexcept nogil:
         # The CPU's prefetcher runs on into the part of each filter that another piece reads.
         weights += positions * outputs * 400 * 8 / (samples + 8)
     cdef double copied = (pixels * inputs + positions * outputs) * (1 + 8 / length)
-    return (weights * (samples + 8) / 64 + copied * samples / 8) * sizeof(real) + 1000
+    # A cut through a plane leaves cache lines that two threads write.
+    cdef double cuts = longest(plan, ROWS) if plan.parts[COLUMNS] > 1 else plan.parts[ROWS] > 1
+    cdef double shared = 0 if plan.kind == ACCUMULATE else cuts * longest(plan, PLANES) * samples
+    return (weights * (samples + 8) / 64 + copied * samples / 8) * sizeof(real) + 50 * shared + 1000
 
 
 cdef double finish_time(const Layer* layer, const Plan* plan) noexcept nogil:

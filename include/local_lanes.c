@@ -30,39 +30,47 @@ INLINE idx even_part(idx length, idx most)
     return parts == 1 ? length : (length + parts - 1) / parts;
 }
 
-/* Copies the top left of a block of LANES rows and QUAD columns. */
-INLINE void copy_corner(real *to, idx to_row, const real *from, idx from_row, idx rows, idx columns)
+INLINE void copy_quads(real *to, idx to_step, const real *from, idx from_step, idx count)
 {
-    for (idx i = 0; i < rows; i++, to += to_row, from += from_row) {
-        if (columns == QUAD)
-            *(unaligned_quad *)to = *(const unaligned_quad *)from;
-        else
-            UNROLLED for (int j = 0; j < QUAD - 1; j++)
-                if (j < columns) to[j] = from[j];
+    for (idx i = 0; i < count; i++)
+        *(unaligned_quad *)(to + i * to_step) = *(const unaligned_quad *)(from + i * from_step);
+}
+
+/* Transposes `samples` rows of a strip to or from one vector per column. The last block of
+ * columns overlaps the one before it, and fewer than LANES rows go through a padded copy. */
+INLINE void transpose_blocks(const int loading, real *data, idx sample_step, const idx samples,
+                             idx columns, real *row, idx step)
+{
+    const int whole = samples == LANES;
+    real padded[LANES * QUAD] = {0};
+    for (idx next = 0; next < columns; next += QUAD) {
+        const idx x = MIN(next, columns - QUAD);
+        real *block = whole ? data + x : padded;
+        vec column[QUAD];
+        if (loading) {
+            if (!whole) copy_quads(padded, QUAD, data + x, sample_step, samples);
+            vec_load_columns(column, block, whole ? sample_step : QUAD);
+            UNROLLED for (int j = 0; j < QUAD; j++) vec_store(row + (x + j) * step, column[j]);
+        } else {
+            UNROLLED for (int j = 0; j < QUAD; j++) column[j] = vec_load(row + (x + j) * step);
+            vec_store_columns(block, whole ? sample_step : QUAD, column);
+            if (!whole) copy_quads(data + x, sample_step, padded, QUAD, samples);
+        }
     }
 }
 
-/* Transposes `samples` rows of a strip to or from one vector per column. A block that is not
- * whole goes through `corner`, and the last block overlaps the one before it. */
-INLINE void transpose_samples(const int loading, real *data, idx sample_step, const idx samples,
-                              idx columns, const idx across, real *row, idx step)
+/* The same for fewer columns than a block has. */
+INLINE void transpose_elements(const int loading, real *data, idx sample_step, idx samples,
+                               idx columns, real *row, idx step)
 {
-    const int whole = samples == LANES && across == QUAD;
-    real corner[LANES * QUAD] = {0};
-    for (idx next = 0; next < columns; next += QUAD) {
-        const idx x = MIN(next, columns - across);
-        real *block = whole ? data + x : corner;
-        vec column[QUAD];
-        if (loading) {
-            if (!whole) copy_corner(corner, QUAD, data + x, sample_step, samples, across);
-            vec_load_columns(column, block, whole ? sample_step : QUAD);
-            UNROLLED for (int j = 0; j < QUAD; j++)
-                if (j < across) vec_store(row + (x + j) * step, column[j]);
-        } else {
-            UNROLLED for (int j = 0; j < QUAD; j++)
-                column[j] = vec_load(row + (x + MIN(j, across - 1)) * step);
-            vec_store_columns(block, whole ? sample_step : QUAD, column);
-            if (!whole) copy_corner(data + x, sample_step, corner, QUAD, samples, across);
+    for (idx x = 0; x < columns; x++, row += step) {
+        if (loading) vec_store(row, (vec){0});
+        UNROLLED for (int n = 0; n < LANES; n++) {
+            if (n >= samples) break;
+            if (loading)
+                row[n] = data[n * sample_step + x];
+            else
+                data[n * sample_step + x] = row[n];
         }
     }
 }
@@ -73,12 +81,13 @@ INLINE void transpose_strip(const int loading, const Strip s, real *row, idx pla
         for (idx n = 0; n < s.samples; n += LANES) {
             real *data = s.data + n * s.sample_step + c * s.plane_step;
             real *lanes = row + c * plane_step + n;
-            if (n + LANES <= s.samples && s.columns >= QUAD)
-                transpose_samples(loading, data, s.sample_step, LANES, s.columns, QUAD, lanes,
-                                  step);
+            const idx left = s.samples - n;
+            if (s.columns < QUAD)
+                transpose_elements(loading, data, s.sample_step, left, s.columns, lanes, step);
+            else if (left >= LANES)
+                transpose_blocks(loading, data, s.sample_step, LANES, s.columns, lanes, step);
             else
-                transpose_samples(loading, data, s.sample_step, MIN(LANES, s.samples - n),
-                                  s.columns, MIN(QUAD, s.columns), lanes, step);
+                transpose_blocks(loading, data, s.sample_step, left, s.columns, lanes, step);
         }
 }
 
