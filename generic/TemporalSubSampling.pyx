@@ -26,7 +26,8 @@ cdef Frames frames_of(State* state, const Tensor* input, idx kW, idx dW) noexcep
     frames.length, frames.features = size[0], size[1]
     if not 1 <= kW <= frames.length:
         fail(state, THNN_VALUE_ERROR,
-             "kW is %lld, expected 1 to %lld, the L of input's shape ([N,] L, F)", kW, frames.length)
+             "kW is %lld, expected 1 to %lld, the L of input's shape ([N,] L, F)",
+             kW, frames.length)
     elif dW < 1:
         fail(state, THNN_VALUE_ERROR, "dW is %lld, expected 1 or more", dW)
     else:
@@ -49,8 +50,9 @@ cdef int plan_windows(State* state, Job* job, const Frames* frames) noexcept nog
 
 cdef void output_tile(const Tile* tile) noexcept nogil:
     cdef const Job* job = <const Job*>tile.tiling
-    cdef RowSum sum = plain_sum(tile, rows_of(tile, job.result, job.tiling.rows, tile.top), tile.rows)
-    sum.weight, sum.bias = job.weight + tile.left, job.bias + tile.left
+    cdef Rows y = rows_of(tile, job.result, job.tiling.rows, tile.top)
+    cdef RowSum sum = plain_sum(tile, y, tile.rows)
+    sum.weight, sum.bias, sum.wanted = job.weight + tile.left, job.bias + tile.left, y
     sum_windows(tile, sum, job.input)
 
 
@@ -114,7 +116,7 @@ cdef void gradient_tile(const Tile* tile) noexcept nogil:
                    tile.width)
     if frames.stride == 1:
         sum = plain_sum(tile, y, tile.rows)
-        sum.weight = job.weight + tile.left
+        sum.weight, sum.wanted = job.weight + tile.left, y
         slide(tile, sum, g, frames.periods)
         return
 
@@ -147,7 +149,8 @@ cdef void TemporalSubSampling_updateGradInput(
         return
     cdef Job job
     cdef idx halo = ceil_div(frames.kernel, frames.stride) - 1
-    cdef int threads = plan_tiles(state, &job.tiling, &frames, frames.out + halo, halo, frames.stride)
+    cdef int threads = plan_tiles(state, &job.tiling, &frames, frames.out + halo, halo,
+                                  frames.stride)
     job.gradient, job.result = reals(gradOutput), reals(gradInput)
     job.weight = folded(state, &job.tiling, reals(weight))
     if not state.status:
@@ -158,9 +161,12 @@ cdef void parameters_tile(const Tile* tile) noexcept nogil:
     cdef const Job* job = <const Job*>tile.tiling
     cdef double* products = job.totals + 2 * tile.piece * job.totals_size
     cdef double* sums = products + job.totals_size
-    cdef Rows x = buffer_of(tile, RESULT), g = rows_of(tile, job.gradient, job.tiling.rows, tile.top)
+    cdef Rows x = buffer_of(tile, RESULT)
+    cdef Rows g = rows_of(tile, job.gradient, job.tiling.rows, tile.top)
     cdef idx fold = job.tiling.fold, whole = tile.rows // fold
-    sum_windows(tile, plain_sum(tile, x, tile.rows), job.input)
+    cdef RowSum sum = plain_sum(tile, x, tile.rows)
+    sum.wanted = g
+    sum_windows(tile, sum, job.input)
     g.step, x.step = fold * g.step, fold * x.step
     job.tiling.kernels.correlate(products, sums, g, x, whole, fold * tile.width)
     job.tiling.kernels.correlate(products, sums, below(g, whole), below(x, whole), 1,

@@ -1,7 +1,6 @@
 """VolumetricDilatedMaxPooling: the maximum of each window of a volume, and its position."""
 
 include "generic/parallel.pxi"
-include "generic/rows.pxi"
 include "generic/pooling.pxi"
 include "generic/max_pooling.pxi"
 include "generic/max_pooling_gradient.pxi"

@@ -11,8 +11,8 @@ from libc.stdint cimport INT32_MAX
 
 # What the lanes of a vector hold while pooling along W.
 cdef enum Layout:
-    NEIGHBOURS  # outputs of one row, at stride 1 or 2
-    GATHERED  # outputs at any stride, of several rows if those are short
+    NEIGHBOURS  # outputs of one row
+    GATHERED  # outputs at any stride and dilation, of several rows if those are short
     PLANES  # one output of several planes
     ONE_BY_ONE  # no vectors: tiny jobs, windows of mostly padding, positions beyond 32 bits
 
@@ -25,19 +25,17 @@ cdef enum:
 
 cdef struct MaxPooling:
     const PoolingKernels* kernels
-    const RowKernels* rows
     const real* x
     real* y
     idx* indices
     idx planes, volume, out_volume
     Axis axis[3]
-    idx slice_step, first_row, row_step  # where the rows of axis[1] lie in a plane
+    idx slice_step
     Layout layout
     idx depth  # the planes of a tile
     idx tile[3]
     idx tiles[3]
-    # A worker's scratch: the ring's Workspace arrays, then its peaks.
-    char* scratch
+    char* scratch  # for each worker, the arrays of a Workspace
     idx worker_bytes, slots, slot_size, band_size, gap
 
 
@@ -53,6 +51,7 @@ cdef struct Tile:
     idx plane
     idx begin[3]
     idx end[3]
+    idx ahead  # from the input slice being pooled to the next one, in elements
 
 
 cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept nogil:
@@ -70,7 +69,7 @@ cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept
         for i in range(t.count):
             for j in range(h.count):
                 at = ((t.first + i * axis[0].dilation) * job.slice_step
-                      + (h.first + j * axis[1].dilation) * job.row_step + w.first)
+                      + (h.first + j * axis[1].dilation) * axis[2].size + w.first)
                 for _ in range(w.count):
                     if x[at] > best or x[at] != x[at] or index < 0:
                         best, index = x[at], at
@@ -93,33 +92,65 @@ cdef inline Workspace workspace_of(const MaxPooling* job, int worker) noexcept n
     return space
 
 
+cdef inline bint shares_rows(const Axis* h) noexcept nogil:
+    """Whether windows share enough rows for H to be pooled in a pass of its own."""
+    return h.out * min(h.kernel, h.size) > h.size
+
+
+cdef void pool_band(
+    const MaxPooling* job, const Tile* tile, const Workspace* space, real* peaks, idx position,
+    idx rows, idx stride, idx taps,
+) noexcept nogil:
+    """Pools rows that lie `stride` apart along W, each with `taps` taps along H."""
+    cdef idx width = job.axis[2].size, before = tile.plane * job.volume + position
+    cdef idx reach = ((rows - 1) * stride + (taps - 1) * job.axis[1].dilation + 1) * width
+    cdef Band band = Band(
+        x=job.x + before, rows=rows, row_step=stride * width, taps=taps,
+        tap_step=job.axis[1].dilation * width if taps > 1 else 0, position=position, before=before,
+        after=job.planes * job.volume - before,
+        ahead=tile.ahead if job.axis[0].size > 1 or job.tiles[1] == 1 else reach)
+    if job.layout == PLANES:
+        if position + band.ahead >= job.volume:
+            band.ahead += (job.depth - 1) * job.volume
+        job.kernels.turn_planes(space.turned, band.x, job.volume, reach, band.x + band.ahead)
+        band.x = space.turned
+    job.kernels.along_rows[<int>job.layout](peaks, job.gap, &band, &job.axis[2], tile.begin[2],
+                                            tile.end[2])
+
+
 cdef void pool_slice(
     const MaxPooling* job, const Tile* tile, const Workspace* space, idx t, real* peaks
 ) noexcept nogil:
     """Pools the tile's part of input slice t along W and H."""
     cdef const Axis* h = &job.axis[1]
-    cdef idx top = max(0, tile.begin[1] * h.stride - h.pad)
-    cdef idx bottom = min(h.size, (tile.end[1] - 1) * h.stride - h.pad + span_of(h))
-    cdef Band band
-    band.rows, band.row_step = bottom - top, job.row_step
-    band.position = t * job.slice_step + job.first_row + top * job.row_step
-    band.before = tile.plane * job.volume + band.position
-    band.after = job.planes * job.volume - band.before
-    band.x = job.x + band.before
-    band.ahead = job.slice_step if job.axis[0].size > 1 else band.rows * job.row_step
-    if job.layout == PLANES:
-        job.rows.transpose(space.turned, job.depth, band.x, job.volume, job.depth,
-                           band.rows * job.row_step, NULL)
-        band.x = space.turned
-        job.kernels.along_rows_of_planes(space.band, job.gap, &band, &job.axis[2])
-    else:
-        job.kernels.along_rows(space.band, job.gap, &band, &job.axis[2], tile.begin[2],
-                               tile.end[2], job.layout == GATHERED)
-    job.kernels.across_rows(peaks, space.band, job.gap, (tile.end[2] - tile.begin[2]) * job.depth,
-                            top, h, tile.begin[1], tile.end[1])
+    cdef idx o = tile.begin[1], end = tile.end[1], top, rows
+    cdef idx width = (tile.end[2] - tile.begin[2]) * job.depth, first = t * job.slice_step
+    cdef Taps taps
+    if shares_rows(h):
+        top = max(0, o * h.stride - h.pad)
+        rows = min(h.size, (end - 1) * h.stride - h.pad + span_of(h)) - top
+        pool_band(job, tile, space, space.band, first + top * job.axis[2].size, rows, 1, 1)
+        job.kernels.across_rows(peaks, space.band, job.gap, width, top, h, o, end)
+        return
+    while o < end:
+        taps = taps_inside(h, o)
+        rows = windows_alike(h, taps, end - o)
+        pool_band(job, tile, space, peaks, first + taps.first * job.axis[2].size, rows,
+                  h.stride if rows > 1 else taps.count, taps.count)
+        o, peaks = o + rows, peaks + rows * width
 
 
-cdef void pool_tile(const MaxPooling* job, const Tile* tile, int worker) noexcept nogil:
+cdef inline idx slices_to_next(const Axis* axis, idx t, bint ends_window) noexcept nogil:
+    """A guess, for prefetching. After a plane's last slice comes the next plane's first."""
+    cdef idx step = axis.dilation if axis.stride % axis.dilation == 0 else 1
+    if ends_window:
+        step = max(step, axis.stride - span_of(axis) + 1)
+    if t + step >= inputs_under(axis, axis.out):
+        return axis.size - t
+    return step
+
+
+cdef void pool_tile(const MaxPooling* job, Tile* tile, int worker) noexcept nogil:
     cdef Workspace space = workspace_of(job, worker)
     cdef Stack stack = Stack(slice=space.stack, count=0, gap=job.gap)
     cdef idx rows = tile.end[1] - tile.begin[1], width = tile.end[2] - tile.begin[2]
@@ -136,6 +167,7 @@ cdef void pool_tile(const MaxPooling* job, const Tile* tile, int worker) noexcep
             space.stack[j] = space.ring + slot * job.slot_size
             if space.held[slot] != t:
                 space.held[slot] = t
+                tile.ahead = job.slice_step * slices_to_next(&job.axis[0], t, j == taps.count - 1)
                 pool_slice(job, tile, &space, t, space.ring + slot * job.slot_size)
         at = (tile.plane * job.out_volume + (o * job.axis[1].out + tile.begin[1]) * out_row
               + tile.begin[2])
@@ -162,44 +194,36 @@ cdef void pool_piece(const void* context, idx piece, int worker) noexcept nogil:
         pool_tile(job, &tile, worker)
 
 
-cdef void drop_unread_rows(MaxPooling* job) noexcept nogil:
-    """Windows read only every gcd(stride, dilation)-th row: makes those the whole axis."""
-    cdef Axis* h = &job.axis[1]
-    cdef idx step = h.stride, rest = h.dilation if h.kernel > 1 else 0
-    while rest:
-        step, rest = rest, step % rest
-    cdef idx pad = ceil_div(h.pad, step), first = pad * step - h.pad
-    h.size, h.pad = ceil_div(h.size - first, step), pad
-    h.stride, h.dilation = h.stride // step, ceil_div(h.dilation, step)
-    job.first_row, job.row_step = first * job.row_step, min(step * job.row_step, job.slice_step)
-
-
 cdef double cycles_in(const MaxPooling* job, Layout layout) noexcept nogil:
     """Roughly how long the job takes in a layout, or infinity if that cannot do it."""
     cdef Axis t = job.axis[0], h = job.axis[1], w = job.axis[2]
-    cdef idx lanes = job.kernels.lanes
-    cdef double planes = job.planes, vectors = ceil_div(w.out, lanes), along, finish = 2
-    cdef double rows = min(h.size, h.out * h.kernel), slices = min(t.size, t.out * t.kernel)
+    cdef idx lanes = job.kernels.lanes, quad = 16 // sizeof(real)
+    cdef double planes = job.planes, vectors = ceil_div(w.out, lanes), along, across = 0, finish = 3
+    cdef double t_taps = min(t.kernel, t.size), h_taps = min(h.kernel, h.size)
+    cdef double slices = min(t.size, t.out * t_taps), rows = h.out * h_taps
     if layout == ONE_BY_ONE:
-        return planes * job.out_volume * (10 + 3.0 * min(t.kernel, t.size) * min(h.kernel, h.size)
-                                          * min(w.kernel, w.size))
-    if span_of(&w) > 3 * w.size + 64 or job.volume + 2 * span_of(&w) + 64 > INT32_MAX:
+        return planes * job.out_volume * (10 + 3 * t_taps * h_taps * min(w.kernel, w.size))
+    if span_of(&w) > 3 * w.size + 64 or job.volume + 2 * span_of(&w) + lanes * w.stride > INT32_MAX:
         return INFINITY
+    if shares_rows(&h):
+        rows, across = h.size, 1 + 2 * h_taps
     if layout == NEIGHBOURS:
-        if w.stride > 2:
+        if w.stride > 2 and w.dilation > 1:
             return INFINITY
-        along = rows * vectors * (1 + w.kernel * (1.5 + 0.5 * w.stride)) + 20 * vectors
+        along = 0.75 * lanes * ceil_div(w.kernel, quad)
+        if w.stride <= 2:
+            along = 0.5 * w.stride * w.kernel
+        along = vectors * (30 + rows * (2 + 2.0 * w.kernel + along))
     elif layout == GATHERED:
-        along = rows * vectors / max(1, lanes // w.out) * (2 + w.kernel * (2 + 0.5 * lanes)) + 60
+        along = 4 + w.kernel * (2 + 0.6 * lanes)
+        along = 100 + vectors * (30 + rows / max(1, lanes // w.out) * along)
     else:
         if job.planes < lanes or inputs_under(&h, 1) * w.size * lanes * sizeof(real) > RING_BYTES:
             return INFINITY
-        planes, vectors, finish = ceil_div(job.planes, lanes), w.out, 8
-        along = h.size * (2.5 * w.size + w.out * (1 + 2.0 * w.kernel)) + 10 * w.out + 40
-    return planes * (
-        slices * (100 + along + h.out * vectors * (1 + 2.0 * min(h.kernel, h.size)))
-        + t.out * (30 + h.out * vectors * (finish + 2.0 * min(t.kernel, t.size)))
-    )
+        planes, vectors, finish = ceil_div(job.planes, lanes), w.out, 10
+        along = 3.0 * h.size * w.size + w.out * (15 + rows * (1 + 2.0 * w.kernel))
+    return planes * (slices * (100 + along + h.out * vectors * across)
+                     + t.out * (30 + h.out * vectors * (finish + 2 * t_taps)))
 
 
 cdef inline idx overlap_of(const Axis* axis) noexcept nogil:
@@ -241,11 +265,12 @@ cdef idx cut_tiles(MaxPooling* job, int threads) noexcept nogil:
 
 cdef void reserve_workspaces(State* state, MaxPooling* job, int threads) noexcept nogil:
     cdef idx rows = inputs_under(&job.axis[1], job.tile[1]), width = job.tile[2] * job.depth
-    cdef idx turned = rows * job.row_step * job.depth if job.layout == PLANES else 0
+    cdef idx turned = rows * job.axis[2].size * job.depth if job.layout == PLANES else 0
     # 16 elements are the most that a kernel overruns, and keep everything aligned.
     job.slot_size = round_up(job.tile[1] * width, 16) + 16
     job.gap = job.slots * job.slot_size + round_up(rows * width, 16) + 16
-    job.worker_bytes = round_up(16 * job.slots, 64) + round_up(2 * job.gap + turned, 16) * sizeof(real)
+    job.worker_bytes = (round_up(2 * job.slots, 8) * sizeof(idx)
+                        + round_up(2 * job.gap + turned, 16) * sizeof(real))
     job.scratch = <char*>scratch(state, threads, job.worker_bytes)
 
 
@@ -261,7 +286,7 @@ cdef void max_pool(
         return
 
     cdef MaxPooling job
-    job.kernels, job.rows = pooling_kernels(state.isa), row_kernels(state.isa)
+    job.kernels = pooling_kernels(state.isa)
     job.x, job.y, job.indices = reals(input), reals(output), <idx*>indices.data
     job.planes, job.volume, job.out_volume = x.batch * x.planes, x.volume, window.out_volume
     # Trailing axes of length 1 move to the front, which changes no position.
@@ -272,8 +297,7 @@ cdef void max_pool(
         job.axis[(i + shift) % 3] = window.axis[i]
         if window.out[i] == 1:
             job.axis[(i + shift) % 3].stride = 1
-    job.first_row, job.row_step = 0, job.axis[2].size
-    job.slice_step = job.axis[1].size * job.row_step
+    job.slice_step = job.axis[1].size * job.axis[2].size
 
     job.layout = ONE_BY_ONE
     cdef double cycles = cycles_in(&job, ONE_BY_ONE), other
@@ -288,8 +312,6 @@ cdef void max_pool(
         return
 
     job.depth = job.kernels.lanes if job.layout == PLANES else 1
-    if job.layout != PLANES:
-        drop_unread_rows(&job)
     job.slots = inputs_under(&job.axis[0], 1)
     cdef idx pieces = cut_tiles(&job, threads)
     reserve_workspaces(state, &job, min(threads, pieces))

@@ -8,7 +8,7 @@ miss its stretch.
 
 cdef enum:
     STRETCH_BYTES = 16 << 10  # of small planes, cleared at once
-    LARGE_PLANE_BYTES = 256 << 10  # beyond this, a plane is cleared just ahead of the additions
+    LARGE_PLANE_BYTES = 64 << 10  # beyond this, a plane is cleared just ahead of the additions
     SHORTEST_RUN = 1024
     MOST_RUNS = 1 << 14
     MOST_NARROW_TERMS = 512  # a float32 sum of more could drift by 1e-5
@@ -30,6 +30,8 @@ cdef struct Unpooling:
 
 cdef void bound_run(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Unpooling* job = <const Unpooling*>context
+    # Last to first, which leaves in the cache the indices that are needed first.
+    piece = ceil_div(job.planes, job.group) * job.runs - 1 - piece
     cdef idx plane = piece // job.runs * job.group, start = piece % job.runs * job.run
     cdef idx count = min(job.group, job.planes - plane) * min(job.run, job.out_volume - start)
     job.bounds[piece] = job.kernels.bounds(job.indices + plane * job.out_volume + start, count)
@@ -44,7 +46,8 @@ cdef void check_indices(
         if job.bounds[piece].low < allowed.low or job.bounds[piece].high > allowed.high:
             while at < indices.count - 1 and allowed.low <= job.indices[at] <= allowed.high:
                 at += 1
-            fail(state, THNN_INDEX_ERROR, "%s holds %lld at flat position %lld, expected %lld to %lld",
+            fail(state, THNN_INDEX_ERROR,
+                 "%s holds %lld at flat position %lld, expected %lld to %lld",
                  indices.name, job.indices[at], at, allowed.low, allowed.high)
             return
 
@@ -87,12 +90,13 @@ cdef void unpool_piece(const void* context, idx piece, int worker) noexcept nogi
     cdef const Unpooling* job = <const Unpooling*>context
     cdef idx group = piece // job.parts, low = piece % job.parts * job.stretch
     cdef idx first = group * job.group, stop = min(first + job.group, job.planes), plane
-    cdef idx batch = 0 if job.wide or job.parts > 1 else STRETCH_BYTES // (job.volume * sizeof(real))
+    cdef idx plane_bytes = job.volume * sizeof(real)
+    cdef idx batch = 0 if job.wide or job.parts > 1 else STRETCH_BYTES // plane_bytes
     cdef idx length = min(job.stretch, job.volume - low), clear_at = first
     for plane in range(first, stop):
         if batch and plane == clear_at:
             clear_at = min(plane + batch, stop)
-            memset(job.sums + plane * job.volume, 0, (clear_at - plane) * job.volume * sizeof(real))
+            memset(job.sums + plane * job.volume, 0, (clear_at - plane) * plane_bytes)
         fill_stretch(job, plane, job.bounds + group * job.runs, low, length,
                      length if batch else 0, worker)
 

@@ -6,7 +6,7 @@ cdef extern from "pooling.h" nogil:
 
     ctypedef struct Band:
         const real* x
-        idx rows, row_step, position, before, after, ahead
+        idx rows, row_step, taps, tap_step, position, before, after, ahead
 
     ctypedef struct Stack:
         const real** slice
@@ -21,11 +21,14 @@ cdef extern from "pooling.h" nogil:
         idx count, low, length
         bint all_inside
 
+    ctypedef void (*AlongRows)(real* peaks, idx gap, const Band* band, const Axis* w, idx begin,
+                               idx end) noexcept nogil
+
     ctypedef struct PoolingKernels:
         idx lanes
-        void along_rows(real* peaks, idx gap, const Band* band, const Axis* w, idx begin, idx end,
-                        bint gather) nogil
-        void along_rows_of_planes(real* peaks, idx gap, const Band* band, const Axis* w) nogil
+        AlongRows along_rows[3]
+        void turn_planes(real* turned, const real* x, idx plane_step, idx length,
+                         const real* fetch) nogil
         void across_rows(real* peaks, const real* rows, idx gap, idx width, idx top, const Axis* h,
                          idx begin, idx end) nogil
         void across_slices(real* y, idx* indices, idx y_row, const Stack* stack, idx rows,
@@ -37,6 +40,7 @@ cdef extern from "pooling.h" nogil:
         void scatter_wide(double* sums, const Scatter* scatter) nogil
 
     Taps taps_inside(const Axis* axis, idx output)
+    idx windows_alike(const Axis* axis, Taps taps, idx limit)
     const PoolingKernels* pooling_kernels(int isa)
 
 

@@ -3,7 +3,7 @@
 With kernel = periods * stride + rest, a window is `periods` whole strides and the start of one
 more. So long windows that overlap are summed stride by stride first, and those sums four by four,
 at a cost that grows as log(periods). Nothing is subtracted, and the order of an output's sum does
-not depend on its tile.
+not depend on the thread count.
 """
 
 cdef extern from "subsampling.h" nogil:
@@ -15,7 +15,7 @@ cdef extern from "subsampling.h" nogil:
         idx step
 
     ctypedef struct RowSum:
-        Rows y, x, extra
+        Rows y, x, extra, wanted
         idx rows, width, taps, tap_step
         const real* weight
         const real* bias
@@ -28,6 +28,7 @@ cdef extern from "subsampling.h" nogil:
     ctypedef struct SubsamplingKernels:
         idx lanes
         void sum(const RowSum* sum) nogil
+        void slide(const RowSum* sum) nogil
         void spread(const Spread* spread) nogil
         void correlate(double* products, double* sums, Rows g, Rows x, idx rows, idx width) nogil
 
@@ -36,9 +37,10 @@ cdef extern from "subsampling.h" nogil:
 
 cdef enum:
     DIRECT_TAPS = 8  # up to this many are added in one pass
+    SLIDING_TAPS = 40  # or this many, where four windows share theirs in registers
     RADIX = 4
     TILE_BYTES = 16 << 10
-    LARGE_TILE_BYTES = 128 << 10
+    LARGE_TILE_BYTES = 256 << 10
     # The buffers of a worker. The first two are pairs, used in turn.
     LEVELS = 0
     LEFTOVERS = 2
@@ -120,15 +122,17 @@ cdef int plan_tiles(
     tiling.kernels, tiling.frames, tiling.rows = subsampling_kernels(state.isa), frames[0], rows
     lanes = tiling.kernels.lanes
     cdef idx tall = max(DIRECT_TAPS, 8 * halo if halo > DIRECT_TAPS else 0)
-    cdef idx widest = min(WIDEST_SUM, max(4 * lanes, LARGE_TILE_BYTES // (item * min(tall, rows + halo))))
+    cdef idx widest = LARGE_TILE_BYTES // (item * min(tall, rows + halo))
+    widest = min(WIDEST_SUM, max(4 * lanes, widest))
     if frames.batch * rows < 4 * tall:
         widest = min(widest, max(8 * lanes, features // 4))
-    tiling.width = min(features, round_up(ceil_div(features, ceil_div(features, widest)), 4 * lanes))
+    tiling.strips = ceil_div(features, widest)
+    tiling.width = min(features, round_up(ceil_div(features, tiling.strips), 4 * lanes))
     tiling.strips = ceil_div(features, tiling.width)
 
     cdef idx row_bytes = tiling.width * item
     tiling.height = min(max(tall, TILE_BYTES // row_bytes),
-                        max(1, 4 * halo, 4 * LARGE_TILE_BYTES // (row_bytes * row_frames)))
+                        max(1, 4 * halo, 2 * LARGE_TILE_BYTES // (row_bytes * row_frames)))
     tiling.tiles = ceil_div(rows, tiling.height)
     tiling.height = min(rows, tiling.height)
     tiling.fold = 1
@@ -166,7 +170,8 @@ cdef inline Rows buffer_of(const Tile* tile, int number) noexcept nogil:
 cdef inline Rows rows_of(const Tile* tile, const real* array, idx length, idx top) noexcept nogil:
     """The tile's features of an (N, length, F) array, from row `top` of its sample on."""
     cdef idx features = tile.tiling.frames.features
-    return Rows(data=<real*>array + (tile.sample * length + top) * features + tile.left, step=features)
+    cdef idx row = tile.sample * length + top
+    return Rows(data=<real*>array + row * features + tile.left, step=features)
 
 
 cdef inline Rows below(Rows rows, idx count) noexcept nogil:
@@ -178,8 +183,12 @@ cdef inline Rows below(Rows rows, idx count) noexcept nogil:
 cdef inline RowSum plain_sum(const Tile* tile, Rows y, idx rows) noexcept nogil:
     """Where a sum goes. The function that it is passed to fills in the terms."""
     cdef Rows absent = Rows(data=NULL, step=tile.width)
-    return RowSum(y=y, x=absent, extra=absent, rows=rows, width=tile.width, taps=0, tap_step=0,
-                  weight=NULL, bias=NULL)
+    return RowSum(y=y, x=absent, extra=absent, wanted=absent, rows=rows, width=tile.width, taps=0,
+                  tap_step=0, weight=NULL, bias=NULL)
+
+
+cdef inline bint can_slide(const Tile* tile, idx rows) noexcept nogil:
+    return rows >= 4 and tile.width >= tile.tiling.kernels.lanes
 
 
 cdef void add_rows(
@@ -188,12 +197,16 @@ cdef void add_rows(
     """Row r of the sum takes rows r * stride + j * dilation of x, for j < taps."""
     cdef idx width = sum.width, fold = tile.tiling.fold if sum.weight else sum.rows, left = 0
     sum.x, sum.taps, sum.tap_step = Rows(data=x.data, step=x.step * stride), taps, x.step * dilation
+    if stride == dilation and RADIX < taps <= SLIDING_TAPS and can_slide(tile, sum.rows):
+        tile.tiling.kernels.slide(&sum)
+        return
     if taps <= DIRECT_TAPS and fold > 1 and sum.x.step == sum.y.step == sum.extra.step == width:
         sum.rows, left = sum.rows // fold, sum.rows % fold
-        sum.width = sum.x.step = sum.y.step = sum.extra.step = fold * width
+        sum.width = sum.x.step = sum.y.step = sum.extra.step = sum.wanted.step = fold * width
     tile.tiling.kernels.sum(&sum)
     if left:
-        sum.y, sum.x, sum.extra = below(sum.y, sum.rows), below(sum.x, sum.rows), below(sum.extra, sum.rows)
+        sum.y, sum.x = below(sum.y, sum.rows), below(sum.x, sum.rows)
+        sum.extra = below(sum.extra, sum.rows)
         sum.rows, sum.width = 1, left * width
         tile.tiling.kernels.sum(&sum)
 
@@ -203,14 +216,15 @@ cdef void slide(const Tile* tile, RowSum sum, Rows x, idx taps) noexcept nogil:
     cdef idx dilation = 1, left
     cdef int level = 0, leftover = 0
     cdef RowSum part
-    while taps > DIRECT_TAPS:
+    while taps > (SLIDING_TAPS if dilation == 1 and can_slide(tile, sum.rows) else DIRECT_TAPS):
         taps, left = taps // RADIX, taps % RADIX
         if left:
             part = plain_sum(tile, buffer_of(tile, LEFTOVERS + leftover), sum.rows)
             part.extra = sum.extra
             add_rows(tile, part, below(x, RADIX * taps * dilation), left, 1, dilation)
             sum.extra, leftover = part.y, 1 - leftover
-        part = plain_sum(tile, buffer_of(tile, LEVELS + level), sum.rows + (taps - 1) * RADIX * dilation)
+        part = plain_sum(tile, buffer_of(tile, LEVELS + level),
+                         sum.rows + (taps - 1) * RADIX * dilation)
         add_rows(tile, part, x, RADIX, 1, dilation)
         x, level, dilation = part.y, 1 - level, RADIX * dilation
     add_rows(tile, sum, x, taps, 1, dilation)
@@ -225,7 +239,9 @@ cdef void sum_windows(const Tile* tile, RowSum sum, const real* input) noexcept 
     if not is_staged(frames):
         add_rows(tile, sum, x, frames.kernel, stride, 1)
         return
-    if frames.rest:
+    if frames.rest == 1:
+        sum.extra = Rows(data=below(x, frames.kernel - 1).data, step=stride * x.step)
+    elif frames.rest:
         sum.extra = buffer_of(tile, LEFTOVERS + 1)
         add_rows(tile, plain_sum(tile, sum.extra, tile.rows), below(x, frames.periods * stride),
                  frames.rest, stride, 1)

@@ -1,170 +1,9 @@
 #include "pooling.h"
-#include "vec.h"
+#include "pooling_peaks.h"
+#include "pooling_rows.h"
 
-typedef struct {
-    vec value;
-    ivec index;
-} Peak;
-
-INLINE Peak load_peak(const real *p, idx gap) { return (Peak){vec_load(p), (ivec)vec_load(p + gap)}; }
-
-INLINE void store_peak(real *p, idx gap, Peak peak)
-{
-    vec_store(p, peak.value);
-    vec_store(p + gap, (vec)peak.index);
-}
-
-INLINE ivec beats(vec later, vec best) { return (ivec)(later > best) | (ivec)(later != later); }
-
-INLINE Peak choose(ivec mask, Peak a, Peak b)
-{
-    return (Peak){vec_select(mask, a.value, b.value),
-                  (ivec)vec_select(mask, (vec)a.index, (vec)b.index)};
-}
-
-INLINE Peak higher(Peak best, Peak later) { return choose(beats(later.value, best.value), later, best); }
-
-/* Runs `call`, in which TAPS stands for `count` and is a constant if that is small. */
-#define WITH_TAPS(count, call)                             \
-    switch (count) {                                       \
-    case 2: { const idx TAPS = 2; call; break; }           \
-    case 3: { const idx TAPS = 3; call; break; }           \
-    default: { const idx TAPS = count; call; }             \
-    }
-#define EACH_LATER_TAP(j, taps) _Pragma("GCC unroll 2") for (idx j = 1; j < (taps); j++)
-
-/* Along W */
-
-/* One vector of windows, which moves down a band `rows` rows at a time. */
-typedef struct {
-    idx offset[LANES]; /* of each lane's window from the first lane's */
-    ivec column, row;  /* the same, as a step along W and the rest */
-    idx rows;
-    idx reach, width; /* the greatest offset, and the greatest step along W */
-} Lanes;
-
-enum { GATHER = 0 };
-
-INLINE vec load_taps(const real *p, const idx step, const Lanes *lanes)
-{
-#define PICK_SECOND(i) (2 * (i) + (2 * (i) >= LANES))
-#define LOAD_OFFSET(i) p[lanes->offset[i]]
-    if (step == 1) return vec_load(p);
-    if (step == 2) return SHUFFLE(vec_load(p), vec_load(p + LANES - 1), PICK_SECOND);
-    return (vec){EACH_LANE(LOAD_OFFSET)};
-}
-
-NOINLINE vec load_taps_near_ends(const Band *band, idx at, const Lanes *lanes)
-{
-    real taps[LANES];
-    for (int i = 0; i < LANES; i++)
-        taps[i] = band->x[MAX(-band->before, MIN(at + lanes->offset[i], band->after - 1))];
-    return vec_load(taps);
-}
-
-/* Where a window can leave its row, the taps outside are loaded all the same, and then lose. */
-enum Edge { INSIDE, LEAVES_ROW, LEAVES_ARRAY };
-
-INLINE void pool_column(real *peaks, idx gap, idx pitch, const Band *band, const Axis *w,
-                        const Lanes *lanes, idx start, const idx taps, const idx step,
-                        const enum Edge edge)
-{
-    const idx dilation = w->dilation, row_step = band->row_step, ahead = band->ahead;
-    const idx rows = band->rows, down = step == GATHER ? lanes->rows : 1;
-    const ireal size = w->size;
-    const ivec column = lanes->column + (ireal)start;
-    const ivec origin = column + lanes->row + (ireal)band->position;
-    const real *x = band->x;
-    for (idx next = 0; next < rows; next += down) {
-        const idx row = step == GATHER ? MIN(next, rows - down) : next;
-        const idx at = row * row_step + start;
-        const int careful = edge == LEAVES_ARRAY
-            && (at < -band->before || at + (taps - 1) * dilation + lanes->reach >= band->after);
-#define TAP(j) \
-    (careful ? load_taps_near_ends(band, at + (j) * dilation, lanes) \
-             : load_taps(x + at + (j) * dilation, step, lanes))
-        __builtin_prefetch(x + at + ahead);
-        Peak best = {TAP(0), {0}};
-        EACH_LATER_TAP(j, taps) {
-            const Peak later = {TAP(j), (ivec){0} + (ireal)(j * dilation)};
-            ivec wins = beats(later.value, best.value);
-            if (edge != INSIDE)
-                wins = (wins & (column + later.index < size)) | (column + later.index < (ireal)dilation);
-            best = choose(wins, later, best);
-        }
-#undef TAP
-        best.index += origin + (ireal)(row * row_step);
-        store_peak(peaks + row * pitch, gap, best);
-    }
-}
-
-INLINE void pool_columns(real *peaks, idx gap, const Band *band, const Axis *w, const Lanes *lanes,
-                         idx begin, idx count, const idx taps, const idx step)
-{
-    const idx span = (taps - 1) * w->dilation;
-    const idx bottom = (band->rows - lanes->rows) * band->row_step + span + lanes->reach;
-    for (idx next = 0; next < count; next += LANES) {
-        const idx o = MAX(0, MIN(next, count - LANES)), start = (begin + o) * w->stride - w->pad;
-        if (start >= 0 && start + span + lanes->width < w->size)
-            pool_column(peaks + o, gap, count, band, w, lanes, start, taps, step, INSIDE);
-        else if (start >= -band->before && start + bottom < band->after)
-            pool_column(peaks + o, gap, count, band, w, lanes, start, taps, step, LEAVES_ROW);
-        else
-            pool_column(peaks + o, gap, count, band, w, lanes, start, w->kernel, step, LEAVES_ARRAY);
-    }
-}
-
-static void along_rows(real *peaks, idx gap, const Band *band, const Axis *w, idx begin, idx end,
-                       int gather)
-{
-    const idx count = end - begin, columns = gather ? MIN(count, LANES) : LANES;
-    Lanes lanes;
-    lanes.rows = MIN((int)LANES / (int)columns, band->rows);
-    lanes.width = (columns - 1) * w->stride;
-    lanes.reach = lanes.width + (lanes.rows - 1) * band->row_step;
-    if (!gather) {
-        lanes.column = LANE_NUMBERS * (ireal)w->stride;
-        lanes.row = (ivec){0};
-        UNROLLED for (int i = 0; i < LANES; i++) lanes.offset[i] = i * w->stride;
-        if (w->stride == 1) {
-            WITH_TAPS(w->kernel, pool_columns(peaks, gap, band, w, &lanes, begin, count, TAPS, 1))
-        } else {
-            WITH_TAPS(w->kernel, pool_columns(peaks, gap, band, w, &lanes, begin, count, TAPS, 2))
-        }
-        return;
-    }
-    /* Spare lanes repeat the last row. */
-    for (idx i = 0, column = 0, row = 0; i < LANES; i++) {
-        lanes.column[i] = column * w->stride;
-        lanes.row[i] = row * band->row_step;
-        lanes.offset[i] = column * w->stride + row * band->row_step;
-        if (++column == columns) column = 0, row = MIN(row + 1, lanes.rows - 1);
-    }
-    pool_columns(peaks, gap, band, w, &lanes, begin, count, w->kernel, GATHER);
-}
-
-INLINE void pool_column_of_planes(real *peaks, idx gap, const Band band, idx pitch, idx first,
-                                  idx dilation, const idx taps)
-{
-    ivec origin = (ivec){0} + (ireal)(band.position + first);
-    const real *x = band.x + first * LANES;
-    for (idx row = 0; row < band.rows; row++, x += band.row_step * LANES, peaks += pitch) {
-        Peak best = {vec_load(x), origin};
-        EACH_LATER_TAP(j, taps)
-            best = higher(best, (Peak){vec_load(x + j * dilation * LANES), origin + (ireal)(j * dilation)});
-        store_peak(peaks, gap, best);
-        origin += (ireal)band.row_step;
-    }
-}
-
-static void along_rows_of_planes(real *peaks, idx gap, const Band *band, const Axis *w)
-{
-    for (idx o = 0; o < w->out; o++) {
-        const Taps taps = taps_inside(w, o);
-        WITH_TAPS(taps.count, pool_column_of_planes(peaks + o * LANES, gap, *band, w->out * LANES,
-                                                    taps.first, w->dilation, TAPS))
-    }
-}
+/* How far to prefetch, in elements. */
+enum { STORE_AHEAD = 128, LOAD_AHEAD = 256 };
 
 /* Along H */
 
@@ -182,15 +21,15 @@ INLINE void pool_rows(real *peaks, const real *from, idx gap, idx width, idx row
 static void across_rows(real *peaks, const real *rows, idx gap, idx width, idx top, const Axis *h,
                         idx begin, idx end)
 {
-    const idx last_start = h->size - 1 - (h->kernel - 1) * h->dilation;
     for (idx o = begin, run; o < end; o += run) {
         const Taps taps = taps_inside(h, o);
-        run = taps.count == h->kernel ? MIN(end - o, (last_start - taps.first) / h->stride + 1) : 1;
+        run = windows_alike(h, taps, end - o);
         /* With stride 1, a run of whole windows is one long row. */
         const idx joined = h->stride == 1 ? run : 1;
-        WITH_TAPS(taps.count, pool_rows(peaks + (o - begin) * width, rows + (taps.first - top) * width,
-                                        gap, width * joined, run - joined + 1, h->stride * width,
-                                        h->dilation * width, TAPS))
+        const real *from = rows + (taps.first - top) * width;
+        WITH_TAPS(taps.count, pool_rows(peaks + (o - begin) * width, from, gap, width * joined,
+                                        run - joined + 1, h->stride * width, h->dilation * width,
+                                        TAPS))
     }
 }
 
@@ -219,6 +58,8 @@ INLINE void pool_slices(real *y, idx *indices, idx y_row, const Stack stack, idx
         for (idx next = 0; next < width; next += LANES) {
             const idx i = MIN(next, width - LANES);
             const Peak best = stack_peak(stack.slice, row * width + i, stack.gap, taps);
+            __builtin_prefetch(y + i + STORE_AHEAD, 1);
+            __builtin_prefetch(indices + i + STORE_AHEAD, 1);
             vec_store(y + i, best.value);
             store_indices(indices + i, best.index, 0, LANES);
         }
@@ -251,7 +92,8 @@ INLINE void pool_slices_of_planes(real *y, idx *indices, idx y_plane, const Stac
         vec_store_columns(y + i, y_plane, value);
         vec_transpose_quads(index);
         UNROLLED for (int lane = 0; lane < LANES; lane++)
-            store_indices(indices + lane * y_plane + i, (ivec)index[lane % QUAD], lane / QUAD * QUAD, QUAD);
+            store_indices(indices + lane * y_plane + i, (ivec)index[lane % QUAD],
+                          lane / QUAD * QUAD, QUAD);
     }
 }
 
@@ -294,6 +136,7 @@ static Bounds bounds(const idx *indices, idx count)
     for (idx i = 0; i < count - STEP; i += STEP) {
         Halves next;
         memcpy(&next, indices + i, sizeof next);
+        __builtin_prefetch(indices + i + LOAD_AHEAD);
         bits |= next;
         for (int h = 0; h < HALVES; h++) low[h] = MIN(low[h], next[h]);
         for (int h = 0; h < HALVES; h++) high[h] = MAX(high[h], next[h]);
@@ -306,27 +149,46 @@ static Bounds bounds(const idx *indices, idx count)
     return found;
 }
 
-#define DEFINE_SCATTER(name, Sum)                                               \
-    static void name(Sum *sums, const Scatter *given)                           \
-    {                                                                           \
-        const Scatter s = *given;                                               \
-        if (s.all_inside) {                                                     \
-            _Pragma("GCC unroll 4") for (idx i = 0; i < s.count; i++)           \
-                sums[s.indices[i] - s.low] += s.gradient[i];                    \
-            return;                                                             \
-        }                                                                       \
-        Sum spare[16] = {0};                                                    \
-        for (idx i = 0; i < s.count; i++) {                                     \
-            const uint64_t at = s.indices[i] - s.low;                           \
-            Sum *inside = sums + at, *outside = spare + (i & 15);               \
-            __asm__("" : "+r"(inside), "+r"(outside)); /* Avoids a branch. */   \
-            *(at < (uint64_t)s.length ? inside : outside) += s.gradient[i];     \
-        }                                                                       \
+INLINE void add_at(void *sums, idx at, real term, const int wide)
+{
+    if (wide)
+        ((double *)sums)[at] += term;
+    else
+        ((real *)sums)[at] += term;
+}
+
+INLINE void scatter_to(void *sums, const Scatter s, const int wide)
+{
+    idx i = 0;
+    if (s.all_inside)
+        for (; i + 8 <= s.count; i += 8) {
+            __builtin_prefetch(s.indices + i + LOAD_AHEAD);
+            __builtin_prefetch(s.gradient + i + LOAD_AHEAD);
+            UNROLLED for (int u = 0; u < 8; u++)
+                add_at(sums, s.indices[i + u] - s.low, s.gradient[i + u], wide);
+        }
+    /* What falls outside goes to a spare sum, since a branch would be unpredictable. */
+    union { double wide; real narrow; } spare[8] = {{0}};
+    for (; i < s.count; i++) {
+        const uint64_t at = s.indices[i] - s.low;
+        void *inside = (char *)sums + at * (wide ? sizeof(double) : sizeof(real));
+        void *outside = &spare[i & 7];
+        __asm__("" : "+r"(inside), "+r"(outside));
+        add_at(at < (uint64_t)s.length ? inside : outside, 0, s.gradient[i], wide);
     }
-DEFINE_SCATTER(scatter, real)
-DEFINE_SCATTER(scatter_wide, double)
+}
+
+static void scatter(real *sums, const Scatter *s) { scatter_to(sums, *s, 0); }
+static void scatter_wide(double *sums, const Scatter *s) { scatter_to(sums, *s, 1); }
 
 KERNELS(PoolingKernels, pooling_kernels) = {
-    LANES, along_rows, along_rows_of_planes, across_rows, across_slices, across_slices_of_planes,
-    bounds, scatter, scatter_wide,
+    LANES,
+    {along_rows, gather_along_rows, along_rows_of_planes},
+    turn_planes,
+    across_rows,
+    across_slices,
+    across_slices_of_planes,
+    bounds,
+    scatter,
+    scatter_wide,
 };

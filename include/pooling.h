@@ -26,10 +26,18 @@ static inline Taps taps_inside(const Axis *axis, idx output)
     return taps;
 }
 
-/* Rows of one slice of the input. */
+/* How many windows in a row, at most `limit`, have as many taps as the first one's. */
+static inline idx windows_alike(const Axis *axis, Taps taps, idx limit)
+{
+    if (taps.count < axis->kernel) return 1;
+    const idx room = axis->size - 1 - (axis->kernel - 1) * axis->dilation - taps.first;
+    return (limit - 1) * axis->stride <= room ? limit : room / axis->stride + 1;
+}
+
+/* Rows of one slice of the input. Each is pooled together with taps - 1 more below it. */
 typedef struct {
     const real *x;
-    idx rows, row_step;
+    idx rows, row_step, taps, tap_step;
     idx position;      /* of x in its plane */
     idx before, after; /* the array is x[-before, after) */
     idx ahead;         /* the offset of the band that comes next, to prefetch */
@@ -53,16 +61,20 @@ typedef struct {
     int all_inside;
 } Scatter;
 
+typedef void (*AlongRows)(real *peaks, idx gap, const Band *band, const Axis *w, idx begin,
+                          idx end);
+
 typedef struct {
     idx lanes;
 
-    /* Pools each row to outputs [begin, end) of axis w. Unless `gather` is set, the stride is 1
-     * or 2 and a vector holds outputs of one row only. */
-    void (*along_rows)(real *peaks, idx gap, const Band *band, const Axis *w, idx begin, idx end,
-                       int gather);
+    /* Pools each row to outputs [begin, end) of axis w. The lanes of a vector hold
+     *   0  neighbouring outputs; beyond stride 2 the dilation must be 1
+     *   1  any outputs, of several rows if those are short
+     *   2  planes: each element of the band and of the peaks is a whole vector */
+    AlongRows along_rows[3];
 
-    /* The same for whole rows whose every element is a vector of `lanes` planes. */
-    void (*along_rows_of_planes)(real *peaks, idx gap, const Band *band, const Axis *w);
+    /* turned[i * lanes + p] = x[p * plane_step + i] for i < length. Prefetches `fetch` alike. */
+    void (*turn_planes)(real *turned, const real *x, idx plane_step, idx length, const real *fetch);
 
     /* Pools rows of `width` peaks, the first of which is row `top`, to outputs [begin, end). */
     void (*across_rows)(real *peaks, const real *rows, idx gap, idx width, idx top, const Axis *h,

@@ -17,34 +17,105 @@ INLINE void store(real *p, vec v, const idx n)
 
 /* Rows narrower than a vector are still read and written as whole vectors, in order, as long as
  * the excess falls on rows that follow. This is the number of last rows for which it does not. */
-INLINE idx rows_near_end(idx width, idx step) { return (LANES - width + step - 1) / step; }
+INLINE idx rows_near_end(idx width) { return (LANES - 1) / (int)width; }
 
-/* `count` vectors of n lanes, from column i of row r. */
+/* How far to prefetch in rows that lie `step` apart: two kilobytes of their own elements. */
+INLINE idx ahead_in(idx step, idx width)
+{
+    enum { AHEAD = 2048 / sizeof(real) };
+    return width > WIDEST_SUM ? AHEAD : step * (1 + AHEAD / ((int)width + 1));
+}
+
+INLINE void prefetch_vectors(const real *p, const int count)
+{
+    UNROLLED for (int at = 0; at < count * THNN_VECTOR_BYTES; at += 64)
+        __builtin_prefetch((const char *)p + at);
+}
+
+/* For functions of `count` vectors from column i: vector v of the row at p is at AT(p). */
+#define EACH_VECTOR UNROLLED for (int v = 0; v < count; v++)
+#define AT(p) ((p) + i + v * LANES)
+
+/* Finishes and stores the sums of `count` vectors of n lanes, from column i of row r. */
+INLINE void store_sums(const RowSum *s, vec sum[4], idx r, idx i, const int count, const idx n)
+{
+    if (s->extra.data) EACH_VECTOR sum[v] += load(AT(s->extra.data + r * s->extra.step), n);
+    if (s->bias)
+        EACH_VECTOR sum[v] = vec_fma(sum[v], load(AT(s->weight), n), load(AT(s->bias), n));
+    else if (s->weight)
+        EACH_VECTOR sum[v] *= load(AT(s->weight), n);
+    EACH_VECTOR store(AT(s->y.data + r * s->y.step), sum[v], n);
+}
+
 INLINE void sum_vectors(const RowSum *s, idx r, idx i, const int count, const idx n, const idx taps)
 {
-    const real *x = s->x.data + r * s->x.step + i;
+    const real *x = s->x.data + r * s->x.step;
     vec sum[4];
-    UNROLLED for (int v = 0; v < count; v++) sum[v] = load(x + v * LANES, n);
+    EACH_VECTOR sum[v] = load(AT(x), n);
     _Pragma("GCC unroll 3") for (idx j = 1; j < taps; j++)
-        UNROLLED for (int v = 0; v < count; v++) sum[v] += load(x + j * s->tap_step + v * LANES, n);
-    if (s->extra.data)
-        UNROLLED for (int v = 0; v < count; v++)
-            sum[v] += load(s->extra.data + r * s->extra.step + i + v * LANES, n);
-    if (s->bias)
-        UNROLLED for (int v = 0; v < count; v++)
-            sum[v] = vec_fma(sum[v], load(s->weight + i + v * LANES, n), load(s->bias + i + v * LANES, n));
-    else if (s->weight)
-        UNROLLED for (int v = 0; v < count; v++) sum[v] *= load(s->weight + i + v * LANES, n);
-    UNROLLED for (int v = 0; v < count; v++) store(s->y.data + r * s->y.step + i + v * LANES, sum[v], n);
+        EACH_VECTOR sum[v] += load(AT(x + j * s->tap_step), n);
+    store_sums(s, sum, r, i, count, n);
+}
+
+/* Rows r to r + 3 of windows that move on by one tap, and so share all their taps but three. */
+INLINE void slide_vectors(const RowSum *s, idx r, idx i, const int count)
+{
+    const idx step = s->x.step;
+    const real *x = s->x.data + r * step, *end = x + s->taps * step;
+    vec shared[4], before[4], after[4], sum[4];
+    EACH_VECTOR shared[v] = vec_load(AT(x + 3 * step));
+    for (const real *tap = x + 4 * step; tap < end; tap += step)
+        EACH_VECTOR shared[v] += vec_load(AT(tap));
+    EACH_VECTOR before[v] = shared[v] + (vec_load(AT(x + step)) + vec_load(AT(x + 2 * step)));
+    EACH_VECTOR after[v] = shared[v] + (vec_load(AT(end)) + vec_load(AT(end + step)));
+    EACH_VECTOR sum[v] = before[v] + vec_load(AT(x));
+    store_sums(s, sum, r, i, count, LANES);
+    EACH_VECTOR sum[v] = before[v] + vec_load(AT(end));
+    store_sums(s, sum, r + 1, i, count, LANES);
+    EACH_VECTOR sum[v] = after[v] + vec_load(AT(x + 2 * step));
+    store_sums(s, sum, r + 2, i, count, LANES);
+    EACH_VECTOR sum[v] = after[v] + vec_load(AT(end + 2 * step));
+    store_sums(s, sum, r + 3, i, count, LANES);
+}
+
+static void slide(const RowSum *given)
+{
+    const RowSum s = *given;
+    for (idx next = 0; next < s.rows; next += 4) {
+        const idx r = MIN(next, s.rows - 4);
+        idx i = 0;
+        for (; i + 4 * LANES <= s.width; i += 4 * LANES) {
+            UNROLLED for (int row = 4; row < 8; row++) {
+                prefetch_vectors(s.x.data + (r + row + s.taps - 1) * s.x.step + i, 4);
+                if (s.wanted.data)
+                    prefetch_vectors(s.wanted.data + (r + row) * s.wanted.step + i, 4);
+            }
+            slide_vectors(&s, r, i, 4);
+        }
+        if (i + 2 * LANES <= s.width) slide_vectors(&s, r, i, 2), i += 2 * LANES;
+        for (; i < s.width; i += LANES) slide_vectors(&s, r, MIN(i, s.width - LANES), 1);
+    }
 }
 
 INLINE void sum_wide_rows(const RowSum s, const idx taps)
 {
+    /* The first taps of a row were the last ones of the row before. */
+    const idx fresh = s.x.step >= taps * s.tap_step ? taps : MAX(1, s.x.step / s.tap_step);
+    const idx shared = s.width > s.tap_step ? taps - 1 : taps - fresh;
+    const idx x_ahead = ahead_in(s.x.step, s.width);
+    const idx wanted_ahead = ahead_in(s.wanted.step, s.width);
     for (idx r = 0; r < s.rows; r++) {
+        const real *x = s.x.data + r * s.x.step + x_ahead;
         idx i = 0;
-        for (; i + 4 * LANES <= s.width; i += 4 * LANES) sum_vectors(&s, r, i, 4, LANES, taps);
+        for (; i + 4 * LANES <= s.width; i += 4 * LANES) {
+            for (idx j = shared; j < taps; j++) prefetch_vectors(x + j * s.tap_step + i, 4);
+            if (s.wanted.data)
+                prefetch_vectors(s.wanted.data + r * s.wanted.step + wanted_ahead + i, 4);
+            sum_vectors(&s, r, i, 4, LANES, taps);
+        }
         if (i + 2 * LANES <= s.width) sum_vectors(&s, r, i, 2, LANES, taps), i += 2 * LANES;
-        for (; i < s.width; i += LANES) sum_vectors(&s, r, MIN(i, s.width - LANES), 1, LANES, taps);
+        for (; i < s.width; i += LANES)
+            sum_vectors(&s, r, MIN(i, s.width - LANES), 1, LANES, taps);
     }
 }
 
@@ -53,7 +124,7 @@ INLINE void sum_narrow_rows(RowSum s, const idx taps)
     real weight[LANES], bias[LANES];
     if (s.weight) vec_store(weight, vec_load_first(s.weight, s.width)), s.weight = weight;
     if (s.bias) vec_store(bias, vec_load_first(s.bias, s.width)), s.bias = bias;
-    const idx whole = s.y.step == s.width ? s.rows - rows_near_end(s.width, s.width) : 0;
+    const idx whole = s.y.step == s.width ? s.rows - rows_near_end(s.width) : 0;
     idx r = 0;
     for (; r < whole; r++) sum_vectors(&s, r, 0, 1, LANES, taps);
     for (; r < s.rows; r++) sum_vectors(&s, r, 0, 1, s.width, taps);
@@ -138,24 +209,23 @@ INLINE void spread_vectors(const Spread *s, idx r, idx begin, idx end, idx i, co
     real *y = s->y.data + (r * s->period + begin) * s->y.step + i;
     const idx split = MAX(begin, MIN(end, s->split));
     vec late[4], early[4];
-    UNROLLED for (int v = 0; v < count; v++) {
-        const idx at = i + v * LANES;
-        const vec weight = load(s->weight + at, n);
-        const vec all = s->all.data ? load(s->all.data + r * s->all.step + at, n) : (vec){0};
+    EACH_VECTOR {
+        const vec weight = load(AT(s->weight), n);
+        const vec all = s->all.data ? load(AT(s->all.data + r * s->all.step), n) : (vec){0};
         late[v] = s->all.data ? all * weight : all;
-        early[v] = s->split ? (all + load(s->early.data + r * s->early.step + at, n)) * weight : all;
+        early[v] = s->split ? (all + load(AT(s->early.data + r * s->early.step), n)) * weight : all;
     }
     for (idx c = begin; c < split; c++, y += s->y.step)
-        UNROLLED for (int v = 0; v < count; v++) store(y + v * LANES, early[v], n_stored);
+        EACH_VECTOR store(y + v * LANES, early[v], n_stored);
     for (idx c = split; c < end; c++, y += s->y.step)
-        UNROLLED for (int v = 0; v < count; v++) store(y + v * LANES, late[v], n_stored);
+        EACH_VECTOR store(y + v * LANES, late[v], n_stored);
 }
 
 static void spread(const Spread *given)
 {
     const Spread s = *given;
     if (s.width < LANES) {
-        const idx whole = s.y.step == s.width ? s.rows - rows_near_end(s.width, s.width) : 0;
+        const idx whole = s.y.step == s.width ? s.rows - rows_near_end(s.width) : 0;
         idx r = 0;
         for (; r < whole; r++) spread_vectors(&s, r, 0, s.period, 0, 1, s.width, LANES);
         for (; r < s.rows; r++) {
@@ -165,14 +235,21 @@ static void spread(const Spread *given)
         }
         return;
     }
-    /* Wide rows are written one at a time, as a single stream. */
-    const idx height = s.width <= 8 * LANES ? 16 : 1;
+    /* Few wide rows are written at a time, since each is a stream of its own. */
+    const idx height = s.width <= 8 * LANES ? 16 : 4, y_ahead = ahead_in(s.y.step, s.width);
+    const idx early_ahead = ahead_in(s.early.step, s.width);
     for (idx r = 0; r < s.rows; r++)
         for (idx c = 0; c < s.period; c += height) {
             const idx end = MIN(c + height, s.period);
             idx i = 0;
-            for (; i + 4 * LANES <= s.width; i += 4 * LANES) spread_vectors(&s, r, c, end, i, 4, LANES, LANES);
-            if (i + 2 * LANES <= s.width) spread_vectors(&s, r, c, end, i, 2, LANES, LANES), i += 2 * LANES;
+            for (; i + 4 * LANES <= s.width; i += 4 * LANES) {
+                prefetch_vectors(s.early.data + r * s.early.step + early_ahead + i, 4);
+                for (idx row = r * s.period + c; row < r * s.period + end; row++)
+                    prefetch_vectors(s.y.data + row * s.y.step + y_ahead + i, 4);
+                spread_vectors(&s, r, c, end, i, 4, LANES, LANES);
+            }
+            if (i + 2 * LANES <= s.width)
+                spread_vectors(&s, r, c, end, i, 2, LANES, LANES), i += 2 * LANES;
             for (; i < s.width; i += LANES)
                 spread_vectors(&s, r, c, end, MIN(i, s.width - LANES), 1, LANES, LANES);
         }
@@ -180,8 +257,9 @@ static void spread(const Spread *given)
 
 INLINE void add_wide(double *total, vec v)
 {
-    typedef double Wide __attribute__((vector_size(LANES * sizeof(double)), aligned(sizeof(double))));
-    *(Wide *)total += __builtin_convertvector(v, Wide);
+    real terms[LANES];
+    vec_store(terms, v);
+    for (int i = 0; i < LANES; i++) total[i] += terms[i];
 }
 
 INLINE void correlate_vectors(double *products, double *sums, Rows g, Rows x, idx rows, idx i,
@@ -189,12 +267,12 @@ INLINE void correlate_vectors(double *products, double *sums, Rows g, Rows x, id
 {
     vec product[4] = {{0}}, sum[4] = {{0}};
     for (idx r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < count; v++) {
+        EACH_VECTOR {
             const vec factor = load(g.data + r * g.step + i + v * LANES, n);
             product[v] = vec_fma(factor, load(x.data + r * x.step + i + v * LANES, n), product[v]);
             sum[v] += factor;
         }
-    UNROLLED for (int v = 0; v < count; v++) {
+    EACH_VECTOR {
         add_wide(products + i + v * LANES, product[v]);
         add_wide(sums + i + v * LANES, sum[v]);
     }
@@ -203,16 +281,17 @@ INLINE void correlate_vectors(double *products, double *sums, Rows g, Rows x, id
 static void correlate(double *products, double *sums, Rows g, Rows x, idx rows, idx width)
 {
     /* No `real` sum has more terms than this before it joins the double one. */
-    enum { HEIGHT = 8 };
+    enum { HEIGHT = 16 };
     for (; rows > 0; rows -= HEIGHT) {
         const idx height = MIN(rows, HEIGHT);
         idx i = 0;
         for (; i + 4 * LANES <= width; i += 4 * LANES)
             correlate_vectors(products, sums, g, x, height, i, 4, LANES);
-        for (; i + LANES <= width; i += LANES) correlate_vectors(products, sums, g, x, height, i, 1, LANES);
+        for (; i + LANES <= width; i += LANES)
+            correlate_vectors(products, sums, g, x, height, i, 1, LANES);
         if (i < width) correlate_vectors(products, sums, g, x, height, i, 1, width - i);
         g.data += HEIGHT * g.step, x.data += HEIGHT * x.step;
     }
 }
 
-KERNELS(SubsamplingKernels, subsampling_kernels) = {LANES, sum, spread, correlate};
+KERNELS(SubsamplingKernels, subsampling_kernels) = {LANES, sum, slide, spread, correlate};

@@ -13,6 +13,7 @@ typedef struct {
  * y overlaps nothing. With more than SHORT_SUM taps, width is at most WIDEST_SUM. */
 typedef struct {
     Rows y, x, extra;
+    Rows wanted; /* rows like y's, to prefetch unless NULL */
     idx rows, width, taps, tap_step;
     const real *weight, *bias;
 } RowSum;
@@ -31,6 +32,10 @@ typedef struct {
 typedef struct {
     idx lanes;
     void (*sum)(const RowSum *sum);
+
+    /* A faster sum for x.step == tap_step, at least 4 taps and rows, and width >= lanes. */
+    void (*slide)(const RowSum *sum);
+
     void (*spread)(const Spread *spread);
 
     /* products[i] += the sum of g[r][i] * x[r][i] over r < rows, and sums[i] += that of g[r][i].

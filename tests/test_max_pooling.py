@@ -103,7 +103,7 @@ LARGE = {
     "rows in several tiles": ((2, 2, 5, 4200), scalars((2, 2, 3), (1, 1, 2), (0, 1, 1))),
     "one long row": ((1, 1, 1, 50_001), scalars((1, 1, 5), (1, 1, 3), (0, 0, 2))),
     "one long column": ((1, 50_001, 1, 1), scalars((3, 1, 1), 1, (1, 0, 0))),
-    "unread rows": ((2, 9, 200, 60), scalars(3, (2, 4, 2), 1, (2, 6, 2))),
+    "skipped rows": ((2, 9, 200, 60), scalars(3, (2, 4, 2), 1, (2, 6, 2))),
     "many small planes": ((7, 43, 4, 7, 7), scalars(3, 2, 1)),
     "tall narrow planes": ((17, 5, 400, 6), scalars(3, (1, 1, 3), 1)),
     "whole planes": ((67, 4, 7, 7), scalars((4, 7, 7))),
@@ -205,7 +205,9 @@ def test_a_maximum_of_many_windows_does_not_drift(shape, rng):
     x[:, 15, 15, 15] = 1
     _, indices = forward(x, **window)
     gradient = np.full(shape, 0.1, np.float32)
-    got = on_any_threads(lambda: backward(x, gradient, unwritten(shape, x.dtype), indices, **window))
+    got = on_any_threads(
+        lambda: backward(x, gradient, unwritten(shape, x.dtype), indices, **window)
+    )
     np.testing.assert_allclose(got, define_backward(x, gradient, indices), rtol=1e-6)
 
 

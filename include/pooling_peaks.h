@@ -1,0 +1,45 @@
+/* A vector of maxima with their positions, for pooling.c. */
+#ifndef THNN_POOLING_PEAKS_H
+#define THNN_POOLING_PEAKS_H
+
+#include "vec.h"
+
+typedef struct {
+    vec value;
+    ivec index;
+} Peak;
+
+INLINE Peak load_peak(const real *p, idx gap)
+{
+    return (Peak){vec_load(p), (ivec)vec_load(p + gap)};
+}
+
+INLINE void store_peak(real *p, idx gap, Peak peak)
+{
+    vec_store(p, peak.value);
+    vec_store(p + gap, (vec)peak.index);
+}
+
+INLINE ivec beats(vec later, vec best) { return (ivec)(later > best) | (ivec)(later != later); }
+
+INLINE Peak choose(ivec mask, Peak a, Peak b)
+{
+    return (Peak){vec_select(mask, a.value, b.value),
+                  (ivec)vec_select(mask, (vec)a.index, (vec)b.index)};
+}
+
+INLINE Peak higher(Peak best, Peak later)
+{
+    return choose(beats(later.value, best.value), later, best);
+}
+
+/* Runs `call`, in which TAPS stands for `count` and is a constant if that is small. */
+#define WITH_TAPS(count, call)                             \
+    switch (count) {                                       \
+    case 2: { const idx TAPS = 2; call; break; }           \
+    case 3: { const idx TAPS = 3; call; break; }           \
+    default: { const idx TAPS = count; call; }             \
+    }
+#define EACH_LATER_TAP(j, taps) _Pragma("GCC unroll 2") for (idx j = 1; j < (taps); j++)
+
+#endif
