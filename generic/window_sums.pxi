@@ -29,6 +29,7 @@ cdef extern from "subsampling.h" nogil:
         idx lanes
         void sum(const RowSum* sum) nogil
         void slide(const RowSum* sum) nogil
+        void slide_wide(const RowSum* sum, real* room) nogil
         void spread(const Spread* spread) nogil
         void correlate(double* products, double* sums, Rows g, Rows x, idx rows, idx width) nogil
 
@@ -64,6 +65,7 @@ cdef struct Tiling:
     idx rows, height, width
     idx tiles, strips, runs  # in a sample, across the features, and down a strip
     idx fold  # this many narrow rows without gaps are handled as one
+    bint wide  # whether windows slide by slide_wide
     real* buffers
     idx buffer_size
 
@@ -111,6 +113,13 @@ cdef inline bint is_staged(const Frames* frames) noexcept nogil:
     return frames.kernel > DIRECT_TAPS and frames.periods > 1 and frames.out > 2
 
 
+cdef inline bint slides_wide(const Frames* frames, idx lanes) noexcept nogil:
+    """Whether slide_wide beats slide: on long windows, and on those that overflow the L1 cache."""
+    if not DIRECT_TAPS <= frames.periods <= SLIDING_TAPS or frames.features < 4 * lanes:
+        return False
+    return frames.periods >= 20 or (frames.periods + 3) * frames.features * sizeof(real) > 32 << 10
+
+
 cdef int plan_tiles(
     State* state, Tiling* tiling, const Frames* frames, idx rows, idx halo, idx row_frames
 ) noexcept nogil:
@@ -122,6 +131,10 @@ cdef int plan_tiles(
     tiling.kernels, tiling.frames, tiling.rows = subsampling_kernels(state.isa), frames[0], rows
     lanes = tiling.kernels.lanes
     cdef idx tall = max(DIRECT_TAPS, 8 * halo if halo > DIRECT_TAPS else 0)
+    tiling.wide = slides_wide(frames, lanes)
+    cdef idx block = frames.periods // 4 * 4 if tiling.wide else 1  # slide_wide's rows at a time
+    if tiling.wide and frames.stride == 1:
+        tall = block
     cdef idx widest = LARGE_TILE_BYTES // (item * min(tall, rows + halo))
     widest = min(WIDEST_SUM, max(4 * lanes, widest))
     if frames.batch * rows < 4 * tall:
@@ -133,6 +146,7 @@ cdef int plan_tiles(
     cdef idx row_bytes = tiling.width * item
     tiling.height = min(max(tall, TILE_BYTES // row_bytes),
                         max(1, 4 * halo, 2 * LARGE_TILE_BYTES // (row_bytes * row_frames)))
+    tiling.height = round_up(tiling.height, block)
     tiling.tiles = ceil_div(rows, tiling.height)
     tiling.height = min(rows, tiling.height)
     tiling.fold = 1
@@ -145,7 +159,8 @@ cdef int plan_tiles(
                           * (0.5 + <double>features / lanes))
     cdef int threads = threads_for(state, 2 * cycles)
     tiling.runs = min(frames.batch * tiling.tiles, 1 + <idx>(cycles / 8000), 256)
-    tiling.buffer_size = round_up((tiling.height + halo) * tiling.width, 16) + 16
+    cdef idx room = (frames.periods + 1) * round_up(tiling.width, lanes) if tiling.wide else 0
+    tiling.buffer_size = round_up(max((tiling.height + halo) * tiling.width, room), 16) + 16
     threads = min(threads, tiling.runs * tiling.strips)
     tiling.buffers = <real*>scratch(state, threads * BUFFERS * tiling.buffer_size, item)
     return threads
@@ -198,7 +213,10 @@ cdef void add_rows(
     cdef idx width = sum.width, fold = tile.tiling.fold if sum.weight else sum.rows, left = 0
     sum.x, sum.taps, sum.tap_step = Rows(data=x.data, step=x.step * stride), taps, x.step * dilation
     if stride == dilation and RADIX < taps <= SLIDING_TAPS and can_slide(tile, sum.rows):
-        tile.tiling.kernels.slide(&sum)
+        if tile.tiling.wide:  # Only dilated sums read the levels, so those are free.
+            tile.tiling.kernels.slide_wide(&sum, buffer_of(tile, LEVELS).data)
+        else:
+            tile.tiling.kernels.slide(&sum)
         return
     if taps <= DIRECT_TAPS and fold > 1 and sum.x.step == sum.y.step == sum.extra.step == width:
         sum.rows, left = sum.rows // fold, sum.rows % fold

@@ -97,6 +97,72 @@ static void slide(const RowSum *given)
     }
 }
 
+/* Calls step(..., slot, i, count) on `count` vectors from column i, to cover a row. The last vector
+ * may overlap the one before it, but not at its `slot` in a row that is padded to whole vectors. */
+#define ACROSS_ROW(width, step, ...)                                                     \
+    do {                                                                                 \
+        idx slot = 0;                                                                    \
+        for (; slot + 2 * LANES <= width; slot += 2 * LANES)                             \
+            step(__VA_ARGS__, slot, slot, 2);                                            \
+        for (; slot < width; slot += LANES)                                              \
+            step(__VA_ARGS__, slot, MIN(slot, width - LANES), 1);                        \
+    } while (0)
+
+/* tails[j] = tails[j + 1] + x[j], for the `rows` rows from j = 0 on. */
+INLINE void extend_tails(Rows tails, Rows x, const int rows, idx slot, idx i, const int count)
+{
+    EACH_VECTOR {
+        real *tail = tails.data + slot + v * LANES;
+        vec sum = vec_load(tail + rows * tails.step);
+        UNROLLED for (int j = rows - 1; j >= 0; j--) {
+            sum += vec_load(AT(x.data + j * x.step));
+            vec_store(tail + j * tails.step, sum);
+        }
+    }
+}
+
+/* Rows r to r + 3 are their tails plus `head`, which first grows by each one's last tap. */
+INLINE void join_heads(const RowSum *s, idx r, Rows tails, real *head, idx slot, idx i,
+                       const int count)
+{
+    vec grown[4], sum[4];
+    EACH_VECTOR grown[v] = vec_load(head + slot + v * LANES);
+    UNROLLED for (int j = 0; j < 4; j++) {
+        EACH_VECTOR {
+            grown[v] += vec_load(AT(s->x.data + (r + j + s->taps - 1) * s->x.step));
+            sum[v] = grown[v] + vec_load(tails.data + j * tails.step + slot + v * LANES);
+        }
+        store_sums(s, sum, r + j, i, count, LANES);
+    }
+    EACH_VECTOR vec_store(head + slot + v * LANES, grown[v]);
+}
+
+INLINE Rows below(Rows rows, idx count) { return (Rows){rows.data + count * rows.step, rows.step}; }
+
+/* Up to `taps` neighbouring windows are cut at a row that they all hold. Their tails, above it, are
+ * running sums upwards, and their heads downwards (van Herk's method). So a row of x is read twice
+ * whatever the taps, and with few others: many wide rows at once would evict each other. */
+static void slide_wide(const RowSum *given, real *room)
+{
+    const RowSum s = *given;
+    const idx pitch = (s.width + LANES - 1) / LANES * LANES;
+    const Rows tails = {room + pitch, pitch};
+    for (idx next = 0, height; next < s.rows; next += height) {
+        const idx top = MIN(next, s.rows - 4);
+        height = MIN(s.taps, s.rows - top) / 4 * 4;
+        const Rows x = below(s.x, top);
+        idx j = s.taps - 1;
+        memset(room, 0, pitch * sizeof(real));
+        memset(below(tails, j).data, 0, pitch * sizeof(real));
+        for (; j >= 4; j -= 4)
+            ACROSS_ROW(s.width, extend_tails, below(tails, j - 4), below(x, j - 4), 4);
+        for (; j >= 1; j--)
+            ACROSS_ROW(s.width, extend_tails, below(tails, j - 1), below(x, j - 1), 1);
+        for (; j < height; j += 4)
+            ACROSS_ROW(s.width, join_heads, &s, top + j, below(tails, j), room);
+    }
+}
+
 INLINE void sum_wide_rows(const RowSum s, const idx taps)
 {
     /* The first taps of a row were the last ones of the row before. */
@@ -294,4 +360,5 @@ static void correlate(double *products, double *sums, Rows g, Rows x, idx rows, 
     }
 }
 
-KERNELS(SubsamplingKernels, subsampling_kernels) = {LANES, sum, slide, spread, correlate};
+KERNELS(SubsamplingKernels, subsampling_kernels) = {
+    LANES, sum, slide, slide_wide, spread, correlate};

@@ -36,6 +36,9 @@ typedef struct {
     /* A faster sum for x.step == tap_step, at least 4 taps and rows, and width >= lanes. */
     void (*slide)(const RowSum *sum);
 
+    /* The same, faster on wide rows. `room` holds taps + 1 rows, each of whole vectors. */
+    void (*slide_wide)(const RowSum *sum, real *room);
+
     void (*spread)(const Spread *spread);
 
     /* products[i] += the sum of g[r][i] * x[r][i] over r < rows, and sums[i] += that of g[r][i].

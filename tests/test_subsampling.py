@@ -87,7 +87,15 @@ def test_large_shapes_match_the_definition(shape, kernel, stride, dtype, isa, rn
     check_all_passes(rng, shape, kernel, stride, dtype)
 
 
-@pytest.mark.parametrize("features", [1, 3, 40])
+@pytest.mark.parametrize(("kernel", "stride"), [(8, 1), (13, 1), (22, 1), (40, 1), (62, 3)])
+@pytest.mark.parametrize("features", [67, 1021, 1030])
+def test_wide_rows_at_the_ends_of_blocks(features, kernel, stride, dtype, isa, rng):
+    block = kernel // stride // 4 * 4
+    for windows in (3, 4, 5, block + 1, 2 * block + 6):
+        check_all_passes(rng, (2, kernel + (windows - 1) * stride, features), kernel, stride, dtype)
+
+
+@pytest.mark.parametrize("features", [1, 3, 70])
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (2, 5), (23, 1), (50, 4), (70, 70)])
 @pytest.mark.parametrize("intruder", [np.nan, np.inf, -1e30])
 def test_an_intruder_touches_only_its_windows(intruder, kernel, stride, features, dtype, isa):
