@@ -19,6 +19,7 @@ cdef struct Problem:
 
 
 include "generic/sampler_gather.pxi"
+include "generic/sampler_packed.pxi"
 include "generic/sampler_scatter.pxi"
 
 
@@ -53,7 +54,10 @@ cdef void SpatialGridSamplerBilinear_updateOutput(
     if state.status or not output.count:
         return
     cdef int threads = threads_for(state, gather_cycles(&p))
-    cdef Gather job = gather_of(state, &p, reals(output), threads)
+    if packing_pays(&p):
+        blend_packed(state, &p, reals(output), threads)
+        return
+    cdef Gather job = gather_of(state, &p, reals(output))
     for_each(gather_piece, &job, p.batch * job.pieces, threads)
 
 
@@ -87,7 +91,7 @@ cdef void SpatialGridSamplerBilinear_updateGradInput(
         return
     cdef int threads = threads_for(state, 2 * gather_cycles(&p) + input.count / 2.0)
     cdef Backward job
-    job.gather = gather_of(state, &p, reals(gradGrid), threads)
+    job.gather = gather_of(state, &p, reals(gradGrid))
     job.scatter = scatter_of(state, &p, reals(gradInput), threads)
     if state.status:
         return

@@ -6,10 +6,12 @@ same terms in the same order however the image is cut, and the cut may follow th
 
 cdef extern from "sampler_scatter.h" nogil:
     enum:
+        SHALLOWEST_BAND
         DEEPEST_BAND
 
     ctypedef struct Band:
         idx top, bottom, planes, depth
+        bint by_cell
         real* sums
         unsigned char* counts
         double* totals
@@ -31,6 +33,8 @@ cdef enum:
     SHORTEST_SPAN = 64
     MOST_SPANS = 1 << 16
     SPANS_IN_PIECE = 64
+    BAND_BYTES = 256 << 10  # half of a small L2 cache
+    WHOLE_BAND_BYTES = 1 << 20  # up to which a survey costs more than bands save
 
 
 cdef struct Scatter:
@@ -42,6 +46,7 @@ cdef struct Scatter:
     # The batch's points are cut into spans, whose reaches let a band skip most of them.
     idx span, spans
     Reach* reaches  # NULL if there is no need for them
+    Reach* joint  # of each SPANS_IN_PIECE spans together
     # Each worker has a band of `pixels` pixels in these.
     idx pixels
     real* sums
@@ -49,8 +54,15 @@ cdef struct Scatter:
     double* totals
 
 
-cdef inline idx depth_for(idx planes) noexcept nogil:
-    cdef idx depth = 1 if planes == 1 else DEEPEST_BAND // 4
+cdef inline bint is_by_cell(const Problem* p, idx planes) noexcept nogil:
+    """A point then costs one addition in place of four, but a pixel takes four times the room."""
+    return planes == 1 and 2 * p.sampling.points >= p.sampling.height * p.sampling.width
+
+
+cdef inline idx depth_for(const Problem* p, idx planes) noexcept nogil:
+    if planes == 1:
+        return 4 if is_by_cell(p, planes) else 1
+    cdef idx depth = SHALLOWEST_BAND
     while depth < min(planes, DEEPEST_BAND):
         depth *= 2
     return depth
@@ -59,11 +71,15 @@ cdef inline idx depth_for(idx planes) noexcept nogil:
 cdef void find_reaches(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Scatter* job = <const Scatter*>context
     cdef const Problem* p = job.problem
+    cdef Reach joint = Reach(first=p.sampling.height, last=-2)
     cdef idx s, start
     for s in range(piece * SPANS_IN_PIECE, min((piece + 1) * SPANS_IN_PIECE, job.spans)):
         start = s * job.span
         job.reaches[s] = job.kernels.reach(
             p.grid + 2 * start, min(job.span, p.batch * p.sampling.points - start), &p.sampling)
+        joint.first = min(joint.first, job.reaches[s].first)
+        joint.last = max(joint.last, job.reaches[s].last)
+    job.joint[piece] = joint
 
 
 cdef idx survey(State* state, Scatter* job) noexcept nogil:
@@ -73,6 +89,7 @@ cdef idx survey(State* state, Scatter* job) noexcept nogil:
     job.span = round_up(ceil_div(points, MOST_SPANS), SHORTEST_SPAN)
     job.spans = ceil_div(points, job.span)
     job.reaches = <Reach*>scratch(state, job.spans, sizeof(Reach))
+    job.joint = <Reach*>scratch(state, ceil_div(job.spans, SPANS_IN_PIECE), sizeof(Reach))
     if state.status:
         return 0
     for_each(find_reaches, job, ceil_div(job.spans, SPANS_IN_PIECE), threads_for(state, points))
@@ -81,19 +98,21 @@ cdef idx survey(State* state, Scatter* job) noexcept nogil:
     return rows // job.spans
 
 
-cdef Scatter scatter_of(State* state, const Problem* p, real* grad_input, int threads) noexcept nogil:
+cdef Scatter scatter_of(
+    State* state, const Problem* p, real* grad_input, int threads
+) noexcept nogil:
     cdef Scatter job
     job.kernels, job.problem, job.grad_input = scatter_kernels(state.isa), p, grad_input
-    job.depth = min(depth_for(p.planes), 16)
+    job.depth = depth_for(p, p.planes)
     job.reaches = NULL
     cdef idx height = p.sampling.height, pitch = p.sampling.width + 2
     cdef idx stacks = ceil_div(p.planes, job.depth), row_bytes = pitch * job.depth * sizeof(real)
     cdef idx for_threads = ceil_div(height, ceil_div(threads, p.batch * stacks))
     cdef idx covered
     job.rows = for_threads
-    if job.rows < height or height * row_bytes > 1024 << 10:
+    if job.rows < height or height * row_bytes > WHOLE_BAND_BYTES:
         covered = survey(state, &job)
-        job.rows = min(max((256 << 10) // row_bytes, 4 * covered, 1), for_threads)
+        job.rows = min(max(BAND_BYTES // row_bytes, 4 * covered, 1), for_threads)
     job.bands = ceil_div(height, job.rows)
     job.rows = ceil_div(height, job.bands)
     job.pieces = stacks * job.bands
@@ -119,12 +138,16 @@ cdef void fill_band(const Scatter* job, Band* band, idx n, idx plane) noexcept n
         return
     cdef idx start, stop, s = origin // job.span, end = ceil_div(origin + points, job.span)
     while s < end:
+        if not reaches_band(&job.joint[s // SPANS_IN_PIECE], band):
+            s = round_up(s + 1, SPANS_IN_PIECE)
+            continue
         start = max(s * job.span - origin, 0)
         while s < end and reaches_band(&job.reaches[s], band):
             s += 1
         stop = min(s * job.span - origin, points)
         if start < stop:
-            job.kernels.spread(band, grid + 2 * start, grad_output + start, stop - start, &p.sampling)
+            job.kernels.spread(band, grid + 2 * start, grad_output + start, stop - start,
+                               &p.sampling)
         s += 1
 
 
@@ -136,7 +159,8 @@ cdef void scatter_piece(const void* context, idx piece, int worker) noexcept nog
     cdef idx planes = min(job.depth, p.planes - plane)
     cdef Band band = Band(
         top=top, bottom=min(top + job.rows, p.sampling.height), planes=planes,
-        depth=depth_for(planes), sums=job.sums + own * job.depth, counts=job.counts + own,
+        depth=depth_for(p, planes), by_cell=is_by_cell(p, planes),
+        sums=job.sums + own * job.depth, counts=job.counts + own,
         totals=job.totals + own * job.depth, spilled=False)
     plane += n * p.planes
     memset(band.sums, 0, job.pixels * band.depth * sizeof(real))

@@ -112,17 +112,25 @@ INLINE void locate(Places *along_x, Places *along_y, const real *grid, idx n, co
     *along_y = place(y, &box->y);
 }
 
+/* The shares of a cell's pixels, row by row. */
+INLINE void share_out(vec share[4], vec x, vec y)
+{
+    const vec along_x[2] = {1 - x, x}, along_y[2] = {1 - y, y};
+    UNROLLED for (int k = 0; k < 4; k++) share[k] = along_y[k / 2] * along_x[k % 2];
+}
+
 /* Negative in the lanes whose cell is not in the box. */
 INLINE ivec margin(ivec column, ivec row, const Box *box)
 {
     return column | row | (box->x.lasts - column) | (box->y.lasts - row);
 }
 
+/* The low half of a 64-bit lane is enough, and has a multiplication in every instruction set. */
+typedef uint32_t wrapping __attribute__((vector_size(THNN_VECTOR_BYTES)));
+
 /* Means nothing for a cell that is not in the box. */
 INLINE ivec number_of(ivec column, ivec row, const Box *box)
 {
-    typedef uint32_t wrapping __attribute__((vector_size(THNN_VECTOR_BYTES)));
-    /* The low half of a 64-bit lane is enough, and has a multiplication in every instruction set. */
     return (ivec)((wrapping)row * (uint32_t)box->pitch + (wrapping)column);
 }
 
@@ -142,6 +150,7 @@ INLINE idx place_huge(Places *places, int lane, real c, const Extent *extent)
 
 /* locate, one lane at a time. at[i] becomes the number of the box's nearest cell, and the places'
  * cells count from that one, as if it were all of the box. */
+__attribute__((unused))
 NOINLINE void locate_huge(Places *along_x, Places *along_y, idx at[LANES], const real *grid, idx n,
                           const Box *box)
 {

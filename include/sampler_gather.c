@@ -1,7 +1,10 @@
 #include "sampler_gather.h"
 #include "cells.h"
 
-enum { GROUPS = TILE_POINTS / LANES };
+enum {
+    GROUPS = TILE_POINTS / LANES,
+    TOGETHER = 4, /* planes that are read in one pass over the points */
+};
 
 /* The kinds of group. An INSIDE one is full, and has all its cells within the image. AWKWARD stands
  * for ON_EDGE where the image is huge, or has one column and so no pairs to load. */
@@ -151,12 +154,12 @@ INLINE vec mix(vec a, vec b, vec share) { return vec_fma(b, share, a * (1 - shar
 
 /* One pass over a plan's points, through `planes` planes. */
 typedef struct {
-    const real *input;
-    real *output;
+    const real *input, *grid;
+    real *output; /* or the grid's gradient */
     const real *grad_output;
     vec (*slope)[2]; /* each group's sums for the grid's gradient */
     idx planes, area, points;
-    idx ahead;
+    idx lead;
 } Pass;
 
 INLINE void sweep_kind(const Pass pass, const Plan *plan, const int backward, const int kind,
@@ -174,7 +177,12 @@ INLINE void sweep_kind(const Pass pass, const Plan *plan, const int backward, co
         UNROLLED for (int i = 0; i < LANES; i++)
             at[i] = kind == AWKWARD ? plan->awkward_at[g][i] : ((const volatile ireal *)&group->at)[i];
         if (backward) along_x = pass.slope[g][0], along_y = pass.slope[g][1];
+        const idx ahead = at[0] + pass.lead;
+        __builtin_prefetch(pass.grid + 2 * (point + TILE_POINTS));
+        if (backward) __builtin_prefetch(pass.output + 2 * point);
         do {
+            if (kind != OUTSIDE) __builtin_prefetch(plane + ahead, 0, 2);
+            __builtin_prefetch((backward ? pass.grad_output : pass.output) + point + TILE_POINTS / 4);
             vec p[2][2];
             load_squares(p, plane, at, across, down, &plan->edge[g], kind);
             if (backward) {
@@ -219,9 +227,10 @@ static void blend(real *output, const real *input, const real *grid, const Sampl
     const idx area = sampling->height * sampling->width, points = sampling->points;
     Plan plan;
     make_plan(&plan, grid, sampling, tile->count);
-    for (idx c = 0; c < tile->planes; c += tile->together) {
-        const Pass pass = {.input = input + c * area, .output = output + c * points, .area = area,
-                           .points = points, .planes = MIN(tile->together, tile->planes - c)};
+    for (idx c = 0; c < tile->planes; c += TOGETHER) {
+        const Pass pass = {.input = input + c * area, .grid = grid, .output = output + c * points,
+                           .area = area, .points = points, .lead = tile->lead,
+                           .planes = MIN(TOGETHER, tile->planes - c)};
         sweep_forward(&pass, &plan);
     }
 }
@@ -249,10 +258,11 @@ static void slopes(real *grad_grid, const real *input, const real *grid, const r
     if (carries) memset(total, 0, groups * sizeof total[0]);
     for (idx start = 0; start < tile->planes; start += RUN) {
         const idx stop = MIN(start + RUN, tile->planes);
-        for (idx c = start; c < stop; c += tile->together) {
-            const Pass pass = {.input = input + c * area, .grad_output = grad_output + c * points,
-                               .slope = slope, .area = area, .points = points,
-                               .planes = MIN(tile->together, stop - c)};
+        for (idx c = start; c < stop; c += TOGETHER) {
+            const Pass pass = {.input = input + c * area, .grid = grid, .output = grad_grid,
+                               .grad_output = grad_output + c * points, .slope = slope,
+                               .area = area, .points = points, .lead = tile->lead,
+                               .planes = MIN(TOGETHER, stop - c)};
             sweep_backward(&pass, &plan);
         }
         for (idx i = 0; carries && i < 2 * groups; i++)

@@ -3,10 +3,10 @@
 
 enum { TILE_POINTS = 1024 };
 
-/* Up to TILE_POINTS neighbouring points, in some planes. */
+/* Up to TILE_POINTS neighbouring points, in all planes of their sample. */
 typedef struct {
     idx count, planes;
-    idx together; /* how many planes are read in one pass over the points */
+    idx lead; /* from a pixel that is being read to one that will be, for prefetching */
 } Tile;
 
 typedef struct {

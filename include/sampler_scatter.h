@@ -1,16 +1,18 @@
 /* The grid sampler's pass that writes to the image: the input's gradient. */
 #include "sampling.h"
 
-enum { DEEPEST_BAND = 64 / sizeof(real) };
+enum { SHALLOWEST_BAND = 16 / sizeof(real), DEEPEST_BAND = 8 };
 
 /* Sums for rows [top, bottom) of up to `depth` planes of the input's gradient.
  *
  * They are kept as (bottom - top + 2, width + 2, depth): planes innermost, so that a point adds
- * whole vectors, and with a border that takes whatever falls outside. */
+ * whole vectors, and with a border that takes whatever falls outside. A lone plane may instead be
+ * kept `by_cell`, with a depth of 4: each cell has its own sums for its pixels, column by column. */
 typedef struct {
     idx top, bottom;
     idx planes;
-    idx depth;       /* 1, or a quarter, a half or all of DEEPEST_BAND */
+    idx depth;       /* 1, or a power of two from SHALLOWEST_BAND to DEEPEST_BAND */
+    int by_cell;
     real *sums;      /* zero to begin with */
     uint8_t *counts; /* one for each pixel of `sums`, zero to begin with */
     double *totals;  /* as many as `sums`, holding anything until `spilled` is set */

@@ -164,6 +164,7 @@ def test_a_bad_pixel_touches_only_the_points_whose_cell_holds_it(bad, planes, dt
         assert_close(got, want)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("planes", [1, 3, 18])
 def test_a_bad_gradient_touches_only_its_own_cell(planes, dtype, isa, rng):
     x, grid = normal(rng, (8, planes, 6, 7), dtype), guarded(1.3 * scattered(rng, 8, 3, 9), dtype)
