@@ -23,7 +23,8 @@ cdef extern from "local.h" nogil:
         real* ring
         const idx* taps
         const idx* offsets
-        idx entries, kernel_width, step
+        idx entries, kernel_width, left, right, step
+        idx* spare_tables
         idx first, stride, lowest, highest
         real* buffer
 
@@ -80,6 +81,7 @@ cdef struct Plan:
     Pass kind
     const LocalKernels* kernels
     bint in_lanes
+    bint unfolds  # works on whole windows, where the others skip the taps over padding
     bint in_rounds
     idx unit  # SAMPLES is counted in units of this many
     idx extent[4]
@@ -186,12 +188,26 @@ cdef idx widest_piece(const Layer* layer, const Plan* plan) noexcept nogil:
     return max(pixels // layer.x.stride, 1)
 
 
+cdef bint lanes_are_faster(const Layer* layer, Pass kind, idx lanes) noexcept nogil:
+    """Weighs the lanes that a small batch leaves idle against unfolding each sample's windows.
+
+    The constants fit timings of both methods on AVX2, in both dtypes.
+    """
+    cdef idx batch = layer.input.batch
+    if batch > 8:
+        return True
+    cdef double busy = (batch + lanes / 8.0) / (round_up(batch, lanes) + lanes / 8.0)
+    cdef double speed = 1.0 if kind == FORWARD else 1.3 if kind == BACKWARD else 0.8
+    speed += 0.5 * lanes / max(layer.outputs, 4)  # few filters share the cost of unfolding
+    return busy * speed * (1.25 if batch > lanes else 1) > 1
+
+
 cdef Plan plan_for(const State* state, const Layer* layer, Pass kind) noexcept nogil:
     cdef idx batch = layer.input.batch
     cdef Plan plan
     plan.kind = kind
-    # Measured: samples must nearly fill a vector to repay their transposition.
-    plan.in_lanes = batch > min(max(3 * local_lanes_kernels(state.isa).lanes // 4, 2), 7)
+    plan.in_lanes = lanes_are_faster(layer, kind, local_lanes_kernels(state.isa).lanes)
+    plan.unfolds = kind == ACCUMULATE or not plan.in_lanes
     plan.in_rounds = kind == ACCUMULATE and batch > ROUND
     plan.kernels = (local_lanes_kernels(state.isa) if plan.in_lanes
                     else local_patches_kernels(state.isa))

@@ -23,7 +23,7 @@ cdef struct Job:
     real scale
     idx pitch  # a ring's columns
     idx run  # the most positions in a run
-    # Each worker has a ring, a buffer and a carry, in that order, and two tables.
+    # Each worker has a ring, a buffer and a carry, in that order, and four tables.
     real* memory
     idx ring_size
     idx buffer_size
@@ -94,7 +94,7 @@ cdef void allocate(State* state, Job* job) noexcept nogil:
     job.table_size = inputs * (layer.taps if plan.in_lanes else layer.y.kernel) + LOCAL_SLACK
     job.memory = <real*>scratch(
         state, times(workers, job.ring_size + job.buffer_size + job.carry_size), sizeof(real))
-    job.tables = <idx*>scratch(state, times(workers, 2 * job.table_size), sizeof(idx))
+    job.tables = <idx*>scratch(state, times(workers, 4 * job.table_size), sizeof(idx))
 
 
 cdef void take_samples(Sweep* sweep, Span units, idx unit) noexcept nogil:
@@ -111,6 +111,7 @@ cdef void take_samples(Sweep* sweep, Span units, idx unit) noexcept nogil:
 cdef void start_sweep(Sweep* sweep, const Job* job, idx piece, int worker) noexcept nogil:
     cdef const Layer* layer = &job.layer
     cdef Span box[4]
+    cdef idx margin
     cdef int axis
     for axis in range(4):
         box[axis] = part_of(job.plan.extent[axis], job.plan.parts[axis],
@@ -120,7 +121,7 @@ cdef void start_sweep(Sweep* sweep, const Job* job, idx piece, int worker) noexc
     sweep.ring = job.memory + worker * (job.ring_size + job.buffer_size + job.carry_size)
     sweep.buffer = sweep.ring + job.ring_size
     sweep.carry = sweep.buffer + job.buffer_size if job.carry_size else NULL
-    sweep.tables = job.tables + worker * 2 * job.table_size
+    sweep.tables = job.tables + worker * 4 * job.table_size
     sweep.inputs = Span(0, layer.input.planes) if job.plan.kind == FORWARD else box[PLANES]
     sweep.outputs = box[PLANES] if job.plan.kind == FORWARD else Span(0, layer.outputs)
     if job.plan.kind == BACKWARD:
@@ -131,7 +132,8 @@ cdef void start_sweep(Sweep* sweep, const Job* job, idx piece, int worker) noexc
     else:
         sweep.rows, sweep.columns = box[ROWS], box[COLUMNS]
         sweep.origin = left_of_window(&layer.x, sweep.columns.start)
-        sweep.held_rows = Span(-layer.y.pad, layer.y.size + layer.y.pad)
+        margin = layer.y.pad if job.plan.unfolds else 0
+        sweep.held_rows = Span(-margin, layer.y.size + margin)
         sweep.held_columns = Span(
             max(sweep.origin, 0),
             min(left_of_window(&layer.x, sweep.columns.stop - 1) + layer.x.kernel, layer.x.size))
@@ -225,6 +227,9 @@ cdef void do_row(const Sweep* sweep, idx row) noexcept nogil:
     run.filter_step, run.position_step = layer.filter, layer.outputs * layer.filter
     run.kernel_width, run.stride = layer.x.kernel, layer.x.stride
     run.lowest, run.highest = -layer.x.kernel - sweep.origin, layer.x.size - sweep.origin
+    run.left = sweep.held_columns.start - sweep.origin
+    run.right = sweep.held_columns.stop - sweep.origin
+    run.spare_tables = sweep.tables + 2 * job.table_size
     list_taps(sweep, row, &run)
 
     cdef idx column, plane = sweep.outputs.start
@@ -240,14 +245,14 @@ cdef void read_through(const Sweep* sweep) noexcept nogil:
     """Does each row of the output once the ring holds the input under it."""
     cdef const Axis* axis = &sweep.job.layer.y
     cdef idx row, y, top, loaded = -axis.pad
-    if sweep.job.layer.x.pad:
+    if sweep.job.layer.x.pad and sweep.job.plan.unfolds:
         clear_slots(sweep, sweep.ring, axis.kernel)
     for row in range(sweep.rows.start, sweep.rows.stop):
         top = row * axis.stride - axis.pad
         for y in range(max(top, loaded), top + axis.kernel):
             if 0 <= y < axis.size:
                 copy_row(sweep, y)
-            else:
+            elif sweep.job.plan.unfolds:
                 clear_slots(sweep, slot_of(sweep, y), 1)
         loaded = top + axis.kernel
         do_row(sweep, row)

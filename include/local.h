@@ -37,11 +37,13 @@ typedef struct {
     idx length, filter_step, position_step;
 
     /* Entry e of the tables pairs weight taps[e] with ring[offsets[e]], for a window in column 0.
-     * The forward pass and the weight gradient list every tap, in order. */
+     * Whole rows of the kernel are listed in order, and all of them if the windows are unfolded. */
     real *ring;
     const idx *taps, *offsets;
     idx entries, kernel_width;
-    idx step; /* in the ring: between columns for lanes, between samples for patches */
+    idx left, right;   /* the ring's columns that hold pixels */
+    idx *spare_tables; /* scratch for twice `entries` */
+    idx step;          /* in the ring: between columns for lanes, between samples for patches */
 
     idx first, stride, lowest, highest; /* see window_column */
     real *buffer;                       /* scratch, whose size each method states */

@@ -5,7 +5,7 @@
 #define FORWARD_TAPS 64
 #define FORWARD_PLANES 48
 #define BACKWARD_PLANES 32
-#define PATCH_TAPS (4 * LINE)
+#define PATCH_TAPS (2 * LINE)
 
 /* A longer filter is summed in parts, which keeps float32 accurate. */
 #define SEGMENT (64 * FORWARD_TAPS)
@@ -28,6 +28,13 @@ INLINE idx even_part(idx length, idx most)
 {
     const idx parts = (length + most - 1) / most;
     return parts == 1 ? length : (length + parts - 1) / parts;
+}
+
+/* Hides how a pointer was worked out. GCC would redo that inside a tile's loop, and spill. */
+INLINE const void *settled(const void *pointer)
+{
+    __asm__("" : "+r"(pointer));
+    return pointer;
 }
 
 INLINE void copy_quads(real *to, idx to_step, const real *from, idx from_step, idx count)
@@ -75,6 +82,15 @@ INLINE void transpose_elements(const int loading, real *data, idx sample_step, i
     }
 }
 
+/* A strip's rows are too short and too far apart for the CPU to foresee them. */
+INLINE void prefetch_rows(const real *row, idx step, idx rows, idx columns)
+{
+    for (idx i = 0; i < rows; i++, row += step) {
+        for (idx x = 0; x < columns; x += LINE) __builtin_prefetch(row + x);
+        __builtin_prefetch(row + columns - 1);
+    }
+}
+
 INLINE void transpose_strip(const int loading, const Strip s, real *row, idx plane_step, idx step)
 {
     for (idx c = 0; c < s.planes; c++)
@@ -82,6 +98,7 @@ INLINE void transpose_strip(const int loading, const Strip s, real *row, idx pla
             real *data = s.data + n * s.sample_step + c * s.plane_step;
             real *lanes = row + c * plane_step + n;
             const idx left = s.samples - n;
+            prefetch_rows(data + 2 * s.plane_step, s.sample_step, MIN(left, LANES), s.columns);
             if (s.columns < QUAD)
                 transpose_elements(loading, data, s.sample_step, left, s.columns, lanes, step);
             else if (left >= LANES)
@@ -104,6 +121,21 @@ NOINLINE void store(const Strip *strip, const real *row, idx plane_step, idx ste
 /* The distance between positions in the buffer. The extra line spreads them over the cache. */
 INLINE idx buffer_step(const Run *r) { return r->y.planes * r->step + LINE; }
 
+/* The run as one position sees it, without the taps that lie beside the held columns. */
+INLINE const Run *clipped(const Run *r, idx position, Run *copy)
+{
+    const idx column = window_column(r, position), kernel_width = r->kernel_width;
+    const idx begin = MAX(r->left - column, 0), end = MIN(r->right - column, kernel_width);
+    if (end - begin == kernel_width) return r;
+    idx *taps = r->spare_tables, *offsets = taps + r->entries, count = 0;
+    for (idx row = 0, entries = r->entries; row < entries; row += kernel_width)
+        for (idx e = row + begin; e < row + end; e++, count++)
+            taps[count] = r->taps[e], offsets[count] = r->offsets[e];
+    *copy = *r;
+    copy->taps = taps, copy->offsets = offsets, copy->entries = count;
+    return copy;
+}
+
 /* A walk through the next weights that takes one small step per step of a tile. A burst of
  * prefetches between tiles would stall the multipliers. */
 typedef struct {
@@ -111,21 +143,26 @@ typedef struct {
     idx pace;
 } Prefetch;
 
-/* y[i] = w[i] * x + (bias[i] if there is one, else y[i]), for `rows` planes. */
-INLINE void forward_tile(const int rows, const int vectors, const Run *r, real *y, const real *bias,
-                         const real *w, const real *x, const idx *offsets, idx depth,
-                         Prefetch *ahead)
+/* y[i] = w[i] * x + (bias[i] if there is one, else y[i]), for `rows` planes and `depth` entries.
+ * `whole` says that every tap is listed, which saves looking them up. */
+INLINE void forward_tile(const int rows, const int vectors, const int whole, const Run *r, real *y,
+                         const real *bias, const real *w, const real *x, idx entry, idx depth,
+                         Prefetch ahead)
 {
+    const idx stop = entry + depth;
+    const idx *taps = settled(r->taps + stop), *offsets = settled(r->offsets + stop);
     const real *a[TILE_ROWS];
     vec sum[TILE_ROWS][MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++) a[i] = w + i * r->filter_step;
+    UNROLLED for (int i = 0; i < rows; i++)
+        a[i] = settled(w + i * r->filter_step + (whole ? stop : 0));
+    x = settled(x);
     clear_tile(rows, vectors, sum);
-    idx k = 0;
+    idx k = -depth;
     do {
-        __builtin_prefetch(ahead->next);
-        ahead->next += ahead->pace;
-        multiply_step(rows, vectors, sum, a, k, x + offsets[k], LANES);
-    } while (++k < depth);
+        __builtin_prefetch(ahead.next, 0, 2);
+        ahead.next += ahead.pace;
+        multiply_step(rows, vectors, sum, a, whole ? k : taps[k], x + offsets[k], LANES);
+    } while (++k);
 
     const idx width = r->step, bias_step = r->bias_step;
     if (bias) {
@@ -140,27 +177,56 @@ INLINE void forward_tile(const int rows, const int vectors, const Run *r, real *
         UNROLLED for (int j = 0; j < vectors; j++) vec_store(y + i * width + j * LANES, sum[i][j]);
 }
 
-/* Taps [k, stop) of some filters. The filters after them are prefetched in memory order. */
-NOINLINE void forward_segment(const Run *r, idx planes, real *y, const real *bias, const real *w,
-                              const real *x, idx k, idx stop)
+/* Entries [k, stop) of some filters. The filters after them are prefetched in memory order. */
+INLINE void forward_entries(const int whole, const Run *r, idx planes, real *y, const real *bias,
+                            const real *w, const real *x, idx k, idx stop)
 {
     const idx width = r->step, filter_step = r->filter_step;
     const int panels = (width + PANEL - 1) / PANEL;
-    const real *next = w + MAX(planes * filter_step, LEAD) + planes * k;
+    const int entry_bytes = whole ? sizeof(real) : r->length * sizeof(real) / r->entries + 1;
+    const char *next = (const char *)(w + MAX(planes * filter_step, LEAD)) + planes * k * entry_bytes;
     for (idx depth; k < stop; k += depth, bias = 0) {
         depth = stop - k < FORWARD_TAPS * 5 / 4 ? stop - k : FORWARD_TAPS;
-        for (idx o = 0, height; o < planes; o += height, next += height * depth) {
+        for (idx o = 0, height; o < planes; o += height, next += height * depth * entry_bytes) {
             height = tile_height(planes - o);
-            const int bytes = height * sizeof(real);
-            Prefetch ahead = {(const char *)next, (bytes + panels - 1) / panels};
-            for (idx n = 0; n < width; n += PANEL) {
-#define TILE(rows, vectors)                                                                    \
-    forward_tile(rows, vectors, r, y + o * width + n, bias ? bias + o * r->bias_step : 0,      \
-                 w + o * filter_step + k, x + n, r->offsets + k, depth, &ahead)
+            Prefetch ahead = {next, ((int)height * entry_bytes + panels - 1) / panels};
+            for (idx n = 0; n < width; n += PANEL, ahead.next += depth * ahead.pace) {
+#define TILE(rows, vectors)                                                                      \
+    forward_tile(rows, vectors, whole, r, y + o * width + n, bias ? bias + o * r->bias_step : 0, \
+                 w + o * filter_step, x + n, k, depth, ahead)
                 WITH_TILE_SHAPE(height, width - n)
 #undef TILE
             }
         }
+    }
+}
+
+NOINLINE void forward_segment(const Run *r, idx planes, real *y, const real *bias, const real *w,
+                              const real *x, idx k, idx stop)
+{
+    if (r->entries == r->length)
+        forward_entries(1, r, planes, y, bias, w, x, k, stop);
+    else
+        forward_entries(0, r, planes, y, bias, w, x, k, stop);
+}
+
+/* y = bias + filters * window, for a block of planes. */
+INLINE void forward_block(const Run *r, idx planes, real *y, const real *bias, const real *w,
+                          const real *x)
+{
+    const idx width = r->step;
+    if (!r->entries) {
+        for (idx i = 0; i < planes * width; i += LANES)
+            vec_store(y + i, vec_splat(bias[i / width * r->bias_step]));
+        return;
+    }
+    forward_segment(r, planes, y, bias, w, x, 0, MIN(SEGMENT, r->entries));
+    for (idx k = SEGMENT; k < r->entries; k += SEGMENT) {
+        _Alignas(64) real part[FORWARD_PLANES * LOCAL_SAMPLES];
+        memset(part, 0, planes * width * sizeof(real));
+        forward_segment(r, planes, part, 0, w, x, k, MIN(k + SEGMENT, r->entries));
+        for (idx i = 0; i < planes * width; i += LANES)
+            vec_store(y + i, vec_load(y + i) + vec_load(part + i));
     }
 }
 
@@ -169,43 +235,43 @@ static void forward(const Run *r)
     const idx width = r->step;
     const idx most = MIN(FORWARD_PLANES, MAX(FARTHEST_LEAD / r->length, 2 * TILE_ROWS));
     const idx block = (even_part(r->y.planes, most) + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
-    for (idx p = 0; p < r->y.columns; p++)
-        for (idx o = 0; o < r->y.planes; o += block) {
-            const idx planes = MIN(block, r->y.planes - o);
-            const real *x = r->ring + window_column(r, p) * width;
-            const real *w = r->weight + p * r->position_step + o * r->filter_step;
-            real *y = r->buffer + p * buffer_step(r) + o * width;
-            forward_segment(r, planes, y, r->bias + o * r->bias_step + p, w, x, 0,
-                            MIN(SEGMENT, r->length));
-            for (idx k = SEGMENT; k < r->length; k += SEGMENT) {
-                _Alignas(64) real part[FORWARD_PLANES * LOCAL_SAMPLES];
-                memset(part, 0, planes * width * sizeof(real));
-                forward_segment(r, planes, part, 0, w, x, k, MIN(k + SEGMENT, r->length));
-                for (idx i = 0; i < planes * width; i += LANES)
-                    vec_store(y + i, vec_load(y + i) + vec_load(part + i));
-            }
-        }
+    for (idx p = 0; p < r->y.columns; p++) {
+        Run copy;
+        const Run *window = clipped(r, p, &copy);
+        for (idx o = 0; o < r->y.planes; o += block)
+            forward_block(window, MIN(block, r->y.planes - o),
+                          r->buffer + p * buffer_step(r) + o * width, r->bias + o * r->bias_step + p,
+                          r->weight + p * r->position_step + o * r->filter_step,
+                          r->ring + window_column(r, p) * width);
+    }
     store(&r->y, r->buffer, width, buffer_step(r));
 }
 
-/* x[tap] += the sum over `depth` planes of w[plane][tap] * g[plane], for `rows` entries. */
-INLINE void backward_tile(const int rows, const int vectors, const Run *r, idx entry, real *x,
-                          const real *w, const real *g, idx depth, idx ahead)
+/* What the tiles of the backward pass share: a window, and a block of planes. */
+typedef struct {
+    real *x;
+    const real *w, *g;
+    idx filter_step, width, end; /* `end` is the planes times filter_step */
+    idx ahead;
+} Block;
+
+/* x[tap] += the sum over the planes of w[plane][tap] * g[plane], for `rows` entries. */
+INLINE void backward_tile(const int rows, const int vectors, const Block *b, const idx *taps,
+                          const idx *offsets, idx sample)
 {
-    const idx filter_step = r->filter_step, width = r->step;
-    const real *a[TILE_ROWS];
+    const real *a[TILE_ROWS], *g = b->g + sample;
     vec sum[TILE_ROWS][MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++) a[i] = w + r->taps[entry + i];
-    const real *next = a[0] + ahead;
+    UNROLLED for (int i = 0; i < rows; i++) a[i] = settled(b->w + b->end + taps[i]);
+    const real *next = settled(a[0] + b->ahead);
     clear_tile(rows, vectors, sum);
-    idx at = 0;
+    idx at = -b->end;
     do {
         __builtin_prefetch(next + at);
         multiply_step(rows, vectors, sum, a, at, g, LANES);
-        g += width;
-    } while ((at += filter_step) < depth * filter_step);
+        g += b->width;
+    } while (at += b->filter_step);
 
-    const idx *offsets = r->offsets + entry;
+    real *x = b->x + sample;
     UNROLLED for (int i = 0; i < rows; i++) {
         real *to = x + offsets[i];
         UNROLLED for (int j = 0; j < vectors; j++)
@@ -213,26 +279,39 @@ INLINE void backward_tile(const int rows, const int vectors, const Run *r, idx e
     }
 }
 
+/* The tiles are short, so the usual height has a loop of its own. */
+NOINLINE void backward_block(const Block b, const idx *taps, const idx *offsets, idx left)
+{
+#define TILE(rows, vectors) backward_tile(rows, vectors, &b, taps, offsets, n)
+    for (; left >= 2 * TILE_ROWS; left -= TILE_ROWS, taps += TILE_ROWS, offsets += TILE_ROWS) {
+        idx n = 0;
+        for (; n + LANES < b.width; n += PANEL) WIDE_TILE(TILE_ROWS);
+        if (n < b.width) NARROW_TILE(TILE_ROWS);
+    }
+    for (idx height; left; left -= height, taps += height, offsets += height) {
+        height = tile_height(left);
+        for (idx n = 0; n < b.width; n += PANEL) WITH_TILE_SHAPE(height, b.width - n)
+    }
+#undef TILE
+}
+
 static void backward(const Run *r)
 {
     const idx width = r->step, planes = r->y.planes, block = even_part(planes, BACKWARD_PLANES);
-    const idx ahead = MAX(block, LEAD / r->filter_step) * r->filter_step;
+    Block b = {.filter_step = r->filter_step, .width = width};
+    b.ahead = MAX(block, LEAD / r->filter_step) * r->filter_step;
     load(&r->y, r->buffer, width, buffer_step(r));
-    for (idx p = 0; p < r->y.columns; p++)
+    for (idx p = 0; p < r->y.columns; p++) {
+        Run copy;
+        const Run *window = clipped(r, p, &copy);
+        b.x = r->ring + window_column(r, p) * width;
         for (idx o = 0; o < planes; o += block) {
-            const idx depth = MIN(block, planes - o);
-            const real *w = r->weight + p * r->position_step + o * r->filter_step;
-            const real *g = r->buffer + p * buffer_step(r) + o * width;
-            real *x = r->ring + window_column(r, p) * width;
-            for (idx e = 0, height; e < r->entries; e += height) {
-                height = tile_height(r->entries - e);
-                for (idx n = 0; n < width; n += PANEL) {
-#define TILE(rows, vectors) backward_tile(rows, vectors, r, e, x + n, w, g + n, depth, ahead)
-                    WITH_TILE_SHAPE(height, width - n)
-#undef TILE
-                }
-            }
+            b.w = r->weight + p * r->position_step + o * r->filter_step;
+            b.g = r->buffer + p * buffer_step(r) + o * width;
+            b.end = MIN(block, planes - o) * r->filter_step;
+            backward_block(b, window->taps, window->offsets, window->entries);
         }
+    }
 }
 
 /* w[i] += scale * g[i] * patch, for `rows` planes and up to `taps` taps. */
@@ -243,7 +322,7 @@ INLINE void accumulate_tile(const int rows, const int vectors, const Run *r, rea
     const real *a[TILE_ROWS];
     vec sum[TILE_ROWS][MAX_TILE_VECTORS];
     UNROLLED for (int i = 0; i < rows; i++) {
-        a[i] = g + i * r->step;
+        a[i] = settled(g + i * r->step);
         UNROLLED for (int j = 0; j < vectors * LANES; j += LINE)
             __builtin_prefetch(w + ahead + i * filter_step + j);
     }

@@ -103,6 +103,9 @@ HAZARDS = {
     "kernel wider than a vector": Layer(2, 2, 3, (3, 40), (2, 35), pad=(0, 1)),
     "long filters, few samples": Layer(2, 500, 5, (3, 7), (3, 3)),
     "long filters, many samples": Layer(18, 950, 7, (3, 4), (3, 3)),
+    "long filters cut by padding": Layer(18, 1100, 7, (2, 3), (3, 3), pad=(1, 1)),
+    "kernel wider than the image": Layer(10, 3, 7, (2, 3), (6, 9), pad=(3, 4)),
+    "windows wholly in the padding": Layer(17, 2, 50, (3, 3), (2, 2), pad=(3, 3)),
     "long filters, one sample": Layer(1, 500, 2, (3, 4), (3, 3)),
     "many output planes, few samples": Layer(1, 2, 1030, (3, 7), (2, 2)),
     "many output planes, many samples": Layer(20, 2, 530, (2, 7), (2, 2)),
@@ -121,7 +124,15 @@ def test_hazard_matches_the_definition(hazard, dtype, isa, rng):
     check(HAZARDS[hazard], HAZARDS[hazard].arrays(rng, dtype))
 
 
-@pytest.mark.parametrize("batch", [1, 8])
+@pytest.mark.parametrize("outputs", [1, 40])
+@pytest.mark.parametrize("batch", range(1, 10))
+def test_either_method_on_small_batches(batch, outputs, dtype, isa, rng):
+    """Few filters favour samples in the lanes, and many favour taps."""
+    layer = Layer(batch, 3, outputs, (5, 7), (3, 3), pad=(1, 1))
+    check(layer, layer.arrays(rng, dtype))
+
+
+@BOTH_METHODS
 def test_gradients_match_finite_differences(batch, rng):
     layer = Layer(batch, 2, 3, (4, 5), (3, 2), (1, 2), (1, 1))
     x, weight, bias, g = layer.arrays(rng, np.float64)
@@ -160,12 +171,13 @@ def test_a_bad_value_touches_only_its_own_windows(batch, value, poisoned, dtype,
 
 
 @BOTH_METHODS
-def test_an_infinite_weight_over_padding_gives_nan(batch, dtype, isa):
+def test_an_infinite_weight_over_padding_gives_nan_or_is_skipped(batch, dtype, isa):
     weight = np.ones((2, 2, 1, 1, 3, 3), dtype)
     weight[..., 0, 0] = np.inf
     x, bias = np.ones((batch, 1, 2, 2), dtype), np.zeros((1, 2, 2), dtype)
-    output = forward(x, None, weight, bias, padW=1, padH=1)
-    np.testing.assert_array_equal(output.reshape(batch, 4), [[np.nan] * 3 + [np.inf]] * batch)
+    output = forward(x, None, weight, bias, padW=1, padH=1).reshape(batch, 4)
+    assert np.isnan(output[:, :3]).all() or (output[:, :3] == 4).all()
+    assert (output[:, 3] == np.inf).all()
 
 
 @BOTH_METHODS
@@ -223,7 +235,7 @@ def test_infinity_survives_a_long_batch():
     assert grad_weight.item() == grad_bias.item() == np.inf
 
 
-@pytest.mark.parametrize("batch", [1, 8])
+@BOTH_METHODS
 def test_a_sum_over_a_long_filter_does_not_drift(batch, isa):
     x = np.full((batch, 1, 512, 512), 0.1, np.float32)
     weight, bias = np.ones((1, 1, 1, 1, 512, 512), np.float32), np.zeros((1, 1, 1), np.float32)
