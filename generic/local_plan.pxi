@@ -109,11 +109,29 @@ cdef inline idx most_samples(const Layer* layer, const Plan* plan) noexcept nogi
     return min(longest(plan, SAMPLES) * plan.unit, layer.input.batch, LOCAL_SAMPLES)
 
 
+cdef double cut_cycles(
+    const Layer* layer, const Plan* plan, double samples, double positions
+) noexcept nogil:
+    """What a piece loses to the cache lines that it shares with its neighbours."""
+    cdef double rows = longest(plan, ROWS), overrun = 0, shared = 0
+    # Prefetches run on into a neighbour's weights, by some bytes after each stretch of them.
+    if plan.parts[PLANES] > 1:
+        overrun += 1000 * positions * (2 if plan.kind == FORWARD else layer.outputs)
+    if plan.parts[COLUMNS] > 1:
+        overrun += rows * min(4096.0 + layer.outputs * layer.filter * sizeof(real), 32768.0)
+    if plan.kind == ACCUMULATE:
+        return overrun  # the neighbour writes those lines, and must take them back
+    # A cut through a plane leaves lines that two threads write.
+    if plan.parts[COLUMNS] > 1 or plan.parts[ROWS] > 1:
+        shared = (rows if plan.parts[COLUMNS] > 1 else 1) * longest(plan, PLANES) * samples
+    return 0.15 * overrun + 100 * shared
+
+
 cdef double piece_cycles(const Layer* layer, const Plan* plan) noexcept nogil:
     """Roughly what the largest piece costs, with the work that its neighbours repeat."""
     cdef double samples = width_of(plan, min(longest(plan, SAMPLES) * plan.unit, layer.input.batch))
     cdef double inputs = layer.input.planes, outputs = layer.outputs
-    cdef double positions = 1, pixels = 1, length
+    cdef double positions = 1, pixels = 1, length, share
     cdef const Axis* axis
     cdef int i
     if plan.kind == FORWARD:
@@ -125,20 +143,19 @@ cdef double piece_cycles(const Layer* layer, const Plan* plan) noexcept nogil:
         length = longest(plan, i)
         if plan.kind == BACKWARD:
             pixels *= length
-            positions *= min((length + axis.kernel - 1) / axis.stride, <double>axis.out)
+            # Two pieces have one border between them, and more have about one each.
+            share = (axis.out + (axis.kernel - 1.0) / axis.stride) / 2
+            if plan.parts[i] != 2:
+                share = (length + axis.kernel - 1) / axis.stride
+            positions *= min(share, <double>axis.out)
         else:
             positions *= length
             pixels *= min((length - 1) * axis.stride + axis.kernel, <double>axis.size)
-    # Each filter and each row costs as much as some extra elements would.
-    cdef double weights = positions * (outputs + 1) * (inputs * layer.taps + 16)
-    if plan.kind != FORWARD and plan.parts[PLANES] > 1:
-        # The CPU's prefetcher runs on into the part of each filter that another piece reads.
-        weights += positions * outputs * 400 * 8 / (samples + 8)
+    # Each filter, each window and each row costs as much as some extra elements would.
+    cdef double weights = positions * (outputs + 2) * (inputs * layer.taps + 16)
     cdef double copied = (pixels * inputs + positions * outputs) * (1 + 8 / length)
-    # A cut through a plane leaves cache lines that two threads write.
-    cdef double cuts = longest(plan, ROWS) if plan.parts[COLUMNS] > 1 else plan.parts[ROWS] > 1
-    cdef double shared = 0 if plan.kind == ACCUMULATE else cuts * longest(plan, PLANES) * samples
-    return (weights * (samples + 8) / 64 + copied * samples / 8) * sizeof(real) + 50 * shared + 1000
+    return ((weights * (samples + 8) / 64 + copied * samples / 8) * sizeof(real)
+            + cut_cycles(layer, plan, samples, positions) + 1000)
 
 
 cdef double finish_time(const Layer* layer, const Plan* plan) noexcept nogil:
