@@ -30,7 +30,8 @@ cdef struct MaxPooling:
     idx* indices
     idx planes, volume, out_volume
     Axis axis[3]
-    idx slice_step
+    idx slice_step, row_step
+    idx origin  # the position of the first row that is used
     Layout layout
     idx depth  # the planes of a tile
     idx tile[3]
@@ -68,8 +69,8 @@ cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept
         best, index = -INFINITY, -1
         for i in range(t.count):
             for j in range(h.count):
-                at = ((t.first + i * axis[0].dilation) * job.slice_step
-                      + (h.first + j * axis[1].dilation) * axis[2].size + w.first)
+                at = (job.origin + (t.first + i * axis[0].dilation) * job.slice_step
+                      + (h.first + j * axis[1].dilation) * job.row_step + w.first)
                 for _ in range(w.count):
                     if x[at] > best or x[at] != x[at] or index < 0:
                         best, index = x[at], at
@@ -102,17 +103,18 @@ cdef void pool_band(
     idx rows, idx stride, idx taps,
 ) noexcept nogil:
     """Pools rows that lie `stride` apart along W, each with `taps` taps along H."""
-    cdef idx width = job.axis[2].size, before = tile.plane * job.volume + position
-    cdef idx reach = ((rows - 1) * stride + (taps - 1) * job.axis[1].dilation + 1) * width
+    cdef idx step = job.row_step, before = tile.plane * job.volume + position
+    cdef idx height = (rows - 1) * stride + (taps - 1) * job.axis[1].dilation + 1
     cdef Band band = Band(
-        x=job.x + before, rows=rows, row_step=stride * width, taps=taps,
-        tap_step=job.axis[1].dilation * width if taps > 1 else 0, position=position, before=before,
+        x=job.x + before, rows=rows, row_step=stride * step, taps=taps,
+        tap_step=job.axis[1].dilation * step if taps > 1 else 0, position=position, before=before,
         after=job.planes * job.volume - before,
-        ahead=tile.ahead if job.axis[0].size > 1 or job.tiles[1] == 1 else reach)
+        ahead=tile.ahead if job.axis[0].size > 1 or job.tiles[1] == 1 else height * step)
     if job.layout == PLANES:
         if position + band.ahead >= job.volume:
             band.ahead += (job.depth - 1) * job.volume
-        job.kernels.turn_planes(space.turned, band.x, job.volume, reach, band.x + band.ahead)
+        job.kernels.turn_planes(space.turned, band.x, job.volume, height, step, job.axis[2].size,
+                                band.ahead)
         band.x = space.turned
     job.kernels.along_rows[<int>job.layout](peaks, job.gap, &band, &job.axis[2], tile.begin[2],
                                             tile.end[2])
@@ -124,18 +126,19 @@ cdef void pool_slice(
     """Pools the tile's part of input slice t along W and H."""
     cdef const Axis* h = &job.axis[1]
     cdef idx o = tile.begin[1], end = tile.end[1], top, rows
-    cdef idx width = (tile.end[2] - tile.begin[2]) * job.depth, first = t * job.slice_step
+    cdef idx width = (tile.end[2] - tile.begin[2]) * job.depth
+    cdef idx first = job.origin + t * job.slice_step
     cdef Taps taps
     if shares_rows(h):
         top = max(0, o * h.stride - h.pad)
         rows = min(h.size, (end - 1) * h.stride - h.pad + span_of(h)) - top
-        pool_band(job, tile, space, space.band, first + top * job.axis[2].size, rows, 1, 1)
+        pool_band(job, tile, space, space.band, first + top * job.row_step, rows, 1, 1)
         job.kernels.across_rows(peaks, space.band, job.gap, width, top, h, o, end)
         return
     while o < end:
         taps = taps_inside(h, o)
         rows = windows_alike(h, taps, end - o)
-        pool_band(job, tile, space, peaks, first + taps.first * job.axis[2].size, rows,
+        pool_band(job, tile, space, peaks, first + taps.first * job.row_step, rows,
                   h.stride if rows > 1 else taps.count, taps.count)
         o, peaks = o + rows, peaks + rows * width
 
@@ -194,6 +197,18 @@ cdef void pool_piece(const void* context, idx piece, int worker) noexcept nogil:
         pool_tile(job, &tile, worker)
 
 
+cdef void drop_unused_rows(MaxPooling* job) noexcept nogil:
+    """Where H's stride and dilation share a factor, only every such row is in any window."""
+    cdef Axis* h = &job.axis[1]
+    cdef idx factor = h.stride if h.out > 1 else h.dilation, other = h.dilation
+    while other:
+        factor, other = other, factor % other
+    cdef idx first = round_up(h.pad, factor) - h.pad
+    job.origin, job.row_step = first * job.axis[2].size, min(factor, h.size) * job.axis[2].size
+    h.size, h.pad = (h.size - first + factor - 1) // factor, ceil_div(h.pad, factor)
+    h.stride, h.dilation = ceil_div(h.stride, factor), h.dilation // factor
+
+
 cdef double cycles_in(const MaxPooling* job, Layout layout) noexcept nogil:
     """Roughly how long the job takes in a layout, or infinity if that cannot do it."""
     cdef Axis t = job.axis[0], h = job.axis[1], w = job.axis[2]
@@ -218,10 +233,10 @@ cdef double cycles_in(const MaxPooling* job, Layout layout) noexcept nogil:
         along = 4 + w.kernel * (2 + 0.6 * lanes)
         along = 100 + vectors * (30 + rows / max(1, lanes // w.out) * along)
     else:
-        if job.planes < lanes or inputs_under(&h, 1) * w.size * lanes * sizeof(real) > RING_BYTES:
+        if planes < lanes or inputs_under(&h, 1) * job.row_step * lanes * sizeof(real) > RING_BYTES:
             return INFINITY
-        planes, vectors, finish = ceil_div(job.planes, lanes), w.out, 10
-        along = 3.0 * h.size * w.size + w.out * (15 + rows * (1 + 2.0 * w.kernel))
+        planes, vectors, finish = ceil_div(job.planes, lanes), w.out, 17
+        along = 5.0 * h.size * w.size + w.out * (15 + rows * (1 + 2.0 * w.kernel))
     return planes * (slices * (100 + along + h.out * vectors * across)
                      + t.out * (30 + h.out * vectors * (finish + 2 * t_taps)))
 
@@ -265,7 +280,7 @@ cdef idx cut_tiles(MaxPooling* job, int threads) noexcept nogil:
 
 cdef void reserve_workspaces(State* state, MaxPooling* job, int threads) noexcept nogil:
     cdef idx rows = inputs_under(&job.axis[1], job.tile[1]), width = job.tile[2] * job.depth
-    cdef idx turned = rows * job.axis[2].size * job.depth if job.layout == PLANES else 0
+    cdef idx turned = rows * job.row_step * job.depth if job.layout == PLANES else 0
     # 16 elements are the most that a kernel overruns, and keep everything aligned.
     job.slot_size = round_up(job.tile[1] * width, 16) + 16
     job.gap = job.slots * job.slot_size + round_up(rows * width, 16) + 16
@@ -298,6 +313,7 @@ cdef void max_pool(
         if window.out[i] == 1:
             job.axis[(i + shift) % 3].stride = 1
     job.slice_step = job.axis[1].size * job.axis[2].size
+    drop_unused_rows(&job)
 
     job.layout = ONE_BY_ONE
     cdef double cycles = cycles_in(&job, ONE_BY_ONE), other

@@ -7,7 +7,6 @@ miss its stretch.
 """
 
 cdef enum:
-    STRETCH_BYTES = 16 << 10  # of small planes, cleared at once
     LARGE_PLANE_BYTES = 64 << 10  # beyond this, a plane is cleared just ahead of the additions
     SHORTEST_RUN = 1024
     MOST_RUNS = 1 << 14
@@ -52,53 +51,58 @@ cdef void check_indices(
             return
 
 
+cdef inline Scatter scatter_from(const Unpooling* job, idx plane, idx run, idx low) noexcept nogil:
+    """From one run of a plane into the stretch that starts at `low`."""
+    cdef idx start = plane * job.out_volume + run * job.run
+    return Scatter(
+        gradient=job.gradient + start, indices=job.indices + start,
+        count=min(job.run, job.out_volume - run * job.run),
+        low=low, length=min(job.stretch, job.volume - low), all_inside=True,
+        fetch=NULL, spread=0 if job.wide else ceil_div(job.volume, job.out_volume))
+
+
 cdef void fill_stretch(
-    const Unpooling* job, idx plane, const Bounds* bounds, idx low, idx length, idx cleared,
-    int worker,
+    const Unpooling* job, idx plane, const Bounds* bounds, idx low, int worker
 ) noexcept nogil:
-    """Fills [low, low + length) of a plane, whose first `cleared` elements are zero already."""
     cdef real* sums = job.sums + plane * job.volume + low
     cdef double* wide = job.wide + worker * job.stretch if job.wide else NULL
     cdef Scatter scatter
-    cdef idx run, i, start, needed
-    scatter.low, scatter.length = low, length
+    cdef idx run, i, needed, cleared = 0, length = min(job.stretch, job.volume - low)
     if wide:
         memset(wide, 0, length * sizeof(double))
     for run in range(job.runs):
         if bounds[run].high < low or bounds[run].low >= low + length:
             continue
-        start = plane * job.out_volume + run * job.run
-        scatter.gradient, scatter.indices = job.gradient + start, job.indices + start
-        scatter.count = min(job.run, job.out_volume - run * job.run)
+        scatter = scatter_from(job, plane, run, low)
         scatter.all_inside = bounds[run].low >= low and bounds[run].high < low + length
         if wide:
             job.kernels.scatter_wide(wide, &scatter)
             continue
         needed = min(bounds[run].high + 1 - low, length)
         if needed > cleared:
-            memset(sums + cleared, 0, (needed - cleared) * sizeof(real))
+            job.kernels.clear(sums + cleared, needed - cleared)
             cleared = needed
+        scatter.fetch = sums + cleared
         job.kernels.scatter(sums, &scatter)
     if wide:
         for i in range(length):
             sums[i] = <real>wide[i]
     elif cleared < length:
-        memset(sums + cleared, 0, (length - cleared) * sizeof(real))
+        job.kernels.clear(sums + cleared, length - cleared)
 
 
 cdef void unpool_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Unpooling* job = <const Unpooling*>context
     cdef idx group = piece // job.parts, low = piece % job.parts * job.stretch
     cdef idx first = group * job.group, stop = min(first + job.group, job.planes), plane
-    cdef idx plane_bytes = job.volume * sizeof(real)
-    cdef idx batch = 0 if job.wide or job.parts > 1 else STRETCH_BYTES // plane_bytes
-    cdef idx length = min(job.stretch, job.volume - low), clear_at = first
+    cdef const Bounds* bounds = job.bounds + group * job.runs
+    cdef Scatter scatter
+    if job.parts == 1 and job.runs == 1 and not job.wide and bounds.low >= 0:
+        scatter = scatter_from(job, first, 0, 0)
+        job.kernels.fill_planes(job.sums + first * job.volume, &scatter, stop - first)
+        return
     for plane in range(first, stop):
-        if batch and plane == clear_at:
-            clear_at = min(plane + batch, stop)
-            memset(job.sums + plane * job.volume, 0, (clear_at - plane) * plane_bytes)
-        fill_stretch(job, plane, job.bounds + group * job.runs, low, length,
-                     length if batch else 0, worker)
+        fill_stretch(job, plane, bounds, low, worker)
 
 
 cdef bint sums_are_long(const Window* window) noexcept nogil:

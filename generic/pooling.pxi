@@ -20,6 +20,8 @@ cdef extern from "pooling.h" nogil:
         const idx* indices
         idx count, low, length
         bint all_inside
+        const real* fetch
+        idx spread
 
     ctypedef void (*AlongRows)(real* peaks, idx gap, const Band* band, const Axis* w, idx begin,
                                idx end) noexcept nogil
@@ -27,8 +29,8 @@ cdef extern from "pooling.h" nogil:
     ctypedef struct PoolingKernels:
         idx lanes
         AlongRows along_rows[3]
-        void turn_planes(real* turned, const real* x, idx plane_step, idx length,
-                         const real* fetch) nogil
+        void turn_planes(real* turned, const real* x, idx plane_step, idx rows, idx row_step,
+                         idx width, idx ahead) nogil
         void across_rows(real* peaks, const real* rows, idx gap, idx width, idx top, const Axis* h,
                          idx begin, idx end) nogil
         void across_slices(real* y, idx* indices, idx y_row, const Stack* stack, idx rows,
@@ -36,8 +38,10 @@ cdef extern from "pooling.h" nogil:
         void across_slices_of_planes(real* y, idx* indices, idx y_plane, const Stack* stack,
                                      idx length) nogil
         Bounds bounds(const idx* indices, idx count) nogil
+        void clear(real* sums, idx count) nogil
         void scatter(real* sums, const Scatter* scatter) nogil
         void scatter_wide(double* sums, const Scatter* scatter) nogil
+        void fill_planes(real* sums, const Scatter* first, idx planes) nogil
 
     Taps taps_inside(const Axis* axis, idx output)
     idx windows_alike(const Axis* axis, Taps taps, idx limit)

@@ -89,6 +89,12 @@ INLINE void pool_slices_of_planes(real *y, idx *indices, idx y_plane, const Stac
             const Peak best = stack_peak(stack.slice, (i + q) * LANES, stack.gap, taps);
             value[q] = best.value, index[q] = (vec)best.index;
         }
+        /* Four rounds pass a cache line of each plane's values, and two of its indices. */
+        UNROLLED for (int lane = 0; lane < LANES; lane += 2) {
+            const idx at = (lane + next / QUAD % 2) * y_plane + i + STORE_AHEAD / 4;
+            __builtin_prefetch(y + at, 1);
+            __builtin_prefetch(indices + at, 1);
+        }
         vec_store_columns(y + i, y_plane, value);
         vec_transpose_quads(index);
         UNROLLED for (int lane = 0; lane < LANES; lane++)
@@ -114,6 +120,9 @@ static void across_slices_of_planes(real *y, idx *indices, idx y_plane, const St
 }
 
 /* Backward */
+
+/* A scatter adds GROUP terms at a time, and prefetches at most MOST_LINES cache lines for each. */
+enum { GROUP = 8, MOST_LINES = 8, LINE = 64 / sizeof(real) };
 
 static Bounds exact_bounds(const idx *indices, idx count)
 {
@@ -157,19 +166,46 @@ INLINE void add_at(void *sums, idx at, real term, const int wide)
         ((real *)sums)[at] += term;
 }
 
+/* Plain stores leave the lines in the cache for the additions, and start sooner than memset. */
+INLINE void clear(real *sums, idx count)
+{
+    if (count < LANES) {
+        vec_store_first(sums, (vec){0}, count);
+        return;
+    }
+    for (idx i = 0; i < count - LANES; i += LANES) {
+        vec_store(sums + i, (vec){0});
+        __asm__(""); /* keeps the compiler from calling memset */
+    }
+    vec_store(sums + count - LANES, (vec){0});
+}
+
+INLINE void scatter_inside(void *sums, const Scatter s, const int wide)
+{
+    const idx pace = MIN(GROUP * s.spread, MOST_LINES * LINE);
+    const real *fetch = s.fetch;
+    idx i = 0;
+    for (; i + GROUP <= s.count; i += GROUP, fetch += pace) {
+        __builtin_prefetch(s.indices + i + LOAD_AHEAD);
+        __builtin_prefetch(s.gradient + i + LOAD_AHEAD);
+        for (idx line = 0; line < pace; line += LINE) __builtin_prefetch(fetch + line, 1);
+        /* Loading the indices ahead of the stores measures a tenth faster. */
+        idx at[GROUP];
+        UNROLLED for (int u = 0; u < GROUP; u++) at[u] = s.indices[i + u];
+        UNROLLED for (int u = 0; u < GROUP; u++) add_at(sums, at[u] - s.low, s.gradient[i + u], wide);
+    }
+    for (; i < s.count; i++) add_at(sums, s.indices[i] - s.low, s.gradient[i], wide);
+}
+
 INLINE void scatter_to(void *sums, const Scatter s, const int wide)
 {
-    idx i = 0;
-    if (s.all_inside)
-        for (; i + 8 <= s.count; i += 8) {
-            __builtin_prefetch(s.indices + i + LOAD_AHEAD);
-            __builtin_prefetch(s.gradient + i + LOAD_AHEAD);
-            UNROLLED for (int u = 0; u < 8; u++)
-                add_at(sums, s.indices[i + u] - s.low, s.gradient[i + u], wide);
-        }
+    if (s.all_inside) {
+        scatter_inside(sums, s, wide);
+        return;
+    }
     /* What falls outside goes to a spare sum, since a branch would be unpredictable. */
     union { double wide; real narrow; } spare[8] = {{0}};
-    for (; i < s.count; i++) {
+    for (idx i = 0; i < s.count; i++) {
         const uint64_t at = s.indices[i] - s.low;
         void *inside = (char *)sums + at * (wide ? sizeof(double) : sizeof(real));
         void *outside = &spare[i & 7];
@@ -181,6 +217,17 @@ INLINE void scatter_to(void *sums, const Scatter s, const int wide)
 static void scatter(real *sums, const Scatter *s) { scatter_to(sums, *s, 0); }
 static void scatter_wide(double *sums, const Scatter *s) { scatter_to(sums, *s, 1); }
 
+static void fill_planes(real *sums, const Scatter *first, idx planes)
+{
+    Scatter s = *first;
+    s.low = 0;
+    for (idx p = 0; p < planes; p++, sums += s.length, s.gradient += s.count, s.indices += s.count) {
+        clear(sums, s.length);
+        s.fetch = sums + MAX(s.length, LOAD_AHEAD);
+        scatter_inside(sums, s, 0);
+    }
+}
+
 KERNELS(PoolingKernels, pooling_kernels) = {
     LANES,
     {along_rows, gather_along_rows, along_rows_of_planes},
@@ -189,6 +236,8 @@ KERNELS(PoolingKernels, pooling_kernels) = {
     across_slices,
     across_slices_of_planes,
     bounds,
+    clear,
     scatter,
     scatter_wide,
+    fill_planes,
 };

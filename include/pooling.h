@@ -59,6 +59,8 @@ typedef struct {
     const idx *indices;
     idx count, low, length;
     int all_inside;
+    const real *fetch; /* the sums that are cleared next, to prefetch */
+    idx spread;        /* how many of them for each term */
 } Scatter;
 
 typedef void (*AlongRows)(real *peaks, idx gap, const Band *band, const Axis *w, idx begin,
@@ -73,8 +75,10 @@ typedef struct {
      *   2  planes: each element of the band and of the peaks is a whole vector */
     AlongRows along_rows[3];
 
-    /* turned[i * lanes + p] = x[p * plane_step + i] for i < length. Prefetches `fetch` alike. */
-    void (*turn_planes)(real *turned, const real *x, idx plane_step, idx length, const real *fetch);
+    /* turned[i * lanes + p] = x[p * plane_step + i], for each i in `rows` rows of `width`.
+     * Prefetches the elements that lie `ahead` of those. */
+    void (*turn_planes)(real *turned, const real *x, idx plane_step, idx rows, idx row_step,
+                        idx width, idx ahead);
 
     /* Pools rows of `width` peaks, the first of which is row `top`, to outputs [begin, end). */
     void (*across_rows)(real *peaks, const real *rows, idx gap, idx width, idx top, const Axis *h,
@@ -91,8 +95,12 @@ typedef struct {
     /* The least and the greatest of count > 0 indices. */
     Bounds (*bounds)(const idx *indices, idx count);
 
+    void (*clear)(real *sums, idx count);
     void (*scatter)(real *sums, const Scatter *scatter);
     void (*scatter_wide)(double *sums, const Scatter *scatter);
+
+    /* Clears neighbouring whole planes and scatters into each. Every index must be inside. */
+    void (*fill_planes)(real *sums, const Scatter *first, idx planes);
 } PoolingKernels;
 
 KERNEL_TABLE(PoolingKernels, pooling_kernels)

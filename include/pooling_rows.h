@@ -231,19 +231,23 @@ static void along_rows_of_planes(real *peaks, idx gap, const Band *band, const A
     }
 }
 
-static void turn_planes(real *turned, const real *x, idx plane_step, idx length, const real *fetch)
+static void turn_planes(real *turned, const real *x, idx plane_step, idx rows, idx row_step,
+                        idx width, idx ahead)
 {
-    if (length < QUAD) {
-        for (idx i = 0; i < length * LANES; i++) turned[i] = x[i % LANES * plane_step + i / LANES];
+    /* Rows are taken as one, gaps and all, unless the gaps are worth skipping. */
+    if (row_step == width || width < QUAD) width += (rows - 1) * row_step, rows = 1;
+    if (width < QUAD) {
+        for (idx i = 0; i < width * LANES; i++) turned[i] = x[i % LANES * plane_step + i / LANES];
         return;
     }
-    for (idx next = 0; next < length; next += QUAD) {
-        const idx i = MIN(next, length - QUAD);
-        vec column[QUAD];
-        /* Four rounds pass a cache line of each plane. */
-        UNROLLED for (int lane = 0; lane < LANES; lane += 4)
-            __builtin_prefetch(fetch + (lane + next / QUAD % MIN(4, LANES)) * plane_step + next);
-        vec_load_columns(column, x + i, plane_step);
-        UNROLLED for (int q = 0; q < QUAD; q++) vec_store(turned + (i + q) * LANES, column[q]);
-    }
+    for (idx row = 0, round = 0; row < rows; row++)
+        for (idx next = 0; next < width; next += QUAD, round++) {
+            const idx i = row * row_step + MIN(next, width - QUAD);
+            vec column[QUAD];
+            /* Four rounds pass a cache line of each plane. */
+            UNROLLED for (int lane = 0; lane < LANES; lane += 4)
+                __builtin_prefetch(x + ahead + (lane + round % MIN(4, LANES)) * plane_step + i);
+            vec_load_columns(column, x + i, plane_step);
+            UNROLLED for (int q = 0; q < QUAD; q++) vec_store(turned + (i + q) * LANES, column[q]);
+        }
 }
