@@ -1,7 +1,7 @@
 /* Finds the cells of a vector of grid points. All that depends on what a coordinate means is here.
  *
  * A coordinate c lies at pixel (c + 1) * (size - 1) / 2. Its cell is the one that this formula
- * gives in double precision, for float32 too, where it would leave too few bits for the fraction. */
+ * gives in double precision, for float32 too, where it would leave the fraction too few bits. */
 #include <math.h>
 
 #include "sampling.h"
@@ -11,6 +11,13 @@
 #define FAR 4
 /* Adding ROUNDER leaves a small number's nearest integer in the low bits. */
 #define ROUNDER ((real)(sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52))
+
+/* An ivec whose arithmetic may wrap round, as a far point's does. */
+#ifdef THNN_DOUBLE
+typedef uint64_t uvec __attribute__((vector_size(THNN_VECTOR_BYTES)));
+#else
+typedef uint32_t uvec __attribute__((vector_size(THNN_VECTOR_BYTES)));
+#endif
 
 /* Cells [first, first + last] along an axis on which one unit of the grid is `scale` pixels. */
 typedef struct {
@@ -87,11 +94,11 @@ INLINE vec exact_fma(vec a, vec b, vec c)
     return __builtin_convertvector(WIDE(a) * WIDE(b) + WIDE(c), vec);
 }
 
-INLINE Places place(vec c, const Extent *extent)
+/* A c beyond +-FAR gets a cell outside the extent, but no fraction. */
+INLINE Places place_near(vec c, const Extent *extent)
 {
     const vec scale = extent->scales;
     vec line, past; /* ROUNDER plus a whole pixel within 1 of the point, and the way from there */
-    c = vec_min(vec_splat(FAR), vec_max(vec_splat(-FAR), c));
     if (sizeof(real) == 4) {
         line = exact_fma(c, scale, extent->centre);
         past = exact_fma(c, scale, scale - (line - ROUNDER));
@@ -100,7 +107,13 @@ INLINE Places place(vec c, const Extent *extent)
         past = (c + 1) * scale - (line - ROUNDER);
     }
     const ivec before = past < extent->tolerance;
-    return (Places){past + (vec)(before & (ivec)vec_splat(1)), (ivec)line - extent->origin + before};
+    return (Places){past + (vec)(before & (ivec)vec_splat(1)),
+                    (ivec)((uvec)line - (uvec)extent->origin + (uvec)before)};
+}
+
+INLINE Places place(vec c, const Extent *extent)
+{
+    return place_near(vec_min(vec_splat(FAR), vec_max(vec_splat(-FAR), c)), extent);
 }
 
 /* Places n <= LANES points along x and y. */
@@ -119,10 +132,16 @@ INLINE void share_out(vec share[4], vec x, vec y)
     UNROLLED for (int k = 0; k < 4; k++) share[k] = along_y[k / 2] * along_x[k % 2];
 }
 
+/* Negative in the lanes whose cell is not in [first, last]. */
+INLINE ivec within(ivec cell, ireal first, ivec last)
+{
+    return (ivec)(((uvec)cell - (uvec)((ivec){0} + first)) | ((uvec)last - (uvec)cell));
+}
+
 /* Negative in the lanes whose cell is not in the box. */
 INLINE ivec margin(ivec column, ivec row, const Box *box)
 {
-    return column | row | (box->x.lasts - column) | (box->y.lasts - row);
+    return within(column, 0, box->x.lasts) | within(row, 0, box->y.lasts);
 }
 
 /* The low half of a 64-bit lane is enough, and has a multiplication in every instruction set. */

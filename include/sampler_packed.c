@@ -79,10 +79,7 @@ INLINE void blend_group(real *output, idx points, const idx planes, const real *
     vec_transpose_quads(value);
     UNROLLED for (int c = 0; c < QUAD; c++) {
         if (c >= planes) break;
-        if (n == LANES)
-            vec_store(output + c * points, value[c]);
-        else
-            vec_store_first(output + c * points, value[c], n);
+        store_up_to(output + c * points, value[c], n);
     }
 }
 

@@ -59,7 +59,8 @@ INLINE void add_share(real *restrict pixel, real share, const real *restrict val
             *(unaligned_quad *)(pixel + c) += share * *(const unaligned_quad *)(value + c);
     else
         UNROLLED for (int c = 0; c < depth; c += LANES)
-            vec_store(pixel + c, vec_fma(vec_splat(share), vec_load(value + c), vec_load(pixel + c)));
+            vec_store(pixel + c,
+                      vec_fma(vec_splat(share), vec_load(value + c), vec_load(pixel + c)));
 }
 
 /* What a run of points adds: value[i * depth + c] to plane c, times share[k][i] at pixel k of cell
@@ -132,7 +133,7 @@ INLINE void weigh_group(Run *run, idx i, const idx n, const real *grad_output, i
 }
 
 INLINE void add_point(Band *band, real *const row[2], uint8_t *counts, idx pitch, const Run *run,
-                      size_t i, const idx depth, const int by_cell)
+                      idx i, const idx depth, const int by_cell)
 {
     const idx cell = run->at[i];
     const real *value = run->value + i * depth;
@@ -142,6 +143,7 @@ INLINE void add_point(Band *band, real *const row[2], uint8_t *counts, idx pitch
     else
         UNROLLED for (int k = 0; k < 4; k++)
             add_share(row[k / 2] + cell * depth + k % 2 * depth, run->share[k][i], value, depth);
+    /* The count wraps round to zero at every SPILL-th point. */
     if (__builtin_expect((counts[cell] += 256 / SPILL) == 0, 0)) spill(band, cell, pitch);
 }
 
@@ -156,7 +158,7 @@ INLINE void add_run(Band *band, const Run *run, uint64_t hits, idx pitch, const 
             add_point(band, row, counts, pitch, run, i, depth, by_cell);
     else
         for (; hits; hits &= hits - 1)
-            add_point(band, row, counts, pitch, run, (unsigned)__builtin_ctzll(hits), depth, by_cell);
+            add_point(band, row, counts, pitch, run, __builtin_ctzll(hits), depth, by_cell);
 }
 
 INLINE void spread_with(const idx depth, const int by_cell, Band *band, const real *grid,
@@ -173,7 +175,8 @@ INLINE void spread_with(const idx depth, const int by_cell, Band *band, const re
         idx i = 0;
         for (; i + LANES <= length; i += LANES)
             weigh_group(&run, i, LANES, grad_output, points, planes, depth, by_cell);
-        if (i < length) weigh_group(&run, i, length - i, grad_output, points, planes, depth, by_cell);
+        if (i < length)
+            weigh_group(&run, i, length - i, grad_output, points, planes, depth, by_cell);
         add_run(band, &run, hits, pitch, depth, by_cell);
     }
 }
@@ -193,7 +196,7 @@ static void spread(Band *band, const real *grid, const real *grad_output, idx co
         spread_with(DEEPEST_BAND, 0, band, grid, grad_output, count, sampling);
 }
 
-/* to[x] becomes the sum of what four cells hold for pixel x. from is that pixel 0's own cell. */
+/* to[x] becomes the sum of what four cells hold for pixel x. `from` is pixel 0's own cell. */
 INLINE void join_cells(real *to, const real *from, idx pitch, idx width)
 {
     /* From here on, each pixel has four sums side by side: of the cell to its left and of its own,
@@ -236,7 +239,8 @@ static void collect(real *grad_input, const Band *band, const Sampling *sampling
 {
     const idx width = sampling->width, area = sampling->height * width, pitch = width + 2;
     const idx depth = band->depth, planes = band->planes;
-    for (idx i = 0; band->spilled && i < sums_in(band, pitch); i++) band->sums[i] += band->totals[i];
+    if (band->spilled)
+        for (idx i = 0; i < sums_in(band, pitch); i++) band->sums[i] += band->totals[i];
     for (idx y = band->top; y < band->bottom; y++) {
         const real *from = band->sums + ((y - band->top + 1) * pitch + 1) * depth;
         real *to = grad_input + y * width;

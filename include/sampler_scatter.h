@@ -7,7 +7,7 @@ enum { SHALLOWEST_BAND = 16 / sizeof(real), DEEPEST_BAND = 8 };
  *
  * They are kept as (bottom - top + 2, width + 2, depth): planes innermost, so that a point adds
  * whole vectors, and with a border that takes whatever falls outside. A lone plane may instead be
- * kept `by_cell`, with a depth of 4: each cell has its own sums for its pixels, column by column. */
+ * kept `by_cell`, with a depth of 4: each cell has sums for its four pixels, column by column. */
 typedef struct {
     idx top, bottom;
     idx planes;

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from checks import assert_close, assert_gradient, guarded, normal, on_any_threads, unwritten
 
-from thnn_cy import SpatialGridSamplerBilinear_updateGradInput, SpatialGridSamplerBilinear_updateOutput
-
-sample = SpatialGridSamplerBilinear_updateOutput
+from thnn_cy import SpatialGridSamplerBilinear_updateGradInput as backward
+from thnn_cy import SpatialGridSamplerBilinear_updateOutput as sample
 
 
 def gradients(x, grid, grad_output):
-    return SpatialGridSamplerBilinear_updateGradInput(x, None, grid, None, grad_output)
+    return backward(x, None, grid, None, grad_output)
 
 
 def definition(x, grid, grad_output):
@@ -25,7 +24,11 @@ def definition(x, grid, grad_output):
     image = x.astype(np.float64).transpose(0, 2, 3, 1)
     grad = grad_output.astype(np.float64).transpose(0, 2, 3, 1)
     samples = np.broadcast_to(np.arange(batch)[:, None, None], grid.shape[:3])
-    output, grad_image, grad_grid = np.zeros(grad.shape), np.zeros(image.shape), np.zeros(grid.shape)
+    output, grad_image, grad_grid = (
+        np.zeros(grad.shape),
+        np.zeros(image.shape),
+        np.zeros(grid.shape),
+    )
     for down, right in itertools.product((0, 1), repeat=2):
         row, column = cell[..., 1] + down, cell[..., 0] + right
         inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
@@ -64,7 +67,7 @@ GRIDS = [rotated, flow, scattered]
 def run(x, grid, grad_output):
     results = tuple(unwritten(like.shape, x.dtype) for like in (grad_output, x, grid))
     sample(x, grid, results[0])
-    SpatialGridSamplerBilinear_updateGradInput(x, results[1], grid, results[2], grad_output)
+    backward(x, results[1], grid, results[2], grad_output)
     return results
 
 
@@ -84,7 +87,9 @@ def test_random_shapes_match_the_definition(make_grid, dtype, isa, rng):
     for planes in (1, 2, 3, 4, 5, 8, 9, 17, 19, 38):
         batch = int(rng.integers(1, 4))
         height, width, rows, columns = map(int, rng.integers(1, 36, 4))
-        check_random(rng, dtype, (batch, planes, height, width), make_grid(rng, batch, rows, columns))
+        check_random(
+            rng, dtype, (batch, planes, height, width), make_grid(rng, batch, rows, columns)
+        )
 
 
 @pytest.mark.parametrize("make_grid", GRIDS)
@@ -97,6 +102,10 @@ def test_random_shapes_match_the_definition(make_grid, dtype, isa, rng):
         pytest.param((1, 18, 140, 133), 41, 70, id="deep bands"),
         pytest.param((1, 300, 9, 11), 9, 21, id="planes outnumber points"),
         pytest.param((2, 21, 60, 70), 1, 13, id="few points"),
+        pytest.param((1, 1, 600, 450), 70, 130, id="one plane, summed by pixel in bands"),
+        pytest.param((3, 3, 70, 61), 83, 77, id="packs divided among threads"),
+        pytest.param((1, 13, 60, 51), 53, 67, id="a short last stack"),
+        pytest.param((5, 29, 20, 23), 31, 19, id="a last stack that is less deep"),
     ],
 )
 def test_divided_jobs_match_the_definition(shape, rows, columns, make_grid, dtype, isa, rng):
@@ -107,6 +116,19 @@ def test_divided_jobs_match_the_definition(shape, rows, columns, make_grid, dtyp
 @pytest.mark.parametrize("planes", [1, 6])
 def test_thin_images(size, planes, dtype, isa, rng):
     check_random(rng, dtype, (2, planes, *size), 4 * scattered(rng, 2, 5, 19))
+
+
+@pytest.mark.parametrize("planes", [1, 3, 8])
+def test_every_width_up_to_two_vectors(planes, dtype, isa, rng):
+    for width in range(1, 34):
+        check_random(rng, dtype, (2, planes, 3, width), 1.5 * scattered(rng, 2, 5, width))
+
+
+@pytest.mark.parametrize("planes", [1, 3, 8])
+def test_an_earlier_call_leaves_nothing_in_the_borders(planes, dtype, isa, rng):
+    x, grid = np.full((2, planes, 30, 31), np.nan, dtype), guarded(flow(rng, 2, 30, 31), dtype)
+    run(x, grid, x)
+    check_random(rng, dtype, (2, planes, 9, 19), 2 * scattered(rng, 2, 11, 17))
 
 
 @pytest.mark.parametrize("size", [(3, 1920), (30001, 2), (1, 2**20 + 3)])
@@ -154,12 +176,13 @@ def test_gradients_match_finite_differences(isa, rng):
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("planes", [1, 3, 18])
-def test_a_bad_pixel_touches_only_the_points_whose_cell_holds_it(bad, planes, dtype, isa, rng):
+@pytest.mark.parametrize("points", [(9, 13), (1, 7)], ids=["many points", "too few to pack"])
+def test_a_bad_pixel_touches_only_the_cells_that_hold_it(bad, planes, points, dtype, isa, rng):
     x = normal(rng, (16, planes, 4, 4), dtype)
     for n in range(16):
         x[n, -1, n // 4, n % 4] = bad
-    grid = guarded(2 * scattered(rng, 16, 9, 13), dtype)
-    grad_output = normal(rng, (16, planes, 9, 13), dtype)
+    grid = guarded(2 * scattered(rng, 16, *points), dtype)
+    grad_output = normal(rng, (16, planes, *points), dtype)
     for got, want in zip(run(x, grid, grad_output), definition(x, grid, grad_output), strict=True):
         assert_close(got, want)
 
@@ -187,6 +210,25 @@ def test_a_far_or_nan_point_adds_nothing(far, axis, width, dtype, isa):
     assert np.count_nonzero(grad_input) == 2
     assert np.isfinite(grad_grid[0, 0, ::2]).all()
     assert np.isnan(far) or grad_grid[0, 0, 1].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [(2, 1, 9, 17), (2, 5, 9, 17), (2, 5, 129, 257)])
+@pytest.mark.parametrize("run_length", [1, 48], ids=["among inner points", "whole vectors"])
+def test_far_points_of_every_size_are_outside(axis, shape, run_length, dtype, isa, rng):
+    """Powers of two are the coordinates whose cell numbers could wrap round into the image."""
+    powers = 2.0 ** np.arange(2, 72)
+    far = np.concatenate([powers, -powers, -1.5 * powers, [np.inf, -np.inf, 3e38, np.nan]])
+    x, grid = normal(rng, shape, dtype), guarded(0.8 * scattered(rng, 2, len(far), 53), dtype)
+    grad_output = normal(rng, (*shape[:2], len(far), 53), dtype)
+    grid[:, :, :run_length, axis] = 3
+    output, grad_input, grad_grid = definition(x, grid, grad_output)
+    output[:, :, -1, :run_length] = np.nan
+    grid[:, :, :run_length, axis] = far[:, None]
+    got = run(x, grid, grad_output)
+    assert_close(got[0], output)
+    assert_close(got[1], grad_input)
+    assert_close(got[2][:, :-1], grad_grid[:, :-1])
 
 
 def test_the_slope_on_a_pixel_line_is_that_of_the_cell_starting_there(dtype, isa):
@@ -221,7 +263,12 @@ def test_no_points_give_an_empty_output_and_a_zero_gradient(batch, rows, columns
     [
         ((3, 4, 5), (2, 6, 7, 2), (2, 3, 6, 7), "input has shape (3, 4, 5), expected (N, C, H, W)"),
         ((2, 3, 0, 5), (2, 6, 7, 2), (2, 3, 6, 7), "expected (N, C, H, W), empty only in N"),
-        ((2, 3, 4, 5), (6, 7, 2), (2, 3, 6, 7), "grid has shape (6, 7, 2), expected (N, oH, oW, 2)"),
+        (
+            (2, 3, 4, 5),
+            (6, 7, 2),
+            (2, 3, 6, 7),
+            "grid has shape (6, 7, 2), expected (N, oH, oW, 2)",
+        ),
         ((2, 3, 4, 5), (1, 6, 7, 2), (2, 3, 6, 7), "(1, 6, 7, 2), expected (2, 6, 7, 2)"),
         ((2, 3, 4, 5), (2, 6, 7, 3), (2, 3, 6, 7), "(2, 6, 7, 3), expected (2, 6, 7, 2)"),
         ((2, 3, 4, 5), (2, 6, 7, 2), (2, 3, 7, 6), "gradOutput has shape (2, 3, 7, 6), expected"),
