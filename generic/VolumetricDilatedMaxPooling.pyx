@@ -2,6 +2,7 @@
 
 include "generic/parallel.pxi"
 include "generic/pooling.pxi"
+include "generic/max_pooling_windows.pxi"
 include "generic/max_pooling.pxi"
 include "generic/max_pooling_gradient.pxi"
 

@@ -1,8 +1,9 @@
 """Max pooling over up to three axes.
 
-A piece of work is a tile of one plane's output, or of as many planes as a vector has lanes. Each
-input slice that the tile needs is pooled along W and H once, into a ring of slices from which the
-output slices are then pooled along T. Maxima are exact, so the tiling may follow the thread count.
+Unless the windows are pooled whole, a piece of work is a tile of one plane's output, or of as many
+planes as a vector has lanes. Each input slice that the tile needs is pooled along W and H once,
+into a ring of slices from which the output slices are then pooled along T. Maxima are exact, so
+the tiling may follow the thread count.
 """
 
 from libc.math cimport INFINITY
@@ -14,6 +15,7 @@ cdef enum Layout:
     NEIGHBOURS  # outputs of one row
     GATHERED  # outputs at any stride and dilation, of several rows if those are short
     PLANES  # one output of several planes
+    WINDOWS  # whole windows, along all axes at once: see max_pooling_windows.pxi
     ONE_BY_ONE  # no vectors: tiny jobs, windows of mostly padding, positions beyond 32 bits
 
 
@@ -32,6 +34,7 @@ cdef struct MaxPooling:
     Axis axis[3]
     idx slice_step, row_step
     idx origin  # the position of the first row that is used
+    bint listable  # WINDOWS can do it
     Layout layout
     idx depth  # the planes of a tile
     idx tile[3]
@@ -55,8 +58,7 @@ cdef struct Tile:
     idx ahead  # from the input slice being pooled to the next one, in elements
 
 
-cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept nogil:
-    cdef const MaxPooling* job = <const MaxPooling*>context
+cdef void pool_one_by_one(const MaxPooling* job, idx row, idx begin, idx end) noexcept nogil:
     cdef const Axis* axis = &job.axis[0]
     cdef const real* x = job.x + row // (axis[0].out * axis[1].out) * job.volume
     cdef Taps t = taps_inside(&axis[0], row // axis[1].out % axis[0].out)
@@ -64,7 +66,7 @@ cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept
     cdef Taps w
     cdef idx o, i, j, _, at, index
     cdef real best
-    for o in range(axis[2].out):
+    for o in range(begin, end):
         w = taps_inside(&axis[2], o)
         best, index = -INFINITY, -1
         for i in range(t.count):
@@ -77,6 +79,11 @@ cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept
                     at += axis[2].dilation
         job.y[row * axis[2].out + o] = best
         job.indices[row * axis[2].out + o] = index
+
+
+cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept nogil:
+    cdef const MaxPooling* job = <const MaxPooling*>context
+    pool_one_by_one(job, row, 0, job.axis[2].out)
 
 
 cdef inline idx inputs_under(const Axis* axis, idx outputs) noexcept nogil:
@@ -220,6 +227,11 @@ cdef double cycles_in(const MaxPooling* job, Layout layout) noexcept nogil:
         return planes * job.out_volume * (10 + 3 * t_taps * h_taps * min(w.kernel, w.size))
     if span_of(&w) > 3 * w.size + 64 or job.volume + 2 * span_of(&w) + lanes * w.stride > INT32_MAX:
         return INFINITY
+    if layout == WINDOWS:
+        if not job.listable:
+            return INFINITY
+        along = 2.0 * w.kernel + lanes * ceil_div(w.kernel, max(quad // w.dilation, 1))
+        return 2000 + planes * job.out_volume / lanes * (10 + t_taps * h_taps * along)
     if shares_rows(&h):
         rows, across = h.size, 1 + 2 * h_taps
     if layout == NEIGHBOURS:
@@ -313,6 +325,9 @@ cdef void max_pool(
         if window.out[i] == 1:
             job.axis[(i + shift) % 3].stride = 1
     job.slice_step = job.axis[1].size * job.axis[2].size
+    cdef Axis axes[3]  # with all their rows
+    axes = job.axis
+    job.listable = windows_can_be_listed(&axes[0], output.count)
     drop_unused_rows(&job)
 
     job.layout = ONE_BY_ONE
@@ -325,6 +340,12 @@ cdef void max_pool(
     cdef int threads = threads_for(state, cycles)
     if job.layout == ONE_BY_ONE:
         for_each(pool_row_one_by_one, &job, output.count // job.axis[2].out, threads)
+        return
+    cdef idx last, width = job.axis[2].out
+    if job.layout == WINDOWS:
+        pool_whole_windows(job.kernels, job.x, job.y, job.indices, job.planes, &axes[0], threads)
+        for last in range(output.count - LEFT_OVER, output.count):
+            pool_one_by_one(&job, last // width, last % width, last % width + 1)
         return
 
     job.depth = job.kernels.lanes if job.layout == PLANES else 1

@@ -1,5 +1,8 @@
 """The declarations of include/pooling.h, and what both passes of a pooling know."""
 
+from libc.stdint cimport int32_t
+
+
 cdef extern from "pooling.h" nogil:
     ctypedef struct Taps:
         idx first, count
@@ -11,6 +14,12 @@ cdef extern from "pooling.h" nogil:
     ctypedef struct Stack:
         const real** slice
         idx count, gap
+
+    ctypedef struct Windows:
+        const idx* starts
+        const int32_t* positions
+        const int32_t* offsets
+        idx rows, taps, dilation, ahead
 
     ctypedef struct Bounds:
         idx low, high
@@ -37,6 +46,8 @@ cdef extern from "pooling.h" nogil:
                            idx width) nogil
         void across_slices_of_planes(real* y, idx* indices, idx y_plane, const Stack* stack,
                                      idx length) nogil
+        void whole_windows(real* y, idx* indices, const real* x, idx position,
+                           const Windows* windows, idx count) nogil
         Bounds bounds(const idx* indices, idx count) nogil
         void clear(real* sums, idx count) nogil
         void scatter(real* sums, const Scatter* scatter) nogil

@@ -184,7 +184,8 @@ INLINE void forward_entries(const int whole, const Run *r, idx planes, real *y, 
     const idx width = r->step, filter_step = r->filter_step;
     const int panels = (width + PANEL - 1) / PANEL;
     const int entry_bytes = whole ? sizeof(real) : r->length * sizeof(real) / r->entries + 1;
-    const char *next = (const char *)(w + MAX(planes * filter_step, LEAD)) + planes * k * entry_bytes;
+    const char *next = (const char *)(w + MAX(planes * filter_step, LEAD));
+    next += planes * k * entry_bytes;
     for (idx depth; k < stop; k += depth, bias = 0) {
         depth = stop - k < FORWARD_TAPS * 5 / 4 ? stop - k : FORWARD_TAPS;
         for (idx o = 0, height; o < planes; o += height, next += height * depth * entry_bytes) {
@@ -238,11 +239,13 @@ static void forward(const Run *r)
     for (idx p = 0; p < r->y.columns; p++) {
         Run copy;
         const Run *window = clipped(r, p, &copy);
-        for (idx o = 0; o < r->y.planes; o += block)
-            forward_block(window, MIN(block, r->y.planes - o),
-                          r->buffer + p * buffer_step(r) + o * width, r->bias + o * r->bias_step + p,
-                          r->weight + p * r->position_step + o * r->filter_step,
-                          r->ring + window_column(r, p) * width);
+        const real *x = r->ring + window_column(r, p) * width;
+        for (idx o = 0; o < r->y.planes; o += block) {
+            const real *w = r->weight + p * r->position_step + o * r->filter_step;
+            const real *bias = r->bias + o * r->bias_step + p;
+            real *y = r->buffer + p * buffer_step(r) + o * width;
+            forward_block(window, MIN(block, r->y.planes - o), y, bias, w, x);
+        }
     }
     store(&r->y, r->buffer, width, buffer_step(r));
 }

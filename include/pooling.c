@@ -1,9 +1,7 @@
 #include "pooling.h"
 #include "pooling_peaks.h"
 #include "pooling_rows.h"
-
-/* How far to prefetch, in elements. */
-enum { STORE_AHEAD = 128, LOAD_AHEAD = 256 };
+#include "pooling_windows.h"
 
 /* Along H */
 
@@ -42,15 +40,6 @@ INLINE Peak stack_peak(const real *const *slice, idx at, idx gap, const idx taps
     return best;
 }
 
-/* Widens `count` lanes, from lane `first` on. */
-INLINE void store_indices(idx *indices, ivec index, const int first, const idx count)
-{
-    typedef idx Wide __attribute__((vector_size(LANES * sizeof(idx))));
-    const Wide wide = __builtin_convertvector(index, Wide);
-    UNROLLED for (int i = 0; i < LANES; i++)
-        if (i < count) indices[i] = wide[first + i];
-}
-
 INLINE void pool_slices(real *y, idx *indices, idx y_row, const Stack stack, idx rows, idx width,
                         const idx taps)
 {
@@ -58,10 +47,7 @@ INLINE void pool_slices(real *y, idx *indices, idx y_row, const Stack stack, idx
         for (idx next = 0; next < width; next += LANES) {
             const idx i = MIN(next, width - LANES);
             const Peak best = stack_peak(stack.slice, row * width + i, stack.gap, taps);
-            __builtin_prefetch(y + i + STORE_AHEAD, 1);
-            __builtin_prefetch(indices + i + STORE_AHEAD, 1);
-            vec_store(y + i, best.value);
-            store_indices(indices + i, best.index, 0, LANES);
+            store_outputs(y + i, indices + i, best);
         }
 }
 
@@ -121,8 +107,8 @@ static void across_slices_of_planes(real *y, idx *indices, idx y_plane, const St
 
 /* Backward */
 
-/* A scatter adds GROUP terms at a time, and prefetches at most MOST_LINES cache lines for each. */
-enum { GROUP = 8, MOST_LINES = 8, LINE = 64 / sizeof(real) };
+/* A scatter adds GROUP terms at a time. */
+enum { GROUP = 8, WIDEST_SPREAD = 12, LONG_CLEAR_BYTES = 8 << 10, LINE = 64 / sizeof(real) };
 
 static Bounds exact_bounds(const idx *indices, idx count)
 {
@@ -166,9 +152,13 @@ INLINE void add_at(void *sums, idx at, real term, const int wide)
         ((real *)sums)[at] += term;
 }
 
-/* Plain stores leave the lines in the cache for the additions, and start sooner than memset. */
+/* Plain stores start sooner than memset, which wins on long stretches. */
 INLINE void clear(real *sums, idx count)
 {
+    if (count * sizeof(real) > LONG_CLEAR_BYTES) {
+        memset(sums, 0, count * sizeof(real));
+        return;
+    }
     if (count < LANES) {
         vec_store_first(sums, (vec){0}, count);
         return;
@@ -182,7 +172,8 @@ INLINE void clear(real *sums, idx count)
 
 INLINE void scatter_inside(void *sums, const Scatter s, const int wide)
 {
-    const idx pace = MIN(GROUP * s.spread, MOST_LINES * LINE);
+    /* A sparser scatter ends too soon to hide much. */
+    const idx pace = s.spread <= WIDEST_SPREAD ? GROUP * s.spread : 0;
     const real *fetch = s.fetch;
     idx i = 0;
     for (; i + GROUP <= s.count; i += GROUP, fetch += pace) {
@@ -192,7 +183,8 @@ INLINE void scatter_inside(void *sums, const Scatter s, const int wide)
         /* Loading the indices ahead of the stores measures a tenth faster. */
         idx at[GROUP];
         UNROLLED for (int u = 0; u < GROUP; u++) at[u] = s.indices[i + u];
-        UNROLLED for (int u = 0; u < GROUP; u++) add_at(sums, at[u] - s.low, s.gradient[i + u], wide);
+        UNROLLED for (int u = 0; u < GROUP; u++)
+            add_at(sums, at[u] - s.low, s.gradient[i + u], wide);
     }
     for (; i < s.count; i++) add_at(sums, s.indices[i] - s.low, s.gradient[i], wide);
 }
@@ -221,10 +213,11 @@ static void fill_planes(real *sums, const Scatter *first, idx planes)
 {
     Scatter s = *first;
     s.low = 0;
-    for (idx p = 0; p < planes; p++, sums += s.length, s.gradient += s.count, s.indices += s.count) {
+    for (idx p = 0; p < planes; p++) {
         clear(sums, s.length);
         s.fetch = sums + MAX(s.length, LOAD_AHEAD);
         scatter_inside(sums, s, 0);
+        sums += s.length, s.gradient += s.count, s.indices += s.count;
     }
 }
 
@@ -235,6 +228,7 @@ KERNELS(PoolingKernels, pooling_kernels) = {
     across_rows,
     across_slices,
     across_slices_of_planes,
+    whole_windows,
     bounds,
     clear,
     scatter,

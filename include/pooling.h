@@ -49,6 +49,15 @@ typedef struct {
     idx count, gap;
 } Stack;
 
+/* Windows that lie wholly inside the input. */
+typedef struct {
+    const idx *starts;        /* of each, from the first one's */
+    const int32_t *positions; /* the same, but each counts within its own plane */
+    const int32_t *offsets;   /* of a window's rows, from its start */
+    idx rows, taps, dilation; /* the last two along W */
+    idx ahead;                /* the offset of later windows, to prefetch */
+} Windows;
+
 typedef struct {
     idx low, high;
 } Bounds;
@@ -91,6 +100,11 @@ typedef struct {
     /* The same for slices of `length` vectors, whose lanes go to planes that lie y_plane apart. */
     void (*across_slices_of_planes)(real *y, idx *indices, idx y_plane, const Stack *stack,
                                     idx length);
+
+    /* Pools count >= lanes windows along all axes at once. The first starts at x, which is
+     * `position` in its plane. It may read three elements past a window. */
+    void (*whole_windows)(real *y, idx *indices, const real *x, idx position,
+                          const Windows *windows, idx count);
 
     /* The least and the greatest of count > 0 indices. */
     Bounds (*bounds)(const idx *indices, idx count);

@@ -4,6 +4,9 @@
 
 #include "vec.h"
 
+/* How far to prefetch, in elements. */
+enum { STORE_AHEAD = 128, LOAD_AHEAD = 256 };
+
 typedef struct {
     vec value;
     ivec index;
@@ -31,6 +34,23 @@ INLINE Peak choose(ivec mask, Peak a, Peak b)
 INLINE Peak higher(Peak best, Peak later)
 {
     return choose(beats(later.value, best.value), later, best);
+}
+
+/* Widens `count` lanes, from lane `first` on. */
+INLINE void store_indices(idx *indices, ivec index, const int first, const idx count)
+{
+    typedef idx Wide __attribute__((vector_size(LANES * sizeof(idx))));
+    const Wide wide = __builtin_convertvector(index, Wide);
+    UNROLLED for (int i = 0; i < LANES; i++)
+        if (i < count) indices[i] = wide[first + i];
+}
+
+INLINE void store_outputs(real *y, idx *indices, Peak peak)
+{
+    __builtin_prefetch(y + STORE_AHEAD, 1);
+    __builtin_prefetch(indices + STORE_AHEAD, 1);
+    vec_store(y, peak.value);
+    store_indices(indices, peak.index, 0, LANES);
 }
 
 /* Runs `call`, in which TAPS stands for `count` and is a constant if that is small. */

@@ -40,8 +40,10 @@ INLINE void load_taps(vec tap[QUAD], const real *p, const Lanes *lanes, const en
 NOINLINE void load_taps_near_ends(vec *tap, int count, const Band *band, idx at, const Lanes *lanes)
 {
     for (int j = 0; j < count; j++)
-        for (int i = 0; i < LANES; i++)
-            tap[j][i] = band->x[MAX(-band->before, MIN(at + j + lanes->offset[i], band->after - 1))];
+        for (int i = 0; i < LANES; i++) {
+            const idx wanted = at + j + lanes->offset[i];
+            tap[j][i] = band->x[MAX(-band->before, MIN(wanted, band->after - 1))];
+        }
 }
 
 /* Takes tap j, or the QUAD taps from it on, of the windows that start at band->x[at]. The indices
@@ -138,8 +140,8 @@ INLINE void pool_columns(real *peaks, idx gap, const Band *band, const Axis *w, 
                          idx begin, idx count, const enum Loads loads)
 {
     const idx span = (w->kernel - 1) * w->dilation, vectors = (count + LANES - 1) / LANES;
-    const idx bottom = (band->rows - lanes->rows) * band->row_step + (band->taps - 1) * band->tap_step
-                       + span + lanes->reach + QUAD;
+    const idx bottom = (band->rows - lanes->rows) * band->row_step
+                       + (band->taps - 1) * band->tap_step + span + lanes->reach + QUAD;
     Column c = {.gap = gap, .pitch = count, .fetch = band->x + band->ahead + begin * w->stride};
     c.fetch_row = lanes->rows * band->row_step, c.fetch_tap = band->tap_step;
     idx column_step = LANES * w->stride;

@@ -113,12 +113,29 @@ LARGE = {
     "whole planes": ((67, 4, 7, 7), scalars((4, 7, 7))),
     "windows of mostly padding": ((2, 2, 3, 4), scalars((1, 1, 201), 1, (0, 0, 100))),
 }
+# Without padding, windows that share little are pooled whole, each in a lane of its own.
+LARGE |= {
+    "whole windows of small planes": ((5, 31, 4, 5, 6), scalars(2, 2)),
+    "whole windows of a few slices": ((3, 402, 6, 6), scalars(3, 3)),
+    "whole windows of a few rows": ((2, 4, 1200, 4), scalars((2, 2, 4), (2, 2, 4))),
+    "whole windows of part of a row": ((2, 1, 3, 5600), scalars((1, 3, 2), (1, 3, 5), 0, 1)),
+    "whole windows of too many rows": ((70, 17, 16, 2), scalars((17, 16, 2))),
+}
 
 
 @pytest.mark.parametrize("case", LARGE)
 def test_large_shapes_match_the_definition(case, dtype, isa, rng):
     shape, window = LARGE[case]
     check_both_passes(rng, awkward(rng, shape, dtype), window)
+
+
+@pytest.mark.parametrize("dilation", [1, 2, 3, 5])
+@pytest.mark.parametrize("kernel", [1, 2, 3, 4, 5, 9])
+def test_whole_windows_stop_at_the_end_of_the_input(kernel, dilation, dtype, isa, rng):
+    span = (kernel - 1) * dilation + 1
+    for planes, stride in [(1, span), (70, span), (3, 1)]:
+        window = scalars((2, 2, kernel), (2, 2, stride), 0, (1, 1, dilation))
+        check_both_passes(rng, awkward(rng, (planes, 6, 22, span + 2 * stride), dtype), window)
 
 
 # input, (kernel, stride, pad, dilation, ceil mode), output, indices
