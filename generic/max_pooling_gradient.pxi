@@ -25,22 +25,25 @@ cdef struct Unpooling:
     idx parts, stretch  # pieces in a plane, and their length
     idx runs, run  # runs of indices in a plane, and their length
     Bounds* bounds  # of each run of each group
+    int threads
 
 
 cdef void bound_run(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Unpooling* job = <const Unpooling*>context
-    # Last to first, which leaves in the cache the indices that are needed first.
-    piece = ceil_div(job.planes, job.group) * job.runs - 1 - piece
+    # A thread's share goes last to first, which leaves in its cache the indices it needs first.
+    cdef idx pieces = ceil_div(job.planes, job.group) * job.runs
+    cdef idx share = ceil_div(pieces, job.threads), done = piece % share
+    piece = min(piece - done + share, pieces) - 1 - done
     cdef idx plane = piece // job.runs * job.group, start = piece % job.runs * job.run
     cdef idx count = min(job.group, job.planes - plane) * min(job.run, job.out_volume - start)
     job.bounds[piece] = job.kernels.bounds(job.indices + plane * job.out_volume + start, count)
 
 
 cdef void check_indices(
-    State* state, const Unpooling* job, const Tensor* indices, Bounds allowed, int threads
+    State* state, const Unpooling* job, const Tensor* indices, Bounds allowed
 ) noexcept nogil:
     cdef idx piece, at = 0, pieces = ceil_div(job.planes, job.group) * job.runs
-    for_each(bound_run, job, pieces, threads)
+    for_each(bound_run, job, pieces, job.threads)
     for piece in range(pieces):
         if job.bounds[piece].low < allowed.low or job.bounds[piece].high > allowed.high:
             while at < indices.count - 1 and allowed.low <= job.indices[at] <= allowed.high:
@@ -116,8 +119,8 @@ cdef bint sums_are_long(const Window* window) noexcept nogil:
     return sizeof(real) < sizeof(double) and sharing > MOST_NARROW_TERMS
 
 
-cdef void divide_unpooling(Unpooling* job, bint wide, int threads) noexcept nogil:
-    cdef idx parts = 1
+cdef void divide_unpooling(Unpooling* job, bint wide) noexcept nogil:
+    cdef idx parts = 1, threads = job.threads
     if threads > 1 and job.planes < 8 * threads and job.planes % threads:
         parts = threads
     if wide:
@@ -150,12 +153,13 @@ cdef void max_pool_gradient(
     job.planes, job.volume, job.out_volume = x.batch * x.planes, x.volume, window.out_volume
     cdef int threads = threads_for(state, 2.0 * indices.count + input.count * sizeof(real) / 16.0)
     cdef bint wide = sums_are_long(window), empty = only_padding(window)
-    divide_unpooling(&job, wide, threads)
+    job.threads = threads
+    divide_unpooling(&job, wide)
     cdef idx groups = ceil_div(job.planes, job.group)
     job.bounds = <Bounds*>scratch(state, groups * job.runs, sizeof(Bounds))
     job.wide = <double*>scratch(state, threads * job.stretch, sizeof(double)) if wide else NULL
     if state.status:
         return
-    check_indices(state, &job, indices, Bounds(low=-empty, high=x.volume - 1), threads)
+    check_indices(state, &job, indices, Bounds(low=-empty, high=x.volume - 1))
     if not state.status:
         for_each(unpool_piece, &job, groups * job.parts, threads)
