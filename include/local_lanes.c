@@ -5,7 +5,7 @@
 #define FORWARD_TAPS 64
 #define FORWARD_PLANES 48
 #define BACKWARD_PLANES 32
-#define PATCH_TAPS (2 * LINE)
+#define PATCH_TAPS (4 * LINE)
 
 /* A longer filter is summed in parts, which keeps float32 accurate. */
 #define SEGMENT (64 * FORWARD_TAPS)
