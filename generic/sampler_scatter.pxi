@@ -33,6 +33,7 @@ cdef enum:
     SHORTEST_SPAN = 64
     MOST_SPANS = 1 << 16
     SPANS_IN_PIECE = 64
+    LARGEST_BY_CELL = 1 << 20  # pixels: a scattered grid has one band hold all of them
     BAND_BYTES = 256 << 10  # half of a small L2 cache
     WHOLE_BAND_BYTES = 1 << 20  # up to which a survey costs more than bands save
 
@@ -56,7 +57,8 @@ cdef struct Scatter:
 
 cdef inline bint is_by_cell(const Problem* p, idx planes) noexcept nogil:
     """A point then costs one addition in place of four, but a pixel takes four times the room."""
-    return planes == 1 and 2 * p.sampling.points >= p.sampling.height * p.sampling.width
+    cdef idx area = p.sampling.height * p.sampling.width
+    return planes == 1 and area <= min(2 * p.sampling.points, LARGEST_BY_CELL)
 
 
 cdef inline idx depth_for(const Problem* p, idx planes) noexcept nogil:

@@ -101,7 +101,7 @@ NOINLINE void plan_others(Plan *restrict plan, int kind, idx count, const real *
         Places x, y;
         locate(&x, &y, grid + 2 * g * LANES, MIN(LANES, plan->count - g * LANES), box);
         if (!vec_any(touches_image(x.cell, y.cell, box))) {
-            plan->group[g] = (Group){.x = x.fraction, .y = y.fraction};
+            plan->group[g].x = x.fraction, plan->group[g].y = y.fraction;
             plan->list[OUTSIDE][k - edges] = g;
             continue;
         }
@@ -160,8 +160,11 @@ INLINE void sweep_group(const Pass *pass, const Plan *plan, idx g, const int bac
     const real *plane = pass->input, *const stop = plane + planes * pass->area;
     idx at[LANES], point = g * LANES;
     vec along_x = {0}, along_y = {0};
+    /* Scalar loads, which `volatile` insists on, are faster than taking a vector apart. */
     UNROLLED for (int i = 0; i < LANES; i++)
-        at[i] = kind == AWKWARD ? plan->awkward_at[g][i] : ((const volatile ireal *)&group->at)[i];
+        at[i] = kind == OUTSIDE   ? 0
+                : kind == AWKWARD ? plan->awkward_at[g][i]
+                                  : ((const volatile ireal *)&group->at)[i];
     if (backward) {
         along_x = pass->slope[g][0], along_y = pass->slope[g][1];
         __builtin_prefetch(pass->output + 2 * point);
