@@ -85,6 +85,18 @@ INLINE void load_points(vec *x, vec *y, const real *grid, idx n)
     *y = vec_odds(low, high);
 }
 
+/* The inverse of load_points. */
+INLINE void store_points(real *grid, vec x, vec y, idx n)
+{
+    if (n == LANES) {
+        vec_store_quads(grid, 2 * QUAD, SHUFFLE(x, y, PICK_QUAD_LOW));
+        vec_store_quads(grid + QUAD, 2 * QUAD, SHUFFLE(x, y, PICK_QUAD_HIGH));
+        return;
+    }
+    vec_store_first(grid, vec_zip_low(x, y), MIN(2 * n, LANES));
+    if (2 * n > LANES) vec_store_first(grid + LANES, vec_zip_high(x, y), 2 * n - LANES);
+}
+
 /* a * b + c of floats, with the product exact. */
 INLINE vec exact_fma(vec a, vec b, vec c)
 {

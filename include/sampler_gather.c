@@ -146,7 +146,7 @@ typedef struct {
     const real *grid; /* NULL once the plan is made */
     real *output; /* or the grid's gradient */
     const real *grad_output;
-    vec (*slope)[2]; /* each group's sums for the grid's gradient */
+    vec (*slope)[2]; /* each group's sums for the grid's gradient, which the first pass starts */
     idx planes, area, points, down;
     idx lead;
 } Pass;
@@ -166,7 +166,7 @@ INLINE void sweep_group(const Pass *pass, const Plan *plan, idx g, const int bac
                 : kind == AWKWARD ? plan->awkward_at[g][i]
                                   : ((const volatile ireal *)&group->at)[i];
     if (backward) {
-        along_x = pass->slope[g][0], along_y = pass->slope[g][1];
+        if (!pass->grid) along_x = pass->slope[g][0], along_y = pass->slope[g][1];
         __builtin_prefetch(pass->output + 2 * point);
     }
     do {
@@ -300,7 +300,6 @@ static void slopes(real *grad_grid, const real *input, const real *grid, const r
     vec slope[GROUPS][2], total[GROUPS][2], (*const sum)[2] = carries ? total : slope;
     Pass pass = first_pass(&plan, input, grid, sampling, tile);
     pass.output = grad_grid, pass.slope = slope;
-    memset(slope, 0, groups * sizeof slope[0]);
     if (carries) memset(total, 0, groups * sizeof total[0]);
     for (idx start = 0; start < tile->planes; start += RUN) {
         const idx stop = MIN(start + RUN, tile->planes);
@@ -319,13 +318,12 @@ static void slopes(real *grad_grid, const real *input, const real *grid, const r
             UNROLLED for (int a = 0; a < 2; a++)
                 sum[g][a] = vec_select(plan.edge[g].mirrored[a], 0 - sum[g][a], sum[g][a]);
         }
-    for (idx g = 0; g < groups; g++) {
-        const idx count = 2 * MIN(LANES, tile->count - g * LANES);
-        const vec x = sum[g][0] * scale[0], y = sum[g][1] * scale[1];
-        real *to = grad_grid + 2 * g * LANES;
-        store_up_to(to, vec_zip_low(x, y), MIN(count, LANES));
-        if (count > LANES) vec_store_first(to + LANES, vec_zip_high(x, y), count - LANES);
-    }
+    const idx whole = tile->count / LANES, rest = tile->count % LANES;
+    for (idx g = 0; g < whole; g++)
+        store_points(grad_grid + 2 * g * LANES, sum[g][0] * scale[0], sum[g][1] * scale[1], LANES);
+    if (rest)
+        store_points(grad_grid + 2 * whole * LANES, sum[whole][0] * scale[0],
+                     sum[whole][1] * scale[1], rest);
 }
 
 KERNELS(GatherKernels, gather_kernels) = {blend, slopes};

@@ -2,7 +2,10 @@
 #include "cells.h"
 #include "interleave.h"
 
-enum { RUN = 128 }; /* points that are placed at a time */
+enum {
+    RUN = 64,    /* points that are placed at a time */
+    AHEAD = 128, /* and how far on the grid and the output are prefetched */
+};
 
 INLINE void fill_rows(real *row, const real *input, idx height, idx width, idx planes,
                       const idx depth)
@@ -96,7 +99,7 @@ static void blend(real *output, const Pack *pack, const real *grid, idx count,
         const real *from = grid + 2 * start;
         Group group[RUN / LANES];
         for (idx g = 0; g < whole; g++) {
-            __builtin_prefetch(from + 2 * (g * LANES + 2 * RUN));
+            __builtin_prefetch(from + 2 * (g * LANES + 2 * AHEAD));
             plan_group(&group[g], from + 2 * g * LANES, LANES, &box, nowhere, depth);
         }
         if (rest) plan_group(&group[whole], from + 2 * whole * LANES, rest, &box, nowhere, depth);
@@ -111,7 +114,7 @@ static void blend(real *output, const Pack *pack, const real *grid, idx count,
             for (idx g = 0; g < whole; g++, to += LANES) {
                 /* A cache line takes more than one group, so the planes take turns. */
                 UNROLLED for (int k = 0; k < QUAD; k += 2)
-                    __builtin_prefetch(to + (k + (g & 1)) * points + RUN);
+                    __builtin_prefetch(to + (k + (g & 1)) * points + AHEAD);
                 blend_group(to, points, planes, corner, &group[g], LANES);
             }
             if (rest) blend_group(to, points, planes, corner, &group[whole], rest);

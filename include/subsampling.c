@@ -174,10 +174,19 @@ INLINE void sum_wide_rows(const RowSum s, const idx taps)
         const real *x = s.x.data + r * s.x.step + x_ahead;
         idx i = 0;
         for (; i + 4 * LANES <= s.width; i += 4 * LANES) {
-            for (idx j = shared; j < taps; j++) prefetch_vectors(x + j * s.tap_step + i, 4);
+            if (taps - shared <= 4) /* With more, the prefetches crowd out the loads. */
+                for (idx j = shared; j < taps; j++) prefetch_vectors(x + j * s.tap_step + i, 4);
             if (s.wanted.data)
                 prefetch_vectors(s.wanted.data + r * s.wanted.step + wanted_ahead + i, 4);
             sum_vectors(&s, r, i, 4, LANES, taps);
+        }
+        /* Summing some columns twice is cheaper than a lone vector's chain of additions. */
+        if (taps > 4 && i && s.width - i > LANES) {
+            if (s.width - i > 2 * LANES)
+                sum_vectors(&s, r, s.width - 4 * LANES, 4, LANES, taps);
+            else
+                sum_vectors(&s, r, s.width - 2 * LANES, 2, LANES, taps);
+            continue;
         }
         if (i + 2 * LANES <= s.width) sum_vectors(&s, r, i, 2, LANES, taps), i += 2 * LANES;
         for (; i < s.width; i += LANES)
@@ -215,8 +224,11 @@ static void sum_short(const RowSum *s)
 }
 
 /* Up to this many terms are added one after another. More rows than SHORT_SUM at once would
- * defeat the prefetcher, unless they are so narrow as to form one stream. */
-INLINE idx longest_chain(const RowSum *s) { return s->width <= 4 * LANES ? 64 : SHORT_SUM; }
+ * defeat the prefetcher, unless they are so narrow as to form few streams. */
+INLINE idx longest_chain(const RowSum *s)
+{
+    return s->width <= 4 * LANES ? 64 : s->width <= 32 * LANES ? 2 * SHORT_SUM : SHORT_SUM;
+}
 
 /* One row of any number of taps, added pairwise. */
 static void sum_long(RowSum s)
