@@ -43,14 +43,25 @@ cdef inline bint can_pack(const Problem* p, idx depth) noexcept nogil:
     return pack_size(p, depth) <= LARGEST_PACK // <idx>sizeof(real)
 
 
+cdef bint is_scattered(const Problem* p) noexcept nogil:
+    """Whether most of a few points lie many rows of the image away from the next point."""
+    cdef idx probes = 15, step = (p.batch * p.sampling.points - 1) // (probes + 1), i, jumps = 0
+    cdef const real* y
+    for i in range(probes if step else 0):
+        y = p.grid + 2 * (i + 1) * step + 1
+        jumps += not -16 < (y[2] - y[0]) * p.sampling.height < 16
+    return 2 * jumps > probes
+
+
 cdef bint packing_pays(const Problem* p) noexcept nogil:
     """It takes enough planes and points to repay the copy, and a second stack for a second thread.
 
-    The two ways round differently, so the thread count has no say.
+    Scattered points repay even a copy for each thread. The two ways round differently, so the
+    thread count has no say.
     """
     return (can_pack(p, PACK_UNIT) and 2 * p.planes > PACK_UNIT
-            and (p.batch > 1 or p.planes > PACK_UNIT)
-            and 2 * p.sampling.points >= p.sampling.height * p.sampling.width)
+            and 2 * p.sampling.points >= p.sampling.height * p.sampling.width
+            and (p.batch > 1 or p.planes > PACK_UNIT or is_scattered(p)))
 
 
 cdef void packed_piece(const void* context, idx piece, int worker) noexcept nogil:
