@@ -5,7 +5,9 @@ include "generic/product.pxi"
 include "generic/rows.pxi"
 include "generic/convolution/geometry.pxi"
 include "generic/convolution/job.pxi"
+include "generic/convolution/lookahead.pxi"
 include "generic/convolution/exact.pxi"
+include "generic/convolution/fold.pxi"
 include "generic/convolution/winograd_tiles.pxi"
 include "generic/convolution/winograd.pxi"
 include "generic/convolution/winograd_repair.pxi"
@@ -18,6 +20,8 @@ include "generic/convolution/choice.pxi"
 cdef struct Plan:
     Job job
     Choice choice
+    bint folds
+    Fold fold
     Exact exact
     Winograd winograd
 
@@ -34,7 +38,11 @@ cdef void* plan_convolution(
     plan.job.weight, plan.job.bias = weight, bias
     if convolution.batch:
         plan.choice = choose(&plan.job, state.convolution, for_weights=False)
-        plan_exact(state, &plan.exact, &plan.job, plan.choice.exact)
+        plan.folds = plan.choice.exact == THNN_CONVOLUTION_MM and can_fold(&plan.job)
+        if plan.folds:
+            plan_fold(state, &plan.fold, &plan.job)
+        else:
+            plan_exact(state, &plan.exact, &plan.job, plan.choice.exact)
         if plan.choice.winograd:
             plan_winograd(state, &plan.winograd, &plan.job, plan.choice.reach)
     return plan
@@ -46,7 +54,11 @@ cdef void run_convolution(void* opaque, real* target, const real* source) noexce
         return
     plan.job.source, plan.job.target = source, target
     fill_unreached(&plan.job)
-    if not (plan.choice.winograd and run_winograd(&plan.winograd)):
+    if plan.choice.winograd and run_winograd(&plan.winograd):
+        return
+    if plan.folds:
+        run_fold(&plan.fold)
+    else:
         run_exact(&plan.exact)
 
 

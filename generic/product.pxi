@@ -5,14 +5,18 @@ cdef extern from "product.h" nogil:
         const void** next
         const void** stop
 
+    ctypedef struct Spot:
+        idx b, c, overlap
+
     ctypedef struct Product:
-        idx rows, columns, depth
+        idx rows, vectors, depth
         const real* a
         const real* b
         idx a_row
         const idx* a_rows
         const idx* a_steps
         const idx* b_steps
+        const Spot* spots
         real* c
         idx c_row
         bint accumulate

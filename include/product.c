@@ -3,18 +3,16 @@
 #include "tile.h"
 
 /* A block of depth is summed from zero and then added to c, which keeps long sums accurate.
- * B_BYTES of b stay in L1 while ROW_BLOCK rows of a stream past from L2. */
+ * A tile's rows of a stay in L1 while the block of b streams past from L2. */
 #define DEPTH_BLOCK 256
-#define B_BYTES (16 << 10)
-#define ROW_BLOCK (1056 / (idx)sizeof(real))
 
-/* One tile's height of a product: `tiles` tiles side by side, the last vector of each holding
- * `last` columns. */
+/* One tile's height of a product: `tiles` tiles side by side. */
 typedef struct {
-    idx tiles, last, depth;
+    idx tiles, depth;
     const real *a[TILE_ROWS], *b;
     idx b_tile;
     const idx *table;
+    const Spot *spots;
     real *c;
     idx c_row;
     int accumulate;
@@ -22,69 +20,44 @@ typedef struct {
     Ahead *ahead;
 } Strip;
 
-NOINLINE void store_ragged(const Strip *s, real *c, vec sum[TILE_ROWS][MAX_TILE_VECTORS], int rows,
-                           int vectors)
+/* Stores vector j of a tile's rows, one vector after another, as they may overlap. */
+INLINE void store_vector(const int rows, const Strip *s, real *c, idx overlap,
+                         vec sum[TILE_ROWS][MAX_TILE_VECTORS], const int j)
 {
-    for (int i = 0; i < rows; i++)
-        for (int j = 0; j < vectors; j++) {
-            real *to = c + i * s->c_row + j * LANES;
-            const idx n = j + 1 < vectors ? LANES : s->last;
-            vec v = sum[i][j];
-            if (s->accumulate) v += vec_load_first(to, n);
-            else if (s->bias) v += s->bias[i];
-            vec_store_first(to, v, n);
-        }
-}
-
-INLINE void store_tile(const int rows, const int vectors, const Strip *s, real *c,
-                       vec sum[TILE_ROWS][MAX_TILE_VECTORS])
-{
-#define EACH_SUM UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++)
     const idx c_row = s->c_row;
-    if (s->last < LANES) {
-        vec copy[TILE_ROWS][MAX_TILE_VECTORS];
-        EACH_SUM copy[i][j] = sum[i][j];
-        store_ragged(s, c, copy, rows, vectors);
-        return;
+    if (s->accumulate) {
+        const ivec fresh = LANE_NUMBERS >= (ireal)overlap;
+        UNROLLED for (int i = 0; i < rows; i++)
+            sum[i][j] = (vec)((ivec)sum[i][j] & fresh) + vec_load(c + i * c_row);
+    } else if (s->bias) {
+        UNROLLED for (int i = 0; i < rows; i++) sum[i][j] += s->bias[i];
     }
-    if (s->accumulate)
-        EACH_SUM sum[i][j] += vec_load(c + i * c_row + j * LANES);
-    else if (s->bias)
-        EACH_SUM sum[i][j] += s->bias[i];
-    EACH_SUM vec_store(c + i * c_row + j * LANES, sum[i][j]);
+    UNROLLED for (int i = 0; i < rows; i++) vec_store(c + i * c_row, sum[i][j]);
 }
 
 INLINE void multiply_strip(const int rows, const int vectors, const int lookup, const Strip *s)
 {
-    enum { UNROLL = 4 };
-    const real *a[TILE_ROWS];
+    const real *a[TILE_ROWS], *b[MAX_TILE_VECTORS];
     UNROLLED for (int i = 0; i < rows; i++) a[i] = s->a[i];
     for (idx tile = 0; tile < s->tiles; tile++) {
-        const real *b = s->b + tile * s->b_tile;
+#define SPOT(j)                                                      \
+    (lookup == B_BY_TABLE ? s->spots[tile * vectors + (j)]           \
+                          : (Spot){tile * s->b_tile + (j) * LANES, (tile * vectors + (j)) * LANES})
         const idx *table = s->table, depth = s->depth;
-        real *c = s->c + tile * vectors * LANES;
-        UNROLLED for (int i = 0; i < rows; i++) __builtin_prefetch(c + i * s->c_row + 2 * PANEL - 1, 1);
+        UNROLLED for (int j = 0; j < vectors; j++) b[j] = s->b + SPOT(j).b;
+        UNROLLED for (int i = 0; i < rows; i++)
+            __builtin_prefetch(s->c + SPOT(0).c + i * s->c_row + 2 * PANEL - 1, 1);
 
         vec sum[TILE_ROWS][MAX_TILE_VECTORS];
         clear_tile(rows, vectors, sum);
-#define STEP(k)                                                                     \
-    if (lookup == A_BY_TABLE)                                                       \
-        multiply_step(rows, vectors, sum, a, table[k], b + (k) * PANEL, LANES);     \
-    else                                                                            \
-        multiply_step(rows, vectors, sum, a, k, b + table[k], LANES)
-        Ahead ahead = *s->ahead;
-        idx k = 0;
-        for (; k + UNROLL <= depth; k += UNROLL) {
-            prefetch_one(&ahead);
-            UNROLLED for (int u = 0; u < UNROLL; u++) {
-                STEP(k + u);
-            }
+        FOR_EACH_STEP(k, depth, s->ahead) {
+            if (lookup == A_BY_TABLE)
+                multiply_step(rows, vectors, sum, a, table[k], b[0] + k * PANEL, LANES);
+            else
+                multiply_apart(rows, vectors, sum, a, k, b, table[k]);
         }
-        s->ahead->next = ahead.next;
-        for (; k < depth; k++) {
-            STEP(k);
-        }
-        store_tile(rows, vectors, s, c, sum);
+        UNROLLED for (int j = 0; j < vectors; j++)
+            store_vector(rows, s, s->c + SPOT(j).c, SPOT(j).overlap, sum, j);
     }
 }
 
@@ -105,20 +78,21 @@ typedef void StripKernel(const Strip *);
 ALL_STRIPS(STRIP)
 static StripKernel *const strips[] = {ALL_STRIPS(STRIP_NAME)};
 
-/* Rows [i, stop) of `tiles` tiles that start at column j and at depth k. */
-static void multiply_columns(const Product *p, Strip *s, int vectors, idx i, idx stop, idx j, idx k)
+/* Rows [i, i + height) of a product, over the block of depth that starts at k. */
+static void multiply_rows(const Product *p, Strip *s, idx i, int height, idx k)
 {
-    StripKernel *const *by_height = strips + ((p->a_steps ? 0 : 2) + vectors / 2) * TILE_ROWS - 1;
-    s->b = p->a_steps ? p->b + j * p->depth + k * PANEL : p->b + j;
-    s->b_tile = p->a_steps ? p->depth * PANEL : vectors * LANES;
-    s->last = MIN(LANES, p->columns - j - (vectors - 1) * LANES);
-    for (int height; i < stop; i += height) {
-        height = tile_height(stop - i);
-        for (int row = 0; row < height; row++)
-            s->a[row] = p->a + (p->a_steps ? p->a_rows[i + row] : (i + row) * p->a_row + k);
-        s->c = p->c + i * p->c_row + j;
-        s->bias = p->row_bias ? p->row_bias + i : 0;
-        by_height[height](s);
+    StripKernel *const *kernels = strips + (p->a_steps ? 0 : 2) * TILE_ROWS + height - 1;
+    for (int row = 0; row < height; row++)
+        s->a[row] = p->a + (p->a_steps ? p->a_rows[i + row] : (i + row) * p->a_row + k);
+    s->bias = p->row_bias ? p->row_bias + i : 0;
+    idx j = 0;
+    for (int shift = p->b_steps && height <= 3 ? 2 : 1; j < p->vectors; shift--) {
+        s->tiles = (p->vectors - j) >> shift;
+        s->b = p->a_steps ? p->b + j * LANES * p->depth + k * PANEL : p->b;
+        s->c = p->c + i * p->c_row + (p->a_steps ? j * LANES : 0);
+        s->spots = p->a_steps ? 0 : p->spots + j;
+        if (s->tiles) kernels[shift * TILE_ROWS](s);
+        j += s->tiles << shift;
     }
 }
 
@@ -126,21 +100,13 @@ static void multiply(const Product *p)
 {
     const idx blocks = (p->depth + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
     const idx block = blocks == 1 ? p->depth : (p->depth + blocks - 1) / blocks;
-    const int widest = p->b_steps && p->rows <= 3 ? MAX_TILE_VECTORS : TILE_VECTORS;
-    const idx most = MAX(1, (int)(B_BYTES / sizeof(vec)) / (int)(block * widest));
-    Strip s = {.c_row = p->c_row, .ahead = p->ahead};
+    Strip s = {.b_tile = p->depth * PANEL, .c_row = p->c_row, .ahead = p->ahead};
     for (idx k = 0; k < p->depth; k += block) {
         s.depth = MIN(block, p->depth - k);
         s.table = (p->a_steps ? p->a_steps : p->b_steps) + k;
         s.accumulate = k || p->accumulate;
-        for (idx i = 0; i < p->rows; i += ROW_BLOCK)
-            for (idx j = 0; j < p->columns;) {
-                const idx left = (p->columns - j) / LANES;
-                const int vectors = left >= widest ? widest : p->columns - j > LANES ? 2 : 1;
-                s.tiles = left >= widest ? MIN(most, left >> widest / 2) : 1;
-                multiply_columns(p, &s, vectors, i, MIN(i + ROW_BLOCK, p->rows), j, k);
-                j += s.tiles * vectors * LANES;
-            }
+        for (idx i = 0; i < p->rows; i += tile_height(p->rows - i))
+            multiply_rows(p, &s, i, tile_height(p->rows - i), k);
     }
 }
 

@@ -1,19 +1,25 @@
 /* Matrix products whose operands are read where they lie. */
 #include "kernels.h"
 
-/* c = start + a * b, where a is (rows, depth), b is (depth, columns) and depth is above 0.
+/* Where a vector of columns lies in a row of b, and in a row of c. It may repeat the last
+ * `overlap` columns of the vector before it. */
+typedef struct {
+    idx b, c, overlap;
+} Spot;
+
+/* c = start + a * b, where a is (rows, depth), b is (depth, vectors * lanes) and depth is above 0.
  * One operand finds its steps of depth in a table:
  *
  *   with a_steps   a(i, k) = a[a_rows[i] + a_steps[k]]; b is in panels, by panel, k and column
- *   with b_steps   a(i, k) = a[i * a_row + k];          b(k, j) = b[b_steps[k] + j]
+ *   with b_steps   a(i, k) = a[i * a_row + k]; vector j of row k is at b + b_steps[k] + spots[j].b
  *
- * b is read in whole vectors, so its rows must be readable up to the next multiple of `lanes`.
  * An element's sum does not depend on the other rows and columns of the call. */
 typedef struct {
-    idx rows, columns, depth;
+    idx rows, vectors, depth;
     const real *a, *b;
     idx a_row;
     const idx *a_rows, *a_steps, *b_steps;
+    const Spot *spots;
     real *c;
     idx c_row;
     int accumulate;       /* start from c; otherwise from the bias, or from zero */

@@ -111,7 +111,10 @@ static void scatter(const real *block, idx block_step, idx pitch, real *image, i
             if (add) {
                 for (; step == 1 && j + LANES <= n; j += LANES)
                     vec_store(to + j, vec_load(to + j) + vec_load(from + j));
-                for (; j < n; j++) to[j * step] += from[j];
+                if (step == 1 && n - j > 1)
+                    vec_store_first(to + j, vec_load_first(to + j, n - j) + vec_load_first(from + j, n - j), n - j);
+                else
+                    for (; j < n; j++) to[j * step] += from[j];
             } else if (step == 1) {
                 copy_row(to, from, n);
             } else {

@@ -18,6 +18,20 @@ INLINE void prefetch_one(Ahead *ahead)
     if (ahead->next < ahead->stop) __builtin_prefetch(*ahead->next++, 0, 2);
 }
 
+/* Loops over k < depth, and prefetches a line from `ahead` for every four steps. The loop is not
+ * unrolled, as GCC would then spill the tile's sums. */
+#define FOR_EACH_STEP(k, depth, ahead)                      \
+    for (idx k = 0, stop; k < (depth);)                     \
+        for (stop = prefetch_run(ahead, k, depth); k < stop; k++)
+
+/* Returns where the steps that these prefetches cover end. */
+INLINE idx prefetch_run(Ahead *ahead, idx k, idx depth)
+{
+    if (ahead->next == ahead->stop) return depth;
+    UNROLLED for (int i = 0; i < 4; i++) prefetch_one(ahead);
+    return MIN(k + 16, depth);
+}
+
 /* In these functions `rows`, `vectors` and `lookup` must be constants. */
 
 INLINE void clear_tile(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS])
@@ -26,16 +40,25 @@ INLINE void clear_tile(const int rows, const int vectors, vec sum[TILE_ROWS][MAX
         UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] = (vec){0};
 }
 
-/* sum[i][j] += a[i][at] * (the vector at b + j * b_vector). */
-INLINE void multiply_step(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS],
-                          const real *const a[TILE_ROWS], idx at, const real *b, idx b_vector)
+/* sum[i][j] += a[i][at] * (the vector at b[j] + b_at). */
+INLINE void multiply_apart(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS],
+                           const real *const a[TILE_ROWS], idx at, const real *const *b, idx b_at)
 {
     /* The operand with fewer registers is the one that is held. */
     UNROLLED for (int n = 0; n < rows * vectors; n++) {
         const int i = vectors <= rows ? n / vectors : n % rows;
         const int j = vectors <= rows ? n % vectors : n / rows;
-        sum[i][j] = vec_fma(vec_splat(a[i][at]), vec_load(b + j * b_vector), sum[i][j]);
+        sum[i][j] = vec_fma(vec_splat(a[i][at]), vec_load(b[j] + b_at), sum[i][j]);
     }
+}
+
+/* The same for vectors that lie b_vector apart. */
+INLINE void multiply_step(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS],
+                          const real *const a[TILE_ROWS], idx at, const real *b, idx b_vector)
+{
+    const real *each[MAX_TILE_VECTORS];
+    UNROLLED for (int j = 0; j < vectors; j++) each[j] = b + j * b_vector;
+    multiply_apart(rows, vectors, sum, a, at, each, 0);
 }
 
 /* sum[i][j] = the sum over k < depth of a[i][k * a_step] * (vector j at b + k * b_step), with

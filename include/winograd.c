@@ -247,10 +247,9 @@ static real store(const real *vectors, idx pitch, real *image, idx plane_step, c
 /* `next_b` is this tile's share of the next point's b, to be prefetched. */
 INLINE void point_tile(const int rows, const int vectors, const int transposed, real *c,
                        idx c_group, const real *a, idx a_group, idx row, const real *b,
-                       idx b_group, idx next_b, idx depth, int add, Ahead *given)
+                       idx b_group, idx next_b, idx depth, int add)
 {
     const real *from[TILE_ROWS];
-    Ahead ahead = *given;
     vec sum[TILE_ROWS][MAX_TILE_VECTORS];
     clear_tile(rows, vectors, sum);
     c += row * LANES;
@@ -260,29 +259,20 @@ INLINE void point_tile(const int rows, const int vectors, const int transposed, 
     if (transposed) {
         UNROLLED for (int i = 0; i < rows; i++)
             from[i] = a + (size_t)(row + i) / LANES * a_group + (size_t)(row + i) % LANES;
-        idx at = 0;
-        for (; at + 4 * LANES <= depth * LANES; at += 4 * LANES) {
-            prefetch_one(&ahead);
-            UNROLLED for (int k = 0; k < 4; k++)
-                multiply_step(rows, vectors, sum, from, at + k * LANES, b + at + k * LANES, b_group);
-        }
-        for (; at < depth * LANES; at += LANES)
+        for (idx at = 0; at < depth * LANES; at += LANES)
             multiply_step(rows, vectors, sum, from, at, b + at, b_group);
     } else {
         a += row * LANES;
         for (; depth >= LANES; depth -= LANES, a += a_group, b += LANES * LANES) {
             UNROLLED for (int i = 0; i < rows; i++) from[i] = a + i * LANES;
             UNROLLED for (int j = 0; j < vectors; j++) __builtin_prefetch(b + j * b_group + next_b);
-            UNROLLED for (int k = 0; k < LANES; k++) {
-                if (k % 4 == 0) prefetch_one(&ahead);
+            UNROLLED for (int k = 0; k < LANES; k++)
                 multiply_step(rows, vectors, sum, from, k, b + k * LANES, b_group);
-            }
         }
         UNROLLED for (int i = 0; i < rows; i++) from[i] = a + i * LANES;
         for (idx k = 0; k < depth; k++)
             multiply_step(rows, vectors, sum, from, k, b + k * LANES, b_group);
     }
-    given->next = ahead.next;
     if (add)
         UNROLLED for (int j = 0; j < vectors; j++)
             UNROLLED for (int i = 0; i < rows; i++) sum[i][j] += vec_load(c + j * c_group + i * LANES);
@@ -291,7 +281,7 @@ INLINE void point_tile(const int rows, const int vectors, const int transposed, 
 }
 
 INLINE void multiply_points(const int transposed, Spectra c, Spectra a, Spectra b, idx rows,
-                            idx groups, idx depth, int add, Ahead *ahead)
+                            idx groups, idx depth, int add)
 {
     enum { LINE = 64 / sizeof(real) };
     for (int point = 0; point < POINTS * POINTS; point++)
@@ -302,22 +292,21 @@ INLINE void multiply_points(const int transposed, Spectra c, Spectra a, Spectra 
     point_tile(rows, vectors, transposed, c.data + point * c.point_step + group * c.group_step, \
                c.group_step, a.data + point * a.point_step, a.group_step, row,                  \
                b.data + point * b.point_step + group * b.group_step, b.group_step,              \
-               b.point_step + line % (LANES * LANES), depth, add, ahead)
+               b.point_step + line % (LANES * LANES), depth, add)
 #define STEP(rows) if (group + 1 < groups) TILE(rows, 2); else TILE(rows, 1)
                 WITH_TILE_HEIGHT(height, STEP)
             }
 }
 
-static void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add,
-                     Ahead *ahead)
+static void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add)
 {
-    multiply_points(0, c, a, b, rows, groups, depth, add, ahead);
+    multiply_points(0, c, a, b, rows, groups, depth, add);
 }
 
 static void multiply_transposed(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
-                                int add, Ahead *ahead)
+                                int add)
 {
-    multiply_points(1, c, a, b, rows, groups, depth, add, ahead);
+    multiply_points(1, c, a, b, rows, groups, depth, add);
 }
 
 /* The largest of sign * x, for x of at least 0. */

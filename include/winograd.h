@@ -52,10 +52,9 @@ typedef struct {
     /* At every point, c(group, i) = [c(group, i) +] the sum over k of a(i, k) * b(group, k).
      * a(i, k) is lane k of item i for multiply, and lane i of item k for multiply_transposed,
      * with the lanes running on through the groups. */
-    void (*multiply)(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add,
-                     Ahead *ahead);
+    void (*multiply)(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add);
     void (*multiply_transposed)(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
-                                int add, Ahead *ahead);
+                                int add);
 
     /* The largest and the least of `columns` values in each of `rows` rows. */
     real (*loudest)(const real *loudness, idx pitch, idx rows, idx columns);

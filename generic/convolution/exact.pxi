@@ -21,6 +21,7 @@ cdef struct Staging:
     idx* first  # where each target part starts in `order`
     idx* steps  # by target part, source plane and tap: the offset in a staged box
     Buffers staged
+    Buffers lookahead
     Buffers positions  # of idx; virtual_mm only
 
 
@@ -55,6 +56,7 @@ cdef void plan_staging(
     )
     cdef idx plane_step = times(geometry.source.parts, staging.layout.part_step)
     staging.staged = buffers_for(state, job, times(planes, plane_step))
+    staging.lookahead = lookahead_buffers(state, job)
     if algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
         staging.positions = buffers_for(state, job, staging.boxes.volume * 2)
     cdef Placement* places = <Placement*>scratch(state, job.taps, sizeof(Placement))
@@ -111,6 +113,7 @@ cdef struct Exact:
     real* filters  # by target part, target plane, source plane and tap; NULL if the weight is that
     real* packed  # virtual_mm: by target part, panel of planes, source plane, tap and plane
     idx padded_targets
+    Buffers spots  # of Spot; not for virtual_mm
     Buffers sums
     Buffers planar  # virtual_mm: the sums, transposed
     Held* held
@@ -120,6 +123,7 @@ cdef enum:
     STAGED_BYTES = 160 << 10  # with the sums, this leaves half of a small L2 cache to the filters
     SMALL_BOX = 96  # below this, fetching the filters again for each box starts to show
     LARGE_BOX = 4096
+    SCATTER_DEPTH = 10  # copying a sum to the target costs as much as this many of its products
 
 
 cdef void plan_exact(State* state, Exact* exact, const Job* job, int algorithm) noexcept nogil:
@@ -132,9 +136,9 @@ cdef void plan_exact(State* state, Exact* exact, const Job* job, int algorithm) 
 
     cdef idx wanted = pieces_wanted(job), panel = job.product.panel
     cdef double staged = <double>job.sources * geometry.source.parts * sizeof(real)
-    cdef double volume = min(tune("E_STAGED", 160) * 1024 / (staged + min(job.targets, 64) * sizeof(real)),
+    cdef double volume = min(STAGED_BYTES / (staged + min(job.targets, 64) * sizeof(real)),
                              job.positions / wanted, <double>LARGE_BOX)
-    volume = max(volume, min(<double>tune("E_SMALL", 96), 32 * STAGED_BYTES / staged), 1.0)
+    volume = max(volume, min(<double>SMALL_BOX, 32 * STAGED_BYTES / staged), 1.0)
     plan_staging(state, &exact.staging, job, algorithm, job.sources, <idx>volume)
     cdef const Boxes* boxes = &exact.staging.boxes
 
@@ -153,6 +157,7 @@ cdef void plan_exact(State* state, Exact* exact, const Job* job, int algorithm) 
         exact.sums = buffers_for(state, job, boxes.volume * odd_lines(exact.block))
         exact.planar = buffers_for(state, job, boxes.volume * exact.block)
     else:
+        exact.spots = spot_buffers(state, job, 2 * exact.staging.layout.part_step)
         exact.sums = buffers_for(state, job, exact.staging.layout.part_step * exact.block)
 
 
@@ -186,34 +191,65 @@ cdef void prepare_panel(const void* context, idx number, int worker) noexcept no
                          filters, depth, count, depth)
 
 
+cdef idx list_target_spots(
+    const Exact* exact, Spot* spots, const Box* box, idx part, idx plane, idx most
+) noexcept nogil:
+    """Covers the box where it lies in the target, or returns -1 if `most` vectors cannot."""
+    cdef const Geometry* geometry = &exact.staging.geometry
+    cdef Layout layout = exact.staging.layout
+    cdef idx frame, y, rows, length, count = 0, lanes = exact.job.product.lanes
+    cdef View view
+    for frame in range(box.frames):
+        view = view_part(geometry, &geometry.target, plane, part, box.frame + frame, box)
+        rows, length = view.y_end - view.y_begin, view.x_end - view.x_begin
+        if length == layout.pitch == view.row_step:
+            rows, length = 1, rows * length
+        if view.x_step > 1 or length < lanes or count + rows * ceil_div(length, lanes) > most:
+            return -1
+        for y in range(rows):
+            count += list_spots(
+                spots + count, lanes, length,
+                frame * layout.frame_step + (view.y_begin + y) * layout.pitch + view.x_begin,
+                view.first + y * view.row_step,
+            )
+    return count
+
+
 cdef void slide_filters(
     const Exact* exact, const Box* box, idx part, idx plane, idx planes, Ahead* ahead, int worker
 ) noexcept nogil:
-    """direct and mm. The halo's positions are computed with the rest, and then left behind."""
+    """direct and mm. Where rows do not suit the vectors, the box is one run with its halo."""
     cdef const Job* job = exact.job
     cdef const Staging* staging = &exact.staging
     cdef const Side* side = &staging.geometry.target
     cdef Layout layout = staging.layout
+    cdef Spot* spots = <Spot*>own(exact.spots, worker)
     cdef Product product
-    cdef idx frame
     product.rows = planes
-    product.columns = ((box.frames - 1) * layout.frame_step + (box.rows - 1) * layout.pitch
-                       + box.columns)
     product.depth = job.sources * (staging.first[part + 1] - staging.first[part])
     product.a = filters_of(exact, part) + plane * product.depth
     product.a_row, product.a_steps = product.depth, NULL
-    product.b = own(staging.staged, worker)
+    product.b, product.spots = own(staging.staged, worker), spots
     product.b_steps = staging.steps + job.sources * staging.first[part]
     product.accumulate, product.ahead = False, ahead
     product.row_bias = job.bias + plane if job.bias else NULL
 
-    cdef View view = view_part(&staging.geometry, side, plane, part, box.frame, box)
-    if product.columns == box.rows * box.columns and is_one_run(&view):
-        product.c, product.c_row = job.target + view.first, side.volume
+    cdef idx frame, lanes = job.product.lanes
+    cdef idx run = round_up(
+        (box.frames - 1) * layout.frame_step + (box.rows - 1) * layout.pitch + box.columns, lanes
+    )
+    product.vectors = list_target_spots(
+        exact, spots, box, part, plane,
+        run // lanes * (product.depth + SCATTER_DEPTH) // product.depth,
+    )
+    if product.vectors >= 0:
+        product.c, product.c_row = job.target, side.volume
         job.product.multiply(&product)
         return
+    product.vectors = list_spots(spots, lanes, run, 0, 0)
     product.c, product.c_row = own(exact.sums, worker), layout.part_step
     job.product.multiply(&product)
+    cdef View view
     for frame in range(box.frames):
         view = view_part(&staging.geometry, side, plane, part, box.frame + frame, box)
         job.rows.scatter(product.c + frame * layout.frame_step, layout.part_step, layout.pitch,
@@ -229,7 +265,7 @@ cdef void multiply_positions(
     cdef const Side* side = &staging.geometry.target
     cdef idx frame, area = box.rows * box.columns
     cdef Product product
-    product.rows, product.columns = box.frames * area, round_up(planes, job.product.lanes)
+    product.rows, product.vectors = box.frames * area, ceil_div(planes, job.product.lanes)
     product.depth = job.sources * (staging.first[part + 1] - staging.first[part])
     product.a = own(staging.staged, worker)
     product.a_rows = list_positions(staging, box, worker)
@@ -267,7 +303,7 @@ cdef void exact_piece(const void* context, idx piece, int worker) noexcept nogil
         exact.held[worker].box = piece
         stage(job, &staging.geometry, own(staging.staged, worker), staging.layout, box, 0,
               job.sources)
-    cdef Lookahead lookahead = start_lookahead(job.lookahead, worker)
+    cdef Lookahead lookahead = start_lookahead(staging.lookahead, worker)
     if plane + planes == job.targets and piece + 1 < staging.boxes.number:
         look_ahead(&lookahead, &staging.geometry, &staging.geometry.source, job.source,
                    with_halo(&staging.geometry, box_at(&staging.boxes, piece + 1)), 0, job.sources)
@@ -285,5 +321,5 @@ cdef void run_exact(const Exact* exact) noexcept nogil:
         exact.held[worker].box = -1
     if exact.filters or exact.algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
         for_each(prepare_panel, exact, ceil_div(job.targets, job.product.panel),
-                 job.threads if job.sources * job.targets * job.taps > 30000 else 1)
+                 filter_threads(job))
     for_each(exact_piece, exact, exact.staging.boxes.number * exact.blocks, job.threads)

@@ -20,13 +20,12 @@ cdef void plan_exact_gradient(
     if state.status:
         return
     cdef idx parts = exact.staging.geometry.source.parts
-    cdef idx volume = tune("X_VOL", 256) if virtual else 128 * job.product.lanes
+    cdef idx volume = 256 if virtual else 128 * job.product.lanes
     gradient.job, gradient.algorithm, gradient.transposed = job, exact, virtual
     gradient.sum_block = multiply_block if virtual else dot_block
     gradient.sources = even_share(
-        job.sources, min(tune("X_STAGED", 160) * 1024 // (parts * volume * <idx>sizeof(real)), 576 // job.taps)
+        job.sources, min(STAGED_BYTES // (parts * volume * <idx>sizeof(real)), 576 // job.taps)
     )
-    gradient.targets = min(job.targets, round_up(even_share(job.targets, 128), job.product.panel))
     volume = max(1, min(volume, 32 * STAGED_BYTES // (parts * <idx>sizeof(real))))
     plan_staging(state, &exact.staging, job, algorithm, gradient.sources, volume)
     gradient.boxes = exact.staging.boxes.number
@@ -96,6 +95,7 @@ cdef void multiply_block(
     cdef const ExactGradient* exact = <const ExactGradient*>context
     cdef const Job* job = exact.gradient.job
     cdef const Staging* staging = &exact.staging
+    cdef const Geometry* geometry = &staging.geometry
     cdef real* staged = own(staging.staged, worker)
     cdef real* panels = own(exact.transposed, worker)
     cdef idx number
@@ -103,20 +103,23 @@ cdef void multiply_block(
     cdef Product product
     cdef Lookahead lookahead
     product.rows = block.sources * job.taps
-    product.columns = round_up(block.targets, job.product.lanes)
+    product.vectors = ceil_div(block.targets, job.product.lanes)
     product.a, product.a_rows = staged, staging.steps
     product.b, product.b_steps, product.ahead = panels, NULL, &lookahead.ahead
     product.c, product.c_row, product.row_bias = sums, exact.gradient.pitch, NULL
     for number in range(first, stop):
         box = box_at(&staging.boxes, number)
-        stage(job, &staging.geometry, staged, staging.layout, box, block.source, block.sources)
-        transpose_gradient(job, &staging.geometry, panels, block, &box)
-        sum_bias(job, &staging.geometry, block, box)
+        stage(job, geometry, staged, staging.layout, box, block.source, block.sources)
+        transpose_gradient(job, geometry, panels, block, &box)
+        sum_bias(job, geometry, block, box)
         product.depth = box.frames * box.rows * box.columns
         product.a_steps = list_positions(staging, &box, worker)
-        lookahead = start_lookahead(job.lookahead, worker)
+        lookahead = start_lookahead(staging.lookahead, worker)
         if number + 1 < staging.boxes.number:
-            look_ahead_of_block(&lookahead, job, &staging.geometry, block,
-                                box_at(&staging.boxes, number + 1))
+            box = box_at(&staging.boxes, number + 1)
+            look_ahead(&lookahead, geometry, &geometry.source, job.source, with_halo(geometry, box),
+                       block.source, block.sources)
+            look_ahead(&lookahead, geometry, &geometry.target, job.target, box, block.target,
+                       block.targets)
         product.accumulate = number > first
         job.product.multiply(&product)

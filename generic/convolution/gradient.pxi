@@ -37,20 +37,28 @@ cdef struct Gradient:
 
 cdef enum:
     RUN = 32  # boxes
+    TARGET_BLOCK = 128
     PARTS_BYTES = 16 << 20
-    STRIP = 128  # how many of each filter's weights one piece of add_parts updates
 
 
 cdef void plan_gradient(State* state, Gradient* gradient, idx share_positions) noexcept nogil:
     """Completes a Gradient. A share of `share_positions` outweighs the cost of having it."""
     cdef const Job* job = gradient.job
     cdef idx depth = gradient.sources * job.taps
+    cdef idx pieces, wanted = pieces_wanted(job)
+    cdef idx source_blocks = ceil_div(job.sources, gradient.sources)
+    cdef idx target_blocks = ceil_div(job.targets, TARGET_BLOCK)
+    # A small batch has few shares, so an odd number of blocks would leave a thread idle.
+    if wanted > 2 and gradient.boxes < 4 and source_blocks * gradient.boxes * target_blocks % 2:
+        target_blocks += 1
+    gradient.targets = min(
+        job.targets, round_up(ceil_div(job.targets, target_blocks), job.product.panel)
+    )
     gradient.target_blocks = ceil_div(job.targets, gradient.targets)
-    gradient.blocks = gradient.target_blocks * ceil_div(job.sources, gradient.sources)
+    gradient.blocks = gradient.target_blocks * source_blocks
     gradient.pitch = round_up(gradient.targets, job.product.lanes) if gradient.transposed else depth
     gradient.size = odd_lines(gradient.pitch * (depth if gradient.transposed else gradient.targets))
 
-    cdef idx pieces, wanted = pieces_wanted(job)
     gradient.shares = 1
     while True:
         pieces = gradient.shares * gradient.blocks
@@ -90,14 +98,6 @@ cdef void sum_bias(
         for y in range(rows):
             job.rows.sum_rows(block.bias, job.target + view.first + y * view.row_step,
                               geometry.target.volume, block.targets, length)
-
-
-cdef void look_ahead_of_block(
-    Lookahead* lookahead, const Job* job, const Geometry* geometry, const Block* block, Box box
-) noexcept nogil:
-    look_ahead(lookahead, geometry, &geometry.source, job.source, with_halo(geometry, box),
-               block.source, block.sources)
-    look_ahead(lookahead, geometry, &geometry.target, job.target, box, block.target, block.targets)
 
 
 cdef void sum_part(const void* context, idx piece, int worker) noexcept nogil:

@@ -21,7 +21,6 @@ cdef struct Job:
     const real* bias
     const ProductKernels* product
     const RowKernels* rows
-    Buffers lookahead
     int isa
     int threads
 
@@ -50,7 +49,6 @@ cdef void describe_job(
     job.threads = threads_for(
         state, job.cycles + 0.25 * job.positions * (job.sources * job.taps + job.targets)
     )
-    job.lookahead = lookahead_buffers(state, job)
 
 
 cdef inline bint is_pointwise(const Axis* axis) noexcept nogil:
@@ -60,21 +58,17 @@ cdef inline bint is_pointwise(const Axis* axis) noexcept nogil:
 cdef enum:
     LINE = 64 // sizeof(real)
     ENOUGH_PIECES = 64
-    LOOKAHEAD = 4096  # cache lines
-
-
-cdef extern from "stdlib.h" nogil:
-    char* getenv(const char*)
-    long atol(const char*)
-
-
-cdef idx tune(const char* name, idx value) noexcept nogil:
-    return atol(getenv(name)) if getenv(name) else value
+    STRIP = 128  # how many of each filter's weights one piece of a pass over them takes
 
 
 cdef inline idx pieces_wanted(const Job* job) noexcept nogil:
     """How finely to divide the work. Some sums follow this, so it ignores the thread count."""
     return <idx>max(1.0, min(<double>ENOUGH_PIECES, job.cycles / 20000))
+
+
+cdef inline int filter_threads(const Job* job) noexcept nogil:
+    """The threads for a pass over the weight."""
+    return job.threads if job.sources * job.targets * job.taps > 30000 else 1
 
 
 cdef inline idx odd_lines(idx count) noexcept nogil:
@@ -94,6 +88,21 @@ cdef Buffers buffers_for(State* state, const Job* job, idx count) noexcept nogil
 
 cdef inline real* own(Buffers buffers, int worker) noexcept nogil:
     return buffers.memory + worker * buffers.step
+
+
+cdef inline Buffers spot_buffers(State* state, const Job* job, idx columns) noexcept nogil:
+    return buffers_for(state, job, (columns // job.product.lanes + 1) * sizeof(Spot) // sizeof(real))
+
+
+cdef inline idx list_spots(Spot* spots, idx lanes, idx length, idx b, idx c) noexcept nogil:
+    """Covers a run that is at least a vector long, and returns how many vectors that takes."""
+    cdef idx x = 0, count = 0
+    while x + lanes < length:
+        spots[count] = Spot(b=b + x, c=c + x, overlap=0)
+        x += lanes
+        count += 1
+    spots[count] = Spot(b=b + length - lanes, c=c + length - lanes, overlap=x + lanes - length)
+    return count + 1
 
 
 # How parts lie in a buffer: element (frame, y, x) of part p is at
@@ -124,56 +133,6 @@ cdef void stage(
             job.rows.gather(buffer + part * layout.part_step + frame * layout.frame_step,
                             side.parts * layout.part_step, layout.pitch, job.source, side.volume,
                             planes, &view)
-
-
-# A worker's list of the cache lines that it will copy next.
-cdef struct Lookahead:
-    Ahead ahead
-    const void** start
-    idx room
-
-
-cdef inline Buffers lookahead_buffers(State* state, const Job* job) noexcept nogil:
-    """A job whose arrays fit in L2 gets none."""
-    if job.positions * (job.sources + job.targets) * sizeof(real) < 1 << 20 or tune("NOAHEAD", 0):
-        return Buffers(memory=NULL, step=0)
-    return buffers_for(state, job, LOOKAHEAD * sizeof(void*) // sizeof(real))
-
-
-cdef inline Lookahead start_lookahead(Buffers buffers, int worker) noexcept nogil:
-    cdef const void** start = <const void**>own(buffers, worker) if buffers.memory else NULL
-    return Lookahead(ahead=Ahead(next=start, stop=start), start=start,
-                     room=LOOKAHEAD if start else 0)
-
-
-cdef void look_ahead(
-    Lookahead* lookahead, const Geometry* geometry, const Side* side, const real* array, Box box,
-    idx plane, idx planes,
-) noexcept nogil:
-    """Lists the lines of a box of these planes, as far as there is room."""
-    cdef const void** stop = lookahead.ahead.stop
-    cdef const char* line
-    cdef const char* end
-    cdef idx frame, part, i, y, rows, length
-    cdef View view
-    for frame in range(box.frames if lookahead.room else 0):
-        for part in range(side.parts // side.axis[2].parts):
-            view = view_part(geometry, side, plane, part * side.axis[2].parts, box.frame + frame, &box)
-            rows, length = view.y_end - view.y_begin, (view.x_end - view.x_begin) * view.x_step
-            if rows and view.row_step - length < LINE:
-                rows, length = 1, (rows - 1) * view.row_step + length
-            for i in range(planes):
-                for y in range(rows):
-                    if stop - lookahead.start + length // LINE + 2 > lookahead.room:
-                        return
-                    line = <const char*>(array + view.first + i * side.volume + y * view.row_step)
-                    end = line + length * sizeof(real)
-                    line -= <size_t>line % 64
-                    while line < end:
-                        stop[0] = line
-                        stop += 1
-                        line += 64
-                    lookahead.ahead.stop = stop
 
 
 cdef void fill_plane(const void* context, idx plane, int worker) noexcept nogil:

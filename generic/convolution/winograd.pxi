@@ -1,8 +1,7 @@
 """The output and the input's gradient by Winograd's algorithm, a box of tiles at a time.
 
-A transform spreads the rounding error of a tile's largest value over all its outputs. So an output
-whose window is much quieter than its tile is computed again from the definition. If a result is
-not finite, or is what is left of much larger terms, the caller takes an exact algorithm instead.
+If a result is not finite, or is what is left of much larger terms, the caller takes an exact
+algorithm instead.
 """
 
 
@@ -10,6 +9,8 @@ cdef enum:
     # In float32, the error is about 3e-7 of the largest term that the output is collected from.
     CANCELLATION = 24
     REPAIR_RUN = 12
+    SHARED_BYTES = 4 << 20
+    BOX_BYTES = 6 << 20
 
 
 cdef struct Progress:
@@ -53,11 +54,11 @@ cdef void plan_winograd(
 
     # Transformed filters are shared if they stay in cache and several boxes use them. Otherwise
     # boxes are large, as each transforms the filters again.
-    cdef bint share = tiles > tune("W_SHARE_TILES", 64) and spectrum * sources * targets <= tune("W_SHARE_MB", 12) << 20
-    cdef double volume = tune("W_BOX", 48) if share else max(24.0, min(<double>tune("W_BIGBOX", 128), (6 << 20) / (spectrum * sources)))
-    divide_tiles(state, tiling, <idx>volume)
-    winograd.span = min(round_up(targets, panel), panel * tune("W_SPAN", 1))
-    winograd.chunk = min(sources, round_up(even_share(sources, tune("W_CHUNK", 128) if share else tune("W_OWNCHUNK", 64)), tiling.lanes))
+    cdef bint share = tiles > 24 and spectrum * sources * targets <= SHARED_BYTES
+    cdef double volume = min(100.0, tiles / 2) if share else 128
+    divide_tiles(state, tiling, <idx>max(24.0, min(volume, BOX_BYTES / (spectrum * sources))))
+    winograd.span = min(round_up(targets, panel), 2 * panel)
+    winograd.chunk = min(sources, round_up(even_share(sources, 256), tiling.lanes))
     winograd.block = round_up(
         ceil_div(targets, ceil_div(pieces_wanted(job), tiling.boxes.number)), winograd.span
     )
@@ -144,8 +145,7 @@ cdef void share_filters(const void* context, idx group, int worker) noexcept nog
 
 
 cdef void multiply_span(
-    const Winograd* winograd, Spectra outputs, idx items, idx target, idx groups, Ahead* ahead,
-    int worker,
+    const Winograd* winograd, Spectra outputs, idx items, idx target, idx groups, int worker
 ) noexcept nogil:
     cdef const Tiling* tiling = &winograd.tiling
     cdef Spectra inputs = winograd.inputs, filters
@@ -161,7 +161,7 @@ cdef void multiply_span(
                 transform_filters(winograd, placed(filters, filters.data + group * filters.group_step),
                                   target + group * tiling.lanes, source, depth, worker)
         inputs.data = own(winograd.input_memory, worker) + source // tiling.lanes * inputs.group_step
-        tiling.kernels.multiply(outputs, inputs, filters, items, groups, depth, source > 0, ahead)
+        tiling.kernels.multiply(outputs, inputs, filters, items, groups, depth, source > 0)
         source += depth
 
 
@@ -189,26 +189,6 @@ cdef void restore_group(
         progress.largest_output = max(progress.largest_output, size)
 
 
-cdef void look_ahead_of_span(
-    Lookahead* lookahead, const Winograd* winograd, idx number, idx channel
-) noexcept nogil:
-    """Lists where a span's outputs go, and its share of the next box's source planes."""
-    cdef const Tiling* tiling = &winograd.tiling
-    cdef const Job* job = tiling.job
-    cdef const Geometry* geometry = &tiling.geometry
-    cdef idx stop = min(channel + winograd.span, winograd.targets)
-    cdef idx first = channel // geometry.target.parts
-    if not tune("NOOUT", 0):
-      look_ahead(lookahead, geometry, &geometry.target, job.target,
-               positions_of(tiling, box_at(&tiling.boxes, number)), first,
-               stop // geometry.target.parts - first)
-    if number + 1 < tiling.boxes.number:
-        first = job.sources * channel // winograd.targets
-        look_ahead(lookahead, geometry, &geometry.source, job.source,
-                   with_halo(geometry, positions_of(tiling, box_at(&tiling.boxes, number + 1))),
-                   first, job.sources * stop // winograd.targets - first)
-
-
 cdef void winograd_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Winograd* winograd = <const Winograd*>context
     cdef const Tiling* tiling = &winograd.tiling
@@ -228,13 +208,10 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
 
     cdef Spectra outputs = placed(winograd.outputs, own(winograd.output_memory, worker))
     cdef idx group, groups, target = first
-    cdef Lookahead lookahead
     while target < stop:
         groups = ceil_div(min(winograd.span, stop - target), tiling.lanes)
-        lookahead = start_lookahead(tiling.job.lookahead, worker)
-        look_ahead_of_span(&lookahead, winograd, piece, target)
         multiply_span(winograd, outputs, tiles.frames * tiles.rows * tiles.columns, target, groups,
-                      &lookahead.ahead, worker)
+                      worker)
         for group in range(groups):
             restore_group(winograd, placed(outputs, outputs.data + group * outputs.group_step),
                           &tiles, target + group * tiling.lanes, worker)
@@ -261,6 +238,4 @@ cdef bint run_winograd(const Winograd* winograd) noexcept nogil:
     for worker in range(job.threads):
         output = max(output, progress[worker].largest_output)
         term = max(term, progress[worker].largest_term)
-    if tune("W_DEBUG", 0):
-        printf("term/output %g\n", term / output)
     return output < INFINITY and term / CANCELLATION <= output

@@ -30,14 +30,13 @@ cdef void plan_winograd_gradient(
     if state.status:
         return
     cdef idx parts = tiling.geometry.source.parts
-    divide_tiles(state, tiling, tune("G_BOX", 64))
+    divide_tiles(state, tiling, <idx>max(48.0, min(128.0, tile_count(tiling) / 8)))
     gradient.job, gradient.algorithm, gradient.transposed = job, winograd, True
     gradient.sum_block, gradient.boxes = winograd_block, tiling.boxes.number
-    gradient.sources = even_share(job.sources, tune("G_SOURCES", 128) // parts)
+    gradient.sources = even_share(job.sources, 128 // parts)
     if parts == 1:
         gradient.sources = min(job.sources, round_up(gradient.sources, tiling.lanes))
-    gradient.targets = min(job.targets, round_up(even_share(job.targets, tune("G_TARGETS", 128)), job.product.panel))
-    plan_gradient(state, gradient, tune("G_SHARE", 256) * tiling.height * tiling.width)
+    plan_gradient(state, gradient, 256 * tiling.height * tiling.width)
 
     cdef idx channels = gradient.sources * parts
     winograd.inputs = spectra_for(tiling, channels, tiling.boxes.volume)
@@ -74,13 +73,9 @@ cdef bint taps_are_sound(
     for i in range(planes):
         if taps[i] <= ordinary:
             typical = max(typical, <double>taps[i])
-    cdef double worst = 0
     for i in range(planes):
-        worst = max(worst, terms[i] / max(<double>taps[i], typical))
         if not terms[i] / limit <= max(<double>taps[i], typical):
             return False
-    if tune("W_DEBUG", 0):
-        printf("term/tap %g\n", worst)
     return True
 
 
@@ -174,7 +169,6 @@ cdef void winograd_block(
     cdef Spectra filters = placed(winograd.filters, own(winograd.filter_memory, worker))
     cdef idx number, parts = tiling.geometry.source.parts
     cdef Box tiles
-    cdef Lookahead lookahead
     if winograd.distrusted[worker]:
         return
     for number in range(first, stop):
@@ -183,13 +177,9 @@ cdef void winograd_block(
                         NULL, worker)
         transform_tiles(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
         sum_bias(tiling.job, &tiling.geometry, block, positions_of(tiling, tiles))
-        lookahead = start_lookahead(tiling.job.lookahead, worker)
-        if number + 1 < tiling.boxes.number:
-            look_ahead_of_block(&lookahead, tiling.job, &tiling.geometry, block,
-                                positions_of(tiling, box_at(&tiling.boxes, number + 1)))
         tiling.kernels.multiply_transposed(
             filters, inputs, outputs, block.sources * parts, ceil_div(block.targets, tiling.lanes),
-            tiles.frames * tiles.rows * tiles.columns, number > first, &lookahead.ahead,
+            tiles.frames * tiles.rows * tiles.columns, number > first,
         )
     collect_filters(winograd, sums, filters, block, worker)
     if not block_is_sound(winograd, filters, sums, block, worker):

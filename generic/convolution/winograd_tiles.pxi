@@ -4,7 +4,6 @@ A *channel* is one part of one plane, and a *group* is as many channels as a vec
 """
 
 from libc.math cimport INFINITY, exp2, log2
-from libc.stdio cimport printf
 
 
 cdef extern from "winograd.h" nogil:
@@ -29,9 +28,9 @@ cdef extern from "winograd.h" nogil:
         void evaluate(Spectra to, const Patches* source, real* work) nogil
         real collect(const Patches* to, Spectra source, const real* bias, real* work) nogil
         void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
-                      bint add, Ahead* ahead) nogil
+                      bint add) nogil
         void multiply_transposed(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
-                                 bint add, Ahead* ahead) nogil
+                                 bint add) nogil
         real loudest(const real* loudness, idx pitch, idx rows, idx columns) nogil
         real quietest(const real* loudness, idx pitch, idx rows, idx columns) nogil
         void peaks(real* peak, const real* x, idx step, idx count, idx length) nogil
