@@ -1,4 +1,7 @@
-"""Picks the algorithm from estimates of its cycles per grid position, which only the shape sets."""
+"""Picks the algorithm with the fewest estimated cycles, which only the shape sets.
+
+The weights are a least-squares fit to the times of 500 random shapes on Zen 3.
+"""
 
 
 cdef struct Choice:
@@ -7,33 +10,84 @@ cdef struct Choice:
     idx reach[3]  # Winograd's
 
 
+cdef inline double product_cycles(double vector_products) noexcept nogil:
+    return 0.59 * vector_products
+
+
 cdef double source_parts(const Sweep* sweep, idx reach) noexcept nogil:
     cdef idx phases = 1 if sweep.backward else phases_of(sweep)
     return min(sweep.axis.kernel, phases * ceil_div(full_reach(sweep), reach))
 
 
+cdef double target_parts(const Job* job) noexcept nogil:
+    if not job.sweeps[0].backward:
+        return 1
+    return <double>phases_of(&job.sweeps[0]) * phases_of(&job.sweeps[1]) * phases_of(&job.sweeps[2])
+
+
+cdef inline bint is_strided(const Job* job) noexcept nogil:
+    return job.sweeps[2].axis.stride > 1
+
+
+cdef double fold_cycles(const Job* job) noexcept nogil:
+    cdef double lanes = job.product.lanes, weights = <double>job.sources * job.targets * job.taps
+    cdef idx columns = job.sweeps[2].axis.out
+    cdef idx volume = job.sweeps[0].axis.out * job.sweeps[1].axis.out * columns
+    cdef idx box = volume * min(job.batch, max(1, SMALL_BOX // volume))
+    cdef double positions = <double>job.batch * volume
+    cdef double added = (1.7 if is_strided(job) else 1.7 / lanes) + 10.0 / columns
+    return (
+        1.2 * product_cycles(positions * weights / box * ceil_div(box, job.product.lanes))
+        + positions * (job.taps * job.targets * added + 10 * job.sources / lanes)
+        + 140.0 * job.batch * job.taps + 1.5 * weights
+    )
+
+
 cdef double exact_cycles(const Job* job, int algorithm, bint for_weights) noexcept nogil:
-    cdef double lanes = job.product.lanes
-    cdef double rows = grid_length(&job.sweeps[1]), columns = grid_length(&job.sweeps[2])
-    cdef double depth = job.sources * job.taps, staged = job.sources
+    if algorithm == THNN_CONVOLUTION_MM and can_fold(job):
+        return fold_cycles(job)
+    cdef bint backward = job.sweeps[0].backward
+    cdef idx lanes = job.product.lanes
+    cdef idx rows = grid_length(&job.sweeps[1]), columns = grid_length(&job.sweeps[2])
+    cdef double frames = job.positions / rows / columns, parts = target_parts(job)
+    cdef double depth = <double>job.sources * job.taps, weights = depth * job.targets
+    cdef double staged = frames * job.sources
     cdef idx reach[3]
     cdef int i
     exact_reach(job, algorithm, reach)
     for i in range(3):
         staged *= source_parts(&job.sweeps[i], reach[i])
-    cdef double cycles = staged * (1.5 / lanes + 8 / columns)
+    cdef double pitch = columns + reach[2] - 1, height = rows + reach[1] - 1
+    cdef double copy = (3.0 if for_weights else 4.2) * (1 + (is_strided(job) and not backward))
+    cdef double cycles = staged * height * (copy * pitch / lanes + 10)
+    if not for_weights:
+        cycles += weights * (9.0 / lanes + 3.7 * (backward and job.taps > 1))
+        cycles += 1.4 * job.positions * job.targets * parts * (is_strided(job) and backward)
+
+    cdef double vectors = ceil_div(job.targets, lanes)
     if algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
-        return cycles + (depth + 8) * max(round_up(job.targets, job.product.lanes), 1.4 * lanes) / (2 * lanes)
-    cdef double product = depth * max(job.targets, 1.5) / (2 * lanes)
+        cycles += product_cycles(job.positions * depth * max(vectors, 1.3))
+        if for_weights:
+            return cycles + 8 * job.positions * vectors + 2.6 * weights
+        return cycles + job.positions * parts * (5.4 * vectors + 14)
+
+    cdef idx line = columns if reach[2] > 1 else rows * columns
+    vectors = job.positions / line * ceil_div(line, lanes)
     if for_weights:
-        return cycles + product * (1.2 + lanes / (columns if reach[2] > 1 else rows * columns))
-    return cycles + product * (1 + (reach[2] - 1) / columns) * (1 + (reach[1] - 1) / rows * (rows * columns < 100))
+        return (cycles + product_cycles(vectors * weights) + 4 * frames * weights
+                + 3 * job.positions * job.targets / lanes + 15000)
+    cdef double run = (frames * height - reach[1] + 1) * pitch / lanes
+    if is_strided(job) and backward or line < lanes or vectors * depth > run * (depth + 10 * parts):
+        vectors = max(run, 1.0)
+        cycles += 14 * frames * rows * job.targets * parts
+    return cycles + vectors * (0.96 * product_cycles(weights) + 0.4 * depth
+                               + 3.9 * job.targets * parts)
 
 
 cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexcept nogil:
     """Also picks the reach along each axis that needs the fewest products."""
-    cdef double lanes = job.product.lanes, tiles = job.batch, parts, count
-    cdef double sources = job.sources, targets = job.targets, best_parts = 0, best_count = 0
+    cdef double tiles = job.batch, parts, count, best_parts = 0, best_count = 0
+    cdef double sources = job.sources, targets = job.targets * target_parts(job)
     cdef Sweep sweep
     cdef idx length
     cdef int i
@@ -48,14 +102,21 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
                 reach[i], best_parts, best_count = length, parts, count
         tiles *= best_count
         sources *= best_parts
-        targets *= phases_of(&sweep) if sweep.backward else 1
     # Sums over more channels than this can drift beyond the promised accuracy.
     if reach[1] == 1 and reach[2] == 1 or sources > 8192 and not for_weights:
         return INFINITY
-    targets = round_up(<idx>targets, job.product.lanes)
-    cdef double transforms = 4.5 * (round_up(<idx>sources, job.product.lanes) + targets) / lanes
-    return (POINTS * POINTS * (tiles * (sources * targets / (2 * lanes) + transforms)
-                               + 3 * sources * targets / lanes) + 5000) / job.positions
+
+    cdef double target_groups = ceil_div(<idx>targets, job.product.lanes)
+    cdef double groups = ceil_div(<idx>sources, job.product.lanes) + target_groups
+    cdef double filters = sources * target_groups
+    cdef double cycles = POINTS * POINTS * (
+        tiles * (product_cycles(filters) + 7.3 * groups) + (15 if for_weights else 5.7) * filters
+    ) + 650 * groups * job.batch * grid_length(&job.sweeps[0]) + (25000 if for_weights else 12000)
+    if is_strided(job):
+        cycles += 2 * job.positions * (targets if job.sweeps[0].backward else sources)
+    if not for_weights and (job.sweeps[0].backward or sources > job.sources):
+        cycles += 3.8 * sources * targets * reach[1] * reach[2]
+    return cycles
 
 
 cdef Choice choose(const Job* job, int asked, bint for_weights) noexcept nogil:
@@ -64,8 +125,8 @@ cdef Choice choose(const Job* job, int asked, bint for_weights) noexcept nogil:
     cdef int algorithm
     if asked != THNN_CONVOLUTION_AUTO and asked != THNN_CONVOLUTION_WINOGRAD:
         return choice
-    if asked == THNN_CONVOLUTION_AUTO and job.cycles < 500:
-        choice.exact = THNN_CONVOLUTION_DIRECT
+    choice.exact = THNN_CONVOLUTION_DIRECT
+    if asked == THNN_CONVOLUTION_AUTO and job.cycles < 200:  # too small to repay the estimates
         return choice
     for algorithm in range(THNN_CONVOLUTION_DIRECT, THNN_CONVOLUTION_VIRTUAL_MM + 1):
         cycles = exact_cycles(job, algorithm, for_weights)

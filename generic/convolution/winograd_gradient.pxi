@@ -7,7 +7,7 @@ terms, in all the filters of the outlier's plane, and the caller then takes an e
 
 
 cdef enum:
-    SMALL_TAP = 24  # how far below its plane's terms a tap may be
+    SMALL_TAP = 24 * HEADROOM  # how far below its plane's terms a tap may be
     ORDINARY = 32  # how far above the planes' geometric mean a tap may be, and hold no outlier
 
 
