@@ -283,19 +283,24 @@ INLINE void point_tile(const int rows, const int vectors, const int transposed, 
 INLINE void multiply_points(const int transposed, Spectra c, Spectra a, Spectra b, idx rows,
                             idx groups, idx depth, int add)
 {
-    enum { LINE = 64 / sizeof(real) };
+    enum { LINE = 64 / sizeof(real), RUN = 128 }; /* a longer sum drifts too far */
     for (int point = 0; point < POINTS * POINTS; point++)
-        for (idx group = 0; group < groups; group += TILE_VECTORS)
-            for (idx row = 0, line = 0, height; row < rows; row += height, line += LINE) {
-                height = tile_height(rows - row);
-#define TILE(rows, vectors)                                                                     \
-    point_tile(rows, vectors, transposed, c.data + point * c.point_step + group * c.group_step, \
-               c.group_step, a.data + point * a.point_step, a.group_step, row,                  \
-               b.data + point * b.point_step + group * b.group_step, b.group_step,              \
-               b.point_step + line % (LANES * LANES), depth, add)
+        for (idx k = 0; k < depth; k += RUN) {
+            real *c_point = c.data + point * c.point_step;
+            const real *a_point = a.data + point * a.point_step
+                                  + (transposed ? k * LANES : k / LANES * a.group_step);
+            const real *b_point = b.data + point * b.point_step + k * LANES;
+            for (idx group = 0; group < groups; group += TILE_VECTORS)
+                for (idx row = 0, line = 0, height; row < rows; row += height, line += LINE) {
+                    height = tile_height(rows - row);
+#define TILE(rows, vectors)                                                                       \
+    point_tile(rows, vectors, transposed, c_point + group * c.group_step, c.group_step, a_point,  \
+               a.group_step, row, b_point + group * b.group_step, b.group_step,                   \
+               b.point_step + line % (LANES * LANES), MIN(RUN, depth - k), add || k)
 #define STEP(rows) if (group + 1 < groups) TILE(rows, 2); else TILE(rows, 1)
-                WITH_TILE_HEIGHT(height, STEP)
-            }
+                    WITH_TILE_HEIGHT(height, STEP)
+                }
+        }
 }
 
 static void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add)

@@ -6,8 +6,8 @@ algorithm instead.
 
 
 cdef enum:
-    # In float32, the error is about 3e-7 of the largest term that the output is collected from.
-    CANCELLATION = 24 * HEADROOM
+    # In float32, the error is up to 5e-7 of the largest term that the output is collected from.
+    CANCELLATION = 17 * HEADROOM
     REPAIR_RUN = 12
     SHARED_BYTES = 4 << 20
     BOX_BYTES = 6 << 20

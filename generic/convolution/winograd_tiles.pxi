@@ -41,7 +41,7 @@ cdef extern from "winograd.h" nogil:
 cdef enum:
     QUAD = 16 // sizeof(real)
     # float64's promise leaves it this many times float32's room for cancellation.
-    HEADROOM = 1 + 31 * (sizeof(real) // 8)
+    HEADROOM = 1 + 3 * (sizeof(real) // 8)
     FILTER_RUN = 16  # filters are transformed this many at a time, which L1 holds
 
 
