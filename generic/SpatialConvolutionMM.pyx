@@ -30,7 +30,8 @@ cdef void SpatialConvolutionMM_updateGradInput(
     )
     expect_shape(state, gradOutput, output_shape(&x, &convolution))
     shape_output_as(state, gradInput, input)
-    convolve(state, &convolution, BACKWARD, reals(gradInput), reals(gradOutput), reals(weight), NULL)
+    convolve(state, &convolution, BACKWARD, reals(gradInput), reals(gradOutput), reals(weight),
+             NULL)
 
 
 cdef void SpatialConvolutionMM_accGradParameters(

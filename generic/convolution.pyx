@@ -1,13 +1,17 @@
 """The convolution engine's entry points. docs/architecture.md explains how its parts fit."""
 
+from libc.math cimport INFINITY, exp2, log2  # no-cython-lint
+
 include "generic/parallel.pxi"
 include "generic/product.pxi"
 include "generic/rows.pxi"
 include "generic/convolution/geometry.pxi"
 include "generic/convolution/job.pxi"
-include "generic/convolution/lookahead.pxi"
+include "generic/convolution/filters.pxi"
+include "generic/convolution/staging.pxi"
 include "generic/convolution/exact.pxi"
 include "generic/convolution/fold.pxi"
+include "generic/convolution/pointwise.pxi"
 include "generic/convolution/winograd_tiles.pxi"
 include "generic/convolution/winograd.pxi"
 include "generic/convolution/winograd_repair.pxi"
@@ -17,11 +21,18 @@ include "generic/convolution/winograd_gradient.pxi"
 include "generic/convolution/choice.pxi"
 
 
+cdef enum Route:
+    BY_BOXES
+    BY_FOLDING
+    POINTWISE
+
+
 cdef struct Plan:
     Job job
     Choice choice
-    bint folds
+    Route route  # of the exact algorithm
     Fold fold
+    Pointwise pointwise
     Exact exact
     Winograd winograd
 
@@ -38,10 +49,14 @@ cdef void* plan_convolution(
     plan.job.weight, plan.job.bias = weight, bias
     if convolution.batch:
         plan.choice = choose(&plan.job, state.convolution, for_weights=False)
-        plan.folds = plan.choice.exact == THNN_CONVOLUTION_MM and can_fold(&plan.job)
-        if plan.folds:
+        if plan.choice.exact == THNN_CONVOLUTION_MM and can_fold(&plan.job):
+            plan.route = BY_FOLDING
             plan_fold(state, &plan.fold, &plan.job)
+        elif plan.choice.exact != THNN_CONVOLUTION_VIRTUAL_MM and is_plain_product(&plan.job):
+            plan.route = POINTWISE
+            plan_pointwise(state, &plan.pointwise, &plan.job)
         else:
+            plan.route = BY_BOXES
             plan_exact(state, &plan.exact, &plan.job, plan.choice.exact)
         if plan.choice.winograd:
             plan_winograd(state, &plan.winograd, &plan.job, plan.choice.reach)
@@ -56,8 +71,10 @@ cdef void run_convolution(void* opaque, real* target, const real* source) noexce
     fill_unreached(&plan.job)
     if plan.choice.winograd and run_winograd(&plan.winograd):
         return
-    if plan.folds:
+    if plan.route == BY_FOLDING:
         run_fold(&plan.fold)
+    elif plan.route == POINTWISE:
+        run_pointwise(&plan.pointwise)
     else:
         run_exact(&plan.exact)
 

@@ -1,10 +1,6 @@
 """The declarations of include/product.h."""
 
 cdef extern from "product.h" nogil:
-    ctypedef struct Ahead:
-        const void** next
-        const void** stop
-
     ctypedef struct Spot:
         idx b, c, overlap
 
@@ -21,7 +17,6 @@ cdef extern from "product.h" nogil:
         idx c_row
         bint accumulate
         const real* row_bias
-        Ahead* ahead
 
     ctypedef struct Dots:
         idx rows, columns, lines, length

@@ -47,3 +47,8 @@ cdef inline View view_of(Walk y, Walk x) noexcept nogil:
         view.row_step = min(y.step, y.size) * x.size
         view.first = (y.start + view.y_begin * y.step) * x.size + x.start + view.x_begin * x.step
     return view
+
+
+cdef inline View whole(idx rows, idx columns) noexcept nogil:
+    return view_of(Walk(start=0, step=1, count=rows, size=rows),
+                   Walk(start=0, step=1, count=columns, size=columns))

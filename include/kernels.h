@@ -14,12 +14,6 @@ typedef float real;
 #endif
 typedef int64_t idx;
 
-/* Cache lines [next, stop) that a long computation should prefetch as it goes, for the copy that
- * follows it. */
-typedef struct {
-    const void **next, **stop;
-} Ahead;
-
 #define THNN_JOIN_(a, b) a##_##b
 #define THNN_JOIN(a, b) THNN_JOIN_(a, b)
 

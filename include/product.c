@@ -17,7 +17,6 @@ typedef struct {
     idx c_row;
     int accumulate;
     const real *bias;
-    Ahead *ahead;
 } Strip;
 
 /* Stores vector j of a tile's rows, one vector after another, as they may overlap. */
@@ -50,7 +49,8 @@ INLINE void multiply_strip(const int rows, const int vectors, const int lookup, 
 
         vec sum[TILE_ROWS][MAX_TILE_VECTORS];
         clear_tile(rows, vectors, sum);
-        FOR_EACH_STEP(k, depth, s->ahead) {
+        /* Unrolling this loop would make GCC spill the sums. */
+        for (idx k = 0; k < depth; k++) {
             if (lookup == A_BY_TABLE)
                 multiply_step(rows, vectors, sum, a, table[k], b[0] + k * PANEL, LANES);
             else
@@ -69,7 +69,8 @@ typedef void StripKernel(const Strip *);
         multiply_strip(rows, vectors, lookup, strip);                    \
     }
 #define STRIP_NAME(rows, vectors, lookup) strip_##rows##x##vectors##_##lookup,
-#define LOW_STRIPS(f, vectors, lookup) f(1, vectors, lookup) f(2, vectors, lookup) f(3, vectors, lookup)
+#define LOW_STRIPS(f, vectors, lookup) \
+    f(1, vectors, lookup) f(2, vectors, lookup) f(3, vectors, lookup)
 #define STRIPS(f, vectors, lookup) \
     LOW_STRIPS(f, vectors, lookup) f(4, vectors, lookup) f(5, vectors, lookup) f(6, vectors, lookup)
 #define ALL_STRIPS(f)                                     \
@@ -100,7 +101,7 @@ static void multiply(const Product *p)
 {
     const idx blocks = (p->depth + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
     const idx block = blocks == 1 ? p->depth : (p->depth + blocks - 1) / blocks;
-    Strip s = {.b_tile = p->depth * PANEL, .c_row = p->c_row, .ahead = p->ahead};
+    Strip s = {.b_tile = p->depth * PANEL, .c_row = p->c_row};
     for (idx k = 0; k < p->depth; k += block) {
         s.depth = MIN(block, p->depth - k);
         s.table = (p->a_steps ? p->a_steps : p->b_steps) + k;
@@ -120,7 +121,8 @@ INLINE void dots_tile(const int rows, const Dots *d, idx i0, idx j0)
     const real *a[DOT_ROWS], *b[DOT_COLUMNS];
     vec sum[DOT_ROWS][DOT_COLUMNS], x[DOT_ROWS];
     UNROLLED for (int i = 0; i < rows; i++) a[i] = d->a + (i0 + i) * d->a_row;
-    UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) b[j] = d->b + d->b_rows[j0 + MIN(j, columns - 1)];
+    UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
+        b[j] = d->b + d->b_rows[j0 + MIN(j, columns - 1)];
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) sum[i][j] = (vec){0};
 

@@ -24,7 +24,6 @@ typedef struct {
     idx c_row;
     int accumulate;       /* start from c; otherwise from the bias, or from zero */
     const real *row_bias; /* or NULL */
-    Ahead *ahead;
 } Product;
 
 /* c(i, j) += the sum over `lines` lines of `length` elements of a_i * b_j, where line l of a_i

@@ -13,25 +13,6 @@
 /* How a step of depth finds its operands: by a stride, or from a table of offsets. */
 enum { BY_STRIDES, A_BY_TABLE, B_BY_TABLE };
 
-INLINE void prefetch_one(Ahead *ahead)
-{
-    if (ahead->next < ahead->stop) __builtin_prefetch(*ahead->next++, 0, 2);
-}
-
-/* Loops over k < depth, and prefetches a line from `ahead` for every four steps. The loop is not
- * unrolled, as GCC would then spill the tile's sums. */
-#define FOR_EACH_STEP(k, depth, ahead)                      \
-    for (idx k = 0, stop; k < (depth);)                     \
-        for (stop = prefetch_run(ahead, k, depth); k < stop; k++)
-
-/* Returns where the steps that these prefetches cover end. */
-INLINE idx prefetch_run(Ahead *ahead, idx k, idx depth)
-{
-    if (ahead->next == ahead->stop) return depth;
-    UNROLLED for (int i = 0; i < 4; i++) prefetch_one(ahead);
-    return MIN(k + 16, depth);
-}
-
 /* In these functions `rows`, `vectors` and `lookup` must be constants. */
 
 INLINE void clear_tile(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS])

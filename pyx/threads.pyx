@@ -18,12 +18,27 @@ cdef extern from "<pthread.h>" nogil:
     #else
     #define HAS_OPENMP 0
     #define omp_get_max_threads() 1
+    #define omp_get_proc_bind() 0
     #endif
     #if defined(_OPENMP) && !defined(__clang__)
     #define HAS_LIBGOMP 1
     #else
     #define HAS_LIBGOMP 0
     #endif
+    #ifdef __linux__
+    static void avoid_cpu(size_t thread, int cpu)
+    {
+        cpu_set_t allowed;
+        if (pthread_getaffinity_np((pthread_t)thread, sizeof allowed, &allowed)) return;
+        CPU_CLR(cpu, &allowed);
+        sched_setaffinity(0, sizeof allowed, &allowed); /* refuses an empty set */
+    }
+    #else
+    #define avoid_cpu(thread, cpu)
+    #define sched_getcpu() -1
+    #endif
+    #define this_thread() ((size_t)pthread_self())
+    #define add(count, n) __atomic_add_fetch(count, n, __ATOMIC_RELAXED)
     #define take(flag) __atomic_exchange_n(flag, 0, __ATOMIC_RELAXED)
     """
     ctypedef struct pthread_t:
@@ -32,7 +47,12 @@ cdef extern from "<pthread.h>" nogil:
                        void (*)() noexcept nogil)
     int pthread_create(pthread_t*, const void*, void* (*)(void*) noexcept nogil, void*)
     int omp_get_max_threads()
+    int omp_get_proc_bind()
+    int sched_getcpu()
     int sched_yield()
+    void avoid_cpu(size_t thread, int cpu)
+    size_t this_thread()
+    int add(int* count, int n)
     bint take(bint* flag)
     bint HAS_OPENMP
     bint HAS_LIBGOMP
@@ -75,6 +95,34 @@ cdef void shorten_spinning() noexcept nogil:
     cdef pthread_t thread
     if spins_long and take(&spins_long):
         pthread_create(&thread, NULL, hold_idle_team, NULL)
+
+
+cdef Caller before_team(int threads) noexcept nogil:
+    shorten_spinning()
+    return Caller(thread=this_thread(), cpu=sched_getcpu(), busy=threads)
+
+
+cdef void step_aside(const Caller* caller) noexcept nogil:
+    """Keeps a worker off the caller's CPU from now on, if it has woken there.
+
+    Linux wakes it there whenever the other CPUs look busy, as they do while a BLAS's idle workers
+    spin. The two threads then take turns, at half the speed.
+    """
+    if (0 <= caller.cpu == sched_getcpu() and this_thread() != caller.thread
+            and not omp_get_proc_bind()):
+        avoid_cpu(caller.thread, caller.cpu)
+
+
+cdef void leave_team(Caller* caller) noexcept nogil:
+    """Keeps the caller awake until the team has finished, for up to a few milliseconds.
+
+    If it slept, it could wake on a worker's CPU, which a BLAS's worker may want as well.
+    """
+    add(&caller.busy, -1)
+    for _ in range(20000 if this_thread() == caller.thread else 0):
+        if not add(&caller.busy, 0):
+            break
+        sched_yield()
 
 
 def get_num_threads() -> int:

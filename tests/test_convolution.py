@@ -40,6 +40,9 @@ LARGE = {
     "strided stem": ((2, 3, 70, 75), 33, (7, 7), (2, 2), (3, 3)),
     "pointwise": ((2, 300, 19, 23), 70, (1, 1), (1, 1), (0, 0)),
     "stride beyond the kernel": ((3, 40, 31, 30), 50, (1, 2), (2, 3), (0, 0)),
+    "deep rows that end in part of a vector": ((2, 70, 9, 23), 7, (3, 3), (1, 1), (1, 1)),
+    "small pointwise images": ((37, 530, 3, 7), 50, (1, 1), (1, 1), (0, 0)),
+    "kernel as large as the image": ((70, 21, 5, 6), 40, (5, 5), (1, 1), (0, 0)),
     "long runs of boxes": ((1, 1, 700, 800), 2, (2, 2), (1, 1), (0, 0)),
 }
 

@@ -88,6 +88,7 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
     """Also picks the reach along each axis that needs the fewest products."""
     cdef double tiles = job.batch, parts, count, best_parts = 0, best_count = 0
     cdef double sources = job.sources, targets = job.targets * target_parts(job)
+    cdef const Axis* axis
     cdef Sweep sweep
     cdef idx length
     cdef int i
@@ -112,6 +113,13 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
     cdef double cycles = POINTS * POINTS * (
         tiles * (product_cycles(filters) + 7.3 * groups) + (15 if for_weights else 5.7) * filters
     ) + 650 * groups * job.batch * grid_length(&job.sweeps[0]) + (25000 if for_weights else 12000)
+    for i in range(1, 3):
+        # The last positions need repair if a stride leaves them out of every window.
+        axis = &job.sweeps[i].axis
+        length = (axis.out - 1) * axis.stride + axis.kernel - axis.pad
+        if job.sweeps[i].backward and length < axis.size:
+            cycles += (job.positions / grid_length(&job.sweeps[i]) * sources * reach[1] * reach[2]
+                       * (25 + 0.7 * target_groups))
     if is_strided(job):
         cycles += 2 * job.positions * (targets if job.sweeps[0].backward else sources)
     if not for_weights and (job.sweeps[0].backward or sources > job.sources):

@@ -101,11 +101,10 @@ cdef void multiply_block(
     cdef idx number
     cdef Box box
     cdef Product product
-    cdef Lookahead lookahead
     product.rows = block.sources * job.taps
     product.vectors = ceil_div(block.targets, job.product.lanes)
     product.a, product.a_rows = staged, staging.steps
-    product.b, product.b_steps, product.ahead = panels, NULL, &lookahead.ahead
+    product.b, product.b_steps = panels, NULL
     product.c, product.c_row, product.row_bias = sums, exact.gradient.pitch, NULL
     for number in range(first, stop):
         box = box_at(&staging.boxes, number)
@@ -114,12 +113,5 @@ cdef void multiply_block(
         sum_bias(job, geometry, block, box)
         product.depth = box.frames * box.rows * box.columns
         product.a_steps = list_positions(staging, &box, worker)
-        lookahead = start_lookahead(staging.lookahead, worker)
-        if number + 1 < staging.boxes.number:
-            box = box_at(&staging.boxes, number + 1)
-            look_ahead(&lookahead, geometry, &geometry.source, job.source, with_halo(geometry, box),
-                       block.source, block.sources)
-            look_ahead(&lookahead, geometry, &geometry.target, job.target, box, block.target,
-                       block.targets)
         product.accumulate = number > first
         job.product.multiply(&product)

@@ -58,14 +58,6 @@ cdef void plan_fold(State* state, Fold* fold, const Job* job) noexcept nogil:
         fold.steps[i] = i * fold.layout.part_step
 
 
-cdef void transpose_filters(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const Fold* fold = <const Fold*>context
-    cdef const Job* job = fold.job
-    cdef idx first = piece * STRIP, length = job.targets * job.taps
-    job.rows.transpose(fold.filters + first * job.sources, job.sources, job.weight + first, length,
-                       job.sources, min(<idx>STRIP, length - first), NULL)
-
-
 cdef void fold_box(const Fold* fold, Box box, idx plane, idx stop, int worker) noexcept nogil:
     cdef const Job* job = fold.job
     cdef const Geometry* geometry = &fold.geometry
@@ -81,12 +73,11 @@ cdef void fold_box(const Fold* fold, Box box, idx plane, idx stop, int worker) n
                         geometry.target.volume, job.sources, &view)
 
     cdef Spot* spots = <Spot*>own(fold.spots, worker)
-    cdef Ahead nothing = Ahead(next=NULL, stop=NULL)
     cdef Product product = Product(
         rows=0, vectors=list_spots(spots, lanes, round_up(box.frames * area, lanes), 0, 0),
         depth=job.sources, a=NULL, b=own(fold.staged, worker), a_row=job.sources, a_rows=NULL,
         a_steps=NULL, b_steps=fold.steps, spots=spots, c=own(fold.sums, worker), c_row=step,
-        accumulate=False, row_bias=NULL, ahead=&nothing,
+        accumulate=False, row_bias=NULL,
     )
     while plane < stop:
         planes = min(fold.run, stop - plane)
@@ -120,5 +111,5 @@ cdef void fold_piece(const void* context, idx piece, int worker) noexcept nogil:
 
 cdef void run_fold(const Fold* fold) noexcept nogil:
     cdef const Job* job = fold.job
-    for_each(transpose_filters, fold, ceil_div(job.targets * job.taps, STRIP), filter_threads(job))
+    transpose_weight(job, fold.filters)
     for_each(fold_piece, fold, ceil_div(job.batch, fold.samples) * fold.blocks, job.threads)

@@ -136,7 +136,8 @@ cdef void add_strip(const void* context, idx piece, int worker) noexcept nogil:
     if gradient.transposed:
         rows += start * pitch
         if shares > 1:
-            job.rows.combine(sums + STRIP * pitch, 0, 1, rows, gradient.size, shares, length * pitch)
+            job.rows.combine(sums + STRIP * pitch, 0, 1, rows, gradient.size, shares,
+                             length * pitch)
             rows = sums + STRIP * pitch
         job.rows.transpose(sums, length, rows, pitch, length, block.targets, NULL)
         rows, pitch, shares = sums, length, 1

@@ -31,7 +31,7 @@ cdef void describe_job(
     cdef Window window = convolution.window
     cdef int i
     # Pointwise axes are one long row.
-    for i in range(2):
+    for _ in range(2):
         if is_pointwise(&window.axis[2]) and is_pointwise(&window.axis[1]):
             window.axis[2].size = window.axis[2].out = window.axis[2].size * window.axis[1].size
             window.axis[1] = window.axis[0]
@@ -66,11 +66,6 @@ cdef inline idx pieces_wanted(const Job* job) noexcept nogil:
     return <idx>max(1.0, min(<double>ENOUGH_PIECES, job.cycles / 20000))
 
 
-cdef inline int filter_threads(const Job* job) noexcept nogil:
-    """The threads for a pass over the weight."""
-    return job.threads if job.sources * job.targets * job.taps > 30000 else 1
-
-
 cdef inline idx odd_lines(idx count) noexcept nogil:
     """At least `count` elements. Rows that lie this far apart spread over all the cache's sets."""
     return (ceil_div(min(count, IDX_MAX // 2), LINE) | 1) * LINE
@@ -91,7 +86,8 @@ cdef inline real* own(Buffers buffers, int worker) noexcept nogil:
 
 
 cdef inline Buffers spot_buffers(State* state, const Job* job, idx columns) noexcept nogil:
-    return buffers_for(state, job, (columns // job.product.lanes + 1) * sizeof(Spot) // sizeof(real))
+    cdef idx spots = columns // job.product.lanes + 1
+    return buffers_for(state, job, spots * sizeof(Spot) // sizeof(real))
 
 
 cdef inline idx list_spots(Spot* spots, idx lanes, idx length, idx b, idx c) noexcept nogil:
@@ -153,39 +149,3 @@ cdef void fill_unreached(const Job* job) noexcept nogil:
         if job.sweeps[i].backward and phases_of(&job.sweeps[i]) < job.sweeps[i].axis.stride:
             for_each(fill_plane, job, job.batch * job.targets, job.threads)
             return
-
-
-cdef void select_taps(
-    const Job* job, real* filters, idx filter_step, const idx* taps, idx count, idx first,
-    idx targets,
-) noexcept nogil:
-    """Lays out the filters of `targets` target planes, from plane `first` on.
-
-    A filter holds, for each source plane, the `count` listed taps; -1 stands for a zero.
-    """
-    cdef bint backward = job.sweeps[0].backward
-    cdef idx target_step = job.taps * (1 if backward else job.sources)
-    cdef idx source_step = job.taps * (job.targets if backward else 1)
-    cdef const real* weight = job.weight + first * target_step
-    cdef const real* kernel
-    cdef real* slots
-    cdef idx source, target, i
-    if backward and job.taps == 1 and count == 1:
-        job.rows.transpose(filters, filter_step, weight, source_step, job.sources, targets, NULL)
-        return
-    for source in range(job.sources):
-        for target in range(targets):
-            kernel = weight + target * target_step + source * source_step
-            slots = filters + target * filter_step + source * count
-            for i in range(count):
-                slots[i] = kernel[taps[i]] if taps[i] >= 0 else 0
-
-
-cdef void pack_filters(
-    const Job* job, real* packed, idx width, const real* filters, idx filter_step, idx count,
-    idx depth,
-) noexcept nogil:
-    """Puts `count` filters side by side in rows of `width`, which zeros fill up."""
-    if count < width:
-        memset(packed, 0, depth * width * sizeof(real))
-    job.rows.transpose(packed, width, filters, filter_step, count, depth, NULL)

@@ -148,7 +148,7 @@ cdef void multiply_span(
     const Winograd* winograd, Spectra outputs, idx items, idx target, idx groups, int worker
 ) noexcept nogil:
     cdef const Tiling* tiling = &winograd.tiling
-    cdef Spectra inputs = winograd.inputs, filters
+    cdef Spectra inputs = placed(winograd.inputs, own(winograd.input_memory, worker)), filters
     cdef idx group, depth, source = 0
     while source < winograd.sources:
         depth = min(winograd.chunk, winograd.sources - source)
@@ -158,10 +158,10 @@ cdef void multiply_span(
         else:
             filters = placed(winograd.own_filters, own(winograd.filter_memory, worker))
             for group in range(groups):
-                transform_filters(winograd, placed(filters, filters.data + group * filters.group_step),
+                transform_filters(winograd, from_group(filters, group),
                                   target + group * tiling.lanes, source, depth, worker)
-        inputs.data = own(winograd.input_memory, worker) + source // tiling.lanes * inputs.group_step
-        tiling.kernels.multiply(outputs, inputs, filters, items, groups, depth, source > 0)
+        tiling.kernels.multiply(outputs, from_group(inputs, source // tiling.lanes), filters, items,
+                                groups, depth, source > 0)
         source += depth
 
 
@@ -213,8 +213,8 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
         multiply_span(winograd, outputs, tiles.frames * tiles.rows * tiles.columns, target, groups,
                       worker)
         for group in range(groups):
-            restore_group(winograd, placed(outputs, outputs.data + group * outputs.group_step),
-                          &tiles, target + group * tiling.lanes, worker)
+            restore_group(winograd, from_group(outputs, group), &tiles,
+                          target + group * tiling.lanes, worker)
         target += winograd.span
     if progress.quiet:
         repair(winograd, &tiles, first, stop, worker)

@@ -148,15 +148,13 @@ cdef void collect_filters(
             channel = run * FILTER_RUN
             patches.data = collected + channel * patches.step
             patches.count = min(<idx>FILTER_RUN, block.sources * parts - channel)
-            tiling.kernels.collect(
-                &patches, placed(filters, filters.data + group * filters.group_step + channel * lanes),
-                NULL, own(tiling.work, worker),
-            )
+            tiling.kernels.collect(&patches, from_group(filters, group, channel * lanes), NULL,
+                                   own(tiling.work, worker))
         for slot in range(slots):
             if tiling.taps[slot] >= 0:
                 row = sums + tiling.taps[slot] * pitch + group * lanes
-                tiling.job.rows.scatter(collected + slot * lanes, 0, slots * lanes, row, 0, 1, &view,
-                                        False)
+                tiling.job.rows.scatter(collected + slot * lanes, 0, slots * lanes, row, 0, 1,
+                                        &view, False)
 
 
 cdef void winograd_block(

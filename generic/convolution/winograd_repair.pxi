@@ -78,8 +78,9 @@ cdef idx list_quiet(const Winograd* winograd, const Box* tiles, int worker) noex
                     continue
                 if is_quiet(tiling, loudness + place, pitch, down, across, limit) and (
                     tiling.geometry.target.parts == 1
-                    or is_quiet(tiling, loudness + place, pitch, core_of(tiling, 1, box.y + top + y),
-                                core_of(tiling, 2, box.x + x), limit)
+                    or is_quiet(tiling, loudness + place, pitch,
+                                core_of(tiling, 1, box.y + top + y), core_of(tiling, 2, box.x + x),
+                                limit)
                 ):
                     quiet[count] = place
                     count += 1
@@ -94,7 +95,8 @@ cdef void write_position(
     cdef idx parts = geometry.target.parts, i, channel, at
     cdef View view
     for i in range(first, min(first + parts, stop)):
-        view = view_part(geometry, &geometry.target, i // parts, i % parts, position.frame, position)
+        view = view_part(geometry, &geometry.target, i // parts, i % parts, position.frame,
+                         position)
         channel, at = i, view.first
         while channel < stop and view.y_begin < view.y_end:
             winograd.tiling.job.target[at] = (

@@ -3,7 +3,6 @@
 A *channel* is one part of one plane, and a *group* is as many channels as a vector has lanes.
 """
 
-from libc.math cimport INFINITY, exp2, log2
 
 
 cdef extern from "winograd.h" nogil:
@@ -131,6 +130,10 @@ cdef inline Spectra placed(Spectra spectra, real* data) noexcept nogil:
     return spectra
 
 
+cdef inline Spectra from_group(Spectra spectra, idx group, idx offset=0) noexcept nogil:
+    return placed(spectra, spectra.data + group * spectra.group_step + offset)
+
+
 cdef inline Box positions_of(const Tiling* tiling, Box box) noexcept nogil:
     """The grid positions of a box of tiles. The last tiles may overhang the grid."""
     return Box(frame=box.frame, frames=box.frames, y=box.y * tiling.height,
@@ -143,11 +146,6 @@ cdef inline bint suits_lanes(const Tiling* tiling, const Side* side, const View*
     """Whether load and store can work on the array itself."""
     return (side.parts == 1 and channels == tiling.lanes and view.x_step == 1
             and view.x_end - view.x_begin >= QUAD)
-
-
-cdef inline View whole(idx rows, idx columns) noexcept nogil:
-    return view_of(Walk(start=0, step=1, count=rows, size=rows),
-                   Walk(start=0, step=1, count=columns, size=columns))
 
 
 cdef void load_group(
@@ -196,7 +194,9 @@ cdef real store_group(
     return size
 
 
-cdef inline Patches tile_row(const Tiling* tiling, const Box* tiles, idx row, int worker) noexcept nogil:
+cdef inline Patches tile_row(
+    const Tiling* tiling, const Box* tiles, idx row, int worker
+) noexcept nogil:
     return Patches(data=own(tiling.vectors, worker) + row * tiling.height * tiling.pitch,
                    count=tiles.columns, step=tiling.width * tiling.lanes, pitch=tiling.pitch,
                    height=tiling.height, width=tiling.width)
