@@ -176,7 +176,7 @@ cdef object run(Function function, PyObject** values, PyObject** given, int type
     for i in range(count if status >= 0 else 0):
         if traits[i] & RETURNED:
             value = <object>given[i]
-            if value is None:
+            if value is None and tensors[i].ndim >= 0:
                 value = allocate(function, i, tensors[i].ndim, tensors[i].size, typenum)
                 elements += point_at(&tensors[i], <cnp.ndarray>value)
             results += (value,)

@@ -28,5 +28,6 @@ cdef void refuse_shape(State* state, const Tensor* tensor, const char* expected)
 cdef void expect_shape(State* state, const Tensor* tensor, Shape shape) noexcept nogil
 cdef void shape_output(State* state, Tensor* output, Shape shape) noexcept nogil
 cdef void shape_output_as(State* state, Tensor* output, const Tensor* model) noexcept nogil
+cdef void skip_output(State* state, Tensor* output, const char* option) noexcept nogil
 cdef Planes planes_of(State* state, const Tensor* tensor, int axes) noexcept nogil
 cdef idx told(State* state, const char* name, idx given, idx actual) noexcept nogil

@@ -88,6 +88,13 @@ cdef void shape_output_as(State* state, Tensor* output, const Tensor* model) noe
     size_output(state, output, model.ndim, model.size)
 
 
+cdef void skip_output(State* state, Tensor* output, const char* option) noexcept nogil:
+    """Makes the call return None for an output that `option` has turned off."""
+    if output.data:
+        fail(state, THNN_VALUE_ERROR, "%s is given, expected None with %s", output.name, option)
+    output.ndim = -1
+
+
 cdef Shape shape_like(const Planes* x, idx planes, const idx* size) noexcept nogil:
     """The shape of x with other planes and another (T, H, W)."""
     cdef Shape shape

@@ -59,11 +59,13 @@ cdef class DirectCall(Shortcut):
 
     cdef Function function
     cdef tuple names, defaults
+    cdef Py_ssize_t positional
 
     def __cinit__(self, wrapped, Function function not None):
         self.function = function
         self.names = wrapped.__code__.co_varnames
-        self.defaults = wrapped.__defaults__ or ()
+        self.positional = wrapped.__code__.co_argcount
+        self.defaults = (*(wrapped.__defaults__ or ()), *(wrapped.__kwdefaults__ or {}).values())
         self.wrap(wrapped, <Vectorcall>call_directly)
 
     cdef inline bint bind(
@@ -72,7 +74,7 @@ cdef class DirectCall(Shortcut):
         """Finds each parameter's value. Keywords are compared by identity, as most are interned."""
         cdef Py_ssize_t total = self.function.signature.count, i, k, at = 0
         cdef Py_ssize_t first_default = total - len(self.defaults)
-        if count > total:
+        if count > self.positional:
             return False
         for i in range(total):
             values[i] = args[i] if i < count else NULL

@@ -20,6 +20,7 @@ class Argument:
     optional: bool
     default: str | None
     shape: str | None
+    is_option: bool
 
     @property
     def is_array(self) -> bool:
@@ -39,6 +40,13 @@ class Argument:
         if self.optional or self.default == "auto" or self.kind in ("out", "out_index", "ignored"):
             return "None"
         return repr(self.default) if self.kind == "str" else self.default
+
+    @property
+    def c_value(self) -> str:
+        """What a C caller passes. It has no way to set an option."""
+        if not self.is_option:
+            return self.name
+        return f'"{self.default}"' if self.kind == "str" else str(self.default).lower()
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class Function:
         return pairs
 
 
-def parse_argument(text: str, shapes: dict[str, str]) -> Argument:
+def parse_argument(text: str, shapes: dict[str, str], is_option: bool) -> Argument:
     match = ARGUMENT.fullmatch(text)
     if not match or match[2] not in (None, *SCALAR_KINDS, *ARRAY_KINDS):
         raise ValueError(f"{TABLE.name}: cannot read the argument {text!r}")
@@ -76,6 +84,7 @@ def parse_argument(text: str, shapes: dict[str, str]) -> Argument:
         optional=bool(optional),
         default=default,
         shape=shapes.get(name, shapes.get(differentiated)),
+        is_option=is_option,
     )
 
 
@@ -88,7 +97,8 @@ def read_functions() -> list[Function]:
         lines = section.pop("functions", {})
         lines |= {f"{operator}_{verb}": line for verb, line in section.items()}
         for name, line in lines.items():
-            words = line.replace("$scalars", scalars).split()
-            arguments = tuple(parse_argument(word, shapes) for word in words)
+            own, _, options = line.replace("$scalars", scalars).partition("*")
+            arguments = tuple(parse_argument(word, shapes, False) for word in own.split())
+            arguments += tuple(parse_argument(word, shapes, True) for word in options.split())
             functions.append(Function(name, operator, template, about, arguments))
     return functions

@@ -1,5 +1,6 @@
 """Valid calls of every function in the signature table, for the tests that cover them all."""
 
+import inspect
 import json
 from functools import cache
 from pathlib import Path
@@ -71,7 +72,19 @@ def recorded(name):
 
 def named(name, *kinds):
     """A function's parameters of some kinds."""
-    return [key for key, kind, _ in FUNCTIONS[name].parameters if kind in kinds]
+    return [key for key, kind, _ in parameters(name) if kind in kinds]
+
+
+def options(name):
+    """The arguments that THNN lacks, with their defaults."""
+    declared = inspect.signature(getattr(thnn_cy, name)).parameters.values()
+    return {each.name: each.default for each in declared if each.kind == each.KEYWORD_ONLY}
+
+
+@cache
+def parameters(name):
+    """The (name, kind, may be None) of each argument that Python and C have in common."""
+    return [each for each in FUNCTIONS[name].parameters if each[0] not in options(name)]
 
 
 def having(*kinds):
@@ -80,12 +93,12 @@ def having(*kinds):
 
 
 def optional(name):
-    return {key for key, _, may_be_none in FUNCTIONS[name].parameters if may_be_none}
+    return {key for key, _, may_be_none in parameters(name) if may_be_none}
 
 
 def arguments(name, values, dtype):
     """One value per parameter, in order. The arrays are new, and the missing values None."""
-    given = {key: values.get(key) for key, _, _ in FUNCTIONS[name].parameters}
+    given = {key: values.get(key) for key, _, _ in parameters(name)}
     for key in named(name, *ARRAYS):
         if given[key] is not None:
             given[key] = given[key].astype(dtype if key in named(name, *REALS) else np.int64)

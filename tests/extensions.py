@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from calls import REALS, RETURNED, named
+from calls import REALS, RETURNED, named, parameters
 
 import thnn_cy
 from thnn_cy._functions import FUNCTIONS
@@ -82,7 +82,7 @@ class Reply(NamedTuple):
 def call_in_c(name, values, dtype, state=(0, 0), caller=None):
     """One call. A tensor is an array, (address, shape) or None; `state` is None for NULL."""
     given = []
-    for key, kind, _ in FUNCTIONS[name].parameters:
+    for key, kind, _ in parameters(name):
         value = values[key]
         if isinstance(value, np.ndarray):
             value = (value.ctypes.data, value.shape)

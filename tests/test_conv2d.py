@@ -20,7 +20,10 @@ def by_scipy(x, kernel, stride, vf, xc):
     mode = "valid" if vf == "V" else "full"
     result = np.array(
         [
-            [sum(apply(*pair, mode) for pair in zip(image, filters, strict=True)) for filters in kernel]
+            [
+                sum(apply(*pair, mode) for pair in zip(image, filters, strict=True))
+                for filters in kernel
+            ]
             for image in x
         ]
     )

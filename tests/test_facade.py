@@ -13,7 +13,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from calls import ARRAYS, FUNCTIONS, assert_same, copied, having, named, optional, run, sample
+from calls import (
+    ARRAYS,
+    FUNCTIONS,
+    assert_same,
+    copied,
+    having,
+    named,
+    optional,
+    parameters,
+    run,
+    sample,
+)
 
 import thnn_cy
 from thnn_cy._algorithm import ALGORITHMS
@@ -96,7 +107,7 @@ def test_sizes_that_the_arrays_tell_may_be_left_out(name):
 def test_help_shows_names_and_shapes(name):
     function = getattr(thnn_cy, name)
     page = pydoc.plaintext.document(function)
-    assert re.match(rf"{name}\(\s*{FUNCTIONS[name].parameters[0][0]}\b", page)
+    assert re.match(rf"{name}\(\s*{parameters(name)[0][0]}\b", page)
     for key in named(name, *ARRAYS):
         assert f" {key}: (" in page
 

@@ -7,7 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from calls import SIGNATURES, UNRECORDED, arguments, assert_same, copied, recorded, run
+from calls import (
+    SIGNATURES,
+    UNRECORDED,
+    arguments,
+    assert_same,
+    copied,
+    options,
+    parameters,
+    recorded,
+    run,
+)
 from checks import assert_close
 from extensions import c_function
 
@@ -69,7 +79,8 @@ def test_every_function_of_a_recorded_operator_is_exported():
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_arguments_have_the_original_names_and_order(name):
-    assert list(inspect.signature(getattr(thnn_cy, name)).parameters) == thnn_names(name)
+    signature = inspect.signature(getattr(thnn_cy, name))
+    assert list(signature.parameters) == [*thnn_names(name), *options(name)]
     for prefix in ("Float", "Double"):
         declared = re.findall(r"(\w+)(?:,|$)", PROTOTYPES[f"THNN_{prefix}{name}"])
         assert declared == ["state", *thnn_names(name)]
@@ -80,9 +91,7 @@ def test_arguments_have_the_original_types_and_roles(name):
     for prefix in ("Float", "Double"):
         declared = re.findall(r"\s*([^,]+?)\w+(?:,|$)", PROTOTYPES[f"THNN_{prefix}{name}"])
         assert declared == ["THNNState *", *(c_type(a, prefix) for a in SIGNATURES[name])]
-    for argument, (key, kind, optional) in zip(
-        SIGNATURES[name], FUNCTIONS[name].parameters, strict=True
-    ):
+    for argument, (key, kind, optional) in zip(SIGNATURES[name], parameters(name), strict=True):
         if argument.get("role") in ("in", "inout", "out"):
             assert {"index": "in", "out_index": "out"}.get(kind, kind) == argument["role"], key
             assert optional == argument.get("optional", False), key
