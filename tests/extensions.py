@@ -50,7 +50,7 @@ def typed_calls():
     for name, function in FUNCTIONS.items():
         values = ", ".join(
             members.get(kind, "(void *){}.pointer").format(f"values[{i}]")
-            for i, (_, kind, _) in enumerate(function.parameters)
+            for i, (_, kind, _) in enumerate(parameters(function.name))
         )
         for typed in (f"THNN_Float{name}", f"THNN_Double{name}"):
             lines.append(f'if (!strcmp(name, "{typed}")) return {typed}(state, {values});')

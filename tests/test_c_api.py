@@ -15,6 +15,7 @@ from calls import (
     having,
     named,
     optional,
+    parameters,
     run,
     sample,
 )
@@ -169,7 +170,9 @@ def test_cython_can_call_every_function_without_the_gil(tmp_path):
         "messages = []",
     ]
     for name, function in FUNCTIONS.items():
-        values = ", ".join(f"{k}={blanks.get(kind, 'NULL')}" for k, kind, _ in function.parameters)
+        values = ", ".join(
+            f"{k}={blanks.get(kind, 'NULL')}" for k, kind, _ in parameters(function.name)
+        )
         for prefix in ("Float", "Double"):
             lines.append(f"with nogil: THNN_{prefix}{name}(&state, {values})")
             lines.append("messages.append(state.message.decode())")
