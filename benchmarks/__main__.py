@@ -20,12 +20,12 @@ from thnn_cy._workloads.selection import add_selection, positive
 from thnn_cy._workloads.table import Record
 
 from .cache import peer_versions
-from .modes import Mode, algorithms, alternating, overhead, product, training, versus
+from .modes import Mode, algorithms, alternating, operators, overhead, product, training, versus
 from .process import keep_freed_memory
 
 MODULES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (versus, algorithms, product, alternating, training, overhead)
+    for module in (versus, algorithms, operators, product, alternating, training, overhead)
 }
 
 
@@ -34,7 +34,7 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog=f"modes (the first two take the options that choose cases):\n{modes}",
+        epilog=f"modes (the first three take options that choose cases):\n{modes}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -47,6 +47,14 @@ def parser() -> argparse.ArgumentParser:
         help="one of the modes below, or all (default: versus)",
     )
     add_selection(parser)
+    add(
+        "-o",
+        "--operator",
+        nargs="+",
+        default=["*"],
+        metavar="NAME",
+        help="for the mode operators: names, groups, or patterns such as '*Pooling' (default: all)",
+    )
     add("-q", "--quick", action="store_true", help="reuse cached peer times; draw no plot")
     add("--threads", type=positive, default=thnn_cy.get_num_threads(), help="for every contestant")
     add("--algorithm", choices=ALGORITHMS, default="auto", help="force a convolution algorithm")

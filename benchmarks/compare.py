@@ -1,17 +1,17 @@
 """Checks and times a pass against the peers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from thnn_cy._workloads.case import Array, Case, Job
+from thnn_cy._workloads.case import Array, Job
 from thnn_cy._workloads.timing import race, timer
 
 from . import cache
-from .peers import Values
+from .peers import Results
 from .remote import Peers
 
 OURS = "thnn_cy"
@@ -38,32 +38,47 @@ def difference(ours: Sequence[Array], theirs: Sequence[Array]) -> float:
     return worst
 
 
+def by_name(job: Job, theirs: Results) -> dict[str, Array]:
+    """A peer's results under our names. A single number may have any shape."""
+    named = theirs if isinstance(theirs, Mapping) else dict(zip(job.written, theirs, strict=False))
+    return {n: a.reshape(job.written[n].shape) if a.size == 1 else a for n, a in named.items()}
+
+
 def sample(array: Array, count: int = SAMPLED) -> Array:
     return array.flat[np.random.default_rng(0).integers(array.size, size=count)]
 
 
-def cache_key(case: Case, pass_: str, values: Values) -> object:
-    data = [sample(v, 8).tolist() if isinstance(v, np.ndarray) else v for v in values.values()]
-    return case.operator, case.label, case.dtype, pass_, data
+def cache_key(job: Job, libraries: Sequence[str]) -> object:
+    case = job.case
+    given = [job.values.get(name) for name in case.arguments]
+    data = [sample(v, 8).tolist() for v in given if isinstance(v, np.ndarray)]
+    scalars = [v for v in given if isinstance(v, int | float | str)]
+    return case.operator, case.label, case.dtype, job.pass_, data, scalars, libraries
 
 
-def compare(job: Job, libraries: Sequence[str], peers: Peers, quick: bool) -> Outcome:
-    """With `quick`, takes the peers' times and a sample of their results from the cache."""
-    key = cache_key(job.case, job.pass_, job.values)
+def compare(
+    job: Job, libraries: Sequence[str], peers: Peers, quick: bool, brief: bool = False
+) -> Outcome:
+    """With `quick`, takes the peers' times and a sample of their results from the cache.
+
+    Either that or `brief` shortens the race.
+    """
+    key = cache_key(job, libraries)
     timers, error = {OURS: timer(job.call)}, 0.0
     saved = cache.load(key)
     if quick and saved:
-        error = difference([*map(sample, job.results)], [*map(np.array, saved["samples"])])
+        sampled = [sample(job.written[name]) for name in saved["samples"]]
+        error = difference(sampled, [*map(np.array, saved["samples"].values())])
         return Outcome(race(timers, rounds=3, turn=0.02)[OURS], saved["times"], error)
 
-    samples: list[Any] = []
+    samples: dict[str, Any] = {}
     for peer in (peers[library] for library in libraries):
         for name in peer.ask("prepare", job.case.operator, job.pass_, job.values):
-            results = peer.ask("results", name)
-            error = max(error, difference(job.results, results))
-            samples = samples or [sample(result).tolist() for result in results]
+            results = by_name(job, peer.ask("results", name))
+            error = max(error, difference([job.written[n] for n in results], [*results.values()]))
+            samples = samples or {n: sample(result).tolist() for n, result in results.items()}
             timers[name] = partial(peer.ask, "time", name)
-    times = race(timers, rounds=2, turn=0.02) if quick else race(timers, rounds=3, turn=0.03)
+    times = race(timers, 2, 0.02) if quick or brief else race(timers, 3, 0.03)
     ours = times.pop(OURS)
     # The cache keeps each peer's best, so that one busy spell does not flatter later runs.
     earlier = saved["times"] if saved else {}

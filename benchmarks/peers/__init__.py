@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Values = Mapping[str, Any]
+# The first few of our results, in our order, or any of them by name.
+Results = Sequence[Array] | Mapping[str, Array]
 
 
 class Contender(NamedTuple):
     """`call` is timed; `results` turns what it returns into arrays in THNN's layout."""
 
     call: Callable[[], Any]
-    results: Callable[[Any], Sequence[Array]]
+    results: Callable[[Any], Results]
 
 
 def libraries(operator: str, pass_: str, input: Array) -> list[str]:

@@ -5,10 +5,9 @@ import os
 import pickle
 import sys
 import timeit
-from collections.abc import Sequence
 
 from ..process import keep_freed_memory, settle
-from . import Array, Contender, Values
+from . import Contender, Results, Values
 
 
 class Server:
@@ -22,7 +21,7 @@ class Server:
         self.contenders = self.module.contenders(operator, pass_, values, self.threads)
         return list(self.contenders)
 
-    def results(self, name: str) -> Sequence[Array]:
+    def results(self, name: str) -> Results:
         call, results = self.contenders[name]
         return results(call())
 

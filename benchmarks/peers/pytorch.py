@@ -158,11 +158,15 @@ OPERATORS: dict[str, tuple[Callable[[Values, Any], Passes], dict[str, Any]]] = {
 }
 
 
-def contenders(operator: str, pass_: str, values: Values, threads: int) -> dict[str, Contender]:
+def start(values: Values, threads: int) -> Values:
+    """Sets PyTorch up, and copies the arrays into its own aligned memory."""
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    # torch.tensor copies into PyTorch's own aligned memory.
-    a = {k: torch.tensor(v) if hasattr(v, "shape") else v for k, v in values.items()}
+    return {k: torch.tensor(v) if hasattr(v, "shape") else v for k, v in values.items()}
+
+
+def contenders(operator: str, pass_: str, values: Values, threads: int) -> dict[str, Contender]:
+    a = start(values, threads)
     function, variants = OPERATORS[operator]
     passes = {name: function(a, variant) for name, variant in variants.items()}
     return {name: each[pass_] for name, each in passes.items() if pass_ in each}

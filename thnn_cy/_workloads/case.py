@@ -4,14 +4,15 @@ import inspect
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import thnn_cy
+from thnn_cy._functions import FUNCTIONS
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -22,64 +23,106 @@ GRADIENTS = {"gradWeight": "weight", "gradBias": "bias"}
 NOISE_PERIOD = 1_000_003  # Repeating is far quicker than drawing; a prime lines up with no axis.
 
 
+class Same(NamedTuple):
+    """Stands for the array that the forward pass leaves under another name."""
+
+    name: str
+
+
+def noise(rng: np.random.Generator, shape: Shape, dtype: str) -> Array:
+    period = rng.standard_normal(min(math.prod(shape), NOISE_PERIOD), np.float32)
+    return np.resize(period.astype(dtype), shape)
+
+
 @dataclass(frozen=True)
 class Case:
     """One operator on one shape.
 
-    `arguments` has THNN's names. A tuple stands for Gaussian noise of that shape, and a function
-    draws its array from a generator. `flops` counts one pass as the textbook does it.
+    `arguments` has THNN's names, and each pass takes those that it knows. A tuple stands for
+    Gaussian noise of that shape, and a function draws its value from a generator. Without `output`,
+    the forward pass tells gradOutput's shape. `flops` counts one pass as the textbook does it.
+    `unread` names the arrays of which the input's gradient needs only the shape.
     """
 
     operator: str
     label: str
     arguments: Mapping[str, Any]
-    output: Shape
-    flops: float
+    output: Shape = ()
+    flops: float = 0
     passes: tuple[str, ...] = PASSES
     dtype: str = "float32"
-    input_gradient_reads_input: bool = False
+    unread: tuple[str, ...] = ("input",)
+    verbs: Mapping[str, str] = field(default_factory=dict)
+
+    def function(self, pass_: str) -> str:
+        return f"{self.operator}_{self.verbs.get(pass_, VERBS[pass_])}"
+
+    def kinds(self, pass_: str) -> dict[str, str]:
+        """The signature table's kind of each argument that a pass uses."""
+        function = FUNCTIONS.get(self.function(pass_))
+        parameters = function.parameters if function else ()
+        return {name: kind for name, kind, _ in parameters if kind != "ignored"}
 
     def draw(self) -> dict[str, Any]:
         """The arguments of all passes, the same every time."""
         rng = np.random.default_rng(zlib.crc32(self.label.encode()))
+        arguments = {**self.arguments, **({"gradOutput": self.output} if self.output else {})}
         values = {}
-        for name, value in {**self.arguments, "gradOutput": self.output}.items():
+        for name, value in arguments.items():
+            if isinstance(value, Same):
+                continue
             if isinstance(value, tuple):
-                noise = rng.standard_normal(min(math.prod(value), NOISE_PERIOD), np.float32)
-                value = np.resize(noise.astype(self.dtype), value)
-            elif callable(value):
-                value = np.ascontiguousarray(value(rng), self.dtype)
+                value = noise(rng, value, self.dtype)
+            elif callable(value) and isinstance(value := value(rng), np.ndarray):
+                value = np.ascontiguousarray(value, self.dtype if value.dtype.kind == "f" else None)
             values[name] = value
-        return values
+        return values | self.from_forward(values, rng)
+
+    def from_forward(self, values: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+        """What the backward passes read and the case does not give: the forward pass's results."""
+        kinds = self.kinds("input") | self.kinds("parameters")
+        missing = [n for n, kind in kinds.items() if kind in ("in", "index") and n not in values]
+        if not missing or not self.kinds("forward"):
+            return {}
+        forward = Job(self, "forward", values)
+        left = {**values, **forward.written}
+        left |= {n: left[same.name] for n, same in self.arguments.items() if isinstance(same, Same)}
+        if "gradOutput" in missing:
+            left["gradOutput"] = noise(rng, forward.results[0].shape, self.dtype)
+        return {name: left[name] for name in missing if name in left}
 
 
 class Job:
-    """One pass of a case, run once for its `results` and ready to `call` again."""
+    """One pass of a case, run once and ready to `call` again.
+
+    `written` has what that first call returned, then what it updated in place, by name.
+    """
 
     def __init__(self, case: Case, pass_: str, values: Mapping[str, Any]) -> None:
         self.case, self.pass_, self.values = case, pass_, values
-        function = getattr(thnn_cy, f"{case.operator}_{VERBS[pass_]}")
-        signature = inspect.signature(function)
-        given = {name: values[name] for name in signature.parameters if name in values}
-        if pass_ != "forward" and "indices" in signature.parameters:
-            given["indices"] = Job(case, "forward", values).results[1]
-        sums = {
-            name: np.zeros_like(values[parameter])
-            for name, parameter in GRADIENTS.items()
-            if name in signature.parameters
-        }
-        bound = signature.bind(**given, **sums)
+        kinds = case.kinds(pass_)
+        outputs = [name for name, kind in kinds.items() if kind in ("out", "out_index")]
+        given = {name: values[name] for name in kinds if name in values and name not in outputs}
+        updated = {}
+        for name in (name for name, kind in kinds.items() if kind == "inout"):
+            if given.get(name) is not None:
+                updated[name] = given[name].copy()
+            elif name in GRADIENTS and values.get(GRADIENTS[name]) is not None:
+                updated[name] = np.zeros_like(values[GRADIENTS[name]])
+        given |= updated
+
+        function = getattr(thnn_cy, case.function(pass_))
+        bound = inspect.signature(function).bind(**given)
         bound.apply_defaults()
         self.call = partial(function, *bound.args, **bound.kwargs)
-
         returned = self.call()
-        if sums:
-            returned = tuple(gradient.copy() for gradient in sums.values())
-        self.results: tuple[Array, ...] = returned if isinstance(returned, tuple) else (returned,)
+        written = dict(zip(outputs, returned if len(outputs) > 1 else [returned], strict=False))
+        written |= {name: array.copy() for name, array in updated.items()}
+        self.written: dict[str, Array] = {n: a for n, a in written.items() if a is not None}
+        self.results = tuple(self.written.values())
 
-        if pass_ == "input" and not case.input_gradient_reads_input:
-            del given["input"]
-        moved = [*given.values(), *sums.values(), *self.results]
+        unread = case.unread if pass_ == "input" else ()
+        moved = [*(value for name, value in given.items() if name not in unread), *self.results]
         self.bytes = sum(array.nbytes for array in moved if isinstance(array, np.ndarray))
 
 

@@ -55,7 +55,7 @@ def sampler(input: Shape, warp: Warp) -> Case:
         input,
         flops=8 * math.prod(input),
         passes=("forward", "input"),
-        input_gradient_reads_input=True,
+        unread=(),
     )
 
 
