@@ -160,6 +160,8 @@ def test_an_empty_batch_gives_an_empty_result(name, dtype):
     values = sample(name, dtype)
     for key, rank in batched_ranks(name).items():
         values[key] = guarded(np.empty((0, *values[key].shape[1 - rank :])), values[key].dtype)
+    if "nbatch" in values:
+        values["nbatch"] = 0
     want = copied({key: values[key] for key in named(name, *WRITTEN)})
     assert all(want[key].size == 0 for key in named(name, *RETURNED))
 
