@@ -2,10 +2,7 @@
 
 from libc.string cimport strcmp
 
-from .convolution cimport BACKWARD, FORWARD, Convolution, plan_convolution, run_convolution
-
-include "generic/convolution/checks.pxi"
-include "generic/rows.pxi"
+include "generic/convolution_layer.pxi"
 
 
 cdef bint is_second(
@@ -36,20 +33,6 @@ cdef const real* rearranged(
     return copy
 
 
-cdef void transpose_convolution(State* state, Convolution* convolution, Planes* x) noexcept nogil:
-    """Makes x, the input of a full convolution, into its output."""
-    cdef Axis* axis = convolution.window.axis
-    cdef int i
-    for i in range(1, 3):
-        if times(x.size[i], axis[i].stride) > IDX_MAX // 8:
-            fail(state, THNN_MEMORY_ERROR, "r is too large: %lld positions with a stride of %lld",
-                 x.size[i], axis[i].stride)
-            return
-        axis[i].out, axis[i].pad = x.size[i], 0
-        axis[i].size = x.size[i] = (x.size[i] - 1) * axis[i].stride + axis[i].kernel
-    convolution.inputs, convolution.outputs = convolution.outputs, convolution.inputs
-
-
 cdef enum:
     CHUNK = 1 << 20  # elements of r that are computed aside before they are added to it
 
@@ -65,38 +48,43 @@ cdef void conv2D(
     if not 0 < srow < 1LL << 31 or not 0 < scol < 1LL << 31:
         fail(state, THNN_VALUE_ERROR, "srow and scol are %lld and %lld, expected 1 to 2147483647",
              srow, scol)
-    cdef Planes x = planes_of(state, input, 2)
-    expect_kernels(state, kernel)
+    if kernel.ndim != 4 or not kernel.count:
+        refuse_shape(state, kernel, "(O, I, kH, kW)")
     if state.status:
         return
-    # For the checks, a full convolution is one that is padded enough for any kernel.
-    cdef Convolution convolution = check_convolution(
-        state, &x, kernel, sliding(THNN_AUTO, srow, full * kernel.size[2]),
-        sliding(THNN_AUTO, scol, full * kernel.size[3]),
-    )
-    if beta != 0 and not r.data and x.batch:
+    cdef Form form = plain(2, sliding(1), sliding(THNN_AUTO, srow), sliding(THNN_AUTO, scol), 1)
+    cdef Shape shape = dims(kernel.size[full], kernel.size[1 - full], kernel.size[2],
+                            kernel.size[3])
+    cdef Tensor weight = kernel[0]
+    weight.size = &shape.size[0]
+    cdef Layer layer = check_layer(state, input, &weight,
+                                   transposed(form, 0, 0, 0) if full else form)
+    cdef idx batch = input.size[0] if ndim == 4 else 1
+    if beta != 0 and not r.data and batch:
         fail(state, THNN_VALUE_ERROR, "r is required, since beta is %g and not 0", beta)
-    if full:
-        transpose_convolution(state, &convolution, &x)
-        shape_output(state, r, shape_like(&x, convolution.inputs, x.size))
-    else:
-        shape_output(state, r, output_shape(&x, &convolution))
+    shape_output(state, r, layer.output)
     if state.status or not r.count:
         return
 
-    cdef idx sample = r.count // x.batch
+    cdef Convolution convolution = layer.convolution
+    cdef idx sample = r.count // batch
     cdef real* aside = NULL
     if beta != 0 or alpha != 1:
-        convolution.batch = ceil_div(x.batch, ceil_div(x.batch, max(1, CHUNK // sample)))
+        convolution.batch = ceil_div(batch, ceil_div(batch, max(1, CHUNK // sample)))
         aside = <real*>scratch(state, convolution.batch * sample, sizeof(real))
-    cdef void* plan = plan_convolution(state, &convolution, BACKWARD if full else FORWARD,
-                                       rearranged(state, kernel, flip, full), NULL)
+    cdef void* plan = plan_convolution(state, &convolution, BACKWARD if full else FORWARD)
+    cdef Arrays arrays = arrays_of(NULL, NULL, NULL, NULL)
+    arrays.weight = <real*>rearranged(state, kernel, flip, full)
     if state.status:
         return
     cdef idx start, done = 0
-    while done < x.batch:
-        start = min(done, x.batch - convolution.batch)  # The last chunk overlaps the one before.
-        run_convolution(plan, aside if aside else reals(r), reals(input) + start * x.planes * x.volume)
+    while done < batch:
+        start = min(done, batch - convolution.batch)  # The last chunk overlaps the one before.
+        arrays.input = reals(input) + start * (input.count // batch)
+        arrays.output = aside if aside else reals(r)
+        if full:
+            arrays.input, arrays.output = arrays.output, arrays.input
+        run_convolution(plan, arrays)
         if aside:
             row_kernels(state.isa).combine(
                 reals(r) + done * sample, <real>beta, <real>alpha, aside + (done - start) * sample,

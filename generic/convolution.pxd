@@ -1,29 +1,36 @@
 """The convolution engine: three passes over up to three spatial axes."""
 
-# Input (batch, inputs, T, H, W), output (batch, outputs, oT, oH, oW), and weight
-# (outputs, inputs, kT, kH, kW).
+# Input (batch, groups * inputs, T, H, W), output (batch, groups * outputs, oT, oH, oW), and weight
+# (groups * outputs, inputs, kT, kH, kW).
 cdef struct Convolution:
     Window window
     idx batch
+    idx groups
     idx inputs
     idx outputs
 
 
 cdef enum Direction:
-    FORWARD  # from the input to the output
-    BACKWARD  # the transpose: from the output to the input
+    FORWARD  # writes the output from the input
+    BACKWARD  # the transpose: writes the input from the output
+    PARAMETERS  # adds to the weight and the bias from the input and the output
+    ADDING  # FORWARD that adds to the output, for the direct algorithm only
+
+
+# A pass reads those that it does not write. The bias is per plane of the output, or of the input
+# if the pass writes that, and may be NULL. `scale` multiplies what PARAMETERS adds.
+cdef struct Arrays:
+    real* input
+    real* output
+    real* weight
+    real* bias
+    accreal scale
 
 
 cdef void* plan_convolution(
-    State* state, const Convolution* convolution, Direction direction, const real* weight,
-    const real* bias,
+    State* state, const Convolution* convolution, Direction direction
 ) noexcept nogil
-cdef void run_convolution(void* plan, real* target, const real* source) noexcept nogil
+cdef void run_convolution(void* plan, Arrays arrays) noexcept nogil
 cdef void convolve(
-    State* state, const Convolution* convolution, Direction direction, real* target,
-    const real* source, const real* weight, const real* bias,
-) noexcept nogil
-cdef void accumulate_gradients(
-    State* state, const Convolution* convolution, real* grad_weight, real* grad_bias,
-    const real* input, const real* grad_output, accreal scale,
+    State* state, const Convolution* convolution, Direction direction, Arrays arrays
 ) noexcept nogil

@@ -19,98 +19,96 @@ include "generic/convolution/gradient.pxi"
 include "generic/convolution/exact_gradient.pxi"
 include "generic/convolution/winograd_gradient.pxi"
 include "generic/convolution/choice.pxi"
-
-
-cdef enum Route:
-    BY_BOXES
-    BY_FOLDING
-    POINTWISE
+include "generic/convolution/group.pxi"
+include "generic/convolution/depthwise.pxi"
+include "generic/convolution/depthwise_gradient.pxi"
 
 
 cdef struct Plan:
-    Job job
-    Choice choice
-    Route route  # of the exact algorithm
-    Fold fold
-    Pointwise pointwise
-    Exact exact
-    Winograd winograd
+    Direction direction
+    Arrays arrays
+    Job job  # of all the groups
+    DepthwiseGradient* depthwise
+    Pass* passes  # one for each worker that takes whole groups
+    int workers
 
 
 cdef void* plan_convolution(
-    State* state, const Convolution* convolution, Direction direction, const real* weight,
-    const real* bias,
+    State* state, const Convolution* convolution, Direction direction
 ) noexcept nogil:
-    """Gets all the memory that run_convolution needs. `bias` is per target plane, or NULL."""
+    """Gets all the memory that run_convolution needs."""
     cdef Plan* plan = <Plan*>scratch(state, 1, sizeof(Plan))
     if not plan:
         return NULL
-    describe_job(state, &plan.job, convolution, direction)
-    plan.job.weight, plan.job.bias = weight, bias
-    if convolution.batch:
-        plan.choice = choose(&plan.job, state.convolution, for_weights=False)
-        if plan.choice.exact == THNN_CONVOLUTION_MM and can_fold(&plan.job):
-            plan.route = BY_FOLDING
-            plan_fold(state, &plan.fold, &plan.job)
-        elif plan.choice.exact != THNN_CONVOLUTION_VIRTUAL_MM and is_plain_product(&plan.job):
-            plan.route = POINTWISE
-            plan_pointwise(state, &plan.pointwise, &plan.job)
+    cdef Job* job = &plan.job
+    cdef int worker, threads = describe_job(state, job, convolution, direction)
+    plan.direction, plan.depthwise, plan.workers = direction, NULL, 1
+    if not job.batch:
+        return plan
+    if suits_depthwise(job, state.convolution):
+        job.threads = threads
+        plan.depthwise = <DepthwiseGradient*>scratch(state, 1, sizeof(DepthwiseGradient))
+        if plan.depthwise and direction == PARAMETERS:
+            plan_depthwise_gradient(state, plan.depthwise, job)
+        elif plan.depthwise:
+            plan_depthwise(state, &plan.depthwise.depthwise, job)
+        return plan
+
+    if job.groups % threads == 0 or job.groups > 4 * threads or job.threads == 1:
+        plan.workers, job.threads = min(threads, job.groups), 1
+    plan.passes = <Pass*>scratch(state, plan.workers, sizeof(Pass))
+    for worker in range(plan.workers):
+        if state.status:
+            break
+        plan.passes[worker].job = job[0]
+        if direction == PARAMETERS:
+            plan_parameters(state, &plan.passes[worker])
         else:
-            plan.route = BY_BOXES
-            plan_exact(state, &plan.exact, &plan.job, plan.choice.exact)
-        if plan.choice.winograd:
-            plan_winograd(state, &plan.winograd, &plan.job, plan.choice.reach)
+            plan_target(state, &plan.passes[worker])
     return plan
 
 
-cdef void run_convolution(void* opaque, real* target, const real* source) noexcept nogil:
+cdef void point_at_group(Job* job, const Arrays* arrays, idx group) noexcept nogil:
+    job.source, job.target = arrays.input, arrays.output
+    if job.sweeps[0].backward:
+        job.source, job.target = arrays.output, arrays.input
+    job.source += group * job.sources * job.source_volume
+    job.target += group * job.targets * job.target_volume
+    job.weight = arrays.weight + group * job.sources * job.targets * job.taps
+    job.bias = NULL
+    if arrays.bias:
+        job.bias = arrays.bias + group * job.targets
+
+
+cdef void run_group(const void* context, idx group, int worker) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>context
+    cdef Pass* own_pass = &plan.passes[worker]
+    cdef Job* job = &own_pass.job
+    point_at_group(job, &plan.arrays, group)
+    if plan.direction == PARAMETERS:
+        add_to_parameters(own_pass, <real*>job.weight, <real*>job.bias, plan.arrays.scale)
+    else:
+        write_target(own_pass)
+
+
+cdef void run_convolution(void* opaque, Arrays arrays) noexcept nogil:
     cdef Plan* plan = <Plan*>opaque
     if not plan.job.batch:
         return
-    plan.job.source, plan.job.target = source, target
-    fill_unreached(&plan.job)
-    if plan.choice.winograd and run_winograd(&plan.winograd):
-        return
-    if plan.route == BY_FOLDING:
-        run_fold(&plan.fold)
-    elif plan.route == POINTWISE:
-        run_pointwise(&plan.pointwise)
+    plan.arrays = arrays
+    point_at_group(&plan.job, &arrays, 0)
+    if not plan.depthwise:
+        for_each(run_group, plan, plan.job.groups, plan.workers)
+    elif plan.direction == PARAMETERS:
+        run_depthwise_gradient(plan.depthwise, arrays.weight, arrays.bias, arrays.scale)
     else:
-        run_exact(&plan.exact)
+        run_depthwise(&plan.depthwise.depthwise)
 
 
 cdef void convolve(
-    State* state, const Convolution* convolution, Direction direction, real* target,
-    const real* source, const real* weight, const real* bias,
+    State* state, const Convolution* convolution, Direction direction, Arrays arrays
 ) noexcept nogil:
     """Does nothing if the call has failed."""
-    cdef void* plan = plan_convolution(state, convolution, direction, weight, bias)
+    cdef void* plan = plan_convolution(state, convolution, direction)
     if not state.status:
-        run_convolution(plan, target, source)
-
-
-cdef void accumulate_gradients(
-    State* state, const Convolution* convolution, real* grad_weight, real* grad_bias,
-    const real* input, const real* grad_output, accreal scale,
-) noexcept nogil:
-    """Adds scale times the gradients. Does nothing if the call has failed."""
-    cdef Job job
-    cdef ExactGradient exact
-    cdef WinogradGradient winograd
-    cdef Gradient* gradient = &exact.gradient
-    if state.status or not convolution.batch:
-        return
-    describe_job(state, &job, convolution, FORWARD)
-    job.source, job.target = input, <real*>grad_output
-    cdef Choice choice = choose(&job, state.convolution, for_weights=True)
-    plan_exact_gradient(state, &exact, &job, choice.exact)
-    if choice.winograd:
-        plan_winograd_gradient(state, &winograd, &job, choice.reach)
-    if state.status:
-        return
-
-    if choice.winograd and sum_winograd_gradient(&winograd):
-        gradient = &winograd.gradient
-    else:
-        sum_parts(gradient)
-    add_parts(gradient, grad_weight, grad_bias, scale)
+        run_convolution(plan, arrays)

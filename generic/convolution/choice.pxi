@@ -86,22 +86,24 @@ cdef double exact_cycles(const Job* job, int algorithm, bint for_weights) noexce
 
 cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexcept nogil:
     """Also picks the reach along each axis that needs the fewest products."""
-    cdef double tiles = job.batch, parts, count, best_parts = 0, best_count = 0
+    cdef double tiles = job.batch, frames = job.batch, parts, count, best_parts = 0, best_count = 0
     cdef double sources = job.sources, targets = job.targets * target_parts(job)
     cdef const Axis* axis
     cdef Sweep sweep
     cdef idx length
     cdef int i
     for i in range(3):
-        sweep = winograd_sweep(job.sweeps[i])
-        if sweep.axis.dilation > 1 and i:
+        sweep = winograd_sweep(job, i)
+        if i and (sweep.axis.dilation > sweep.weave and sweep.axis.kernel > 1
+                  or sweep.weave > min(sweep.axis.size, sweep.axis.out)):
             return INFINITY
         for length in range(1, (min(full_reach(&sweep), POINTS - 1) if i else 1) + 1):
             parts = source_parts(&sweep, length)
             count = ceil_div(grid_length(&sweep), POINTS + 1 - length if i else 1)
             if length == 1 or parts * count <= best_parts * best_count:
                 reach[i], best_parts, best_count = length, parts, count
-        tiles *= best_count
+        tiles *= best_count * sweep.weave
+        frames *= sweep.weave if i else best_count
         sources *= best_parts
     # Sums over more channels than this can drift beyond the promised accuracy.
     if reach[1] == 1 and reach[2] == 1 or sources > 8192 and not for_weights:
@@ -112,7 +114,7 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
     cdef double filters = sources * target_groups
     cdef double cycles = POINTS * POINTS * (
         tiles * (product_cycles(filters) + 7.3 * groups) + (15 if for_weights else 5.7) * filters
-    ) + 650 * groups * job.batch * grid_length(&job.sweeps[0]) + (25000 if for_weights else 12000)
+    ) + 650 * groups * frames + (25000 if for_weights else 12000)
     for i in range(1, 3):
         # The last positions need repair if a stride leaves them out of every window.
         axis = &job.sweeps[i].axis
@@ -120,6 +122,8 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
         if job.sweeps[i].backward and length < axis.size:
             cycles += (job.positions / grid_length(&job.sweeps[i]) * sources * reach[1] * reach[2]
                        * (25 + 0.7 * target_groups))
+    if sweep.weave > 1:
+        cycles += 2 * job.positions * (sources + targets)
     if is_strided(job):
         cycles += 2 * job.positions * (targets if job.sweeps[0].backward else sources)
     if not for_weights and (job.sweeps[0].backward or sources > job.sources):

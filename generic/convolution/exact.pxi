@@ -159,7 +159,7 @@ cdef void slide_filters(const Exact* exact, const Step* step) noexcept nogil:
         exact, step, spots, run // lanes * (depth + SCATTER_DEPTH) // depth
     )
     if product.vectors >= 0:
-        product.c, product.c_row = job.target, volume
+        product.c, product.c_row, product.accumulate = job.target, volume, job.adds
         job.product.multiply(&product)
         return
     product.vectors = list_spots(spots, lanes, run, 0, 0)
@@ -169,7 +169,7 @@ cdef void slide_filters(const Exact* exact, const Step* step) noexcept nogil:
     for frame in range(box.frames):
         view = target_view(&staging.geometry, step, frame)
         job.rows.scatter(product.c + frame * layout.frame_step, layout.part_step, layout.pitch,
-                         job.target, volume, step.targets, &view, False)
+                         job.target, volume, step.targets, &view, job.adds)
 
 
 cdef void multiply_positions(const Exact* exact, const Step* step) noexcept nogil:

@@ -35,7 +35,8 @@ cdef void plan_fold(State* state, Fold* fold, const Job* job) noexcept nogil:
     cdef idx i
     for i in range(3):
         sweeps[i], reach[i] = sweep_along(job.sweeps[i].axis, FORWARD), 1
-    cut_geometry(state, &fold.geometry, sweeps, reach, job.batch, job.targets, job.sources)
+    cut_geometry(state, &fold.geometry, sweeps, reach, job.batch, job.groups * job.targets,
+                 job.groups * job.sources)
     if state.status:
         return
     cdef idx room = FOLDED_BYTES // sizeof(real), wanted = pieces_wanted(job)

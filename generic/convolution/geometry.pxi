@@ -14,6 +14,7 @@ cdef struct Sweep:
     bint backward
     idx step
     idx period  # taps this far apart have the same phase
+    idx weave  # the grid is this many interleaved ones, each with frames of its own
     idx skew  # how much of the padding the shifts take up; the target's origins take the rest
 
 
@@ -38,8 +39,9 @@ cdef inline idx full_reach(const Sweep* sweep) noexcept nogil:
 
 cdef inline idx grid_length(const Sweep* sweep) noexcept nogil:
     if not sweep.backward:
-        return sweep.axis.out
-    return -floor_div(sweep.skew - sweep.axis.pad - sweep.axis.size, sweep.axis.stride)
+        return -floor_div(-sweep.axis.out, sweep.weave)
+    return -floor_div(sweep.skew - sweep.axis.pad - sweep.axis.size,
+                      sweep.axis.stride * sweep.weave)
 
 
 cdef inline idx phases_of(const Sweep* sweep) noexcept nogil:
@@ -55,6 +57,7 @@ cdef Sweep sweep_along(Axis axis, Direction direction) noexcept nogil:
         backward=direction == BACKWARD,
         step=1 if direction == BACKWARD else axis.stride,
         period=axis.stride if rest else axis.stride // divisor,
+        weave=1,
         skew=axis.pad,
     )
 
@@ -87,7 +90,8 @@ cdef struct Geometry:
     idx kernel[3]
     idx reach[3]  # every offset is below this
     idx grid[3]
-    idx frames  # batch * grid[0]: the (H, W) grids that there are
+    idx weave[3]
+    idx frames  # the (H, W) grids that there are: by sample, T and phase of the weave
 
 
 cdef void cut_axis(Geometry* geometry, int i, const Sweep* sweep, idx reach) noexcept nogil:
@@ -100,7 +104,7 @@ cdef void cut_axis(Geometry* geometry, int i, const Sweep* sweep, idx reach) noe
     source.size = axis.out if sweep.backward else axis.size
     source.step, source.parts = sweep.step, 0
     target.size = axis.size if sweep.backward else axis.out
-    target.step = axis.stride if sweep.backward else 1
+    target.step = (axis.stride if sweep.backward else 1) * sweep.weave
     target.parts = phases_of(sweep) if sweep.backward else 1
     geometry.reach[i] = 1
     for j in range(axis.kernel):
@@ -143,6 +147,7 @@ cdef void cut_geometry(
     for i in range(3):
         geometry.kernel[i] = sweeps[i].axis.kernel
         geometry.grid[i] = grid_length(&sweeps[i])
+        geometry.weave[i] = sweeps[i].weave
         geometry.taps[i] = tables
         geometry.source.axis[i].origin = origins
         geometry.target.axis[i].origin = origins + geometry.kernel[i]
@@ -151,7 +156,7 @@ cdef void cut_geometry(
         origins += 2 * geometry.kernel[i]
     total_side(&geometry.source, sources)
     total_side(&geometry.target, targets)
-    geometry.frames = batch * geometry.grid[0]
+    geometry.frames = batch * geometry.grid[0] * geometry.weave[1] * geometry.weave[2]
 
 
 cdef struct Placement:
@@ -254,6 +259,8 @@ cdef View view_part(
     cdef const Cut* axis = &side.axis[0]
     cdef idx x = box.x * axis[2].step + axis[2].origin[next_digit(&part, axis[2].parts)]
     cdef idx y = box.y * axis[1].step + axis[1].origin[next_digit(&part, axis[1].parts)]
+    x += next_digit(&frame, geometry.weave[2])
+    y += next_digit(&frame, geometry.weave[1])
     cdef idx t = next_digit(&frame, geometry.grid[0]) * axis[0].step + axis[0].origin[part]
     cdef View view = view_of(
         Walk(start=y, step=axis[1].step, count=box.rows, size=axis[1].size),

@@ -90,8 +90,13 @@ cdef void sum_bias(
     """Called while the box of gradOutput is in cache."""
     cdef idx frame, y, rows, length
     cdef View view
+    cdef idx weave = geometry.weave[2]
     for frame in range(box.frames if block.bias else 0):
+        # Of the frames that are woven along a row, the first sums the row for all.
+        if (box.frame + frame) % weave:
+            continue
         view = view_part(geometry, &geometry.target, block.target, 0, box.frame + frame, &box)
+        view.x_end = min(view.x_end * weave, geometry.target.axis[2].size - box.x * weave)
         rows, length = view.y_end, view.x_end
         if view.row_step == length:
             rows, length = 1, rows * length

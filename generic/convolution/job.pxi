@@ -10,11 +10,13 @@ cdef struct Buffers:
 cdef struct Job:
     Sweep sweeps[3]
     idx batch
-    idx sources  # planes
-    idx targets
+    idx groups
+    idx sources, targets  # the planes of one group
+    idx source_volume, target_volume
     idx taps
     double positions  # of the grid, over the whole batch
-    double cycles  # of the plain multiplications
+    double cycles  # of one group's plain multiplications
+    bint adds
     const real* source
     real* target
     const real* weight
@@ -25,9 +27,10 @@ cdef struct Job:
     int threads
 
 
-cdef void describe_job(
+cdef int describe_job(
     State* state, Job* job, const Convolution* convolution, Direction direction
 ) noexcept nogil:
+    """Returns the threads that suit all the groups together."""
     cdef Window window = convolution.window
     cdef int i
     # Pointwise axes are one long row.
@@ -36,9 +39,12 @@ cdef void describe_job(
             window.axis[2].size = window.axis[2].out = window.axis[2].size * window.axis[1].size
             window.axis[1] = window.axis[0]
             window.axis[0] = sliding(1)
-    job.batch = convolution.batch
+    job.batch, job.groups, job.adds = convolution.batch, convolution.groups, direction == ADDING
     job.positions = job.batch
+    job.source_volume = job.target_volume = 1
     for i in range(3):
+        job.source_volume *= window.axis[i].out if direction == BACKWARD else window.axis[i].size
+        job.target_volume *= window.axis[i].size if direction == BACKWARD else window.axis[i].out
         job.sweeps[i] = sweep_along(window.axis[i], direction)
         job.positions *= grid_length(&job.sweeps[i])
     job.sources = convolution.outputs if direction == BACKWARD else convolution.inputs
@@ -46,13 +52,14 @@ cdef void describe_job(
     job.taps = window.taps
     job.product, job.rows, job.isa = product_kernels(state.isa), row_kernels(state.isa), state.isa
     job.cycles = job.positions * job.taps * job.sources * job.targets / (2 * job.product.lanes)
-    job.threads = threads_for(
-        state, job.cycles + 0.25 * job.positions * (job.sources * job.taps + job.targets)
-    )
+    cdef double cycles = job.cycles + 0.25 * job.positions * (job.sources * job.taps + job.targets)
+    cycles += 0.25 * job.sources * job.targets * job.taps
+    job.threads = threads_for(state, cycles)
+    return threads_for(state, cycles * job.groups)
 
 
 cdef inline bint is_pointwise(const Axis* axis) noexcept nogil:
-    return axis.kernel == 1 and axis.stride == 1 and axis.pad == 0
+    return axis.kernel == 1 and axis.stride == 1 and axis.pad == 0 and axis.size == axis.out
 
 
 cdef enum:
@@ -133,8 +140,8 @@ cdef void stage(
 
 cdef void fill_plane(const void* context, idx plane, int worker) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef idx i, volume = job.sweeps[0].axis.size * job.sweeps[1].axis.size * job.sweeps[2].axis.size
-    cdef real* target = job.target + plane * volume
+    cdef idx i, volume = job.target_volume, sample = plane // job.targets
+    cdef real* target = job.target + (plane + sample * (job.groups - 1) * job.targets) * volume
     if job.bias:
         for i in range(volume):
             target[i] = job.bias[plane % job.targets]

@@ -79,7 +79,7 @@ cdef void stage_run(const Pointwise* pointwise, real* staged, Stretch run) noexc
     cdef const Job* job = pointwise.job
     cdef idx lanes = job.product.lanes
     cdef View view = whole(run.length // lanes, lanes)
-    view.first = run.sample * job.sources * pointwise.length + run.x
+    view.first = run.sample * job.groups * job.sources * pointwise.length + run.x
     job.rows.gather(staged, lanes, pointwise.vector_step, job.source, pointwise.length, job.sources,
                     &view)
     if run.length % lanes:
@@ -101,7 +101,7 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
         rows=min(pointwise.block, job.targets - target), vectors=0, depth=job.sources,
         a=filters + target * job.sources, b=staged, a_row=job.sources, a_rows=NULL,
         a_steps=NULL, b_steps=pointwise.steps, spots=spots, c=job.target, c_row=pointwise.length,
-        accumulate=False, row_bias=NULL,
+        accumulate=job.adds, row_bias=NULL,
     )
     cdef Stretch run
     if job.bias:
@@ -112,7 +112,7 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
             stage_run(pointwise, staged + product.vectors * pointwise.vector_step, run)
         product.vectors += list_spots(
             spots + product.vectors, job.product.lanes, run.length, 0,
-            (run.sample * job.targets + target) * pointwise.length + run.x,
+            (run.sample * job.groups * job.targets + target) * pointwise.length + run.x,
         )
     pointwise.held[worker].box = piece
     for i in range(product.vectors):

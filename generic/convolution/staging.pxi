@@ -30,7 +30,8 @@ cdef void exact_reach(const Job* job, int algorithm, idx* reach) noexcept nogil:
 cdef void cut_exactly(State* state, Staging* staging, const Job* job, int algorithm) noexcept nogil:
     cdef idx reach[3]
     exact_reach(job, algorithm, reach)
-    cut_geometry(state, &staging.geometry, job.sweeps, reach, job.batch, job.sources, job.targets)
+    cut_geometry(state, &staging.geometry, job.sweeps, reach, job.batch, job.groups * job.sources,
+                 job.groups * job.targets)
 
 
 cdef void plan_staging(

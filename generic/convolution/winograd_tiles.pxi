@@ -59,8 +59,11 @@ cdef struct Tiling:
     Buffers work
 
 
-cdef inline Sweep winograd_sweep(Sweep sweep) noexcept nogil:
-    """Aligns a transposed pass to whole strides, which gives its filters the least reach."""
+cdef inline Sweep winograd_sweep(const Job* job, int i) noexcept nogil:
+    """Unweaves dilation, and aligns a transposed pass to whole strides, for the least reach."""
+    cdef Sweep sweep = job.sweeps[i]
+    if i and sweep.axis.stride == 1 and sweep.axis.kernel > 1:
+        sweep.weave = sweep.step = sweep.axis.dilation
     if sweep.backward:
         sweep.skew -= sweep.skew % sweep.axis.stride
     return sweep
@@ -71,9 +74,10 @@ cdef void cut_tiling(State* state, Tiling* tiling, const Job* job, const idx* re
     cdef Sweep sweeps[3]
     cdef idx i
     for i in range(3):
-        sweeps[i] = winograd_sweep(job.sweeps[i])
+        sweeps[i] = winograd_sweep(job, i)
     tiling.job, tiling.kernels, tiling.lanes = job, winograd_kernels(job.isa), job.product.lanes
-    cut_geometry(state, geometry, sweeps, reach, job.batch, job.sources, job.targets)
+    cut_geometry(state, geometry, sweeps, reach, job.batch, job.groups * job.sources,
+                 job.groups * job.targets)
     if state.status:
         return
     tiling.height = POINTS + 1 - geometry.reach[1]

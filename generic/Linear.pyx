@@ -1,0 +1,160 @@
+"""Linear. Its products are 1x1 convolutions, whose positions are the columns of a matrix."""
+
+from .convolution cimport ADDING
+
+include "generic/convolution_layer.pxi"
+include "generic/product.pxi"
+include "generic/swapping.pxi"
+
+
+cdef enum:
+    CHUNK = 512  # samples
+    FEW_SAMPLES = 15  # up to this many, the output is made of dot products
+    DOT_RUN = 2048  # a longer dot product drifts
+    DOT_OUTPUTS = 16  # of one piece
+
+
+cdef struct Dense:
+    idx batch, inputs, outputs
+    Shape output
+
+
+cdef Dense check_dense(State* state, const Tensor* input, const Tensor* weight) noexcept nogil:
+    if not 1 <= input.ndim <= 2:
+        refuse_shape(state, input, "([N,] I)")
+    elif weight.ndim != 2 or not weight.count:
+        refuse_shape(state, weight, "(O, I)")
+    elif input.size[input.ndim - 1] != weight.size[1]:
+        fail(state, THNN_VALUE_ERROR, "input has %lld features, but %s expects %lld",
+             input.size[input.ndim - 1], weight.name, weight.size[1])
+    if state.status:
+        return Dense(batch=1, inputs=1, outputs=1, output=dims(1))
+    cdef Dense dense = Dense(batch=1, inputs=weight.size[1], outputs=weight.size[0],
+                             output=dims(weight.size[0]))
+    if input.ndim == 2:
+        dense.batch, dense.output = input.size[0], dims(input.size[0], dense.outputs)
+    return dense
+
+
+cdef void* plan_product(
+    State* state, idx rows, idx depth, idx columns, Direction direction=FORWARD
+) noexcept nogil:
+    """Plans output (rows, columns) = weight (rows, depth) * input (depth, columns)."""
+    cdef Planes x = Planes(axes=1, batched=False, batch=1, planes=depth, size=[1, 1, columns],
+                           volume=columns)
+    cdef Convolution product = Convolution(
+        window=window_over(state, &x, sliding(1), sliding(1), sliding(1), CONVOLUTION),
+        batch=rows > 0 and depth > 0, groups=1, inputs=depth, outputs=rows,
+    )
+    state.convolution = THNN_CONVOLUTION_DIRECT
+    return plan_convolution(state, &product, direction)
+
+
+cdef struct DotJob:
+    const ProductKernels* kernels
+    Dense dense
+    Arrays arrays
+
+
+cdef void dot_outputs(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const DotJob* job = <const DotJob*>context
+    cdef idx i, j, first = piece * DOT_OUTPUTS, inputs = job.dense.inputs, start = 0
+    cdef idx filters[DOT_OUTPUTS]
+    cdef Dots dots = Dots(
+        rows=job.dense.batch, columns=min(<idx>DOT_OUTPUTS, job.dense.outputs - first), lines=1,
+        length=0, a=NULL, b=NULL, a_row=inputs, a_line=0, b_line=0, b_rows=&filters[0],
+        c=job.arrays.output + first, c_row=job.dense.outputs,
+    )
+    for j in range(dots.columns):
+        filters[j] = (first + j) * inputs
+        for i in range(dots.rows):
+            dots.c[i * dots.c_row + j] = job.arrays.bias[first + j] if job.arrays.bias else 0
+    while start < inputs:
+        dots.a, dots.b = job.arrays.input + start, job.arrays.weight + start
+        dots.length = min(<idx>DOT_RUN, inputs - start)
+        job.kernels.dots(&dots)
+        start += dots.length
+
+
+cdef void multiply_transposed(State* state, const Dense* dense, Arrays arrays) noexcept nogil:
+    """Puts samples in the vector lanes, so that the weight is read where it lies."""
+    cdef idx start, done = 0, samples = ceil_div(dense.batch, ceil_div(dense.batch, CHUNK))
+    cdef void* plan = plan_product(state, dense.outputs, dense.inputs, samples)
+    cdef Arrays columns = arrays
+    columns.input = <real*>scratch(state, samples * dense.inputs, sizeof(real))
+    columns.output = <real*>scratch(state, samples * dense.outputs, sizeof(real))
+    while done < dense.batch and not state.status:
+        start = min(done, dense.batch - samples)  # The last chunk overlaps the one before.
+        swap(state, columns.input, arrays.input + start * dense.inputs,
+             Swap(outer=1, first=samples, second=dense.inputs, inner=1))
+        run_convolution(plan, columns)
+        swap(state, arrays.output + start * dense.outputs, columns.output,
+             Swap(outer=1, first=dense.outputs, second=samples, inner=1))
+        done = start + samples
+
+
+cdef void Linear_updateOutput(
+    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
+    const Tensor* addBuffer,
+) noexcept nogil:
+    cdef Dense dense = check_dense(state, input, weight)
+    expect_shape(state, bias, dims(dense.outputs))
+    shape_output(state, output, dense.output)
+    cdef DotJob job = DotJob(kernels=product_kernels(state.isa), dense=dense,
+                             arrays=arrays_of(input, output, weight, bias))
+    if state.status or not dense.batch:
+        return
+    if dense.batch > FEW_SAMPLES:
+        multiply_transposed(state, &dense, job.arrays)
+    else:
+        for_each(dot_outputs, &job, ceil_div(dense.outputs, DOT_OUTPUTS),
+                 threads_for(state, (0.3 + dense.batch / 12.0) * weight.count))
+
+
+cdef void Linear_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* weight,
+) noexcept nogil:
+    cdef Dense dense = check_dense(state, input, weight)
+    expect_shape(state, gradOutput, dense.output)
+    shape_output_as(state, gradInput, input)
+    cdef void* plan = plan_product(state, dense.batch, dense.outputs, dense.inputs)
+    if not state.status:
+        run_convolution(plan, arrays_of(weight, gradInput, gradOutput, NULL))
+
+
+cdef void Linear_accGradParameters(
+    State* state, const Tensor* input, const Tensor* gradOutput, const Tensor* gradInput,
+    const Tensor* weight, const Tensor* bias, Tensor* gradWeight, Tensor* gradBias,
+    const Tensor* addBuffer, accreal scale,
+) noexcept nogil:
+    cdef Dense dense = check_dense(state, input, gradWeight)
+    expect_shape(state, gradOutput, dense.output)
+    expect_shape(state, bias, dims(dense.outputs))
+    expect_shape(state, gradBias, dims(dense.outputs))
+    if state.status or not dense.batch:
+        return
+    cdef const RowKernels* rows = row_kernels(state.isa)
+    cdef idx i, count, done = 0, samples = min(dense.batch, <idx>CHUNK)
+    cdef void* plan = plan_product(state, dense.outputs, samples, dense.inputs, ADDING)
+    cdef void* last_plan = plan_product(state, dense.outputs, dense.batch % samples, dense.inputs,
+                                        ADDING)
+    cdef Arrays arrays = arrays_of(input, gradWeight, NULL, NULL)
+    arrays.weight = <real*>scratch(state, samples * dense.outputs, sizeof(real))
+    cdef double* totals = <double*>scratch(state, dense.outputs, sizeof(double))
+    if state.status:
+        return
+    memset(totals, 0, dense.outputs * sizeof(double))
+    while done < dense.batch:
+        count = min(samples, dense.batch - done)
+        swap(state, arrays.weight, reals(gradOutput) + done * dense.outputs,
+             Swap(outer=1, first=count, second=dense.outputs, inner=1))
+        if bias:
+            rows.sum_rows(totals, arrays.weight, count, dense.outputs, count)
+        if scale != 1:
+            rows.combine(arrays.weight, 0, <real>scale, arrays.weight, 0, 1, count * dense.outputs)
+        run_convolution(plan if count == samples else last_plan, arrays)
+        arrays.input += count * dense.inputs
+        done += count
+    for i in range(dense.outputs if bias and gradBias else 0):
+        reals(gradBias)[i] += <real>(scale * totals[i])

@@ -1,0 +1,190 @@
+"""TemporalConvolution and TemporalRowConvolution."""
+
+include "generic/convolution_layer.pxi"
+include "generic/swapping.pxi"
+
+
+cdef Layer check_sequence(
+    State* state, const Tensor* input, bint features_first, Axis w, idx groups, idx planes
+) noexcept nogil:
+    """`groups` and the output's `planes` are known to suit the input."""
+    cdef Planes x = planes_of(state, input, 1)
+    cdef Layer layer
+    if not features_first:
+        x.planes, x.size[2] = x.size[2], x.planes
+    layer.convolution = Convolution(
+        window=window_over(state, &x, sliding(1), sliding(1), w, CONVOLUTION), batch=x.batch,
+        groups=groups, inputs=x.planes // groups, outputs=planes // groups,
+    )
+    layer.planes, layer.output = planes, shape_like(&x, planes, layer.convolution.window.out)
+    if not features_first:
+        layer.output.size[x.batched] = layer.convolution.window.out[2]
+        layer.output.size[x.batched + 1] = planes
+    return layer
+
+
+cdef idx count_features(State* state, const Tensor* input, bint features_first) noexcept nogil:
+    if not 2 <= input.ndim <= 3 or not input.size[input.ndim - 1] or not input.size[input.ndim - 2]:
+        refuse_shape(state, input, b"([N,] F, L), empty only in N" if features_first else
+                     b"([N,] L, F), empty only in N")
+        return 1
+    return input.size[input.ndim - 1 - features_first]
+
+
+cdef enum:
+    CHUNK = 1 << 19  # about this many elements are transposed at a time
+
+
+cdef void convolve_frames(
+    State* state, const Convolution* convolution, Direction direction, Arrays arrays
+) noexcept nogil:
+    """Convolves (N, L, F) arrays, a few samples at a time, through transposed copies."""
+    if state.status or not convolution.batch:
+        return
+    cdef const Axis* axis = &convolution.window.axis[2]
+    cdef Swap x = Swap(outer=0, first=axis.size, second=convolution.groups * convolution.inputs,
+                       inner=1)
+    cdef Swap y = Swap(outer=0, first=axis.out, second=convolution.groups * convolution.outputs,
+                       inner=1)
+    cdef idx x_size = x.first * x.second, y_size = y.first * y.second
+    cdef idx left = convolution.batch
+    cdef idx samples = ceil_div(left, ceil_div(left, max(1, CHUNK // (x_size + y_size))))
+    cdef Convolution chunk = convolution[0]
+    chunk.batch = samples
+    cdef void* plan = plan_convolution(state, &chunk, direction)
+    chunk.batch = left % samples
+    cdef void* last_plan = plan_convolution(state, &chunk, direction)
+    cdef Arrays planar = arrays
+    planar.input = <real*>scratch(state, samples * x_size, sizeof(real))
+    planar.output = <real*>scratch(state, samples * y_size, sizeof(real))
+    while left and not state.status:
+        x.outer = y.outer = min(left, samples)
+        if direction != BACKWARD:
+            swap(state, planar.input, arrays.input, x)
+        if direction != FORWARD:
+            swap(state, planar.output, arrays.output, y)
+        run_convolution(plan if left >= samples else last_plan, planar)
+        if direction == BACKWARD:
+            swap_back(state, arrays.input, planar.input, x)
+        if direction == FORWARD:
+            swap_back(state, arrays.output, planar.output, y)
+        arrays.input += x.outer * x_size
+        arrays.output += y.outer * y_size
+        left -= x.outer
+
+
+cdef Layer check_temporal(
+    State* state, const Tensor* input, const Tensor* weight, idx kW, idx dW, idx groups
+) noexcept nogil:
+    cdef idx features = count_features(state, input, False)
+    if weight.ndim != 2 or not weight.count:
+        refuse_shape(state, weight, "(O, kW*F)")
+    else:
+        expect_groups(state, groups, features, weight)
+    if state.status:
+        return check_sequence(state, input, False, sliding(1), 1, 1)
+    if weight.size[1] % (features // groups):
+        fail(state, THNN_VALUE_ERROR, "%s has rows of %lld, expected a multiple of a group's %lld "
+             "features", weight.name, weight.size[1], features // groups)
+    kW = told(state, "kW", kW, weight.size[1] // (features // groups))
+    return check_sequence(state, input, False, sliding(kW, dW), groups, weight.size[0])
+
+
+cdef void convolve_temporal(
+    State* state, const Layer* layer, Direction direction, Arrays arrays
+) noexcept nogil:
+    cdef Swap weight = Swap(outer=layer.planes, first=layer.convolution.window.taps,
+                            second=layer.convolution.inputs, inner=1)
+    cdef Arrays by_plane = arrays
+    by_plane.weight = swapped(state, arrays.weight, weight)
+    convolve_frames(state, &layer.convolution, direction, by_plane)
+    if direction == PARAMETERS:
+        swap_back(state, arrays.weight, by_plane.weight, weight)
+
+
+cdef void TemporalConvolution_updateOutput(
+    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
+    idx kW, idx dW, idx inputFrameSize, idx outputFrameSize, idx groups,
+) noexcept nogil:
+    cdef Layer layer = check_temporal(state, input, weight, kW, dW, groups)
+    told(state, "inputFrameSize", inputFrameSize, count_features(state, input, False))
+    told(state, "outputFrameSize", outputFrameSize, layer.planes)
+    expect_shape(state, bias, dims(layer.planes))
+    shape_output(state, output, layer.output)
+    convolve_temporal(state, &layer, FORWARD, arrays_of(input, output, weight, bias))
+
+
+cdef void TemporalConvolution_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* weight, idx kW, idx dW, idx groups,
+) noexcept nogil:
+    cdef Layer layer = check_temporal(state, input, weight, kW, dW, groups)
+    expect_shape(state, gradOutput, layer.output)
+    shape_output_as(state, gradInput, input)
+    convolve_temporal(state, &layer, BACKWARD, arrays_of(gradInput, gradOutput, weight, NULL))
+
+
+cdef void TemporalConvolution_accGradParameters(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
+    Tensor* gradBias, idx kW, idx dW, accreal scale, idx groups,
+) noexcept nogil:
+    cdef Layer layer = check_temporal(state, input, gradWeight, kW, dW, groups)
+    expect_shape(state, gradBias, dims(layer.planes))
+    expect_shape(state, gradOutput, layer.output)
+    convolve_temporal(state, &layer, PARAMETERS,
+                      arrays_of(input, gradOutput, gradWeight, gradBias, scale))
+
+
+cdef Layer check_rows(
+    State* state, const Tensor* input, const Tensor* weight, Axis w, bint featFirst
+) noexcept nogil:
+    cdef idx features = count_features(state, input, featFirst)
+    if weight.ndim != 3 or not weight.count:
+        refuse_shape(state, weight, "(F, 1, kW)")
+    else:
+        w.kernel = told(state, "kW", w.kernel, weight.size[2])
+        expect_shape(state, weight, dims(features, 1, w.kernel))
+    return check_sequence(state, input, featFirst, w, features, features)
+
+
+cdef void convolve_rows(
+    State* state, const Layer* layer, bint featFirst, Direction direction, Arrays arrays
+) noexcept nogil:
+    if featFirst:
+        convolve(state, &layer.convolution, direction, arrays)
+    else:
+        convolve_frames(state, &layer.convolution, direction, arrays)
+
+
+cdef void TemporalRowConvolution_updateOutput(
+    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
+    const Tensor* finput, const Tensor* fgradInput, idx kW, idx dW, idx padW, bint featFirst,
+) noexcept nogil:
+    cdef Layer layer = check_rows(state, input, weight, sliding(kW, dW, padW), featFirst)
+    expect_shape(state, bias, dims(layer.planes))
+    shape_output(state, output, layer.output)
+    convolve_rows(state, &layer, featFirst, FORWARD, arrays_of(input, output, weight, bias))
+
+
+cdef void TemporalRowConvolution_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* weight, const Tensor* finput, const Tensor* fgradInput, idx kW, idx dW, idx padW,
+    bint featFirst,
+) noexcept nogil:
+    cdef Layer layer = check_rows(state, input, weight, sliding(kW, dW, padW), featFirst)
+    expect_shape(state, gradOutput, layer.output)
+    shape_output_as(state, gradInput, input)
+    convolve_rows(state, &layer, featFirst, BACKWARD,
+                  arrays_of(gradInput, gradOutput, weight, NULL))
+
+
+cdef void TemporalRowConvolution_accGradParameters(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
+    Tensor* gradBias, const Tensor* finput, const Tensor* fgradInput, idx kW, idx dW, idx padW,
+    bint featFirst, accreal scale,
+) noexcept nogil:
+    cdef Layer layer = check_rows(state, input, gradWeight, sliding(kW, dW, padW), featFirst)
+    expect_shape(state, gradBias, dims(layer.planes))
+    expect_shape(state, gradOutput, layer.output)
+    convolve_rows(state, &layer, featFirst, PARAMETERS,
+                  arrays_of(input, gradOutput, gradWeight, gradBias, scale))

@@ -1,0 +1,64 @@
+"""Plans and runs the passes of one group, by the algorithm that is chosen for it."""
+
+
+cdef enum Route:
+    BY_BOXES
+    BY_FOLDING
+    POINTWISE
+
+
+cdef struct Pass:
+    Job job
+    Choice choice
+    Route route  # of the exact algorithm
+    Fold fold
+    Pointwise pointwise
+    Exact exact
+    Winograd winograd
+    ExactGradient exact_gradient
+    WinogradGradient winograd_gradient
+
+
+cdef void plan_target(State* state, Pass* plan) noexcept nogil:
+    plan.choice = choose(&plan.job, state.convolution, for_weights=False)
+    if plan.choice.exact == THNN_CONVOLUTION_MM and can_fold(&plan.job):
+        plan.route = BY_FOLDING
+        plan_fold(state, &plan.fold, &plan.job)
+    elif plan.choice.exact != THNN_CONVOLUTION_VIRTUAL_MM and is_plain_product(&plan.job):
+        plan.route = POINTWISE
+        plan_pointwise(state, &plan.pointwise, &plan.job)
+    else:
+        plan.route = BY_BOXES
+        plan_exact(state, &plan.exact, &plan.job, plan.choice.exact)
+    if plan.choice.winograd:
+        plan_winograd(state, &plan.winograd, &plan.job, plan.choice.reach)
+
+
+cdef void write_target(Pass* plan) noexcept nogil:
+    fill_unreached(&plan.job)
+    if plan.choice.winograd and run_winograd(&plan.winograd):
+        return
+    if plan.route == BY_FOLDING:
+        run_fold(&plan.fold)
+    elif plan.route == POINTWISE:
+        run_pointwise(&plan.pointwise)
+    else:
+        run_exact(&plan.exact)
+
+
+cdef void plan_parameters(State* state, Pass* plan) noexcept nogil:
+    plan.choice = choose(&plan.job, state.convolution, for_weights=True)
+    plan_exact_gradient(state, &plan.exact_gradient, &plan.job, plan.choice.exact)
+    if plan.choice.winograd:
+        plan_winograd_gradient(state, &plan.winograd_gradient, &plan.job, plan.choice.reach)
+
+
+cdef void add_to_parameters(
+    Pass* plan, real* grad_weight, real* grad_bias, accreal scale
+) noexcept nogil:
+    cdef Gradient* gradient = &plan.exact_gradient.gradient
+    if plan.choice.winograd and sum_winograd_gradient(&plan.winograd_gradient):
+        gradient = &plan.winograd_gradient.gradient
+    else:
+        sum_parts(gradient)
+    add_parts(gradient, grad_weight, grad_bias, scale)

@@ -1,0 +1,228 @@
+"""The shape rules of the convolutions, plain and transposed, and their three verbs."""
+
+from .convolution cimport (  # no-cython-lint
+    BACKWARD, FORWARD, PARAMETERS, Arrays, Convolution, Direction, convolve, plan_convolution,
+    run_convolution,
+)
+
+include "generic/parallel.pxi"
+include "generic/rows.pxi"
+
+
+# An operator's scalars. Axes are in (T, H, W) order.
+cdef struct Form:
+    int axes
+    Axis axis[3]
+    idx groups
+    bint may_be_flat  # the weight
+    bint transposed
+    idx adjustment[3]
+    const char* pad_name
+    const char* adjustment_name
+
+
+cdef inline Form plain(int axes, Axis t, Axis h, Axis w, idx groups) noexcept nogil:
+    cdef Form form
+    form.axes, form.groups, form.may_be_flat, form.transposed = axes, groups, False, False
+    form.axis = [t, h, w]
+    form.adjustment = [0, 0, 0]
+    form.pad_name, form.adjustment_name = "pad", "adj"
+    return form
+
+
+cdef inline Form or_flat(Form form) noexcept nogil:
+    form.may_be_flat = True
+    return form
+
+
+cdef inline Form transposed(Form form, idx t, idx h, idx w) noexcept nogil:
+    form.transposed = True
+    form.adjustment = [t, h, w]
+    return form
+
+
+# A transposed layer's input is its convolution's output.
+cdef struct Layer:
+    Convolution convolution
+    Shape output
+    idx planes  # of the output
+
+
+cdef const char** WEIGHT_SHAPES = [
+    "(O, I, kH, kW)", "(O, I, kH, kW) or (O, I*kH*kW)", "(I, O, kH, kW)",
+    "(O, I, kT, kH, kW)", "(O, I, kT, kH, kW) or (O, I*kT*kH*kW)", "(I, O, kT, kH, kW)",
+]
+cdef const char** KERNEL_NAMES = ["kT", "kH", "kW"]
+
+
+cdef void read_weight(State* state, Form* form, const Tensor* weight) noexcept nogil:
+    """Takes the kernel's size from the weight. A flattened weight needs it given."""
+    cdef bint flat = weight.ndim == 2 and form.may_be_flat
+    cdef Axis* axis
+    cdef int i
+    if not weight.count or not flat and weight.ndim != form.axes + 2:
+        refuse_shape(state, weight,
+                     WEIGHT_SHAPES[3 * (form.axes - 2) + form.may_be_flat + 2 * form.transposed])
+        return
+    for i in range(3 - form.axes, 3):
+        axis = &form.axis[i]
+        if not flat:
+            axis.kernel = told(state, KERNEL_NAMES[i], axis.kernel, weight.size[weight.ndim - 3 + i])
+        elif axis.kernel == THNN_AUTO:
+            fail(state, THNN_VALUE_ERROR, "%s are needed, since %s is flattened to 2 axes",
+                 b"kW and kH" if form.axes == 2 else b"kT, kW and kH", weight.name)
+
+
+cdef Window transposed_window(State* state, const Planes* x, const Form* form) noexcept nogil:
+    """The window whose output is x."""
+    cdef Planes endless = x[0]
+    cdef Axis* axis
+    cdef idx span, reached
+    cdef int i
+    endless.size = [IDX_MAX // 2, IDX_MAX // 2, IDX_MAX // 2]
+    cdef Window window = window_over(state, &endless, form.axis[0], form.axis[1], form.axis[2],
+                                     CONVOLUTION, form.pad_name)
+    for i in range(3):
+        axis = &window.axis[i]
+        if not 0 <= form.adjustment[i] < max(axis.stride, axis.dilation):
+            fail(state, THNN_VALUE_ERROR, "%s%s is %lld, expected 0 to %lld", form.adjustment_name,
+                 KERNEL_NAMES[i] + 1, form.adjustment[i], max(axis.stride, axis.dilation) - 1)
+        span = (axis.kernel - 1) * axis.dilation + 1
+        reached = min(times(x.size[i] - 1, axis.stride), IDX_MAX // 4) + span
+        axis.out = window.out[i] = x.size[i]
+        axis.size = 1 if state.status else reached - 2 * axis.pad + form.adjustment[i]
+        if axis.size < 1:
+            fail(state, THNN_VALUE_ERROR, "%s%s is %lld, which leaves nothing of an output of "
+                 "length %lld", form.pad_name, KERNEL_NAMES[i] + 1, axis.pad,
+                 reached + form.adjustment[i])
+            axis.size = 1
+    window.out_volume = x.volume
+    return window
+
+
+cdef void expect_groups(State* state, idx groups, idx planes, const Tensor* weight) noexcept nogil:
+    if groups < 1 or planes % groups or weight.size[0] % groups:
+        fail(state, THNN_VALUE_ERROR, "groups is %lld, expected a divisor of input's %lld planes "
+             "and of %s's %lld filters", groups, planes, weight.name, weight.size[0])
+
+
+cdef Layer check_layer(
+    State* state, const Tensor* input, const Tensor* weight, Form form
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, form.axes)
+    cdef Layer layer
+    cdef Convolution* convolution = &layer.convolution
+    layer.planes, layer.output = 1, dims(1)
+    read_weight(state, &form, weight)
+    if not state.status and form.groups != 1:
+        expect_groups(state, form.groups, x.planes, weight)
+    if form.transposed:
+        convolution.window = transposed_window(state, &x, &form)
+    else:
+        convolution.window = window_over(state, &x, form.axis[0], form.axis[1], form.axis[2],
+                                         CONVOLUTION, form.pad_name)
+    if state.status:
+        return layer
+
+    cdef const Axis* axis = &convolution.window.axis[0]
+    cdef idx expected = weight.size[0] if form.transposed else weight.size[1] * form.groups
+    cdef idx size[3]
+    if weight.ndim == 2:
+        expect_shape(state, weight, dims(
+            weight.size[0], times(x.planes // form.groups, convolution.window.taps)
+        ))
+    elif expected != x.planes:
+        fail(state, THNN_VALUE_ERROR, "input has %lld planes, but %s expects %lld",
+             x.planes, weight.name, expected)
+    convolution.batch, convolution.groups = x.batch, form.groups
+    convolution.outputs = weight.size[0] // form.groups
+    if form.transposed:
+        convolution.inputs, layer.planes = weight.size[1], weight.size[1] * form.groups
+        size = [axis[0].size, axis[1].size, axis[2].size]
+    else:
+        convolution.inputs, layer.planes = x.planes // form.groups, weight.size[0]
+        size = convolution.window.out
+    layer.output = shape_like(&x, layer.planes, size)
+    return layer
+
+
+cdef inline Arrays arrays_of(
+    const Tensor* input, const Tensor* output, const Tensor* weight, const Tensor* bias,
+    accreal scale=1,
+) noexcept nogil:
+    return Arrays(input=reals(input), output=reals(output), weight=reals(weight), bias=reals(bias),
+                  scale=scale)
+
+
+cdef void forward(
+    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
+    Form form,
+) noexcept nogil:
+    cdef Layer layer = check_layer(state, input, weight, form)
+    expect_shape(state, bias, dims(layer.planes))
+    shape_output(state, output, layer.output)
+    if form.transposed:
+        convolve(state, &layer.convolution, BACKWARD, arrays_of(output, input, weight, bias))
+    else:
+        convolve(state, &layer.convolution, FORWARD, arrays_of(input, output, weight, bias))
+
+
+cdef void backward(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* weight, Form form,
+) noexcept nogil:
+    cdef Layer layer = check_layer(state, input, weight, form)
+    expect_shape(state, gradOutput, layer.output)
+    shape_output_as(state, gradInput, input)
+    if form.transposed:
+        convolve(state, &layer.convolution, FORWARD, arrays_of(gradOutput, gradInput, weight, NULL))
+    else:
+        convolve(state, &layer.convolution, BACKWARD,
+                 arrays_of(gradInput, gradOutput, weight, NULL))
+
+
+cdef struct PlaneSums:
+    const RowKernels* rows
+    real* totals
+    const real* values
+    idx batch, planes, volume
+    accreal scale
+
+
+cdef void sum_plane(const void* context, idx plane, int worker) noexcept nogil:
+    cdef const PlaneSums* job = <const PlaneSums*>context
+    cdef double total = 0
+    cdef idx sample
+    for sample in range(job.batch):
+        job.rows.sum_rows(&total, job.values + (sample * job.planes + plane) * job.volume, 0, 1,
+                          job.volume)
+    job.totals[plane] += <real>(job.scale * total)
+
+
+cdef void add_plane_sums(
+    State* state, Tensor* gradBias, const Tensor* gradOutput, idx batch, accreal scale
+) noexcept nogil:
+    """For the layers whose gradOutput is not their convolution's output."""
+    if state.status or not gradBias or not batch:
+        return
+    cdef PlaneSums job = PlaneSums(
+        rows=row_kernels(state.isa), totals=reals(gradBias), values=reals(gradOutput), batch=batch,
+        planes=gradBias.count, volume=gradOutput.count // batch // gradBias.count, scale=scale,
+    )
+    for_each(sum_plane, &job, job.planes, threads_for(state, 0.3 * gradOutput.count))
+
+
+cdef void accumulate(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
+    Tensor* gradBias, accreal scale, Form form,
+) noexcept nogil:
+    cdef Layer layer = check_layer(state, input, gradWeight, form)
+    expect_shape(state, gradBias, dims(layer.planes))
+    expect_shape(state, gradOutput, layer.output)
+    if form.transposed:
+        convolve(state, &layer.convolution, PARAMETERS,
+                 arrays_of(gradOutput, input, gradWeight, NULL, scale))
+        add_plane_sums(state, gradBias, gradOutput, layer.convolution.batch, scale)
+    else:
+        convolve(state, &layer.convolution, PARAMETERS,
+                 arrays_of(input, gradOutput, gradWeight, gradBias, scale))
