@@ -72,6 +72,11 @@ def test_an_array_of_the_wrong_rank_is_refused(name):
             assert_refused(name, changed, ValueError, f"{key} has shape {shape}", "expected")
 
 
+def sets_kernel(name):
+    """Whether only the weight tells the kernel's size, so that another size may fit as well."""
+    return "dW" in named(name, "int") and "kW" not in named(name, "int")
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_an_array_of_the_wrong_size_is_refused(name):
     values = sample(name)
@@ -83,6 +88,8 @@ def test_an_array_of_the_wrong_size_is_refused(name):
                 changed = copied(values) | {key: guarded(np.zeros(shape), array.dtype)}
                 if key in named(name, *RETURNED):
                     assert_refused(name, changed, ValueError, key, str(shape), str(array.shape))
+                elif wrong and key.lower().endswith("weight") and axis and sets_kernel(name):
+                    continue
                 elif key != "input" or wrong == 0:
                     assert_refused(name, changed, ValueError)
                 else:  # Several sizes of image may give one size of output.

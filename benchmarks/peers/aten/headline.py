@@ -5,7 +5,6 @@ from functools import partial
 from .. import pytorch
 
 OPERATORS = {
-    "SpatialConvolutionMM": partial(pytorch.convolution, channels_last=False),
     "SpatialConvolutionLocal": partial(pytorch.local, order=(0, 1, 2, 3)),
     "VolumetricDilatedMaxPooling": partial(pytorch.max_pooling, channels_last=False),
     "SpatialGridSamplerBilinear": partial(pytorch.sampler, channels_last=False),
