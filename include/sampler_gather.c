@@ -289,12 +289,23 @@ INLINE void carry(vec *total, vec *sum)
     *sum = (vec)((ivec)dropped & (dropped - dropped == 0));
 }
 
+/* Turns the slopes of group g's n points from pixels into the grid's units. */
+INLINE void store_slopes(real *grad_grid, const real *grid, const vec slope[2], idx g, const idx n,
+                         const Box *box)
+{
+    vec x = box->x.scales, y = box->y.scales;
+    if (box->padding != ZEROS) {
+        load_points(&x, &y, grid + 2 * g * LANES, n);
+        x = padded_pace(x, &box->x, box->padding), y = padded_pace(y, &box->y, box->padding);
+    }
+    store_points(grad_grid + 2 * g * LANES, slope[0] * x, slope[1] * y, n);
+}
+
 static void slopes(real *grad_grid, const real *input, const real *grid, const real *grad_output,
                    const Sampling *sampling, const Tile *tile)
 {
     enum { RUN = 64 }; /* planes whose sum needs no compensation */
     const idx groups = (tile->count + LANES - 1) / LANES;
-    const real scale[2] = {scale_of(sampling->width), scale_of(sampling->height)};
     const int carries = tile->planes > RUN;
     Plan plan;
     vec slope[GROUPS][2], total[GROUPS][2], (*const sum)[2] = carries ? total : slope;
@@ -319,11 +330,8 @@ static void slopes(real *grad_grid, const real *input, const real *grid, const r
                 sum[g][a] = vec_select(plan.edge[g].mirrored[a], 0 - sum[g][a], sum[g][a]);
         }
     const idx whole = tile->count / LANES, rest = tile->count % LANES;
-    for (idx g = 0; g < whole; g++)
-        store_points(grad_grid + 2 * g * LANES, sum[g][0] * scale[0], sum[g][1] * scale[1], LANES);
-    if (rest)
-        store_points(grad_grid + 2 * whole * LANES, sum[whole][0] * scale[0],
-                     sum[whole][1] * scale[1], rest);
+    for (idx g = 0; g < whole; g++) store_slopes(grad_grid, grid, sum[g], g, LANES, &plan.box);
+    if (rest) store_slopes(grad_grid, grid, sum[whole], whole, rest, &plan.box);
 }
 
 KERNELS(GatherKernels, gather_kernels) = {blend, slopes};

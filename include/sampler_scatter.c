@@ -11,9 +11,16 @@ static Reach reach(const real *grid, idx count, const Sampling *sampling)
 {
     vec low = vec_splat(FAR), high = vec_splat(-FAR);
     real lowest = FAR, highest = -FAR;
+    const Padding padding = sampling->padding;
     idx j = 0;
-    for (; j + 2 * LANES <= 2 * count; j += 2 * LANES) {
-        const vec y = SHUFFLE(vec_load(grid + j), vec_load(grid + j + LANES), PICK_QUAD_ODD);
+    for (; j + LANES <= count; j += LANES) {
+        const vec first = vec_load(grid + 2 * j), second = vec_load(grid + 2 * j + LANES);
+        const vec y = folded(SHUFFLE(first, second, PICK_QUAD_ODD), padding);
+        low = vec_min(y, low);
+        high = vec_max(y, high);
+    }
+    for (; j < count; j++) {
+        const vec y = folded(vec_splat(grid[2 * j + 1]), padding);
         low = vec_min(y, low);
         high = vec_max(y, high);
     }
@@ -21,13 +28,9 @@ static Reach reach(const real *grid, idx count, const Sampling *sampling)
         lowest = MIN(low[i], lowest);
         highest = MAX(high[i], highest);
     }
-    for (j++; j < 2 * count; j += 2) {
-        lowest = MIN(grid[j], lowest);
-        highest = MAX(grid[j], highest);
-    }
     /* One row more on each side covers the cast's rounding towards zero. */
-    const double scale = scale_of(sampling->height);
-    return (Reach){(idx)pixel_at(lowest, scale) - 1, (idx)pixel_at(highest, scale) + 1};
+    return (Reach){(idx)pixel_at(lowest, sampling->height, sampling->align_corners, padding) - 1,
+                   (idx)pixel_at(highest, sampling->height, sampling->align_corners, padding) + 1};
 }
 
 INLINE idx sums_in(const Band *band, idx pitch)

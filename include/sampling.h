@@ -6,10 +6,15 @@
 
 #include "kernels.h"
 
-/* The sizes of one sample. */
+/* What lies outside the image. */
+typedef enum { ZEROS, BORDER, REFLECTION } Padding;
+
+/* The sizes of one sample, and what its grid means. */
 typedef struct {
     idx height, width; /* of an input plane */
     idx points;        /* of an output plane */
+    int align_corners; /* whether -1 and 1 are the corner pixels' centres, or their outer edges */
+    Padding padding;
 } Sampling;
 
 #endif

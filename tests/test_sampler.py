@@ -1,85 +1,21 @@
-import itertools
 import mmap
 import re
 
 import numpy as np
 import pytest
-from checks import assert_close, assert_gradient, guarded, normal, on_any_threads, unwritten
-
-from thnn_cy import SpatialGridSamplerBilinear_updateGradInput as backward
-from thnn_cy import SpatialGridSamplerBilinear_updateOutput as sample
-
-
-def gradients(x, grid, grad_output):
-    return backward(x, None, grid, None, grad_output)
-
-
-def definition(x, grid, grad_output):
-    """The output, gradInput and gradGrid in float64, one corner of the cells at a time."""
-    batch, _, height, width = x.shape
-    scale = np.array([width - 1, height - 1]) / 2
-    pixel = (grid.astype(np.float64) + 1) * scale
-    cell = np.floor(pixel).astype(np.int64)
-    shares = (1 - (pixel - cell), pixel - cell)
-    image = x.astype(np.float64).transpose(0, 2, 3, 1)
-    grad = grad_output.astype(np.float64).transpose(0, 2, 3, 1)
-    samples = np.broadcast_to(np.arange(batch)[:, None, None], grid.shape[:3])
-    output, grad_image, grad_grid = (
-        np.zeros(grad.shape),
-        np.zeros(image.shape),
-        np.zeros(grid.shape),
-    )
-    for down, right in itertools.product((0, 1), repeat=2):
-        row, column = cell[..., 1] + down, cell[..., 0] + right
-        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        at = (samples[inside], row[inside], column[inside])
-        along_x, along_y = shares[right][inside][:, 0], shares[down][inside][:, 1]
-        share = (along_x * along_y)[:, None]
-        output[inside] += share * image[at]
-        np.add.at(grad_image, at, share * grad[inside])
-        slope = np.stack([(2 * right - 1) * along_y, (2 * down - 1) * along_x], axis=1)
-        grad_grid[inside] += slope * scale * (image[at] * grad[inside]).sum(axis=1, keepdims=True)
-    return output.transpose(0, 3, 1, 2), grad_image.transpose(0, 3, 1, 2), grad_grid
-
-
-def identity(batch, rows, columns):
-    points = np.stack(np.meshgrid(np.linspace(-1, 1, columns), np.linspace(-1, 1, rows)), axis=-1)
-    return np.broadcast_to(points, (batch, rows, columns, 2))
-
-
-def rotated(rng, *shape):
-    angle = rng.uniform(-np.pi, np.pi, shape[0])
-    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    return np.einsum("nhwi,ijn->nhwj", identity(*shape), turn * rng.uniform(0.7, 1.4))
-
-
-def flow(rng, *shape):
-    return identity(*shape) + rng.normal(0, 0.02, (*shape, 2))
-
-
-def scattered(rng, *shape):
-    return rng.uniform(-1.2, 1.2, (*shape, 2))
-
-
-GRIDS = [rotated, flow, scattered]
-
-
-def run(x, grid, grad_output):
-    results = tuple(unwritten(like.shape, x.dtype) for like in (grad_output, x, grid))
-    sample(x, grid, results[0])
-    backward(x, results[1], grid, results[2], grad_output)
-    return results
-
-
-def check(x, grid, grad_output):
-    x, grid, grad_output = (guarded(array, x.dtype) for array in (x, grid, grad_output))
-    results = on_any_threads(lambda: run(x, grid, grad_output))
-    for got, want in zip(results, definition(x, grid, grad_output), strict=True):
-        assert_close(got, want)
-
-
-def check_random(rng, dtype, shape, grid):
-    check(normal(rng, shape, dtype), grid, normal(rng, shape[:2] + grid.shape[1:3], dtype))
+from checks import assert_close, assert_gradient, guarded, normal, on_any_threads
+from sampler_cases import (
+    GRIDS,
+    check,
+    check_random,
+    definition,
+    flow,
+    gradients,
+    identity,
+    run,
+    sample,
+    scattered,
+)
 
 
 @pytest.mark.parametrize("make_grid", GRIDS)
