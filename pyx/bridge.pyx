@@ -9,13 +9,15 @@ from cpython.contextvars cimport get_value
 from cpython.float cimport PyFloat_AsDouble
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from cpython.number cimport PyNumber_Index
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.string cimport strlen
+from libc.string cimport memcpy, strlen
 
 from .function cimport (
     ARRAY,
     BOOLEAN,
+    GENERATOR,
     INDICES,
     INTEGER,
     MAX_ARGUMENTS,
@@ -132,14 +134,26 @@ cdef inline idx point_at(THNN_AnyTensor* tensor, cnp.ndarray array) noexcept:
     return count
 
 
+cdef inline int invoke_on(
+    idx elements, THNNState* state, Function function, bint is_double, const THNN_Argument* args
+) noexcept:
+    if elements <= FEW_ELEMENTS:
+        return invoke(state, &function.signature, is_double, args)
+    with nogil:
+        return invoke(state, &function.signature, is_double, args)
+
+
 cdef object run(Function function, PyObject** values, PyObject** given, int typenum):
     """Runs on `values`, whose arrays are plain. They stand in for the caller's, `given`."""
     cdef THNN_Argument args[MAX_ARGUMENTS]
     cdef THNN_AnyTensor tensors[MAX_ARGUMENTS]
     cdef const int* traits = function.signature.traits
     cdef int i, status = THNN_NEEDS_OUTPUT, count = function.signature.count
-    cdef bint complete = True, is_double = typenum == cnp.NPY_FLOAT64
+    cdef bint complete = True, has_output = False, is_double = typenum == cnp.NPY_FLOAT64
     cdef idx elements = 0
+    # In place, an output that was left out is the overwritten input.
+    cdef int source = function.signature.source
+    cdef int target = function.signature.target if function.overwriting is None else -1
 
     for i in range(count):
         args[i].pointer = NULL
@@ -148,7 +162,9 @@ cdef object run(Function function, PyObject** values, PyObject** given, int type
         value = <object>values[i]
         if traits[i] & INTEGER and read_integer(value, &args[i]):
             continue
-        if value is None and traits[i] & RETURNED:
+        if value is None and i == target:
+            args[i].pointer = &tensors[source]
+        elif value is None and traits[i] & RETURNED:
             tensors[i].data = NULL
             args[i].pointer = &tensors[i]
             complete = False
@@ -160,6 +176,9 @@ cdef object run(Function function, PyObject** values, PyObject** given, int type
         elif traits[i] & ARRAY:
             elements += point_at(&tensors[i], <cnp.ndarray>value)
             args[i].pointer = &tensors[i]
+            has_output |= traits[i] & WRITTEN != 0
+        elif traits[i] & GENERATOR:
+            args[i].pointer = PyCapsule_GetPointer(value.bit_generator.capsule, "BitGenerator")
         else:
             read_scalar(function, i, value, &args[i])
 
@@ -170,21 +189,21 @@ cdef object run(Function function, PyObject** values, PyObject** given, int type
         function.load(is_double)
 
     # Without its outputs, an operator only checks its arguments and tells their shapes.
+    # One that has some may need no more, and then does its work at once.
     if not complete:
-        status = invoke(&state, &function.signature, is_double, args)
+        status = invoke_on(elements if has_output else 0, &state, function, is_double, args)
     cdef tuple results = ()
     for i in range(count if status >= 0 else 0):
         if traits[i] & RETURNED:
             value = <object>given[i]
-            if value is None and tensors[i].ndim >= 0:
+            if value is None and i == target:
+                value = <object>given[source]
+            elif value is None and tensors[i].ndim >= 0:
                 value = allocate(function, i, tensors[i].ndim, tensors[i].size, typenum)
                 elements += point_at(&tensors[i], <cnp.ndarray>value)
             results += (value,)
-    if status == THNN_NEEDS_OUTPUT and elements <= FEW_ELEMENTS:
-        status = invoke(&state, &function.signature, is_double, args)
-    elif status == THNN_NEEDS_OUTPUT:
-        with nogil:
-            status = invoke(&state, &function.signature, is_double, args)
+    if status == THNN_NEEDS_OUTPUT:
+        status = invoke_on(elements, &state, function, is_double, args)
     if status:
         raise ERRORS[status](state.message.decode(errors="replace"))
     return results if len(results) > 1 else results[0] if results else None
@@ -318,12 +337,50 @@ cdef object convert_and_run(Function function, PyObject** given):
     return results
 
 
-cdef object call_with(Function function, PyObject** values):
-    """Runs a function on one value per parameter, and returns its outputs."""
+cdef inline object run_on_any_arrays(Function function, PyObject** values):
     cdef int typenum = plain_dtype(function, values)
     if typenum == NOT_PLAIN:
         return convert_and_run(function, values)
     return run(function, values, values, typenum)
+
+
+cdef object run_with_generator(Function function, PyObject** values):
+    cdef int i = function.signature.generator
+    generator = <object>values[i]
+    if not isinstance(generator, np.random.Generator):
+        raise TypeError(
+            f"{about(function, i)} is of type {type(generator).__name__}, "
+            "expected a numpy.random.Generator or None"
+        )
+    with generator.bit_generator.lock:
+        return run_on_any_arrays(function, values)
+
+
+cdef bint is_same_view(object first, object second) except -1:
+    return first is second or (
+        cnp.PyArray_Check(first) and cnp.PyArray_Check(second)
+        and cnp.PyArray_DATA(<cnp.ndarray>first) == cnp.PyArray_DATA(<cnp.ndarray>second)
+        and first.__array_interface__ == second.__array_interface__
+    )
+
+
+cdef object call_with(Function function, PyObject** values):
+    """Runs a function on one value per parameter, and returns its outputs."""
+    cdef PyObject* changed[MAX_ARGUMENTS]
+    cdef THNN_Argument inplace
+    cdef int i = function.signature.inplace, target = function.signature.target
+    if i >= 0 and <object>values[i] is not False:
+        read_scalar(function, i, <object>values[i], &inplace)
+        if inplace.integer:
+            function = function.overwriting
+            if is_same_view(<object>values[function.signature.source], <object>values[target]):
+                values = <PyObject**>memcpy(
+                    changed, values, function.signature.count * sizeof(PyObject*))
+                values[target] = <PyObject*>None
+    i = function.signature.generator
+    if i >= 0 and <object>values[i] is not None:
+        return run_with_generator(function, values)
+    return run_on_any_arrays(function, values)
 
 
 def call(Function function not None, tuple values not None, /):

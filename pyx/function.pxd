@@ -15,6 +15,7 @@ cdef enum:
     WRITTEN = 128
     RETURNED = 256
     OPTIONAL = 512
+    GENERATOR = 1024
     ARRAY = REALS | INDICES
 
 
@@ -27,6 +28,10 @@ cdef struct Signature:
     const char* names[MAX_ARGUMENTS]
     int traits[MAX_ARGUMENTS]
     Entry entries[2]  # float, double; NULL until loaded
+    bint elementwise  # an output may lie exactly on an input
+    # Positions, or -1. With the argument `inplace` true, `source` gets the values of `target`.
+    int inplace, source, target
+    int generator
 
 
 cdef class Function:
@@ -34,5 +39,6 @@ cdef class Function:
     cdef readonly str name
     cdef readonly tuple parameters
     cdef str template
+    cdef Function overwriting  # the same function with its source declared `inout`
 
     cdef void load(self, bint is_double)

@@ -17,13 +17,19 @@ TRAITS = {
     "bool": BOOLEAN,
     "real": NUMBER,
     "str": STRING,
+    "generator": GENERATOR,
 }
 
 
 cdef class Function:
-    """`parameters` holds a (name, kind, may be None) for each argument."""
+    """`parameters` holds a (name, kind, may be None) for each argument.
 
-    def __init__(self, name: str, template: str, parameters: tuple) -> None:
+    `overwrites` holds the positions of `inplace`, the input that it overwrites and the output.
+    """
+
+    def __init__(
+        self, name: str, template: str, parameters: tuple, elementwise: bool, overwrites: tuple
+    ) -> None:
         if len(parameters) > MAX_ARGUMENTS:
             raise ValueError(f"{name} has more than {MAX_ARGUMENTS} parameters")
         self.name = name
@@ -31,9 +37,24 @@ cdef class Function:
         self.parameters = parameters
         self.signature.name = PyUnicode_AsUTF8(name)
         self.signature.count = len(parameters)
+        self.signature.elementwise = elementwise
+        self.signature.generator = -1
+        has_modes = any([parameter == "train" for parameter, _, _ in parameters])
         for i, (parameter, kind, optional) in enumerate(parameters):
             self.signature.names[i] = PyUnicode_AsUTF8(parameter)
             self.signature.traits[i] = TRAITS[kind] | (OPTIONAL if optional else 0)
+            if kind == "generator":
+                self.signature.generator = i
+            if kind == "out" and has_modes:  # One that a mode leaves alone must keep its values.
+                self.signature.traits[i] |= READ
+
+        inplace, source, target = overwrites or (-1, -1, -1)
+        self.signature.inplace = inplace
+        self.signature.source, self.signature.target = source, target
+        if overwrites and parameters[source][1] == "in":
+            changed = list(parameters)
+            changed[source] = (parameters[source][0], "inout", False)
+            self.overwriting = Function(name, template, tuple(changed), elementwise, overwrites)
 
     cdef void load(self, bint is_double):
         """Imports the operator's module on first use, which keeps `import thnn_cy` quick."""

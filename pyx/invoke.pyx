@@ -36,6 +36,7 @@ cdef struct Operand:
     THNN_AnyTensor* given
     idx bytes
     bint written
+    bint paired  # with `inplace`: the overwritten input, or the output
 
 
 cdef void read_operand(
@@ -73,8 +74,16 @@ cdef inline bint overlap(const Operand* a, const Operand* b) noexcept nogil:
     return a.bytes and b.bytes and first < second + b.bytes and second < first + a.bytes
 
 
-cdef void separate(State* state, Operand* operands, int count) noexcept nogil:
-    """Moves each input that an output overlaps into scratch memory."""
+cdef bint coincide(const Tensor* a, const Tensor* b) noexcept nogil:
+    cdef bint same = a.data == b.data and a.ndim == b.ndim
+    cdef int axis
+    for axis in range(a.ndim):
+        same = same and a.size[axis] == b.size[axis]
+    return same
+
+
+cdef void separate(State* state, Operand* operands, int count, bint elementwise) noexcept nogil:
+    """Moves each input that an output overlaps into scratch memory, unless that is harmless."""
     cdef int i, j
     cdef void* copy
     for i in range(count):
@@ -82,6 +91,9 @@ cdef void separate(State* state, Operand* operands, int count) noexcept nogil:
             continue
         for j in range(count):
             if i == j or not overlap(&operands[i], &operands[j]):
+                continue
+            if (elementwise and coincide(&operands[i].tensor, &operands[j].tensor)
+                    and (not operands[j].written or operands[i].paired and operands[j].paired)):
                 continue
             if operands[j].written:
                 fail(state, THNN_VALUE_ERROR, "%s and %s share memory, but both are written",
@@ -92,6 +104,12 @@ cdef void separate(State* state, Operand* operands, int count) noexcept nogil:
             operands[j].tensor.data = memcpy(copy, operands[j].tensor.data, operands[j].bytes)
 
 
+cdef void overwrite(const Tensor* source, const Tensor* target, idx itemsize) noexcept nogil:
+    """Completes a call with `inplace` whose output lies elsewhere."""
+    if source.count and source.data != target.data:
+        memcpy(source.data, target.data, source.count * itemsize)
+
+
 cdef int invoke(
     THNNState* settings, const void* function, int is_double, const THNN_Argument* given
 ) noexcept nogil:
@@ -100,6 +118,7 @@ cdef int invoke(
     cdef Operand operands[MAX_ARGUMENTS]
     cdef THNN_Argument args[MAX_ARGUMENTS]
     cdef int i, traits, count = 0
+    cdef bint inplace = signature.inplace >= 0 and given[signature.inplace].integer
     if not settings:
         defaults.threads = defaults.convolution = 0
         settings = &defaults
@@ -129,13 +148,18 @@ cdef int invoke(
             operands[count].given = <THNN_AnyTensor*>given[i].pointer
             read_operand(&state, &operands[count], signature.names[i], traits,
                          8 if is_double or traits & INDICES else 4)
+            operands[count].paired = inplace and i in (signature.source, signature.target)
+            operands[count].written |= operands[count].paired
             args[i].pointer = &operands[count].tensor
             count += 1
 
     if not state.status:
-        separate(&state, operands, count)
+        separate(&state, operands, count, signature.elementwise)
     if not state.status:
         signature.entries[is_double](&state, args)
+    if inplace and not state.status:
+        overwrite(<const Tensor*>args[signature.source].pointer,
+                  <const Tensor*>args[signature.target].pointer, 8 if is_double else 4)
     release_scratch(&state)
 
     if state.status >= 0:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 TABLE = Path(__file__).with_name("signatures.toml")
 ARGUMENT = re.compile(r"(\w+)(?::(\w+))?(\?)?(?:=(\S+))?")
-SCALAR_KINDS = ("int", "bool", "real", "str")
+SCALAR_KINDS = ("int", "bool", "real", "str", "generator")
 RETURNED_KINDS = ("out", "out_index", "result")
 ARRAY_KINDS = ("in", "index", "inout", "ignored", *RETURNED_KINDS)
 
@@ -56,6 +56,16 @@ class Function:
     template: str
     about: str
     arguments: tuple[Argument, ...]
+    elementwise: bool
+
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        """The positions of `inplace`, the input that it overwrites and the output, if any."""
+        names = [argument.name for argument in self.arguments]
+        if "inplace" not in names:
+            return ()
+        pair = ("gradOutput", "gradInput") if "gradInput" in names else ("input", "output")
+        return tuple(map(names.index, ("inplace", *pair)))
 
     @property
     def returned(self) -> list[Argument]:
@@ -93,6 +103,7 @@ def read_functions() -> list[Function]:
     for operator, section in tomllib.loads(TABLE.read_text(encoding="utf-8")).items():
         template = section.pop("template", operator)
         about, shapes = section.pop("about"), section.pop("shapes")
+        elementwise = section.pop("elementwise", False)
         scalars = section.pop("scalars", "")
         lines = section.pop("functions", {})
         lines |= {f"{operator}_{verb}": line for verb, line in section.items()}
@@ -100,5 +111,5 @@ def read_functions() -> list[Function]:
             own, _, options = line.replace("$scalars", scalars).partition("*")
             arguments = tuple(parse_argument(word, shapes, False) for word in own.split())
             arguments += tuple(parse_argument(word, shapes, True) for word in options.split())
-            functions.append(Function(name, operator, template, about, arguments))
+            functions.append(Function(name, operator, template, about, arguments, elementwise))
     return functions

@@ -16,8 +16,10 @@ static void read_tensor(PyObject *value, THNN_AnyTensor *tensor)
         tensor->size[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
 }
 
+/* None for an output that the call has no use for. */
 static PyObject *shape_of(const THNN_AnyTensor *tensor)
 {
+    if (tensor->ndim < 0) return Py_NewRef(Py_None);
     PyObject *shape = PyTuple_New(Py_MIN(tensor->ndim, THNN_MAX_DIMS));
     for (int axis = 0; axis < PyTuple_Size(shape); axis++)
         PyTuple_SetItem(shape, axis, PyLong_FromLongLong(tensor->size[axis]));

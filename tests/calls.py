@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import keyword
+import re
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -62,7 +64,8 @@ def recorded(name):
         arrays = dict(file)
     return [
         Case(
-            case["scalars"] | {key: arrays[stored] for key, stored in case["arrays"].items()},
+            {key + "_" * keyword.iskeyword(key): value for key, value in case["scalars"].items()}
+            | {key: arrays[stored] for key, stored in case["arrays"].items()},
             {key: arrays[stored] for key, stored in case["expected"].items()},
         )
         for case in json.loads(arrays["index"].tobytes())
@@ -90,6 +93,12 @@ def parameters(name):
 def having(*kinds):
     """The functions that have a parameter of one of these kinds."""
     return [name for name in FUNCTIONS if named(name, *kinds)]
+
+
+def has_any_rank(name, key):
+    """Whether it is another array that a call blames when this one's rank is odd."""
+    shape = re.search(rf" {key}: (.*);", getattr(thnn_cy, name).__doc__)[1]
+    return "..." in shape and key not in named(name, *RETURNED)
 
 
 def optional(name):
@@ -131,7 +140,7 @@ def sample(name, dtype=np.float32):
             for key, value in UNRECORDED[name].items()
         }
     else:
-        values = max(recorded(name), key=lambda case: len(case.values)).values
+        values = max(recorded(name), key=lambda case: len(case.values) + len(case.expected)).values
     outputs = run(name, arguments(name, values, dtype))
     blanks = {key: np.full_like(outputs[key], -77) for key in named(name, "out", "out_index")}
     return arguments(name, values | blanks, dtype)

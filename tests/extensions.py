@@ -103,9 +103,12 @@ def c_function(name, dtype, state=(0, 0)):
             reply = call_in_c(name, values | dict.fromkeys(missing, (0, ())), dtype, state)
             assert reply.status == NEEDS_OUTPUT, reply.message
             for key in missing:
+                if reply.shapes[key] is None:
+                    continue
                 element = dtype if key in named(name, *REALS) else np.int64
                 values[key] = np.full(reply.shapes[key], -77, element)
-        reply = call_in_c(name, values, dtype, state)
+        unused = {key: (0, ()) for key in missing if values[key] is None}
+        reply = call_in_c(name, values | unused, dtype, state)
         assert (reply.status, reply.message) == (OK, "")
         results = tuple(values[key] for key in named(name, *RETURNED))
         return results if len(results) > 1 else results[0] if results else None

@@ -15,6 +15,7 @@ from calls import (
     WRITTEN,
     assert_same,
     copied,
+    has_any_rank,
     having,
     named,
     optional,
@@ -69,7 +70,8 @@ def test_an_array_of_the_wrong_rank_is_refused(name):
         array = values[key]
         for shape in ((), (1,) * 6 + array.shape):
             changed = values | {key: np.zeros(shape, array.dtype)}
-            assert_refused(name, changed, ValueError, f"{key} has shape {shape}", "expected")
+            blame = () if has_any_rank(name, key) else (f"{key} has shape {shape}",)
+            assert_refused(name, changed, ValueError, *blame, "expected")
 
 
 def sets_kernel(name):
@@ -141,7 +143,7 @@ def test_extreme_integers_stay_inside_the_arrays(name):
 def test_a_size_that_the_arrays_tell_must_agree(name):
     values = sample(name)
     strides = {"dT", "dH", "dW"}
-    for key in optional(name).intersection(named(name, "int")) - strides:
+    for key in optional(name).intersection(named(name, "int")) - strides - {"dim"}:
         assert_refused(name, values | {key: values[key] + 1}, ValueError)
 
 

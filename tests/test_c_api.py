@@ -12,6 +12,7 @@ from calls import (
     RETURNED,
     assert_same,
     copied,
+    has_any_rank,
     having,
     named,
     optional,
@@ -95,8 +96,9 @@ def test_a_malformed_tensor_is_refused(name):
             (address, (-1, *shape[1:])),
             (address, (2**32, 2**32)),
             (address, (0, 2**62, 2**62)),
-            (address, (1,) * 7 + shape),
         ]
+        if not has_any_rank(name, key):
+            tensors.append((address, (1,) * 7 + shape))
         if key not in named(name, *RETURNED):
             tensors.append((0, shape))
         for tensor in tensors:
@@ -182,7 +184,7 @@ def test_cython_can_call_every_function_without_the_gil(tmp_path):
     messages = load(compile_cython(source)).messages
 
     assert messages == [
-        f"{name}: {function.parameters[0][0]} is NULL, but it is required"
-        for name, function in FUNCTIONS.items()
+        f"{name}: {named(name, *ARRAYS)[0]} is NULL, but it is required"
+        for name in FUNCTIONS
         for _ in ("Float", "Double")
     ]

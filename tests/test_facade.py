@@ -99,6 +99,7 @@ def test_numpy_scalars_serve_as_python_ones(name):
 def test_sizes_that_the_arrays_tell_may_be_left_out(name):
     values = sample(name)
     told = optional(name).intersection(named(name, "int")) - {"kH", "kW", "dT", "dH", "dW"}
+    told -= {"dim"}
     short = {key: value for key, value in copied(values).items() if key not in told}
     assert_same(run(name, short), run(name, values))
 

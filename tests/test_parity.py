@@ -38,7 +38,8 @@ def thnn_names(name):
 
 def c_type(argument, prefix):
     if "role" not in argument:
-        return {"int": "int64_t ", "bool": "bool ", "real": "double "}[argument["type"]]
+        scalars = {"int": "int64_t ", "bool": "bool ", "real": "double ", "generator": "bitgen_t *"}
+        return scalars[argument["type"]]
     tensor = f"THNN_{'Index' if argument['type'] == 'index_tensor' else prefix}Tensor *"
     return {"in": f"const {tensor}", "ignored": "const void *"}.get(argument["role"], tensor)
 
@@ -58,8 +59,11 @@ def test_recorded_answers(name, language, dtype, isa):
 
         written = run(name, values, function)
 
+        if values.get("inplace"):
+            source = "gradOutput" if "gradInput" in values else "input"
+            before[source] = next(iter(written.values()))
         assert_same(inputs, before)
-        assert written.keys() == case.expected.keys()
+        assert {key for key in written if written[key] is not None} == case.expected.keys()
         for key, want in case.expected.items():
             if want.dtype.kind == "f":
                 assert written[key].dtype == dtype

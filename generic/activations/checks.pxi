@@ -1,0 +1,27 @@
+"""Checks on arrays of any rank, and on scalars."""
+
+
+cdef void expect_like(State* state, const Tensor* tensor, const Tensor* model) noexcept nogil:
+    """An optional tensor that was left out passes."""
+    cdef Tensor input
+    if tensor and tensor != model:
+        input = tensor[0]
+        input.data = &input  # An output that has memory is only checked.
+        shape_output_as(state, &input, model)
+
+
+cdef idx count_of(const Tensor* tensor, int first, int stop) noexcept nogil:
+    """The product of the sizes of axes [first, stop)."""
+    cdef idx count = 1
+    cdef int axis
+    for axis in range(first, stop):
+        count *= tensor.size[axis]
+    return count
+
+
+cdef void expect_at_least(
+    State* state, const char* name, double value, double least, const char* reason
+) noexcept nogil:
+    if value < least:
+        fail(state, THNN_VALUE_ERROR, "%s is %g, expected at least %g%s",
+             name, value, least, reason)

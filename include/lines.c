@@ -1,0 +1,122 @@
+#include "lines.h"
+#include "vec_math.h"
+#include "vec_some.h"
+
+#define IS_SUM(pass) ((pass) > FIND_PEAK && (pass) < SCALE)
+#define READS_PEAK(pass) ((pass) <= STORE_EXP || (pass) == SUBTRACT)
+
+/* Does n <= LANES elements, and returns what they bring to a peak or a total. */
+INLINE vec visit(const Lines *l, const Pass pass, idx at, const idx n, vec peak, vec factor)
+{
+#define GET(array) vec_load_some(l->array + at, n)
+    vec y;
+    switch (pass) {
+    case FIND_PEAK: return GET(x);
+    case SUM_EXP: return vec_exp_of_negative(GET(x) - peak);
+    case SUM_GRADIENT: return GET(g);
+    case SUM_PRODUCT: return GET(x) * GET(g);
+    case SUM_NEGATIVE_PRODUCT: return (vec)(~(ivec)(GET(x) > 0) & (ivec)(GET(x) * GET(g)));
+    case STORE_EXP: y = vec_exp_of_negative(GET(x) - peak); break;
+    case SCALE: y = GET(y) * factor; break;
+    case SUBTRACT: y = GET(x) - peak - factor; break;
+    case SOFTMAX_GRADIENT: y = GET(x) * (GET(g) - factor); break;
+    default: y = vec_fma(vec_exp(GET(x)), -factor, GET(g));
+    }
+    vec_store_some(l->y + at, y, n);
+    return y;
+}
+
+INLINE vec join(const Pass pass, vec so_far, vec term)
+{
+    return pass == FIND_PEAK ? vec_max(term, so_far) : so_far + term;
+}
+
+INLINE real highest_lane(vec v)
+{
+#define PICK_ACROSS(i) ((i) ^ span)
+#define MEET(distance)                              \
+    {                                               \
+        enum { span = (distance) % LANES };         \
+        if (span) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS)); \
+    }
+    MEET(8) MEET(4) MEET(2) MEET(1)
+    return v[0];
+}
+
+INLINE void sweep_rows(const Lines *lines, const Pass pass)
+{
+    /* No `real` sum has more than 16 terms before it joins the double one. */
+    enum { CHAINS = 4, RUN = 16 * CHAINS * LANES };
+    const Lines l = *lines;
+    const vec nothing = vec_splat(pass == FIND_PEAK ? -INFINITY : 0);
+    for (idx i = 0; i < l.lines; i++) {
+        const vec peak = vec_splat(READS_PEAK(pass) ? l.peak[i] : 0);
+        const vec factor = vec_splat(pass >= SCALE ? l.factor[i] : 0);
+        for (idx at = i * l.step, end = at + l.length; at < end;) {
+            const idx stop = MIN(at + RUN, end);
+            vec found[CHAINS] = {nothing, nothing, nothing, nothing};
+            for (; at <= stop - CHAINS * LANES; at += CHAINS * LANES)
+                UNROLLED for (int c = 0; c < CHAINS; c++)
+                    found[c] = join(pass, found[c],
+                                    visit(&l, pass, at + c * LANES, LANES, peak, factor));
+            vec all = join(pass, join(pass, found[0], found[1]), join(pass, found[2], found[3]));
+            for (; at <= stop - LANES; at += LANES)
+                all = join(pass, all, visit(&l, pass, at, LANES, peak, factor));
+            if (at < stop) {
+                const vec last = visit(&l, pass, at, stop - at, peak, factor);
+                const ivec inside = LANE_NUMBERS < (ireal)(stop - at);
+                all = join(pass, all, vec_select(inside, last, nothing));
+                at = stop;
+            }
+            if (pass == FIND_PEAK) l.peak[i] = MAX(highest_lane(all), l.peak[i]);
+            if (IS_SUM(pass)) l.total[i] += vec_sum(all);
+        }
+    }
+}
+
+/* Elements [first, stop) of the n <= LANES columns from i on. */
+INLINE void sweep_band(const Lines *l, const Pass pass, idx i, const idx n, idx first, idx stop)
+{
+    const vec peak = READS_PEAK(pass) ? vec_load_some(l->peak + i, n) : (vec){0};
+    const vec factor = pass >= SCALE ? vec_load_some(l->factor + i, n) : (vec){0};
+    vec found = pass == FIND_PEAK ? peak : (vec){0};
+    for (idx j = first; j < stop; j++)
+        found = join(pass, found, visit(l, pass, j * l->step + i, n, peak, factor));
+    if (pass == FIND_PEAK) vec_store_some(l->peak + i, found, n);
+    for (idx lane = 0; IS_SUM(pass) && lane < n; lane++) l->total[i + lane] += found[lane];
+}
+
+INLINE void sweep_columns(const Lines *lines, const Pass pass)
+{
+    /* Rows a power of two apart share the sets of the cache, so only a few are read at once. */
+    enum { BAND = 4 };
+    const Lines l = *lines;
+    for (idx first = 0; first < l.length; first += BAND) {
+        const idx stop = MIN(first + BAND, l.length);
+        idx i = 0;
+        for (; i <= l.lines - LANES; i += LANES) sweep_band(&l, pass, i, LANES, first, stop);
+        if (i < l.lines) sweep_band(&l, pass, i, l.lines - i, first, stop);
+    }
+}
+
+static void prepare(const Lines *l, Pass pass)
+{
+    for (idx i = 0; i < l->lines; i++) l->factor[i] = l->total[i];
+    for (idx i = 0; i < l->lines && (pass == SCALE || pass == SUBTRACT); i += LANES) {
+        const idx n = MIN(LANES, l->lines - i);
+        const vec total = vec_load_first(l->factor + i, n);
+        vec_store_first(l->factor + i, pass == SCALE ? 1 / total : vec_log(total), n);
+    }
+}
+
+#define EACH_PASS(F)                                                                   \
+    F(FIND_PEAK) F(SUM_EXP) F(STORE_EXP) F(SUM_GRADIENT) F(SUM_PRODUCT)                \
+    F(SUM_NEGATIVE_PRODUCT) F(SCALE) F(SUBTRACT) F(SOFTMAX_GRADIENT) F(LOG_SOFTMAX_GRADIENT)
+#define DEFINE_SWEEPS(pass)                                                  \
+    static void rows_##pass(const Lines *lines) { sweep_rows(lines, pass); } \
+    static void columns_##pass(const Lines *lines) { sweep_columns(lines, pass); }
+#define LIST_SWEEPS(pass) [pass] = {rows_##pass, columns_##pass},
+
+EACH_PASS(DEFINE_SWEEPS)
+
+KERNELS(LineKernels, line_kernels) = {{EACH_PASS(LIST_SWEEPS)}, prepare};
