@@ -303,13 +303,15 @@ cdef void reserve_workspaces(State* state, MaxPooling* job, int threads) noexcep
 
 cdef void max_pool(
     State* state, const Planes* x, const Window* window, const Tensor* input, Tensor* output,
-    Tensor* indices,
+    Tensor* indices, bint with_indices,
 ) noexcept nogil:
     """Shapes and fills the output and the indices."""
     cdef Shape shape = shape_like(x, x.planes, &window.out[0])
-    shape_output(state, output, shape)
-    shape_output(state, indices, shape)
+    shape_maxima(state, output, shape, indices, shape, with_indices)
     if state.status or not output.count:
+        return
+    if not with_indices:
+        pool_ranges(state, x, window, input, output, MAXIMUM, NO_DIVISOR)
         return
 
     cdef MaxPooling job

@@ -1,4 +1,5 @@
-"""The gradient of a max pooling: each element of gradOutput is added at its index.
+"""The gradient of a max pooling: each element of gradOutput is added at its index. An unpooling
+stores it there instead, and its own gradient reads it back.
 
 An index may point anywhere in its plane. A piece of work owns a stretch of gradInput and adds to
 it in gradOutput's order, so no division of the work changes a sum. Where a plane is divided, the
@@ -26,6 +27,7 @@ cdef struct Unpooling:
     idx runs, run  # runs of indices in a plane, and their length
     Bounds* bounds  # of each run of each group
     int threads
+    bint stores
 
 
 cdef void bound_run(const void* context, idx piece, int worker) noexcept nogil:
@@ -39,6 +41,11 @@ cdef void bound_run(const void* context, idx piece, int worker) noexcept nogil:
     job.bounds[piece] = job.kernels.bounds(job.indices + plane * job.out_volume + start, count)
 
 
+cdef void refuse_index(State* state, const Tensor* indices, idx at, Bounds allowed) noexcept nogil:
+    fail(state, THNN_INDEX_ERROR, "%s holds %lld at flat position %lld, expected %lld to %lld",
+         indices.name, (<idx*>indices.data)[at], at, allowed.low, allowed.high)
+
+
 cdef void check_indices(
     State* state, const Unpooling* job, const Tensor* indices, Bounds allowed
 ) noexcept nogil:
@@ -48,9 +55,7 @@ cdef void check_indices(
         if job.bounds[piece].low < allowed.low or job.bounds[piece].high > allowed.high:
             while at < indices.count - 1 and allowed.low <= job.indices[at] <= allowed.high:
                 at += 1
-            fail(state, THNN_INDEX_ERROR,
-                 "%s holds %lld at flat position %lld, expected %lld to %lld",
-                 indices.name, job.indices[at], at, allowed.low, allowed.high)
+            refuse_index(state, indices, at, allowed)
             return
 
 
@@ -60,7 +65,7 @@ cdef inline Scatter scatter_from(const Unpooling* job, idx plane, idx run, idx l
     return Scatter(
         gradient=job.gradient + start, indices=job.indices + start,
         count=min(job.run, job.out_volume - run * job.run),
-        low=low, length=min(job.stretch, job.volume - low), all_inside=True,
+        low=low, length=min(job.stretch, job.volume - low), all_inside=True, stores=job.stores,
         fetch=NULL, spread=0 if job.wide else ceil_div(job.volume, job.out_volume))
 
 
@@ -108,15 +113,19 @@ cdef void unpool_piece(const void* context, idx piece, int worker) noexcept nogi
         fill_stretch(job, plane, bounds, low, worker)
 
 
-cdef bint sums_are_long(const Window* window) noexcept nogil:
+cdef inline bint sums_are_long(double sharing) noexcept nogil:
     """Whether so many windows share an element that float32 cannot add their gradients."""
+    return sizeof(real) < sizeof(double) and sharing > MOST_NARROW_TERMS
+
+
+cdef double windows_sharing(const Window* window) noexcept nogil:
     cdef double sharing = 1
     cdef const Axis* axis
     cdef int i
     for i in range(3):
         axis = &window.axis[i]
         sharing *= min(axis.out, axis.kernel, ceil_div(span_of(axis), axis.stride))
-    return sizeof(real) < sizeof(double) and sharing > MOST_NARROW_TERMS
+    return sharing
 
 
 cdef void divide_unpooling(Unpooling* job, bint wide) noexcept nogil:
@@ -135,31 +144,71 @@ cdef void divide_unpooling(Unpooling* job, bint wide) noexcept nogil:
     job.runs = ceil_div(job.out_volume, job.run)
 
 
+cdef bint plan_unpooling(
+    State* state, Unpooling* job, idx planes, const Tensor* pooled, const Tensor* full,
+    const Tensor* indices, bint wide=False, idx lowest=0,
+) noexcept nogil:
+    """Divides the work and checks the indices. Returns whether there is anything to do."""
+    if state.status or not planes:
+        return False
+    job.kernels, job.stores = pooling_kernels(state.isa), False
+    job.gradient, job.indices, job.sums = reals(pooled), <idx*>indices.data, reals(full)
+    job.planes, job.volume, job.out_volume = planes, full.count // planes, pooled.count // planes
+    job.threads = threads_for(state, 2.0 * indices.count + full.count * sizeof(real) / 16.0)
+    divide_unpooling(job, wide)
+    job.bounds = <Bounds*>scratch(state, ceil_div(planes, job.group) * job.runs, sizeof(Bounds))
+    job.wide = <double*>scratch(state, job.threads * job.stretch, sizeof(double)) if wide else NULL
+    if not state.status:
+        check_indices(state, job, indices, Bounds(low=lowest, high=job.volume - 1))
+    return not state.status
+
+
 cdef void max_pool_gradient(
     State* state, const Planes* x, const Window* window, const Tensor* input,
     const Tensor* gradOutput, Tensor* gradInput, const Tensor* indices,
 ) noexcept nogil:
     """Checks the arrays, and shapes and fills gradInput."""
     cdef Shape shape = shape_like(x, x.planes, &window.out[0])
+    cdef Unpooling job
     expect_shape(state, gradOutput, shape)
     expect_shape(state, indices, shape)
     shape_output_as(state, gradInput, input)
-    if state.status or not input.count:
-        return
+    if not state.status and plan_unpooling(
+        state, &job, x.batch * x.planes, gradOutput, gradInput, indices,
+        sums_are_long(windows_sharing(window)), -only_padding(window),
+    ):
+        for_each(unpool_piece, &job, ceil_div(job.planes, job.group) * job.parts, job.threads)
 
+
+cdef void unpool(
+    State* state, const Planes* x, const idx* size, const Tensor* input, Tensor* output,
+    const Tensor* indices,
+) noexcept nogil:
     cdef Unpooling job
-    job.kernels = pooling_kernels(state.isa)
-    job.gradient, job.indices, job.sums = reals(gradOutput), <idx*>indices.data, reals(gradInput)
-    job.planes, job.volume, job.out_volume = x.batch * x.planes, x.volume, window.out_volume
-    cdef int threads = threads_for(state, 2.0 * indices.count + input.count * sizeof(real) / 16.0)
-    cdef bint wide = sums_are_long(window), empty = only_padding(window)
-    job.threads = threads
-    divide_unpooling(&job, wide)
-    cdef idx groups = ceil_div(job.planes, job.group)
-    job.bounds = <Bounds*>scratch(state, groups * job.runs, sizeof(Bounds))
-    job.wide = <double*>scratch(state, threads * job.stretch, sizeof(double)) if wide else NULL
-    if state.status:
-        return
-    check_indices(state, &job, indices, Bounds(low=-empty, high=x.volume - 1))
-    if not state.status:
-        for_each(unpool_piece, &job, groups * job.parts, threads)
+    expect_shape(state, indices, shape_like(x, x.planes, &x.size[0]))
+    shape_output(state, output, shape_like(x, x.planes, size))
+    if plan_unpooling(state, &job, x.batch * x.planes, input, output, indices):
+        job.stores = True
+        for_each(unpool_piece, &job, ceil_div(job.planes, job.group) * job.parts, job.threads)
+
+
+cdef void read_back_run(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const Unpooling* job = <const Unpooling*>context
+    cdef idx first = piece // job.runs * job.group, start = piece % job.runs * job.run
+    cdef idx count = min(job.run, job.out_volume - start), plane, at
+    for plane in range(first, min(first + job.group, job.planes)):
+        at = plane * job.out_volume + start
+        job.kernels.read_back(<real*>job.gradient + at, job.sums + plane * job.volume,
+                              job.indices + at, count, job.volume // job.out_volume)
+
+
+cdef void unpool_gradient(
+    State* state, const Planes* x, const idx* size, const Tensor* input, const Tensor* gradOutput,
+    Tensor* gradInput, const Tensor* indices,
+) noexcept nogil:
+    cdef Unpooling job
+    expect_shape(state, indices, shape_like(x, x.planes, &x.size[0]))
+    expect_shape(state, gradOutput, shape_like(x, x.planes, size))
+    shape_output_as(state, gradInput, input)
+    if plan_unpooling(state, &job, x.batch * x.planes, gradInput, gradOutput, indices):
+        for_each(read_back_run, &job, ceil_div(job.planes, job.group) * job.runs, job.threads)

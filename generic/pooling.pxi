@@ -4,9 +4,6 @@ from libc.stdint cimport int32_t
 
 
 cdef extern from "pooling.h" nogil:
-    ctypedef struct Taps:
-        idx first, count
-
     ctypedef struct Band:
         const real* x
         idx rows, row_step, taps, tap_step, position, before, after, ahead
@@ -28,7 +25,7 @@ cdef extern from "pooling.h" nogil:
         const real* gradient
         const idx* indices
         idx count, low, length
-        bint all_inside
+        bint all_inside, stores
         const real* fetch
         idx spread
 
@@ -53,8 +50,8 @@ cdef extern from "pooling.h" nogil:
         void scatter(real* sums, const Scatter* scatter) nogil
         void scatter_wide(double* sums, const Scatter* scatter) nogil
         void fill_planes(real* sums, const Scatter* first, idx planes) nogil
+        void read_back(real* y, const real* x, const idx* indices, idx count, idx spread) nogil
 
-    Taps taps_inside(const Axis* axis, idx output)
     idx windows_alike(const Axis* axis, Taps taps, idx limit)
     const PoolingKernels* pooling_kernels(int isa)
 
@@ -74,3 +71,14 @@ cdef bint only_padding(const Window* window) noexcept nogil:
         if taps_inside(&window.axis[i], 0).count == 0:
             return True
     return False
+
+
+cdef void shape_maxima(
+    State* state, Tensor* output, Shape shape, Tensor* indices, Shape indices_shape,
+    bint with_indices,
+) noexcept nogil:
+    shape_output(state, output, shape)
+    if with_indices:
+        shape_output(state, indices, indices_shape)
+    else:
+        skip_output(state, indices, "with_indices=False")

@@ -144,12 +144,13 @@ static Bounds bounds(const idx *indices, idx count)
     return found;
 }
 
-INLINE void add_at(void *sums, idx at, real term, const int wide)
+enum Put { ADD, ADD_WIDE, STORE };
+
+INLINE void put_at(void *sums, idx at, real term, const enum Put put)
 {
-    if (wide)
-        ((double *)sums)[at] += term;
-    else
-        ((real *)sums)[at] += term;
+    if (put == ADD) ((real *)sums)[at] += term;
+    if (put == ADD_WIDE) ((double *)sums)[at] += term;
+    if (put == STORE) ((real *)sums)[at] = term;
 }
 
 /* Plain stores start sooner than memset, which wins on long stretches. */
@@ -170,7 +171,7 @@ INLINE void clear(real *sums, idx count)
     vec_store(sums + count - LANES, (vec){0});
 }
 
-INLINE void scatter_inside(void *sums, const Scatter s, const int wide)
+INLINE void scatter_inside(void *sums, const Scatter s, const enum Put put)
 {
     /* A sparser scatter ends too soon to hide much. */
     const idx pace = s.spread <= WIDEST_SPREAD ? GROUP * s.spread : 0;
@@ -184,30 +185,37 @@ INLINE void scatter_inside(void *sums, const Scatter s, const int wide)
         idx at[GROUP];
         UNROLLED for (int u = 0; u < GROUP; u++) at[u] = s.indices[i + u];
         UNROLLED for (int u = 0; u < GROUP; u++)
-            add_at(sums, at[u] - s.low, s.gradient[i + u], wide);
+            put_at(sums, at[u] - s.low, s.gradient[i + u], put);
     }
-    for (; i < s.count; i++) add_at(sums, s.indices[i] - s.low, s.gradient[i], wide);
+    for (; i < s.count; i++) put_at(sums, s.indices[i] - s.low, s.gradient[i], put);
 }
 
-INLINE void scatter_to(void *sums, const Scatter s, const int wide)
+INLINE void scatter_to(void *sums, const Scatter s, const enum Put put)
 {
     if (s.all_inside) {
-        scatter_inside(sums, s, wide);
+        scatter_inside(sums, s, put);
         return;
     }
     /* What falls outside goes to a spare sum, since a branch would be unpredictable. */
     union { double wide; real narrow; } spare[8] = {{0}};
     for (idx i = 0; i < s.count; i++) {
         const uint64_t at = s.indices[i] - s.low;
-        void *inside = (char *)sums + at * (wide ? sizeof(double) : sizeof(real));
+        void *inside = (char *)sums + at * (put == ADD_WIDE ? sizeof(double) : sizeof(real));
         void *outside = &spare[i & 7];
         __asm__("" : "+r"(inside), "+r"(outside));
-        add_at(at < (uint64_t)s.length ? inside : outside, 0, s.gradient[i], wide);
+        put_at(at < (uint64_t)s.length ? inside : outside, 0, s.gradient[i], put);
     }
 }
 
-static void scatter(real *sums, const Scatter *s) { scatter_to(sums, *s, 0); }
-static void scatter_wide(double *sums, const Scatter *s) { scatter_to(sums, *s, 1); }
+static void scatter(real *sums, const Scatter *s)
+{
+    if (s->stores)
+        scatter_to(sums, *s, STORE);
+    else
+        scatter_to(sums, *s, ADD);
+}
+
+static void scatter_wide(double *sums, const Scatter *s) { scatter_to(sums, *s, ADD_WIDE); }
 
 static void fill_planes(real *sums, const Scatter *first, idx planes)
 {
@@ -216,9 +224,26 @@ static void fill_planes(real *sums, const Scatter *first, idx planes)
     for (idx p = 0; p < planes; p++) {
         clear(sums, s.length);
         s.fetch = sums + MAX(s.length, LOAD_AHEAD);
-        scatter_inside(sums, s, 0);
+        if (s.stores)
+            scatter_inside(sums, s, STORE);
+        else
+            scatter_inside(sums, s, ADD);
         sums += s.length, s.gradient += s.count, s.indices += s.count;
     }
+}
+
+static void read_back(real *y, const real *x, const idx *indices, idx count, idx spread)
+{
+#define READ_BACK(u) x[indices[i + (u)]]
+    const idx pace = spread <= WIDEST_SPREAD ? LANES * spread : 0;
+    const real *fetch = x + (count ? indices[0] : 0) + 4 * LOAD_AHEAD;
+    idx i = 0;
+    for (; i + LANES <= count; i += LANES, fetch += pace) {
+        __builtin_prefetch(indices + i + LOAD_AHEAD);
+        for (idx line = 0; line < pace; line += LINE) __builtin_prefetch(fetch + line);
+        vec_store(y + i, (vec){EACH_LANE(READ_BACK)});
+    }
+    for (; i < count; i++) y[i] = READ_BACK(0);
 }
 
 KERNELS(PoolingKernels, pooling_kernels) = {
@@ -234,4 +259,5 @@ KERNELS(PoolingKernels, pooling_kernels) = {
     scatter,
     scatter_wide,
     fill_planes,
+    read_back,
 };

@@ -4,27 +4,7 @@
  * maxima lie in scratch memory as "peaks": an array of values and, `gap` elements further on, their
  * positions in the plane as integers of the same width. A kernel may read and write up to a vector
  * past the end of either. */
-#include "kernels.h"
-#include "window.h"
-
-/* The taps of a window that lie inside the input: first, first + dilation, ... */
-typedef struct {
-    idx first, count;
-} Taps;
-
-static inline Taps taps_inside(const Axis *axis, idx output)
-{
-    const idx step = axis->dilation;
-    Taps taps = {output * axis->stride - axis->pad, axis->kernel};
-    if (taps.first < 0) {
-        const idx skipped = step == 1 ? -taps.first : (step - 1 - taps.first) / step;
-        taps.first += skipped * step;
-        taps.count -= skipped;
-    }
-    const idx room = axis->size - taps.first;
-    if ((taps.count - 1) * step >= room) taps.count = step == 1 ? room : (room + step - 1) / step;
-    return taps;
-}
+#include "taps.h"
 
 /* How many windows in a row, at most `limit`, have as many taps as the first one's. */
 static inline idx windows_alike(const Axis *axis, Taps taps, idx limit)
@@ -62,12 +42,13 @@ typedef struct {
     idx low, high;
 } Bounds;
 
-/* Adds gradient[i] to element indices[i] - low of an array, where that is in [0, length). */
+/* Adds gradient[i] to element indices[i] - low of an array, where that is in [0, length), or
+ * stores it there. */
 typedef struct {
     const real *gradient;
     const idx *indices;
     idx count, low, length;
-    int all_inside;
+    int all_inside, stores;
     const real *fetch; /* the sums that are cleared next, to prefetch */
     idx spread;        /* how many of them for each term */
 } Scatter;
@@ -115,6 +96,9 @@ typedef struct {
 
     /* Clears neighbouring whole planes and scatters into each. Every index must be inside. */
     void (*fill_planes)(real *sums, const Scatter *first, idx planes);
+
+    /* y[i] = x[indices[i]], where the indices advance by about `spread` each. */
+    void (*read_back)(real *y, const real *x, const idx *indices, idx count, idx spread);
 } PoolingKernels;
 
 KERNEL_TABLE(PoolingKernels, pooling_kernels)

@@ -4,6 +4,7 @@ import mmap
 import numpy as np
 import pytest
 from checks import assert_close, assert_gradient, guarded, normal, on_any_threads, unwritten
+from pooling_cases import ROWS, awkward
 
 from thnn_cy import VolumetricDilatedMaxPooling_updateGradInput as backward
 from thnn_cy import VolumetricDilatedMaxPooling_updateOutput as forward
@@ -53,12 +54,6 @@ def define_backward(x, gradient, indices):
     return np.bincount((starts + indices)[taken], gradient[taken], x.size).reshape(x.shape)
 
 
-def awkward(rng, shape, dtype):
-    """Ties, zeros of both signs, infinities and a few NaNs."""
-    values = [-INF, -1, -0.0, 0.0, 1, INF, NAN]
-    return guarded(rng.choice(values, shape, p=[0.5, 0.2, 0.1, 0.1, 0.07, 0.02, 0.01]), dtype)
-
-
 def check_both_passes(rng, x, window):
     want, want_indices = define_forward(x, window)
 
@@ -69,6 +64,10 @@ def check_both_passes(rng, x, window):
     output, indices = on_any_threads(pool)
     np.testing.assert_array_equal(indices, want_indices, err_msg=f"{x.shape} {window}")
     assert output.tobytes() == want.tobytes()
+    alone = on_any_threads(
+        lambda: forward(x, unwritten(want.shape, x.dtype), **window, with_indices=False)[0]
+    )
+    np.testing.assert_array_equal(alone, want, err_msg=f"{x.shape} {window}")
     gradient = normal(rng, want.shape, x.dtype)
     got = on_any_threads(
         lambda: backward(x, gradient, unwritten(x.shape, x.dtype), indices, **window)
@@ -138,20 +137,6 @@ def test_whole_windows_stop_at_the_end_of_the_input(kernel, dilation, dtype, isa
         check_both_passes(rng, awkward(rng, (planes, 6, 22, span + 2 * stride), dtype), window)
 
 
-# input, (kernel, stride, pad, dilation, ceil mode), output, indices
-ROWS = {
-    "last NaN wins": ([1, NAN, 3, 2, NAN, 5, NAN, 4], (4, 4, 0, 1, False), [NAN, NAN], [1, 6]),
-    "-inf has an index": ([1, 2, -INF, -INF], (2, 2, 0, 1, False), [2, -INF], [1, 2]),
-    "-inf beats padding": ([-INF, -INF], (3, 1, 1, 1, False), [-INF, -INF], [0, 0]),
-    "first tie wins": ([7, 7, 7], (2, 1, 0, 1, False), [7, 7], [0, 1]),
-    "late window is dropped": ([1, 2, 3, 4], (1, 2, 0, 1, True), [1, 3], [0, 2]),
-    "padded ceil mode": ([1, 2, 3, 4, 5], (2, 2, 1, 1, True), [1, 3, 5], [0, 2, 4]),
-    "padding meets dilation": ([1, 2, 3, 4, 9], (4, 1, 2, 2, False), [9, 4, 9], [4, 3, 4]),
-    "only padding": ([5], (2, 1, 1, 2, False), [-INF], [-1]),
-    "wide kernel": (np.arange(300) == 280, (300, 1, 0, 1, False), [1], [280]),
-}
-
-
 @pytest.mark.parametrize("axis", range(3))
 @pytest.mark.parametrize("row", ROWS)
 def test_edge_cases_on_every_axis(row, axis, dtype, isa):
@@ -165,6 +150,7 @@ def test_edge_cases_on_every_axis(row, axis, dtype, isa):
         output, indices = forward(x, **window)
 
         np.testing.assert_array_equal(output, np.broadcast_to(np.reshape(want, line), output.shape))
+        np.testing.assert_array_equal(forward(x, **window, with_indices=False)[0], output)
         positions = np.take(np.arange(x[0].size).reshape(sizes), want_at, axis)
         assert (indices == (positions if want_at != [-1] else -1)).all()
         wins = np.bincount([at for at in want_at if at >= 0], minlength=len(values))
@@ -183,6 +169,7 @@ def test_positions_beyond_32_bits(axes):
     x[0, -1, -1, -1] = 7
     output, indices = forward(x, **scalars(1, 46341))
     assert output.ravel().tolist() == [0, 0, 0, 7]
+    assert (forward(x, **scalars(1, 46341), with_indices=False)[0] == output).all()
     assert indices.ravel().tolist() == [0, 46341, 46341 * 46342, 2147580963]
 
 

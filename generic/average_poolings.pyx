@@ -1,0 +1,200 @@
+"""The poolings that add up their windows: average, adaptive average, subsampling and FeatureLP."""
+
+include "generic/parallel.pxi"
+include "generic/ranges.pxi"
+include "generic/range_pooling.pxi"
+include "generic/feature_norms.pxi"
+
+
+cdef void average(
+    State* state, const Planes* x, const Window* window, const Tensor* input, Tensor* output,
+    Divisor divisor, const real* weight=NULL, const real* bias=NULL,
+) noexcept nogil:
+    shape_output(state, output, shape_like(x, x.planes, &window.out[0]))
+    pool_ranges(state, x, window, input, output, AVERAGE, divisor, weight, bias)
+
+
+cdef void average_gradient(
+    State* state, const Planes* x, const Window* window, const Tensor* input,
+    const Tensor* gradOutput, Tensor* gradInput, Divisor divisor, const real* weight=NULL,
+) noexcept nogil:
+    expect_shape(state, gradOutput, shape_like(x, x.planes, &window.out[0]))
+    shape_output_as(state, gradInput, input)
+    pool_ranges(state, x, window, gradOutput, gradInput, SPREAD, divisor, weight)
+
+
+cdef inline Divisor divisor_for(bint count_include_pad) noexcept nogil:
+    return TAPS_IN_PADDING_TOO if count_include_pad else TAPS_IN_INPUT
+
+
+cdef void SpatialAveragePooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, idx kW, idx kH, idx dW, idx dH, idx padW,
+    idx padH, bint ceil_mode, bint count_include_pad,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = window_over(state, &x, sliding(1), sliding(kH, dH, padH),
+                                     sliding(kW, dW, padW), POOL_CEIL if ceil_mode else POOL_FLOOR)
+    average(state, &x, &window, input, output, divisor_for(count_include_pad))
+
+
+cdef void SpatialAveragePooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, idx kW, idx kH,
+    idx dW, idx dH, idx padW, idx padH, bint ceil_mode, bint count_include_pad,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = window_over(state, &x, sliding(1), sliding(kH, dH, padH),
+                                     sliding(kW, dW, padW), POOL_CEIL if ceil_mode else POOL_FLOOR)
+    average_gradient(state, &x, &window, input, gradOutput, gradInput,
+                     divisor_for(count_include_pad))
+
+
+cdef Window window_inside(
+    State* state, const Planes* x, Axis t, Axis h, Axis w, bint ceil_mode
+) noexcept nogil:
+    """A window that is no longer than the input, whatever the padding."""
+    cdef Window window = window_over(state, x, t, h, w, POOL_CEIL if ceil_mode else POOL_FLOOR)
+    cdef const char* letters = "THW"
+    cdef int i
+    for i in range(3):
+        if window.axis[i].kernel > x.size[i]:
+            fail(state, THNN_VALUE_ERROR, "k%c is %lld, expected at most input's length %lld",
+                 letters[i], window.axis[i].kernel, x.size[i])
+    return window
+
+
+cdef void VolumetricAveragePooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, idx kT, idx kW, idx kH, idx dT, idx dW,
+    idx dH, idx padT, idx padW, idx padH, bint ceil_mode, bint count_include_pad,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 3)
+    cdef Window window = window_inside(state, &x, sliding(kT, dT, padT), sliding(kH, dH, padH),
+                                       sliding(kW, dW, padW), ceil_mode)
+    average(state, &x, &window, input, output, divisor_for(count_include_pad))
+
+
+cdef void VolumetricAveragePooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, idx kT, idx kW,
+    idx kH, idx dT, idx dW, idx dH, idx padT, idx padW, idx padH, bint ceil_mode,
+    bint count_include_pad,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 3)
+    cdef Window window = window_inside(state, &x, sliding(kT, dT, padT), sliding(kH, dH, padH),
+                                       sliding(kW, dW, padW), ceil_mode)
+    average_gradient(state, &x, &window, input, gradOutput, gradInput,
+                     divisor_for(count_include_pad))
+
+
+cdef void SpatialAdaptiveAveragePooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, idx owidth, idx oheight
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = adaptive_window(state, &x, oheight, owidth)
+    average(state, &x, &window, input, output, TAPS_IN_INPUT)
+
+
+cdef void SpatialAdaptiveAveragePooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = adaptive_window_of(state, &x, gradOutput)
+    average_gradient(state, &x, &window, input, gradOutput, gradInput, TAPS_IN_INPUT)
+
+
+cdef Window subsampling_window(
+    State* state, const Planes* x, idx kW, idx kH, idx dW, idx dH
+) noexcept nogil:
+    return window_over(state, x, sliding(1), sliding(kH, dH), sliding(kW, dW), POOL_FLOOR)
+
+
+cdef void SpatialSubSampling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
+    idx kW, idx kH, idx dW, idx dH,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = subsampling_window(state, &x, kW, kH, dW, dH)
+    expect_shape(state, weight, dims(x.planes))
+    expect_shape(state, bias, dims(x.planes))
+    average(state, &x, &window, input, output, NO_DIVISOR, reals(weight), reals(bias))
+
+
+cdef void SpatialSubSampling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* weight, idx kW, idx kH, idx dW, idx dH,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = subsampling_window(state, &x, kW, kH, dW, dH)
+    expect_shape(state, weight, dims(x.planes))
+    average_gradient(state, &x, &window, input, gradOutput, gradInput, NO_DIVISOR, reals(weight))
+
+
+cdef enum:
+    MOST_SHARES = 64
+    SUMS_BYTES = 8 << 10
+
+
+# The rows are shared out by shape alone, and each share has two totals for each channel.
+cdef struct Correlation:
+    Strips strips
+    const real* gradient
+    idx channels, share, block  # the last two in rows
+    real* sums  # a block of window sums for each worker
+    double* totals
+
+
+cdef void correlate_share(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const Correlation* job = <const Correlation*>context
+    cdef idx width = job.strips.boxes.axis[2].out, height = job.strips.boxes.axis[1].out
+    cdef idx row = piece * job.share, stop = min(row + job.share, job.strips.rows), column, rows
+    cdef idx channel = row // height % job.channels, remaining = height - row % height
+    cdef double* totals = job.totals + 2 * piece * job.channels
+    cdef Strip strip
+    memset(totals, 0, 2 * job.channels * sizeof(double))
+    strip.y = job.sums + worker * job.block * width
+    strip.room = job.strips.rooms + worker * job.strips.room_size
+    while row < stop:
+        strip.row, strip.rows = row, min(job.block, stop - row)
+        for column in range(job.strips.columns):
+            place_columns(&job.strips, &strip, column)
+            job.strips.kernels.reduce_strip[<int>AVERAGE](&job.strips.boxes, &strip)
+        while row < strip.row + strip.rows:
+            rows = min(remaining, strip.row + strip.rows - row)
+            job.strips.kernels.correlate(totals + 2 * channel, job.gradient + row * width,
+                                         strip.y + (row - strip.row) * width, rows * width)
+            row, remaining = row + rows, remaining - rows
+            if not remaining:
+                channel, remaining = channel + 1 if channel + 1 < job.channels else 0, height
+
+
+cdef void SpatialSubSampling_accGradParameters(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
+    Tensor* gradBias, idx kW, idx kH, idx dW, idx dH, double scale,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = subsampling_window(state, &x, kW, kH, dW, dH)
+    expect_shape(state, gradOutput, shape_like(&x, x.planes, &window.out[0]))
+    expect_shape(state, gradWeight, dims(x.planes))
+    expect_shape(state, gradBias, dims(x.planes))
+    if state.status or not input.count:
+        return
+    cdef Correlation job
+    cdef int threads = plan_strips(state, &job.strips, input, NULL, x.batch * x.planes, &window,
+                                   AVERAGE, NO_DIVISOR)
+    if state.status:
+        return
+    cdef idx shares = max(1, min(<idx>MOST_SHARES, input.count // (8192 + 64 * x.planes))), i, c
+    job.gradient, job.channels = reals(gradOutput), x.planes
+    job.block = ceil_div(SUMS_BYTES // sizeof(real), window.out[2])
+    job.block = min(round_up(job.block, job.strips.kernels.lanes), job.strips.rows)
+    job.share = round_up(ceil_div(job.strips.rows, shares), job.strips.kernels.lanes)
+    shares = ceil_div(job.strips.rows, job.share)
+    job.sums = <real*>scratch(state, threads * job.block * window.out[2], sizeof(real))
+    job.totals = <double*>scratch(state, 2 * shares * x.planes, sizeof(double))
+    if state.status:
+        return
+    for_each(correlate_share, &job, shares, threads)
+    for i in range(1, shares):
+        for c in range(2 * x.planes):
+            job.totals[c] += job.totals[2 * i * x.planes + c]
+    for c in range(x.planes):
+        reals(gradWeight)[c] += scale * job.totals[2 * c]
+        reals(gradBias)[c] += scale * job.totals[2 * c + 1]

@@ -1,0 +1,245 @@
+"""The poolings that take the maximum of each window, and the unpoolings that put it back."""
+
+include "generic/parallel.pxi"
+include "generic/ranges.pxi"
+include "generic/range_pooling.pxi"
+include "generic/pooling.pxi"
+include "generic/max_pooling_windows.pxi"
+include "generic/max_pooling.pxi"
+include "generic/max_pooling_gradient.pxi"
+include "generic/offset_pooling.pxi"
+include "generic/fractional_pooling.pxi"
+
+
+cdef void VolumetricDilatedMaxPooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, Tensor* indices, idx kT, idx kW, idx kH,
+    idx dT, idx dW, idx dH, idx pT, idx pW, idx pH, idx dilationT, idx dilationW, idx dilationH,
+    bint ceilMode, bint with_indices,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 3)
+    cdef Window window = window_over(
+        state, &x, sliding(kT, dT, pT, dilationT), sliding(kH, dH, pH, dilationH),
+        sliding(kW, dW, pW, dilationW), POOL_CEIL if ceilMode else POOL_FLOOR, "p")
+    max_pool(state, &x, &window, input, output, indices, with_indices)
+
+
+cdef void VolumetricDilatedMaxPooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* indices, idx kT, idx kW, idx kH, idx dT, idx dW, idx dH, idx pT, idx pW, idx pH,
+    idx dilationT, idx dilationW, idx dilationH, bint ceilMode,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 3)
+    cdef Window window = window_over(
+        state, &x, sliding(kT, dT, pT, dilationT), sliding(kH, dH, pH, dilationH),
+        sliding(kW, dW, pW, dilationW), POOL_CEIL if ceilMode else POOL_FLOOR, "p")
+    max_pool_gradient(state, &x, &window, input, gradOutput, gradInput, indices)
+
+
+cdef void VolumetricMaxPooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, Tensor* indices, idx kT, idx kW, idx kH,
+    idx dT, idx dW, idx dH, idx pT, idx pW, idx pH, bint ceilMode, bint with_indices,
+) noexcept nogil:
+    VolumetricDilatedMaxPooling_updateOutput(state, input, output, indices, kT, kW, kH, dT, dW, dH,
+                                             pT, pW, pH, 1, 1, 1, ceilMode, with_indices)
+
+
+cdef void VolumetricMaxPooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* indices, idx kT, idx kW, idx kH, idx dT, idx dW, idx dH, idx pT, idx pW, idx pH,
+    bint ceilMode,
+) noexcept nogil:
+    VolumetricDilatedMaxPooling_updateGradInput(state, input, gradOutput, gradInput, indices,
+                                                kT, kW, kH, dT, dW, dH, pT, pW, pH, 1, 1, 1,
+                                                ceilMode)
+
+
+cdef void SpatialDilatedMaxPooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, Tensor* indices, idx kW, idx kH, idx dW,
+    idx dH, idx padW, idx padH, idx dilationW, idx dilationH, bint ceil_mode, bint with_indices,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = window_over(
+        state, &x, sliding(1), sliding(kH, dH, padH, dilationH), sliding(kW, dW, padW, dilationW),
+        POOL_CEIL if ceil_mode else POOL_FLOOR)
+    max_pool(state, &x, &window, input, output, indices, with_indices)
+
+
+cdef void SpatialDilatedMaxPooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* indices, idx kW, idx kH, idx dW, idx dH, idx padW, idx padH, idx dilationW,
+    idx dilationH, bint ceil_mode,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = window_over(
+        state, &x, sliding(1), sliding(kH, dH, padH, dilationH), sliding(kW, dW, padW, dilationW),
+        POOL_CEIL if ceil_mode else POOL_FLOOR)
+    max_pool_gradient(state, &x, &window, input, gradOutput, gradInput, indices)
+
+
+cdef void SpatialMaxPooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, Tensor* indices, idx kW, idx kH, idx dW,
+    idx dH, idx padW, idx padH, bint ceil_mode, bint with_indices,
+) noexcept nogil:
+    SpatialDilatedMaxPooling_updateOutput(state, input, output, indices, kW, kH, dW, dH, padW, padH,
+                                          1, 1, ceil_mode, with_indices)
+
+
+cdef void SpatialMaxPooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* indices, idx kW, idx kH, idx dW, idx dH, idx padW, idx padH, bint ceil_mode,
+) noexcept nogil:
+    SpatialDilatedMaxPooling_updateGradInput(state, input, gradOutput, gradInput, indices, kW, kH,
+                                             dW, dH, padW, padH, 1, 1, ceil_mode)
+
+
+cdef void TemporalMaxPooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, Tensor* indices, idx kW, idx dW,
+    bint with_indices,
+) noexcept nogil:
+    cdef Planes x
+    cdef Window window = temporal_window(state, &x, input, kW, dW)
+    cdef Shape shape = temporal_shape(&x, &window)
+    shape_maxima(state, output, shape, indices, shape, with_indices)
+    if not state.status and output.count:
+        temporal_max_pool(state, &x, &window.axis[2], input, output, indices)
+
+
+cdef void TemporalMaxPooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* indices, idx kW, idx dW,
+) noexcept nogil:
+    cdef Planes x
+    cdef Window window = temporal_window(state, &x, input, kW, dW)
+    cdef Axis features = sliding(1)
+    features.size = features.out = x.planes
+    expect_shape(state, gradOutput, temporal_shape(&x, &window))
+    expect_shape(state, indices, temporal_shape(&x, &window))
+    shape_output_as(state, gradInput, input)
+    offset_gradient(state, x.batch, window.axis[2], features, gradOutput, gradInput, indices)
+
+
+cdef void SpatialAdaptiveMaxPooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, Tensor* indices, idx owidth, idx oheight,
+    bint with_indices,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = adaptive_window(state, &x, oheight, owidth)
+    cdef Shape shape = shape_like(&x, x.planes, &window.out[0])
+    shape_maxima(state, output, shape, indices, offsets_shape(shape), with_indices)
+    if not with_indices:
+        pool_ranges(state, &x, &window, input, output, MAXIMUM, NO_DIVISOR)
+    elif not state.status and output.count:
+        adaptive_max_pool(state, &x, &window, input, output, indices)
+
+
+cdef void SpatialAdaptiveMaxPooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* indices,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = adaptive_window_of(state, &x, gradOutput)
+    cdef Shape shape = shape_like(&x, x.planes, &window.out[0])
+    expect_shape(state, gradOutput, shape)
+    expect_shape(state, indices, offsets_shape(shape))
+    shape_output_as(state, gradInput, input)
+    offset_gradient(state, x.batch * x.planes, window.axis[1], window.axis[2], gradOutput,
+                    gradInput, indices)
+
+
+cdef void SpatialFractionalMaxPooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, idx outputW, idx outputH, idx poolSizeW,
+    idx poolSizeH, Tensor* indices, const Tensor* randomSamples, bint with_indices,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = fractional_window(state, &x, [1, outputH, outputW],
+                                           [1, poolSizeH, poolSizeW], "THW")
+    fractional_max_pool(state, &x, &window, input, output, indices, randomSamples, with_indices)
+
+
+cdef void SpatialFractionalMaxPooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, idx outputW,
+    idx outputH, idx poolSizeW, idx poolSizeH, const Tensor* indices,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2), y = planes_of(state, gradOutput, 2)
+    told(state, "outputW", outputW, y.size[2])
+    told(state, "outputH", outputH, y.size[1])
+    cdef Window window = fractional_window(state, &x, &y.size[0], [1, poolSizeH, poolSizeW], "THW")
+    max_pool_gradient(state, &x, &window, input, gradOutput, gradInput, indices)
+
+
+cdef void VolumetricFractionalMaxPooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, idx outputT, idx outputW, idx outputH,
+    idx poolSizeT, idx poolSizeW, idx poolSizeH, Tensor* indices, const Tensor* randomSamples,
+    bint with_indices,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 3)
+    cdef Window window = fractional_window(state, &x, [outputH, outputW, outputT],
+                                           [poolSizeH, poolSizeW, poolSizeT], "HWT")
+    fractional_max_pool(state, &x, &window, input, output, indices, randomSamples, with_indices)
+
+
+cdef void VolumetricFractionalMaxPooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, idx outputT,
+    idx outputW, idx outputH, idx poolSizeT, idx poolSizeW, idx poolSizeH, const Tensor* indices,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 3), y = planes_of(state, gradOutput, 3)
+    told(state, "outputT", outputT, y.size[2])
+    told(state, "outputW", outputW, y.size[1])
+    told(state, "outputH", outputH, y.size[0])
+    cdef Window window = fractional_window(state, &x, &y.size[0],
+                                           [poolSizeH, poolSizeW, poolSizeT], "HWT")
+    max_pool_gradient(state, &x, &window, input, gradOutput, gradInput, indices)
+
+
+cdef void SpatialMaxUnpooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, const Tensor* indices, idx owidth,
+    idx oheight,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    expect_length(state, "owidth", owidth)
+    expect_length(state, "oheight", oheight)
+    unpool(state, &x, [1, oheight, owidth], input, output, indices)
+
+
+cdef void SpatialMaxUnpooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* indices, idx owidth, idx oheight,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2), y = planes_of(state, gradOutput, 2)
+    told(state, "owidth", owidth, y.size[2])
+    told(state, "oheight", oheight, y.size[1])
+    unpool_gradient(state, &x, &y.size[0], input, gradOutput, gradInput, indices)
+
+
+cdef void check_unused_window(State* state, const idx* stride, const idx* pad) noexcept nogil:
+    cdef const char* letters = "TWH"
+    cdef int i
+    for i in range(3):
+        if stride[i] < 1:
+            fail(state, THNN_VALUE_ERROR, "d%c is %lld, expected 1 or more", letters[i], stride[i])
+        if pad[i] < 0:
+            fail(state, THNN_VALUE_ERROR, "p%c is %lld, expected 0 or more", letters[i], pad[i])
+
+
+cdef void VolumetricMaxUnpooling_updateOutput(
+    State* state, const Tensor* input, Tensor* output, const Tensor* indices, idx oT, idx oW,
+    idx oH, idx dT, idx dW, idx dH, idx pT, idx pW, idx pH,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 3)
+    expect_length(state, "oT", oT)
+    expect_length(state, "oW", oW)
+    expect_length(state, "oH", oH)
+    check_unused_window(state, [dT, dW, dH], [pT, pW, pH])
+    unpool(state, &x, [oT, oH, oW], input, output, indices)
+
+
+cdef void VolumetricMaxUnpooling_updateGradInput(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
+    const Tensor* indices, idx oT, idx oW, idx oH, idx dT, idx dW, idx dH, idx pT, idx pW, idx pH,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 3), y = planes_of(state, gradOutput, 3)
+    told(state, "oT", oT, y.size[0])
+    told(state, "oW", oW, y.size[2])
+    told(state, "oH", oH, y.size[1])
+    check_unused_window(state, [dT, dW, dH], [pT, pW, pH])
+    unpool_gradient(state, &x, &y.size[0], input, gradOutput, gradInput, indices)

@@ -1,0 +1,115 @@
+#include "norms.h"
+#include "vec_math.h"
+
+enum Power { ONE, TWO, WHOLE, FRACTIONAL };
+
+/* Runs `call`, in which POWER and SPACED are constants. */
+#define WITH_POWER(kind, call) \
+    { const enum Power POWER = kind; \
+      if (n.x_step == 1) { const int SPACED = 0; call; } else { const int SPACED = 1; call; } }
+#define WITH_CONSTANTS(call)                                                        \
+    if (n.power == 1) WITH_POWER(ONE, call)                                         \
+    else if (n.power == 2) WITH_POWER(TWO, call)                                    \
+    else if (fabs(n.power) < 0x1p53 && n.power == (idx)n.power) WITH_POWER(WHOLE, call) \
+    else WITH_POWER(FRACTIONAL, call)
+
+/* Lanes beyond `count` hold something harmless. */
+INLINE vec load_spaced(const real *p, idx step, idx count, const int spaced)
+{
+#define SPACED_LANE(i) p[(i) * step]
+#define CLAMPED_LANE(i) p[MIN(i, count - 1) * step]
+    if (!spaced || step == 1) return count >= LANES ? vec_load(p) : vec_load_first(p, count);
+    return count >= LANES ? (vec){EACH_LANE(SPACED_LANE)} : (vec){EACH_LANE(CLAMPED_LANE)};
+}
+
+INLINE void store_spaced(real *p, idx step, vec v, idx count, const int spaced)
+{
+    if (spaced && step > 1)
+        for (idx i = 0; i < MIN(count, LANES); i++) p[i * step] = v[i];
+    else if (count >= LANES)
+        vec_store(p, v);
+    else
+        vec_store_first(p, v, count);
+}
+
+INLINE vec whole_power(vec x, idx power)
+{
+    if (power < 0) x = 1 / x, power = -power;
+    vec y = power & 1 ? x : vec_splat(1);
+    while (power >>= 1) {
+        x *= x;
+        if (power & 1) y *= x;
+    }
+    return y;
+}
+
+NOINLINE vec fractional_power(vec x, real power) { return vec_exp(vec_log(x) * power); }
+
+/* The taps are divided by the one with the greatest term, so that no power leaves the range. */
+INLINE vec norm_of(const vec *tap, idx taps, double power, const enum Power kind)
+{
+    vec sum = {0}, scale = vec_splat(-INFINITY);
+    if (kind == ONE) {
+        for (idx j = 0; j < taps; j++) sum += tap[j];
+        return sum;
+    }
+    const real sign = kind == TWO || power > 0 ? 1 : -1;
+    for (idx j = 0; j < taps; j++) scale = vec_max(vec_abs(tap[j]) * sign, scale);
+    scale = vec_clamp(scale * sign, SMALLEST_NORMAL, 1 / SMALLEST_NORMAL);
+    const vec inverse = 1 / scale;
+    for (idx j = 0; j < taps; j++) {
+        const vec x = tap[j] * inverse;
+        sum += kind == TWO ? x * x : kind == WHOLE ? whole_power(x, power) : fractional_power(x, power);
+    }
+    if (kind == TWO) return scale * vec_sqrt(sum);
+    return scale * (power == -1 ? 1 / sum : fractional_power(sum, 1 / power));
+}
+
+INLINE void norms_with(real *y, const real *x, const Norms n, const enum Power kind,
+                       const int spaced)
+{
+    for (idx line = 0; line < n.lines; line++, x += n.x_line, y += n.y_line)
+        for (idx i = 0; i < n.length; i += LANES) {
+            vec tap[MOST_NORM_TAPS];
+            for (idx j = 0; j < n.taps; j++)
+                tap[j] = load_spaced(x + i * n.x_step + j * n.tap_step, n.x_step, n.length - i, spaced);
+            const vec norm = norm_of(tap, n.taps, n.power, kind);
+            store_spaced(y + i * n.y_step, n.y_step, norm, n.length - i, spaced);
+        }
+}
+
+static void norms(real *y, const real *x, const Norms *given)
+{
+    const Norms n = *given;
+    WITH_CONSTANTS(norms_with(y, x, n, POWER, SPACED))
+}
+
+INLINE void add_gradient_with(real *sums, const real *x, const real *g, const real *y,
+                              const Norms n, const enum Power kind, const int spaced)
+{
+    for (idx line = 0; line < n.lines; line++)
+        for (idx i = 0; i < n.length; i += LANES) {
+            const idx from = line * n.y_line + i * n.y_step, to = line * n.x_line + i * n.x_step;
+            const idx count = n.length - i;
+            const vec norm = load_spaced(y + from, n.y_step, count, spaced);
+            vec term = load_spaced(g + from, n.y_step, count, spaced);
+            if (kind != ONE) {
+                const vec share = load_spaced(x + to, n.x_step, count, spaced) / norm;
+                term *= kind == TWO     ? share
+                        : kind == WHOLE ? whole_power(share, n.power - 1)
+                                        : fractional_power(share, n.power - 1);
+            }
+            term = (vec)((ivec)term & (ivec)(norm != 0));
+            term += load_spaced(sums + to, n.x_step, count, spaced);
+            store_spaced(sums + to, n.x_step, term, count, spaced);
+        }
+}
+
+static void add_gradient(real *sums, const real *x, const real *g, const real *y,
+                         const Norms *given)
+{
+    const Norms n = *given;
+    WITH_CONSTANTS(add_gradient_with(sums, x, g, y, n, POWER, SPACED))
+}
+
+KERNELS(NormKernels, norm_kernels) = {LANES, norms, add_gradient};
