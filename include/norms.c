@@ -59,7 +59,9 @@ INLINE vec norm_of(const vec *tap, idx taps, double power, const enum Power kind
     const vec inverse = 1 / scale;
     for (idx j = 0; j < taps; j++) {
         const vec x = tap[j] * inverse;
-        sum += kind == TWO ? x * x : kind == WHOLE ? whole_power(x, power) : fractional_power(x, power);
+        sum += kind == TWO     ? x * x
+               : kind == WHOLE ? whole_power(x, power)
+                               : fractional_power(x, power);
     }
     if (kind == TWO) return scale * vec_sqrt(sum);
     return scale * (power == -1 ? 1 / sum : fractional_power(sum, 1 / power));
@@ -71,8 +73,9 @@ INLINE void norms_with(real *y, const real *x, const Norms n, const enum Power k
     for (idx line = 0; line < n.lines; line++, x += n.x_line, y += n.y_line)
         for (idx i = 0; i < n.length; i += LANES) {
             vec tap[MOST_NORM_TAPS];
+            const real *first = x + i * n.x_step;
             for (idx j = 0; j < n.taps; j++)
-                tap[j] = load_spaced(x + i * n.x_step + j * n.tap_step, n.x_step, n.length - i, spaced);
+                tap[j] = load_spaced(first + j * n.tap_step, n.x_step, n.length - i, spaced);
             const vec norm = norm_of(tap, n.taps, n.power, kind);
             store_spaced(y + i * n.y_step, n.y_step, norm, n.length - i, spaced);
         }

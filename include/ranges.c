@@ -204,7 +204,8 @@ INLINE void reduce_strip(const Boxes *given, const Strip *strip, const Reduction
     const Boxes boxes = *given, *b = &boxes;
     const Strip copy = *strip, *s = &copy;
     const RangeAxis *w = &b->axis[2];
-    const idx whole = (s->width + LANES - 1) / LANES * LANES, pitch = whole + 2 * MARGIN + 2 * LANES;
+    const idx whole = (s->width + LANES - 1) / LANES * LANES;
+    const idx pitch = whole + 2 * MARGIN + 2 * LANES;
     const int slides = (w->stride == 1 || w->stride == 2) && w->out > LANES / 2
                        && (w->kernel - 1) * w->dilation < MARGIN;
     real *band = s->room + MARGIN, *spare = s->room + LANES * pitch;
@@ -262,8 +263,10 @@ INLINE void reduce_runs(real *y, const real *x, idx count, idx length, real fact
             runs[r] = reduce_short_run(x, length, op);
         for (idx r = 0; r < n && length > SHORT; r++, x += length) {
             vec total = neutral(op), excess = {0};
-            for (idx i = 0; i < length; i += SHORT)
-                join_block(&total, &excess, reduce_short_run(x + i, MIN(SHORT, length - i), op), op);
+            for (idx i = 0; i < length; i += SHORT) {
+                const vec block = reduce_short_run(x + i, MIN(SHORT, length - i), op);
+                join_block(&total, &excess, block, op);
+            }
             runs[r] = total;
         }
         turn_rows(turned, (const real *)runs, LANES, LANES);

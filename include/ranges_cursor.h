@@ -7,7 +7,10 @@ typedef struct {
     idx t, h, channel;
 } Cursor;
 
-INLINE idx input_volume(const Boxes *b) { return b->axis[0].size * b->axis[1].size * b->axis[2].size; }
+INLINE idx input_volume(const Boxes *b)
+{
+    return b->axis[0].size * b->axis[1].size * b->axis[2].size;
+}
 
 INLINE Cursor first_row(const Boxes *b, const Strip *s)
 {

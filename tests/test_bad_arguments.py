@@ -92,6 +92,8 @@ def test_an_array_of_the_wrong_size_is_refused(name):
                     assert_refused(name, changed, ValueError, key, str(shape), str(array.shape))
                 elif wrong and key.lower().endswith("weight") and axis and sets_kernel(name):
                     continue
+                elif wrong and axis > 1 and name == "SpatialAdaptiveAveragePooling_updateGradInput":
+                    continue  # Any size of image may go with any size of output.
                 elif key != "input" or wrong == 0:
                     assert_refused(name, changed, ValueError)
                 else:  # Several sizes of image may give one size of output.
