@@ -83,8 +83,8 @@ def test_arguments_bind_as_in_any_python_function(name):
         function(*values.values(), *range(40))
     with pytest.raises(TypeError, match=f"{name}.* multiple values for argument '{keys[0]}'"):
         function(None, **values)
-    with pytest.raises(TypeError, match=f"{name}.* unexpected keyword argument 'stride'"):
-        function(**values, stride=1)
+    with pytest.raises(TypeError, match=f"{name}.* unexpected keyword argument 'strides'"):
+        function(**values, strides=1)
 
 
 @pytest.mark.parametrize("name", having("int"))

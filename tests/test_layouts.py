@@ -155,7 +155,13 @@ def batched_ranks(name):
     return {key: shape.partition(";")[0].count(",") + 1 for key, shape in shapes}
 
 
-@pytest.mark.parametrize("name", [n for n in FUNCTIONS if batched_ranks(n) and n != "conv2Dmv"])
+# These take no batch, take one only when told to, or have indices that do not start with it.
+OTHERWISE_BATCHED = ("conv2Dmv", "FeatureLPPooling", "SpatialAdaptiveMaxPooling")
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in FUNCTIONS if batched_ranks(n) and not n.startswith(OTHERWISE_BATCHED)]
+)
 def test_an_empty_batch_gives_an_empty_result(name, dtype):
     values = sample(name, dtype)
     for key, rank in batched_ranks(name).items():
