@@ -46,6 +46,8 @@ class Argument:
         """What a C caller passes. It has no way to set an option."""
         if not self.is_option:
             return self.name
+        if self.default == "auto":
+            return "THNN_AUTO"
         return f'"{self.default}"' if self.kind == "str" else str(self.default).lower()
 
 

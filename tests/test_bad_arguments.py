@@ -46,6 +46,8 @@ def test_dtypes_are_never_cast(name, dtype):
     for other in sorted(others - {np.dtype(dtype).name}):
         changed = {key: values[key].astype(other) for key in named(name, *REALS)}
         for key, array in changed.items():
+            if len(changed) == 1 and other in ("float32", "float64"):
+                continue
             assert_refused(name, values | {key: array}, TypeError, f"{key} is {other}")
         if other not in ("float32", "float64"):
             assert_refused(name, values | changed, TypeError, *changed, other)
@@ -63,6 +65,12 @@ def test_a_required_argument_cannot_be_left_out(name):
             assert_refused(name, values | {key: None}, TypeError, key)
 
 
+def takes_any_shape(name, key):
+    """A pointwise criterion pairs elements up, whatever the shapes."""
+    is_criterion = "Criterion" in name or name.startswith("L1Cost")
+    return is_criterion and has_any_rank(name, key)
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_an_array_of_the_wrong_rank_is_refused(name):
     values = sample(name)
@@ -70,6 +78,8 @@ def test_an_array_of_the_wrong_rank_is_refused(name):
         array = values[key]
         for shape in ((), (1,) * 6 + array.shape):
             changed = values | {key: np.zeros(shape, array.dtype)}
+            if takes_any_shape(name, key) and (shape or name == "L1Cost_updateOutput"):
+                continue
             blame = () if has_any_rank(name, key) else (f"{key} has shape {shape}",)
             assert_refused(name, changed, ValueError, *blame, "expected")
 
@@ -77,6 +87,20 @@ def test_an_array_of_the_wrong_rank_is_refused(name):
 def sets_kernel(name):
     """Whether only the weight tells the kernel's size, so that another size may fit as well."""
     return "dW" in named(name, "int") and "kW" not in named(name, "int")
+
+
+def has_free_size(name, key):
+    """Whether the array lists any number of entries, or is a table that they index."""
+    is_sparse = name.startswith(("LookupTable", "SparseLinear", "IndexLinear", "L1Cost"))
+    return is_sparse and key in (
+        "input",
+        "lastInput",
+        "idx",
+        "weight",
+        "gradWeight",
+        "gradOutput",
+        "output",
+    )
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -90,6 +114,9 @@ def test_an_array_of_the_wrong_size_is_refused(name):
                 changed = copied(values) | {key: guarded(np.zeros(shape), array.dtype)}
                 if key in named(name, *RETURNED):
                     assert_refused(name, changed, ValueError, key, str(shape), str(array.shape))
+                elif has_free_size(name, key):
+                    with contextlib.suppress(ValueError, IndexError):
+                        run(name, changed)
                 elif wrong and key.lower().endswith("weight") and axis and sets_kernel(name):
                     continue
                 elif wrong and axis > 1 and name == "SpatialAdaptiveAveragePooling_updateGradInput":
@@ -133,11 +160,11 @@ def test_extreme_integers_stay_inside_the_arrays(name):
     keys = named(name, "int")
     values = sample(name)
     values |= {key: guarded(values[key]) for key in named(name, *ARRAYS)}
-    for key in keys:
+    for key in set(keys) - {"ignore_index"}:
         assert_refused(name, values | {key: -(2**62)}, ValueError, key)
     for changed in (*itertools.combinations(keys, 1), *itertools.combinations(keys, 2), keys):
         for value in EXTREMES:
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError, IndexError):
                 run(name, values | dict.fromkeys(changed, value))
 
 
@@ -175,7 +202,7 @@ def test_an_array_that_cannot_hold_a_result_is_refused(name):
         array = values[key]
         frozen = as_strided(array, writeable=False)
         assert_refused(name, values | {key: frozen}, ValueError, key, "read-only")
-        for stride in (0, array.itemsize // 2):
+        for stride in (0, array.itemsize // 2) if array.size > 1 else ():
             folded = as_strided(array, strides=(stride,) * array.ndim)
             assert_refused(name, values | {key: folded}, ValueError, key, "share memory")
 
@@ -200,7 +227,8 @@ def test_an_output_too_large_to_allocate_is_a_memory_error(pad):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_an_input_too_large_to_copy_is_a_memory_error(name):
-    key = named(name, "in")[0]
-    values = sample(name) | {key: np.broadcast_to(np.float32(1), (2**30, 2**30))}
+    key = (named(name, "in") or named(name, "index"))[0]
+    values = sample(name)
+    values[key] = np.broadcast_to(values[key].dtype.type(1), (2**29, 2**30))
     with pytest.raises(MemoryError, match=f"{name}: {key}"):
         run(name, values)

@@ -70,7 +70,7 @@ def test_arguments_bind_as_in_any_python_function(name):
     keys = list(values)
     want = run(name, copied(values))
 
-    def split_at(count, **given):
+    def split_at(count, /, **given):
         interned = {sys.intern(key): given[key] for key in reversed(keys[count:])}
         return function(*(given[key] for key in keys[:count]), **interned)
 
@@ -90,7 +90,7 @@ def test_arguments_bind_as_in_any_python_function(name):
 @pytest.mark.parametrize("name", having("int"))
 def test_numpy_scalars_serve_as_python_ones(name):
     values = sample(name)
-    types = {"int": np.uint8, "bool": np.bool_, "real": np.float64, "str": np.str_}
+    types = {"int": np.int8, "bool": np.bool_, "real": np.float64, "str": np.str_}
     cast = {key: types[kind](values[key]) for kind in types for key in named(name, kind)}
     assert_same(run(name, copied(values) | cast), run(name, values))
 

@@ -95,7 +95,10 @@ def test_any_array_may_have_any_layout(name, layout, dtype):
 @pytest.mark.parametrize("layout", [read_only, broadcast])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_inputs_need_not_be_writable(name, layout, dtype):
-    assert_layouts_agree(name, sample(name, dtype), layout, named(name, "in", "index"))
+    keys = named(name, "in", "index")
+    if layout is broadcast:  # IndexLinear's sizes have to add up.
+        keys = [key for key in keys if key not in ("sizes", "cumSumSizes")]
+    assert_layouts_agree(name, sample(name, dtype), layout, keys)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -155,12 +158,15 @@ def batched_ranks(name):
     return {key: shape.partition(";")[0].count(",") + 1 for key, shape in shapes}
 
 
-# These take no batch, take one only when told to, or have indices that do not start with it.
-OTHERWISE_BATCHED = ("conv2Dmv", "FeatureLPPooling", "SpatialAdaptiveMaxPooling")
+# These take no batch, take one only when told to, have indices that do not start with it, reduce
+# it or list its entries.
+OTHERWISE_BATCHED = re.compile(
+    "conv2Dmv|FeatureLP|SpatialAdaptiveMax|Criterion|BatchNormalization|SparseLinear|IndexLinear"
+)
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in FUNCTIONS if batched_ranks(n) and not n.startswith(OTHERWISE_BATCHED)]
+    "name", [n for n in FUNCTIONS if batched_ranks(n) and not OTHERWISE_BATCHED.search(n)]
 )
 def test_an_empty_batch_gives_an_empty_result(name, dtype):
     values = sample(name, dtype)

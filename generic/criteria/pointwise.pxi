@@ -1,0 +1,174 @@
+"""The criteria that add up one term for each element. include/losses.c has their formulas."""
+
+
+cdef struct Pointwise:
+    const LossKernels* kernels
+    Loss loss
+    Operands operands
+
+
+cdef void expect_count(State* state, const Tensor* tensor, const Tensor* input) noexcept nogil:
+    if tensor and tensor.count != input.count:
+        refuse_shape(state, tensor, "as many elements as input has")
+
+
+cdef Pointwise read_operands(
+    State* state, Loss loss, const Tensor* input, const Tensor* target, const Tensor* weights,
+    double margin,
+) noexcept nogil:
+    expect_count(state, target, input)
+    expect_count(state, weights, input)
+    return Pointwise(loss_kernels(state.isa), loss, Operands(
+        x=reals(input), target=reals(target), weights=reals(weights), gradient=NULL, margin=margin,
+        scale=1))
+
+
+cdef inline double cycles_of(Loss loss) noexcept nogil:
+    cdef bint costly = loss == BCE_LOSS or loss == KL_LOSS or loss == SOFT_MARGIN_LOSS
+    return sizeof(real) * (0.5 if costly else 0.1)
+
+
+cdef Totals sum_block(const void* pointwise, idx first, idx stop, int _worker) noexcept nogil:
+    cdef const Pointwise* job = <const Pointwise*>pointwise
+    return Totals(job.kernels.sum[<int>job.loss](&job.operands, first, stop), 0)
+
+
+cdef Totals gradient_block(const void* pointwise, idx first, idx stop, int _worker) noexcept nogil:
+    cdef const Pointwise* job = <const Pointwise*>pointwise
+    job.kernels.differentiate[<int>job.loss](&job.operands, first, stop)
+    return Totals(0, 0)
+
+
+cdef void expect_probabilities(State* state, const Tensor* input) noexcept nogil:
+    cdef const real* x = reals(input)
+    cdef idx i
+    for i in range(input.count):
+        if x[i] < 0 or x[i] > 1:
+            fail(state, THNN_VALUE_ERROR, "input holds %.9g at position %lld, expected 0 to 1",
+                 <double>x[i], i)
+            return
+
+
+cdef void pointwise_output(
+    State* state, Loss loss, const Tensor* input, const Tensor* target, Tensor* output,
+    bint sizeAverage, const Tensor* weights=NULL, double margin=0,
+) noexcept nogil:
+    cdef Pointwise job = read_operands(state, loss, input, target, weights, margin)
+    shape_output(state, output, dims(1))
+    if state.status:
+        return
+    cdef double total = sweep(state, sum_block, &job, input.count, cycles_of(loss)).loss
+    if loss == BCE_LOSS and total != total:
+        expect_probabilities(state, input)
+    if not state.status:
+        reals(output)[0] = total / divisor(sizeAverage, input.count)
+
+
+cdef void pointwise_gradient(
+    State* state, Loss loss, const Tensor* input, const Tensor* target, Tensor* gradInput,
+    bint sizeAverage, const Tensor* weights=NULL, double margin=0,
+) noexcept nogil:
+    cdef Pointwise job = read_operands(state, loss, input, target, weights, margin)
+    shape_output_as(state, gradInput, input)
+    if not state.status:
+        job.operands.gradient = reals(gradInput)
+        job.operands.scale = 1 / divisor(sizeAverage, input.count)
+        sweep(state, gradient_block, &job, input.count, cycles_of(loss))
+
+
+cdef void L1Cost_updateOutput(State* state, const Tensor* input, Tensor* output) noexcept nogil:
+    pointwise_output(state, L1_LOSS, input, input, output, False)
+
+
+cdef void L1Cost_updateGradInput(
+    State* state, const Tensor* input, const Tensor* _gradOutput, Tensor* gradInput
+) noexcept nogil:
+    pointwise_gradient(state, L1_LOSS, input, input, gradInput, False)
+
+
+cdef void AbsCriterion_updateOutput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage
+) noexcept nogil:
+    pointwise_output(state, ABS_LOSS, input, target, output, sizeAverage)
+
+
+cdef void AbsCriterion_updateGradInput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage
+) noexcept nogil:
+    pointwise_gradient(state, ABS_LOSS, input, target, gradInput, sizeAverage)
+
+
+cdef void BCECriterion_updateOutput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage,
+    const Tensor* weights,
+) noexcept nogil:
+    pointwise_output(state, BCE_LOSS, input, target, output, sizeAverage, weights)
+
+
+cdef void BCECriterion_updateGradInput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage,
+    const Tensor* weights,
+) noexcept nogil:
+    pointwise_gradient(state, BCE_LOSS, input, target, gradInput, sizeAverage, weights)
+
+
+cdef void DistKLDivCriterion_updateOutput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage
+) noexcept nogil:
+    pointwise_output(state, KL_LOSS, input, target, output, sizeAverage)
+
+
+cdef void DistKLDivCriterion_updateGradInput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage
+) noexcept nogil:
+    pointwise_gradient(state, KL_LOSS, input, target, gradInput, sizeAverage)
+
+
+cdef void MarginCriterion_updateOutput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage,
+    double margin,
+) noexcept nogil:
+    pointwise_output(state, MARGIN_LOSS, input, target, output, sizeAverage, NULL, margin)
+
+
+cdef void MarginCriterion_updateGradInput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage,
+    double margin,
+) noexcept nogil:
+    pointwise_gradient(state, MARGIN_LOSS, input, target, gradInput, sizeAverage, NULL, margin)
+
+
+cdef void MSECriterion_updateOutput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage
+) noexcept nogil:
+    pointwise_output(state, MSE_LOSS, input, target, output, sizeAverage)
+
+
+cdef void MSECriterion_updateGradInput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage
+) noexcept nogil:
+    pointwise_gradient(state, MSE_LOSS, input, target, gradInput, sizeAverage)
+
+
+cdef void SmoothL1Criterion_updateOutput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage
+) noexcept nogil:
+    pointwise_output(state, SMOOTH_L1_LOSS, input, target, output, sizeAverage)
+
+
+cdef void SmoothL1Criterion_updateGradInput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage
+) noexcept nogil:
+    pointwise_gradient(state, SMOOTH_L1_LOSS, input, target, gradInput, sizeAverage)
+
+
+cdef void SoftMarginCriterion_updateOutput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage
+) noexcept nogil:
+    pointwise_output(state, SOFT_MARGIN_LOSS, input, target, output, sizeAverage)
+
+
+cdef void SoftMarginCriterion_updateGradInput(
+    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage
+) noexcept nogil:
+    pointwise_gradient(state, SOFT_MARGIN_LOSS, input, target, gradInput, sizeAverage)
