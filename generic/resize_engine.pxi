@@ -21,6 +21,7 @@ cdef extern from "resize.h" nogil:
         real* result
         Taps t, h
         idx width, source_width
+        bint prefetches
         Run margins[2]
         Run middle
         bint mirrored
@@ -43,6 +44,7 @@ cdef extern from "resize.h" nogil:
 cdef enum:
     STRIP_COLUMNS = 320  # of the source: a group of rows and its transpose then stay in L1
     PIECE_ELEMENTS = 16384
+    CACHED_BYTES = 24 << 20  # Prefetching costs 5% below this, and saves up to 40% above it.
 
 
 cdef enum Rule:
@@ -245,6 +247,7 @@ cdef void apply(
         plan_strips(state, &job, taps_along(state, map, 2, backward))
 
     cdef double elements = source.count + result.count
+    resize.prefetches = elements * sizeof(real) > CACHED_BYTES
     job.rows = result.count // resize.width
     job.piece_rows = <idx>(PIECE_ELEMENTS * job.strip_count * (job.rows / elements)) + 1
     if job.strips:

@@ -3,6 +3,7 @@
 
 /* Longer sums are halved until they are this short, so that they do not drift. */
 enum { SHORT_SUM = 16 };
+enum { AHEAD = 2048 / sizeof(real) };
 
 /* A row of the result, and the plane of the source that it comes from. */
 typedef struct {
@@ -33,7 +34,14 @@ INLINE const real *source_row(const Resize *r, const real *plane, idx t_tap, idx
     return plane + (r->t.at[t_tap] * r->h.source_size + r->h.at[h_tap]) * r->source_width;
 }
 
-INLINE vec vec_reverse(vec v)
+/* Asks for the n elements that lie AHEAD of p. Wider rows are left to the CPU's own prefetcher. */
+INLINE void prefetch(const Resize *r, const real *p, idx n)
+{
+    if (r->prefetches && n <= 2 * AHEAD)
+        for (idx j = 0; j < n; j += 64 / sizeof(real)) __builtin_prefetch(p + AHEAD + j);
+}
+
+INLINE vec reversed(vec v)
 {
 #define PICK_REVERSED(i) (LANES - 1 - (i))
     return SHUFFLE(v, v, PICK_REVERSED);
@@ -76,7 +84,7 @@ INLINE void mirror(real *to, const real *from, idx n, const int add)
 {
     idx j = 0;
     for (; j + LANES <= n; j += LANES) {
-        const vec v = vec_reverse(vec_load(from - j - (LANES - 1)));
+        const vec v = reversed(vec_load(from - j - (LANES - 1)));
         vec_store(to + j, add ? v + vec_load(to + j) : v);
     }
     for (; j < n; j++) to[j] = add ? from[-j] + to[j] : from[-j];
@@ -162,6 +170,7 @@ INLINE void sum_rows(const Resize *r, Cursor c, real *to, idx n)
         for (idx h = r->h.start[c.h]; h < r->h.start[c.h + 1]; h++, k++) {
             row[k] = source_row(r, c.plane, t, h);
             weight[k] = r->t.weight[t] * r->h.weight[h];
+            prefetch(r, row[k], n);
         }
     switch (k) {
     case 0: fill(to, 0, n); break;
@@ -190,6 +199,8 @@ static void pad(const Resize *given, idx row, idx rows)
     Cursor c = cursor_at(&r, row);
     for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
         const real *from = source_row(&r, c.plane, c.t, c.h);
+        prefetch(&r, from, r.source_width);
+        prefetch(&r, to, r.width);
         pad_margin(to, from, r.margins[0], r.mirrored);
         copy(to + r.middle.padded, from + r.middle.plain, r.middle.count);
         pad_margin(to, from, r.margins[1], r.mirrored);
@@ -223,6 +234,8 @@ static void unpad(const Resize *given, idx row, idx rows, real *buffer)
             from = source_row(&r, c.plane, r.t.start[c.t], r.h.start[c.h]);
         else
             sum_rows(given, c, buffer, r.source_width);
+        prefetch(&r, from, r.source_width);
+        prefetch(&r, to, r.width);
         if (r.middle.count < r.width) fill(to, 0, r.width);
         copy(to + r.middle.plain, from + r.middle.padded, r.middle.count);
         add_margin(to, from, r.margins[0], r.mirrored);
@@ -265,6 +278,7 @@ INLINE void repeat_rows(const Resize r, idx row, idx rows, const int scale)
     const idx any_scale = r.width / r.source_width;
     for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
         const real *from = source_row(&r, c.plane, c.t, c.h);
+        prefetch(&r, to, r.width);
         if (scale)
             repeat_row(to, from, r.source_width, scale);
         else if (from == before)
@@ -335,7 +349,11 @@ static void mix(const Resize *r, idx row, idx rows, const Strip *given, real *bu
     columns[0] = (vec){0};
     for (; rows > 0; rows -= LANES, to += LANES * r->width) {
         const idx group = MIN(rows, LANES);
-        for (idx i = 0; n && i < group; i++, advance(r, &c)) sum_rows(r, c, buffer + i * pitch, n);
+        for (idx i = 0; n && i < group; i++, advance(r, &c)) {
+            const real *next = to + (i + LANES) * r->width + strip.left;
+            prefetch(r, next - AHEAD, strip.right - strip.left);
+            sum_rows(r, c, buffer + i * pitch, n);
+        }
         for (idx j = 0; j < n; j += QUAD) vec_load_columns(columns + 1 + j, buffer + j, pitch);
         if (group < LANES || strip.right - strip.left < QUAD) {
             for (idx j = strip.left, k = j * r->depth; j < strip.right; j++, k += r->depth) {

@@ -30,6 +30,7 @@ typedef struct {
     real *result;
     Taps t, h;
     idx width, source_width;
+    int prefetches;
 
     /* For pad and unpad. A margin runs backward through the plain row if `mirrored`, and otherwise
      * repeats one element. */
