@@ -28,6 +28,7 @@ cdef extern from "resize.h" nogil:
         idx depth
         idx* column
         real* weight
+        real* shares[2]
 
     enum:
         RESIZE_GROUP
@@ -35,7 +36,9 @@ cdef extern from "resize.h" nogil:
     ctypedef struct ResizeKernels:
         void pad(const Resize*, idx row, idx rows) nogil
         void repeat(const Resize*, idx row, idx rows) nogil
+        void pick(const Resize*, idx row, idx rows) nogil
         void unpad(const Resize*, idx row, idx rows, real* buffer) nogil
+        void unpick(const Resize*, idx row, idx rows, real* buffer) nogil
         void mix(const Resize*, idx row, idx rows, const Strip*, real* buffer) nogil
 
     const ResizeKernels* resize_kernels(int isa)
@@ -63,14 +66,18 @@ cdef struct Map:
     idx lead[3]  # the padding before each axis
 
 
+# The kernels of resize.h.
+cdef enum Kernel:
+    PAD, UNPAD, REPEAT, PICK, UNPICK, MIX
+
+
 cdef struct Job:
     Resize resize
     const ResizeKernels* kernels
-    bint pads
-    bint backward
+    Kernel kernel
     idx rows
     idx piece_rows
-    Strip* strips  # NULL unless columns are mixed
+    Strip* strips
     idx strip_count
     real* buffers
     idx buffer_size
@@ -171,7 +178,20 @@ cdef void plan_padding(Job* job, const Map* map) noexcept nogil:
     job.resize.middle = padding_run(map, 0, map.x.size[2])
     job.resize.margins[1] = padding_run(map, map.x.size[2], IDX_MAX)
     job.resize.mirrored = map.rule == REFLECT
-    job.buffer_size = round_up(map.out[2] + RESIZE_GROUP, RESIZE_GROUP) if job.backward else 0
+
+
+cdef void plan_pairs(State* state, Resize* resize, Taps taps) noexcept nogil:
+    cdef idx j, tap, k, size = round_up(taps.size, RESIZE_GROUP)
+    resize.column = <idx*>scratch(state, size, sizeof(idx))
+    resize.shares[0] = <real*>scratch(state, size, sizeof(real))
+    resize.shares[1] = <real*>scratch(state, size, sizeof(real))
+    for j in range(0 if state.status else size):
+        resize.column[j], resize.shares[0][j], resize.shares[1][j] = 0, 0, 0
+        if j < taps.size:
+            tap = taps.start[j]
+            resize.column[j] = min(taps.at[tap], taps.source_size - 2)
+            for k in range(tap, taps.start[j + 1]):
+                resize.shares[taps.at[k] - resize.column[j]][j] = taps.weight[k]
 
 
 cdef void plan_strips(State* state, Job* job, Taps taps) noexcept nogil:
@@ -217,14 +237,29 @@ cdef void resize_piece(const void* given, idx piece, int worker) noexcept nogil:
     cdef idx row = piece // job.strip_count * job.piece_rows
     cdef idx rows = min(job.piece_rows, job.rows - row)
     cdef real* buffer = job.buffers + worker * job.buffer_size
-    if job.strips:
-        job.kernels.mix(&job.resize, row, rows, &job.strips[piece % job.strip_count], buffer)
-    elif job.backward:
-        job.kernels.unpad(&job.resize, row, rows, buffer)
-    elif job.pads:
+    if job.kernel == PAD:
         job.kernels.pad(&job.resize, row, rows)
-    else:
+    elif job.kernel == UNPAD:
+        job.kernels.unpad(&job.resize, row, rows, buffer)
+    elif job.kernel == REPEAT:
         job.kernels.repeat(&job.resize, row, rows)
+    elif job.kernel == PICK:
+        job.kernels.pick(&job.resize, row, rows)
+    elif job.kernel == UNPICK:
+        job.kernels.unpick(&job.resize, row, rows, buffer)
+    else:
+        job.kernels.mix(&job.resize, row, rows, &job.strips[piece % job.strip_count], buffer)
+
+
+cdef Kernel kernel_for(const Map* map, bint backward, idx rows) noexcept nogil:
+    """Mixing goes through every column with a row in each lane. Picking skips unused columns."""
+    if map.rule == REPLICATE or map.rule == REFLECT:
+        return UNPAD if backward else PAD
+    if map.rule == NEAREST:
+        return MIX if backward else REPEAT
+    if map.x.size[2] >= 3 * map.out[2]:
+        return UNPICK if backward else PICK
+    return PICK if not backward and rows < 8 and map.x.size[2] > 1 else MIX
 
 
 cdef void apply(
@@ -235,25 +270,29 @@ cdef void apply(
         return
     cdef Job job
     cdef Resize* resize = &job.resize
-    job.kernels, job.backward = resize_kernels(state.isa), backward
-    job.pads = map.rule == REPLICATE or map.rule == REFLECT
-    job.strips, job.strip_count, job.buffer_size = NULL, 1, 0
     resize.source, resize.result = reals(source), reals(result)
     resize.width, resize.source_width = result.size[result.ndim - 1], source.size[source.ndim - 1]
     resize.t, resize.h = taps_along(state, map, 0, backward), taps_along(state, map, 1, backward)
-    if job.pads:
+    job.rows = result.count // resize.width
+    job.kernels, job.kernel = resize_kernels(state.isa), kernel_for(map, backward, job.rows)
+    job.strip_count = 1
+    job.buffer_size = round_up(resize.source_width + RESIZE_GROUP, RESIZE_GROUP) if backward else 0
+    if job.kernel == PAD or job.kernel == UNPAD:
         plan_padding(&job, map)
-    elif backward or map.rule != NEAREST:
+    elif job.kernel == PICK or job.kernel == UNPICK:
+        plan_pairs(state, resize, taps_along(state, map, 2, False))
+    elif job.kernel == MIX:
         plan_strips(state, &job, taps_along(state, map, 2, backward))
 
     cdef double elements = source.count + result.count
+    if job.kernel == PICK:
+        elements = 12.0 * result.count  # A result costs as much as copying that many.
     resize.prefetches = elements * sizeof(real) > CACHED_BYTES
-    job.rows = result.count // resize.width
     job.piece_rows = <idx>(PIECE_ELEMENTS * job.strip_count * (job.rows / elements)) + 1
-    if job.strips:
+    if job.kernel == MIX:
         job.piece_rows = round_up(job.piece_rows, RESIZE_GROUP)
     cdef idx pieces = ceil_div(job.rows, job.piece_rows) * job.strip_count
-    cdef double cycles = elements * (0.6 if job.strips else 0.25) + 10.0 * job.rows
+    cdef double cycles = elements * (0.6 if job.kernel == MIX else 0.25) + 10.0 * job.rows
     cdef int threads = min(threads_for(state, cycles), pieces)
     job.buffers = <real*>scratch(state, times(threads, job.buffer_size), sizeof(real))
     if not state.status:

@@ -42,9 +42,13 @@ typedef struct {
     idx depth;
     idx *column;
     real *weight;
+
+    /* For pick and unpick, in whole groups. Column j of the interpolated row takes shares[0][j] of
+     * column[j] and shares[1][j] of the next one. */
+    real *shares[2];
 } Resize;
 
-enum { RESIZE_GROUP = 16 }; /* the most rows that mix takes at once, on any instruction set */
+enum { RESIZE_GROUP = 16 }; /* the most lanes of any instruction set */
 
 /* Each writes `rows` rows of the result, from `row` on. */
 typedef struct {
@@ -53,8 +57,13 @@ typedef struct {
     void (*pad)(const Resize *, idx row, idx rows);
     void (*repeat)(const Resize *, idx row, idx rows);
 
-    /* The transpose of pad. `buffer` holds source_width + RESIZE_GROUP elements. */
+    /* For up to two taps along each axis. */
+    void (*pick)(const Resize *, idx row, idx rows);
+
+    /* The transposes of pad, and of pick where no two pairs overlap. `buffer` holds
+     * source_width + RESIZE_GROUP elements. */
     void (*unpad)(const Resize *, idx row, idx rows, real *buffer);
+    void (*unpick)(const Resize *, idx row, idx rows, real *buffer);
 
     /* `buffer` is aligned, and holds 2 * RESIZE_GROUP * (stop - first + RESIZE_GROUP) elements. */
     void (*mix)(const Resize *, idx row, idx rows, const Strip *, real *buffer);
