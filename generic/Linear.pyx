@@ -9,9 +9,13 @@ include "generic/swapping.pxi"
 
 cdef enum:
     CHUNK = 512  # samples
-    FEW_SAMPLES = 15  # up to this many, the output is made of dot products
+    FEW_SAMPLES = 15  # up to this many, the weight is streamed where it lies
     DOT_RUN = 2048  # a longer dot product drifts
     DOT_OUTPUTS = 16  # of one piece
+    STREAMS = 8  # rows of the weight that are read side by side
+    STREAM_RUN = 64 * STREAMS
+    STRETCH = 1024  # the most of each row that one piece reads
+    SUMS_PITCH = STRETCH + 16
 
 
 cdef struct Dense:
@@ -50,14 +54,17 @@ cdef void* plan_product(
     return plan_convolution(state, &product, direction)
 
 
-cdef struct DotJob:
+cdef struct FewJob:
     const ProductKernels* kernels
+    const RowKernels* rows
     Dense dense
     Arrays arrays
+    idx stretches
+    real* sums  # by worker and sample
 
 
 cdef void dot_outputs(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const DotJob* job = <const DotJob*>context
+    cdef const FewJob* job = <const FewJob*>context
     cdef idx i, j, first = piece * DOT_OUTPUTS, inputs = job.dense.inputs, start = 0
     cdef idx filters[DOT_OUTPUTS]
     cdef Dots dots = Dots(
@@ -74,6 +81,41 @@ cdef void dot_outputs(const void* context, idx piece, int worker) noexcept nogil
         dots.length = min(<idx>DOT_RUN, inputs - start)
         job.kernels.dots(&dots)
         start += dots.length
+
+
+cdef void weigh_rows(const void* context, idx piece, int worker) noexcept nogil:
+    """Writes one stretch of the input's gradient, which is at least a vector long."""
+    cdef const FewJob* job = <const FewJob*>context
+    cdef idx i, lanes = job.kernels.lanes, inputs = job.dense.inputs, outputs = job.dense.outputs
+    cdef idx first = inputs * piece // job.stretches, row = 0
+    cdef idx length = inputs * (piece + 1) // job.stretches - first
+    cdef idx steps[STREAMS]
+    cdef Spot spots[STRETCH]
+    cdef Product product = Product(
+        rows=job.dense.batch, vectors=list_spots(spots, lanes, length, first, 0), depth=0, a=NULL,
+        b=NULL, a_row=outputs, a_rows=NULL, a_steps=NULL, b_steps=&steps[0], spots=&spots[0],
+        c=job.sums + worker * job.dense.batch * SUMS_PITCH, c_row=SUMS_PITCH, accumulate=False,
+        row_bias=NULL,
+    )
+    for i in range(STREAMS):
+        steps[i] = i * inputs
+    while row < outputs:
+        product.a, product.b = job.arrays.output + row, job.arrays.weight + row * inputs
+        product.depth, product.accumulate = min(<idx>STREAMS, outputs - row), row % STREAM_RUN
+        job.kernels.multiply(&product)
+        row += product.depth
+        for i in range(product.rows if row % STREAM_RUN == 0 or row == outputs else 0):
+            job.rows.combine(job.arrays.input + i * inputs + first, row > STREAM_RUN, 1,
+                             product.c + i * SUMS_PITCH, 0, 1, length)
+
+
+cdef inline FewJob few_samples(State* state, Dense dense, Arrays arrays) noexcept nogil:
+    return FewJob(kernels=product_kernels(state.isa), rows=row_kernels(state.isa), dense=dense,
+                  arrays=arrays, stretches=0, sums=NULL)
+
+
+cdef inline int streaming_threads(State* state, const Dense* dense) noexcept nogil:
+    return threads_for(state, (0.3 + dense.batch / 12.0) * dense.inputs * dense.outputs)
 
 
 cdef void multiply_transposed(State* state, const Dense* dense, Arrays arrays) noexcept nogil:
@@ -100,15 +142,14 @@ cdef void Linear_updateOutput(
     cdef Dense dense = check_dense(state, input, weight)
     expect_shape(state, bias, dims(dense.outputs))
     shape_output(state, output, dense.output)
-    cdef DotJob job = DotJob(kernels=product_kernels(state.isa), dense=dense,
-                             arrays=arrays_of(input, output, weight, bias))
+    cdef FewJob job = few_samples(state, dense, arrays_of(input, output, weight, bias))
     if state.status or not dense.batch:
         return
     if dense.batch > FEW_SAMPLES:
         multiply_transposed(state, &dense, job.arrays)
     else:
         for_each(dot_outputs, &job, ceil_div(dense.outputs, DOT_OUTPUTS),
-                 threads_for(state, (0.3 + dense.batch / 12.0) * weight.count))
+                 streaming_threads(state, &dense))
 
 
 cdef void Linear_updateGradInput(
@@ -118,9 +159,18 @@ cdef void Linear_updateGradInput(
     cdef Dense dense = check_dense(state, input, weight)
     expect_shape(state, gradOutput, dense.output)
     shape_output_as(state, gradInput, input)
-    cdef void* plan = plan_product(state, dense.batch, dense.outputs, dense.inputs)
+    cdef FewJob job = few_samples(state, dense, arrays_of(gradInput, gradOutput, weight, NULL))
+    cdef void* plan
+    if not 0 < dense.batch <= FEW_SAMPLES or dense.inputs < job.kernels.lanes:
+        plan = plan_product(state, dense.batch, dense.outputs, dense.inputs)
+        if not state.status:
+            run_convolution(plan, arrays_of(weight, gradInput, gradOutput, NULL))
+        return
+    cdef int threads = min(streaming_threads(state, &dense), ceil_div(dense.inputs, 128))
+    job.stretches = round_up(ceil_div(dense.inputs, STRETCH), threads)
+    job.sums = <real*>scratch(state, threads * dense.batch * SUMS_PITCH, sizeof(real))
     if not state.status:
-        run_convolution(plan, arrays_of(weight, gradInput, gradOutput, NULL))
+        for_each(weigh_rows, &job, job.stretches, threads)
 
 
 cdef void Linear_accGradParameters(

@@ -2,6 +2,7 @@
 
 include "generic/convolution_layer.pxi"
 include "generic/swapping.pxi"
+include "generic/row_convolution.pxi"
 
 
 cdef Layer check_sequence(
@@ -32,33 +33,40 @@ cdef idx count_features(State* state, const Tensor* input, bint features_first) 
 
 
 cdef enum:
-    CHUNK = 1 << 19  # about this many elements are transposed at a time
+    CHUNK = 1 << 19  # about this many elements are transposed at a time, or else STACK samples
+    STACK = 24  # a whole number of Winograd's tiles in both dtypes
+    LARGEST_CHUNK = 1 << 22
+
+
+cdef void* plan_stack(
+    State* state, Convolution convolution, idx samples, Direction direction
+) noexcept nogil:
+    convolution.batch = samples > 0
+    convolution.window.axis[1].size = convolution.window.axis[1].out = max(samples, 1)
+    return plan_convolution(state, &convolution, direction)
 
 
 cdef void convolve_frames(
     State* state, const Convolution* convolution, Direction direction, Arrays arrays
 ) noexcept nogil:
-    """Convolves (N, L, F) arrays, a few samples at a time, through transposed copies."""
+    """Convolves (N, L, F) arrays through transposed copies, with samples as an image's rows."""
     if state.status or not convolution.batch:
         return
     cdef const Axis* axis = &convolution.window.axis[2]
-    cdef Swap x = Swap(outer=0, first=axis.size, second=convolution.groups * convolution.inputs,
-                       inner=1)
-    cdef Swap y = Swap(outer=0, first=axis.out, second=convolution.groups * convolution.outputs,
-                       inner=1)
-    cdef idx x_size = x.first * x.second, y_size = y.first * y.second
-    cdef idx left = convolution.batch
-    cdef idx samples = ceil_div(left, ceil_div(left, max(1, CHUNK // (x_size + y_size))))
-    cdef Convolution chunk = convolution[0]
-    chunk.batch = samples
-    cdef void* plan = plan_convolution(state, &chunk, direction)
-    chunk.batch = left % samples
-    cdef void* last_plan = plan_convolution(state, &chunk, direction)
+    cdef Swap x = Swap(outer=1, first=0, second=convolution.groups * convolution.inputs, inner=1)
+    cdef Swap y = Swap(outer=1, first=0, second=convolution.groups * convolution.outputs, inner=1)
+    cdef idx x_size = axis.size * x.second, y_size = axis.out * y.second
+    cdef idx count, left = convolution.batch
+    cdef idx samples = min(left, round_up(max(CHUNK // (x_size + y_size), 1), STACK),
+                           max(LARGEST_CHUNK // (x_size + y_size), 1))
+    cdef void* plan = plan_stack(state, convolution[0], samples, direction)
+    cdef void* last_plan = plan_stack(state, convolution[0], left % samples, direction)
     cdef Arrays planar = arrays
     planar.input = <real*>scratch(state, samples * x_size, sizeof(real))
     planar.output = <real*>scratch(state, samples * y_size, sizeof(real))
     while left and not state.status:
-        x.outer = y.outer = min(left, samples)
+        count = min(left, samples)
+        x.first, y.first = count * axis.size, count * axis.out
         if direction != BACKWARD:
             swap(state, planar.input, arrays.input, x)
         if direction != FORWARD:
@@ -68,9 +76,9 @@ cdef void convolve_frames(
             swap_back(state, arrays.input, planar.input, x)
         if direction == FORWARD:
             swap_back(state, arrays.output, planar.output, y)
-        arrays.input += x.outer * x_size
-        arrays.output += y.outer * y_size
-        left -= x.outer
+        arrays.input += count * x_size
+        arrays.output += count * y_size
+        left -= count
 
 
 cdef Layer check_temporal(
@@ -152,6 +160,8 @@ cdef void convolve_rows(
 ) noexcept nogil:
     if featFirst:
         convolve(state, &layer.convolution, direction, arrays)
+    elif suits_rows(&layer.convolution):
+        convolve_rows_in_place(state, &layer.convolution, direction, arrays)
     else:
         convolve_frames(state, &layer.convolution, direction, arrays)
 

@@ -33,3 +33,14 @@ cdef extern from "product.h" nogil:
         void dots(const Dots* dots) nogil
 
     const ProductKernels* product_kernels(int isa)
+
+
+cdef inline idx list_spots(Spot* spots, idx lanes, idx length, idx b, idx c) noexcept nogil:
+    """Covers a run that is at least a vector long, and returns how many vectors that takes."""
+    cdef idx x = 0, count = 0
+    while x + lanes < length:
+        spots[count] = Spot(b=b + x, c=c + x, overlap=0)
+        x += lanes
+        count += 1
+    spots[count] = Spot(b=b + length - lanes, c=c + length - lanes, overlap=x + lanes - length)
+    return count + 1

@@ -11,25 +11,27 @@ cdef struct SwapJob:
     real* to
     const real* source
     Swap shape
-    idx strips
+    idx strips, bands
 
 
 cdef enum:
-    SWAP_STRIP = 64  # of the second axis
+    SWAP_STRIP = 64  # a piece's share of the second axis
+    SWAP_BAND = 256  # and of the first
 
 
 cdef void swap_strip(const void* context, idx piece, int worker) noexcept nogil:
     cdef const SwapJob* job = <const SwapJob*>context
     cdef Swap shape = job.shape
-    cdef idx start = piece % job.strips * SWAP_STRIP, inner = shape.inner
+    cdef idx inner = shape.inner, start = piece % job.strips * SWAP_STRIP
+    cdef idx row = piece // job.strips % job.bands * SWAP_BAND
+    cdef idx matrix = piece // job.strips // job.bands * shape.first * shape.second
     cdef idx count = min(<idx>SWAP_STRIP, shape.second - start)
-    cdef idx matrix = piece // job.strips * shape.first * shape.second
-    cdef const real* source = job.source + (matrix + start) * inner
-    cdef real* to = job.to + (matrix + start * shape.first) * inner
-    cdef View view = whole(shape.first, inner)
+    cdef const real* source = job.source + (matrix + row * shape.second + start) * inner
+    cdef real* to = job.to + (matrix + start * shape.first + row) * inner
+    cdef View view = whole(min(<idx>SWAP_BAND, shape.first - row), inner)
     view.row_step = shape.second * inner
     if inner == 1:
-        job.rows.transpose(to, shape.first, source, shape.second, shape.first, count, NULL)
+        job.rows.transpose(to, shape.first, source, shape.second, view.rows, count, NULL)
     else:
         job.rows.gather(to, shape.first * inner, inner, source, inner, count, &view)
 
@@ -37,8 +39,9 @@ cdef void swap_strip(const void* context, idx piece, int worker) noexcept nogil:
 cdef void swap(State* state, real* to, const real* source, Swap shape) noexcept nogil:
     """Writes an array of shape (outer, second, first, inner)."""
     cdef SwapJob job = SwapJob(rows=row_kernels(state.isa), to=to, source=source, shape=shape,
-                               strips=ceil_div(shape.second, SWAP_STRIP))
-    for_each(swap_strip, &job, shape.outer * job.strips,
+                               strips=ceil_div(shape.second, SWAP_STRIP),
+                               bands=ceil_div(shape.first, SWAP_BAND))
+    for_each(swap_strip, &job, shape.outer * job.bands * job.strips,
              threads_for(state, <double>shape.outer * shape.first * shape.second * shape.inner))
 
 

@@ -2,33 +2,54 @@
 
 #include "vec.h"
 
-#define TILE 8  /* positions: enough sums to keep both multipliers busy */
-#define RUN 128 /* a longer sum in `real` drifts */
+#define TILE DEPTHWISE_TILE
+#define LONGEST_SUM 128 /* a longer one in `real` drifts */
 
-/* The last tile repeats the last position. */
-static void filter(real *target, const idx *targets, const Windows *given, const real *weight,
-                   const idx *slots, const real *bias)
+/* Each vector that is loaded serves up to `count` positions. */
+INLINE void add_run(const int count, vec sum[TILE], const real *x, idx x_step, const real *weight,
+                    const idx *slots)
 {
-    const Windows w = *given;
-    for (idx first = 0; first < w.positions; first += TILE) {
-        const real *window[TILE];
-        idx start = 0;
-#define POSITION(i) MIN(first + (i), w.positions - 1)
-        UNROLLED for (int i = 0; i < TILE; i++) window[i] = w.source + w.places[POSITION(i)];
-        do {
-            vec sum[TILE];
-            UNROLLED for (int i = 0; i < TILE; i++) sum[i] = start ? (vec){0} : vec_load(bias);
-            for (idx k = start, stop = MIN(start + RUN, w.taps); k < stop; k++) {
-                const vec factor = vec_load(weight + slots[k]);
-                UNROLLED for (int i = 0; i < TILE; i++)
-                    sum[i] = vec_fma(vec_load(window[i] + w.steps[k]), factor, sum[i]);
-            }
-            if (start)
-                UNROLLED for (int i = 0; i < TILE; i++)
-                    sum[i] += vec_load(target + targets[POSITION(i)]);
-            UNROLLED for (int i = 0; i < TILE; i++) vec_store(target + targets[POSITION(i)], sum[i]);
-        } while ((start += RUN) < w.taps);
+    vec factor[DEPTHWISE_RUN];
+    UNROLLED for (int j = 0; j < count; j++) factor[j] = vec_load(weight + slots[j]);
+    UNROLLED for (int i = 0; i < TILE + count - 1; i++) {
+        const vec v = vec_load(x + i * x_step);
+        UNROLLED for (int j = 0; j < count; j++)
+            if (0 <= i - j && i - j < TILE) sum[i - j] = vec_fma(v, factor[j], sum[i - j]);
     }
+}
+
+INLINE void filter_with(const idx step, real *target, idx row_step, idx x_step, const Windows w,
+                        const Filters f)
+{
+    for (idx y = 0; y < w.rows; y++)
+        for (idx x = 0; x < w.columns; x += TILE) {
+            const real *source = w.source + y * w.row_step + x * step;
+            real *to = target + y * row_step + x * x_step;
+            idx k = 0;
+            do {
+                const int first = k == 0;
+                const vec start = first ? vec_load(f.bias) : (vec){0};
+                vec sum[TILE];
+                UNROLLED for (int i = 0; i < TILE; i++) sum[i] = start;
+                for (const idx stop = MIN(k + LONGEST_SUM, w.taps); k < stop; k += f.runs[k]) {
+#define RUN(count) add_run(count, sum, source + w.steps[k], step, f.weight, f.slots + k)
+                    if (f.runs[k] == 3) RUN(3);
+                    else if (f.runs[k] == 4) RUN(4);
+                    else if (f.runs[k] == 2) RUN(2);
+                    else RUN(1);
+                }
+                UNROLLED for (int i = 0; i < TILE; i++)
+                    vec_store(to + i * x_step, first ? sum[i] : sum[i] + vec_load(to + i * x_step));
+            } while (k < w.taps);
+        }
+}
+
+static void filter(real *target, idx row_step, idx x_step, const Windows *w, const Filters *f)
+{
+    if (w->x_step == LANES)
+        filter_with(LANES, target, row_step, x_step, *w, *f);
+    else
+        filter_with(w->x_step, target, row_step, x_step, *w, *f);
 }
 
 INLINE void add_lanes(double *to, vec v)
@@ -37,30 +58,38 @@ INLINE void add_lanes(double *to, vec v)
     *(wide *)to += __builtin_convertvector(v, wide);
 }
 
-INLINE void correlate_taps(const int count, double *sums, const Windows w, idx k,
-                           const real *gradient)
+/* Taps [k, k + count) over rows [y, y + rows) and columns [x, x + columns). */
+INLINE void correlate_patch(const int count, double *sums, const Windows *w, const real *gradient,
+                            idx pitch, idx k, idx y, idx rows, idx x, idx columns)
 {
     const real *tap[9];
-    UNROLLED for (int j = 0; j < count; j++) tap[j] = w.source + w.steps[MIN(k + j, w.taps - 1)];
-    for (idx start = 0; start < w.positions; start += RUN) {
-        vec sum[9] = {{0}}, total = {0};
-        for (idx i = start, stop = MIN(start + RUN, w.positions); i < stop; i++) {
-            const vec g = vec_load(gradient + i * LANES);
-            total += g;
+    vec sum[9] = {{0}}, total = {0};
+    UNROLLED for (int j = 0; j < count; j++) tap[j] = w->source + w->steps[MIN(k + j, w->taps - 1)];
+    for (const idx x_step = w->x_step; rows--; y++) {
+        const real *g = gradient + y * pitch + x * LANES, *stop = g + columns * LANES;
+        for (idx at = y * w->row_step + x * x_step; g < stop; g += LANES, at += x_step) {
+            total += vec_load(g);
             UNROLLED for (int j = 0; j < count; j++)
-                sum[j] = vec_fma(vec_load(tap[j] + w.places[i]), g, sum[j]);
+                sum[j] = vec_fma(vec_load(tap[j] + at), vec_load(g), sum[j]);
         }
-        UNROLLED for (int j = 0; j < count; j++)
-            if (k + j < w.taps) add_lanes(sums + (k + j) * LANES, sum[j]);
-        if (k == 0) add_lanes(sums + w.taps * LANES, total);
     }
+    UNROLLED for (int j = 0; j < count; j++)
+        if (k + j < w->taps) add_lanes(sums + (k + j) * LANES, sum[j]);
+    if (k == 0) add_lanes(sums + w->taps * LANES, total);
 }
 
-static void correlate(double *sums, const Windows *w, const real *gradient)
+static void correlate(double *sums, const Windows *w, const real *gradient, idx pitch)
 {
-    idx k = 0;
-    for (; w->taps - k > 5; k += 9) correlate_taps(9, sums, *w, k, gradient);
-    if (k < w->taps) correlate_taps(5, sums, *w, k, gradient);
+    const idx rows = MAX(LONGEST_SUM / w->columns, 1);
+    for (idx y = 0; y < w->rows; y += rows)
+        for (idx x = 0; x < w->columns; x += LONGEST_SUM) {
+#define PATCH(count)                                                          \
+    correlate_patch(count, sums, w, gradient, pitch, k, y, MIN(rows, w->rows - y), x, \
+                    MIN(LONGEST_SUM, w->columns - x))
+            idx k = 0;
+            for (; w->taps - k > 5; k += 9) PATCH(9);
+            if (k < w->taps) PATCH(5);
+        }
 }
 
 KERNELS(DepthwiseKernels, depthwise_kernels) = {filter, correlate};

@@ -26,8 +26,10 @@ INLINE void store_vector(const int rows, const Strip *s, real *c, idx overlap,
     const idx c_row = s->c_row;
     if (s->accumulate) {
         const ivec fresh = LANE_NUMBERS >= (ireal)overlap;
-        UNROLLED for (int i = 0; i < rows; i++)
-            sum[i][j] = (vec)((ivec)sum[i][j] & fresh) + vec_load(c + i * c_row);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            const vec old = vec_load(c + i * c_row);
+            sum[i][j] = vec_select(fresh, sum[i][j] + old, old);
+        }
     } else if (s->bias) {
         UNROLLED for (int i = 0; i < rows; i++) sum[i][j] += s->bias[i];
     }

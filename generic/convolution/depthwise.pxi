@@ -1,21 +1,30 @@
 """Many small groups, with a group in each vector lane.
 
 A box of a *bundle* of groups is transposed into vectors, with its padding. Strides and dilation
-are then only offsets in tables, and no width wastes any lanes.
+are then only offsets between whole vectors.
 """
 
 
 cdef extern from "depthwise.h" nogil:
+    enum:
+        DEPTHWISE_TILE, DEPTHWISE_RUN
+
     ctypedef struct Windows:
-        idx positions, taps
+        idx rows, columns, taps
         const real* source
-        const idx* places
+        idx row_step, x_step
         const idx* steps
 
+    ctypedef struct Filters:
+        const real* weight
+        const real* bias
+        const idx* slots
+        const idx* runs
+
     ctypedef struct DepthwiseKernels:
-        void filter(real* target, const idx* targets, const Windows* windows, const real* weight,
-                    const idx* slots, const real* bias) nogil
-        void correlate(double* sums, const Windows* windows, const real* gradient) nogil
+        void filter(real* target, idx row_step, idx x_step, const Windows* windows,
+                    const Filters* filters) nogil
+        void correlate(double* sums, const Windows* windows, const real* gradient, idx pitch) nogil
 
     const DepthwiseKernels* depthwise_kernels(int isa)
 
@@ -43,17 +52,20 @@ cdef struct Depthwise:
     Slide axis[3]
     idx bundles, boxes
     idx source_vectors, target_vectors  # of one plane's box
-    idx* first  # where each phase starts in the next two tables
+    idx target_pitch
+    idx* first  # where each phase starts in the next three tables
     idx* steps
     idx* slots
-    Buffers sources, targets, filters, places
+    idx* runs
+    Buffers sources, targets, filters
 
 
 cdef Slide slide_along(const Sweep* sweep) noexcept nogil:
     cdef Axis axis = sweep.axis
     cdef idx span = (axis.kernel - 1) * axis.dilation + 1
     cdef Slide slide = Slide(source_size=axis.size, target_size=axis.out, phases=1,
-                             step=axis.stride, origin=-axis.pad, window=span, grid=0, box=0, boxes=1)
+                             step=axis.stride, origin=-axis.pad, window=span, grid=0, box=0,
+                             boxes=1)
     if sweep.backward:
         slide.source_size, slide.target_size = axis.out, axis.size
         slide.phases, slide.step = axis.stride, 1
@@ -89,7 +101,7 @@ cdef void shrink_boxes(Depthwise* depthwise) noexcept nogil:
         sources, targets, most, widest = 1, 1, 1, -1
         for i in range(3):
             sources *= source_length(&axis[i], axis[i].box)
-            targets *= axis[i].box * axis[i].phases
+            targets *= round_up(axis[i].box, DEPTHWISE_TILE if i == 2 else 1) * axis[i].phases
             room = 2.0 * axis[i].box * axis[i].step / (axis[i].window + (32 if i == 2 else 0))
             if axis[i].box > 1 and room > most:
                 most, widest = room, i
@@ -99,6 +111,7 @@ cdef void shrink_boxes(Depthwise* depthwise) noexcept nogil:
         axis[widest].boxes *= 2
         axis[widest].box = ceil_div(axis[widest].grid, axis[widest].boxes)
     depthwise.source_vectors, depthwise.target_vectors = <idx>sources, <idx>targets
+    depthwise.target_pitch = round_up(axis[2].box, DEPTHWISE_TILE) * axis[2].phases
     depthwise.boxes = 1
     for i in range(3):
         axis[i].boxes = ceil_div(axis[i].grid, axis[i].box)
@@ -136,27 +149,41 @@ cdef void plan_depthwise(State* state, Depthwise* depthwise, const Job* job) noe
     for i in range(3):
         depthwise.axis[i] = slide_along(&job.sweeps[i])
     shrink_boxes(depthwise)
-    depthwise.sources = buffers_for(state, job, job.sources * depthwise.source_vectors * lanes)
+    depthwise.sources = buffers_for(state, job, lanes * (
+        job.sources * depthwise.source_vectors + DEPTHWISE_TILE * depthwise.axis[2].step
+    ))
     depthwise.targets = buffers_for(state, job, depthwise.target_vectors * lanes)
     depthwise.filters = buffers_for(state, job, job.targets * (depth + 1) * lanes)
-    depthwise.places = buffers_for(state, job, 4 * depthwise.target_vectors)
-    depthwise.steps = <idx*>scratch(state, 2 * depth + phase_count(depthwise) + 1, sizeof(idx))
+    depthwise.steps = <idx*>scratch(state, 3 * depth + phase_count(depthwise) + 1, sizeof(idx))
     if state.status:
         return
     depthwise.slots = depthwise.steps + depth
-    depthwise.first = depthwise.slots + depth
+    depthwise.runs = depthwise.slots + depth
+    depthwise.first = depthwise.runs + depth
+    list_taps(depthwise)
 
-    cdef idx phase, tap, offset, count = 0
+
+cdef void list_taps(Depthwise* depthwise) noexcept nogil:
+    """Lists each phase's taps in the order of their places, and joins neighbours into runs."""
+    cdef const Job* job = depthwise.job
+    cdef idx i, j, phase, tap, offset, run = 0, count = 0, lanes = job.product.lanes
     cdef idx source_step = job.taps * (job.targets if job.sweeps[0].backward else 1)
     for phase in range(phase_count(depthwise)):
         depthwise.first[phase] = count
         for i in range(job.sources):
-            for tap in range(job.taps):
+            for j in range(job.taps):
+                tap = job.taps - 1 - j if job.sweeps[0].backward else j
                 offset = tap_offset(depthwise, phase, tap)
-                if offset >= 0:
-                    depthwise.steps[count] = (i * depthwise.source_vectors + offset) * lanes
-                    depthwise.slots[count] = (i * source_step + tap) * lanes
-                    count += 1
+                if offset < 0:
+                    continue
+                depthwise.steps[count] = (i * depthwise.source_vectors + offset) * lanes
+                depthwise.slots[count] = (i * source_step + tap) * lanes
+                if (count == depthwise.first[phase] or count - run == DEPTHWISE_RUN
+                        or depthwise.steps[count] - depthwise.steps[count - 1]
+                        != depthwise.axis[2].step * lanes):
+                    run = count
+                count += 1
+                depthwise.runs[run] = count - run
     depthwise.first[phase_count(depthwise)] = count
 
 
@@ -208,10 +235,7 @@ cdef void move_box(
 cdef Windows load_box(
     const Depthwise* depthwise, Extent* target, idx group, idx unit, int worker
 ) noexcept nogil:
-    """Stages the sources of a box, which `unit` counts over the batch, and lists its positions.
-
-    The worker's `places` are followed by the positions' offsets in a packed box of the target.
-    """
+    """Stages the sources of a box, which `unit` counts over the batch. Returns its first frame."""
     cdef const Job* job = depthwise.job
     cdef const Slide* axis = &depthwise.axis[0]
     cdef Extent source[3]
@@ -228,26 +252,20 @@ cdef Windows load_box(
     cdef idx height = source_length(&axis[1], axis[1].box)
     cdef idx pitch = source_length(&axis[2], axis[2].box)
     cdef real* staged = own(depthwise.sources, worker)
-    cdef idx volume = source[0].size * source[1].size * source[2].size
+    cdef idx first = (unit * job.groups + group) * job.sources
     for i in range(job.sources):
         move_box(job, True, staged + i * depthwise.source_vectors * lanes, height, pitch,
-                 <real*>job.source + ((unit * job.groups + group) * job.sources + i) * volume,
-                 job.sources, source)
+                 <real*>job.source + (first + i) * job.source_volume, job.sources, source)
+    return Windows(rows=count[1], columns=count[2], taps=job.sources * job.taps, source=staged,
+                   row_step=axis[1].step * pitch * lanes, x_step=axis[2].step * lanes,
+                   steps=depthwise.steps)
 
-    cdef idx* places = <idx*>own(depthwise.places, worker)
-    cdef Windows windows = Windows(positions=count[0] * count[1] * count[2], taps=0, source=staged,
-                                   places=places, steps=depthwise.steps)
-    cdef idx t, y, x, reads, writes
-    cdef idx read_step = axis[2].step * lanes, write_step = axis[2].phases * lanes
-    for t in range(count[0]):
-        for y in range(count[1]):
-            reads = (t * axis[0].step * height + y * axis[1].step) * pitch * lanes
-            writes = (t * axis[0].phases * target[1].length + y * axis[1].phases) * target[2].length
-            for x in range(count[2]):
-                places[x] = reads + x * read_step
-                places[windows.positions + x] = writes * lanes + x * write_step
-            places += count[2]
-    return windows
+
+cdef inline idx frame_step(const Depthwise* depthwise) noexcept nogil:
+    """From the windows of one frame of a box to those of the next."""
+    cdef const Slide* axis = &depthwise.axis[0]
+    return (axis[0].step * source_length(&axis[1], axis[1].box)
+            * source_length(&axis[2], axis[2].box) * depthwise.job.product.lanes)
 
 
 cdef void move_target(
@@ -256,8 +274,8 @@ cdef void move_target(
 ) noexcept nogil:
     cdef const Job* job = depthwise.job
     plane += (unit // depthwise.boxes * job.groups + group) * job.targets
-    move_box(job, loading, own(depthwise.targets, worker), box[1].length, box[2].length,
-             job.target + plane * box[0].size * box[1].size * box[2].size, job.targets, box)
+    move_box(job, loading, own(depthwise.targets, worker), box[1].length, depthwise.target_pitch,
+             job.target + plane * job.target_volume, job.targets, box)
 
 
 cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker) noexcept nogil:
@@ -270,22 +288,28 @@ cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker
 
     cdef Extent box[3]
     cdef Windows windows = load_box(depthwise, box, group, unit, worker)
-    cdef idx plane, phase, digits, x, y, lane
+    cdef const Slide* axis = &depthwise.axis[0]
+    cdef idx plane, phase, first, t, y, x, lane, pitch = depthwise.target_pitch * lanes
+    cdef Filters taps
     for plane in range(job.targets):
         for lane in range(lanes):
             bias[lane] = job.bias[(group + lane) * job.targets + plane] if job.bias else 0
         for phase in range(phase_count(depthwise)):
-            digits = phase
-            x = next_digit(&digits, depthwise.axis[2].phases)
-            y = next_digit(&digits, depthwise.axis[1].phases)
-            windows.steps = depthwise.steps + depthwise.first[phase]
-            windows.taps = depthwise.first[phase + 1] - depthwise.first[phase]
-            depthwise.kernels.filter(
-                own(depthwise.targets, worker)
-                + ((digits * box[1].length + y) * box[2].length + x) * lanes,
-                windows.places + windows.positions, &windows, filters + plane * target_step,
-                depthwise.slots + depthwise.first[phase], bias,
-            )
+            t, first = phase, depthwise.first[phase]
+            x = next_digit(&t, axis[2].phases)
+            y = next_digit(&t, axis[1].phases)
+            taps = Filters(weight=filters + plane * target_step, bias=bias,
+                           slots=depthwise.slots + first, runs=depthwise.runs + first)
+            windows.steps = depthwise.steps + first
+            windows.taps = depthwise.first[phase + 1] - first
+            windows.source = own(depthwise.sources, worker)
+            while t < box[0].length:
+                depthwise.kernels.filter(
+                    own(depthwise.targets, worker) + (t * box[1].length + y) * pitch + x * lanes,
+                    axis[1].phases * pitch, axis[2].phases * lanes, &windows, &taps,
+                )
+                windows.source += frame_step(depthwise)
+                t += axis[0].phases
         move_target(depthwise, False, box, group, unit, plane, worker)
 
 

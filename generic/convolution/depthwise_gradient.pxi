@@ -25,17 +25,21 @@ cdef void correlate_share(const void* context, idx piece, int worker) noexcept n
     cdef const Job* job = depthwise.job
     cdef double* sums = gradient.sums + piece * gradient.size
     cdef idx share = next_digit(&piece, gradient.shares), units = job.batch * depthwise.boxes
-    cdef idx unit, plane, group = first_group(depthwise, piece)
+    cdef idx unit, plane, t, group = first_group(depthwise, piece)
+    cdef idx pitch = depthwise.target_pitch * job.product.lanes
     cdef Extent box[3]
     cdef Windows windows
     memset(sums, 0, gradient.size * sizeof(double))
     for unit in range(units * share // gradient.shares, units * (share + 1) // gradient.shares):
         windows = load_box(depthwise, box, group, unit, worker)
-        windows.taps = job.sources * job.taps
         for plane in range(job.targets):
             move_target(depthwise, True, box, group, unit, plane, worker)
-            depthwise.kernels.correlate(sums + plane * (windows.taps + 1) * job.product.lanes,
-                                        &windows, own(depthwise.targets, worker))
+            for t in range(box[0].length):
+                windows.source = own(depthwise.sources, worker) + t * frame_step(depthwise)
+                depthwise.kernels.correlate(
+                    sums + plane * (windows.taps + 1) * job.product.lanes, &windows,
+                    own(depthwise.targets, worker) + t * box[1].length * pitch, pitch,
+                )
 
 
 cdef void run_depthwise_gradient(

@@ -97,17 +97,6 @@ cdef inline Buffers spot_buffers(State* state, const Job* job, idx columns) noex
     return buffers_for(state, job, spots * sizeof(Spot) // sizeof(real))
 
 
-cdef inline idx list_spots(Spot* spots, idx lanes, idx length, idx b, idx c) noexcept nogil:
-    """Covers a run that is at least a vector long, and returns how many vectors that takes."""
-    cdef idx x = 0, count = 0
-    while x + lanes < length:
-        spots[count] = Spot(b=b + x, c=c + x, overlap=0)
-        x += lanes
-        count += 1
-    spots[count] = Spot(b=b + length - lanes, c=c + length - lanes, overlap=x + lanes - length)
-    return count + 1
-
-
 # How parts lie in a buffer: element (frame, y, x) of part p is at
 # p * part_step + frame * frame_step + y * pitch + x.
 cdef struct Layout:

@@ -1,0 +1,19 @@
+/* Sums over frames of `width` features, each with its own weights. `width` is at least a vector. */
+#include "kernels.h"
+
+/* Row i is at data + i * step. */
+typedef struct {
+    const real *data;
+    idx step;
+} Frames;
+
+typedef struct {
+    /* to = start + the sum of a[i] * b[i] over i < count, feature by feature. `start` may be NULL,
+     * and is not `to`. */
+    void (*sum_products)(real *to, const real *start, Frames a, Frames b, idx count, idx width);
+
+    /* total += x, feature by feature. */
+    void (*add)(double *total, const real *x, idx width);
+} FrameKernels;
+
+KERNEL_TABLE(FrameKernels, frame_kernels)
