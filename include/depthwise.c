@@ -10,6 +10,7 @@ INLINE void add_run(const int count, vec sum[TILE], const real *x, idx x_step, c
                     const idx *slots)
 {
     vec factor[DEPTHWISE_RUN];
+    __asm__("" : "+r"(x) : "i"(count)); /* Sharing loads between lengths would spill the sums. */
     UNROLLED for (int j = 0; j < count; j++) factor[j] = vec_load(weight + slots[j]);
     UNROLLED for (int i = 0; i < TILE + count - 1; i++) {
         const vec v = vec_load(x + i * x_step);
