@@ -1,7 +1,5 @@
 """Linear. Its products are 1x1 convolutions, whose positions are the columns of a matrix."""
 
-from .convolution cimport ADDING
-
 include "generic/convolution_layer.pxi"
 include "generic/product.pxi"
 include "generic/swapping.pxi"

@@ -1,9 +1,6 @@
 """The shape rules of the convolutions, plain and transposed, and their three verbs."""
 
-from .convolution cimport (  # no-cython-lint
-    BACKWARD, FORWARD, PARAMETERS, Arrays, Convolution, Direction, convolve, plan_convolution,
-    run_convolution,
-)
+from .convolution cimport *  # no-cython-lint
 
 include "generic/parallel.pxi"
 include "generic/rows.pxi"
@@ -67,7 +64,8 @@ cdef void read_weight(State* state, Form* form, const Tensor* weight) noexcept n
     for i in range(3 - form.axes, 3):
         axis = &form.axis[i]
         if not flat:
-            axis.kernel = told(state, KERNEL_NAMES[i], axis.kernel, weight.size[weight.ndim - 3 + i])
+            axis.kernel = told(state, KERNEL_NAMES[i], axis.kernel,
+                               weight.size[weight.ndim - 3 + i])
         elif axis.kernel == THNN_AUTO:
             fail(state, THNN_VALUE_ERROR, "%s are needed, since %s is flattened to 2 axes",
                  b"kW and kH" if form.axes == 2 else b"kT, kW and kH", weight.name)

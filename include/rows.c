@@ -69,7 +69,8 @@ INLINE void gather_narrow(real *block, idx block_step, idx pitch, const real *im
             for (idx i = 0; i < count; i++) zero_row(to + i * block_step, view.columns);
         to += view.x_begin;
         if (view.x_step == 1 && inside > 2)
-            for (idx i = 0; i < count; i++) copy_row(to + i * block_step, from + i * image_step, inside);
+            for (idx i = 0; i < count; i++)
+                copy_row(to + i * block_step, from + i * image_step, inside);
         else
             for (idx x = 0; x < inside; x++)
                 for (idx i = 0; i < count; i++)
@@ -111,10 +112,12 @@ static void scatter(const real *block, idx block_step, idx pitch, real *image, i
             if (add) {
                 for (; step == 1 && j + LANES <= n; j += LANES)
                     vec_store(to + j, vec_load(to + j) + vec_load(from + j));
-                if (step == 1 && n - j > 1)
-                    vec_store_first(to + j, vec_load_first(to + j, n - j) + vec_load_first(from + j, n - j), n - j);
-                else
+                if (step == 1 && n - j > 1) {
+                    const vec sum = vec_load_first(to + j, n - j) + vec_load_first(from + j, n - j);
+                    vec_store_first(to + j, sum, n - j);
+                } else {
                     for (; j < n; j++) to[j * step] += from[j];
+                }
             } else if (step == 1) {
                 copy_row(to, from, n);
             } else {
@@ -131,7 +134,8 @@ INLINE void transpose_with(real *to, idx to_row, const real *from, idx from_row,
     if (rows < LANES || columns < QUAD) {
         for (idx j = 0; j < columns; j++)
             for (idx i = 0; i < rows; i++)
-                to[j * to_row + i] = bias ? from[i * from_row + j] + bias[j] : from[i * from_row + j];
+                to[j * to_row + i] =
+                    bias ? from[i * from_row + j] + bias[j] : from[i * from_row + j];
         return;
     }
     /* Square patches keep the cache lines of both sides in L1. The last block of each axis
@@ -145,7 +149,8 @@ INLINE void transpose_with(real *to, idx to_row, const real *from, idx from_row,
                     vec column[QUAD];
                     vec_load_columns(column, from + i * from_row + j, from_row);
                     UNROLLED for (int q = 0; q < QUAD; q++)
-                        vec_store(to + (j + q) * to_row + i, bias ? column[q] + bias[j + q] : column[q]);
+                        vec_store(to + (j + q) * to_row + i,
+                                  bias ? column[q] + bias[j + q] : column[q]);
                 }
 }
 

@@ -44,7 +44,8 @@ INLINE double distances(const int pair)
 
 INLINE vec add_times(vec sum, const double factor, vec v)
 {
-    return factor == 1 ? sum + v : factor == -1 ? sum - v : vec_fma(vec_splat((real)factor), v, sum);
+    if (factor == 1 || factor == -1) return factor == 1 ? sum + v : sum - v;
+    return vec_fma(vec_splat((real)factor), v, sum);
 }
 
 /* The sum of coefficient(i, skip) * v[2 * i]. */
@@ -93,7 +94,8 @@ INLINE void collect_line(vec *to, const vec *from, const int n)
         UNROLLED for (int pair = 0; pair < PAIRS; pair++) {
             const vec plus = from[2 * pair + 1], minus = from[2 * pair + 2];
             const vec both = i % 2 ? plus - minus : plus + minus;
-            to[i] = ends || pair ? add_times(to[i], power(pair, i), both) : both * (real)power(0, i);
+            to[i] = ends || pair ? add_times(to[i], power(pair, i), both)
+                                 : both * (real)power(0, i);
         }
     }
 }
@@ -134,7 +136,8 @@ INLINE vec transform(const int kind, const int n, Lines to, Lines from, idx oute
     return extra;
 }
 
-INLINE vec transform_any(const int kind, int n, Lines to, Lines from, idx outer, idx inner, vec extra)
+INLINE vec transform_any(const int kind, int n, Lines to, Lines from, idx outer, idx inner,
+                         vec extra)
 {
 #define LENGTH(n) case n: return transform(kind, n, to, from, outer, inner, extra);
     switch (n) {
@@ -158,8 +161,8 @@ static void spread(Spectra to, const Patches *from, real *work)
 {
     /* Neighbouring patches overlap, and share the vertical transforms of their columns. */
     transform(SPREAD, POINTS, (Lines){work, 0, LANES, WORK_PITCH(from)},
-              (Lines){from->data, 0, LANES, from->pitch}, 1, (from->count - 1) * from->width + POINTS,
-              (vec){0});
+              (Lines){from->data, 0, LANES, from->pitch}, 1,
+              (from->count - 1) * from->width + POINTS, (vec){0});
     transform(SPREAD, POINTS, SPECTRA_ROWS(to), WORK_ROWS(from), POINTS, from->count, (vec){0});
 }
 
@@ -275,7 +278,8 @@ INLINE void point_tile(const int rows, const int vectors, const int transposed, 
     }
     if (add)
         UNROLLED for (int j = 0; j < vectors; j++)
-            UNROLLED for (int i = 0; i < rows; i++) sum[i][j] += vec_load(c + j * c_group + i * LANES);
+            UNROLLED for (int i = 0; i < rows; i++)
+                sum[i][j] += vec_load(c + j * c_group + i * LANES);
     UNROLLED for (int j = 0; j < vectors; j++)
         UNROLLED for (int i = 0; i < rows; i++) vec_store(c + j * c_group + i * LANES, sum[i][j]);
 }
@@ -352,4 +356,5 @@ static void peaks(real *peak, const real *x, idx step, idx count, idx length)
 }
 
 KERNELS(WinogradKernels, winograd_kernels) = {
-    load, store, spread, evaluate, collect, multiply, multiply_transposed, loudest, quietest, peaks};
+    load, store, spread, evaluate, collect, multiply, multiply_transposed, loudest, quietest,
+    peaks};

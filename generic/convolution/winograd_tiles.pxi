@@ -4,7 +4,6 @@ A *channel* is one part of one plane, and a *group* is as many channels as a vec
 """
 
 
-
 cdef extern from "winograd.h" nogil:
     enum:
         POINTS "WINOGRAD_POINTS"

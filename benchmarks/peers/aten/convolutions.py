@@ -10,11 +10,12 @@ from . import Passes, Values, aten, plain, seen_as
 
 def passes(x: Tensor, w: Tensor, b: Tensor, g: Tensor, *window: Any) -> Passes:
     """`window` is the stride, padding, dilation, transposition, output padding and groups."""
-    backward = aten.convolution_backward.default, g, x, w, [len(b)], *window
+    backward = aten.convolution_backward.default
+    arguments = g, x, w, [len(b)], *window
     return {
         "forward": plain(torch.convolution, x, w, b, *window),
-        "input": plain(*backward, [True, False, False]),
-        "parameters": plain(*backward, [False, True, True]),
+        "input": plain(backward, *arguments, [True, False, False]),
+        "parameters": plain(backward, *arguments, [False, True, True]),
     }
 
 
