@@ -142,7 +142,8 @@ cdef void slide_filters(const Exact* exact, const Step* step) noexcept nogil:
     cdef Layout layout = staging.layout
     cdef Spot* spots = <Spot*>own(exact.spots, step.worker)
     cdef idx frame, lanes = job.product.lanes
-    cdef idx depth = job.sources * taps_of(exact, step.part), volume = staging.geometry.target.volume
+    cdef idx depth = job.sources * taps_of(exact, step.part)
+    cdef idx volume = staging.geometry.target.volume
     cdef Product product
     product.rows, product.depth = step.targets, depth
     product.a = filters_of(exact, step.part) + step.target * depth
