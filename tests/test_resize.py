@@ -116,7 +116,9 @@ def test_random_shapes_match_the_definition(operator, dtype, isa, rng):
 
 
 @pytest.mark.parametrize("align_corners", [True, False])
-@pytest.mark.parametrize("widths", [(700, 1501), (1601, 643), (600, 200), (5000, 3), (2, 3000), (2000, 17)])
+@pytest.mark.parametrize(
+    "widths", [(700, 1501), (1601, 643), (600, 200), (5000, 3), (2, 3000), (2000, 17)]
+)
 def test_wide_rows_are_interpolated_in_strips(widths, align_corners, dtype, isa, rng):
     sizes, outputs = zip((5, 47), widths, strict=True)
     linear("SpatialUpSamplingBilinear", sizes, outputs, align_corners).check(rng, dtype, 1, 4)
