@@ -5,34 +5,63 @@
 #define WHERE(condition, a, b) vec_select((ivec)(condition), a, b)
 #define UNLESS(condition, a) ((vec)(~(ivec)(condition) & (ivec)(a)))
 
-/* Declares a formula, whose body does the n <= LANES elements from `column` on. */
-#define FORMULA(name)                                                                       \
-    INLINE void name##_at(const Operands *o, idx row, idx column, const idx n);             \
-    static void name(const Operands *operands, idx top, idx bottom, idx left, idx right)    \
-    {                                                                                       \
-        const Operands o = *operands;                                                       \
-        for (idx row = top; row < bottom; row++) {                                          \
-            idx column = left;                                                              \
-            for (; column <= right - LANES; column += LANES)                                \
-                name##_at(&o, row, column, LANES);                                          \
-            if (column < right) name##_at(&o, row, column, right - column);                 \
-        }                                                                                   \
-    }                                                                                       \
-    INLINE void name##_at(const Operands *o, idx row, idx column, const idx n)
-
 /* Block k of an array that has `blocks` of them in a row. An array with 0 serves every row. */
 #define AT(k, blocks) ((row * (blocks) + (k)) * o->width + column)
 #define GET(array, k, blocks) vec_load_some(o->read[array] + AT(k, blocks), n)
 #define PUT(array, k, blocks, v) vec_store_some(o->written[array] + AT(k, blocks), v, n)
 
+/* Does the n elements from `column` on: at most a vector, or else two whole ones. */
+typedef void (*Step)(const Operands *o, idx row, idx column, idx n);
+
+/* The one loop. A long row starts with the part of a vector that aligns its stores. */
+INLINE void traverse(const Step step, const idx most, const Operands *operands, idx top, idx bottom,
+                     idx left, idx right)
+{
+    const Operands copy = *operands, *o = &copy; /* which no store can change */
+    for (idx row = top; row < bottom; row++) {
+        idx column = left, part = 0;
+        if (right - left >= 32 * LANES)
+            part = -((uintptr_t)(o->written[0] + AT(0, 1)) / sizeof(real)) % LANES;
+        do {
+            if (part) step(o, row, column, part);
+            for (column += part; column <= right - most; column += most) step(o, row, column, most);
+            if (most > LANES && column <= right - LANES) {
+                step(o, row, column, LANES);
+                column += LANES;
+            }
+        } while ((part = (right - column) & (LANES - 1)));
+    }
+}
+
+/* Declares a formula, whose body follows and does up to `most` elements. */
+#define FORMULA_OF(name, most)                                                    \
+    INLINE void name##_step(const Operands *o, idx row, idx column, const idx n); \
+    static void name(const Operands *o, idx top, idx bottom, idx left, idx right) \
+    {                                                                             \
+        traverse(name##_step, most, o, top, bottom, left, right);                 \
+    }                                                                             \
+    INLINE void name##_step(const Operands *o, idx row, idx column, const idx n)
+#define FORMULA(name) FORMULA_OF(name, LANES)
+
 /* One output from x, which is the input or else the output, g, and the scalars a and b. Going
- * forward, g is x. */
-#define ACTIVATION(name, result)                                                           \
-    FORMULA(name)                                                                          \
-    {                                                                                      \
-        __attribute__((unused)) const vec x = GET(0, 0, 1), g = GET(1, 0, 1),              \
-                                          a = vec_splat(o->a), b = vec_splat(o->b);        \
-        PUT(0, 0, 1, result);                                                              \
+ * forward, g is x. Two vectors at a time hide more of an exponential's latency. */
+#define ACTIVATION(name, result)                                                    \
+    INLINE vec name##_of(const Operands *o, idx row, idx column, const idx n)       \
+    {                                                                               \
+        __attribute__((unused)) const vec x = GET(0, 0, 1), g = GET(1, 0, 1),       \
+                                          a = vec_splat(o->a), b = vec_splat(o->b); \
+        return result;                                                              \
+    }                                                                               \
+    FORMULA_OF(name, 2 * LANES)                                                     \
+    {                                                                               \
+        if (n <= LANES) {                                                           \
+            PUT(0, 0, 1, name##_of(o, row, column, n));                             \
+            return;                                                                 \
+        }                                                                           \
+        const vec first = name##_of(o, row, column, LANES);                         \
+        const vec second = name##_of(o, row, column + LANES, LANES);                \
+        vec_store(o->written[0] + AT(0, 1), first);                                 \
+        vec_store(o->written[0] + AT(0, 1) + LANES, second);                        \
     }
 
 INLINE vec sigmoid_slope(vec y) { return y * (1 - y); }
@@ -73,13 +102,15 @@ ACTIVATION(leaky_by_column, leak(x, g, GET(2, 0, 0)))
  * MurmurHash3, with more of the seed mixed in halfway. */
 INLINE vec uniform(const uint64_t seed[2], uint64_t position)
 {
-    uvec z = ((uvec)LANE_NUMBERS + (ureal)position) * (ureal)0x9e3779b97f4a7c15 + (ureal)seed[0];
+    const uvec low = (uvec)LANE_NUMBERS + (ureal)position;
+    uvec z = low * (ureal)0x9e3779b97f4a7c15 + (ureal)seed[0];
 #ifdef THNN_DOUBLE
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9 ^ seed[1];
     z = (z ^ z >> 27) * 0x94d049bb133111eb;
     z ^= z >> 31;
 #else
-    z = (z ^ z >> 16) * 0x85ebca6b ^ (ureal)(seed[1] + (position >> 32) * (seed[1] >> 32 | 1));
+    const uvec high = (ureal)(position >> 32) - (uvec)(low < (ureal)position);
+    z = (z ^ z >> 16) * 0x85ebca6b ^ (high * (ureal)(seed[1] >> 32 | 1) + (ureal)seed[1]);
     z = (z ^ z >> 13) * 0xc2b2ae35;
     z ^= z >> 16;
 #endif

@@ -34,13 +34,20 @@ INLINE vec join(const Pass pass, vec so_far, vec term)
 INLINE real highest_lane(vec v)
 {
 #define PICK_ACROSS(i) ((i) ^ span)
-#define MEET(distance)                              \
-    {                                               \
-        enum { span = (distance) % LANES };         \
+#define MEET(distance)                                        \
+    {                                                         \
+        enum { span = (distance) % LANES };                   \
         if (span) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS)); \
     }
     MEET(8) MEET(4) MEET(2) MEET(1)
     return v[0];
+}
+
+/* While an exponential keeps the CPU busy, asks for the output and for the next block's input. */
+INLINE void fetch_ahead(const Lines *l, const Pass pass, idx at)
+{
+    if (pass == SUM_EXP) __builtin_prefetch(l->y + at);
+    if (pass == SUM_EXP || pass == STORE_EXP) __builtin_prefetch(l->x + at + l->lines * l->step);
 }
 
 INLINE void sweep_rows(const Lines *lines, const Pass pass)
@@ -56,9 +63,11 @@ INLINE void sweep_rows(const Lines *lines, const Pass pass)
             const idx stop = MIN(at + RUN, end);
             vec found[CHAINS] = {nothing, nothing, nothing, nothing};
             for (; at <= stop - CHAINS * LANES; at += CHAINS * LANES)
-                UNROLLED for (int c = 0; c < CHAINS; c++)
+                UNROLLED for (int c = 0; c < CHAINS; c++) {
+                    if (c * THNN_VECTOR_BYTES % 64 == 0) fetch_ahead(&l, pass, at + c * LANES);
                     found[c] = join(pass, found[c],
                                     visit(&l, pass, at + c * LANES, LANES, peak, factor));
+                }
             vec all = join(pass, join(pass, found[0], found[1]), join(pass, found[2], found[3]));
             for (; at <= stop - LANES; at += LANES)
                 all = join(pass, all, visit(&l, pass, at, LANES, peak, factor));

@@ -130,11 +130,15 @@ INLINE vec vec_tanh(vec x)
     return vec_copysign(t / (t + 2), x);
 }
 
-/* 1 / (1 + exp(-x)). */
+/* 1 / (1 + exp(-x)), with both terms scaled to stay finite where the result is denormal. */
 INLINE vec vec_sigmoid(vec x)
 {
-    const vec e = vec_exp_of_negative(vec_negative_abs(x));
-    return vec_select((ivec)(x < 0), e, vec_splat(1)) / (e + 1);
+    const real unit = 0x1p-64;
+    uvec exponent;
+    x = vec_clamp(-x, -40, (EXPONENT_BIAS + 63) * LN2);
+    const vec p = vec_split_exp(x, EXPONENT_BIAS - 64, &exponent);
+    const vec scale = vec_from_exponent(exponent);
+    return unit / (vec_fma(p, scale, scale) + unit);
 }
 
 /* log(1 + f), for 1 + f between sqrt(1/2) and sqrt(2). */

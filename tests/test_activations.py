@@ -74,7 +74,7 @@ def backward(name, x, g, grad_input=None):
 def test_matches_the_definition_at_any_rank(name, dtype, isa, rng):
     _, function, slope = DEFINITIONS[name]
     shapes = [tuple(rng.integers(1, 8, rank)) for rank in range(1, 6)]
-    for shape in [(), (0, 3), (2,) * 10, *shapes, *((n,) for n in range(1, 70, 3))]:
+    for shape in [(), (0, 3), (2,) * 10, (1031,), *shapes, *((n,) for n in range(1, 70, 3))]:
         x, g = normal(rng, shape, dtype), normal(rng, shape, dtype)
         x *= 0.5 if x.size < 5 else 1  # A slope found from a saturated output has few digits.
         exact = x.astype(np.float64)
