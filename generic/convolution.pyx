@@ -8,6 +8,7 @@ include "generic/rows.pxi"
 include "generic/convolution/geometry.pxi"
 include "generic/convolution/job.pxi"
 include "generic/convolution/filters.pxi"
+include "generic/convolution/finish.pxi"
 include "generic/convolution/staging.pxi"
 include "generic/convolution/exact.pxi"
 include "generic/convolution/fold.pxi"
@@ -34,7 +35,7 @@ cdef struct Plan:
 
 
 cdef void* plan_convolution(
-    State* state, const Convolution* convolution, Direction direction
+    State* state, const Convolution* convolution, Direction direction, Store* store=NULL
 ) noexcept nogil:
     """Gets all the memory that run_convolution needs."""
     cdef Plan* plan = <Plan*>scratch(state, 1, sizeof(Plan))
@@ -61,6 +62,8 @@ cdef void* plan_convolution(
         if state.status:
             break
         plan.passes[worker].job = job[0]
+        if job.groups == 1:
+            plan.passes[worker].job.store = store
         if direction == PARAMETERS:
             plan_parameters(state, &plan.passes[worker])
         else:
@@ -68,7 +71,15 @@ cdef void* plan_convolution(
     return plan
 
 
+cdef void pack_convolution(void* opaque, const real* weight) noexcept nogil:
+    cdef Plan* plan = <Plan*>opaque
+    if plan.job.batch and plan.job.groups == 1:
+        plan.passes.job.weight = weight
+        prepare_filters(plan.passes, plan.passes.choice.winograd)
+
+
 cdef void point_at_group(Job* job, const Arrays* arrays, idx group) noexcept nogil:
+    job.group, job.finish = group, arrays.finish
     job.source, job.target = arrays.input, arrays.output
     if job.sweeps[0].backward:
         job.source, job.target = arrays.output, arrays.input

@@ -149,7 +149,7 @@ cdef inline Arrays arrays_of(
     accreal scale=1,
 ) noexcept nogil:
     return Arrays(input=reals(input), output=reals(output), weight=reals(weight), bias=reals(bias),
-                  scale=scale)
+                  scale=scale, finish=NULL)
 
 
 cdef void forward(

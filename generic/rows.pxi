@@ -6,6 +6,10 @@ cdef extern from "rows.h" nogil:
         idx y_begin, y_end, x_begin, x_end
         idx first, row_step, x_step
 
+    ctypedef struct Activation:
+        real low, high
+        const real* slopes
+
     ctypedef struct RowKernels:
         void gather(real* block, idx block_step, idx pitch, const real* image, idx image_step,
                     idx count, const View* view) nogil
@@ -16,6 +20,8 @@ cdef extern from "rows.h" nogil:
         void sum_rows(double* total, const real* x, idx x_row, idx rows, idx length) nogil
         void combine(real* y, real beta, real alpha, const real* x, idx part_step, idx parts,
                      idx length) nogil
+        void activate(real* y, const real* x, idx step, idx rows, idx length,
+                      const Activation* activation) nogil
 
     const RowKernels* row_kernels(int isa)
 

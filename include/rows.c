@@ -201,4 +201,25 @@ static void combine(real *y, real beta, real alpha, const real *x, idx part_step
     if (j < length) combine_vector(y + j, beta, alpha, x + j, part_step, parts, length - j);
 }
 
-KERNELS(RowKernels, row_kernels) = {gather, scatter, transpose, sum_rows, combine};
+INLINE void activate_vector(real *y, const real *x, const Activation a, idx row, const idx n)
+{
+#define LOAD(p) (n == LANES ? vec_load(p) : vec_load_first(p, n))
+    vec v = x ? LOAD(y) + LOAD(x) : LOAD(y);
+    if (a.slopes) v = vec_select(v > 0, v, v * a.slopes[row]);
+    vec_store_first(y, vec_min(vec_splat(a.high), vec_max(vec_splat(a.low), v)), n);
+#undef LOAD
+}
+
+static void activate(real *y, const real *x, idx step, idx rows, idx length,
+                     const Activation *given)
+{
+    const Activation a = *given;
+    for (idx row = 0; row < rows; row++) {
+        const idx stop = row * step + length;
+        idx j = row * step;
+        for (; j + LANES <= stop; j += LANES) activate_vector(y + j, x ? x + j : 0, a, row, LANES);
+        if (j < stop) activate_vector(y + j, x ? x + j : 0, a, row, stop - j);
+    }
+}
+
+KERNELS(RowKernels, row_kernels) = {gather, scatter, transpose, sum_rows, combine, activate};

@@ -14,6 +14,12 @@ typedef struct {
     idx row_step, x_step; /* in elements of the image */
 } View;
 
+/* Multiplies a negative value by its row's slope, unless `slopes` is NULL, and then clips it. */
+typedef struct {
+    real low, high;
+    const real *slopes;
+} Activation;
+
 typedef struct {
     /* Copies the view of each of `count` images, which lie image_step apart, to rows that lie
      * `pitch` apart in blocks that lie block_step apart. */
@@ -36,6 +42,10 @@ typedef struct {
      * With beta = 0, y is not read. */
     void (*combine)(real *y, real beta, real alpha, const real *x, idx part_step, idx parts,
                     idx length);
+
+    /* y = activation(y + x) on `rows` rows that lie `step` apart in both. x may be NULL. */
+    void (*activate)(real *y, const real *x, idx step, idx rows, idx length,
+                     const Activation *activation);
 } RowKernels;
 
 KERNEL_TABLE(RowKernels, row_kernels)

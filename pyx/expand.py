@@ -38,7 +38,7 @@ def expand_modules() -> list[Path]:
 
     Returns the modules to compile.
     """
-    functions, files = read_functions(), {}
+    functions, files = read_functions() + read_functions(internal=True), {}
     for package in ("", "_core", *(f"_{dtype}" for dtype in DTYPES)):
         write(EXPANDED / PACKAGE / package / "__init__.pxd", "")
     for source in cython_sources("pyx"):
@@ -60,6 +60,9 @@ def write_interfaces() -> None:
     functions = read_functions()
     for target in ("_functions.py", "_functions.pyi", "capi.pxd", "include/thnn_cy.h"):
         write(PACKAGE / target, render(Path(target).name, functions=functions))
+    for suffix in ("py", "pyi"):
+        text = render(f"_functions.{suffix}", functions=read_functions(internal=True))
+        write(PACKAGE / f"_internal.{suffix}", text)
     types = Path("include/thnn_cy_types.h")
     write(PACKAGE / types, types.read_text(encoding="utf-8"))
 

@@ -100,9 +100,12 @@ def parse_argument(text: str, shapes: dict[str, str], is_option: bool) -> Argume
     )
 
 
-def read_functions() -> list[Function]:
+def read_functions(internal: bool = False) -> list[Function]:
+    """The public functions, or the internal ones."""
     functions = []
     for operator, section in tomllib.loads(TABLE.read_text(encoding="utf-8")).items():
+        if section.pop("internal", False) != internal:
+            continue
         template = section.pop("template", operator)
         about, shapes = section.pop("about"), section.pop("shapes")
         elementwise = section.pop("elementwise", False)

@@ -327,3 +327,6 @@ cdef void run_depthwise(const Depthwise* depthwise) noexcept nogil:
     cdef const Job* job = depthwise.job
     for_each(depthwise_piece, depthwise,
              job.batch * (job.groups // job.product.lanes) * depthwise.boxes, job.threads)
+    cdef Job all_groups = job[0]
+    all_groups.groups, all_groups.targets = 1, job.groups * job.targets
+    finish_group(&all_groups)

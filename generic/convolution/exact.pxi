@@ -59,11 +59,13 @@ cdef void plan_exact(State* state, Exact* exact, const Job* job, int algorithm) 
     exact.blocks = ceil_div(job.targets, exact.block)
 
     cdef idx depth = job.sources * job.taps
-    exact.filters = reals_for(state, depth * job.targets) if job.sweeps[0].backward else NULL
+    exact.filters = NULL
+    if job.sweeps[0].backward:
+        exact.filters = filter_memory(state, job, depth * job.targets)
     exact.held = <Held*>scratch(state, job.threads, sizeof(Held))
     if virtual:
         exact.padded_targets = round_up(job.targets, panel)
-        exact.packed = reals_for(state, depth * exact.padded_targets)
+        exact.packed = filter_memory(state, job, depth * exact.padded_targets)
         exact.sums = buffers_for(state, job, boxes.volume * odd_lines(exact.block))
         exact.planar = buffers_for(state, job, boxes.volume * exact.block)
     else:
@@ -226,12 +228,19 @@ cdef void exact_piece(const void* context, idx piece, int worker) noexcept nogil
             multiply_positions(exact, &step)
         else:
             slide_filters(exact, &step)
+    finish_box(job, geometry, &step.box, step.target, step.targets)
+
+
+cdef void prepare_exact(const Exact* exact) noexcept nogil:
+    cdef const Job* job = exact.job
+    if exact.filters or exact.algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
+        for_each(prepare_panel, exact, ceil_div(job.targets, job.product.panel),
+                 filter_threads(job))
 
 
 cdef void run_exact(const Exact* exact) noexcept nogil:
     cdef const Job* job = exact.job
     hold_nothing(exact.held, job.threads)
-    if exact.filters or exact.algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
-        for_each(prepare_panel, exact, ceil_div(job.targets, job.product.panel),
-                 filter_threads(job))
     for_each(exact_piece, exact, exact.staging.boxes.number * exact.blocks, job.threads)
+    if not has_plain_target(&exact.staging.geometry):
+        finish_group(job)

@@ -1,6 +1,15 @@
 """Lays out the weight as the products need it."""
 
 
+cdef real* filter_memory(State* state, const Job* job, idx count) noexcept nogil:
+    """Room for rearranged filters, which lasts beyond the call if the job has a store."""
+    if not job.store:
+        return reals_for(state, count)
+    job.store.used += round_up(count, LINE)
+    # While the store is only being measured, this is never followed, but it must not be NULL.
+    return (job.store.memory if job.store.memory else <real*>job) + job.store.used - round_up(count, LINE)
+
+
 cdef inline int filter_threads(const Job* job) noexcept nogil:
     """The threads for a pass over the weight."""
     return job.threads if job.sources * job.targets * job.taps > 30000 else 1

@@ -50,7 +50,7 @@ cdef void plan_fold(State* state, Fold* fold, const Job* job) noexcept nogil:
     fold.layout = layout_for(fold.boxes.size[0], fold.boxes.size[1], fold.boxes.size[2])
     fold.run = even_share(fold.block, room // (job.taps * fold.layout.part_step))
 
-    fold.filters = reals_for(state, job.targets * job.taps * job.sources)
+    fold.filters = filter_memory(state, job, job.targets * job.taps * job.sources)
     fold.staged = buffers_for(state, job, times(job.sources, fold.layout.part_step))
     fold.sums = buffers_for(state, job, fold.run * job.taps * fold.layout.part_step)
     fold.spots = spot_buffers(state, job, fold.layout.part_step)
@@ -112,5 +112,5 @@ cdef void fold_piece(const void* context, idx piece, int worker) noexcept nogil:
 
 cdef void run_fold(const Fold* fold) noexcept nogil:
     cdef const Job* job = fold.job
-    transpose_weight(job, fold.filters)
     for_each(fold_piece, fold, ceil_div(job.batch, fold.samples) * fold.blocks, job.threads)
+    finish_group(job)

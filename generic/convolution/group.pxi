@@ -10,6 +10,7 @@ cdef enum Route:
 cdef struct Pass:
     Job job
     Choice choice
+    bint packed  # whether the store already holds the chosen algorithm's filters
     Route route  # of the exact algorithm
     Fold fold
     Pointwise pointwise
@@ -21,6 +22,10 @@ cdef struct Pass:
 
 cdef void plan_target(State* state, Pass* plan) noexcept nogil:
     plan.choice = choose(&plan.job, state.convolution, for_weights=False)
+    plan.packed = plan.job.store != NULL and plan.job.store.filled
+    if plan.choice.winograd:
+        plan_winograd(state, &plan.winograd, &plan.job, plan.choice.reach)
+        plan.job.store = NULL  # The fallback is too rare to keep its filters.
     if plan.choice.exact == THNN_CONVOLUTION_MM and can_fold(&plan.job):
         plan.route = BY_FOLDING
         plan_fold(state, &plan.fold, &plan.job)
@@ -30,14 +35,27 @@ cdef void plan_target(State* state, Pass* plan) noexcept nogil:
     else:
         plan.route = BY_BOXES
         plan_exact(state, &plan.exact, &plan.job, plan.choice.exact)
-    if plan.choice.winograd:
-        plan_winograd(state, &plan.winograd, &plan.job, plan.choice.reach)
+
+
+cdef void prepare_filters(Pass* plan, bint for_winograd) noexcept nogil:
+    if for_winograd:
+        prepare_winograd(&plan.winograd)
+    elif plan.route == BY_FOLDING:
+        transpose_weight(&plan.job, plan.fold.filters)
+    elif plan.route == BY_BOXES:
+        prepare_exact(&plan.exact)
+    elif plan.job.sweeps[0].backward:
+        transpose_weight(&plan.job, plan.pointwise.filters)
 
 
 cdef void write_target(Pass* plan) noexcept nogil:
     fill_unreached(&plan.job)
-    if plan.choice.winograd and run_winograd(&plan.winograd):
-        return
+    if not plan.packed:
+        prepare_filters(plan, plan.choice.winograd)
+    if plan.choice.winograd:
+        if run_winograd(&plan.winograd):
+            return
+        prepare_filters(plan, False)
     if plan.route == BY_FOLDING:
         run_fold(&plan.fold)
     elif plan.route == POINTWISE:

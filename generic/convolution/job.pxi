@@ -21,6 +21,9 @@ cdef struct Job:
     real* target
     const real* weight
     const real* bias
+    idx group  # the one that these point at
+    const Finish* finish
+    Store* store
     const ProductKernels* product
     const RowKernels* rows
     int isa
@@ -49,7 +52,7 @@ cdef int describe_job(
         job.positions *= grid_length(&job.sweeps[i])
     job.sources = convolution.outputs if direction == BACKWARD else convolution.inputs
     job.targets = convolution.inputs if direction == BACKWARD else convolution.outputs
-    job.taps = window.taps
+    job.taps, job.store = window.taps, NULL
     job.product, job.rows, job.isa = product_kernels(state.isa), row_kernels(state.isa), state.isa
     job.cycles = job.positions * job.taps * job.sources * job.targets / (2 * job.product.lanes)
     cdef double cycles = job.cycles + 0.25 * job.positions * (job.sources * job.taps + job.targets)

@@ -46,7 +46,8 @@ cdef void plan_pointwise(State* state, Pointwise* pointwise, const Job* job) noe
     pointwise.staged = buffers_for(state, job, times(most, pointwise.vector_step))
     pointwise.spots = spot_buffers(state, job, most * lanes)
     pointwise.held = <Held*>scratch(state, job.threads, sizeof(Held))
-    pointwise.filters = reals_for(state, job.sweeps[0].backward * job.sources * job.targets)
+    pointwise.filters = filter_memory(state, job,
+                                      job.sweeps[0].backward * job.sources * job.targets)
     pointwise.steps = <idx*>scratch(state, job.sources, sizeof(idx))
     for i in range(job.sources if pointwise.steps else 0):
         pointwise.steps[i] = i * lanes
@@ -89,6 +90,11 @@ cdef void stage_run(const Pointwise* pointwise, real* staged, Stretch run) noexc
         job.rows.gather(staged, lanes, 0, job.source, pointwise.length, job.sources, &view)
 
 
+cdef inline idx run_start(const Pointwise* pointwise, Stretch run, idx plane) noexcept nogil:
+    cdef const Job* job = pointwise.job
+    return (run.sample * job.groups * job.targets + plane) * pointwise.length + run.x
+
+
 cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Pointwise* pointwise = <const Pointwise*>context
     cdef const Job* job = pointwise.job
@@ -112,17 +118,20 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
             stage_run(pointwise, staged + product.vectors * pointwise.vector_step, run)
         product.vectors += list_spots(
             spots + product.vectors, job.product.lanes, run.length, 0,
-            (run.sample * job.groups * job.targets + target) * pointwise.length + run.x,
+            run_start(pointwise, run, target),
         )
     pointwise.held[worker].box = piece
     for i in range(product.vectors):
         spots[i].b = i * pointwise.vector_step
     job.product.multiply(&product)
 
+    vector = box_start(pointwise, piece)
+    while job.finish and vector < stop:
+        run = next_run(pointwise, &vector, stop)
+        finish_run(job, run_start(pointwise, run, target), run.length, target, product.rows)
+
 
 cdef void run_pointwise(const Pointwise* pointwise) noexcept nogil:
     cdef const Job* job = pointwise.job
     hold_nothing(pointwise.held, job.threads)
-    if job.sweeps[0].backward:
-        transpose_weight(job, pointwise.filters)
     for_each(pointwise_piece, pointwise, pointwise.boxes * pointwise.blocks, job.threads)

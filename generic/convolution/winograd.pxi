@@ -28,6 +28,7 @@ cdef struct Winograd:
     idx span  # the target channels of one product
     idx chunk  # the source channels of one product
     real* filters  # by target channel, source channel and slot; NULL if the weight is that
+    real* in_lanes  # the same with a group of targets in the lanes, if there is a store to keep it
     Spectra shared  # of all the filters; without data, each piece transforms its own
     Spectra inputs, own_filters, outputs
     Buffers input_memory, filter_memory, output_memory
@@ -71,8 +72,8 @@ cdef void plan_winograd(
     winograd.shared = spectra_for(tiling, 1, sources)
     winograd.shared.group_step = size_of(winograd.shared) + LINE
     if share:
-        winograd.shared.data = reals_for(
-            state, winograd.shared.group_step * ceil_div(targets, tiling.lanes)
+        winograd.shared.data = filter_memory(
+            state, job, winograd.shared.group_step * ceil_div(targets, tiling.lanes)
         )
     else:
         winograd.own_filters = spectra_for(tiling, winograd.span, winograd.chunk)
@@ -82,7 +83,10 @@ cdef void plan_winograd(
     cdef bint as_is = not job.sweeps[0].backward and depth == job.sources * job.taps
     for i in range(job.taps):
         as_is = as_is and tiling.taps[i] == i
-    winograd.filters = NULL if as_is else reals_for(state, times(targets, depth))
+    winograd.filters = NULL if as_is else filter_memory(state, job, times(targets, depth))
+    winograd.in_lanes = NULL
+    if job.store and not share:
+        winograd.in_lanes = filter_memory(state, job, round_up(targets, tiling.lanes) * depth)
     winograd.packed = buffers_for(state, job, FILTER_RUN * tiling.slots * tiling.lanes)
     winograd.loudness = buffers_for(state, job, tiling.boxes.volume * POINTS * POINTS)
     winograd.quiet = buffers_for(state, job, tiling.boxes.volume * POINTS * POINTS)
@@ -115,6 +119,15 @@ cdef void select_filters(const void* context, idx piece, int worker) noexcept no
                     min(tiling.lanes, job.targets - plane))
 
 
+cdef inline void put_in_lanes(
+    const Winograd* winograd, real* to, idx target, idx source, idx sources
+) noexcept nogil:
+    cdef const Tiling* tiling = &winograd.tiling
+    pack_filters(tiling.job, to, tiling.lanes, filter_of(winograd, target) + source * tiling.slots,
+                 winograd.sources * tiling.slots, min(tiling.lanes, winograd.targets - target),
+                 sources * tiling.slots)
+
+
 cdef void transform_filters(
     const Winograd* winograd, Spectra to, idx target, idx source, idx sources, int worker
 ) noexcept nogil:
@@ -128,10 +141,12 @@ cdef void transform_filters(
     )
     while source < stop:
         patches.count = min(<idx>FILTER_RUN, stop - source)
-        pack_filters(tiling.job, patches.data, tiling.lanes,
-                     filter_of(winograd, target) + source * tiling.slots,
-                     winograd.sources * tiling.slots, min(tiling.lanes, winograd.targets - target),
-                     patches.count * tiling.slots)
+        if winograd.in_lanes:
+            patches.data = winograd.in_lanes + (
+                target * winograd.sources + source * tiling.lanes
+            ) * tiling.slots
+        else:
+            put_in_lanes(winograd, patches.data, target, source, patches.count)
         tiling.kernels.evaluate(to, &patches, own(tiling.work, worker))
         to.data += patches.count * tiling.lanes
         source += patches.count
@@ -139,9 +154,22 @@ cdef void transform_filters(
 
 cdef void share_filters(const void* context, idx group, int worker) noexcept nogil:
     cdef const Winograd* winograd = <const Winograd*>context
-    cdef Spectra to = winograd.shared
-    to.data += group * to.group_step
-    transform_filters(winograd, to, group * winograd.tiling.lanes, 0, winograd.sources, worker)
+    cdef idx target = group * winograd.tiling.lanes
+    cdef idx depth = winograd.sources * winograd.tiling.slots
+    if winograd.in_lanes:
+        put_in_lanes(winograd, winograd.in_lanes + target * depth, target, 0, winograd.sources)
+    else:
+        transform_filters(winograd, from_group(winograd.shared, group), target, 0, winograd.sources,
+                          worker)
+
+
+cdef void prepare_winograd(const Winograd* winograd) noexcept nogil:
+    cdef const Job* job = winograd.tiling.job
+    cdef idx lanes = winograd.tiling.lanes
+    if winograd.filters:
+        for_each(select_filters, winograd, ceil_div(job.targets, lanes), job.threads)
+    if winograd.shared.data or winograd.in_lanes:
+        for_each(share_filters, winograd, ceil_div(winograd.targets, lanes), job.threads)
 
 
 cdef void multiply_span(
@@ -218,6 +246,8 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
         target += winograd.span
     if progress.quiet:
         repair(winograd, &tiles, first, stop, worker)
+    box = positions_of(tiling, tiles)
+    finish_box(tiling.job, &tiling.geometry, &box, first, stop - first)
 
 
 cdef bint run_winograd(const Winograd* winograd) noexcept nogil:
@@ -230,12 +260,12 @@ cdef bint run_winograd(const Winograd* winograd) noexcept nogil:
     for worker in range(job.threads):
         progress[worker].box = -1
         progress[worker].largest_output = progress[worker].largest_term = 0
-    if winograd.filters:
-        for_each(select_filters, winograd, ceil_div(job.targets, tiling.lanes), job.threads)
-    if winograd.shared.data:
-        for_each(share_filters, winograd, ceil_div(winograd.targets, tiling.lanes), job.threads)
     for_each(winograd_piece, winograd, tiling.boxes.number * winograd.blocks, job.threads)
     for worker in range(job.threads):
         output = max(output, progress[worker].largest_output)
         term = max(term, progress[worker].largest_term)
-    return output < INFINITY and term / CANCELLATION <= output
+    if not (output < INFINITY and term / CANCELLATION <= output):
+        return False
+    if not has_plain_target(&tiling.geometry):
+        finish_group(job)
+    return True
