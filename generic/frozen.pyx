@@ -30,22 +30,14 @@ cdef void* plan_frozen(
                             store)
 
 
-cdef inline real* aligned(const Tensor* packed) noexcept nogil:
-    return <real*>round_up(<idx>packed.data, 64)
-
-
-cdef enum:
-    SLACK = 64 // sizeof(real)  # room to align the packed filters
-
-
 cdef void convolution_pack(
     State* state, const Tensor* input, Tensor* packed, const Tensor* weight, const Tensor* window
 ) noexcept nogil:
     cdef Form form = form_of(state, weight, window)
     cdef Layer layer = check_layer(state, input, weight, form)
-    cdef Store store = Store(memory=aligned(packed), used=0, filled=False)
+    cdef Store store = Store(memory=reals(packed), used=0, filled=False)
     cdef void* plan = plan_frozen(state, &layer, &form, &store)
-    shape_output(state, packed, dims(store.used + SLACK))
+    shape_output(state, packed, dims(max(store.used, 1)))
     if not state.status:
         pack_convolution(plan, reals(weight))
 
@@ -63,9 +55,9 @@ cdef void convolution_run(
     shape_output(state, output, layer.output)
     if state.status:
         return
-    cdef Store store = Store(memory=aligned(packed), used=0, filled=True)
+    cdef Store store = Store(memory=reals(packed), used=0, filled=True)
     cdef void* plan = plan_frozen(state, &layer, &form, &store)
-    expect_shape(state, packed, dims(store.used + SLACK))
+    expect_shape(state, packed, dims(max(store.used, 1)))
     cdef Finish finish = Finish(shortcut=reals(shortcut), slopes=reals(slopes), low=<real>low,
                                 high=<real>high)
     cdef Arrays arrays = arrays_of(input, output, weight, bias)
