@@ -72,6 +72,9 @@ cdef void divide(Passes* p) noexcept nogil:
     p.groups = ceil_div(p.channels, p.group_size)
     if p.groups < 8:
         wanted = max(1, min(p.group_size * per_channel // PART_SIZE, MOST_PIECES // p.groups))
+    if p.by_columns and p.measured.x:
+        # One thread adds up the parts' totals, so each must stand for many rows.
+        wanted = min(wanted, max(2, p.batch // 128))
     p.batch_cuts = min(wanted, p.batch // p.fold)
     p.plane_cuts = 1 if p.by_columns else min(wanted // p.batch_cuts, p.plane)
     p.parts = p.batch_cuts * p.plane_cuts

@@ -16,6 +16,14 @@ INLINE void measure(Moments *m, const Patch *p, idx at, vec centre, const idx n,
     m->product = vec_fma(u, d, m->product);
 }
 
+INLINE void prefetch_vectors(const Patch *p, idx at, const int count, const int has_g)
+{
+    UNROLLED for (int i = 0; i < count * LANES; i += 64 / sizeof(real)) {
+        __builtin_prefetch(p->x + at + i);
+        if (has_g) __builtin_prefetch(p->g + at + i);
+    }
+}
+
 INLINE void empty_into(double *sum, double *product, Moments m[WIDTH])
 {
     *sum += vec_sum((m[0].sum + m[1].sum) + (m[2].sum + m[3].sum));
@@ -64,10 +72,14 @@ INLINE void measure_strip(double *sums, double *products, const Patch *p, const 
 {
     Moments m[WIDTH] = {{{0}, {0}}};
     vec centre[WIDTH];
+    /* The next band of rows is fetched in memory's order, which the strips do not follow. */
+    idx ahead = (top + LONGEST_CHAIN) * p->step + i * LONGEST_CHAIN;
     UNROLLED for (int v = 0; v < count; v++) centre[v] = vec_load_some(centres + i + v * LANES, n);
-    for (idx r = top; r < MIN(top + LONGEST_CHAIN, p->rows); r++)
+    for (idx r = top; r < MIN(top + LONGEST_CHAIN, p->rows); r++, ahead += count * LANES) {
+        if (p->step == p->length) prefetch_vectors(p, ahead, count, has_g);
         UNROLLED for (int v = 0; v < count; v++)
             measure(&m[v], p, r * p->step + i + v * LANES, centre[v], n, has_g);
+    }
     UNROLLED for (int v = 0; v < count; v++) {
         vec_add_to_totals(sums + i + v * LANES, m[v].sum);
         vec_add_to_totals(products + i + v * LANES, m[v].product);
@@ -116,6 +128,8 @@ INLINE void map_runs(const Patch p, const real *table, idx pitch, idx count, idx
                 map(&p, at, k, p.length, has_g);
                 continue;
             }
+            map(&p, at, k, LANES, has_g);
+            at += 1 + before_aligned(p.y + at + 1, LANES);
             for (; at + LANES < last; at += 2 * LANES)
                 map(&p, at, k, LANES, has_g), map(&p, at + LANES, k, LANES, has_g);
             if (at < last) map(&p, at, k, LANES, has_g);
@@ -142,9 +156,19 @@ INLINE void map_column(const Patch *p, const real *table, idx pitch, idx r, idx 
 INLINE void map_rows(const Patch p, const real *table, idx pitch, const int has_g)
 {
     for (idx r = 0; r < p.rows; r++) {
-        idx i = 0;
-        for (; i + LANES <= p.length; i += LANES) map_column(&p, table, pitch, r, i, LANES, has_g);
-        if (i < p.length) map_column(&p, table, pitch, r, i, p.length - i, has_g);
+        if (p.length < LANES) {
+            map_column(&p, table, pitch, r, 0, p.length, has_g);
+            continue;
+        }
+        const idx last = p.length - LANES;
+        idx i = 1 + before_aligned(p.y + r * p.step + 1, LANES);
+        map_column(&p, table, pitch, r, 0, LANES, has_g);
+        for (; i + LANES < last; i += 2 * LANES) {
+            map_column(&p, table, pitch, r, i, LANES, has_g);
+            map_column(&p, table, pitch, r, i + LANES, LANES, has_g);
+        }
+        if (i < last) map_column(&p, table, pitch, r, i, LANES, has_g);
+        map_column(&p, table, pitch, r, last, LANES, has_g);
     }
 }
 

@@ -2,7 +2,7 @@
 
 #include "vec_totals.h"
 
-enum { WIDTH = 4 }; /* vectors in flight */
+enum { WIDTH = 8 /* vectors in flight */, COLUMNS = 512, ROWS_AHEAD = 16 };
 #define EACH_VECTOR UNROLLED for (int v = 0; v < count; v++)
 
 /* Lanes from n on repeat the last element. */
@@ -12,14 +12,30 @@ INLINE vec load_strided(const real *p, idx step, idx n)
     return (vec){EACH_LANE(STRIDED_LANE)};
 }
 
-/* Sums the chain of terms from `first` on, for `count` vectors of n lanes from column i. */
-INLINE void sum_chain(vec sum[WIDTH], const Terms *t, idx first, idx i, const int count,
+/* Where the sums of a block of columns go. */
+typedef struct {
+    real *y;
+    const real *start;
+    real scale;
+    double *totals;
+} Target;
+
+/* Adds the chain of terms from `first` on, for `count` vectors of n lanes from column i. */
+INLINE void add_chain(const Target *to, const Terms *t, idx first, idx i, const int count,
                       const idx n, const int strided)
 {
+    const idx stop = MIN(first + LONGEST_CHAIN, t->count);
+    vec sum[WIDTH];
     EACH_VECTOR sum[v] = (vec){0};
-    for (idx k = first; k < MIN(first + LONGEST_CHAIN, t->count); k++) {
+    for (idx k = first; k < stop; k++) {
         const real *x = t->x + (t->rows ? t->rows[k] : k) * t->row_step;
         const vec factor = vec_splat(t->factors ? t->factors[k] : 1);
+        if (!strided && k + ROWS_AHEAD < t->known) {
+            const real *later = t->x + t->rows[k + ROWS_AHEAD] * t->row_step + i;
+            UNROLLED for (int j = 0; j < count * LANES; j += 64 / sizeof(real))
+                __builtin_prefetch(later + j);
+            __builtin_prefetch(later + (count - 1) * LANES + n - 1);
+        }
         EACH_VECTOR {
             const idx at = i + v * LANES;
             const vec term = strided ? load_strided(x + at * t->column_step, t->column_step, n)
@@ -27,43 +43,43 @@ INLINE void sum_chain(vec sum[WIDTH], const Terms *t, idx first, idx i, const in
             sum[v] = vec_fma(term, factor, sum[v]);
         }
     }
-}
-
-INLINE void add_vectors(real *y, const real *start, real scale, const Terms *t, idx i,
-                        const int count, const idx n, const int strided)
-{
-    vec sum[WIDTH];
-    if (t->count <= LONGEST_CHAIN) {
-        sum_chain(sum, t, 0, i, count, n, strided);
-    } else {
-        union { widened whole; double lane[LANES]; } total[WIDTH];
-        EACH_VECTOR total[v].whole = (widened){0};
-        for (idx first = 0; first < t->count; first += LONGEST_CHAIN) {
-            sum_chain(sum, t, first, i, count, n, strided);
-            EACH_VECTOR vec_add_to_totals(total[v].lane, sum[v]);
-        }
-        EACH_VECTOR sum[v] = __builtin_convertvector(total[v].whole, vec);
+    if (t->count > LONGEST_CHAIN) {
+        EACH_VECTOR vec_add_to_totals(to->totals + i + v * LANES, sum[v]);
+        if (stop < t->count) return;
+        EACH_VECTOR sum[v] = vec_from_totals(to->totals + i + v * LANES);
     }
     EACH_VECTOR {
-        const vec before = vec_load_some(start + i + v * LANES, n);
-        vec_store_some(y + i + v * LANES, vec_fma(sum[v], vec_splat(scale), before), n);
+        const vec before = vec_load_some(to->start + i + v * LANES, n);
+        vec_store_some(to->y + i + v * LANES, vec_fma(sum[v], vec_splat(to->scale), before), n);
     }
+}
+
+INLINE void add_columns(const Target *to, const Terms *t)
+{
+    idx first = 0;
+    if (t->count > LONGEST_CHAIN)
+        memset(to->totals, 0, (t->width + LANES - 1) / LANES * LANES * sizeof(double));
+    do {
+        idx i = 0;
+        if (t->column_step != 1)
+            for (; i < t->width; i += LANES)
+                add_chain(to, t, first, i, 1, MIN(LANES, t->width - i), 1);
+        for (; i + WIDTH * LANES <= t->width; i += WIDTH * LANES)
+            add_chain(to, t, first, i, WIDTH, LANES, 0);
+        for (; i + 2 * LANES <= t->width; i += 2 * LANES) add_chain(to, t, first, i, 2, LANES, 0);
+        for (; i < t->width; i += LANES) add_chain(to, t, first, i, 1, MIN(LANES, t->width - i), 0);
+        first += LONGEST_CHAIN;
+    } while (first < t->count);
 }
 
 static void add_terms(real *y, const real *start, real scale, const Terms *terms)
 {
-    const Terms t = *terms;
-    idx i = 0;
-    if (t.column_step != 1) {
-        for (; i < t.width; i += LANES)
-            add_vectors(y, start, scale, &t, i, 1, MIN(LANES, t.width - i), 1);
-        return;
+    double totals[COLUMNS] __attribute__((aligned(64)));
+    Terms t = *terms;
+    for (idx left = 0; left < terms->width; left += COLUMNS) {
+        t.x = terms->x + left * t.column_step, t.width = MIN(COLUMNS, terms->width - left);
+        add_columns(&(Target){y + left, start + left, scale, totals}, &t);
     }
-    for (; i + WIDTH * LANES <= t.width; i += WIDTH * LANES)
-        add_vectors(y, start, scale, &t, i, WIDTH, LANES, 0);
-    if (i + 2 * LANES <= t.width) add_vectors(y, start, scale, &t, i, 2, LANES, 0), i += 2 * LANES;
-    for (; i < t.width; i += LANES)
-        add_vectors(y, start, scale, &t, i, 1, MIN(LANES, t.width - i), 0);
 }
 
 INLINE vec products(const real *a, const real *b, idx i, const idx n)

@@ -9,6 +9,7 @@ typedef struct {
     const idx *rows;
     const real *factors;
     idx count;
+    idx known; /* how many of `rows` may be read, to prefetch for this call and the next */
 } Terms;
 
 typedef struct {

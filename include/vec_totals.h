@@ -19,6 +19,13 @@ INLINE void vec_add_to_totals(double *total, vec v)
     UNROLLED for (int i = 0; i < TOTAL_PARTS; i++) ((total_part *)total)[i] += u.part[i];
 }
 
+INLINE vec vec_from_totals(const double *total)
+{
+    union { widened whole; total_part part[TOTAL_PARTS]; } u;
+    UNROLLED for (int i = 0; i < TOTAL_PARTS; i++) u.part[i] = ((const total_part *)total)[i];
+    return __builtin_convertvector(u.whole, vec);
+}
+
 /* The first n lanes of p, and zeros. Unlike vec_load_first, it is free when n is LANES. */
 INLINE vec vec_load_some(const real *p, const idx n)
 {
@@ -37,6 +44,13 @@ INLINE void vec_store_some(real *p, vec v, const idx n)
 INLINE vec vec_keep_some(vec v, const idx n)
 {
     return n == LANES ? v : (vec)((ivec)v & (LANE_NUMBERS < (ireal)n));
+}
+
+/* How many of the `length` elements from p on come before one at which a vector is aligned. A store
+ * that straddles two cache lines costs twice as much. */
+INLINE idx before_aligned(const real *p, idx length)
+{
+    return MIN(length, (idx)(-(uintptr_t)p % sizeof(vec) / sizeof(real)));
 }
 
 /* Sets the double `total` to the sum of the vectors term(..., i, n) that cover [0, length). Each

@@ -6,8 +6,10 @@ from checks import assert_close, assert_gradient, guarded, normal, on_any_thread
 
 import thnn_cy
 
-# Entries, rows of the table and its width. The last has more entries than one block.
+# Entries, rows of the table and its width. The first has its keys hashed, and the last has more
+# entries than one block.
 SIZES = [
+    (40, 5000, 9),
     (0, 3, 2),
     (1, 1, 1),
     (50, 7, 1),

@@ -128,9 +128,11 @@ cdef void index_output_piece(const void* index_job, idx piece, int _worker) noex
     # Unsigned, because only its sum with a key's own offset has to lie in the array.
     cdef size_t origin = (<size_t>job.offset * job.step + job.lead) * sizeof(real)
     cdef Terms terms = Terms(x=<const real*>(<size_t>job.weight + origin), row_step=job.step,
-                             column_step=1, width=job.outputs, rows=NULL, factors=NULL, count=0)
+                             column_step=1, width=job.outputs, rows=NULL, factors=NULL, count=0,
+                             known=0)
     for n in range(first_sample(job, piece), first_sample(job, piece + 1)):
         terms.rows, terms.factors, terms.count = job.keys + k, job.values + k, job.sizes[n]
+        terms.known = job.entries - k
         job.kernels.add_terms(job.result + n * job.outputs, job.bias, 1, &terms)
         k += job.sizes[n]
 

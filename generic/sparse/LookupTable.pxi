@@ -37,7 +37,7 @@ cdef void LookupTable_accGradParameters(
     cdef const idx* keys = <const idx*>input.data
     cdef Product product
     begin_product(state, &product, Matrix(reals(gradWeight), width, 1),
-                  Matrix(reals(gradOutput), width, 1), width, input.count, scale)
+                  Matrix(reals(gradOutput), width, 1), rows, width, input.count, scale)
     if scaleGradByFreq:
         product.divisors = frequencies(state, keys, input.count, rows)
     if state.status:

@@ -88,8 +88,8 @@ cdef void sparse_output(
     elif x.outputs == 1:
         source.column_step = 1
     cdef Product product
-    begin_product(state, &product, Matrix(reals(output), x.outputs, 1), source, x.outputs, x.count,
-                  1)
+    begin_product(state, &product, Matrix(reals(output), x.outputs, 1), source, samples, x.outputs,
+                  x.count, 1)
     if state.status:
         return
     if transposed:
@@ -164,7 +164,7 @@ cdef void sparse_gradients(
     check_entries(state, input, &x, samples)
     cdef Product product
     begin_product(state, &product, Matrix(reals(gradWeight), 1, x.features),
-                  Matrix(reals(gradOutput), x.outputs, 1), x.outputs, x.count, scale)
+                  Matrix(reals(gradOutput), x.outputs, 1), x.features, x.outputs, x.count, scale)
     if state.status:
         return
     for k in range(x.count):

@@ -27,7 +27,7 @@ def loss(name: str, *more: Any) -> Callable[[Values], Passes]:
 
 def through_autograd(function: Callable[..., Any], a: Values) -> Passes:
     """For the losses that have no backward kernel. The graph is built beforehand."""
-    others = [a["target"]] if "target" in a else []
+    others = a["target"], MEAN
     leaf = a["input"].detach().requires_grad_()
     with torch.enable_grad():
         result = function(leaf, *others)
@@ -37,15 +37,14 @@ def through_autograd(function: Callable[..., Any], a: Values) -> Passes:
     }
 
 
-def margin(x: Any, target: Any) -> Any:
-    return torch.margin_ranking_loss(x, torch.zeros((1,) * x.ndim), target, 1.0, MEAN)
+def margin(x: Any, target: Any, reduction: int) -> Any:
+    return torch.margin_ranking_loss(x, torch.zeros((1,) * x.ndim), target, 1.0, reduction)
 
 
 def l1_cost(a: Values) -> Passes:
-    return {
-        "forward": plain(torch.linalg.vector_norm, a["input"], 1),
-        "input": plain(torch.sign, a["input"]),
-    }
+    """vector_norm drifts by parts in a thousand on the large input, so it is no reference."""
+    x = a["input"]
+    return {"forward": plain(lambda: x.abs().sum()), "input": plain(torch.sign, x)}
 
 
 def likelihood(name: str, a: Values) -> Passes:
