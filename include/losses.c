@@ -53,7 +53,7 @@ INLINE vec derivative(const Loss loss, vec x, vec t, real margin)
     case ABS_LOSS: return vec_select(x >= t, one, vec_select(x < t, -one, x - t));
     case BCE_LOSS: return (x - t) / (((1 - x) + BCE_EPSILON) * (x + BCE_EPSILON));
     case KL_LOSS: return where(~(t <= 0), -t);
-    case L1_LOSS: return or_nan(where(x > 0, one) - where(x < 0, one), x);
+    case L1_LOSS: return vec_select(vec_abs(x) > 0, vec_copysign(one, x), x);
     case MARGIN_LOSS: return or_nan(where(x * t < margin, -t), x * t);
     case MSE_LOSS: return 2 * (x - t);
     case SMOOTH_L1_LOSS: return vec_clamp(x - t, -1, 1);
@@ -78,8 +78,9 @@ INLINE void differentiate(const Loss loss, const Operands o, idx i, idx stop)
 {
     const idx head = before_aligned(o.gradient + i, stop - i);
     if (head) store_gradient(loss, &o, i, head);
-    for (i += head; i + LANES <= stop; i += LANES) store_gradient(loss, &o, i, LANES);
-    if (i < stop) store_gradient(loss, &o, i, stop - i);
+    for (i += head; i + 2 * LANES <= stop; i += 2 * LANES)
+        store_gradient(loss, &o, i, LANES), store_gradient(loss, &o, i + LANES, LANES);
+    for (; i < stop; i += LANES) store_gradient(loss, &o, i, MIN(LANES, stop - i));
 }
 
 /* A cheap formula needs several chains of additions to hide their latency. */

@@ -132,7 +132,7 @@ cdef void likelihood_gradient(
     job.scores.gradient = reals(gradInput)
     job.scores.scale = 0 if total <= 0 else 1 / divisor(sizeAverage, total)
     sweep(state, likelihood_gradient_block, &job, target.count,
-          3 + job.scores.classes * sizeof(real) / 32.0)
+          3 + job.scores.classes * sizeof(real) / 12.0)
 
 
 cdef void ClassNLLCriterion_updateOutput(
