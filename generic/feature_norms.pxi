@@ -8,8 +8,12 @@ from libc.math cimport isfinite
 
 
 cdef extern from "norms.h" nogil:
+    ctypedef struct NormLoop:
+        idx count, x_step, y_step
+
     ctypedef struct Norms:
-        idx lines, length, x_line, x_step, y_line, y_step, taps, tap_step
+        NormLoop outer, middle, inner
+        idx taps, tap_step
         double power
 
     enum:
@@ -78,60 +82,63 @@ cdef FeatureNorms feature_norms(
     return job
 
 
-cdef Norms lay_out(const FeatureNorms* job, idx windows, idx columns) noexcept nogil:
-    """Puts in the lanes whichever of the two fills them better."""
+cdef Norms lay_out(const FeatureNorms* job, idx samples, idx windows, idx columns) noexcept nogil:
+    """Neighbours in memory go in the lanes, unless another loop fills them far better."""
     cdef idx inner = job.size[2]
-    cdef Norms norms = Norms(
-        lines=windows, length=columns, x_line=job.stride * inner, x_step=1, y_line=inner, y_step=1,
-        taps=job.width, tap_step=inner, power=job.power)
+    cdef Norms norms
+    norms.taps, norms.tap_step, norms.power = job.width, inner, job.power
+    norms.outer = NormLoop(count=samples, x_step=job.features * inner, y_step=job.out * inner)
+    norms.middle = NormLoop(count=windows, x_step=job.stride * inner, y_step=inner)
+    norms.inner = NormLoop(count=columns, x_step=1, y_step=1)
     if job.stride == 1 and columns == inner:
-        norms.lines, norms.length = 1, windows * columns
-    elif 2 * columns < job.kernels.lanes and columns < windows:
-        norms.lines, norms.length = columns, windows
-        norms.x_line, norms.x_step, norms.y_line, norms.y_step = 1, norms.x_line, 1, inner
+        norms.middle.count, norms.inner.count = 1, windows * columns
+    if 2 * norms.inner.count < min(job.kernels.lanes, norms.middle.count):
+        norms.middle, norms.inner = norms.inner, norms.middle
+    if 2 * norms.inner.count < min(job.kernels.lanes, norms.outer.count):
+        norms.outer, norms.inner = norms.inner, norms.outer
     return norms
 
 
 cdef void norms_gradient_tile(
-    const FeatureNorms* job, idx sample, idx top, idx bottom, idx left, idx columns
+    const FeatureNorms* job, const idx* begin, const idx* count
 ) noexcept nogil:
     cdef idx inner = job.size[2], feature, tap, first, stop, x_at, y_at
-    cdef real* sums = job.sums + sample * job.features * inner + left
+    cdef real* sums = job.sums + (begin[0] * job.features + begin[1]) * inner + begin[2]
     cdef Norms norms
-    if columns == inner:
-        memset(sums + top * inner, 0, (bottom - top) * inner * sizeof(real))
+    if count[2] == inner:
+        memset(sums, 0, count[0] * count[1] * inner * sizeof(real))
     else:
-        for feature in range(top, bottom):
-            memset(sums + feature * inner, 0, columns * sizeof(real))
+        for feature in range(count[0] * count[1]):
+            memset(sums + feature * inner, 0, count[2] * sizeof(real))
     for tap in range(job.width):
-        first = ceil_div(max(top - tap, 0), job.stride)
-        stop = min(ceil_div(max(bottom - tap, 0), job.stride), job.out)
+        first = ceil_div(max(begin[1] - tap, 0), job.stride)
+        stop = min(ceil_div(max(begin[1] + count[1] - tap, 0), job.stride), job.out)
         if first < stop:
-            norms = lay_out(job, stop - first, columns)
-            x_at = (sample * job.features + first * job.stride + tap) * inner + left
-            y_at = (sample * job.out + first) * inner + left
+            norms = lay_out(job, count[0], stop - first, count[2])
+            x_at = (begin[0] * job.features + first * job.stride + tap) * inner + begin[2]
+            y_at = (begin[0] * job.out + first) * inner + begin[2]
             job.kernels.add_gradient(job.sums + x_at, job.x + x_at, job.gradient + y_at,
                                      job.y + y_at, &norms)
 
 
 cdef void norms_piece(const void* context, idx piece, int worker) noexcept nogil:
+    """A tile of several samples has all their features."""
     cdef const FeatureNorms* job = <const FeatureNorms*>context
     cdef idx begin[3]
-    cdef idx end[3]
-    cdef idx sample, inner = job.size[2]
+    cdef idx count[3]
+    cdef idx inner = job.size[2]
     cdef int i
     for i in range(2, -1, -1):
         begin[i] = piece % job.tiles[i] * job.tile[i]
-        end[i] = min(begin[i] + job.tile[i], job.size[i])
+        count[i] = min(job.tile[i], job.size[i] - begin[i])
         piece //= job.tiles[i]
-    cdef Norms norms = lay_out(job, end[1] - begin[1], end[2] - begin[2])
-    for sample in range(begin[0], end[0]):
-        if job.gradient:
-            norms_gradient_tile(job, sample, begin[1], end[1], begin[2], end[2] - begin[2])
-        else:
-            job.kernels.norms(
-                job.y + (sample * job.out + begin[1]) * inner + begin[2],
-                job.x + (sample * job.features + begin[1] * job.stride) * inner + begin[2], &norms)
+    if job.gradient:
+        norms_gradient_tile(job, &begin[0], &count[0])
+        return
+    cdef Norms norms = lay_out(job, count[0], count[1], count[2])
+    job.kernels.norms(job.y + (begin[0] * job.out + begin[1]) * inner + begin[2],
+                      job.x + (begin[0] * job.features + begin[1] * job.stride) * inner + begin[2],
+                      &norms)
 
 
 cdef void run_norms(State* state, FeatureNorms* job) noexcept nogil:

@@ -318,14 +318,12 @@ cdef void max_pool(
     job.kernels = pooling_kernels(state.isa)
     job.x, job.y, job.indices = reals(input), reals(output), <idx*>indices.data
     job.planes, job.volume, job.out_volume = x.batch * x.planes, x.volume, window.out_volume
-    # Trailing axes of length 1 move to the front, which changes no position.
-    cdef int i, shift = 0 if x.size[2] > 1 else 1 if x.size[1] > 1 else 2
-    if window.out[2] > 1 or shift == 2 and window.out[1] > 1:
-        shift = 0
+    cdef Window turned = with_long_rows(window)
+    cdef int i
     for i in range(3):
-        job.axis[(i + shift) % 3] = window.axis[i]
-        if window.out[i] == 1:
-            job.axis[(i + shift) % 3].stride = 1
+        job.axis[i] = turned.axis[i]
+        if turned.out[i] == 1:
+            job.axis[i].stride = 1
     job.slice_step = job.axis[1].size * job.axis[2].size
     cdef Axis axes[3]  # with all their rows
     axes = job.axis

@@ -8,6 +8,7 @@ include "generic/max_pooling_windows.pxi"
 include "generic/max_pooling.pxi"
 include "generic/max_pooling_gradient.pxi"
 include "generic/offset_pooling.pxi"
+include "generic/offset_pooling_gradient.pxi"
 include "generic/fractional_pooling.pxi"
 
 

@@ -1,7 +1,4 @@
-"""The max poolings whose indices count from the start of each window: temporal and adaptive.
-
-Both see planes of rows. A temporal pooling has one plane for each sample, and pools no columns.
-"""
+"""The max poolings whose indices count from the start of each window: temporal and adaptive."""
 
 from libc.stdint cimport INT32_MAX
 
@@ -18,13 +15,14 @@ cdef extern from "range_peaks.h" nogil:
         void pool_strip(const Boxes* boxes, const Strip* strip, idx* rows, idx* columns) nogil
         bint all_below(const idx* offsets, idx count, idx limit) nogil
         bint each_below(const idx* offsets, idx count, const idx* limits, idx repeats) nogil
+        void add_at_offsets(real* sums, idx pitch, const real* terms, const idx* rows,
+                            const idx* columns, const idx* corners, idx count) nogil
 
     const RangePeakKernels* range_peak_kernels(int isa)
 
 
 cdef enum:
     FRAME_TILE = 4096  # outputs
-    STRETCH_BYTES = 16 << 10
 
 
 cdef struct FramePooling:
@@ -40,22 +38,6 @@ cdef struct AdaptivePooling:
     Strips strips
     idx* rows
     idx* columns
-
-
-cdef struct OffsetGradient:
-    const RangePeakKernels* kernels
-    const real* gradient
-    const idx* rows
-    const idx* columns  # NULL for a temporal pooling, which has no tables either
-    real* sums
-    double* wide  # a stretch of sums for each worker, or NULL to add in place
-    Axis h, w
-    const Range* h_ranges
-    const Range* w_ranges
-    const idx* w_counts
-    idx planes, group  # planes in all and in a piece
-    idx parts, stretch  # pieces in a plane, and their input rows
-    bint* refused
 
 
 cdef Window temporal_window(
@@ -139,146 +121,3 @@ cdef void adaptive_max_pool(
     job.kernels, job.rows = range_peak_kernels(state.isa), <idx*>indices.data
     job.columns = job.rows + output.count
     for_each(pool_adaptive_piece, &job, job.strips.bands * job.strips.columns, threads)
-
-
-cdef inline Range rows_under(const OffsetGradient* job, idx o) noexcept nogil:
-    return job.h_ranges[o] if job.columns else Range(first=o * job.h.stride, count=job.h.kernel)
-
-
-cdef void check_offsets_piece(const void* context, idx piece, int worker) noexcept nogil:
-    """Checks a share of the output rows of the piece's planes."""
-    cdef const OffsetGradient* job = <const OffsetGradient*>context
-    cdef idx first = piece // job.parts * job.group, planes = min(job.group, job.planes - first)
-    cdef idx share = ceil_div(job.h.out, job.parts), top = min(piece % job.parts * share, job.h.out)
-    cdef idx rows = planes * min(share, job.h.out - top), width = job.w.out
-    cdef idx at = (first * job.h.out + top) * width, o = top, _
-    cdef bint good = True
-    if job.columns:
-        good = job.kernels.each_below(job.columns + at, width, job.w_counts, rows)
-    if job.h.kernel != ADAPTIVE:
-        good &= job.kernels.all_below(job.rows + at, rows * width, job.h.kernel)
-    else:
-        for _ in range(rows):
-            good &= job.kernels.all_below(job.rows + at, width, job.h_ranges[o].count)
-            at, o = at + width, o + 1 if o + 1 < job.h.out else 0
-    job.refused[piece] = not good
-
-
-cdef void refuse_offsets(
-    State* state, const OffsetGradient* job, const Tensor* indices
-) noexcept nogil:
-    cdef idx at, limit, outputs = job.planes * job.h.out * job.w.out
-    for at in range(indices.count):
-        limit = (rows_under(job, at // job.w.out % job.h.out).count if at < outputs
-                 else job.w_counts[at % job.w.out])
-        if not 0 <= job.rows[at] < limit:
-            refuse_index(state, indices, at, Bounds(low=0, high=limit - 1))
-            return
-
-
-cdef inline void add_offset_row(
-    const OffsetGradient* job, real* sums, double* wide, idx at, Range under, idx height
-) noexcept nogil:
-    """Adds the output row that starts at `at` to `height` rows. `under` counts from the first."""
-    cdef const real* gradient = job.gradient + at
-    cdef const idx* rows = job.rows + at
-    cdef const idx* columns = job.columns + at if job.columns else NULL
-    cdef const Range* ranges = job.w_ranges
-    cdef idx pitch = job.w.size, i, row, column
-    if wide or under.first < 0 or under.first + under.count > height:
-        for i in range(job.w.out):
-            row, column = under.first + rows[i], ranges[i].first + columns[i] if columns else i
-            if 0 <= row < height and wide:
-                wide[row * pitch + column] += gradient[i]
-            elif 0 <= row < height:
-                sums[row * pitch + column] += gradient[i]
-        return
-    sums += under.first * pitch
-    if columns:
-        for i in range(job.w.out):
-            sums[rows[i] * pitch + ranges[i].first + columns[i]] += gradient[i]
-    else:
-        for i in range(job.w.out):
-            sums[rows[i] * pitch + i] += gradient[i]
-
-
-cdef void add_offsets_piece(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const OffsetGradient* job = <const OffsetGradient*>context
-    cdef idx first = piece // job.parts * job.group, top = piece % job.parts * job.stretch
-    cdef idx height = min(job.stretch, job.h.size - top), length = height * job.w.size
-    cdef idx begin = 0, end = job.h.out, middle, plane, o, i
-    cdef double* wide = job.wide + worker * job.stretch * job.w.size if job.wide else NULL
-    cdef real* sums
-    cdef Range under
-    while top and begin < end:  # The first window that reaches the stretch.
-        middle = (begin + end) // 2
-        under = rows_under(job, middle)
-        if under.first + under.count > top:
-            end = middle
-        else:
-            begin = middle + 1
-    for plane in range(first, min(first + job.group, job.planes)):
-        sums = job.sums + (plane * job.h.size + top) * job.w.size
-        if wide:
-            memset(wide, 0, length * sizeof(double))
-        else:
-            memset(sums, 0, length * sizeof(real))
-        for o in range(begin, job.h.out):
-            under = rows_under(job, o)
-            under.first -= top
-            if under.first >= height:
-                break
-            add_offset_row(job, sums, wide, (plane * job.h.out + o) * job.w.out, under, height)
-        for i in range(length if wide else 0):
-            sums[i] = <real>wide[i]
-
-
-cdef void tabulate_offsets(State* state, OffsetGradient* job) noexcept nogil:
-    cdef Range* ranges = <Range*>scratch(state, job.h.out + job.w.out, sizeof(Range))
-    cdef idx* counts = <idx*>scratch(state, job.w.out, sizeof(idx))
-    cdef idx o
-    if state.status:
-        return
-    job.w_ranges, job.h_ranges, job.w_counts = ranges, ranges + job.w.out, counts
-    list_ranges(&job.w, ranges)
-    list_ranges(&job.h, ranges + job.w.out)
-    for o in range(job.w.out):
-        counts[o] = ranges[o].count
-
-
-cdef void offset_gradient(
-    State* state, idx planes, Axis h, Axis w, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* indices,
-) noexcept nogil:
-    """Fills gradInput, from arrays of the right shapes."""
-    if state.status or not gradInput.count:
-        return
-    cdef OffsetGradient job
-    memset(&job, 0, sizeof(job))
-    job.kernels, job.planes, job.h, job.w = range_peak_kernels(state.isa), planes, h, w
-    job.gradient, job.rows, job.sums = reals(gradOutput), <idx*>indices.data, reals(gradInput)
-    cdef idx longest = h.kernel, piece
-    cdef double sharing = min(h.out, ceil_div(h.kernel, h.stride)) if h.kernel else 1
-    if indices.count > gradOutput.count:
-        job.columns, longest = job.rows + gradOutput.count, h.size // h.out + 2
-        sharing = (h.out // h.size + 2.0) * (w.out // w.size + 2)
-        tabulate_offsets(state, &job)
-    cdef int threads = threads_for(state, 2.0 * indices.count + gradInput.count * sizeof(real) / 16)
-    job.stretch = round_up(ceil_div(STRETCH_BYTES, w.size * sizeof(real)), max(h.stride, 1))
-    if h.kernel != h.stride or h.kernel == ADAPTIVE:  # Windows that straddle are visited twice.
-        job.stretch = max(job.stretch, 16 * longest)
-    job.stretch = min(job.stretch, h.size)
-    job.parts = ceil_div(h.size, job.stretch)
-    job.group = ceil_div(planes, 32 * threads if threads > 1 else 1) if job.parts == 1 else 1
-    cdef idx pieces = ceil_div(planes, job.group) * job.parts
-    job.refused = <bint*>scratch(state, pieces, sizeof(bint))
-    if sums_are_long(sharing):
-        job.wide = <double*>scratch(state, threads * job.stretch * w.size, sizeof(double))
-    if state.status:
-        return
-    for_each(check_offsets_piece, &job, pieces, threads)
-    for piece in range(pieces):
-        if job.refused[piece]:
-            refuse_offsets(state, &job, indices)
-            return
-    for_each(add_offsets_piece, &job, pieces, threads)

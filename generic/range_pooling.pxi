@@ -142,6 +142,17 @@ cdef bint covers_the_plane(const Window* window) noexcept nogil:
     return True
 
 
+cdef Window with_long_rows(const Window* window) noexcept nogil:
+    """Moves trailing axes of length 1 to the front, which changes no position."""
+    cdef Window turned = window[0]
+    cdef int i, shift = 0
+    while shift < 2 and window.axis[2 - shift].size == window.out[2 - shift] == 1:
+        shift += 1
+    for i in range(3):
+        turned.axis[(i + shift) % 3], turned.out[(i + shift) % 3] = window.axis[i], window.out[i]
+    return turned
+
+
 cdef void pool_ranges(
     State* state, const Planes* x, const Window* window, const Tensor* source, Tensor* target,
     Reduction reduction, Divisor divisor, const real* weight=NULL, const real* bias=NULL,
@@ -154,7 +165,8 @@ cdef void pool_ranges(
         pool_whole_planes(state, reals(source), reals(target), planes, x.volume, reduction)
         return
     cdef Strips job
-    cdef int threads = plan_strips(state, &job, source, reals(target), planes, window, reduction,
+    cdef Window turned = with_long_rows(window)
+    cdef int threads = plan_strips(state, &job, source, reals(target), planes, &turned, reduction,
                                    divisor)
     job.boxes.weight, job.boxes.bias, job.boxes.channels = weight, bias, x.planes
     if not state.status:

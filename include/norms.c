@@ -6,7 +6,7 @@ enum Power { ONE, TWO, WHOLE, FRACTIONAL };
 /* Runs `call`, in which POWER and SPACED are constants. */
 #define WITH_POWER(kind, call) \
     { const enum Power POWER = kind; \
-      if (n.x_step == 1) { const int SPACED = 0; call; } else { const int SPACED = 1; call; } }
+      if (n.inner.x_step == 1) { const int SPACED = 0; call; } else { const int SPACED = 1; call; } }
 #define WITH_CONSTANTS(call)                                                        \
     if (n.power == 1) WITH_POWER(ONE, call)                                         \
     else if (n.power == 2) WITH_POWER(TWO, call)                                    \
@@ -67,18 +67,25 @@ INLINE vec norm_of(const vec *tap, idx taps, double power, const enum Power kind
     return scale * (power == -1 ? 1 / sum : fractional_power(sum, 1 / power));
 }
 
+/* Runs the statement that follows for each vector of windows. There are `count` of them, or more
+ * than LANES, from x_at in the input and y_at in the output. */
+#define EACH_VECTOR_OF(n)                                                                      \
+    for (idx a = 0; a < n.outer.count; a++)                                                    \
+        for (idx b = 0; b < n.middle.count; b++)                                               \
+            for (idx count = n.inner.count, x_at = a * n.outer.x_step + b * n.middle.x_step,   \
+                     y_at = a * n.outer.y_step + b * n.middle.y_step;                          \
+                 count > 0;                                                                    \
+                 count -= LANES, x_at += LANES * n.inner.x_step, y_at += LANES * n.inner.y_step)
+
 INLINE void norms_with(real *y, const real *x, const Norms n, const enum Power kind,
                        const int spaced)
 {
-    for (idx line = 0; line < n.lines; line++, x += n.x_line, y += n.y_line)
-        for (idx i = 0; i < n.length; i += LANES) {
-            vec tap[MOST_NORM_TAPS];
-            const real *first = x + i * n.x_step;
-            for (idx j = 0; j < n.taps; j++)
-                tap[j] = load_spaced(first + j * n.tap_step, n.x_step, n.length - i, spaced);
-            const vec norm = norm_of(tap, n.taps, n.power, kind);
-            store_spaced(y + i * n.y_step, n.y_step, norm, n.length - i, spaced);
-        }
+    EACH_VECTOR_OF(n) {
+        vec tap[MOST_NORM_TAPS];
+        for (idx j = 0; j < n.taps; j++)
+            tap[j] = load_spaced(x + x_at + j * n.tap_step, n.inner.x_step, count, spaced);
+        store_spaced(y + y_at, n.inner.y_step, norm_of(tap, n.taps, n.power, kind), count, spaced);
+    }
 }
 
 static void norms(real *y, const real *x, const Norms *given)
@@ -90,22 +97,19 @@ static void norms(real *y, const real *x, const Norms *given)
 INLINE void add_gradient_with(real *sums, const real *x, const real *g, const real *y,
                               const Norms n, const enum Power kind, const int spaced)
 {
-    for (idx line = 0; line < n.lines; line++)
-        for (idx i = 0; i < n.length; i += LANES) {
-            const idx from = line * n.y_line + i * n.y_step, to = line * n.x_line + i * n.x_step;
-            const idx count = n.length - i;
-            const vec norm = load_spaced(y + from, n.y_step, count, spaced);
-            vec term = load_spaced(g + from, n.y_step, count, spaced);
-            if (kind != ONE) {
-                const vec share = load_spaced(x + to, n.x_step, count, spaced) / norm;
-                term *= kind == TWO     ? share
-                        : kind == WHOLE ? whole_power(share, n.power - 1)
-                                        : fractional_power(share, n.power - 1);
-            }
-            term = (vec)((ivec)term & (ivec)(norm != 0));
-            term += load_spaced(sums + to, n.x_step, count, spaced);
-            store_spaced(sums + to, n.x_step, term, count, spaced);
+    EACH_VECTOR_OF(n) {
+        const vec norm = load_spaced(y + y_at, n.inner.y_step, count, spaced);
+        vec term = load_spaced(g + y_at, n.inner.y_step, count, spaced);
+        if (kind != ONE) {
+            const vec share = load_spaced(x + x_at, n.inner.x_step, count, spaced) / norm;
+            term *= kind == TWO     ? share
+                    : kind == WHOLE ? whole_power(share, n.power - 1)
+                                    : fractional_power(share, n.power - 1);
         }
+        term = (vec)((ivec)term & (ivec)(norm != 0));
+        term += load_spaced(sums + x_at, n.inner.x_step, count, spaced);
+        store_spaced(sums + x_at, n.inner.x_step, term, count, spaced);
+    }
 }
 
 static void add_gradient(real *sums, const real *x, const real *g, const real *y,

@@ -1,11 +1,13 @@
 /* The p-norms of short windows, without the absolute value, and their gradients. */
 #include "kernels.h"
 
-/* Window i of line l has its first tap at l * x_line + i * x_step in the input and its gradient,
- * and its norm at l * y_line + i * y_step in the output and its gradient. */
+/* A loop over windows, with its steps in the input and in the output, and so in their gradients. */
 typedef struct {
-    idx lines, length;
-    idx x_line, x_step, y_line, y_step;
+    idx count, x_step, y_step;
+} NormLoop;
+
+typedef struct {
+    NormLoop outer, middle, inner; /* the last runs through the lanes */
     idx taps, tap_step;
     double power; /* finite, and not 0 */
 } Norms;

@@ -234,16 +234,15 @@ static void fill_planes(real *sums, const Scatter *first, idx planes)
 
 static void read_back(real *y, const real *x, const idx *indices, idx count, idx spread)
 {
-#define READ_BACK(u) x[indices[i + (u)]]
-    const idx pace = spread <= WIDEST_SPREAD ? LANES * spread : 0;
+    const idx pace = spread <= WIDEST_SPREAD ? GROUP * spread : 0;
     const real *fetch = x + (count ? indices[0] : 0) + 4 * LOAD_AHEAD;
     idx i = 0;
-    for (; i + LANES <= count; i += LANES, fetch += pace) {
+    for (; i + GROUP <= count; i += GROUP, fetch += pace) {
         __builtin_prefetch(indices + i + LOAD_AHEAD);
         for (idx line = 0; line < pace; line += LINE) __builtin_prefetch(fetch + line);
-        vec_store(y + i, (vec){EACH_LANE(READ_BACK)});
+        UNROLLED for (int u = 0; u < GROUP; u++) y[i + u] = x[indices[i + u]];
     }
-    for (; i < count; i++) y[i] = READ_BACK(0);
+    for (; i < count; i++) y[i] = x[indices[i]];
 }
 
 KERNELS(PoolingKernels, pooling_kernels) = {

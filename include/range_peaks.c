@@ -160,4 +160,34 @@ static int each_below(const idx *offsets, idx count, const idx *limits, idx repe
     return below(offsets, count, limits, repeats, 1);
 }
 
-KERNELS(RangePeakKernels, range_peak_kernels) = {pool_frames, pool_strip, all_below, each_below};
+INLINE void add_at(real *sums, idx pitch, const real *terms, const idx *rows, const idx *columns,
+                   const idx *corners, idx count, const int lists)
+{
+    enum { GROUP = 8 };
+#define POSITION(i) (rows[i] * pitch + (lists ? corners[i] : i) + (lists > 1 ? columns[i] : 0))
+    idx i = 0;
+    for (; i + GROUP <= count; i += GROUP) {
+        idx at[GROUP];
+        __builtin_prefetch(rows + i + LOAD_AHEAD);
+        __builtin_prefetch(terms + i + LOAD_AHEAD);
+        if (lists > 1) __builtin_prefetch(columns + i + LOAD_AHEAD);
+        UNROLLED for (int u = 0; u < GROUP; u++) at[u] = POSITION(i + u);
+        UNROLLED for (int u = 0; u < GROUP; u++) sums[at[u]] += terms[i + u];
+    }
+    for (; i < count; i++) sums[POSITION(i)] += terms[i];
+}
+
+static void add_at_offsets(real *sums, idx pitch, const real *terms, const idx *rows,
+                           const idx *columns, const idx *corners, idx count)
+{
+    if (columns)
+        add_at(sums, pitch, terms, rows, columns, corners, count, 2);
+    else if (corners)
+        add_at(sums, pitch, terms, rows, columns, corners, count, 1);
+    else
+        add_at(sums, pitch, terms, rows, columns, corners, count, 0);
+}
+
+KERNELS(RangePeakKernels, range_peak_kernels) = {
+    pool_frames, pool_strip, all_below, each_below, add_at_offsets,
+};

@@ -21,6 +21,11 @@ typedef struct {
 
     /* The same with a limit for each, in `repeats` runs of count offsets. */
     int (*each_below)(const idx *offsets, idx count, const idx *limits, idx repeats);
+
+    /* sums[corners[i] + rows[i] * pitch + columns[i]] += terms[i], for i < count in order.
+     * NULL `columns` are all 0, and then NULL `corners` are 0, 1, 2, ... */
+    void (*add_at_offsets)(real *sums, idx pitch, const real *terms, const idx *rows,
+                           const idx *columns, const idx *corners, idx count);
 } RangePeakKernels;
 
 KERNEL_TABLE(RangePeakKernels, range_peak_kernels)

@@ -102,6 +102,42 @@ INLINE void reduce_down(real *to, real *spare, const Boxes *b, const Strip *s, C
     }
 }
 
+/* reduce_down in registers, for rows of `vectors` vectors and ranges of at most a BLOCK. */
+INLINE void reduce_narrow_rows(real *to, idx pitch, idx count, const Boxes *b, idx left, idx width,
+                               Cursor *cursor, real *bias, const int vectors, const Reduction op)
+{
+#define EACH_VECTOR UNROLLED for (int v = 0; v < vectors; v++)
+    const RangeAxis t = b->axis[0], h = b->axis[1];
+    const idx row_step = b->axis[2].size, last = width - (vectors - 1) * LANES;
+    const idx h_step = (op == MAXIMUM ? h.dilation : 1) * row_step;
+    Cursor c = *cursor;
+    for (idx r = 0; r < count; r++, to += pitch, next_row(&c, b)) {
+        const Range slices = t.range[c.t], rows = h.range[c.h];
+        vec total[2] = {neutral(op), neutral(op)};
+        for (idx i = 0; i < slices.count; i++) {
+            const idx slice = slices.first + i * (op == MAXIMUM ? t.dilation : 1);
+            const real *x = c.x + (slice * h.size + rows.first) * row_step;
+            vec sum[2] = {neutral(op), neutral(op)};
+            __builtin_prefetch(x + AHEAD);
+            for (idx j = 0; j < rows.count; j++, x += h_step) EACH_VECTOR {
+                const vec term = v < vectors - 1 ? vec_load(x) : vec_load_first(x + v * LANES, last);
+                sum[v] = op == SPREAD ? vec_fma(term, vec_splat(h.factor[rows.first + j]), sum[v])
+                                      : join(sum[v], term, op);
+            }
+            EACH_VECTOR total[v] = join(total[v], op == SPREAD ? sum[v] * t.factor[slice] : sum[v], op);
+        }
+        if (op != MAXIMUM && b->weight && slices.count && rows.count)
+            EACH_VECTOR total[v] *= b->weight[c.channel];
+        if (op == AVERAGE && b->bias) bias[r] = b->bias[c.channel];
+        EACH_VECTOR {
+            if (op == AVERAGE) total[v] *= t.factor[c.t] * h.factor[c.h];
+            if (op == SPREAD) total[v] *= vec_load(b->axis[2].factor + left + v * LANES);
+            vec_store(to + v * LANES, v < vectors - 1 ? total[v] : keep_first(total[v], last, op));
+        }
+    }
+    *cursor = c;
+}
+
 /* Along W */
 
 INLINE vec reduce_taps(const real *p, idx step, const idx taps, const Reduction op)
@@ -208,6 +244,7 @@ INLINE void reduce_strip(const Boxes *given, const Strip *strip, const Reduction
     const idx pitch = whole + 2 * MARGIN + 2 * LANES;
     const int slides = (w->stride == 1 || w->stride == 2) && w->out > LANES / 2
                        && (w->kernel - 1) * w->dilation < MARGIN;
+    const int is_short = b->axis[0].longest <= BLOCK && b->axis[1].longest <= BLOCK;
     real *band = s->room + MARGIN, *spare = s->room + LANES * pitch;
     for (idx r = 0; slides && r < MIN(LANES, s->rows); r++) {
         for (idx i = -MARGIN; i < 0; i += LANES) vec_store(band + r * pitch + i, neutral(op));
@@ -219,10 +256,15 @@ INLINE void reduce_strip(const Boxes *given, const Strip *strip, const Reduction
     for (idx done = 0; done < s->rows; done += LANES) {
         const idx rows = MIN(LANES, s->rows - done);
         real *y = s->y + done * w->out;
-        for (idx r = 0; r < rows; r++, next_row(&c, b)) {
-            reduce_down(band + r * pitch, spare, b, s, c, op);
-            if (op == AVERAGE && b->bias) bias[r] = b->bias[c.channel];
-        }
+        if (is_short && whole == LANES)
+            reduce_narrow_rows(band, pitch, rows, b, s->left, s->width, &c, bias, 1, op);
+        else if (is_short && whole == 2 * LANES)
+            reduce_narrow_rows(band, pitch, rows, b, s->left, s->width, &c, bias, 2, op);
+        else
+            for (idx r = 0; r < rows; r++, next_row(&c, b)) {
+                reduce_down(band + r * pitch, spare, b, s, c, op);
+                if (op == AVERAGE && b->bias) bias[r] = b->bias[c.channel];
+            }
         if (slides) {
             slide_rows(y, band - s->left, pitch, rows, bias, *w, s, op);
         } else {
@@ -238,16 +280,23 @@ static void maximum_strip(const Boxes *b, const Strip *s) { reduce_strip(b, s, M
 
 /* Whole planes */
 
-/* Up to 2 * BLOCK vectors. */
+/* Up to 4 * BLOCK vectors. */
 INLINE vec reduce_short_run(const real *x, idx length, const Reduction op)
 {
     const idx whole = length / LANES * LANES;
     vec a = keep_first(vec_load_first(x + whole, length - whole), length - whole, op);
     vec b = length & LANES ? vec_load(x + whole - LANES) : neutral(op);
-    for (idx i = 0; i + 2 * LANES <= whole; i += 2 * LANES) {
-        __builtin_prefetch(x + i + 2 * AHEAD);
-        a = join(a, vec_load(x + i), op);
-        b = join(b, vec_load(x + i + LANES), op);
+    idx i = 0;
+    if (length & 2 * LANES) {
+        a = join(a, vec_load(x), op), b = join(b, vec_load(x + LANES), op);
+        i = 2 * LANES;
+    }
+    for (; i + 4 * LANES <= whole; i += 4 * LANES) {
+        const real *p = x + i;
+        __builtin_prefetch(p + 2 * AHEAD);
+        __builtin_prefetch(p + 2 * AHEAD + 2 * LANES);
+        a = join(a, join(vec_load(p), vec_load(p + LANES), op), op);
+        b = join(b, join(vec_load(p + 2 * LANES), vec_load(p + 3 * LANES), op), op);
     }
     return join(a, b, op);
 }
@@ -255,7 +304,7 @@ INLINE vec reduce_short_run(const real *x, idx length, const Reduction op)
 INLINE void reduce_runs(real *y, const real *x, idx count, idx length, real factor,
                         const Reduction op)
 {
-    enum { SHORT = 2 * BLOCK * LANES };
+    enum { SHORT = 4 * BLOCK * LANES };
     vec runs[LANES] = {{0}}, turned[LANES];
     for (idx done = 0; done < count; done += LANES) {
         const idx n = MIN(LANES, count - done);

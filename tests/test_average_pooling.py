@@ -79,6 +79,7 @@ LARGE = {
     "long windows": average((3, 90, 700), 2, (35, 41), (1, 2), (17, 20), padded=False),
     "a kernel beyond the input": average((9, 3, 4), 2, (5, 8), 1, (2, 4)),
     "a ceil-mode window beyond the input": average((9, 3, 4), 2, 5, 5, ceil=True),
+    "one column": average((2, 30_001, 1), 2, 3, (2, 1), 1),
     "a volume": average((1, 30, 40, 50), 3, 3, 2, 1),
     "many whole planes": adaptive_average((7, 301, 7, 7), 1, 1),
     "whole planes below a vector": adaptive_average((37, 1, 3), 1, 1),
@@ -262,7 +263,7 @@ def test_norms_match_the_definition(power, dtype, isa, rng):
         width, stride, batched = int(rng.integers(2, 17)), int(rng.integers(1, 5)), rng.integers(2)
         shape = (3,) * batched + (width + rng.integers(50), *rng.integers(1, 7, rng.integers(3)))
         check_norms(rng, shape, dtype, power, width, stride, bool(batched))
-    for shape, stride in itertools.product([(1, 21, 41, 43), (2, 20_001), (301, 40, 3)], (1, 2)):
+    for shape, stride in itertools.product([(1, 21, 41, 43), (2, 20_001), (901, 5, 3), (3, 4, 1100)], (1, 2)):
         check_norms(rng, shape, dtype, power, 3, stride, True)
 
 

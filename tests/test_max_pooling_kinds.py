@@ -203,7 +203,7 @@ def test_gradient_and_empty_batch(kind, rng):
     assert pooling.backward(x[:0], *pooling.forward(x[:0])).shape == x[:0].shape
 
 
-@pytest.mark.parametrize("case", [*SMALL, "one sequence", "one adaptive plane"])
+@pytest.mark.parametrize("case", [*SMALL, "one sequence", "many sequences", "one adaptive plane", "many adaptive planes"])
 def test_a_bad_index_is_refused_before_anything_is_written(case, isa, rng):
     pooling = (SMALL | LARGE)[case]
     x = np.arange(np.prod(pooling.shape), dtype=np.float32).reshape(pooling.shape)
