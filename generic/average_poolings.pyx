@@ -149,17 +149,17 @@ cdef void correlate_share(const void* context, idx piece, int worker) noexcept n
     cdef double* totals = job.totals + 2 * piece * job.channels
     cdef Strip strip
     memset(totals, 0, 2 * job.channels * sizeof(double))
-    strip.y = job.sums + worker * job.block * width
+    cdef real* sums = job.sums + worker * job.block * width
     strip.room = job.strips.rooms + worker * job.strips.room_size
     while row < stop:
         strip.row, strip.rows = row, min(job.block, stop - row)
         for column in range(job.strips.columns):
-            place_columns(&job.strips, &strip, column)
+            strip.y = sums + place_columns(&job.strips, &strip, column)
             job.strips.kernels.reduce_strip[<int>AVERAGE](&job.strips.boxes, &strip)
         while row < strip.row + strip.rows:
             rows = min(remaining, strip.row + strip.rows - row)
             job.strips.kernels.correlate(totals + 2 * channel, job.gradient + row * width,
-                                         strip.y + (row - strip.row) * width, rows * width)
+                                         sums + (row - strip.row) * width, rows * width)
             row, remaining = row + rows, remaining - rows
             if not remaining:
                 channel, remaining = channel + 1 if channel + 1 < job.channels else 0, height

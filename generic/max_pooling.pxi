@@ -78,7 +78,8 @@ cdef void pool_one_by_one(const MaxPooling* job, idx row, idx begin, idx end) no
                         best, index = x[at], at
                     at += axis[2].dilation
         job.y[row * axis[2].out + o] = best
-        job.indices[row * axis[2].out + o] = index
+        if job.indices:
+            job.indices[row * axis[2].out + o] = index
 
 
 cdef void pool_row_one_by_one(const void* context, idx row, int worker) noexcept nogil:
@@ -310,9 +311,6 @@ cdef void max_pool(
     shape_maxima(state, output, shape, indices, shape, with_indices)
     if state.status or not output.count:
         return
-    if not with_indices:
-        pool_ranges(state, x, window, input, output, MAXIMUM, NO_DIVISOR)
-        return
 
     cdef MaxPooling job
     job.kernels = pooling_kernels(state.isa)
@@ -337,6 +335,11 @@ cdef void max_pool(
             other = cycles_in(&job, <Layout>i) + 300
             if other < cycles:
                 job.layout, cycles = <Layout>i, other
+    # Without indices, the engine of the sums is faster, except where it has to transpose.
+    cdef bint slides = job.axis[2].stride <= 2 and 2 * job.axis[2].out > job.kernels.lanes
+    if not with_indices and (job.layout != WINDOWS or slides or covers_the_plane(window)):
+        pool_ranges(state, x, window, input, output, MAXIMUM, NO_DIVISOR)
+        return
     cdef int threads = threads_for(state, cycles)
     if job.layout == ONE_BY_ONE:
         for_each(pool_row_one_by_one, &job, output.count // job.axis[2].out, threads)

@@ -199,7 +199,7 @@ cdef void read_back_run(const void* context, idx piece, int worker) noexcept nog
     for plane in range(first, min(first + job.group, job.planes)):
         at = plane * job.out_volume + start
         job.kernels.read_back(<real*>job.gradient + at, job.sums + plane * job.volume,
-                              job.indices + at, count, job.volume // job.out_volume)
+                              job.indices + at, count)
 
 
 cdef void unpool_gradient(

@@ -21,7 +21,7 @@ cdef struct WindowPooling:
     Windows windows
     const real* x
     real* y
-    idx* indices
+    idx* indices  # may be NULL
     idx volume, outputs
     idx extent[4]  # of each level
     idx step[4]  # in the input
@@ -45,12 +45,14 @@ cdef void pool_listed_windows(const void* context, idx piece, int worker) noexce
     cdef idx item = part * size + min(part, longer), start = item * job.step[job.level]
     cdef idx first = (outer * extent + item) * job.inner
     cdef idx stop = min(first + (size + (part < longer)) * job.inner, job.outputs - LEFT_OVER)
+    cdef idx unwanted[LISTED_WINDOWS]
+    cdef idx* indices = job.indices + first if job.indices else &unwanted[0]
     cdef int level
     for level in range(job.level - 1, -1, -1):
         start += outer % job.extent[level] * job.step[level]
         outer //= job.extent[level]
-    job.kernels.whole_windows(job.y + first, job.indices + first, job.x + start,
-                              start % job.volume, &job.windows, stop - first)
+    job.kernels.whole_windows(job.y + first, indices, job.x + start, start % job.volume,
+                              &job.windows, stop - first)
 
 
 cdef void list_windows(const WindowPooling* job, idx* starts, int32_t* positions) noexcept nogil:

@@ -50,14 +50,10 @@ cdef extern from "pooling.h" nogil:
         void scatter(real* sums, const Scatter* scatter) nogil
         void scatter_wide(double* sums, const Scatter* scatter) nogil
         void fill_planes(real* sums, const Scatter* first, idx planes) nogil
-        void read_back(real* y, const real* x, const idx* indices, idx count, idx spread) nogil
+        void read_back(real* y, const real* x, const idx* indices, idx count) nogil
 
     idx windows_alike(const Axis* axis, Taps taps, idx limit)
     const PoolingKernels* pooling_kernels(int isa)
-
-
-cdef inline idx span_of(const Axis* axis) noexcept nogil:
-    return (axis.kernel - 1) * axis.dilation + 1
 
 
 cdef bint only_padding(const Window* window) noexcept nogil:

@@ -17,6 +17,8 @@ cdef struct Strips:
     real* y
     idx rows, height, bands  # output rows in all and in a strip, and strips down them
     idx width, columns  # output columns in a strip, and strips side by side
+    # A long row is tabulated without `skipped` of its middle windows, which are all alike.
+    idx skipped, edge  # the second: output columns that the padding may affect
     real* rooms
     idx room_size
 
@@ -34,7 +36,30 @@ cdef struct Runs:
 cdef double cycles_for(const Strips* job) noexcept nogil:
     cdef const RangeAxis* axis = &job.boxes.axis[0]
     cdef double down = 1.0 * axis[2].size * (2 + axis[0].longest * axis[1].longest)
-    return job.rows * (20 + (down + axis[2].out * (2.0 + axis[2].longest)) / job.kernels.lanes)
+    cdef double across = axis[2].out * (2.0 + axis[2].longest)
+    return max(job.rows, 2) * (20 + (down + across) / job.kernels.lanes)
+
+
+cdef void cut_rows(Strips* job, const Axis* w) noexcept nogil:
+    cdef bint spreads = job.reduction == SPREAD
+    cdef idx source = w.out if spreads else w.size, target = w.size if spreads else w.out
+    cdef idx span = min(span_of(w), w.size), reach = span
+    job.width, job.columns, job.skipped = target, 1, 0
+    if w.kernel == ADAPTIVE:
+        reach = source // target + 2
+    elif spreads:
+        reach = ceil_div(span, w.stride)
+    reach = max(<idx>(STRIP_BYTES // sizeof(real)), 4 * reach)
+    if max(source, target) <= reach:
+        return
+    job.width = ceil_div(target, max(source // reach, target // (4 * reach), 1))
+    if job.width > job.kernels.lanes:
+        job.width = round_up(job.width, 2 * job.kernels.lanes)
+    job.columns = ceil_div(target, job.width)
+    if w.kernel != ADAPTIVE:
+        job.edge = span if spreads else ceil_div(span, w.stride)
+        reach = job.width * (1 if spreads else w.stride) + 4 * (span + w.stride)
+        job.skipped = max(w.size - reach, 0) // w.stride
 
 
 cdef int plan_strips(
@@ -44,22 +69,22 @@ cdef int plan_strips(
     """Returns the number of threads, for a kernel that takes `effort` times as long as a sum."""
     job.kernels, job.reduction, job.y = range_kernels(state.isa), reduction, y
     job.boxes.x = reals(input)
-    tabulate(state, &job.boxes, window, reduction, divisor)
+    cut_rows(job, &window.axis[2])
+    cdef Window shortened = window[0]
+    shortened.axis[2].size -= job.skipped * window.axis[2].stride
+    shortened.axis[2].out -= job.skipped
+    tabulate(state, &job.boxes, &shortened, reduction, divisor)
     if state.status:
         return 1
-    cdef const RangeAxis* w = &job.boxes.axis[2]
-    cdef idx lanes = job.kernels.lanes, widest = w.size, span = (w.longest - 1) * w.dilation + 1
+    cdef RangeAxis* w = &job.boxes.axis[2]
+    cdef idx lanes = job.kernels.lanes, widest = 0, column
     cdef Strip strip
-    cdef idx column
+    w.size += job.skipped * (1 if reduction == SPREAD else w.stride)
+    w.out += job.skipped * (w.stride if reduction == SPREAD else 1)
+    for column in range(job.columns):
+        place_columns(job, &strip, column)
+        widest = max(widest, strip.width)
     job.rows = planes * job.boxes.axis[0].out * job.boxes.axis[1].out
-    job.width, job.columns = w.out, 1
-    if w.size > max(<idx>(STRIP_BYTES // sizeof(real)), 4 * span):
-        job.width = ceil_div(w.out, w.size // max(<idx>(STRIP_BYTES // sizeof(real)), 4 * span))
-        job.width = round_up(job.width, 2 * lanes) if job.width > lanes else job.width
-        job.columns, widest = ceil_div(w.out, job.width), 0
-        for column in range(job.columns):
-            place_columns(job, &strip, column)
-            widest = max(widest, strip.width)
     cdef int threads = threads_for(state, effort * cycles_for(job))
     job.height, job.bands = job.rows, 1
     if threads > 1 or job.columns > 1:
@@ -71,24 +96,31 @@ cdef int plan_strips(
     return threads
 
 
-cdef void place_columns(const Strips* job, Strip* strip, idx column) noexcept nogil:
+cdef idx place_columns(const Strips* job, Strip* strip, idx column) noexcept nogil:
+    """Returns where the tables' output column 0 lies in a row."""
     cdef const RangeAxis* w = &job.boxes.axis[2]
     cdef idx o, left = w.size, right = 0
     strip.begin, strip.end = column * job.width, min((column + 1) * job.width, w.out)
+    cdef idx step = w.stride if job.reduction == SPREAD else 1, windows = 0
+    if job.skipped:
+        windows = min(max(strip.begin - job.edge, 0) // step, job.skipped)
+    strip.shift = windows * (1 if job.reduction == SPREAD else w.stride)
+    strip.begin, strip.end = strip.begin - windows * step, strip.end - windows * step
     # With dilation, a window that is cut short may start after the next one.
     for o in range(strip.begin, strip.end if w.dilation > 1 else strip.begin + 1):
         left = min(left, w.range[o].first)
     for o in range(strip.begin if w.dilation > 1 else strip.end - 1, strip.end):
         right = max(right, w.range[o].first + (w.range[o].count - 1) * w.dilation + 1)
     strip.left, strip.width = left, max(right - left, 0)
+    return windows * step
 
 
 cdef Strip strip_of(const Strips* job, idx piece, int worker) noexcept nogil:
     cdef Strip strip
-    place_columns(job, &strip, piece % job.columns)
+    cdef idx shift = place_columns(job, &strip, piece % job.columns)
     strip.row = piece // job.columns * job.height
     strip.rows = min(job.height, job.rows - strip.row)
-    strip.y = job.y + strip.row * job.boxes.axis[2].out
+    strip.y = job.y + strip.row * job.boxes.axis[2].out + shift
     strip.room = job.rooms + worker * job.room_size
     return strip
 

@@ -21,7 +21,7 @@ cdef extern from "ranges.h" nogil:
         idx channels
 
     ctypedef struct Strip:
-        idx row, rows, begin, end, left, width
+        idx row, rows, begin, end, left, width, shift
         real* y
         real* room
 
@@ -58,6 +58,10 @@ cdef enum Divisor:
 cdef enum:
     ADAPTIVE = 0  # the kernel and stride of an axis whose outputs divide it among them
     SPARE_FACTORS = 16
+
+
+cdef inline idx span_of(const Axis* axis) noexcept nogil:
+    return (axis.kernel - 1) * axis.dilation + 1
 
 
 cdef void expect_length(State* state, const char* name, idx length) noexcept nogil:

@@ -108,7 +108,7 @@ INLINE void reduce_narrow_rows(real *to, idx pitch, idx count, const Boxes *b, i
 {
 #define EACH_VECTOR UNROLLED for (int v = 0; v < vectors; v++)
     const RangeAxis t = b->axis[0], h = b->axis[1];
-    const idx row_step = b->axis[2].size, last = width - (vectors - 1) * LANES;
+    const idx row_step = b->axis[2].size, n = width - (vectors - 1) * LANES;
     const idx h_step = (op == MAXIMUM ? h.dilation : 1) * row_step;
     Cursor c = *cursor;
     for (idx r = 0; r < count; r++, to += pitch, next_row(&c, b)) {
@@ -120,11 +120,13 @@ INLINE void reduce_narrow_rows(real *to, idx pitch, idx count, const Boxes *b, i
             vec sum[2] = {neutral(op), neutral(op)};
             __builtin_prefetch(x + AHEAD);
             for (idx j = 0; j < rows.count; j++, x += h_step) EACH_VECTOR {
-                const vec term = v < vectors - 1 ? vec_load(x) : vec_load_first(x + v * LANES, last);
+                const vec term = v + 1 < vectors ? vec_load(x) : vec_load_first(x + v * LANES, n);
                 sum[v] = op == SPREAD ? vec_fma(term, vec_splat(h.factor[rows.first + j]), sum[v])
                                       : join(sum[v], term, op);
             }
-            EACH_VECTOR total[v] = join(total[v], op == SPREAD ? sum[v] * t.factor[slice] : sum[v], op);
+            EACH_VECTOR
+                total[v] = op == SPREAD ? vec_fma(sum[v], vec_splat(t.factor[slice]), total[v])
+                                        : join(total[v], sum[v], op);
         }
         if (op != MAXIMUM && b->weight && slices.count && rows.count)
             EACH_VECTOR total[v] *= b->weight[c.channel];
@@ -132,7 +134,7 @@ INLINE void reduce_narrow_rows(real *to, idx pitch, idx count, const Boxes *b, i
         EACH_VECTOR {
             if (op == AVERAGE) total[v] *= t.factor[c.t] * h.factor[c.h];
             if (op == SPREAD) total[v] *= vec_load(b->axis[2].factor + left + v * LANES);
-            vec_store(to + v * LANES, v < vectors - 1 ? total[v] : keep_first(total[v], last, op));
+            vec_store(to + v * LANES, v < vectors - 1 ? total[v] : keep_first(total[v], n, op));
         }
     }
     *cursor = c;
@@ -161,11 +163,11 @@ INLINE void slide(real *y, const real *x, real bias, const RangeAxis w, idx begi
                   const idx stride, const idx taps, const Reduction op)
 {
     if (op == SPREAD && stride == 2) {
-        for (idx o = begin; o < end; o += 2 * LANES) {
-            /* An even position of the padded row lies in the same windows as the odd one after it,
-             * and in one more if the kernel is odd. */
-            const real *p = x + (o + w.pad) / 2, *q = x + (o + w.pad + 1) / 2;
-            const int odd = (o + w.pad) & 1;
+        /* An even position of the padded row lies in the same windows as the odd one after it,
+         * and in one more if the kernel is odd. */
+        const int odd = (begin + w.pad) & 1;
+        const real *p = x + ((begin + w.pad) >> 1), *q = p + odd;
+        for (idx o = begin; o < end; o += 2 * LANES, p += LANES, q += LANES) {
             const vec evens = reduce_taps(q, -1, (taps + 1) / 2, op);
             const vec odds = taps > 1 ? reduce_taps(p, -1, taps / 2, op) : neutral(op);
             const vec a = odd ? odds : evens, b = odd ? evens : odds;

@@ -37,7 +37,8 @@ typedef struct {
 typedef struct {
     idx row, rows, begin, end;
     idx left, width; /* the input columns under them */
-    real *y;         /* the first row's column 0 */
+    idx shift;       /* where the tables' input column 0 lies in a row */
+    real *y;         /* the tables' output column 0 in the first row */
     real *room;      /* ROOM_VECTORS * width + ROOM_MARGINS aligned vectors */
 } Strip;
 

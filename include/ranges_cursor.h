@@ -15,8 +15,8 @@ INLINE idx input_volume(const Boxes *b)
 INLINE Cursor first_row(const Boxes *b, const Strip *s)
 {
     const idx slice = s->row / b->axis[1].out, plane = slice / b->axis[0].out;
-    return (Cursor){b->x + plane * input_volume(b) + s->left, slice % b->axis[0].out,
-                    s->row % b->axis[1].out, plane % b->channels};
+    return (Cursor){b->x + plane * input_volume(b) + s->shift + s->left,
+                    slice % b->axis[0].out, s->row % b->axis[1].out, plane % b->channels};
 }
 
 INLINE void next_row(Cursor *c, const Boxes *b)

@@ -108,6 +108,16 @@ def test_large_shapes_match_the_definition_on_any_threads(case, dtype, isa, rng)
     check_both_passes(rng, LARGE[case], dtype, on_any_threads)
 
 
+def test_long_rows_match_the_definition(dtype, isa, rng):
+    for _ in range(12):
+        kernel, stride = rng.choice([1, 2, 3, 4, 7, 40, 300]), rng.choice([1, 2, 3, 5, 50])
+        shape, (ceil, padded) = (9, 1, rng.integers(1000, 3500)), rng.integers(2, size=2) > 0
+        pad = 0, rng.integers(kernel // 2 + 1)
+        check_both_passes(
+            rng, average(shape, 2, (1, kernel), (1, stride), pad, ceil, padded), dtype
+        )
+
+
 @pytest.mark.parametrize("value", [NAN, INF])
 @pytest.mark.parametrize("case", LARGE)
 def test_nan_and_inf_reach_their_own_windows_only(case, value, isa, rng):
@@ -263,7 +273,9 @@ def test_norms_match_the_definition(power, dtype, isa, rng):
         width, stride, batched = int(rng.integers(2, 17)), int(rng.integers(1, 5)), rng.integers(2)
         shape = (3,) * batched + (width + rng.integers(50), *rng.integers(1, 7, rng.integers(3)))
         check_norms(rng, shape, dtype, power, width, stride, bool(batched))
-    for shape, stride in itertools.product([(1, 21, 41, 43), (2, 20_001), (901, 5, 3), (3, 4, 1100)], (1, 2)):
+    for shape, stride in itertools.product(
+        [(1, 21, 41, 43), (2, 20_001), (901, 5, 3), (3, 4, 1100)], (1, 2)
+    ):
         check_norms(rng, shape, dtype, power, 3, stride, True)
 
 

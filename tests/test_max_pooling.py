@@ -101,6 +101,7 @@ LARGE = {
     "one narrow plane": ((1, 50, 300, 5), scalars(2, 2, 1)),
     "rows in several tiles": ((2, 2, 5, 4200), scalars((2, 2, 3), (1, 1, 2), (0, 1, 1))),
     "one long row": ((1, 1, 1, 50_001), scalars((1, 1, 5), (1, 1, 3), (0, 0, 2))),
+    "long dilated rows": ((3, 1, 1, 5003), scalars((1, 1, 5), (1, 1, 2), (0, 0, 2), (1, 1, 3))),
     "one long column": ((1, 50_001, 1, 1), scalars((3, 1, 1), 1, (1, 0, 0))),
     "skipped rows": ((2, 9, 200, 60), scalars(3, (2, 4, 2), 1, (2, 6, 2))),
     "only odd rows": ((19, 3, 41, 9), scalars(3, 2, 1, 2, ceil=True)),

@@ -143,6 +143,7 @@ LARGE = {
     "many sequences": temporal((501, 12, 19), 3, 3),
     "one adaptive plane": adaptive_max((1, 300, 1500), 70, 401),
     "many adaptive planes": adaptive_max((7, 101, 13, 13), 6, 6),
+    "long even rows": adaptive_max((3, 2, 6000), 1, 2000),
     "whole planes": adaptive_max((1003, 7, 7), 1, 1),
     "more outputs than inputs": adaptive_max((3, 3, 4), 100, 130),
     "long fractional rows": fractional((2, 30, 2000), (20, 1300), 2),
@@ -203,7 +204,9 @@ def test_gradient_and_empty_batch(kind, rng):
     assert pooling.backward(x[:0], *pooling.forward(x[:0])).shape == x[:0].shape
 
 
-@pytest.mark.parametrize("case", [*SMALL, "one sequence", "many sequences", "one adaptive plane", "many adaptive planes"])
+@pytest.mark.parametrize(
+    "case", [*SMALL, "one sequence", "many sequences", "one adaptive plane", "many adaptive planes"]
+)
 def test_a_bad_index_is_refused_before_anything_is_written(case, isa, rng):
     pooling = (SMALL | LARGE)[case]
     x = np.arange(np.prod(pooling.shape), dtype=np.float32).reshape(pooling.shape)
