@@ -4,12 +4,20 @@
 enum Power { ONE, TWO, WHOLE, FRACTIONAL };
 
 /* Runs `call`, in which POWER and SPACED are constants. */
-#define WITH_POWER(kind, call) \
-    { const enum Power POWER = kind; \
-      if (n.inner.x_step == 1) { const int SPACED = 0; call; } else { const int SPACED = 1; call; } }
-#define WITH_CONSTANTS(call)                                                        \
-    if (n.power == 1) WITH_POWER(ONE, call)                                         \
-    else if (n.power == 2) WITH_POWER(TWO, call)                                    \
+#define WITH_POWER(kind, call)         \
+    {                                  \
+        const enum Power POWER = kind; \
+        if (n.inner.x_step == 1) {     \
+            const int SPACED = 0;      \
+            call;                      \
+        } else {                       \
+            const int SPACED = 1;      \
+            call;                      \
+        }                              \
+    }
+#define WITH_CONSTANTS(call)                                                            \
+    if (n.power == 1) WITH_POWER(ONE, call)                                             \
+    else if (n.power == 2) WITH_POWER(TWO, call)                                        \
     else if (fabs(n.power) < 0x1p53 && n.power == (idx)n.power) WITH_POWER(WHOLE, call) \
     else WITH_POWER(FRACTIONAL, call)
 

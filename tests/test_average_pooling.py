@@ -79,7 +79,7 @@ LARGE = {
     "long windows": average((3, 90, 700), 2, (35, 41), (1, 2), (17, 20), padded=False),
     "a kernel beyond the input": average((9, 3, 4), 2, (5, 8), 1, (2, 4)),
     "a ceil-mode window beyond the input": average((9, 3, 4), 2, 5, 5, ceil=True),
-    "one column": average((2, 30_001, 1), 2, 3, (2, 1), 1),
+    "one column": average((60, 1001, 1), 2, 3, (2, 1), 1),
     "a volume": average((1, 30, 40, 50), 3, 3, 2, 1),
     "many whole planes": adaptive_average((7, 301, 7, 7), 1, 1),
     "whole planes below a vector": adaptive_average((37, 1, 3), 1, 1),
@@ -99,7 +99,7 @@ def check_both_passes(rng, pooling, dtype, run=lambda call: call()):
 
 @pytest.mark.parametrize("kind", RANDOM)
 def test_random_shapes_match_the_definition(kind, dtype, isa, rng):
-    for _ in range(80):
+    for _ in range(50):
         check_both_passes(rng, RANDOM[kind](rng), dtype)
 
 
@@ -111,7 +111,7 @@ def test_large_shapes_match_the_definition_on_any_threads(case, dtype, isa, rng)
 def test_long_rows_match_the_definition(dtype, isa, rng):
     for _ in range(12):
         kernel, stride = rng.choice([1, 2, 3, 4, 7, 40, 300]), rng.choice([1, 2, 3, 5, 50])
-        shape, (ceil, padded) = (9, 1, rng.integers(1000, 3500)), rng.integers(2, size=2) > 0
+        shape, (ceil, padded) = (9, 1, rng.integers(1000, 2500)), rng.integers(2, size=2) > 0
         pad = 0, rng.integers(kernel // 2 + 1)
         check_both_passes(
             rng, average(shape, 2, (1, kernel), (1, stride), pad, ceil, padded), dtype

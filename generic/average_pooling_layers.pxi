@@ -1,9 +1,4 @@
-"""The poolings that add up their windows: average, adaptive average, subsampling and FeatureLP."""
-
-include "generic/parallel.pxi"
-include "generic/ranges.pxi"
-include "generic/range_pooling.pxi"
-include "generic/feature_norms.pxi"
+"""The poolings that add up their windows: average, adaptive average and subsampling."""
 
 
 cdef void average(

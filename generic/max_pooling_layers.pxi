@@ -1,16 +1,5 @@
 """The poolings that take the maximum of each window, and the unpoolings that put it back."""
 
-include "generic/parallel.pxi"
-include "generic/ranges.pxi"
-include "generic/range_pooling.pxi"
-include "generic/pooling.pxi"
-include "generic/max_pooling_windows.pxi"
-include "generic/max_pooling.pxi"
-include "generic/max_pooling_gradient.pxi"
-include "generic/offset_pooling.pxi"
-include "generic/offset_pooling_gradient.pxi"
-include "generic/fractional_pooling.pxi"
-
 
 cdef void VolumetricDilatedMaxPooling_updateOutput(
     State* state, const Tensor* input, Tensor* output, Tensor* indices, idx kT, idx kW, idx kH,
