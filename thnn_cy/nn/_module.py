@@ -1,0 +1,247 @@
+"""The base class of layers and networks."""
+
+import builtins
+import copy
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from .._algorithm import Algorithm
+from . import _storage
+from ._record import Record
+from ._values import Array, Value, copied, each, outline
+
+if TYPE_CHECKING:
+    from ._graph import Node
+
+PARAMETERS = (("weight", "gradWeight"), ("bias", "gradBias"))
+MM_TYPES: dict[int | None, Algorithm | None] = {0: "direct", 1: "mm", 2: "virtual_mm", None: None}
+Path = tuple[int, ...]
+
+
+class _Gradient:
+    """A gradient that a layer lacks, made on first use."""
+
+    def __init__(self, parameter: str, name: str) -> None:
+        self.parameter, self.name = parameter, name
+
+    def __get__(self, layer: "Module | None", owner: type) -> Any:
+        if layer is None or getattr(layer, self.parameter) is None:
+            return None
+        layer._make_gradients()
+        return vars(layer)[self.name]
+
+
+class Module(Record, fields="train"):
+    """A layer or a network. Arrays go in and out, and a Torch7 table is a list.
+
+    A subclass defines `updateOutput`, and for training `updateGradInput` and `accGradParameters`.
+    Each returns its result and leaves its arguments alone. Whatever the backward pass needs from
+    the forward one goes in `_saved`, which a container keeps for each place where it uses the
+    layer. The parameters are `weight` and `bias`, and the children are `modules`.
+
+    A layer's state is plain attributes under Torch7's field names, so `cls.__new__(cls)` and a
+    `setattr` for each field make a working layer. Class keywords, which add to the parent's,
+    declare them as in `class Select(Layer, fields="dimension index", one_based="dimension index")`:
+
+    - `fields` are what a file holds. One that a file may lack has a class-level default, and None
+      is Lua's nil. Absent gradients are made on demand.
+    - `one_based` fields count from 0 here and from 1 in Torch7. They are numbers, or lists or
+      arrays of them. A negative number counts from the end in both, and is not shifted.
+    - `storages` are tuples of sizes here and LongStorages in Torch7.
+    - `buffers` name tensors that Torch7's class expects to find, if only empty. They are not
+      attributes here.
+    - `torch_name` is the class's name in a file: "nn." and its Python name unless given.
+
+    Attributes that start with an underscore are transient and have class-level defaults. Copies
+    and pickles leave them out, with `output` and `gradInput`.
+    """
+
+    train = True
+    inplace = False
+    weight: Any = None
+    bias: Any = None
+    gradWeight: Any = _Gradient("weight", "gradWeight")
+    gradBias: Any = _Gradient("bias", "gradBias")
+    modules: "list[Module] | tuple[()]" = ()
+    output: Value = None
+    gradInput: Value = None
+
+    _saved: Any = None
+    _flat: tuple[Array, Array, list[Array]] | None = None
+    _fresh = False  # Unless `inplace`, the output is new memory rather than a view of the input.
+    _reads_output = False  # The backward pass needs the output unaltered.
+
+    def updateOutput(self, input: Value) -> Value:
+        """The output. Unlike `forward`, this lets an in-place layer overwrite `input`."""
+        raise NotImplementedError(f"{type(self).__name__} defines no updateOutput")
+
+    def updateGradInput(self, input: Value, gradOutput: Value) -> Value:
+        """The gradient of the latest forward pass's input."""
+        raise NotImplementedError(f"{type(self).__name__} defines no updateGradInput")
+
+    def accGradParameters(self, input: Value, gradOutput: Value, scale: builtins.float = 1) -> None:
+        """Adds `scale` times the parameters' gradients to `gradWeight` and `gradBias`."""
+
+    def forward(self, input: Value) -> Value:
+        """The output for `input`, which is left as it is."""
+        input = each(np.asarray, input)
+        return self._run(copied(input) if self._overwrites_input() else input)
+
+    def backward(
+        self, input: Value, gradOutput: Value, scale: builtins.float = 1, *, gradInput: bool = True
+    ) -> Value:
+        """`updateGradInput` and `accGradParameters` in one pass, after `forward(input)`.
+
+        `gradInput=False` skips the work that only the input's gradient needs, and returns None.
+        """
+        gradOutput = each(np.asarray, gradOutput)
+        if self.output is not None and outline(gradOutput) != outline(self.output):
+            raise ValueError(
+                f"gradOutput has shape {outline(gradOutput)}, but the latest output has shape "
+                f"{outline(self.output)}"
+            )
+        self._make_gradients()
+        self.gradInput = self._backward(each(np.asarray, input), gradOutput, scale, gradInput)
+        return self.gradInput
+
+    def _run(self, input: Value) -> Value:
+        self.output = output = self.updateOutput(input)
+        return output
+
+    def _backward(
+        self, input: Value, gradOutput: Value, scale: builtins.float | None, wanted: bool
+    ) -> Value:
+        """The input's gradient if it is `wanted`. Adds the parameters' unless `scale` is None."""
+        gradInput = self.updateGradInput(input, gradOutput) if wanted else None
+        if scale is not None:
+            self.accGradParameters(input, gradOutput, scale)
+        return gradInput
+
+    def _recall(self) -> Any:
+        if self._saved is None:
+            raise RuntimeError(f"{type(self).__name__}: call forward before the backward pass")
+        return self._saved
+
+    def _overwrites_input(self) -> bool:
+        """False only if `updateOutput` is sure to leave its input alone."""
+        return any(layer.inplace for layer in self.listModules())
+
+    def __call__(self, *parents: "Node | list[Node]") -> "Node":
+        """A node of a `gModule`, which applies this layer to `parents`."""
+        from ._graph import Node
+
+        return Node(self, *parents)
+
+    def walk(self) -> Iterator[tuple[Path, "Module"]]:
+        """Each (path, layer), depth first from ((), self). A path holds positions in `modules`.
+
+        A layer that is used in two places comes twice.
+        """
+        stack: list[tuple[Path, Module]] = [((), self)]
+        while stack:
+            path, layer = stack.pop()
+            yield path, layer
+            stack += reversed([((*path, i), child) for i, child in enumerate(layer.modules)])
+
+    def listModules(self) -> "list[Module]":
+        """This module and all inside it, depth first, each once."""
+        found: dict[int, Module] = {}
+        stack = [self]
+        while stack:
+            layer = stack.pop()
+            if id(layer) not in found:
+                found[id(layer)] = layer
+                stack += layer.modules[::-1]
+        return list(found.values())
+
+    def _records(self) -> list[Record]:
+        return [*self.listModules()]
+
+    def training(self) -> Self:
+        for layer in self.listModules():
+            layer.train = True
+        return self
+
+    def evaluate(self) -> Self:
+        for layer in self.listModules():
+            layer.train = False
+        return self
+
+    def useSpatialConvolutionMM(self, mm_type: int | None) -> Self:
+        """Sets every convolution's algorithm: 0 direct, 1 MM, 2 virtual MM, None automatic."""
+        if mm_type not in MM_TYPES:
+            raise ValueError(f"mm_type is {mm_type!r}, expected 0, 1, 2 or None")
+        for layer in self.listModules():
+            if hasattr(layer, "algorithm"):
+                layer.algorithm = MM_TYPES[mm_type]
+        return self
+
+    def _slots(self) -> "list[tuple[Module, str, str]]":
+        """Each parameter's layer, its name there, and its gradient's name."""
+        return [
+            (layer, name, gradient)
+            for layer in self.listModules()
+            for name, gradient in PARAMETERS
+            if getattr(layer, name) is not None
+        ]
+
+    def _make_gradients(self) -> None:
+        """Gives zero gradients to the parameters that have none, shared as the parameters are."""
+        missing = [
+            (layer, name, gradient)
+            for layer, name, gradient in self._slots()
+            if getattr(vars(layer).get(gradient), "shape", None) != getattr(layer, name).shape
+        ]
+        if missing:
+            made = _storage.zeros_alike([getattr(layer, name) for layer, name, _ in missing])
+            for (layer, _, gradient), array in zip(missing, made, strict=True):
+                setattr(layer, gradient, array)
+
+    def parameters(self) -> tuple[list[Array], list[Array]]:
+        """The parameters and their gradients: depth first, weight before bias."""
+        self._make_gradients()
+        slots = self._slots()
+        return (
+            [getattr(layer, name) for layer, name, _ in slots],
+            [getattr(layer, gradient) for layer, _, gradient in slots],
+        )
+
+    def getParameters(self) -> tuple[Array, Array]:
+        """All parameters as one flat array, and all gradients as another.
+
+        The layers then hold views of the two, until `float()` or `double()` changes the dtype.
+        The order is that of `parameters()`, and what is shared comes once.
+        """
+        weights, gradients = self.parameters()
+        if self._flat and list(map(id, self._flat[2])) == list(map(id, weights + gradients)):
+            return self._flat[:2]
+        (flat, weights), (flat_gradient, gradients) = _storage.flatten(weights, gradients)
+        for (layer, name, gradient), w, g in zip(self._slots(), weights, gradients, strict=True):
+            setattr(layer, name, w)
+            setattr(layer, gradient, g)
+        self._flat = flat, flat_gradient, weights + gradients
+        return flat, flat_gradient
+
+    def zeroGradParameters(self) -> None:
+        for gradient in self.parameters()[1]:
+            gradient.fill(0)
+
+    def updateParameters(self, learningRate: builtins.float) -> None:
+        """One step of gradient descent. A shared parameter moves once."""
+        _storage.descend(*self.parameters(), builtins.float(learningRate))
+
+    def share(self, other: "Module", *names: str) -> Self:
+        """Takes the fields `names`, such as "weight" and "gradWeight", from its twin `other`."""
+        for mine, theirs in zip(self.listModules(), other.listModules(), strict=True):
+            for name in names:
+                if getattr(theirs, name, None) is not None:
+                    setattr(mine, name, getattr(theirs, name))
+        return self
+
+    def clone(self, *shared: str) -> Self:
+        """A deep copy, except for the fields `shared`."""
+        if shared:
+            self._make_gradients()
+        return copy.deepcopy(self).share(self, *shared)

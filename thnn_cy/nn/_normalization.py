@@ -1,0 +1,172 @@
+"""Layers that normalise over a batch, an image or the features."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import _functions as kernels
+from ._layer import Layer
+from ._random import fill_uniform
+from ._values import Array, Value, expect_rank
+
+
+class OnePass(Layer, fields="weight bias gradWeight gradBias"):
+    """A layer whose `_backward` finds the input's gradient and the parameters' together."""
+
+    def _create(self, planes: int) -> None:
+        self.weight, self.bias = np.empty(planes, np.float32), np.zeros(planes, np.float32)
+        fill_uniform(self.weight, 0, 1)
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        return self._backward(input, gradOutput, None, True)
+
+    def accGradParameters(self, input: Array, gradOutput: Array, scale: float = 1) -> None:
+        self._backward(input, gradOutput, scale, False)
+
+
+class BatchNormalization(OnePass, fields="eps momentum affine running_mean running_var"):
+    """Normalises each feature of (N, C): by the batch in training, else by running statistics."""
+
+    nDim: ClassVar[int] = 2
+    eps, momentum, affine = 1e-5, 0.1, True
+    _typed_by = "running_mean"
+
+    def __init__(
+        self, nOutput: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
+    ) -> None:
+        self.eps, self.momentum, self.affine = eps, momentum, affine
+        self.running_mean: Array = np.zeros(nOutput, np.float32)
+        self.running_var: Array = np.ones(nOutput, np.float32)
+        if affine:
+            self._create(nOutput)
+
+    def _batch(self, array: Array) -> Array:
+        expect_rank(array, self.nDim, self.nDim - 1)
+        return array if array.ndim == self.nDim else array[None]
+
+    def updateOutput(self, input: Array) -> Value:
+        output, mean, scale = kernels.BatchNormalization_updateOutput(
+            self._batch(input),
+            weight=self.weight,
+            bias=self.bias,
+            running_mean=self.running_mean,
+            running_var=self.running_var,
+            train=self.train,
+            momentum=self.momentum,
+            eps=self.eps,
+        )
+        self._saved = mean, scale, self.train
+        return output if input.ndim == self.nDim else output[0]
+
+    def _backward(self, input: Array, gradOutput: Array, scale: float | None, wanted: bool) -> Any:
+        save_mean, save_std, train = self._recall()
+        gradInput = kernels.BatchNormalization_backward(
+            self._batch(input),
+            self._batch(gradOutput),
+            gradWeight=None if scale is None else self.gradWeight,
+            gradBias=None if scale is None else self.gradBias,
+            weight=self.weight,
+            running_mean=self.running_mean,
+            running_var=self.running_var,
+            save_mean=save_mean,
+            save_std=save_std,
+            train=train,
+            scale=scale or 0,
+            eps=self.eps,
+        )
+        return gradInput.reshape(input.shape) if wanted else None
+
+    def _settings(self) -> list[str]:
+        return [str(len(self.running_mean)), *super()._settings()]
+
+
+class SpatialBatchNormalization(BatchNormalization):
+    """BatchNormalization of each plane of (N, C, H, W)."""
+
+    nDim = 4
+
+
+class VolumetricBatchNormalization(BatchNormalization):
+    """BatchNormalization of each plane of (N, C, T, H, W)."""
+
+    nDim = 5
+
+
+class InstanceNormalization(OnePass, fields="nOutput eps prev_N"):
+    """Normalises each plane of each image by its own statistics, in either mode."""
+
+    eps = 1e-5
+    prev_N = -1  # Torch7's class builds its inner batch norm when this is not the batch size.
+
+    def __init__(self, nOutput: int, eps: float = 1e-5) -> None:
+        self.nOutput, self.eps = nOutput, eps
+        self._create(nOutput)
+
+    def _as_one_image(self, array: Array) -> Array:
+        return array.reshape(1, -1, *array.shape[-2:])
+
+    def updateOutput(self, input: Array) -> Value:
+        expect_rank(input, 3, 4)
+        if input.shape[-3] != self.nOutput:
+            raise ValueError(f"input has {input.shape[-3]} planes, expected {self.nOutput}")
+        planes = self._as_one_image(input)
+        count = planes.shape[1]
+        shared: dict[str, Any] = {
+            "weight": None if self.weight is None else np.tile(self.weight, count // self.nOutput),
+            "running_mean": np.zeros(count, input.dtype),
+            "running_var": np.ones(count, input.dtype),
+            "eps": self.eps,
+        }
+        bias = None if self.bias is None else np.tile(self.bias, count // self.nOutput)
+        output, mean, scale = kernels.BatchNormalization_updateOutput(planes, bias=bias, **shared)
+        self._saved = shared | {"save_mean": mean, "save_std": scale}
+        return output.reshape(input.shape)
+
+    def _backward(self, input: Array, gradOutput: Array, scale: float | None, wanted: bool) -> Any:
+        planes, gradients = self._as_one_image(input), self._as_one_image(gradOutput)
+        by_weight, by_bias = np.zeros((2, planes.shape[1]), input.dtype)
+        gradInput = kernels.BatchNormalization_backward(
+            planes, gradients, None, by_weight, by_bias, scale=scale or 0, **self._recall()
+        )
+        if scale is not None:
+            for total, parts in ((self.gradWeight, by_weight), (self.gradBias, by_bias)):
+                if total is not None:
+                    total += parts.reshape(-1, self.nOutput).sum(0)
+        return gradInput.reshape(input.shape) if wanted else None
+
+
+class Normalize(Layer, fields="p eps"):
+    """Divides each row by its `p`-norm, with `eps` added under the root. `p` may be inf."""
+
+    eps = 1e-10
+
+    def __init__(self, p: float, eps: float = 1e-10) -> None:
+        if not p > 0:
+            raise ValueError(f"p is {p}, expected a positive number")
+        self.p, self.eps = p, eps
+
+    def updateOutput(self, input: Array) -> Value:
+        expect_rank(input, 1, 2)
+        if self.p == np.inf:
+            self._saved = abs(input).max(-1, keepdims=True) + self.eps
+        else:
+            powers = (abs(input) ** self.p).sum(-1, keepdims=True)
+            self._saved = (powers + self.eps) ** (1 / self.p)
+        return input / self._saved
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        norm = self._recall()
+        output = input / norm
+        along_output = (gradOutput * output).sum(-1, keepdims=True)
+        return (gradOutput - norm_slope(output, self.p) * along_output) / norm
+
+
+def norm_slope(unit: Array, p: float) -> Array:
+    """The gradient of each row's `p`-norm, from the rows divided by their norms."""
+    size = abs(unit)
+    if p == np.inf:
+        slope = np.arange(unit.shape[-1]) == size.argmax(-1, keepdims=True)
+    else:
+        slope = np.power(size, p - 1, out=np.zeros_like(size), where=size > 0)
+    gradient: Array = np.sign(unit) * slope
+    return gradient

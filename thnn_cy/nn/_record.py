@@ -1,0 +1,102 @@
+"""State as plain fields: declaring, printing, converting and copying it."""
+
+import copy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _storage
+
+
+def _is_transient(name: str) -> bool:
+    return name.startswith("_") or name in ("output", "gradInput")
+
+
+class Record:
+    """What layers and criteria have in common. `Module` describes the class keywords."""
+
+    torch_name: ClassVar[str]
+    fields: ClassVar[tuple[str, ...]] = ()
+    one_based: ClassVar[tuple[str, ...]] = ()
+    storages: ClassVar[tuple[str, ...]] = ()
+    buffers: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, torch_name: str | None = None, **names: str) -> None:
+        cls.torch_name = torch_name or vars(cls).get("torch_name") or f"nn.{cls.__name__}"
+        for kind, more in names.items():
+            setattr(cls, kind, tuple(dict.fromkeys((*getattr(cls, kind), *more.split()))))
+
+    def _records(self) -> "list[Record]":
+        return [self]
+
+    def _arrays(self) -> "list[tuple[Record, str, np.ndarray[Any, Any]]]":
+        return [
+            (record, name, value)
+            for record in self._records()
+            for name, value in record.__getstate__().items()
+            if isinstance(value, np.ndarray)
+        ]
+
+    def _convert(self, dtype: DTypeLike) -> Self:
+        slots = [s for s in self._arrays() if s[2].dtype.kind == "f" and s[2].dtype != dtype]
+        converted = _storage.copies([array for _, _, array in slots], dtype)
+        for (record, name, _), array in zip(slots, converted, strict=True):
+            setattr(record, name, array)
+        return self.clearState() if slots else self
+
+    def float(self) -> Self:
+        """Converts the parameters and other real arrays to float32, keeping what they share."""
+        return self._convert(np.float32)
+
+    def double(self) -> Self:
+        """Converts the parameters and other real arrays to float64, keeping what they share."""
+        return self._convert(np.float64)
+
+    def clearState(self) -> Self:
+        """Frees what the latest passes left behind."""
+        for record in self._records():
+            for name in ("output", "gradInput", "_saved"):
+                vars(record).pop(name, None)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not _is_transient(name)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: _storage.for_pickle(value) for name, value in self.__getstate__().items()}
+        return object.__new__, (type(self),), state
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        arrays = [array for _, _, array in self._arrays() if id(array) not in memo]
+        memo.update(zip(map(id, arrays), _storage.copies(arrays), strict=True))
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__({k: copy.deepcopy(v, memo) for k, v in self.__getstate__().items()})
+        return twin
+
+    def _settings(self) -> list[str]:
+        """What `describe` puts in brackets: by default, the plain fields that were chosen."""
+        values = {name: getattr(self, name) for name in self.fields if name in vars(self)}
+        return [
+            f"{name}={value}"
+            for name, value in values.items()
+            if isinstance(value, int | float | str | tuple)
+            and name != "train"
+            and value != getattr(type(self), name, None)
+        ]
+
+    def describe(self) -> str:
+        """The class and its settings on one line, without any children."""
+        return f"{type(self).__name__}({', '.join(self._settings())})"
+
+    def __repr__(self) -> str:
+        return self.describe()

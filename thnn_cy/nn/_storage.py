@@ -1,0 +1,130 @@
+"""Moves arrays to new memory, keeping whatever they share."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import DTypeLike
+
+from ._values import Array
+
+CHUNK = 1 << 16  # Elements of a temporary that stays in the cache.
+
+
+def overlapping(arrays: Sequence[Array]) -> list[list[int]]:
+    """The arrays' positions, in groups whose memory overlaps, in order of first appearance."""
+    groups: list[list[int]] = []
+    end = 0
+    for (low, high), position in sorted((byte_bounds(a), i) for i, a in enumerate(arrays)):
+        if low >= end:
+            groups.append([])
+        groups[-1].append(position)
+        end = max(end, high)
+    return sorted(map(sorted, groups))
+
+
+def address(array: Array) -> int:
+    start: int = array.__array_interface__["data"][0]
+    return start
+
+
+class Layout:
+    """Where each of some arrays lies when all are packed into one flat array."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self.size = 0
+        self.places: dict[int, tuple[int, tuple[int, ...], tuple[int, ...] | None]] = {}
+        for group in overlapping(arrays):
+            first = arrays[group[0]]
+            item = first.itemsize
+            bounds = [byte_bounds(arrays[i]) for i in group]
+            low, high = min(b[0] for b in bounds), max(b[1] for b in bounds)
+            views = {i: (address(arrays[i]), arrays[i].shape, arrays[i].strides) for i in group}
+            # A lone view leaves its gaps behind. Overlapping ones keep their relative places.
+            gaps = len(set(views.values())) == 1 and high - low != first.nbytes
+            for i, (start, shape, strides) in views.items():
+                steps = None if gaps else tuple(stride // item for stride in strides)
+                self.places[i] = (self.size + (0 if gaps else (start - low) // item), shape, steps)
+            self.size += first.size if gaps else (high - low) // item
+
+    def allocate(self, dtype: DTypeLike) -> tuple[Array, list[Array]]:
+        """A flat array of zeros, and each array's view of it."""
+        flat = np.zeros(self.size, dtype)
+        views = []
+        for _, (start, shape, steps) in sorted(self.places.items()):
+            strides = steps and [step * flat.itemsize for step in steps]
+            views.append(np.ndarray(shape, flat.dtype, flat, start * flat.itemsize, strides))
+        return flat, views
+
+
+def zeros_alike(arrays: Sequence[Array], dtype: DTypeLike | None = None) -> list[Array]:
+    """Zeros that overlap one another as `arrays` do."""
+    made: dict[int, Array] = {}
+    for group in overlapping(arrays):
+        members = [arrays[i] for i in group]
+        views = Layout(members).allocate(dtype or members[0].dtype)[1]
+        made.update(zip(group, views, strict=True))
+    return [made[i] for i in range(len(arrays))]
+
+
+def copies(arrays: Sequence[Array], dtype: DTypeLike | None = None) -> list[Array]:
+    """Copies that overlap one another as `arrays` do."""
+    made = zeros_alike(arrays, dtype)
+    for new, old in zip(made, arrays, strict=True):
+        new[...] = old
+    return made
+
+
+def flatten(
+    weights: list[Array], gradients: list[Array]
+) -> tuple[tuple[Array, list[Array]], tuple[Array, list[Array]]]:
+    """The flat array and its views, for the weights and for their gradients."""
+    dtypes = {weight.dtype.name for weight in weights} or {"float32"}
+    if len(dtypes) > 1:
+        raise TypeError("the parameters mix float32 and float64: call float() or double() first")
+    layout, dtype = Layout(weights), dtypes.pop()
+    (flat, views), (flat_gradient, gradient_views) = layout.allocate(dtype), layout.allocate(dtype)
+    for view, weight in zip(views, weights, strict=True):
+        view[...] = weight
+    # Separate gradients of one weight add up. A shared one counts once.
+    for group in overlapping(gradients):
+        sums = [gradient_views[i] + gradients[i] for i in group]
+        for i, total in zip(group, sums, strict=True):
+            gradient_views[i][...] = total
+    return (flat, views), (flat_gradient, gradient_views)
+
+
+def descend(weights: list[Array], gradients: list[Array], rate: float) -> None:
+    """weights -= rate * gradients, where an element that is shared moves once."""
+    for group in overlapping(gradients):
+        weight, gradient = weights[group[0]], gradients[group[0]]
+        if len(group) == 1 and weight.flags.c_contiguous:
+            weight, gradient = weight.reshape(-1), gradient.reshape(-1)
+            for start in range(0, weight.size, CHUNK):
+                weight[start : start + CHUNK] -= rate * gradient[start : start + CHUNK]
+        else:
+            moved = [weights[i] - rate * gradients[i] for i in group]
+            for i, values in zip(group, moved, strict=True):
+                weights[i][...] = values
+
+
+class _View(NamedTuple):
+    array: Array
+    base: Array
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        array, base = self
+        offset = address(array) - address(base)
+        return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)
+
+
+def for_pickle(value: object) -> object:
+    """`value`, or for a view something that unpickles as a view, so that sharing survives."""
+    if (
+        isinstance(value, np.ndarray)
+        and isinstance(value.base, np.ndarray)
+        and value.base.flags.forc
+    ):
+        return _View(value, value.base)
+    return value

@@ -1,0 +1,196 @@
+"""Layers that take lists apart, build them or combine their items."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from ._containers import join, split_like
+from ._layer import Layer, TableLayer
+from ._shapes import span
+from ._values import Array, Value, axis_of, each, expect_table, zeros
+
+
+class JoinTable(TableLayer, fields="dimension nInputDims", one_based="dimension"):
+    """Joins a list's arrays along `dimension`. A sample has `nInputDims` axes."""
+
+    nInputDims: int | None = None
+
+    def __init__(self, dimension: int, nInputDims: int | None = None) -> None:
+        self.dimension, self.nInputDims = dimension, nInputDims
+
+    def updateOutput(self, input: list[Array]) -> Value:
+        return join(input, axis_of(input[0], self.dimension, self.nInputDims))
+
+    def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
+        return split_like(gradOutput, input, axis_of(input[0], self.dimension, self.nInputDims))
+
+
+class SplitTable(Layer, fields="dimension nInputDims", one_based="dimension"):
+    """Lists an array's slices along `dimension`. A sample has `nInputDims` axes."""
+
+    _fresh = False
+    nInputDims: int | None = None
+
+    def __init__(self, dimension: int, nInputDims: int | None = None) -> None:
+        self.dimension, self.nInputDims = dimension, nInputDims
+
+    def updateOutput(self, input: Array) -> Value:
+        slices = np.moveaxis(input, axis_of(input, self.dimension, self.nInputDims), 0)
+        return list(slices if input.ndim > 1 else slices[:, None])
+
+    def updateGradInput(self, input: Array, gradOutput: list[Array]) -> Value:
+        axis = axis_of(input, self.dimension, self.nInputDims)
+        return np.stack(gradOutput, axis).reshape(input.shape)
+
+
+class SelectTable(TableLayer, fields="index", one_based="index"):
+    """One item of a list."""
+
+    _fresh = False
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    def updateOutput(self, input: list[Value]) -> Value:
+        return input[self.index]
+
+    def updateGradInput(self, input: list[Value], gradOutput: Value) -> Value:
+        chosen = self.index % len(input)
+        return [gradOutput if i == chosen else zeros(item) for i, item in enumerate(input)]
+
+
+class NarrowTable(TableLayer, fields="offset length", one_based="offset"):
+    """`length` items of a list, from `offset`. A length of -1 reaches the end."""
+
+    _fresh = False
+
+    def __init__(self, offset: int, length: int = 1) -> None:
+        self.offset, self.length = offset, length
+
+    def updateOutput(self, input: list[Value]) -> Value:
+        return input[span(self.offset, self.length, len(input))]
+
+    def updateGradInput(self, input: list[Value], gradOutput: list[Value]) -> Value:
+        part = span(self.offset, self.length, len(input))
+        return [*zeros(input[: part.start]), *gradOutput, *zeros(input[part.stop :])]
+
+
+def _leaves(value: Value) -> Iterator[Array]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+class FlattenTable(TableLayer):
+    """The arrays of nested lists, as one list."""
+
+    _fresh = False
+
+    def updateOutput(self, input: list[Value]) -> Value:
+        return list(_leaves(input))
+
+    def updateGradInput(self, input: list[Value], gradOutput: list[Array]) -> Value:
+        gradients = iter(gradOutput)
+        return each(lambda _: next(gradients), input)
+
+
+def alike(input: list[Array]) -> list[Array]:
+    """The arrays in the first one's shape. As in Torch7, equal element counts are enough."""
+    if not input or not all(isinstance(item, np.ndarray) for item in input):
+        raise TypeError("input is empty or nested, expected a list of arrays")
+    first = input[0]
+    for item in input:
+        if item.size != first.size:
+            raise ValueError(f"the inputs have shapes {first.shape} and {item.shape}")
+        if item.dtype.type is not first.dtype.type:
+            raise TypeError(f"the inputs mix {first.dtype.name} and {item.dtype.name}")
+    return [item.reshape(first.shape) for item in input]
+
+
+class Combining(TableLayer):
+    """Folds a list's arrays, element by element, with one operation."""
+
+    _operation: ClassVar[np.ufunc]
+    _count: ClassVar[int | None] = None
+
+    def updateOutput(self, input: list[Array]) -> Value:
+        expect_table(input, self._count or len(input))
+        first, *rest = alike(input)
+        if not rest:
+            return first if self.inplace else first.copy()
+        output = self._operation(first, rest[0], out=self._target(first))
+        for item in rest[1:]:
+            self._operation(output, item, out=output)
+        return output
+
+    def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        raise NotImplementedError
+
+    def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
+        gradients = self._gradients(alike(input), gradOutput)
+        return [g.reshape(item.shape) for g, item in zip(gradients, input, strict=True)]
+
+
+class CAddTable(Combining, fields="inplace"):
+    """The sum of a list's arrays. In place, it goes into the first."""
+
+    _operation = np.add
+
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
+
+    def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        return [gradOutput] * len(items)
+
+
+class CSubTable(Combining):
+    """The first of two arrays less the second."""
+
+    _operation, _count = np.subtract, 2
+
+    def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        return [gradOutput, -gradOutput]
+
+
+class CMulTable(Combining):
+    """The product of a list's arrays."""
+
+    _operation = np.multiply
+
+    def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        gradients = [gradOutput] * len(items)
+        for i, item in enumerate(items):
+            gradients = [g if i == j else g * item for j, g in enumerate(gradients)]
+        return gradients
+
+
+class CDivTable(Combining):
+    """The first of two arrays over the second."""
+
+    _operation, _count = np.divide, 2
+
+    def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        first = gradOutput / items[1]
+        return [first, -first * items[0] / items[1]]
+
+
+class CMaxTable(Combining):
+    """The greatest of a list's arrays at each position. Of equal ones, the first counts."""
+
+    _operation = np.maximum
+
+    def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        winners = np.argmax(items, 0)
+        return [gradOutput * (winners == i) for i in range(len(items))]
+
+
+class CMinTable(CMaxTable):
+    """The least of a list's arrays at each position. Of equal ones, the first counts."""
+
+    _operation = np.minimum
+
+    def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        return super()._gradients([-item for item in items], gradOutput)
