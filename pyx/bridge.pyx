@@ -1,6 +1,7 @@
 """Turns Python values into a call's arguments, and its status into a result or an exception."""
 
 from contextvars import ContextVar
+from importlib import import_module
 
 import numpy as np
 
@@ -134,6 +135,10 @@ cdef inline idx point_at(THNN_AnyTensor* tensor, cnp.ndarray array) noexcept:
     return count
 
 
+cdef object shape_of(THNN_AnyTensor* tensor):
+    return tuple([size for size in tensor.size[:tensor.ndim]]) if tensor.ndim >= 0 else None
+
+
 cdef inline int invoke_on(
     idx elements, THNNState* state, Function function, bint is_double, const THNN_Argument* args
 ) noexcept:
@@ -144,7 +149,10 @@ cdef inline int invoke_on(
 
 
 cdef object run(Function function, PyObject** values, PyObject** given, int typenum):
-    """Runs on `values`, whose arrays are plain. They stand in for the caller's, `given`."""
+    """Runs on `values`, whose arrays are plain. They stand in for the caller's, `given`.
+
+    If `given` is NULL, stops after the checks and returns the shape of each output, or None.
+    """
     cdef THNN_Argument args[MAX_ARGUMENTS]
     cdef THNN_AnyTensor tensors[MAX_ARGUMENTS]
     cdef const int* traits = function.signature.traits
@@ -193,6 +201,8 @@ cdef object run(Function function, PyObject** values, PyObject** given, int type
     if not complete:
         status = invoke_on(elements if has_output else 0, &state, function, is_double, args)
     cdef tuple results = ()
+    if not given and status >= 0:
+        return [shape_of(&tensors[i]) for i in range(count) if traits[i] & RETURNED]
     for i in range(count if status >= 0 else 0):
         if traits[i] & RETURNED:
             value = <object>given[i]
@@ -265,7 +275,7 @@ cdef int common_dtype(Function function, dict arrays) except -1:
     return typenums.pop()
 
 
-cdef void check_indices(Function function, int i, cnp.ndarray array):
+cpdef void check_indices(Function function, int i, cnp.ndarray array):
     if function.signature.traits[i] & WRITTEN:
         if not is_int64(array):
             raise TypeError(f"{about(function, i)} is {array.dtype.name}, expected int64")
@@ -286,7 +296,7 @@ cdef bint overlaps_itself(object array) except -1:
     return False
 
 
-cdef void check_written(Function function, int i, dict arrays):
+cpdef void check_written(Function function, int i, dict arrays):
     """The operator is given a stand-in, so it cannot see what the array itself overlaps."""
     if overlaps_itself(arrays[i]):
         raise ValueError(
@@ -311,11 +321,20 @@ cdef cnp.ndarray stand_in(Function function, int i, cnp.ndarray array, int typen
     return plain
 
 
+cpdef bint on_gpu(object value) except -1:
+    """Whether DLPack places the value in CUDA's device memory (2) or managed memory (13)."""
+    return (not cnp.PyArray_Check(value) and hasattr(value, "__dlpack_device__")
+            and value.__dlpack_device__()[0] in (2, 13))
+
+
 cdef object convert_and_run(Function function, PyObject** given):
     cdef const int* traits = function.signature.traits
     cdef int i
     cdef list values = [<object>given[i] for i in range(function.signature.count)]
     cdef dict arrays = {}
+    for i, value in enumerate(values):
+        if traits[i] & ARRAY and value is not None and on_gpu(value):
+            return import_module("thnn_cy.cuda").call(function, values)
     for i, value in enumerate(values):
         if traits[i] & ARRAY and not (value is None and traits[i] & (OPTIONAL | RETURNED)):
             arrays[i] = view_of(function, i, value)
@@ -385,3 +404,8 @@ cdef object call_with(Function function, PyObject** values):
 
 def call(Function function not None, tuple values not None, /):
     return call_with(function, PySequence_Fast_ITEMS(values))
+
+
+def output_shapes(Function function not None, list values not None, /):
+    """Checks a call that leaves out all of its outputs. Of its arrays, only the shapes count."""
+    return run(function, PySequence_Fast_ITEMS(values), NULL, cnp.NPY_FLOAT32)

@@ -2,6 +2,7 @@ import zlib
 
 import numpy as np
 import pytest
+from cuda_cases import host_cupy, real_cupy
 
 import thnn_cy
 from thnn_cy._core import isa as isa_module
@@ -25,6 +26,23 @@ def isa(request):
 def rng(request):
     """A generator whose seed is fixed by the test's name and parameters."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("gpu", marks=pytest.mark.cuda),
+        pytest.param("host", marks=pytest.mark.cuda_host),
+    ]
+)
+def cupy(request, monkeypatch):
+    """Runs the test with CuPy on a GPU, and with the shim that stands in for both."""
+    if request.param == "host":
+        yield host_cupy(monkeypatch)
+        return
+    cupy = real_cupy()
+    # Within the pool's large blocks, compute-sanitizer would not see an overrun.
+    with cupy.cuda.using_allocator(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)):
+        yield cupy
 
 
 @pytest.fixture(autouse=True)
