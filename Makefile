@@ -1,11 +1,13 @@
 # Needs Python 3.11 or later and a C compiler. Each target installs what it needs into .venv.
 #   make test ARGS="-k parity"    passes options on to pytest; so do example and bench
 #   make test PYTHON=python3.13   picks the Python of a new .venv
+#   make cuda CUDA=12             tests and times the GPU kernels with CuPy for CUDA 12, not 13
 
 PYTHON ?= python3
+CUDA ?= 13
 BIN := .venv/bin
 
-.PHONY: example test lint bench reference build clean
+.PHONY: example test lint bench cuda reference build clean
 .NOTPARALLEL:
 
 example: .venv/has-plot build
@@ -16,6 +18,17 @@ test: .venv/has-test build
 
 bench: .venv/has-bench build
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The tests would skip themselves without a GPU, so its absence is an error first.
+cuda: .venv/has-test .venv/has-bench .venv/has-cuda$(CUDA) build
+	$(BIN)/python -c 'from thnn_cy.cuda import load_cupy; load_cupy("make cuda")'
+	$(BIN)/python -m pytest -m cuda
+	for tool in memcheck initcheck; do \
+		compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
+			$(BIN)/python -m pytest -q -m cuda tests/test_cuda_kernels.py -k 'not 2_to_the_31' \
+			|| exit; \
+	done
+	$(BIN)/python -m benchmarks cuda $(ARGS)
 
 # cython-lint parses a .pxi only if it is called .pyx, and a file that it cannot parse leaves its
 # exit status at 0. So it is given copies, and any output counts as a failure.

@@ -20,12 +20,22 @@ from thnn_cy._workloads.selection import add_selection, positive
 from thnn_cy._workloads.table import Record
 
 from .cache import peer_versions
-from .modes import Mode, algorithms, alternating, operators, overhead, product, training, versus
+from .modes import (
+    Mode,
+    algorithms,
+    alternating,
+    cuda,
+    operators,
+    overhead,
+    product,
+    training,
+    versus,
+)
 from .process import keep_freed_memory
 
 MODULES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (versus, algorithms, operators, product, alternating, training, overhead)
+    for module in (versus, algorithms, operators, product, alternating, training, overhead, cuda)
 }
 
 
@@ -125,7 +135,8 @@ def main() -> int:
         thnn_cy.set_num_threads(options.threads)
         options.out.mkdir(parents=True, exist_ok=True)
         with thnn_cy.use_convolution(options.algorithm):
-            names = MODULES if options.mode == "all" else [options.mode]
+            on_cpu = [name for name, module in MODULES.items() if module is not cuda]
+            names = on_cpu if options.mode == "all" else [options.mode]
             right = [run(name, options) for name in names]
     except (OSError, ValueError) as error:
         sys.exit(f"benchmarks: {error}")
