@@ -30,7 +30,7 @@ cdef struct Runs:
     idx count, length, group
     bint fills  # x has one element for each run, rather than y
     idx parts  # in a run
-    real factor
+    real divisor
 
 
 cdef double cycles_for(const Strips* job) noexcept nogil:
@@ -137,10 +137,10 @@ cdef void reduce_runs_piece(const void* context, idx piece, int worker) noexcept
     cdef idx count = min(job.group, job.count - run), start = part * RUN_LENGTH
     cdef idx length = job.length if job.parts == 1 else min(<idx>RUN_LENGTH, job.length - start)
     if job.fills:
-        job.reduce(job.y + run * job.length + start, job.x + run, count, length, job.factor)
+        job.reduce(job.y + run * job.length + start, job.x + run, count, length, job.divisor)
     else:
         job.reduce(job.y + run * job.parts + part, job.x + run * job.length + start, count, length,
-                   job.factor)
+                   job.divisor if job.parts == 1 else 1)
 
 
 cdef void pool_whole_planes(
@@ -149,7 +149,7 @@ cdef void pool_whole_planes(
     cdef const RangeKernels* kernels = range_kernels(state.isa)
     cdef int threads = threads_for(state, planes * (5 + volume * sizeof(real) / 24.0))
     cdef Runs job = Runs(reduce=kernels.sum_runs, x=x, y=y, count=planes, length=volume, group=1,
-                         fills=reduction == SPREAD, parts=1, factor=1.0 / volume)
+                         fills=reduction == SPREAD, parts=1, divisor=volume)
     if reduction != AVERAGE:
         job.reduce = kernels.fill_runs if job.fills else kernels.max_runs
     if planes < FEW_PLANES and volume > RUN_LENGTH:
@@ -161,7 +161,7 @@ cdef void pool_whole_planes(
         return
     for_each(reduce_runs_piece, &job, ceil_div(planes, job.group) * job.parts, threads)
     if job.y != y:
-        job.reduce(y, job.y, planes, job.parts, 1)
+        job.reduce(y, job.y, planes, job.parts, job.divisor)
 
 
 cdef bint covers_the_plane(const Window* window) noexcept nogil:

@@ -30,7 +30,7 @@ cdef extern from "ranges.h" nogil:
 
     ctypedef void (*ReduceStrip)(const Boxes* boxes, const Strip* strip) noexcept nogil
     ctypedef void (*ReduceRuns)(real* y, const real* x, idx count, idx length,
-                                real factor) noexcept nogil
+                                real divisor) noexcept nogil
 
     ctypedef struct RangeKernels:
         idx lanes

@@ -303,7 +303,7 @@ INLINE vec reduce_short_run(const real *x, idx length, const Reduction op)
     return join(a, b, op);
 }
 
-INLINE void reduce_runs(real *y, const real *x, idx count, idx length, real factor,
+INLINE void reduce_runs(real *y, const real *x, idx count, idx length, real divisor,
                         const Reduction op)
 {
     enum { SHORT = 4 * BLOCK * LANES };
@@ -324,24 +324,24 @@ INLINE void reduce_runs(real *y, const real *x, idx count, idx length, real fact
         UNROLLED for (int half = LANES / 2; half; half /= 2)
             UNROLLED for (int i = 0; i < half; i++)
                 turned[i] = join(turned[i], turned[i + half], op);
-        store_some(y + done, op == MAXIMUM ? turned[0] : turned[0] * factor, n);
+        store_some(y + done, op == MAXIMUM ? turned[0] : turned[0] / divisor, n);
     }
 }
 
-static void sum_runs(real *y, const real *x, idx count, idx length, real factor)
+static void sum_runs(real *y, const real *x, idx count, idx length, real divisor)
 {
-    reduce_runs(y, x, count, length, factor, AVERAGE);
+    reduce_runs(y, x, count, length, divisor, AVERAGE);
 }
 
-static void max_runs(real *y, const real *x, idx count, idx length, real factor)
+static void max_runs(real *y, const real *x, idx count, idx length, real divisor)
 {
-    reduce_runs(y, x, count, length, factor, MAXIMUM);
+    reduce_runs(y, x, count, length, divisor, MAXIMUM);
 }
 
-static void fill_runs(real *y, const real *x, idx count, idx length, real factor)
+static void fill_runs(real *y, const real *x, idx count, idx length, real divisor)
 {
     for (idx r = 0; r < count; r++, y += length) {
-        const vec v = vec_splat(x[r] * factor);
+        const vec v = vec_splat(x[r] / divisor);
         for (idx i = 0; i < length - LANES; i += LANES) {
             __builtin_prefetch(y + i + AHEAD, 1);
             vec_store(y + i, v);

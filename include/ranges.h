@@ -46,8 +46,8 @@ enum { ROOM_VECTORS = 4, ROOM_MARGINS = 128 };
 
 typedef void (*ReduceStrip)(const Boxes *boxes, const Strip *strip);
 
-/* y[i] = factor * the reduction of x[i * length, (i + 1) * length), for i < count. */
-typedef void (*ReduceRuns)(real *y, const real *x, idx count, idx length, real factor);
+/* y[i] = the reduction of x[i * length, (i + 1) * length), for i < count. A sum is divided. */
+typedef void (*ReduceRuns)(real *y, const real *x, idx count, idx length, real divisor);
 
 typedef struct {
     idx lanes;
@@ -55,7 +55,7 @@ typedef struct {
     ReduceRuns sum_runs, max_runs;
 
     /* The transpose of sum_runs. */
-    void (*fill_runs)(real *y, const real *x, idx count, idx length, real factor);
+    void (*fill_runs)(real *y, const real *x, idx count, idx length, real divisor);
 
     /* Adds the sum of g[i] * x[i] to totals[0], and that of g[i] to totals[1]. */
     void (*correlate)(double totals[2], const real *g, const real *x, idx count);

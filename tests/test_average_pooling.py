@@ -175,6 +175,12 @@ def test_the_gradient_of_many_windows_does_not_drift(size, isa):
     np.testing.assert_allclose(got, 0.1 * 2**20, rtol=1e-6)
 
 
+def test_the_mean_of_a_plane_of_ones_is_exactly_one(dtype):
+    for size in (7, 41, 301):
+        x = np.ones((3, size, size), dtype)
+        assert (adaptive_average(x.shape, 1, 1).forward(x) == 1).all()
+
+
 def test_a_volumetric_kernel_must_fit_without_the_padding():
     with pytest.raises(ValueError, match="kH is 3, expected at most input's length 2"):
         average((1, 4, 2, 4), 3, 3, 1, 1).forward(np.zeros((1, 4, 2, 4)))
