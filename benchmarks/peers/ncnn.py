@@ -20,31 +20,34 @@ def shape_hint(array: Array) -> str:
     return f"-23330=4,3,{width},{height},{planes}"
 
 
-def network(a: Values, threads: int) -> Any:
-    """A 1x1 pooling, which leaves an image in the layout that ncnn likes, then the convolution."""
+def loaded(layers: list[str], blobs: int, weights: bytes, threads: int) -> Any:
     net = ncnn.Net()
     net.opt.num_threads = threads
     net.opt.blob_allocator, net.opt.workspace_allocator = BLOBS, WORKSPACE
     for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
         setattr(net.opt, f"use_{option}", False)
     net.opt.use_vulkan_compute = False
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "param").write_text("\n".join(["7767517", f"{len(layers)} {blobs}", *layers]))
+        Path(folder, "model").write_bytes(weights)
+        if net.load_param(f"{folder}/param") or net.load_model(f"{folder}/model"):
+            raise RuntimeError("ncnn refused the network")
+    return net
+
+
+def network(a: Values, threads: int) -> Any:
+    """A 1x1 pooling, which leaves an image in the layout that ncnn likes, then the convolution."""
     weight = a["weight"]
     numbered = {0: len(weight), 1: a["kW"], 11: a["kH"], 3: a["dW"], 13: a["dH"]}
     numbered |= {4: a["padW"], 14: a["padH"], 5: 1, 6: weight.size}
     sizes = " ".join(f"{number}={value}" for number, value in numbered.items())
-    layers = (
-        "7767517\n3 3\n"
-        f"Input image 0 1 image {shape_hint(a['input'])}\n"
-        f"Pooling input 1 1 image input {shape_hint(a['input'])} 0=0 1=1\n"
-        f"Convolution output 1 1 input output {shape_hint(a['gradOutput'])} {sizes}\n"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "param").write_text(layers)
-        # A zero word marks the weights as float32.
-        Path(folder, "model").write_bytes(bytes(4) + weight.tobytes() + a["bias"].tobytes())
-        if net.load_param(f"{folder}/param") or net.load_model(f"{folder}/model"):
-            raise RuntimeError("ncnn refused the convolution")
-    return net
+    layers = [
+        f"Input image 0 1 image {shape_hint(a['input'])}",
+        f"Pooling input 1 1 image input {shape_hint(a['input'])} 0=0 1=1",
+        f"Convolution output 1 1 input output {shape_hint(a['gradOutput'])} {sizes}",
+    ]
+    # A zero word marks the weights as float32.
+    return loaded(layers, 3, bytes(4) + weight.tobytes() + a["bias"].tobytes(), threads)
 
 
 def contenders(operator: str, pass_: str, a: Values, threads: int) -> dict[str, Contender]:

@@ -1,0 +1,105 @@
+"""PyTorch on whole networks: in both layouts, and for inference also frozen by TorchScript."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...models import MODELS, Step, folded
+from .. import Contender, Values
+from ..pytorch import as_is, laid_out, start, stored
+
+Layer = Callable[[Tensor], Tensor]
+
+
+def local(step: Step, w: Tensor, bias: Tensor, training: bool, last: bool, x: Tensor) -> Tensor:
+    """F.unfold has the faster gradient, and Tensor.unfold the faster forward pass."""
+    (k, _), (stride, _) = step.kernel, step.stride
+    if training:
+        patches = F.unfold(x, k, stride=stride).permute(2, 0, 1)
+    else:
+        windows = x.unfold(2, k, stride).unfold(3, k, stride)
+        patches = windows.permute((2, 3, 0, 4, 5, 1) if last else (2, 3, 0, 1, 4, 5))
+    y = torch.bmm(patches.reshape(len(w), len(x), -1), w)
+    return y.permute(1, 2, 0).unflatten(2, bias.shape[1:]) + bias
+
+
+def layer(step: Step, training: bool, last: bool, parameters: list[Tensor]) -> Layer:
+    w, b, mean, variance = (
+        None if array is None else torch.from_numpy(array)
+        for array in (step.weight, step.bias, step.mean, step.variance)
+    )
+    if step.kind == "local":
+        w = w.permute(0, 1, 2, 4, 5, 3) if last and not training else w
+        w = w.flatten(3).flatten(0, 1).transpose(1, 2)
+        w = stored(w, (0, 1, 2))
+    elif step.kind in ("convolution", "doubling"):
+        w = laid_out(w, last)
+    if w is not None and training:
+        parameters += [w.requires_grad_(), b.requires_grad_()]
+    axes = len(step.kernel)
+    branches = [chain(branch, training, last, parameters) for branch in step.branches]
+    layers: dict[str, Layer] = {
+        "convolution": lambda x: getattr(F, f"conv{axes}d")(x, w, b, step.stride, step.pad),
+        "doubling": lambda x: F.conv_transpose2d(x, w, b, step.stride, step.pad, 1),
+        "local": partial(local, step, w, b, training, last),
+        "linear": lambda x: F.linear(x, w, b),
+        "norm": lambda x: F.batch_norm(x, mean, variance, w, b, training),
+        "instance": lambda x: F.instance_norm(x, weight=w, bias=b),
+        "pool": lambda x: getattr(F, f"max_pool{axes}d")(x, step.kernel, step.stride, step.pad),
+        "mean": lambda x: F.adaptive_avg_pool2d(x, 1),
+        "reflect": lambda x: F.pad(x, step.pad * 2, "reflect"),
+        "relu": torch.relu_,
+        "tanh": torch.tanh,
+        "flatten": lambda x: x.flatten(1),
+        "residual": lambda x: branches[0](x).add_(branches[1](x)),
+    }
+    return layers[step.kind]
+
+
+def chain(steps: list[Step], training: bool, last: bool, parameters: list[Tensor]) -> Layer:
+    layers = [layer(step, training, last, parameters) for step in steps]
+
+    def run(x: Tensor) -> Tensor:
+        for each in layers:
+            x = each(x)
+        return x
+
+    return run
+
+
+def training_step(steps: list[Step], a: Values, last: bool) -> Contender:
+    parameters: list[Tensor] = []
+    net, x = chain(steps, True, last, parameters), laid_out(a["input"], last)
+    optimiser = torch.optim.SGD(parameters, a["rate"])
+
+    def step() -> Any:
+        with torch.enable_grad():
+            optimiser.zero_grad()
+            y = net(x)
+            F.mse_loss(y, torch.zeros_like(y)).backward()
+            optimiser.step()
+        return y.detach()
+
+    return Contender(step, as_is)
+
+
+def contenders(operator: str, pass_: str, values: Values, threads: int) -> dict[str, Contender]:
+    a, steps = start(values, threads), MODELS[operator][0]()
+    layouts = {"PyTorch": False, "PyTorch channels-last": True}
+    if pass_ == "training":
+        return {name: training_step(steps, a, last) for name, last in layouts.items()}
+    found = {}
+    for name, last in layouts.items():
+        net = chain(folded(steps), False, last, [])
+        found[name] = Contender(partial(net, laid_out(a["input"], last)), as_is)
+    with warnings.catch_warnings(action="ignore"):
+        module = torch.nn.Module().eval()
+        module.forward = chain(folded(steps), False, False, [])
+        traced = torch.jit.trace(module, a["input"], check_trace=False)
+        frozen = torch.jit.optimize_for_inference(traced)
+    return found | {"PyTorch frozen": Contender(partial(frozen, a["input"]), as_is)}
