@@ -25,6 +25,7 @@ from .modes import (
     algorithms,
     alternating,
     cuda,
+    networks,
     operators,
     overhead,
     product,
@@ -35,7 +36,17 @@ from .process import keep_freed_memory
 
 MODULES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (versus, algorithms, operators, product, alternating, training, overhead, cuda)
+    for module in (
+        versus,
+        algorithms,
+        operators,
+        networks,
+        product,
+        alternating,
+        training,
+        overhead,
+        cuda,
+    )
 }
 
 
@@ -44,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog=f"modes (the first three take options that choose cases):\n{modes}",
+        epilog=f"modes (the first four take options that choose cases):\n{modes}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -63,7 +74,7 @@ def parser() -> argparse.ArgumentParser:
         nargs="+",
         default=["*"],
         metavar="NAME",
-        help="for the mode operators: names, groups, or patterns such as '*Pooling' (default: all)",
+        help="operators, their groups or networks, by name or by a pattern such as '*Pooling'",
     )
     add("-q", "--quick", action="store_true", help="reuse cached peer times; draw no plot")
     add("--threads", type=positive, default=thnn_cy.get_num_threads(), help="for every contestant")

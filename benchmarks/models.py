@@ -148,6 +148,8 @@ def folded(steps: list[Step]) -> list[Step]:
             before = result.pop()
             factor = step.weight / np.sqrt(step.variance + np.float32(EPSILON))
             weight = before.weight * factor[:, None, None, None]
-            step = before._replace(weight=weight, bias=(before.bias - step.mean) * factor + step.bias)
+            step = before._replace(
+                weight=weight, bias=(before.bias - step.mean) * factor + step.bias
+            )
         result.append(step._replace(branches=tuple(map(folded, step.branches))))
     return result

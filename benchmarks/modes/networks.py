@@ -27,7 +27,9 @@ TOLERANCE = 1e-4
 def layer(step: Step) -> Any:
     """Layers take their sizes as width first; these networks' kernels are all square."""
     shape = () if step.weight is None else step.weight.shape
-    window = [size[axis] for size in (step.kernel, step.stride, step.pad) for axis in range(len(size))]
+    window = [
+        size[axis] for size in (step.kernel, step.stride, step.pad) for axis in range(len(size))
+    ]
     makers: dict[str, Callable[[], Any]] = {
         "convolution": lambda: (
             nn.SpatialConvolution if len(shape) == 4 else nn.VolumetricConvolution
@@ -90,7 +92,9 @@ def measure(options: Namespace) -> Iterator[Record]:
             if not any(text in f"{pass_} {batch}." for text in options.case):
                 continue
             x = noise((batch, *sample), 1)
-            call = training_step(net, x) if pass_ == "training" else partial(net.freeze().forward, x)
+            call = (
+                training_step(net, x) if pass_ == "training" else partial(net.freeze().forward, x)
+            )
             # Only PyTorch trains, and only it can express a locally connected layer.
             libraries = ["pytorch"] + ["onnxruntime", "ncnn"] * (
                 pass_ == "frozen" and name != "DeepFace"
@@ -120,7 +124,9 @@ def summary(rows: Sequence[Record]) -> str:
     lines = []
     for pass_ in dict.fromkeys(row["pass"] for row in rows):
         ratios = [row["ratio"] for row in rows if row["pass"] == pass_]
-        lines.append(f"{pass_.title()}: mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}.")
+        lines.append(
+            f"{pass_.title()}: mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}."
+        )
     return " ".join(lines)
 
 

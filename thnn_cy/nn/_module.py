@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._algorithm import Algorithm
+from .._internal import parameter_clear
 from . import _storage
 from ._record import Record
 from ._values import Array, Value, copied, each, outline
@@ -226,11 +227,17 @@ class Module(Record, fields="train"):
 
     def zeroGradParameters(self) -> None:
         for gradient in self.parameters()[1]:
-            gradient.fill(0)
+            parameter_clear(gradient)
 
     def updateParameters(self, learningRate: builtins.float) -> None:
         """One step of gradient descent. A shared parameter moves once."""
         _storage.descend(*self.parameters(), builtins.float(learningRate))
+
+    def freeze(self) -> "Module":
+        """A faster copy for inference only, which owns its weights. Threads may share it."""
+        from ._freezing import Frozen
+
+        return Frozen(self)
 
     def share(self, other: "Module", *names: str) -> Self:
         """Takes the fields `names`, such as "weight" and "gradWeight", from its twin `other`."""

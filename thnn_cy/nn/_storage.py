@@ -7,9 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import DTypeLike
 
+from .._internal import parameter_move
 from ._values import Array
-
-CHUNK = 1 << 16  # Elements of a temporary that stays in the cache.
 
 
 def overlapping(arrays: Sequence[Array]) -> list[list[int]]:
@@ -100,9 +99,7 @@ def descend(weights: list[Array], gradients: list[Array], rate: float) -> None:
     for group in overlapping(gradients):
         weight, gradient = weights[group[0]], gradients[group[0]]
         if len(group) == 1 and weight.flags.c_contiguous:
-            weight, gradient = weight.reshape(-1), gradient.reshape(-1)
-            for start in range(0, weight.size, CHUNK):
-                weight[start : start + CHUNK] -= rate * gradient[start : start + CHUNK]
+            parameter_move(weight, gradient, -rate)
         else:
             moved = [weights[i] - rate * gradients[i] for i in group]
             for i, values in zip(group, moved, strict=True):
