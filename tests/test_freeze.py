@@ -52,7 +52,7 @@ def volumes():
     )
 
 
-# Each network, and how many layers without children its frozen copy has.
+# Each network, and how many layers other than containers its frozen copy has.
 NETWORKS = {
     "one layer": (conv, 1),
     "folded": (lambda: nn.Sequential(conv().noBias(), norm(), nn.SpatialDropout(), nn.ReLU()), 1),
@@ -69,18 +69,18 @@ NETWORKS = {
         ),
         1,
     ),
-    "volumes": (volumes, 3),
+    "volumes": (volumes, 4),
     "dense": (
         lambda: nn.Sequential(
             nn.Reshape(360), nn.Linear(360, 5), nn.BatchNormalization(5), nn.Dropout(0.3, True)
         ),
         2,
     ),
-    "residual": (lambda: block(nn.Sequential(conv(), norm()), nn.Identity(), inplace=True), 2),
-    "shortcut first": (lambda: block(nn.Identity(), nn.Sequential(conv(), norm())), 2),
+    "residual": (lambda: block(nn.Sequential(conv(), norm()), nn.Identity(), inplace=True), 1),
+    "shortcut first": (lambda: block(nn.Identity(), nn.Sequential(conv(), norm())), 1),
     "sum into the input": (
         lambda: nn.ConcatTable(block(nn.Identity(), conv(), inplace=True), nn.Identity()),
-        5,
+        3,
     ),
     "shortcut alters the input": (lambda: block(conv(), nn.ReLU(True)), 4),
     "used twice": (used_twice, 3),
@@ -110,7 +110,9 @@ def test_a_frozen_network_gives_the_same_outputs(name, dtype, rng):
     net = network(name, rng, dtype)
     frozen = net.freeze()
     assert net.train
-    leaves = [layer for layer in frozen.network.listModules() if not layer.modules]
+    leaves = [
+        layer for layer in frozen.network.listModules() if not isinstance(layer, nn.Container)
+    ]
     assert len(leaves) == NETWORKS[name][1]
     net.evaluate()
     for batch in (2, 3, 3):
