@@ -26,15 +26,15 @@ TOLERANCE = 1e-4
 
 def layer(step: Step) -> Any:
     """Layers take their sizes as width first; these networks' kernels are all square."""
-    shape = () if step.weight is None else step.weight.shape
-    window = [
+    shape: Any = () if step.weight is None else step.weight.shape
+    window: Any = [
         size[axis] for size in (step.kernel, step.stride, step.pad) for axis in range(len(size))
     ]
     makers: dict[str, Callable[[], Any]] = {
         "convolution": lambda: (
             nn.SpatialConvolution if len(shape) == 4 else nn.VolumetricConvolution
         )(shape[1], shape[0], *window),
-        "doubling": lambda: nn.SpatialFullConvolution(*shape[:2], *window, 1, 1),
+        "doubling": lambda: nn.SpatialFullConvolution(*shape[:2], *window, *(1, 1)),
         "local": lambda: nn.SpatialConvolutionLocal(
             shape[3], shape[2], *[(shape[0] - 1) * step.stride[0] + shape[4]] * 2, *window
         ),

@@ -5,9 +5,10 @@ cdef real* filter_memory(State* state, const Job* job, idx count) noexcept nogil
     """Room for rearranged filters, which lasts beyond the call if the job has a store."""
     if not job.store:
         return reals_for(state, count)
+    cdef idx start = job.store.used
     job.store.used += round_up(count, LINE)
     # While the store is only being measured, this is never followed, but it must not be NULL.
-    return (job.store.memory if job.store.memory else <real*>job) + job.store.used - round_up(count, LINE)
+    return job.store.memory + start if job.store.memory else <real*>job
 
 
 cdef inline int filter_threads(const Job* job) noexcept nogil:

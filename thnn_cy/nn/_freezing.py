@@ -133,7 +133,8 @@ def is_private(layer: Module) -> bool:
 def graph(old: gModule) -> gModule:
     readers = Counter(parent for step in old.steps for parent in step.parents)
     modules: list[Module] = []
-    steps, makers = [], {}  # `makers` has the layer whose output is a step's value.
+    makers: dict[int, Module] = {}  # The layer whose output is a step's value.
+    steps = []
     for position, step in enumerate(old.steps):
         if step.layer is not None:
             layer, (parent, *others) = rewritten(old.modules[step.layer]), step.parents or (-1,)

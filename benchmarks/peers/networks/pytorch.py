@@ -28,11 +28,12 @@ def local(step: Step, w: Tensor, bias: Tensor, training: bool, last: bool, x: Te
     return y.permute(1, 2, 0).unflatten(2, bias.shape[1:]) + bias
 
 
+def tensor(array: Any) -> Any:
+    return None if array is None else torch.tensor(array)
+
+
 def layer(step: Step, training: bool, last: bool, parameters: list[Tensor]) -> Layer:
-    w, b, mean, variance = (
-        None if array is None else torch.from_numpy(array)
-        for array in (step.weight, step.bias, step.mean, step.variance)
-    )
+    w, b, mean, variance = map(tensor, (step.weight, step.bias, step.mean, step.variance))
     if step.kind == "local":
         w = w.permute(0, 1, 2, 4, 5, 3) if last and not training else w
         w = w.flatten(3).flatten(0, 1).transpose(1, 2)
