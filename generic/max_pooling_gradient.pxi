@@ -9,6 +9,7 @@ miss its stretch.
 
 cdef enum:
     LARGE_PLANE_BYTES = 64 << 10  # beyond this, a plane is cleared just ahead of the additions
+    CACHED_BYTES = 16 << 20  # up to this, prefetching what is read back only costs time
     SHORTEST_RUN = 1024
     MOST_RUNS = 1 << 14
     MOST_NARROW_TERMS = 512  # a float32 sum of more could drift by 1e-5
@@ -196,10 +197,12 @@ cdef void read_back_run(const void* context, idx piece, int worker) noexcept nog
     cdef const Unpooling* job = <const Unpooling*>context
     cdef idx first = piece // job.runs * job.group, start = piece % job.runs * job.run
     cdef idx count = min(job.run, job.out_volume - start), plane, at
+    cdef bint cached = job.planes * job.volume * <idx>sizeof(real) <= CACHED_BYTES
+    cdef idx spread = 0 if cached else job.volume // job.out_volume
     for plane in range(first, min(first + job.group, job.planes)):
         at = plane * job.out_volume + start
         job.kernels.read_back(<real*>job.gradient + at, job.sums + plane * job.volume,
-                              job.indices + at, count)
+                              job.indices + at, count, spread)
 
 
 cdef void unpool_gradient(

@@ -50,7 +50,7 @@ cdef extern from "pooling.h" nogil:
         void scatter(real* sums, const Scatter* scatter) nogil
         void scatter_wide(double* sums, const Scatter* scatter) nogil
         void fill_planes(real* sums, const Scatter* first, idx planes) nogil
-        void read_back(real* y, const real* x, const idx* indices, idx count) nogil
+        void read_back(real* y, const real* x, const idx* indices, idx count, idx spread) nogil
 
     idx windows_alike(const Axis* axis, Taps taps, idx limit)
     const PoolingKernels* pooling_kernels(int isa)

@@ -232,11 +232,15 @@ static void fill_planes(real *sums, const Scatter *first, idx planes)
     }
 }
 
-static void read_back(real *y, const real *x, const idx *indices, idx count)
+static void read_back(real *y, const real *x, const idx *indices, idx count, idx spread)
 {
+    const idx pace = spread <= WIDEST_SPREAD ? GROUP * spread : 0;
+    const real *fetch = x + indices[0] + 4 * LOAD_AHEAD;
     idx i = 0;
-    for (; i + GROUP <= count; i += GROUP) {
+    for (; i + GROUP <= count; i += GROUP, fetch += pace) {
         __builtin_prefetch(indices + i + LOAD_AHEAD);
+        if (pace) __builtin_prefetch(y + i + LOAD_AHEAD, 1);
+        for (idx line = 0; line < pace; line += LINE) __builtin_prefetch(fetch + line);
         UNROLLED for (int u = 0; u < GROUP; u++) y[i + u] = x[indices[i + u]];
     }
     for (; i < count; i++) y[i] = x[indices[i]];

@@ -97,8 +97,8 @@ typedef struct {
     /* Clears neighbouring whole planes and scatters into each. Every index must be inside. */
     void (*fill_planes)(real *sums, const Scatter *first, idx planes);
 
-    /* y[i] = x[indices[i]], for i < count. */
-    void (*read_back)(real *y, const real *x, const idx *indices, idx count);
+    /* y[i] = x[indices[i]], for count > 0 indices. Prefetches `spread` elements of x for each. */
+    void (*read_back)(real *y, const real *x, const idx *indices, idx count, idx spread);
 } PoolingKernels;
 
 KERNEL_TABLE(PoolingKernels, pooling_kernels)
