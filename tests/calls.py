@@ -21,10 +21,18 @@ WRITTEN = (*RETURNED, "inout")
 REALS = ("in", "out", "inout", "result")
 ARRAYS = (*REALS, "index", "out_index")
 
-# The entry points of TH and thnets, which have no recorded cases: their arguments in order, with
+# The entry points that THNN lacks, which have no recorded cases: their arguments in order, with
 # a shape in place of each array.
 CONV2D = {"srow": 2, "scol": 1, "vf": "F", "xc": "C"}
+CROSS_MAP = {"size": 3, "alpha": 0.5, "beta": 0.75, "k": 2.0}
 UNRECORDED = {
+    "SpatialCrossMapLRN_updateOutput": {"input": (2, 5, 3, 4), "output": None, **CROSS_MAP},
+    "SpatialCrossMapLRN_updateGradInput": {
+        "input": (2, 5, 3, 4),
+        "gradOutput": (2, 5, 3, 4),
+        "gradInput": None,
+        **CROSS_MAP,
+    },
     "SpatialConvolution_updateOutput": {
         "input": (2, 3, 5, 6),
         "output": None,

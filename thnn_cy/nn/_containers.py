@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ._module import Module
-from ._values import Array, Value, added, along, axis_of, copied, expect_table
+from ._values import Array, Value, along, axis_of, copied, expect_table, summed
 
 # One use of a child: its input, its output and what it saved.
 Call = tuple[Value, Value, Any]
@@ -169,10 +169,7 @@ class Branches(Router):
         return list(gradOutput)
 
     def _gather_gradient(self, gradients: list[Value], input: Value) -> Value:
-        total = None
-        for gradient in gradients:
-            total = added(total, gradient)
-        return total
+        return summed(gradients)
 
     def _position(self, branch: int) -> int:
         return branch

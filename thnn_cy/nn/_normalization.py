@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import _functions as kernels
-from ._layer import Layer
+from ._layer import Kernel, Layer
 from ._random import fill_uniform
 from ._values import Array, Value, expect_rank
 
@@ -133,6 +133,13 @@ class InstanceNormalization(OnePass, fields="nOutput eps prev_N"):
                 if total is not None:
                     total += parts.reshape(-1, self.nOutput).sum(0)
         return gradInput.reshape(input.shape) if wanted else None
+
+
+class SpatialCrossMapLRN(Kernel, operator="SpatialCrossMapLRN", scalars="size alpha beta k"):
+    """x / (k + alpha * the mean of x*x over `size` neighbouring planes) ** beta."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> None:
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
 
 
 class Normalize(Layer, fields="p eps"):

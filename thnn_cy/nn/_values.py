@@ -1,6 +1,7 @@
 """What passes between layers: an array, or a table, which is a list of such values."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ def added(a: Value, b: Value) -> Value:
     if isinstance(a, list):
         return [added(x, y) for x, y in zip(a, b, strict=True)]
     return a + b
+
+
+def summed(gradients: list[Value]) -> Value:
+    return reduce(added, gradients, None)
 
 
 def zeros(value: Value) -> Value:

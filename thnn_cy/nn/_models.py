@@ -1,0 +1,169 @@
+"""Layers that particular models brought: OpenFace, fast-neural-style and waifu2x."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._activations import ReLU, Sqrt, Square
+from ._arithmetic import MulConstant, Power
+from ._containers import Decorator, DepthConcat, Sequential
+from ._convolutions import SpatialConvolution
+from ._layer import Layer, TableLayer
+from ._module import Module
+from ._normalization import SpatialBatchNormalization
+from ._poolings import SpatialAveragePooling, SpatialMaxPooling
+from ._resizing import framed
+from ._shapes import Identity
+from ._tables import SelectTable
+from ._values import Array, Value, copied, expect_rank, expect_table
+
+
+class SpatialLPPooling(Sequential, fields="kW kH dW dH"):
+    """The `pnorm`-norm of each window. Strides default to the window's size."""
+
+    kW = kH = dW = dH = 0
+
+    def __init__(
+        self, nInputPlane: int, pnorm: float, kW: int, kH: int, dW: int = 0, dH: int = 0
+    ) -> None:
+        self.kW, self.kH, self.dW, self.dH = kW, kH, dW or kW, dH or kH
+        super().__init__(
+            Square() if pnorm == 2 else Power(pnorm),
+            SpatialAveragePooling(kW, kH, self.dW, self.dH),
+            MulConstant(kW * kH),
+            Sqrt() if pnorm == 2 else Power(1 / pnorm),
+        )
+
+
+class Inception(Decorator):
+    """dpnn's module: columns side by side, each with a 1x1 convolution to `reduceSize[i]` planes.
+
+    One column for each `kernelSize` goes on to `outputSize[i]` planes. The next pools first, and
+    has no convolution if `reduceSize` has ended. The last, if `reduceSize` has one more, is bare.
+    """
+
+    def __init__(
+        self,
+        *,
+        inputSize: int,
+        outputSize: Sequence[int],
+        reduceSize: Sequence[int | None],
+        reduceStride: Sequence[int] = (),
+        kernelSize: Sequence[int] = (5, 3),
+        kernelStride: Sequence[int] = (),
+        transfer: Module | None = None,
+        pool: Module | None = None,
+        batchNorm: bool = False,
+        padding: bool = True,
+    ) -> None:
+        def stage(inputs: int, outputs: int, size: int, stride: int) -> list[Module]:
+            pad = size // 2 if padding else 0
+            return [
+                SpatialConvolution(inputs, outputs, size, size, stride, stride, pad),
+                *([SpatialBatchNormalization(outputs)] if batchNorm else []),
+                (transfer or ReLU()).clone(),
+            ]
+
+        reductions, strides = dict(enumerate(reduceSize)), dict(enumerate(reduceStride))
+        columns = DepthConcat(1)
+        for i in range(len(kernelSize) + 2):
+            layers = [pool or SpatialMaxPooling(3, 3, 1, 1)] if i == len(kernelSize) else []
+            if planes := reductions.get(i):
+                layers += stage(inputSize, planes, 1, strides.get(i, 1))
+            if i < len(kernelSize):
+                stride = kernelStride[i] if i < len(kernelStride) else 1
+                layers += stage(planes or inputSize, outputSize[i], kernelSize[i], stride)
+            if layers:
+                columns.add(Sequential(*layers))
+        super().__init__(columns)
+
+    def updateOutput(self, input: Array) -> Value:
+        expect_rank(input, 3, 4)
+        output = super().updateOutput(input if input.ndim == 4 else input[None])
+        return output if input.ndim == 4 else output[0]
+
+    def _backward(self, input: Array, gradOutput: Array, scale: float | None, wanted: bool) -> Any:
+        batch = gradOutput if input.ndim == 4 else gradOutput[None]
+        gradInput = super()._backward(input, batch, scale, wanted)
+        return gradInput.reshape(input.shape) if wanted else None
+
+
+class ShaveImage(Layer, fields="size"):
+    """Crops `size` pixels from each edge."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def updateOutput(self, input: Array) -> Value:
+        return framed(input, *[-self.size] * 4)
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        return framed(gradOutput, *[self.size] * 4)
+
+
+class TotalVariation(Identity, fields="strength", buffers="x_diff y_diff"):
+    """Passes its input on, and adds the gradient of a penalty on differences between neighbours."""
+
+    _takes = np.ndarray
+
+    def __init__(self, strength: float) -> None:
+        self.strength = strength
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        gradInput = gradOutput.copy()
+        for neighbours in (np.s_[..., :-1, 1:], np.s_[..., 1:, :-1]):
+            step = self.strength * (input[..., :-1, :-1] - input[neighbours])
+            gradInput[..., :-1, :-1] += step
+            gradInput[neighbours] -= step
+        return gradInput
+
+
+class InplaceClip01(Layer, torch_name="w2nn.InplaceClip01"):
+    """Clips to [0, 1] in place, and lets the whole gradient through."""
+
+    inplace = True
+
+    def updateOutput(self, input: Array) -> Value:
+        return np.clip(input, 0, 1, out=self._target(input))
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        return gradOutput
+
+
+class ScaleTable(TableLayer, torch_name="w2nn.ScaleTable", buffers="scale grad_tmp"):
+    """Multiplies each plane by its own factor, for [(N, C, H, W), (N, C, 1, 1)]."""
+
+    def _factors(self, input: list[Array]) -> Array:
+        expect_table(input, 2)
+        expect_rank(input[0], 4)
+        return input[1].reshape(*input[0].shape[:2], 1, 1)
+
+    def updateOutput(self, input: list[Array]) -> Value:
+        return np.multiply(input[0], self._factors(input), casting="equiv")
+
+    def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
+        by_factor = (gradOutput * input[0]).sum((2, 3)).reshape(input[1].shape)
+        return [gradOutput * self._factors(input), by_factor]
+
+
+class AuxiliaryLossTable(
+    TableLayer,
+    torch_name="w2nn.AuxiliaryLossTable",
+    fields="i",
+    one_based="i",
+    buffers="output_tensor",
+):
+    """A whole list in training, and its item `i` when evaluating."""
+
+    i = 0
+
+    def __init__(self, i: int = 0) -> None:
+        self.i = i
+
+    def updateOutput(self, input: list[Value]) -> Value:
+        self._saved = Identity() if self.train else SelectTable(self.i)
+        return copied(self._saved.updateOutput(input))
+
+    def updateGradInput(self, input: list[Value], gradOutput: Value) -> Value:
+        return self._recall().updateGradInput(input, gradOutput)

@@ -1,0 +1,216 @@
+"""Padding, upsampling and sampling."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import _functions as kernels
+from ._layer import Kernel, Layer, TableLayer, given
+from ._values import Array, Value, along, axis_of, expect_rank, expect_table
+
+SIDES = "pad_l pad_r pad_t pad_b"
+
+
+class Sides(Layer, fields=SIDES):
+    def __init__(
+        self,
+        pad_l: int,
+        pad_r: int | None = None,
+        pad_t: int | None = None,
+        pad_b: int | None = None,
+    ) -> None:
+        self.pad_l, self.pad_r = pad_l, given(pad_r, pad_l)
+        self.pad_t, self.pad_b = given(pad_t, pad_l), given(pad_b, pad_l)
+
+    def _settings(self) -> list[str]:
+        return [str(getattr(self, side)) for side in SIDES.split()]
+
+
+def framed(image: Array, left: int, right: int, top: int, bottom: int) -> Array:
+    """`image` with zeros added at each side, or cropped where the number is negative."""
+    expect_rank(image, 3, 4)
+    *planes, height, width = image.shape
+    if min(height + min(top, 0) + min(bottom, 0), width + min(left, 0) + min(right, 0)) < 1:
+        raise ValueError(f"input has shape {image.shape}, of which cropping leaves nothing")
+    allocate = np.zeros if max(left, right, top, bottom) > 0 else np.empty
+    output = allocate((*planes, height + top + bottom, width + left + right), image.dtype)
+    _inside(output, left, right, top, bottom)[...] = _inside(image, -left, -right, -top, -bottom)
+    return output
+
+
+def _inside(image: Array, *margins: int) -> Array:
+    left, right, top, bottom = (max(margin, 0) for margin in margins)
+    return image[..., top : image.shape[-2] - bottom, left : image.shape[-1] - right]
+
+
+class SpatialZeroPadding(Sides):
+    """Adds zeros at each side. A negative number crops, and the others default to `pad_l`."""
+
+    def updateOutput(self, input: Array) -> Value:
+        return framed(input, self.pad_l, self.pad_r, self.pad_t, self.pad_b)
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        return framed(gradOutput, -self.pad_l, -self.pad_r, -self.pad_t, -self.pad_b)
+
+
+class SpatialReflectionPadding(Sides, Kernel, operator="SpatialReflectionPadding", scalars=SIDES):
+    """Mirrors the image at each side, without repeating the edge."""
+
+
+class SpatialReplicationPadding(Sides, Kernel, operator="SpatialReplicationPadding", scalars=SIDES):
+    """Repeats the image's edge at each side."""
+
+
+class VolumetricReplicationPadding(
+    Kernel, operator="VolumetricReplicationPadding", scalars="pleft pright ptop pbottom pfront pback"
+):
+    """Repeats the volume's faces. The other sides default to `pleft`."""
+
+    def __init__(
+        self,
+        pleft: int,
+        pright: int | None = None,
+        ptop: int | None = None,
+        pbottom: int | None = None,
+        pfront: int | None = None,
+        pback: int | None = None,
+    ) -> None:
+        self.pleft, self.pright = pleft, given(pright, pleft)
+        self.ptop, self.pbottom = given(ptop, pleft), given(pbottom, pleft)
+        self.pfront, self.pback = given(pfront, pleft), given(pback, pleft)
+
+
+class Padding(
+    Layer,
+    fields="dim pad nInputDim value index outputSize",
+    one_based="dim index",
+    storages="outputSize",
+):
+    """Inserts abs(`pad`) slices of `value` along `dim`. A sample has `nInputDim` axes.
+
+    They go `index` slices from the end, or with a negative `pad` that many from the start.
+    """
+
+    nInputDim: int | None = None
+    value: float = 0
+    index = 0
+    outputSize: tuple[int, ...] = ()
+
+    def __init__(
+        self, dim: int, pad: int, nInputDim: int | None = None, value: float = 0, index: int = 0
+    ) -> None:
+        self.dim, self.pad, self.nInputDim = dim, pad, nInputDim
+        self.value, self.index = value, index
+
+    def _place(self, input: Array) -> tuple[int, int]:
+        axis = axis_of(input, self.dim, self.nInputDim)
+        if not 0 <= self.index <= input.shape[axis]:
+            raise ValueError(f"index is {self.index}, but input has shape {input.shape}")
+        return axis, input.shape[axis] - self.index if self.pad > 0 else self.index
+
+    def updateOutput(self, input: Array) -> Value:
+        axis, at = self._place(input)
+        shape = (*input.shape[:axis], abs(self.pad), *input.shape[axis + 1 :])
+        before, after = np.split(input, [at], axis)
+        filling = np.broadcast_to(input.dtype.type(self.value), shape)
+        return np.ascontiguousarray(np.concatenate([before, filling, after], axis))
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        axis, at = self._place(input)
+        kept = slice(at), slice(at + abs(self.pad), None)
+        return np.concatenate([gradOutput[along(axis, part)] for part in kept], axis)
+
+
+class UpSampling(Kernel, fields="inputSize outputSize", storages="inputSize outputSize"):
+    # Torch7's classes write the latest sizes into these.
+    inputSize = outputSize = (0,) * 4
+
+
+class SpatialUpSamplingNearest(
+    UpSampling, operator="SpatialUpSamplingNearest", scalars="scale_factor"
+):
+    """Repeats each pixel `scale` times along each axis."""
+
+    def __init__(self, scale: int) -> None:
+        self.scale_factor = scale
+
+    def updateOutput(self, input: Array) -> Value:
+        return input.copy() if self.scale_factor == 1 else super().updateOutput(input)
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        return gradOutput if self.scale_factor == 1 else super().updateGradInput(input, gradOutput)
+
+
+class VolumetricUpSamplingNearest(SpatialUpSamplingNearest, operator="VolumetricUpSamplingNearest"):
+    """Repeats each voxel `scale` times along each axis."""
+
+    inputSize = outputSize = (0,) * 5
+
+
+class SpatialUpSamplingBilinear(
+    UpSampling, operator="SpatialUpSamplingBilinear", fields="scale_factor oheight owidth"
+):
+    """Linear interpolation with aligned corners, by a factor or to {"oheight": H, "owidth": W}."""
+
+    _sizes: ClassVar[tuple[str, ...]] = ("oheight", "owidth")
+    scale_factor: int | None = None
+    oheight = owidth = None
+
+    def __init__(self, params: int | Mapping[str, int]) -> None:
+        if not isinstance(params, Mapping):
+            self.scale_factor = params
+        elif set(params) == set(self._sizes):
+            vars(self).update(params)
+        else:
+            raise ValueError(f"got the sizes {', '.join(params)}, expected {self._sizes}")
+
+    def _batch(self, array: Array) -> Array:
+        rank = len(self._sizes) + 2
+        expect_rank(array, rank - 1, rank)
+        return array if array.ndim == rank else array[None]
+
+    def updateOutput(self, input: Array) -> Value:
+        batch = self._batch(input)
+        if self.scale_factor is None:
+            sizes = [getattr(self, name) for name in self._sizes]
+        else:
+            sizes = [length * self.scale_factor for length in batch.shape[2:]]
+        output = type(self)._forward_kernel(batch, None, *sizes)
+        return output if batch is input else output[0]
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        shape = self._batch(input).shape
+        return type(self)._input_kernel(self._batch(gradOutput), None, *shape).reshape(input.shape)
+
+
+class VolumetricUpSamplingTrilinear(
+    SpatialUpSamplingBilinear, operator="VolumetricUpSamplingTrilinear", fields="odepth"
+):
+    """SpatialUpSamplingBilinear in 3-D. Its sizes are "odepth", "oheight" and "owidth"."""
+
+    _sizes = ("odepth", "oheight", "owidth")
+    inputSize = outputSize = (0,) * 5
+    odepth = None
+
+
+class SpatialGridSamplerBilinear(TableLayer, fields="align_corners padding_mode"):
+    """Samples [images, grid] at the grid's (x, y) points, which run from -1 to 1."""
+
+    align_corners, padding_mode = True, "zeros"
+
+    def __init__(self, *, align_corners: bool = True, padding_mode: str = "zeros") -> None:
+        self.align_corners, self.padding_mode = align_corners, padding_mode
+
+    def _options(self) -> dict[str, Any]:
+        return {"align_corners": self.align_corners, "padding_mode": self.padding_mode}
+
+    def updateOutput(self, input: list[Array]) -> Value:
+        expect_table(input, 2)
+        return kernels.SpatialGridSamplerBilinear_updateOutput(*input, **self._options())
+
+    def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
+        gradients = kernels.SpatialGridSamplerBilinear_updateGradInput(
+            input[0], None, input[1], None, gradOutput, **self._options()
+        )
+        return list(gradients)

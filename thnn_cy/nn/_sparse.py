@@ -1,0 +1,167 @@
+"""Layers whose input is a list of positions. Their gradients are ordinary dense arrays."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _functions as kernels
+from ._layer import Layer, Weighted, expect_dtype
+from ._random import generator
+from ._values import Array, Value, expect_rank, zeros
+
+
+class Indexed(Layer):
+    _typed_by = None
+
+    def updateGradInput(self, input: Value, gradOutput: Array) -> Value:
+        return zeros(input)
+
+
+def _whole(input: Array) -> Array:
+    """Indices as integers. Torch7's networks often carry them as reals."""
+    if input.dtype.kind in "iu":
+        return input
+    with np.errstate(invalid="ignore"):
+        indices = input.astype(np.int64)
+    if (indices != input).any():
+        raise ValueError("input holds indices that are not whole numbers")
+    return indices
+
+
+class LookupTable(
+    Indexed,
+    fields="weight gradWeight paddingValue maxNorm normType shouldScaleGradByFreq",
+    one_based="paddingValue",
+):
+    """The weight's row for each index. The row `paddingValue` does not learn.
+
+    With `maxNorm`, the rows that are looked up are first scaled down to that `normType`-norm.
+    """
+
+    paddingValue = -1
+    maxNorm: float | None = None
+    normType: float | None = None
+    shouldScaleGradByFreq = False
+
+    def __init__(
+        self,
+        nIndex: int,
+        nOutput: int,
+        paddingValue: int = -1,
+        maxNorm: float | None = None,
+        normType: float | None = None,
+    ) -> None:
+        self.weight = generator.standard_normal((nIndex, nOutput), np.float32)
+        self.paddingValue, self.maxNorm, self.normType = paddingValue, maxNorm, normType
+
+    def scaleGradByFreq(self) -> Self:
+        self.shouldScaleGradByFreq = True
+        return self
+
+    def updateOutput(self, input: Array) -> Value:
+        expect_rank(input, 1, 2)
+        indices, rows = _whole(input), len(self.weight)
+        if (outside := indices[(indices < 0) | (indices >= rows)]).size:
+            raise IndexError(f"input holds {outside[0]}, expected indices from 0 to {rows - 1}")
+        if self.maxNorm is not None:
+            norm = self.normType or 2
+            kernels.LookupTable_renorm(indices.ravel(), self.weight, self.maxNorm, norm)
+        return self.weight.take(indices, 0)
+
+    def accGradParameters(self, input: Array, gradOutput: Array, scale: float = 1) -> None:
+        kernels.LookupTable_accGradParameters(
+            _whole(input),
+            gradOutput,
+            self.gradWeight,
+            scaleGradByFreq=self.shouldScaleGradByFreq,
+            paddingValue=self.paddingValue,
+            scale=scale,
+        )
+
+    def _settings(self) -> list[str]:
+        return ["{} x {}".format(*self.weight.shape), *super()._settings()]
+
+
+class SparseLinear(Indexed, Weighted, fields="weightDecay"):
+    """Linear on rows of (feature, value): (K, 2) for a sample, (N, K, 2) or a list for a batch."""
+
+    _takes = object
+    weightDecay: float = 0
+
+    def __init__(self, inputSize: int, outputSize: int) -> None:
+        self._create((outputSize, inputSize), (outputSize,))
+
+    def _entries(self, samples: Value) -> Array:
+        """Rows of (sample, feature, value)."""
+        for sample in samples:
+            if sample.shape[1:] != (2,):
+                raise ValueError(f"a sample has shape {sample.shape}, expected (K, 2)")
+            expect_dtype(sample, self.weight)
+        rows = [np.insert(sample, 0, n, 1) for n, sample in enumerate(samples)]
+        return np.concatenate([np.empty((0, 3), self.weight.dtype), *rows])
+
+    def updateOutput(self, input: Value) -> Value:
+        single = isinstance(input, np.ndarray) and input.ndim == 2
+        samples = [input] if single else input
+        self._saved = self._entries(samples)
+        output = np.empty((len(samples), len(self.weight)), self.weight.dtype)
+        kernels.SparseLinear_updateOutput(self._saved, output, self.weight, self.bias)
+        return output[0] if single else output
+
+    def accGradParameters(self, input: Value, gradOutput: Array, scale: float = 1) -> None:
+        gradients = np.atleast_2d(gradOutput), self.gradWeight, self.gradBias
+        kernels.SparseLinear_accGradParameters(
+            self._recall(), *gradients, self.weight, None, self.weightDecay, scale
+        )
+
+
+class IndexLinear(Indexed, Weighted, fields="inputSize outputSize normalize offset"):
+    """Linear with a row of weights for each feature.
+
+    The input is [keys, values] for a sample, [list of keys, list of values] for a batch, or
+    [keys, values, sizes] for a batch laid end to end. `normalize` divides each feature by the
+    largest magnitude that training has seen, and learns a shift for it.
+    """
+
+    _takes = list
+    normalize = 0
+    offset = -1  # Torch7's: what it adds to a key that counts from 1 to find the row.
+
+    def __init__(
+        self, inputSize: int, outputSize: int, *, keysOffset: int = 0, normalize: bool = False
+    ) -> None:
+        self.inputSize, self.outputSize = inputSize, outputSize
+        self.normalize, self.offset = 4 * normalize, keysOffset - 1
+        self._create((inputSize, self.normalize + outputSize), (outputSize,))
+
+    def reset(self, stdv: float | None = None) -> Self:
+        super().reset(stdv)
+        self.weight[:, : self.normalize] = 0
+        return self
+
+    def updateOutput(self, input: list[Value]) -> Value:
+        keys, values, *rest = input
+        single = not rest and isinstance(keys, np.ndarray)
+        if isinstance(keys, list):
+            rest = [np.array([len(sample) for sample in keys])]
+            keys, values = np.concatenate(keys), np.concatenate(values)
+        expect_dtype(values, self.weight)
+        sizes = np.array([len(keys)]) if single else rest[0]
+        batch: dict[str, Any] = {"keys": keys, "keysOffset": self.offset + 1, "sizes": sizes}
+        batch |= {"cumSumSizes": sizes.cumsum(), "weight": self.weight, "bias": self.bias}
+        output, normalized = kernels.IndexLinear_updateOutput(
+            values=values, train=int(self.train), **batch
+        )
+        self._saved = batch | {"values": normalized if self.normalize else values}
+        return output[0] if single else output
+
+    def accGradParameters(self, input: Value, gradOutput: Array, scale: float = 1) -> None:
+        batch, first = self._recall(), self.normalize
+        entries = kernels.IndexLinear_accGradParameters(
+            gradOutput=np.atleast_2d(gradOutput), gradBias=self.gradBias, scale=scale, **batch
+        )
+        rows = batch["keys"].astype(np.int64) + batch["keysOffset"]
+        np.add.at(self.gradWeight[:, first:], rows, entries[:, -self.outputSize :])
+        if self.normalize:
+            by_shift = (entries[:, : self.outputSize] * self.weight[rows, first:]).sum(1)
+            np.add.at(self.gradWeight[:, first - 1], rows, by_shift)
