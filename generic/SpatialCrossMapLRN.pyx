@@ -49,24 +49,21 @@ cdef void run(
     cdef Planes x = planes_of(state, input, 2)
     if size < 1:
         fail(state, THNN_VALUE_ERROR, "size is %lld, expected at least 1", size)
-    if state.status:
-        return
-    cdef idx planes = input.size[x.batched], batch = input.size[0] if x.batched else 1
     if gradOutput:
-        expect_shape(state, gradOutput, shape_like(&x, planes, &x.size[0]))
+        expect_shape(state, gradOutput, shape_like(&x, x.planes, &x.size[0]))
     shape_output_as(state, result, input)
-    if state.status or not batch:
+    if state.status or not x.batch:
         return
-    job.map.planes, job.map.pitch = planes, input.size[x.batched + 1] * input.size[x.batched + 2]
-    job.map.behind, job.map.ahead = min((size - 1) // 2, planes), min(size // 2, planes)
+    job.map.planes, job.map.pitch = x.planes, x.volume
+    job.map.behind, job.map.ahead = min((size - 1) // 2, x.planes), min(size // 2, x.planes)
     job.map.k, job.map.factor, job.map.beta = k, alpha / size, beta
-    job.kernels, job.strips = cross_map_kernels(state.isa), ceil_div(job.map.pitch, CROSS_MAP_STRIP)
+    job.kernels, job.strips = cross_map_kernels(state.isa), ceil_div(x.volume, CROSS_MAP_STRIP)
     job.x, job.gradient, job.result = reals(input), reals(gradOutput), reals(result)
-    cdef int threads = threads_for(state, 2.0 * batch * planes * job.map.pitch)
+    cdef int threads = threads_for(state, 2.0 * x.batch * x.planes * x.volume)
     if gradOutput:
-        job.terms = <real*>scratch(state, threads * planes, CROSS_MAP_STRIP * sizeof(real))
+        job.terms = <real*>scratch(state, threads * x.planes, CROSS_MAP_STRIP * sizeof(real))
     if not state.status:
-        for_each(strip_piece, &job, batch * job.strips, threads)
+        for_each(strip_piece, &job, x.batch * job.strips, threads)
 
 
 cdef void SpatialCrossMapLRN_updateOutput(

@@ -120,7 +120,9 @@ def _fitted(parameter: Array, input: Array) -> Array:
     if parameter.size == input.size:
         return parameter.reshape(input.shape)
     shape = (1,) * (input.ndim - parameter.ndim) + parameter.shape
-    if len(shape) == input.ndim and all(n in (1, m) for n, m in zip(shape, input.shape, strict=True)):
+    if len(shape) == input.ndim and all(
+        n in (1, m) for n, m in zip(shape, input.shape, strict=True)
+    ):
         return parameter.reshape(shape)
     if parameter.size in (1, prod(input.shape[1:])):
         return parameter.reshape((1, *input.shape[1:]) if parameter.size > 1 else (1,) * input.ndim)

@@ -118,7 +118,9 @@ class GRUFused(TableLayer):
 
     def updateOutput(self, input: list[Array]) -> Value:
         expect_table(input, 3)
-        output, self._saved = kernels.GRUFused_updateOutput(input[0], input[1], None, None, input[2])
+        output, self._saved = kernels.GRUFused_updateOutput(
+            input[0], input[1], None, None, input[2]
+        )
         return output
 
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:

@@ -63,7 +63,9 @@ class SpatialReplicationPadding(Sides, Kernel, operator="SpatialReplicationPaddi
 
 
 class VolumetricReplicationPadding(
-    Kernel, operator="VolumetricReplicationPadding", scalars="pleft pright ptop pbottom pfront pback"
+    Kernel,
+    operator="VolumetricReplicationPadding",
+    scalars="pleft pright ptop pbottom pfront pback",
 ):
     """Repeats the volume's faces. The other sides default to `pleft`."""
 

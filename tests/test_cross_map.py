@@ -1,0 +1,33 @@
+"""SpatialCrossMapLRN against its definition."""
+
+import numpy as np
+import pytest
+
+import thnn_cy
+
+
+def definition(x, g, size, alpha, beta, k):
+    offsets = np.arange(x.shape[-3]) - np.arange(x.shape[-3])[:, None]
+    window = (offsets >= -((size - 1) // 2)) & (offsets <= size // 2)
+    base = k + alpha / size * np.einsum("cd,...dhw->...chw", window, x * x)
+    owed = np.einsum("cd,...chw->...dhw", window, g * x * base ** (-beta - 1))
+    return x * base**-beta, g * base**-beta - 2 * alpha / size * beta * x * owed
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 7, 3, 5), (6, 16, 16), (3, 20, 23, 25)])
+@pytest.mark.parametrize(
+    "scalars", [(5, 0.5, 0.75, 1), (4, 2, 0.6, 2), (1, 1, 0, 1), (99, 9, 2, 1)]
+)
+def test_both_passes_match_the_definition(shape, scalars, dtype, isa, rng):
+    x, g = rng.standard_normal((2, *shape)).astype(dtype)
+    x.flat[0] = 1e5  # A running sum of squares would not recover from this.
+    y = thnn_cy.SpatialCrossMapLRN_updateOutput(x, np.full_like(x, np.nan), *scalars)
+    gx = thnn_cy.SpatialCrossMapLRN_updateGradInput(x, g, np.full_like(x, np.nan), *scalars)
+    limit = 1e-5 if dtype == np.float32 else 1e-12
+    for got, want in zip((y, gx), definition(x.astype(float), g, *scalars), strict=True):
+        np.testing.assert_allclose(got, want, rtol=limit, atol=limit)
+
+
+def test_an_empty_window_is_refused():
+    with pytest.raises(ValueError, match="size is 0"):
+        thnn_cy.SpatialCrossMapLRN_updateOutput(np.ones((2, 2, 2)), size=0)
