@@ -5,6 +5,7 @@ Each function has THNN's name and argument order, such as `SpatialConvolutionMM_
 """
 
 import os
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from . import _functions
@@ -22,6 +23,8 @@ __all__ = [
     "get_include",
     "get_isa",
     "get_num_threads",
+    "load",
+    "save",
     "set_num_threads",
     "updateGradInput",
     "updateOutput",
@@ -35,8 +38,15 @@ def get_include() -> str:
     return os.path.join(os.path.dirname(__file__), "include")
 
 
-if not TYPE_CHECKING:  # A type checker would take any name to exist.
+if TYPE_CHECKING:
+    from .t7.networks import load, save
+else:  # A type checker would take any name to exist.
 
     def __getattr__(name: str) -> object:
+        # These load on first use, which keeps importing the kernels quick.
+        if name in ("nn", "t7"):
+            return _import_module(f".{name}", __name__)
+        if name in ("load", "save"):
+            return getattr(_import_module(".t7.networks", __name__), name)
         hint = "" if name.startswith("_") else _suggest(name, __all__)
         raise AttributeError(f"module 'thnn_cy' has no attribute {name!r}{hint}")

@@ -1,0 +1,181 @@
+"""Builds layers from records. Only fields of the expected kinds reach a built-in layer."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..nn._layer import Weighted
+from ..nn._record import Record as Part
+from . import dialects, graphs
+from .dialects import Fields
+from .fields import GRADIENTS, Budget, from_torch, kind
+from .nesting import Step, run
+from .registry import BUILT_IN, REGISTERED, unknown_classes
+from .values import FormatError, Function, Record
+
+# Running a container calls its children, so containers cannot nest as deep as a file can.
+MAX_LEVELS = 100
+MAX_USES = 1_000_000  # Of layers in one forward pass.
+TRANSIENT = {"output", "gradInput", "_type"}
+ASSIGNABLE = {"weight", "bias", "modules", "inplace", *GRADIENTS}
+POOLINGS = nn.SpatialMaxPooling, nn.VolumetricMaxPooling
+
+
+def build(record: Record, file_bytes: int) -> nn.Module:
+    builder = Builder(Budget(file_bytes))
+    with np.errstate(all="ignore"):
+        net = run(builder.part(record), FormatError)
+        if builder.unknown:
+            raise unknown_classes(builder.unknown)
+        if not isinstance(net, nn.Module):
+            raise FormatError(f"{record.name} is not a network")
+        if any(array.dtype == np.float16 for _, _, array in net._arrays()):
+            net.float()
+    return net
+
+
+def is_free(cls: type[Part], name: str) -> bool:
+    """Whether a field that a user's class does not declare can be set without hiding code."""
+    if name.startswith("_") or hasattr(nn.Module, name):
+        return name in ASSIGNABLE
+    default = inspect.getattr_static(cls, name, None)
+    return not (callable(default) or hasattr(default, "__get__"))
+
+
+def is_note(cls: type[Part], name: str, value: Any) -> bool:
+    """Whether this is a label such as `name`, which a built-in layer keeps and never reads."""
+    return (
+        isinstance(value, str | int | float) and not name.startswith("_") and not hasattr(cls, name)
+    )
+
+
+class Builder:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.built: dict[Record, Any] = {}  # None while it is being built.
+        self.extents: dict[int, tuple[int, int]] = {}  # Each layer's levels and uses.
+        self.unknown: set[str] = set()
+
+    def part(self, record: Record) -> Step:
+        if record in self.built:
+            if self.built[record] is None:
+                raise FormatError(f"{record.name} contains itself")
+            return self.built[record]
+        self.built[record] = None
+        place = f"{record.name} (layer {len(self.built)} in depth-first order)"
+        try:
+            self.budget.spend(self.budget.ITEM * len(record.fields))
+            part = self.built[record] = yield from self.make(record)
+        except FormatError as error:  # This record's own, since `run` does not pass errors up.
+            raise FormatError(f"{place}: {error}") from None
+        return part
+
+    def make(self, record: Record) -> Step:
+        if record.name in REGISTERED:
+            name, fields = record.name, dict(record.fields)
+        elif record.name in dialects.WRAPPERS:
+            return (yield self.part(dialects.unwrapped(record, self.budget)))
+        else:
+            name, fields = dialects.modern(record, self.budget)
+        maker = REGISTERED.get(name) or BUILT_IN.get(name)
+        if maker is None:
+            self.unknown.add(record.name)
+            if isinstance(fields.get("modules"), list):
+                yield from self.layers(fields["modules"], "modules")
+            return nn.Module()
+        fields = {
+            field: value
+            for field, value in fields.items()
+            if isinstance(field, str) and field not in TRANSIENT
+            if value is not None and not isinstance(value, Function)
+        }
+        if not isinstance(maker, type):
+            layer = maker((yield from self.inner_layers(fields)))
+        elif name in REGISTERED and maker not in BUILT_IN.values():
+            layer = yield from self.custom(maker, fields)
+        else:
+            layer = yield from self.built_in(maker, fields)
+        self.measure(layer)
+        return layer
+
+    def layer(self, value: Any, name: str) -> Step:
+        layer = (yield self.part(value)) if isinstance(value, Record) else None
+        if not isinstance(layer, nn.Module):
+            raise FormatError(f"{name} holds {kind(value)}, expected a layer")
+        return layer
+
+    def layers(self, value: Any, name: str) -> Step:
+        layers = []
+        for item in self.budget.items(value, name):
+            layers.append((yield from self.layer(item, name)))
+        return layers
+
+    def inner_layers(self, fields: Fields) -> Step:
+        """The fields of a user's class, with `modules` and any record of a known class built."""
+        for name, value in fields.items():
+            if name == "modules":
+                fields[name] = yield from self.layers(value, name)
+            elif isinstance(value, Record) and (value.name in REGISTERED or value.name in BUILT_IN):
+                fields[name] = yield self.part(value)
+        return fields
+
+    def custom(self, cls: type[Part], fields: Fields) -> Step:
+        layer = object.__new__(cls)
+        wanted = {n: value for n, value in fields.items() if n in cls.fields or is_free(cls, n)}
+        for name, value in (yield from self.inner_layers(wanted)).items():
+            setattr(layer, name, from_torch(cls, name, value, self.budget, strict=False))
+        return complete(layer)
+
+    def built_in(self, cls: type[Part], fields: Fields) -> Step:
+        layer = object.__new__(cls)
+        if isinstance(layer, nn.gModule):
+            fields.pop("steps", None)
+            fields["modules"], layer.steps = graphs.read_steps(fields, self.budget)
+        for name, value in fields.items():
+            if name not in cls.fields:
+                if is_note(cls, name, value):
+                    setattr(layer, name, value)
+            elif name == "modules":
+                setattr(layer, name, (yield from self.layers(value, name)))
+            elif name == "pooling":
+                pooling = yield from self.layer(value, name)
+                if not (self.unknown or isinstance(pooling, POOLINGS)):
+                    raise FormatError(f"{name} holds {kind(value)}, expected a max pooling")
+                setattr(layer, name, pooling)
+            else:
+                setattr(layer, name, from_torch(cls, name, value, self.budget, strict=True))
+        complete(layer)
+        if isinstance(layer, Weighted) and layer.weight is None:
+            raise FormatError("weight is missing")
+        try:
+            layer.describe()
+        except (TypeError, ValueError, AttributeError, IndexError) as error:
+            raise FormatError(f"its fields do not fit together ({error})") from None
+        return layer
+
+    def measure(self, layer: Any) -> None:
+        children = getattr(layer, "modules", ())
+        inner = [self.extents.get(id(child), (1, 1)) for child in children]
+        levels = 1 + max((levels for levels, _ in inner), default=0)
+        uses = 1 + sum(uses for _, uses in inner)
+        if levels > MAX_LEVELS:
+            raise FormatError(f"containers are nested more than {MAX_LEVELS} deep")
+        if uses > MAX_USES:
+            raise FormatError(f"one pass would run more than {MAX_USES:,} layers")
+        self.extents[id(layer)] = levels, uses
+
+
+def complete(layer: Part) -> Part:
+    """Drops gradients that do not match their parameters, and requires the other fields."""
+    state = vars(layer)
+    for gradient, parameter in GRADIENTS.items():
+        arrays = state.get(gradient), state.get(parameter)
+        if len({None if a is None else (a.shape, a.dtype) for a in arrays}) > 1:
+            state.pop(gradient, None)
+    for name in layer.fields:
+        default = inspect.getattr_static(type(layer), name, property())
+        if state.get(name) is None and (isinstance(default, property) or name == "modules"):
+            raise FormatError(f"{name} is missing")
+    return layer

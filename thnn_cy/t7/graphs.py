@@ -1,0 +1,91 @@
+"""Converts between nngraph's linked nodes and a gModule's steps."""
+
+from typing import Any
+
+from .. import nn
+from .fields import Budget, whole
+from .values import FormatError, Key, Record
+
+
+def read_steps(fields: dict[Any, Any], budget: Budget) -> tuple[list[Any], list[nn.Step]]:
+    """The records of a gModule's layers, and its steps."""
+    modules: list[Any] = []
+    steps: list[nn.Step] = []
+    positions: dict[int, int] = {}
+    for node in budget.items(fields.get("forwardnodes"), "forwardnodes"):
+        data = node.fields.get("data") if isinstance(node, Record) else None
+        if not isinstance(data, dict):
+            raise FormatError(f"node {len(steps)} has no data")
+        parents = [positions.get(id(parent), -1) for parent in numbered(data.get("mapindex"))]
+        budget.spend(budget.ITEM * len(parents))
+        if -1 in parents:
+            raise FormatError(f"node {len(steps)} comes before one of its parents")
+        if steps and not parents:
+            raise FormatError(f"node {len(steps)} has no parents and is not the input")
+        select = whole(data["selectindex"], "selectindex") - 1 if "selectindex" in data else None
+        if select is not None and (select < 0 or "module" in data):
+            raise FormatError(f"node {len(steps)} is not a valid item of a split")
+        positions[id(data)] = len(steps)
+        steps.append(nn.Step(len(modules) if "module" in data else None, tuple(parents), select))
+        if "module" in data:
+            modules.append(data["module"])
+    output = fields.get("outnode")
+    if not isinstance(output, Record) or id(output.fields.get("data")) not in positions:
+        raise FormatError("its output node is missing")
+    return modules, steps[: positions[id(output["data"])] + 1]
+
+
+def numbered(table: Any) -> list[Any]:
+    if not isinstance(table, dict):
+        return table if isinstance(table, list) else []
+    items: list[Any] = []
+    while len(items) + 1 in table:
+        items.append(table[len(items) + 1])
+    return items
+
+
+def indexed(items: list[Any]) -> dict[Any, Any]:
+    """A Lua list that also maps each item to its position, as the graph package keeps them."""
+    table: dict[Any, Any] = dict(enumerate(items, 1))
+    return table | {item if isinstance(item, Record) else Key(item): i for i, item in table.items()}
+
+
+def graph_fields(steps: list[nn.Step], modules: list[Record]) -> dict[str, Any]:
+    """nngraph's forward and backward graphs. Their nodes come in pairs that share their data."""
+    data: list[dict[str, Any]] = []
+    children: list[list[int]] = [[] for _ in steps]
+    for position, (layer, parents, select) in enumerate(steps):
+        for parent in parents:
+            children[parent].append(position)
+        data.append(
+            {
+                "module": None if layer is None else modules[layer],
+                "selectindex": None if select is None else select + 1,
+                "mapindex": indexed([data[parent] for parent in parents]),
+                "forwardNodeId": position + 1,
+                "annotations": {},
+            }
+        )
+    forward, fg = graph(data, children)
+    backward, bg = graph(data, [list(step.parents) for step in steps])
+    return {
+        "backwardnodes": backward[::-1],
+        "forwardnodes": forward,
+        "innode": forward[0],
+        "outnode": backward[-1],
+        "fg": fg,
+        "bg": bg,
+        "verbose": False,
+    }
+
+
+def graph(data: list[dict[str, Any]], links: list[list[int]]) -> tuple[list[Record], Record]:
+    nodes = [
+        Record("nngraph.Node", {"data": own, "id": i, "visited": False, "marked": False})
+        for i, own in enumerate(data, 1)
+    ]
+    edges = []
+    for node, targets in zip(nodes, links, strict=True):
+        node.fields["children"] = indexed([nodes[target] for target in targets])
+        edges += [Record("graph.Edge", {"from": node, "to": nodes[target]}) for target in targets]
+    return nodes, Record("graph.Graph", {"nodes": indexed(nodes), "edges": indexed(edges)})

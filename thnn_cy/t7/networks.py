@@ -1,0 +1,120 @@
+"""Loading and saving networks."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from . import reader, writer
+from .building import build
+from .fields import Budget, number
+from .layers import Standardize
+from .recording import record
+from .registry import BUILT_IN, REGISTERED
+from .values import FormatError, Path, Record
+
+SEARCH_DEPTH = 8  # How many tables deep a checkpoint may keep its network.
+LISTED = 20
+
+
+def load(path: Path, key: str | int | None = None) -> nn.Module:
+    """Returns the network in a Torch7 file or a thnets folder, in evaluate mode.
+
+    In a checkpoint that holds several, `key` picks one: a table's key such as "netG", a position
+    from 0, or a path such as "nets.0". A file that cannot be loaded raises `t7.FormatError`.
+    """
+    if os.path.isdir(path):
+        net = load(os.path.join(path, "model.net"), key)
+        return nn.Sequential(standardizer(os.path.join(path, "stat.t7"), net), net).evaluate()
+    contents = reader.load(path)
+    try:
+        return build(find(contents, key), os.path.getsize(path)).evaluate()
+    except FormatError as error:
+        raise FormatError(f"{os.fspath(path)}: {error}") from None
+
+
+def save(net: nn.Module, path: Path) -> None:
+    """Writes a network as Torch7 would. If that fails, an old file at `path` is left whole."""
+    if not isinstance(net, nn.Module):
+        raise TypeError(f"save takes a network and then a path, not a {type(net).__name__}")
+    writer.save(record(net), path)
+
+
+def is_network(value: Any) -> bool:
+    if not isinstance(value, Record):
+        return False
+    if maker := REGISTERED.get(value.name) or BUILT_IN.get(value.name):
+        return not isinstance(maker, type) or issubclass(maker, nn.Module)
+    # Every module has an output tensor. A criterion's is a number.
+    output = value.fields.get("output")
+    return "Criterion" not in value.name and (
+        "modules" in value or isinstance(output, np.ndarray | list | dict)
+    )
+
+
+def entries(value: Any) -> dict[str, Any]:
+    table = value.fields if isinstance(value, Record) else value
+    if isinstance(table, dict):
+        return {str(key): item for key, item in table.items() if isinstance(key, str | int)}
+    return {str(i): item for i, item in enumerate(table)} if isinstance(table, list) else {}
+
+
+def networks(contents: Any, prefix: str = "") -> dict[str, Record]:
+    """The outermost networks by their keys, each once."""
+    found, seen = {}, set()
+    level = [(prefix, contents)]
+    for _ in range(SEARCH_DEPTH + 1):
+        deeper = []
+        for path, value in level:
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            if is_network(value):
+                found[path] = value
+                continue
+            for key, item in entries(value).items():
+                if isinstance(item, Record | dict | list):
+                    deeper.append((f"{path}.{key[:100]}" if path else key[:100], item))
+        level = deeper
+    return found
+
+
+def find(contents: Any, key: str | int | None) -> Record:
+    chosen, prefix = contents, "" if key is None else str(key)
+    if key is not None:
+        for part in [prefix] if prefix in entries(contents) else prefix.split("."):
+            chosen = entries(chosen).get(part)
+    elif isinstance(contents, Record) and not networks(contents):
+        return contents  # Building it says what is wrong with it.
+    found = networks(chosen, prefix)
+    if len(found) == 1:
+        return found.popitem()[1]
+    keys = sorted(found or networks(contents))
+    listed = ", ".join(map(repr, keys[:LISTED])) + ", ..." * (len(keys) > LISTED)
+    if found:
+        raise FormatError(f"it holds {len(found)} networks; pick one with key=: {listed}")
+    if keys == [""]:
+        raise FormatError(f"it is a network and not a checkpoint, so it has no key {key!r}")
+    if keys:
+        raise FormatError(f"it has no network under the key {key!r}, only under {listed}")
+    raise FormatError("it holds no network; thnn_cy.t7.load returns its contents")
+
+
+def standardizer(path: str, net: nn.Module) -> Standardize:
+    table, budget = entries(reader.load(path)), Budget(os.path.getsize(path))
+    dtype = next((a.dtype for _, _, a in net._arrays() if a.dtype.kind == "f"), np.float32)
+    arrays = []
+    try:
+        for name in ("mean", "std"):
+            value = table.get(name)
+            if isinstance(value, np.ndarray):
+                value = budget.tensor(value, name).ravel().tolist()
+            values = value if isinstance(value, list) else [value]
+            arrays.append(np.array([number(item, name) for item in values], dtype))
+        mean, std = arrays
+        if not (0 < mean.size == std.size and std.all()):
+            raise FormatError("expected a mean and a std other than 0 for each plane")
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from None
+    return Standardize(mean, std)

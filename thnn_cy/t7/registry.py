@@ -1,0 +1,52 @@
+"""Which Python layer stands for each class name in a file."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .. import nn
+from ..nn._record import Record as Part
+from . import layers
+from .values import FormatError
+
+Maker = type[Part] | Callable[[dict[Any, Any]], nn.Module]
+
+BUILT_IN: dict[str, type[Part]] = {
+    cls.torch_name: cls
+    for cls in (*vars(nn).values(), *layers.CLASSES)
+    if isinstance(cls, type) and issubclass(cls, Part) and cls not in (nn.Module, nn.Container)
+    if "criterions" not in cls.fields
+}
+REGISTERED: dict[str, Maker] = {}
+
+
+def register(name: str, layer: Maker) -> None:
+    """Makes `thnn_cy.load` build `layer` wherever a file has the class `name`.
+
+    A subclass of `nn.Module` is given the file's fields as attributes, without a call to its
+    `__init__`, and is saved under `name`. A function is passed a dict of them and returns a layer.
+    """
+    usable = issubclass(layer, Part) if isinstance(layer, type) else callable(layer)
+    if not isinstance(name, str) or not usable:
+        raise TypeError("register takes a class name, then a subclass of nn.Module or a function")
+    REGISTERED[name] = layer
+
+
+def name_of(cls: type[Part]) -> str:
+    if BUILT_IN.get(cls.torch_name) is cls:
+        return cls.torch_name
+    return next((name for name, maker in REGISTERED.items() if maker is cls), cls.torch_name)
+
+
+def unknown_classes(names: Iterable[str]) -> FormatError:
+    names = sorted(names)
+    return FormatError(
+        "\n".join(
+            [
+                f"unknown classes: {', '.join(names)}",
+                "Write a layer for each, and register it before loading. For example:",
+                "    class MyLayer(thnn_cy.nn.Module):  # The file's fields become attributes.",
+                "        def updateOutput(self, input): ...",
+                *(f"    thnn_cy.t7.register({name!r}, MyLayer)" for name in names),
+            ]
+        )
+    )
