@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from . import _scaling
+from ._commands import run, show
 from ._workloads.host import host
 
 
@@ -24,6 +25,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     _scaling.add_options(scaling)
     scaling.set_defaults(run=_scaling.run)
+    for name, command, about in (
+        ("show", show, "print a saved network's layers"),
+        ("run", run, "run a saved network on images or arrays"),
+    ):
+        subparser = commands.add_parser(name, help=about, description=command.__doc__)
+        command.add_options(subparser)
+        subparser.set_defaults(run=command.run)
 
     options = parser.parse_args(arguments)
     try:

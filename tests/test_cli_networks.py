@@ -1,0 +1,166 @@
+"""thnn-cy show and thnn-cy run."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import thnn_cy
+from thnn_cy import nn, t7
+from thnn_cy.cli import main
+from thnn_cy.t7.recording import record
+
+FILES = Path(__file__).parent / "t7"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that has `same.t7`, which passes its input on."""
+    monkeypatch.chdir(tmp_path)
+    thnn_cy.save(nn.Identity(), "same.t7")
+
+    def run(line, status=0):
+        try:
+            code = main([word.replace("FILES", str(FILES)) for word in line.split()])
+        except SystemExit as exit:
+            code = exit.code
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return run
+
+
+@pytest.fixture
+def pixels(command, rng):
+    pixels = rng.integers(0, 256, (4, 6, 3), np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    return pixels
+
+
+def as_batch(pixels):
+    return pixels.transpose(2, 0, 1)[None] / 255
+
+
+def test_show_counts_shared_parameters_once(command):
+    lines = command("show FILES/shared_transposed.t7").out.splitlines()
+    count = thnn_cy.load(FILES / "shared_transposed.t7").getParameters()[0].size
+    assert lines[-1] == f"{count:,} parameters, float32"
+
+
+def test_show_gives_each_use_of_a_layer_its_shape_and_time(command):
+    pooling = nn.SpatialMaxPooling(2, 2)
+    thnn_cy.save(nn.Sequential(nn.SpatialConvolution(3, 4, 1, 1), pooling, pooling), "net.t7")
+    lines = command("show net.t7 --input 2x3x8x8").out.splitlines()
+    assert re.fullmatch(r"  \(0\) SpatialConvolution\(3 -> 4, 1x1\) +16 +2x4x8x8 +[\d.]+", lines[2])
+    assert [line.split()[-2] for line in lines[3:5]] == ["2x4x4x4", "2x4x2x2"]
+    assert "layer 0, SpatialConvolution" in command("show net.t7 --input 2x5x8x8", 1).err
+
+
+def test_show_takes_several_inputs_and_a_key(command):
+    t7.save({"a": record(nn.JoinTable(0)), "b": record(nn.Abs())}, "two.t7")
+    assert "pick one with --key: 'a', 'b'" in command("show two.t7", 1).err
+    assert " 5x4 " in command("show two.t7 --key a --input 2x4 --input 3x4").out
+
+
+def test_run_prints_the_top_classes_of_each_sample(command):
+    np.save("x.npy", [[1, 3, 2], [0.5, 0, -1]])
+    assert command("run same.t7 x.npy --top 2").out.splitlines() == [
+        "x.npy[0]: 1 (3), 2 (2)",
+        "x.npy[1]: 0 (0.5), 1 (0)",
+    ]
+    Path("names").write_bytes("\ufeffcat\r\nchèvre\r\ndog\r\n".encode())
+    assert "[0]: chèvre (3), dog (2), cat (1)" in command("run same.t7 x.npy --labels names").out
+
+
+def test_run_gives_torch7s_output(command):
+    with np.load(FILES / "thnets_model.npz") as file:
+        np.save("x.npy", file["image"])
+        command("run FILES/thnets_model x.npy -o y.npy")
+        assert_allclose(np.load("y.npy"), file["output"], atol=1e-5)
+
+
+def test_preprocessing_is_applied_and_undone(command, pixels):
+    options = "--scale 255 --mean 100,110,120 --std 2 --bgr"
+    command(f"run same.t7 a.png {options} -o y.npy")
+    expected = (as_batch(pixels[..., ::-1] - [100, 110, 120]) * 255) / 2
+    assert_allclose(np.load("y.npy"), expected, atol=1e-4)
+    command(f"run same.t7 a.png {options} -o y.png")
+    assert_array_equal(Image.open("y.png"), pixels)
+
+
+def test_images_are_read_as_a_viewer_shows_them(command, pixels):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Turn clockwise to view.
+    Image.fromarray(np.rot90(pixels)).save("turned.png", exif=exif)
+    Image.fromarray(pixels).convert("RGBA").save("opaque.png")
+    Image.fromarray(pixels).quantize(24).save("palette.png")
+    Image.new("RGBA", (6, 4), (9, 9, 9, 0)).save("clear.png")
+    Image.fromarray(pixels[..., 0]).save("grey.png")
+    Image.fromarray(pixels[..., 0].astype(np.uint16) * 257).save("deep.png")
+    grey = pixels[..., [0, 0, 0]]
+    expected = dict.fromkeys(["turned", "opaque", "palette"], pixels)
+    expected |= {"clear": np.full_like(pixels, 255), "grey": grey, "deep": grey}
+    command(f"run same.t7 {'.png '.join(expected)}.png -o out")
+    for name, image in expected.items():
+        assert_allclose(np.load(f"out/{name}.npy"), as_batch(image), atol=1e-6, err_msg=name)
+
+
+@pytest.mark.usefixtures("pixels")
+def test_an_image_gets_the_size_asked_for_and_the_planes_the_network_needs(command):
+    thnn_cy.save(nn.SpatialConvolution(1, 2, 1, 1).double(), "grey.t7")
+    command("run grey.t7 a.png --size 5x7 -o y.npy")
+    assert np.load("y.npy").shape == (1, 2, 5, 7)
+
+
+@pytest.mark.usefixtures("pixels")
+def test_a_bad_file_is_reported_and_the_rest_go_on(command):
+    Path("text.jpg").write_text("hello")
+    Path("cut.png").write_bytes(Path("a.png").read_bytes()[:60])
+    Path("cut.npy").write_bytes(b"\x93NUMPY\x01\0\x04\0{'''")
+    np.save("pickled.npy", np.array([{}]))
+    output = command("run same.t7 none.png text.jpg cut.png cut.npy pickled.npy a.png -o out", 1)
+    assert output.out == f"a.png: wrote {Path('out/a.npy')}\n"
+    for part in ("[6/6] a.png", "text.jpg: neither an image", "cut.png: ", "5 of 6 files failed"):
+        assert part in output.err
+
+
+def test_an_output_replaces_neither_an_input_nor_another_output(command, pixels):
+    assert "which is an input" in command("run same.t7 a.png --size 2 -o . --format png", 1).err
+    assert_array_equal(Image.open("a.png"), pixels)
+    Image.fromarray(pixels).save("a.bmp")
+    assert "the output for a.png" in command("run same.t7 a.png a.bmp -o out", 1).err
+
+
+def test_each_of_several_outputs_gets_a_file(command):
+    thnn_cy.save(nn.SplitTable(0), "split.t7")
+    np.save("x.npy", [[1, 2], [3, 4]])
+    command("run split.t7 x.npy -o y.npy")
+    assert [np.load(f"y.{i}.npy").tolist() for i in range(2)] == [[1, 2], [3, 4]]
+
+
+@pytest.mark.usefixtures("pixels")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "is 1x3x4x6, not classes; use --output"),
+        ("a.png -o y.npy", "must be a folder"),
+        ("-o y.jpg", "cannot write y.jpg"),
+        ("--mean 1,2 -o y.npy", "--mean has 2 values"),
+        ("--std 0", "cannot be 0"),
+    ],
+)
+def test_a_mistake_gets_a_message(options, message, command):
+    assert message in command(f"run same.t7 a.png {options}", 1).err
+
+
+@pytest.mark.usefixtures("pixels")
+def test_a_missing_pillow_is_named(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    monkeypatch.delitem(sys.modules, "thnn_cy._commands.images", raising=False)
+    monkeypatch.delattr("thnn_cy._commands.images", raising=False)
+    assert "thnn_cy[images]" in command("run same.t7 a.png", 1).err

@@ -1,0 +1,1 @@
+"""The `thnn-cy` commands that take a saved network."""

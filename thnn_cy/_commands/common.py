@@ -1,0 +1,43 @@
+"""What the commands share. `thnn_cy.nn` is imported only once a command runs."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import thnn_cy
+
+if TYPE_CHECKING:
+    from ..nn import Module
+
+# What a layer raises for an input that does not suit it.
+REFUSALS = ValueError, TypeError, LookupError, RuntimeError, ArithmeticError, AttributeError
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a Torch7 file or a thnets folder")
+    parser.add_argument("--key", help="which network of a checkpoint to use")
+
+
+def load(options: Namespace) -> "Module":
+    try:
+        return thnn_cy.load(options.model, options.key)
+    except ValueError as error:
+        raise ValueError(str(error).replace("with key=:", "with --key:")) from None
+
+
+def shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9]\d{0,8}([x,][1-9]\d{0,8})*", text):
+        raise ArgumentTypeError(f"{text!r} is not positive sizes joined by x, such as 224x224")
+    return tuple(map(int, re.split("[x,]", text)))
+
+
+def dtype_of(net: "Module") -> Any:
+    return next((a.dtype for _, _, a in net._arrays() if a.dtype.kind == "f"), np.float32)
+
+
+def outline(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(outline, value))}]"
+    return "x".join(map(str, np.shape(value)))
