@@ -100,6 +100,36 @@ def resnet18() -> list[Step]:
     return [*steps, Step("mean", kernel=(7, 7)), FLATTEN, linear(512, 1000)]
 
 
+def trained_resnet18() -> list[Step]:
+    """With the weights of timm/resnet18.a1_in1k (Wightman and others, Apache-2.0)."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    saved = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+
+    def filled(steps: list[Step], *names: str) -> list[Step]:
+        remaining, result = iter(names), []
+        for step in steps:
+            if step.weight is not None:
+                name = next(remaining)
+                step = step._replace(
+                    weight=saved[f"{name}.weight"],
+                    bias=saved.get(f"{name}.bias", 0 * step.bias),
+                    mean=saved.get(f"{name}.running_mean"),
+                    variance=saved.get(f"{name}.running_var"),
+                )
+            result.append(step)
+        return result
+
+    steps = filled(resnet18(), "conv1", "bn1", "fc")
+    for block, at in enumerate(i for i, step in enumerate(steps) if step.branches):
+        prefix, (branch, shortcut) = f"layer{block // 2 + 1}.{block % 2}.", steps[at].branches
+        branch = filled(branch, *(prefix + name for name in ("conv1", "bn1", "conv2", "bn2")))
+        shortcut = filled(shortcut, f"{prefix}downsample.0", f"{prefix}downsample.1")
+        steps[at] = steps[at]._replace(branches=(branch, shortcut))
+    return steps
+
+
 def style() -> list[Step]:
     """Johnson's style-transfer network, with instance normalisation."""
 

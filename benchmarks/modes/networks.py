@@ -76,7 +76,7 @@ def training_step(net: Any, x: Any) -> Callable[[], Any]:
         y = net.forward(x)
         target = np.zeros_like(y)
         criterion.forward(y, target)
-        net.backward(x, criterion.backward(y, target))
+        net.backward(x, criterion.backward(y, target), gradInput=False)
         net.updateParameters(RATE)
         return y
 

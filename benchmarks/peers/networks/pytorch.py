@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...models import MODELS, Step, folded
+from ...models import MODELS, Step, folded, trained_resnet18
 from .. import Contender, Values
 from ..pytorch import as_is, laid_out, start, stored
 
@@ -90,7 +90,11 @@ def training_step(steps: list[Step], a: Values, last: bool) -> Contender:
 
 
 def contenders(operator: str, pass_: str, values: Values, threads: int) -> dict[str, Contender]:
-    a, steps = start(values, threads), MODELS[operator][0]()
+    a = start(values, threads)
+    if pass_ == "plain":
+        net = chain(trained_resnet18(), False, False, [])
+        return {"PyTorch": Contender(partial(net, a["input"]), as_is)}
+    steps = MODELS[operator][0]()
     layouts = {"PyTorch": False, "PyTorch channels-last": True}
     if pass_ == "training":
         return {name: training_step(steps, a, last) for name, last in layouts.items()}
