@@ -25,7 +25,7 @@ def forward(layer, x):
     return layer.forward(x)
 
 
-def assert_is_gradient(gradient, array, loss, rng):
+def assert_is_gradient(gradient, array, loss, rng, rtol=1e-6):
     """Compares with central differences along a few random directions."""
     assert gradient.shape == array.shape
     start = array.copy()
@@ -34,7 +34,7 @@ def assert_is_gradient(gradient, array, loss, rng):
         above = loss()
         array[...] = start - STEP * direction
         slope = (above - loss()) / (2 * STEP)
-        assert_allclose(np.vdot(gradient, direction), slope, rtol=1e-6, atol=1e-7)
+        assert_allclose(np.vdot(gradient, direction), slope, rtol=rtol, atol=1e-7)
     array[...] = start
 
 
@@ -56,10 +56,12 @@ def test_backward_matches_finite_differences(case, mode):
     def loss():
         return sum(map(np.vdot, leaves(forward(layer, x)), leaves(g)))
 
-    assert_is_gradient(gradients, weights, loss, rng)
+    # PairwiseDistance's gradient adds 1e-6 to the distance, as Torch7's does.
+    rtol = 1e-4 if any(isinstance(m, nn.PairwiseDistance) for m in layer.listModules()) else 1e-6
+    assert_is_gradient(gradients, weights, loss, rng, rtol)
     if not isinstance(layer, nn.LookupTable | nn.SparseLinear | nn.IndexLinear):
         for gradient, array in zip(leaves(gradInput), leaves(x), strict=True):
-            assert_is_gradient(gradient, array, loss, rng)
+            assert_is_gradient(gradient, array, loss, rng, rtol)
 
 
 @every_layer

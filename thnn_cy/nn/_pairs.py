@@ -64,7 +64,7 @@ class PairwiseDistance(TableLayer, fields="norm"):
 
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
         difference, distance = self._recall()
-        unit = difference / np.where(distance > 0, distance, 1)
+        unit = difference / (distance + 1e-6)  # Torch7's guard against a distance of 0.
         gradient = gradOutput[:, None] * norm_slope(unit, self.norm)
         return _like([gradient, -gradient], input)
 
