@@ -22,6 +22,14 @@ def test_the_calling_convention_samples_run():
     exec("\n".join(samples("calling-convention.md", "python")), {})
 
 
+def test_the_file_samples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    try:
+        exec("\n".join(samples("files.md", "python")), {})
+    finally:
+        thnn_cy.t7.registry.REGISTERED.clear()
+
+
 def test_the_c_api_samples_build_and_run(tmp_path):
     build, use = samples("c-api.md", "python")
     (tmp_path / "setup.py").write_text(build)

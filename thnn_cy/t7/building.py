@@ -31,7 +31,9 @@ def build(record: Record, file_bytes: int) -> nn.Module:
             raise unknown_classes(builder.unknown)
         if not isinstance(net, nn.Module):
             raise FormatError(f"{record.name} is not a network")
-        if any(array.dtype == np.float16 for _, _, array in net._arrays()):
+        arrays = [array for _, _, array in net._arrays()]
+        if any(array.dtype == np.float16 for array in arrays):
+            builder.budget.spend(sum(array.size for array in arrays) // 16)  # Each view is copied.
             net.float()
     return net
 

@@ -33,6 +33,13 @@ def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
         name, fields["negval"] = "nn.LeakyReLU", fields.pop("negative_scale", None)
     elif name == "nn.SpatialAveragePooling":
         fields.setdefault("divide", False)  # Before it had that field, it summed.
+    elif name == "nn.InstanceNormalization":
+        fields.pop("prev_N", None)  # It describes the inner batch norm, which is dropped.
+    elif name == "nn.CMul":
+        fields.setdefault("size", list(getattr(fields.get("weight"), "shape", ())))
+    elif name == "nn.Reshape":
+        size = budget.sizes(fields.get("size"), "size")
+        fields = {"batchsize": [0, *size], "nelement": math.prod(size)} | fields
     if name.startswith("nn.SpatialConvolution") and "padding" in fields:
         padding = fields.pop("padding")
         fields = {"padW": padding, "padH": padding} | fields
@@ -54,8 +61,8 @@ def from_cudnn(name: str, fields: Fields) -> str:
     if name.endswith("AveragePooling"):
         fields["count_include_pad"] = True
         fields.pop("divide", None)
-    if name.startswith("Spatial") and name.endswith("Pooling") and fields.get("ceil_mode") is True:
-        for axis in "WH":
+    if name.endswith("Pooling") and fields.get("ceil_mode") is True:
+        for axis in "TWH":
             size, step, pad = (number(fields.get(f + axis, 0), f + axis) for f in ("k", "d", "pad"))
             if pad + step > size:
                 return f"cudnn.{name}"
@@ -86,7 +93,7 @@ def normalised_weight(fields: Fields, budget: Budget) -> Any:
     v, g = budget.reals(fields.get("v"), "v"), budget.reals(fields.get("g"), "g")
     shape = budget.sizes(fields.get("viewOut"), "viewOut")  # With the outputs' axis first.
     axis = whole(fields.get("outputDim", 1), "outputDim") - 1
-    fits = 0 <= axis < len(shape) <= 8 and min(shape) > 0 and math.prod(shape) == v.size
+    fits = 0 <= axis < len(shape) and min(shape) > 0 and math.prod(shape) == v.size
     if not fits or g.size != shape[0]:
         raise FormatError("v, g, viewOut and outputDim do not agree")
     budget.spend(v.nbytes)

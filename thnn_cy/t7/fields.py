@@ -9,7 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from ..nn._record import Record as Part
-from .values import FormatError, Storage
+from .values import MAX_RANK, FormatError, Storage
 
 # Apart from these, its `storages` and its layers, a built-in class's fields are scalars.
 GRADIENTS = {"gradWeight": "weight", "gradBias": "bias"}
@@ -60,8 +60,9 @@ class Budget:
 
     def sizes(self, value: Any, name: str) -> tuple[int, ...]:
         if isinstance(value, np.ndarray) and value.ndim == 1:
-            self.spend(self.ITEM * value.size)
-            value = value.tolist()
+            value = value[: MAX_RANK + 1].tolist()
+        if isinstance(value, list) and len(value) > MAX_RANK:
+            raise FormatError(f"{name} has more than {MAX_RANK} sizes")
         return tuple(whole(size, name) for size in self.items(value, name))
 
 

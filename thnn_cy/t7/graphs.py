@@ -12,12 +12,12 @@ def read_steps(fields: dict[Any, Any], budget: Budget) -> tuple[list[Any], list[
     modules: list[Any] = []
     steps: list[nn.Step] = []
     positions: dict[int, int] = {}
+    widths: list[int] = []  # Nodes without layers can list a value twice, over and over.
     for node in budget.items(fields.get("forwardnodes"), "forwardnodes"):
         data = node.fields.get("data") if isinstance(node, Record) else None
         if not isinstance(data, dict):
             raise FormatError(f"node {len(steps)} has no data")
         parents = [positions.get(id(parent), -1) for parent in numbered(data.get("mapindex"))]
-        budget.spend(budget.ITEM * len(parents))
         if -1 in parents:
             raise FormatError(f"node {len(steps)} comes before one of its parents")
         if steps and not parents:
@@ -25,6 +25,9 @@ def read_steps(fields: dict[Any, Any], budget: Budget) -> tuple[list[Any], list[
         select = whole(data["selectindex"], "selectindex") - 1 if "selectindex" in data else None
         if select is not None and (select < 0 or "module" in data):
             raise FormatError(f"node {len(steps)} is not a valid item of a split")
+        width = 1 + sum(widths[parent] for parent in parents)
+        budget.spend(budget.ITEM * len(parents) + width)
+        widths.append(1 if "module" in data else width)
         positions[id(data)] = len(steps)
         steps.append(nn.Step(len(modules) if "module" in data else None, tuple(parents), select))
         if "module" in data:

@@ -1,11 +1,11 @@
 """Layers that only come from files, where no `nn` class does quite the same."""
 
+import math
 from typing import Any
-
-import numpy as np
 
 from .. import nn
 from ..nn._layer import Layer
+from ..nn._poolings import VolumetricWindow
 from ..nn._values import Array, Value
 
 
@@ -49,31 +49,39 @@ class SampleLogSoftMax(SampleSoftMax, operator="LogSoftMax", torch_name="cudnn.L
     """LogSoftMax over all of a sample's elements."""
 
 
-def _expect_every_window(pooling: Any, input: Array, output: Array) -> Array:
-    """In ceil mode cudnn keeps a last window that starts past the input, and `nn` may not."""
-    for axis, name in ((-2, "H"), (-1, "W")):
-        size, step, pad = (getattr(pooling, field + name) for field in ("k", "d", "pad"))
-        windows = np.ceil((input.shape[axis] + 2 * pad - size) / step) + 1
-        if pooling.ceil_mode and windows != output.shape[axis]:
-            raise ValueError(
-                f"at an input of shape {input.shape}, cudnn adds a last window that holds no "
-                "input and has no defined value; use another size"
-            )
-    return output
+class EveryWindow:
+    """Refuses the sizes at which cudnn's ceil mode keeps a last window that `nn` drops."""
+
+    def updateOutput(self: Any, input: Array) -> Value:
+        output = super().updateOutput(input)  # type: ignore[misc]
+        for axis, name in enumerate("WHT" if isinstance(self, VolumetricWindow) else "WH", 1):
+            size, step, pad = (getattr(self, field + name) for field in ("k", "d", "pad"))
+            windows = math.ceil((input.shape[-axis] + 2 * pad - size) / step) + 1
+            if self.ceil_mode and windows != output.shape[-axis]:
+                raise ValueError(
+                    f"at an input of shape {input.shape}, cudnn adds a last window that holds no "
+                    "input and has no defined value; use another size"
+                )
+        return output
 
 
-class CudnnMaxPooling(nn.SpatialMaxPooling, torch_name="cudnn.SpatialMaxPooling"):
-    """Refuses the sizes at which cudnn's output is larger than `nn`'s."""
-
-    def updateOutput(self, input: Array) -> Value:
-        return _expect_every_window(self, input, super().updateOutput(input))
+class CudnnMax(EveryWindow, nn.SpatialMaxPooling, torch_name="cudnn.SpatialMaxPooling"):
+    pass
 
 
-class CudnnAveragePooling(nn.SpatialAveragePooling, torch_name="cudnn.SpatialAveragePooling"):
-    """Refuses the sizes at which cudnn's output is larger than `nn`'s."""
-
-    def updateOutput(self, input: Array) -> Value:
-        return _expect_every_window(self, input, super().updateOutput(input))
+class CudnnAverage(EveryWindow, nn.SpatialAveragePooling, torch_name="cudnn.SpatialAveragePooling"):
+    pass
 
 
-CLASSES = Standardize, SampleSoftMax, SampleLogSoftMax, CudnnMaxPooling, CudnnAveragePooling
+class CudnnMax3D(EveryWindow, nn.VolumetricMaxPooling, torch_name="cudnn.VolumetricMaxPooling"):
+    pass
+
+
+class CudnnAverage3D(
+    EveryWindow, nn.VolumetricAveragePooling, torch_name="cudnn.VolumetricAveragePooling"
+):
+    pass
+
+
+POOLINGS = CudnnMax, CudnnAverage, CudnnMax3D, CudnnAverage3D
+CLASSES = Standardize, SampleSoftMax, SampleLogSoftMax, *POOLINGS

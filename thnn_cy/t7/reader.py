@@ -14,10 +14,21 @@ from numpy.typing import NDArray
 from . import foreign
 from .nesting import Step, run
 from .streams import Ascii, Binary, Stream
-from .values import ELEMENTS, HASH, VECTOR, FormatError, Function, Key, Path, Record, Storage, Tag
+from .values import (
+    ELEMENTS,
+    HASH,
+    MAX_RANK,
+    VECTOR,
+    FormatError,
+    Function,
+    Key,
+    Path,
+    Record,
+    Storage,
+    Tag,
+)
 
 ARRAY_CLASS = re.compile(rf"torch\.(?:Cuda|Cl)?({'|'.join(ELEMENTS)}|)(Tensor|Storage)")
-MAX_RANK = 64  # NumPy's.
 
 
 def load(path: Path) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import nn
 from ..nn._freezing import Frozen
+from ..nn._poolings import Unpooling
 from ..nn._record import Record as Part
 from .fields import GRADIENTS, to_torch
 from .graphs import graph_fields
@@ -64,4 +65,6 @@ class Recorder:
         for name, value in state.items():
             if value is not None:
                 fields[name] = to_torch(cls, name, (yield from self.value(value)))
+        if isinstance(part, Unpooling):  # OpenCV finds the pooling by this shared tensor.
+            fields["indices"] = fields["pooling"]["indices"]
         return fields | graph_fields(steps, fields["modules"]) if steps else fields

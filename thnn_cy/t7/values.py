@@ -11,6 +11,7 @@ Path = str | os.PathLike[str]
 
 # An nngraph network nests about four levels for each layer on its longest path.
 MAX_DEPTH = 200_000
+MAX_RANK = 64  # NumPy's.
 
 ELEMENTS: dict[str, np.dtype[Any]] = {
     "Byte": np.dtype("u1"),
