@@ -212,6 +212,18 @@ def test_weight_norm_is_folded_into_its_layer(loaded, rng):
         assert_allclose(net.weight[:, plane].ravel(), expected)
 
 
+def test_a_number_as_a_flag_keeps_its_meaning(loaded, resaved):
+    assert loaded(layer("SpatialMaxPooling", kW=2, kH=2, dW=2, dH=2, ceil_mode=2**50)).ceil_mode
+    assert loaded(layer("ReLU", inplace=0)).inplace is True
+    assert resaved(nn.ReLU(0)).inplace is False
+
+
+def test_a_connection_table_may_hold_bytes(loaded):
+    contents = record(nn.SpatialConvolutionMap([[0, 1]], 1, 1))
+    contents.fields["connTable"] = np.uint8([[1, 2]])
+    assert loaded(contents).connTable.tolist() == [[0, 1]]
+
+
 def test_half_precision_becomes_float(loaded):
     net = loaded(layer("Linear", weight=np.float16([[0.5, 2]]), bias=np.float16([1])))
     assert net.forward(np.float32([2, 3])) == 8

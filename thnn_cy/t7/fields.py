@@ -84,10 +84,16 @@ def whole(value: Any, name: str) -> int:
     return value
 
 
+def is_flag(cls: type[Part], name: str) -> bool:
+    return isinstance(getattr(cls, name, None), bool)
+
+
 def checked(cls: type[Part], name: str, value: Any, budget: Budget) -> Any:
     """A built-in class's field."""
     if isinstance(value, str) and isinstance(getattr(cls, name, None), str):
         return value
+    if is_flag(cls, name):
+        return number(value, name) is not False  # In Lua, 0 is true too.
     if name == "constant_scalar" and isinstance(value, np.ndarray):
         return budget.reals(value, name)
     if name in TENSORS:
@@ -117,7 +123,8 @@ def from_torch(cls: type[Part], name: str, value: Any, budget: Budget, strict: b
     if name not in cls.one_based or value is None:
         return value
     if isinstance(value, np.ndarray):
-        budget.spend(value.nbytes)
+        budget.spend(8 * value.size)
+        value = value.astype(np.int64) if value.dtype.kind == "u" else value
     elif isinstance(value, list):
         value = [
             list(budget.sizes(item, name)) if isinstance(item, list) else whole(item, name)
@@ -129,6 +136,8 @@ def from_torch(cls: type[Part], name: str, value: Any, budget: Budget, strict: b
 
 
 def to_torch(cls: type[Part], name: str, value: Any) -> Any:
+    if is_flag(cls, name) and isinstance(value, int):
+        return bool(value)
     if name in cls.one_based:
         value = shifted(value, 1)
     return np.array(value, np.int64).view(Storage) if name in cls.storages else value
