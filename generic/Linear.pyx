@@ -93,7 +93,7 @@ cdef void weigh_rows(const void* context, idx piece, int worker) noexcept nogil:
         rows=job.dense.batch, vectors=list_spots(spots, lanes, length, first, 0), depth=0, a=NULL,
         b=NULL, a_row=outputs, a_rows=NULL, a_steps=NULL, b_steps=&steps[0], spots=&spots[0],
         c=job.sums + worker * job.dense.batch * SUMS_PITCH, c_row=SUMS_PITCH, accumulate=False,
-        row_bias=NULL,
+        row_bias=NULL, partial=NULL,
     )
     for i in range(STREAMS):
         steps[i] = i * inputs

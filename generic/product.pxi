@@ -17,6 +17,7 @@ cdef extern from "product.h" nogil:
         idx c_row
         bint accumulate
         const real* row_bias
+        real* partial
 
     ctypedef struct Dots:
         idx rows, columns, lines, length

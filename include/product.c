@@ -17,6 +17,8 @@ typedef struct {
     idx c_row;
     int accumulate;
     const real *bias;
+    real *partial; /* a tile after another; if `adds_partial`, they hold earlier blocks' sums */
+    int adds_partial, keeps_partial;
 } Strip;
 
 /* Stores vector j of a tile's rows, one vector after another, as they may overlap. */
@@ -46,8 +48,9 @@ INLINE void multiply_strip(const int rows, const int vectors, const int lookup, 
                           : (Spot){tile * s->b_tile + (j) * LANES, (tile * vectors + (j)) * LANES})
         const idx *table = s->table, depth = s->depth;
         UNROLLED for (int j = 0; j < vectors; j++) b[j] = s->b + SPOT(j).b;
-        UNROLLED for (int i = 0; i < rows; i++)
-            __builtin_prefetch(s->c + SPOT(0).c + i * s->c_row + 2 * PANEL - 1, 1);
+        if (!s->keeps_partial)
+            UNROLLED for (int i = 0; i < rows; i++)
+                __builtin_prefetch(s->c + SPOT(0).c + i * s->c_row + 2 * PANEL - 1, 1);
 
         vec sum[TILE_ROWS][MAX_TILE_VECTORS];
         clear_tile(rows, vectors, sum);
@@ -57,6 +60,14 @@ INLINE void multiply_strip(const int rows, const int vectors, const int lookup, 
                 multiply_step(rows, vectors, sum, a, table[k], b[0] + k * PANEL, LANES);
             else
                 multiply_apart(rows, vectors, sum, a, k, b, table[k]);
+        }
+#define EACH_PARTIAL \
+    UNROLLED for (int j = 0; j < vectors; j++) UNROLLED for (int i = 0; i < rows; i++)
+#define PARTIAL (s->partial + ((tile * vectors + j) * rows + i) * LANES)
+        if (lookup == B_BY_TABLE && s->adds_partial) EACH_PARTIAL sum[i][j] += vec_load(PARTIAL);
+        if (lookup == B_BY_TABLE && s->keeps_partial) {
+            EACH_PARTIAL vec_store(PARTIAL, sum[i][j]);
+            continue;
         }
         UNROLLED for (int j = 0; j < vectors; j++)
             store_vector(rows, s, s->c + SPOT(j).c, SPOT(j).overlap, sum, j);
@@ -94,6 +105,7 @@ static void multiply_rows(const Product *p, Strip *s, idx i, int height, idx k)
         s->b = p->a_steps ? p->b + j * LANES * p->depth + k * PANEL : p->b;
         s->c = p->c + i * p->c_row + (p->a_steps ? j * LANES : 0);
         s->spots = p->a_steps ? 0 : p->spots + j;
+        if (p->partial) s->partial = p->partial + (i * p->vectors + j * height) * LANES;
         if (s->tiles) kernels[shift * TILE_ROWS](s);
         j += s->tiles << shift;
     }
@@ -107,7 +119,9 @@ static void multiply(const Product *p)
     for (idx k = 0; k < p->depth; k += block) {
         s.depth = MIN(block, p->depth - k);
         s.table = (p->a_steps ? p->a_steps : p->b_steps) + k;
-        s.accumulate = k || p->accumulate;
+        s.accumulate = (k && !p->partial) || p->accumulate;
+        s.adds_partial = k && p->partial;
+        s.keeps_partial = k + block < p->depth && p->partial;
         for (idx i = 0; i < p->rows; i += tile_height(p->rows - i))
             multiply_rows(p, &s, i, tile_height(p->rows - i), k);
     }

@@ -24,6 +24,9 @@ typedef struct {
     idx c_row;
     int accumulate;       /* start from c; otherwise from the bias, or from zero */
     const real *row_bias; /* or NULL */
+    /* NULL, or with b_steps room for rows x vectors, so that a deep product writes c only once.
+     * Other threads may be writing the cache lines at the ends of c's rows. */
+    real *partial;
 } Product;
 
 /* c(i, j) += the sum over `lines` lines of `length` elements of a_i * b_j, where line l of a_i

@@ -152,7 +152,7 @@ cdef void slide_filters(const Exact* exact, const Step* step) noexcept nogil:
     product.a_row, product.a_steps = depth, NULL
     product.b, product.spots = own(staging.staged, step.worker), spots
     product.b_steps = staging.steps + job.sources * staging.first[step.part]
-    product.accumulate = False
+    product.accumulate, product.partial = False, NULL
     product.row_bias = job.bias + step.target if job.bias else NULL
 
     cdef idx run = round_up(
@@ -190,7 +190,7 @@ cdef void multiply_positions(const Exact* exact, const Step* step) noexcept nogi
     product.b = packed_filters_of(exact, step.part) + step.target * product.depth
     product.b_steps = NULL
     product.c, product.c_row = own(exact.sums, step.worker), odd_lines(planes)
-    product.accumulate, product.row_bias = False, NULL
+    product.accumulate, product.row_bias, product.partial = False, NULL, NULL
     job.product.multiply(&product)
 
     cdef const real* bias = job.bias + step.target if job.bias else NULL

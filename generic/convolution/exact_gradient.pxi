@@ -104,7 +104,7 @@ cdef void multiply_block(
     product.rows = block.sources * job.taps
     product.vectors = ceil_div(block.targets, job.product.lanes)
     product.a, product.a_rows = staged, staging.steps
-    product.b, product.b_steps = panels, NULL
+    product.b, product.b_steps, product.partial = panels, NULL, NULL
     product.c, product.c_row, product.row_bias = sums, exact.gradient.pitch, NULL
     for number in range(first, stop):
         box = box_at(&staging.boxes, number)

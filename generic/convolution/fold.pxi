@@ -78,7 +78,7 @@ cdef void fold_box(const Fold* fold, Box box, idx plane, idx stop, int worker) n
         rows=0, vectors=list_spots(spots, lanes, round_up(box.frames * area, lanes), 0, 0),
         depth=job.sources, a=NULL, b=own(fold.staged, worker), a_row=job.sources, a_rows=NULL,
         a_steps=NULL, b_steps=fold.steps, spots=spots, c=own(fold.sums, worker), c_row=step,
-        accumulate=False, row_bias=NULL,
+        accumulate=False, row_bias=NULL, partial=NULL,
     )
     while plane < stop:
         planes = min(fold.run, stop - plane)

@@ -14,7 +14,7 @@ cdef struct Pointwise:
     idx vector_step
     real* filters  # the transposed weight, for the backward pass
     idx* steps
-    Buffers staged, spots
+    Buffers staged, spots, partial
     Held* held
 
 
@@ -45,6 +45,7 @@ cdef void plan_pointwise(State* state, Pointwise* pointwise, const Job* job) noe
     most = ceil_div(vectors, pointwise.boxes) + 3
     pointwise.staged = buffers_for(state, job, times(most, pointwise.vector_step))
     pointwise.spots = spot_buffers(state, job, most * lanes)
+    pointwise.partial = buffers_for(state, job, most * lanes * pointwise.block)
     pointwise.held = <Held*>scratch(state, job.threads, sizeof(Held))
     pointwise.filters = filter_memory(state, job,
                                       job.sweeps[0].backward * job.sources * job.targets)
@@ -107,7 +108,7 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
         rows=min(pointwise.block, job.targets - target), vectors=0, depth=job.sources,
         a=filters + target * job.sources, b=staged, a_row=job.sources, a_rows=NULL,
         a_steps=NULL, b_steps=pointwise.steps, spots=spots, c=job.target, c_row=pointwise.length,
-        accumulate=job.adds, row_bias=NULL,
+        accumulate=job.adds, row_bias=NULL, partial=own(pointwise.partial, worker),
     )
     cdef Stretch run
     if job.bias:
