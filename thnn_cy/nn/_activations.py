@@ -15,6 +15,9 @@ class InPlace(Kernel, fields="inplace"):
         inplace = self.inplace and input.flags.writeable
         return type(self)._forward_kernel(input, inplace=inplace, **self._scalars())
 
+    def _backward_in_place(self, input: Array, gradOutput: Array) -> Value:
+        return type(self)._input_kernel(input, gradOutput, inplace=True, **self._scalars())
+
 
 class FromOutput(Kernel):
     """An activation whose backward kernel takes the output."""

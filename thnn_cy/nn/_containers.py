@@ -1,15 +1,17 @@
 """Modules that route values through their children."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
+from ._activations import HardTanh, InPlace, LeakyReLU, ReLU, ReLU6, Threshold
 from ._module import Module
 from ._values import Array, Value, along, axis_of, copied, expect_table, summed
 
 # One use of a child: its input, its output and what it saved.
 Call = tuple[Value, Value, Any]
+RECTIFIERS = {Threshold, ReLU, LeakyReLU, HardTanh, ReLU6}
 
 
 def _blame(error: Exception, position: int, layer: Module) -> None:
@@ -134,9 +136,21 @@ class Sequential(Router):
         while not wanted and first < len(calls) and not self.modules[first]._slots():
             first += 1
         for position in reversed(range(first, len(calls))):
-            needed = wanted or position > first
-            gradOutput = self._call_back(position, calls[position], gradOutput, scale, needed)
+            layer, call, following = self.modules[position], calls[position], position + 1
+            if (
+                layer.inplace
+                and type(layer) in RECTIFIERS
+                and following < len(calls)
+                and self.modules[following]._makes_gradient()
+            ):
+                gradOutput = cast(InPlace, layer)._backward_in_place(call[0], gradOutput)
+            else:
+                needed = wanted or position > first
+                gradOutput = self._call_back(position, call, gradOutput, scale, needed)
         return gradOutput if wanted else None
+
+    def _makes_gradient(self) -> bool:
+        return bool(self.modules) and self.modules[0]._makes_gradient()
 
     def _overwrites_input(self) -> bool:
         for layer in _chain_forwards(self.modules):
@@ -169,7 +183,16 @@ class Branches(Router):
         return list(gradOutput)
 
     def _gather_gradient(self, gradients: list[Value], input: Value) -> Value:
+        for position, layer in enumerate(self.modules):
+            if layer._makes_gradient():
+                total = gradients.pop(position)
+                for gradient in gradients:
+                    total += gradient
+                return total
         return summed(gradients)
+
+    def _makes_gradient(self) -> bool:
+        return any(layer._makes_gradient() for layer in self.modules)
 
     def _position(self, branch: int) -> int:
         return branch
@@ -203,6 +226,9 @@ class ParallelTable(Branches):
 
     def _gather_gradient(self, gradients: list[Value], input: Value) -> Value:
         return gradients
+
+    def _makes_gradient(self) -> bool:
+        return False
 
 
 class MapTable(ParallelTable):

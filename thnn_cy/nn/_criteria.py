@@ -223,7 +223,7 @@ class Hinge(Averaging, fields="margin"):
 
     def _slopes(self, input: Value, target: Value) -> Array:
         terms, slopes = self._pieces(input, target)
-        return slopes.astype(terms.dtype) / (terms.size if self.sizeAverage else 1)
+        return np.asarray(slopes / (terms.size if self.sizeAverage else 1), terms.dtype)
 
     def updateOutput(self, input: Value, target: Value) -> float:
         terms = self._pieces(input, target)[0]

@@ -13,7 +13,9 @@ class Node:
 
     def __init__(self, module: Module | None, *parents: "Node | list[Node]") -> None:
         self.module = module
-        self.parents = [p for item in parents for p in (item if type(item) is list else [item])]
+        self.parents: list[Node] = []
+        for item in parents:
+            self.parents += item if isinstance(item, list) else [item]
         self.select: int | None = None
         if not all(isinstance(parent, Node) for parent in self.parents):
             raise TypeError("calling a layer links graph nodes; to run it, call its forward()")

@@ -78,6 +78,9 @@ class Kernel(Layer):
             names["fields"] = " ".join([names.get("fields", ""), *dict(cls._keywords).values()])
         super().__init_subclass__(**names)
 
+    def _makes_gradient(self) -> bool:
+        return True
+
     def _scalars(self) -> dict[str, Any]:
         return {keyword: getattr(self, field) for keyword, field in self._keywords}
 

@@ -120,6 +120,10 @@ class Module(Record, fields="train"):
             self.accGradParameters(input, gradOutput, scale)
         return gradInput
 
+    def _makes_gradient(self) -> bool:
+        """Whether the input's gradient is surely a new array, which a container may overwrite."""
+        return False
+
     def _recall(self) -> Any:
         if self._saved is None:
             raise RuntimeError(f"{type(self).__name__}: call forward before the backward pass")

@@ -17,6 +17,9 @@ class OnePass(Layer, fields="weight bias gradWeight gradBias"):
         self.weight, self.bias = np.empty(planes, np.float32), np.zeros(planes, np.float32)
         fill_uniform(self.weight, 0, 1)
 
+    def _makes_gradient(self) -> bool:
+        return True
+
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
         return self._backward(input, gradOutput, None, True)
 

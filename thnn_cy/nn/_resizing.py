@@ -126,7 +126,8 @@ class Padding(
 
 class UpSampling(Kernel, fields="inputSize outputSize", storages="inputSize outputSize"):
     # Torch7's classes write the latest sizes into these.
-    inputSize = outputSize = (0,) * 4
+    inputSize: tuple[int, ...] = (0,) * 4
+    outputSize: tuple[int, ...] = (0,) * 4
 
 
 class SpatialUpSamplingNearest(
@@ -141,7 +142,9 @@ class SpatialUpSamplingNearest(
         return input.copy() if self.scale_factor == 1 else super().updateOutput(input)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        return gradOutput if self.scale_factor == 1 else super().updateGradInput(input, gradOutput)
+        if self.scale_factor == 1:
+            return gradOutput.copy()
+        return super().updateGradInput(input, gradOutput)
 
 
 class VolumetricUpSamplingNearest(SpatialUpSamplingNearest, operator="VolumetricUpSamplingNearest"):

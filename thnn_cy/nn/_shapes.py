@@ -5,7 +5,7 @@ Each returns a view exactly where Torch7's does: a later in-place layer shows th
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -23,7 +23,8 @@ def shape_of(sizes: Sequence[Sizes]) -> tuple[int, ...]:
 class Identity(Layer):
     """Passes its input on, be it an array or a list."""
 
-    _fresh, _takes, _typed_by = False, object, None
+    _fresh, _typed_by = False, None
+    _takes: ClassVar[type] = object
 
     def updateOutput(self, input: Value) -> Value:
         return input
@@ -104,7 +105,7 @@ class Reshape(Reshaping, fields="size batchsize nelement batchMode", storages="s
 
     def __init__(self, *sizes: Sizes, batchMode: bool | None = None) -> None:
         if sizes and isinstance(sizes[-1], bool):
-            sizes, batchMode = sizes[:-1], sizes[-1]
+            sizes, batchMode = sizes[:-1], bool(sizes[-1])
         self.size, self.batchMode = shape_of(sizes), batchMode
         self.batchsize, self.nelement = (0, *self.size), prod(self.size)
 

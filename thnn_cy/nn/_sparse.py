@@ -13,6 +13,9 @@ from ._values import Array, Value, expect_rank, zeros
 class Indexed(Layer):
     _typed_by = None
 
+    def _makes_gradient(self) -> bool:
+        return False
+
     def updateGradInput(self, input: Value, gradOutput: Array) -> Value:
         return zeros(input)
 
@@ -139,7 +142,7 @@ class IndexLinear(Indexed, Weighted, fields="inputSize outputSize normalize offs
         self.weight[:, : self.normalize] = 0
         return self
 
-    def updateOutput(self, input: list[Value]) -> Value:
+    def updateOutput(self, input: Value) -> Value:
         keys, values, *rest = input
         single = not rest and isinstance(keys, np.ndarray)
         if isinstance(keys, list):

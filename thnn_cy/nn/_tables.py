@@ -180,7 +180,7 @@ class CDivTable(Combining):
 class CMaxTable(Combining):
     """The greatest of a list's arrays at each position. Of equal ones, the first counts."""
 
-    _operation = np.maximum
+    _operation: ClassVar[np.ufunc] = np.maximum
 
     def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
         winners = np.argmax(items, 0)
