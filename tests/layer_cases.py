@@ -35,6 +35,16 @@ def graph():
     return nn.gModule([a, b], [nn.CAddTable()([first, last]), product, b])
 
 
+def residual():
+    rectified = nn.Sequential(nn.Linear(4, 4), nn.ReLU(True), nn.Identity())
+    return nn.Identity(), rectified, nn.Sequential(nn.Linear(4, 4), nn.ReLU(True), nn.Tanh())
+
+
+def in_place_graph():
+    x = nn.Tanh()()
+    return nn.gModule([x], [nn.MulConstant(3, True)(x)])
+
+
 def siamese():
     tower = nn.Sequential(nn.Linear(4, 3), nn.Sigmoid())
     twin = tower.clone("weight", "bias", "gradWeight", "gradBias")
@@ -59,8 +69,8 @@ def inception():
 POINTWISE = """Abs ELU Exp HardShrink HardTanh Identity Contiguous Copy LeakyReLU LogSigmoid
     LogSoftMax Mul PReLU RReLU ReLU ReLU6 Sigmoid SoftMax SoftMin SoftPlus SoftShrink SoftSign
     Square Tanh TanhShrink Threshold Dropout GatedLinearUnit Max Min Sum Mean Squeeze"""
-COMBINING = """CAddTable CSubTable CMulTable CMaxTable CMinTable DotProduct CosineDistance
-    PairwiseDistance"""
+COMBINING = """CAddTable CAveTable CSubTable CMulTable CMaxTable CMinTable DotProduct
+    CosineDistance PairwiseDistance"""
 
 CASES = [
     *[(getattr(nn, name), ROWS) for name in POINTWISE.split()],
@@ -183,6 +193,15 @@ CASES = [
     (lambda: nn.Bottle(nn.Linear(4, 2)), FRAMES),
     (lambda: nn.Decorator(nn.Linear(4, 2)), ROWS),
     (lambda: twice(nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.SoftMax())), ROWS),
+    (lambda: nn.Maxout(4, 2, 3), ROWS),
+    (lambda: nn.L1Penalty(0), ROWS),
+    (nn.ZipTable, [PAIR, [ROW, ROW], PAIR]),
+    (lambda: nn.Index(1), lambda rng: [rng.normal(size=FRAMES), np.array([5, 0, 5])]),
+    (nn.MixtureTable, [(3, 2), PAIR]),
+    (lambda: nn.MixtureTable(2), [(2, 4), FRAMES]),
+    (lambda: nn.Sequential(nn.Tanh(), nn.Sequential(nn.MulConstant(2, True))), ROWS),
+    (lambda: nn.Sequential(nn.ReLU(True), nn.ConcatTable(*residual()), nn.CAddTable()), ROWS),
+    (in_place_graph, ROWS),
     (siamese, PAIR),
     (tied, ROWS),
     (graph, PAIR),

@@ -30,6 +30,10 @@ def test_the_file_samples_run(tmp_path, monkeypatch):
         thnn_cy.t7.registry.REGISTERED.clear()
 
 
+def test_the_network_samples_run():
+    exec("\n".join(samples("networks.md", "python")), {})
+
+
 def test_the_c_api_samples_build_and_run(tmp_path):
     build, use = samples("c-api.md", "python")
     (tmp_path / "setup.py").write_text(build)

@@ -59,8 +59,8 @@ def test_backward_matches_finite_differences(case, mode):
     # PairwiseDistance's gradient adds 1e-6 to the distance, as Torch7's does.
     rtol = 1e-4 if any(isinstance(m, nn.PairwiseDistance) for m in layer.listModules()) else 1e-6
     assert_is_gradient(gradients, weights, loss, rng, rtol)
-    if not isinstance(layer, nn.LookupTable | nn.SparseLinear | nn.IndexLinear):
-        for gradient, array in zip(leaves(gradInput), leaves(x), strict=True):
+    for gradient, array in zip(leaves(gradInput), leaves(x), strict=True):
+        if array.dtype.kind == "f" and not isinstance(layer, nn.SparseLinear | nn.IndexLinear):
             assert_is_gradient(gradient, array, loss, rng, rtol)
 
 

@@ -82,6 +82,25 @@ class GradientReversal(Identity, fields="lambda"):
         return gradOutput * -float(getattr(self, "lambda"))
 
 
+class L1Penalty(Identity, fields="l1weight sizeAverage provideOutput"):
+    """Passes its input on, and adds the gradient of l1weight * sum(abs(x)).
+
+    Without `provideOutput` it gives that gradient alone.
+    """
+
+    _takes = np.ndarray
+    sizeAverage, provideOutput = False, True
+
+    def __init__(
+        self, l1weight: float, sizeAverage: bool = False, provideOutput: bool = True
+    ) -> None:
+        self.l1weight, self.sizeAverage, self.provideOutput = l1weight, sizeAverage, provideOutput
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        penalty = np.sign(input) * (float(self.l1weight) / (input.size if self.sizeAverage else 1))
+        return penalty + gradOutput if self.provideOutput else penalty
+
+
 class MulConstant(Layer, fields="constant_scalar inplace"):
     """x * constant_scalar."""
 

@@ -104,7 +104,13 @@ def _chain_backwards(layers: Sequence[Module]) -> Iterator[Module]:
             yield layer
 
 
-def _is_needed(layers: Sequence[Module]) -> bool:
+def starts_in_place(layer: Module) -> bool:
+    while type(layer) is Sequential and layer.modules:
+        layer = layer.modules[0]
+    return layer.inplace
+
+
+def is_needed(layers: Sequence[Module]) -> bool:
     """Whether this chain's output is its own memory, which its backward pass will read."""
     needed = False
     for layer in _chain_backwards(layers):
@@ -123,7 +129,7 @@ class Sequential(Router):
         self._saved = None
         calls = []
         for position, layer in enumerate(self.modules):
-            if layer.inplace and _is_needed(self.modules[:position]):
+            if starts_in_place(layer) and is_needed(self.modules[:position]):
                 input = copied(input)
             calls.append(call := self._call(position, input))
             input = call[1]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from ._containers import Call, Router
+from ._containers import Call, Router, is_needed, starts_in_place
 from ._module import Module
-from ._values import Value, added, expect_table, zeros
+from ._values import Value, added, copied, expect_table, zeros
 
 
 class Node:
@@ -94,10 +94,20 @@ class gModule(Router, fields="nInputs"):
                 if not isinstance(value, list) or select >= len(value):
                     raise ValueError(f"a split wants item {select} of an output that has none")
                 calls.append((value, value[select], None))
+            elif layer is None:
+                calls.append((value, value, None))
             else:
-                calls.append((value, value, None) if layer is None else self._call(layer, value))
+                spare = starts_in_place(self.modules[layer]) and self._must_spare(parents)
+                calls.append(self._call(layer, copied(value) if spare else value))
         self._saved = calls
         return calls[-1][1]
+
+    def _must_spare(self, parents: tuple[int, ...]) -> bool:
+        """Whether the first parent will need its output again, and no other step reads that."""
+        layer = self.steps[parents[0]].layer if parents else None
+        if layer is None or not is_needed([self.modules[layer]]):
+            return False
+        return sum(step.parents.count(parents[0]) for step in self.steps) == 1
 
     def _backward(self, input: Value, gradOutput: Value, scale: float | None, wanted: bool) -> Any:
         calls = self._recall()

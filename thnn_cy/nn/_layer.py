@@ -16,16 +16,20 @@ class Layer(Module):
 
     _fresh = True
     _takes: ClassVar[type] = np.ndarray
-    _typed_by: ClassVar[str | None] = "weight"  # The field whose dtype the input must have.
+    # The field whose dtype the input must have. Without that field it need only be real, and with
+    # None here it may have any dtype.
+    _typed_by: ClassVar[str | None] = "weight"
 
     def _run(self, input: Value) -> Value:
-        if not isinstance(input, self._takes):
+        if not issubclass(type(input), self._takes):
             kinds = ("an array", "a list") if self._takes is list else ("a list", "an array")
             raise TypeError("input is {}, expected {}".format(*kinds))
         if self._typed_by:
             own = getattr(self, self._typed_by)
             if own is not None:
                 expect_dtype(input, own)
+            elif input.dtype.kind != "f":
+                raise TypeError(f"input is {input.dtype.name}, expected float32 or float64")
         self.output = output = self.updateOutput(input)
         return output
 

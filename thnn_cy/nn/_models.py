@@ -1,4 +1,4 @@
-"""Layers that particular models brought: OpenFace, fast-neural-style and waifu2x."""
+"""Ready-made blocks, and the layers that OpenFace, fast-neural-style and waifu2x brought."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ._activations import ReLU, Sqrt, Square
-from ._arithmetic import MulConstant, Power
+from ._arithmetic import Max, MulConstant, Power
+from ._connected import Linear
 from ._containers import Decorator, DepthConcat, Sequential
 from ._convolutions import SpatialConvolution
 from ._layer import Layer, TableLayer
@@ -14,7 +15,7 @@ from ._module import Module
 from ._normalization import SpatialBatchNormalization
 from ._poolings import SpatialAveragePooling, SpatialMaxPooling
 from ._resizing import framed
-from ._shapes import Identity
+from ._shapes import Identity, View
 from ._tables import SelectTable
 from ._values import Array, Value, copied, expect_rank, expect_table
 
@@ -33,6 +34,20 @@ class SpatialLPPooling(Sequential, fields="kW kH dW dH"):
             SpatialAveragePooling(kW, kH, self.dW, self.dH),
             MulConstant(kW * kH),
             Sqrt() if pnorm == 2 else Power(1 / pnorm),
+        )
+
+
+class Maxout(Sequential):
+    """The greatest of `maxoutNumber` linear functions for each output, after any `preprocess`."""
+
+    def __init__(
+        self, inputSize: int, outputSize: int, maxoutNumber: int, preprocess: Module | None = None
+    ) -> None:
+        super().__init__(
+            Linear(inputSize, outputSize * maxoutNumber),
+            View(maxoutNumber, outputSize).setNumInputDims(1),
+            *([] if preprocess is None else [preprocess]),
+            Max(0, 2),
         )
 
 

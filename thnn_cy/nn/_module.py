@@ -70,6 +70,7 @@ class Module(Record, fields="train"):
     gradInput: Value = None
 
     _saved: Any = None
+    _shapes_seen: tuple[Any, Any] = None, None  # Of the latest `forward`'s input and output.
     _flat: tuple[Array, Array, list[Array]] | None = None
     _fresh = False  # Unless `inplace`, the output is new memory rather than a view of the input.
     _reads_output = False  # The backward pass needs the output unaltered.
@@ -88,7 +89,9 @@ class Module(Record, fields="train"):
     def forward(self, input: Value) -> Value:
         """The output for `input`, which is left as it is."""
         input = each(np.asarray, input)
-        return self._run(copied(input) if self._overwrites_input() else input)
+        output = self._run(copied(input) if self._overwrites_input() else input)
+        self._shapes_seen = outline(input), outline(output)
+        return output
 
     def backward(
         self, input: Value, gradOutput: Value, scale: builtins.float = 1, *, gradInput: bool = True
@@ -97,14 +100,12 @@ class Module(Record, fields="train"):
 
         `gradInput=False` skips the work that only the input's gradient needs, and returns None.
         """
-        gradOutput = each(np.asarray, gradOutput)
-        if self.output is not None and outline(gradOutput) != outline(self.output):
-            raise ValueError(
-                f"gradOutput has shape {outline(gradOutput)}, but the latest output has shape "
-                f"{outline(self.output)}"
-            )
+        input, gradOutput = each(np.asarray, input), each(np.asarray, gradOutput)
+        seen, expected = self._shapes_seen
+        if outline(input) == seen and outline(gradOutput) != expected:
+            raise ValueError(f"gradOutput has shape {outline(gradOutput)}, expected {expected}")
         self._make_gradients()
-        self.gradInput = self._backward(each(np.asarray, input), gradOutput, scale, gradInput)
+        self.gradInput = self._backward(input, gradOutput, scale, gradInput)
         return self.gradInput
 
     def _run(self, input: Value) -> Value:

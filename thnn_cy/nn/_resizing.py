@@ -94,6 +94,7 @@ class Padding(
     They go `index` slices from the end, or with a negative `pad` that many from the start.
     """
 
+    _typed_by = None
     nInputDim: int | None = None
     value: float = 0
     index = 0

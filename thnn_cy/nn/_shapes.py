@@ -54,7 +54,7 @@ class Copy(Identity):
 class Reshaping(Layer):
     """A view with the same elements in the same order."""
 
-    _fresh = False
+    _fresh, _typed_by = False, None
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
         return gradOutput.reshape(input.shape)
@@ -152,7 +152,7 @@ class Unsqueeze(Reshaping, fields="pos numInputDims", one_based="pos"):
 class Replicate(Layer, fields="nfeatures dim ndim", one_based="dim"):
     """Repeats its input `nfeatures` times along a new axis `dim`. A sample has `ndim` axes."""
 
-    _fresh = False
+    _fresh, _typed_by = False, None
     dim = 0
     ndim: int | None = None
 
@@ -175,6 +175,7 @@ class Replicate(Layer, fields="nfeatures dim ndim", one_based="dim"):
 class Transpose(Layer, fields="permutations numInputDims", one_based="permutations"):
     """Swaps each given pair of axes in turn."""
 
+    _typed_by = None
     numInputDims: int | None = None
 
     def __init__(self, *permutations: Sequence[int]) -> None:
@@ -202,6 +203,8 @@ class Transpose(Layer, fields="permutations numInputDims", one_based="permutatio
 
 class Part(Layer):
     """A copy of the part of the input that `_subscript` picks."""
+
+    _typed_by = None
 
     def _subscript(self, input: Array) -> Any:
         raise NotImplementedError

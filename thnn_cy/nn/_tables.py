@@ -8,7 +8,7 @@ import numpy as np
 from ._containers import join, split_like
 from ._layer import Layer, TableLayer
 from ._shapes import span
-from ._values import Array, Value, axis_of, each, expect_table, zeros
+from ._values import Array, Value, along, axis_of, each, expect_rank, expect_table, zeros
 
 
 class JoinTable(TableLayer, fields="dimension nInputDims", one_based="dimension"):
@@ -29,7 +29,7 @@ class JoinTable(TableLayer, fields="dimension nInputDims", one_based="dimension"
 class SplitTable(Layer, fields="dimension nInputDims", one_based="dimension"):
     """Lists an array's slices along `dimension`. A sample has `nInputDims` axes."""
 
-    _fresh = False
+    _fresh, _typed_by = False, None
     nInputDims: int | None = None
 
     def __init__(self, dimension: int, nInputDims: int | None = None) -> None:
@@ -97,6 +97,72 @@ class FlattenTable(TableLayer):
         return each(lambda _: next(gradients), input)
 
 
+class ZipTable(TableLayer):
+    """Turns [[a1, a2], [b1, b2]] into [[a1, b1], [a2, b2]]."""
+
+    _fresh = False
+
+    def updateOutput(self, input: list[list[Value]]) -> Value:
+        for item in input:
+            expect_table(item, len(input[0]), "an item of input")
+        return [list(items) for items in zip(*input, strict=True)]
+
+    def updateGradInput(self, input: list[Value], gradOutput: list[Value]) -> Value:
+        return self.updateOutput(gradOutput)
+
+
+class Index(TableLayer, fields="dimension", one_based="dimension"):
+    """The slices of x along `dimension` that a vector of integers lists, for [x, indices]."""
+
+    def __init__(self, dimension: int) -> None:
+        self.dimension = dimension
+
+    def updateOutput(self, input: list[Array]) -> Value:
+        expect_table(input, 2)
+        expect_rank(input[1], 1)
+        return input[0].take(input[1], self.dimension)
+
+    def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
+        gradInput = zeros(input)
+        np.add.at(gradInput[0], along(axis_of(input[0], self.dimension), input[1]), gradOutput)
+        return gradInput
+
+
+class MixtureTable(TableLayer, fields="dim", one_based="dim"):
+    """The sum of K experts, each times its gate, for [gates ([N,] K), experts].
+
+    The experts are a list, or an array that has them along `dim`: by default, as the gates do.
+    """
+
+    dim: int | None = None
+
+    def __init__(self, dim: int | None = None) -> None:
+        self.dim = dim
+
+    def updateOutput(self, input: list[Value]) -> Value:
+        expect_table(input, 2)
+        gates, experts = input
+        expect_rank(gates, 1, 2)
+        axis = gates.ndim - 1
+        if isinstance(experts, list):
+            experts = np.stack(experts, axis)
+        elif self.dim is not None:
+            experts = np.moveaxis(experts, self.dim, axis)
+        if experts.shape[: gates.ndim] != gates.shape:
+            raise ValueError(f"the gates have shape {gates.shape}, and the experts {experts.shape}")
+        gates = gates.reshape(gates.shape + (1,) * (experts.ndim - gates.ndim))
+        self._saved = gates, experts, axis
+        return np.atleast_1d(np.multiply(gates, experts, casting="equiv").sum(axis))
+
+    def updateGradInput(self, input: list[Value], gradOutput: Array) -> Value:
+        gates, experts, axis = self._recall()
+        spread = gradOutput.reshape(*experts.shape[:axis], 1, *experts.shape[axis + 1 :])
+        by_gates = (spread * experts).sum(tuple(range(axis + 1, experts.ndim)))
+        if isinstance(input[1], list):
+            return [by_gates, list(np.moveaxis(spread * gates, axis, 0))]
+        return [by_gates, np.moveaxis(spread * gates, axis, axis if self.dim is None else self.dim)]
+
+
 def alike(input: list[Array]) -> list[Array]:
     """The arrays in the first one's shape. As in Torch7, equal element counts are enough."""
     if not input or not all(isinstance(item, np.ndarray) for item in input):
@@ -144,6 +210,17 @@ class CAddTable(Combining, fields="inplace"):
 
     def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
         return [gradOutput] * len(items)
+
+
+class CAveTable(CAddTable):
+    """The mean of a list's arrays. In place, it goes into the first."""
+
+    def updateOutput(self, input: list[Array]) -> Value:
+        output = super().updateOutput(input)
+        return np.divide(output, len(input), out=self._target(output))
+
+    def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        return [gradOutput / len(items)] * len(items)
 
 
 class CSubTable(Combining):

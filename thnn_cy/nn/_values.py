@@ -63,7 +63,7 @@ def axis_of(array: Array, dim: int, sample_rank: int | None = None) -> int:
     return axis % array.ndim
 
 
-def along(axis: int, index: int | slice) -> tuple[int | slice, ...]:
+def along(axis: int, index: int | slice | Array) -> tuple[Any, ...]:
     """The subscript that applies `index` to `axis`."""
     return (*(slice(None),) * axis, index)
 
