@@ -247,17 +247,26 @@ cdef int plain_dtype(Function function, PyObject** values) noexcept:
     return typenum if typenum in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64) else NOT_PLAIN
 
 
+cpdef cnp.ndarray as_array(object value, copy=None):
+    """Like `np.asarray`, which does not look for DLPack."""
+    if cnp.PyArray_Check(value) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value, copy=copy)
+    if hasattr(value, "is_neg") and value.is_neg():  # PyTorch exports it without its sign.
+        raise ValueError("it is a lazily negated view, so call resolve_neg() on it")
+    return np.from_dlpack(value)
+
+
 cdef cnp.ndarray view_of(Function function, int i, object value):
     """The value as an array. One that is written has to be the caller's own memory."""
     cdef bint written = function.signature.traits[i] & WRITTEN
     if value is None or value is required:
         raise TypeError(f"{about(function, i)} is required")
     try:
-        array = np.asarray(value, copy=False if written else None)
-    except (TypeError, ValueError) as error:
+        array = as_array(value, False if written else None)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise TypeError(
             f"{about(function, i)} is of type {type(value).__name__}, "
-            f"expected {'a writable' if written else 'an'} array"
+            f"expected {'a writable' if written else 'an'} array: {error}"
         ) from error
     if written and not cnp.PyArray_ISWRITEABLE(array):
         raise ValueError(f"{about(function, i)} is read-only, expected a writable array")

@@ -62,6 +62,11 @@ def buffer(array):
     return memoryview(array.copy())
 
 
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 def read_only(array):
     return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
 
@@ -99,6 +104,37 @@ def test_inputs_need_not_be_writable(name, layout, dtype):
     if layout is broadcast:  # IndexLinear's sizes have to add up.
         keys = [key for key in keys if key not in ("sizes", "cumSumSizes")]
     assert_layouts_agree(name, sample(name, dtype), layout, keys)
+
+
+def skip_unless_dlpack_is_writable():
+    if not np.from_dlpack(np.ones(1)).flags.writeable:
+        pytest.skip("this NumPy imports DLPack arrays as read-only")
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_any_array_may_come_through_dlpack(name):
+    skip_unless_dlpack_is_writable()
+    values = sample(name)
+    want, got = copied(values), copied(values)
+    run(name, want)
+    run(name, got | {key: OnlyDLPack(got[key]) for key in named(name, *ARRAYS)})
+    assert_same(got, want)
+
+
+@pytest.mark.parametrize("export", [memoryview, OnlyDLPack])
+def test_a_foreign_array_is_not_copied(export):
+    x, output = np.full(100_000, -1.0), np.zeros(100_000)
+    writable = export is memoryview or np.from_dlpack(x).flags.writeable
+    thnn_cy.Abs_updateOutput(x)
+    tracemalloc.start()
+    try:
+        thnn_cy.Abs_updateOutput(export(x), export(output) if writable else output)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < x.nbytes / 10
+    assert (output == 1).all()
+    assert (thnn_cy.nn.Abs().forward(export(x)) == 1).all()
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

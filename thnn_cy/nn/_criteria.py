@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _functions as kernels
+from .._core.bridge import as_array
 from ._pairs import CosineDistance
 from ._record import Record
 from ._tables import alike
@@ -27,12 +28,12 @@ class Criterion(Record):
 
     def forward(self, input: Value, target: Value = None) -> float:
         """The loss."""
-        self.output = self.updateOutput(each(np.asarray, input), target)
+        self.output = self.updateOutput(each(as_array, input), target)
         return self.output
 
     def backward(self, input: Value, target: Value = None) -> Value:
         """The loss's gradient with respect to `input`."""
-        self.gradInput = self.updateGradInput(each(np.asarray, input), target)
+        self.gradInput = self.updateGradInput(each(as_array, input), target)
         return self.gradInput
 
 

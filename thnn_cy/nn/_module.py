@@ -5,9 +5,8 @@ import copy
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from .._algorithm import Algorithm
+from .._core.bridge import as_array
 from .._internal import parameter_clear
 from . import _storage
 from ._record import Record
@@ -88,7 +87,7 @@ class Module(Record, fields="train"):
 
     def forward(self, input: Value) -> Value:
         """The output for `input`, which is left as it is."""
-        input = each(np.asarray, input)
+        input = each(as_array, input)
         output = self._run(copied(input) if self._overwrites_input() else input)
         self._shapes_seen = outline(input), outline(output)
         return output
@@ -100,7 +99,7 @@ class Module(Record, fields="train"):
 
         `gradInput=False` skips the work that only the input's gradient needs, and returns None.
         """
-        input, gradOutput = each(np.asarray, input), each(np.asarray, gradOutput)
+        input, gradOutput = each(as_array, input), each(as_array, gradOutput)
         seen, expected = self._shapes_seen
         if outline(input) == seen and outline(gradOutput) != expected:
             raise ValueError(f"gradOutput has shape {outline(gradOutput)}, expected {expected}")
