@@ -19,11 +19,22 @@ cdef extern from "<pthread.h>" nogil:
     #define HAS_OPENMP 0
     #define omp_get_max_threads() 1
     #define omp_get_proc_bind() 0
+    #define omp_set_num_threads(count) (void)(count)
     #endif
     #if defined(_OPENMP) && !defined(__clang__)
     #define HAS_LIBGOMP 1
+    #include <dlfcn.h>
+    static int shares_runtime(const char *library)
+    {
+        void *loaded = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+        if (!loaded) return 0;
+        int same = dlsym(loaded, "omp_get_max_threads") == (void *)omp_get_max_threads;
+        dlclose(loaded);
+        return same;
+    }
     #else
     #define HAS_LIBGOMP 0
+    #define shares_runtime(library) 0
     #endif
     #ifdef __linux__
     static void avoid_cpu(size_t thread, int cpu)
@@ -46,7 +57,10 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
                        void (*)() noexcept nogil)
     int pthread_create(pthread_t*, const void*, void* (*)(void*) noexcept nogil, void*)
+    int pthread_cancel(pthread_t)
     int omp_get_max_threads()
+    void omp_set_num_threads(int count)
+    bint shares_runtime(const char* library)
     int omp_get_proc_bind()
     int sched_getcpu()
     int sched_yield()
@@ -58,9 +72,15 @@ cdef extern from "<pthread.h>" nogil:
     bint HAS_LIBGOMP
 
 
-cdef int configured = 1
+cdef const char* PYTORCH = "libtorch_cpu.so"
+
+cdef int configured = 0  # by set_num_threads
+cdef int openmp_default = omp_get_max_threads()  # OMP_NUM_THREADS, or else the affinity mask
+cdef int quota = (None if os.environ.get("OMP_NUM_THREADS") else cpu_quota()) or MAX_THREADS
 cdef int ceiling = MAX_THREADS if HAS_OPENMP else 1
 cdef bint spins_long = HAS_LIBGOMP and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & set(os.environ)
+cdef pthread_t idler
+cdef bint has_idler = False
 
 
 cdef int usable_threads(int wanted) noexcept nogil:
@@ -68,13 +88,18 @@ cdef int usable_threads(int wanted) noexcept nogil:
 
 
 cdef int default_threads() noexcept nogil:
-    return usable_threads(configured)
+    """OpenMP's count belongs to the calling thread. threadpoolctl sets a limit by changing it."""
+    cdef int openmp = omp_get_max_threads()
+    if not configured:
+        return usable_threads(min(openmp, quota))
+    return usable_threads(configured if openmp == openmp_default else min(openmp, configured))
 
 
 cdef void after_fork() noexcept nogil:
     """libgomp waits forever for the workers that a forked child did not inherit."""
-    global ceiling
+    global ceiling, has_idler
     ceiling = 1
+    has_idler = False
 
 
 cdef void* hold_idle_team(void* unused) noexcept nogil:
@@ -91,10 +116,18 @@ cdef void shorten_spinning() noexcept nogil:
     BLAS call needs, which slows a loop of both by up to 15 times. libgomp has no call to change
     that, but it spins only briefly once it has more threads than CPUs. So it is given one
     more, which sleeps for good.
+
+    Workers that PyTorch shares are left alone: its short operators rely on finding them awake.
     """
-    cdef pthread_t thread
-    if spins_long and take(&spins_long):
-        pthread_create(&thread, NULL, hold_idle_team, NULL)
+    global has_idler
+    if spins_long and take(&spins_long) and not shares_runtime(PYTORCH):
+        has_idler = not pthread_create(&idler, NULL, hold_idle_team, NULL)
+
+
+def spin_for_pytorch() -> None:
+    """Undoes `shorten_spinning` if PyTorch has been loaded since, and shares the workers."""
+    if shares_runtime(PYTORCH) and take(&has_idler):
+        pthread_cancel(idler)
 
 
 cdef Caller before_team(int threads) noexcept nogil:
@@ -126,7 +159,7 @@ cdef void leave_team(Caller* caller) noexcept nogil:
 
 
 def get_num_threads() -> int:
-    """The most threads that one call uses."""
+    """The most threads that a call from this thread uses, within any limit of threadpoolctl's."""
     return default_threads()
 
 
@@ -138,8 +171,11 @@ def set_num_threads(count: object) -> None:
     configured = count
 
 
+def swap_openmp_threads(int count) -> int:
+    """Sets the calling thread's count in our OpenMP runtime, and returns what it was."""
+    before = omp_get_max_threads()
+    omp_set_num_threads(count)
+    return before
+
+
 pthread_atfork(NULL, NULL, after_fork)
-# OpenMP's own default follows OMP_NUM_THREADS, or else the affinity mask.
-configured = omp_get_max_threads()
-if not os.environ.get("OMP_NUM_THREADS"):
-    configured = min(configured, cpu_quota() or configured)

@@ -45,6 +45,13 @@ def cupy(request, monkeypatch):
         yield cupy
 
 
+@pytest.fixture
+def _openmp():
+    thnn_cy.set_num_threads(2)
+    if thnn_cy.get_num_threads() == 1:
+        pytest.skip("built without OpenMP")
+
+
 @pytest.fixture(autouse=True)
 def _restore_threads():
     before = thnn_cy.get_num_threads()

@@ -16,15 +16,6 @@ from thnn_cy._core.isa import AVAILABLE, NAMES
 from thnn_cy._quota import cpu_quota
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-
-
-@pytest.fixture
-def _openmp():
-    thnn_cy.set_num_threads(2)
-    if thnn_cy.get_num_threads() == 1:
-        pytest.skip("built without OpenMP")
-
-
 openmp = pytest.mark.usefixtures("_openmp")
 
 CONVOLVE = """
@@ -113,6 +104,36 @@ def test_the_quota_is_read_from_control_groups(groups, files, cpus, tmp_path):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text + "\n")
     assert cpu_quota(str(tmp_path)) == cpus
+
+
+@openmp
+@pytest.mark.parametrize("setup", ["pass", "thnn_cy.set_num_threads(4)"])
+def test_threadpoolctl_limits_the_threads(setup):
+    pytest.importorskip("threadpoolctl")
+    code = f"""
+        import thnn_cy
+        from threadpoolctl import threadpool_limits
+        {setup}
+        for limit in (1, 3):
+            with threadpool_limits(limit, "openmp"):
+                print(thnn_cy.get_num_threads())
+        print(thnn_cy.get_num_threads())
+    """
+    assert in_new_process(code, OMP_NUM_THREADS="4").split() == ["1", "3", "4"]
+
+
+@linux
+@openmp
+def test_no_thread_starts_under_a_limit_of_one():
+    pytest.importorskip("threadpoolctl")
+    code = """
+        import thnn_cy, threadpoolctl
+        threadpoolctl.threadpool_limits(1)
+        before = len(os.listdir("/proc/self/task"))
+        convolve()
+        print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert in_new_process(code, OMP_NUM_THREADS="4") == "0"
 
 
 @linux
