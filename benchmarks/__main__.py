@@ -30,6 +30,7 @@ from .modes import (
     overhead,
     pretrained,
     product,
+    pytorch,
     training,
     versus,
 )
@@ -45,6 +46,7 @@ MODULES = {
         pretrained,
         product,
         alternating,
+        pytorch,
         training,
         overhead,
         cuda,

@@ -1,0 +1,222 @@
+"""The operators in torch.ops.thnn_cy, each with its results' shapes and its gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, int64
+
+from .. import _functions as thnn
+from ._library import operator
+
+Array = NDArray[Any]
+Sizes = Sequence[int]
+Needed = Sequence[bool]
+Gradients = tuple[Tensor | None, ...]
+
+
+def positions(size: int, kernel: int, stride: int, pad: int, dilation: int = 1) -> int:
+    return (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
+
+
+def per_axis(axes: str, **sizes: Sizes) -> dict[str, Any]:
+    """THNN's scalars, such as dH and dW, from PyTorch's lists."""
+    return {
+        name + axis: size
+        for name, values in sizes.items()
+        for axis, size in zip(axes, values, strict=True)
+    }
+
+
+def like_input(input: Tensor, *_: object) -> Tensor:
+    return input.new_empty(input.shape)
+
+
+# Convolution
+
+WINDOW = "int[2] stride, int[2] padding, int[2] dilation, int groups"
+
+
+def convolution(stride: Sizes, padding: Sizes, dilation: Sizes, groups: int) -> dict[str, Any]:
+    return per_axis("HW", d=stride, pad=padding, dilation=dilation) | {"groups": groups}
+
+
+def fake_conv2d(input: Tensor, weight: Tensor, bias: Tensor | None, *window: Any) -> Tensor:
+    sizes = map(positions, input.shape[-2:], weight.shape[2:], *window[:3])
+    return input.new_empty((*input.shape[:-3], weight.shape[0], *sizes))
+
+
+def conv2d_backward(
+    grad: Tensor, needed: Needed, input: Tensor, weight: Tensor, bias: Tensor | None, *window: Any
+) -> Gradients:
+    arguments = input, weight, grad, *window
+    grad_input = conv2d_grad_input(*arguments) if needed[0] else None
+    grads = conv2d_grad_parameters(*arguments) if any(needed[1:]) else (None, None)
+    return grad_input, grads[0], grads[1] if needed[2] else None
+
+
+@operator(
+    f"(Tensor input, Tensor weight, Tensor? bias, {WINDOW}) -> Tensor", fake_conv2d, conv2d_backward
+)
+def conv2d(input: Array, weight: Array, bias: Array | None, *window: Any) -> Any:
+    return thnn.SpatialDilatedConvolution_updateOutput(
+        input, weight=weight, bias=bias, **convolution(*window)
+    )
+
+
+@operator(f"(Tensor input, Tensor weight, Tensor grad, {WINDOW}) -> Tensor", like_input)
+def conv2d_grad_input(input: Array, weight: Array, grad: Array, *window: Any) -> Any:
+    return thnn.SpatialDilatedConvolution_updateGradInput(
+        input, grad, weight=weight, **convolution(*window)
+    )
+
+
+@operator(
+    f"(Tensor input, Tensor weight, Tensor grad, {WINDOW}) -> (Tensor, Tensor)",
+    lambda input, weight, *_: (like_input(weight), weight.new_empty(weight.shape[0])),
+)
+def conv2d_grad_parameters(input: Array, weight: Array, grad: Array, *window: Any) -> Any:
+    grads = np.zeros(weight.shape, weight.dtype), np.zeros(len(weight), weight.dtype)
+    thnn.SpatialDilatedConvolution_accGradParameters(input, grad, *grads, **convolution(*window))
+    return grads
+
+
+# The locally connected layer, whose weight is (oH, oW, O, I, kH, kW)
+
+STEPS = "int[2] stride, int[2] padding"
+
+
+def local_planes(weight: Any) -> tuple[int, ...]:
+    return weight.shape[2], weight.shape[0], weight.shape[1]
+
+
+def steps(stride: Sizes, padding: Sizes) -> dict[str, Any]:
+    return per_axis("HW", d=stride, pad=padding)
+
+
+def local2d_backward(
+    grad: Tensor, needed: Needed, input: Tensor, weight: Tensor, bias: Tensor, *window: Sizes
+) -> Gradients:
+    arguments = input, weight, grad, *window
+    grad_input = local2d_grad_input(*arguments) if needed[0] else None
+    return grad_input, *(local2d_grad_parameters(*arguments) if any(needed[1:]) else (None, None))
+
+
+@operator(
+    f"(Tensor input, Tensor weight, Tensor bias, {STEPS}) -> Tensor",
+    lambda input, weight, *_: input.new_empty((*input.shape[:-3], *local_planes(weight))),
+    local2d_backward,
+)
+def local2d(input: Array, weight: Array, bias: Array, *window: Sizes) -> Any:
+    return thnn.SpatialConvolutionLocal_updateOutput(input, None, weight, bias, **steps(*window))
+
+
+@operator(f"(Tensor input, Tensor weight, Tensor grad, {STEPS}) -> Tensor", like_input)
+def local2d_grad_input(input: Array, weight: Array, grad: Array, *window: Sizes) -> Any:
+    return thnn.SpatialConvolutionLocal_updateGradInput(input, grad, None, weight, **steps(*window))
+
+
+@operator(
+    f"(Tensor input, Tensor weight, Tensor grad, {STEPS}) -> (Tensor, Tensor)",
+    lambda input, weight, *_: (like_input(weight), weight.new_empty(local_planes(weight))),
+)
+def local2d_grad_parameters(input: Array, weight: Array, grad: Array, *window: Sizes) -> Any:
+    grads = np.zeros(weight.shape, weight.dtype), np.zeros(local_planes(weight), weight.dtype)
+    thnn.SpatialConvolutionLocal_accGradParameters(input, grad, *grads, **steps(*window))
+    return grads
+
+
+# Max pooling
+
+POOL = "int[3] kernel_size, int[3] stride, int[3] padding, int[3] dilation, bool ceil_mode"
+
+
+def pooling(kernel: Sizes, stride: Sizes, pad: Sizes, dilation: Sizes, ceil: bool) -> Any:
+    return per_axis("THW", k=kernel, d=stride, p=pad, dilation=dilation) | {"ceilMode": ceil}
+
+
+def positions_rounded_up(size: int, kernel: int, stride: int, pad: int, dilation: int) -> int:
+    """A last window that would start in the padding is dropped."""
+    count = positions(size + stride - 1, kernel, stride, pad, dilation)
+    return count - 1 if (count - 1) * stride >= size + pad else count
+
+
+def fake_max_pool3d(input: Tensor, *window: Any) -> Tensor:
+    count: Any = positions_rounded_up if window[4] else positions
+    return input.new_empty((*input.shape[:-3], *map(count, input.shape[-3:], *window[:4])))
+
+
+def fake_max_pool3d_with_indices(input: Tensor, *window: Any) -> tuple[Tensor, Tensor]:
+    output = fake_max_pool3d(input, *window)
+    return output, output.new_empty(output.shape, dtype=int64)
+
+
+def max_pool3d_backward(grad: Tensor, needed: Needed, input: Tensor, *rest: Any) -> Gradients:
+    window = rest[:5]
+    indices = rest[5] if rest[5:] else max_pool3d_with_indices(input, *window)[1]
+    return (max_pool3d_grad_input(input, indices, grad, *window),)
+
+
+@operator(f"(Tensor input, {POOL}) -> Tensor", fake_max_pool3d, max_pool3d_backward)
+def max_pool3d(input: Array, *window: Any) -> Any:
+    return thnn.VolumetricDilatedMaxPooling_updateOutput(
+        input, **pooling(*window), with_indices=False
+    )[0]
+
+
+@operator(
+    f"(Tensor input, {POOL}) -> (Tensor, Tensor)", fake_max_pool3d_with_indices, max_pool3d_backward
+)
+def max_pool3d_with_indices(input: Array, *window: Any) -> Any:
+    return thnn.VolumetricDilatedMaxPooling_updateOutput(input, **pooling(*window))
+
+
+@operator(f"(Tensor input, Tensor indices, Tensor grad, {POOL}) -> Tensor", like_input)
+def max_pool3d_grad_input(input: Array, indices: Array, grad: Array, *window: Any) -> Any:
+    return thnn.VolumetricDilatedMaxPooling_updateGradInput(
+        input, grad, None, indices, **pooling(*window)
+    )
+
+
+# The grid sampler
+
+EDGES = "str padding_mode, bool align_corners"
+
+
+def grid_sample_backward(
+    grad: Tensor, needed: Needed, input: Tensor, grid: Tensor, *edges: object
+) -> Gradients:
+    gradients = "both" if all(needed) else "input" if needed[0] else "grid"
+    grads = grid_sample_grads(input, grid, grad, *edges, gradients)
+    return tuple(each if wanted else None for each, wanted in zip(grads, needed, strict=True))
+
+
+def fake_grid_sample_grads(input: Tensor, grid: Tensor, *rest: object) -> tuple[Tensor, Tensor]:
+    return (
+        input.new_empty(0 if rest[-1] == "grid" else input.shape),
+        input.new_empty(0 if rest[-1] == "input" else grid.shape),
+    )
+
+
+@operator(
+    f"(Tensor input, Tensor grid, {EDGES}) -> Tensor",
+    lambda input, grid, *_: input.new_empty((*input.shape[:2], *grid.shape[1:3])),
+    grid_sample_backward,
+)
+def grid_sample(input: Array, grid: Array, padding_mode: str, align_corners: bool) -> Any:
+    return thnn.SpatialGridSamplerBilinear_updateOutput(
+        input, grid, padding_mode=padding_mode, align_corners=align_corners
+    )
+
+
+@operator(
+    f"(Tensor input, Tensor grid, Tensor grad, {EDGES}, str gradients) -> (Tensor, Tensor)",
+    fake_grid_sample_grads,
+)
+def grid_sample_grads(
+    input: Array, grid: Array, grad: Array, mode: str, aligned: bool, gradients: str
+) -> Any:
+    return thnn.SpatialGridSamplerBilinear_updateGradInput(
+        input, None, grid, None, grad, padding_mode=mode, align_corners=aligned, gradients=gradients
+    )
