@@ -48,10 +48,11 @@ cdef void for_each(Task task, const void* job, idx pieces, int threads) noexcept
         for piece in range(pieces):
             task(job, piece, 0)
         return
+    cdef Caller caller = before_team(threads)
+    threads = caller.busy
     for worker in range(threads):
         shares[worker].next = pieces * worker // threads
         shares[worker].stop = pieces * (worker + 1) // threads
-    cdef Caller caller = before_team(threads)
     for worker in prange(threads, num_threads=threads, schedule="static", chunksize=1):
         step_aside(&caller)
         work_through(task, job, shares, worker, threads)

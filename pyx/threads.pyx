@@ -48,6 +48,7 @@ cdef extern from "<pthread.h>" nogil:
     #define avoid_cpu(thread, cpu)
     #define sched_getcpu() -1
     #endif
+    static __thread int largest_team = 1;
     #define this_thread() ((size_t)pthread_self())
     #define add(count, n) __atomic_add_fetch(count, n, __ATOMIC_RELAXED)
     #define take(flag) __atomic_exchange_n(flag, 0, __ATOMIC_RELAXED)
@@ -62,6 +63,8 @@ cdef extern from "<pthread.h>" nogil:
     void omp_set_num_threads(int count)
     bint shares_runtime(const char* library)
     int omp_get_proc_bind()
+    int pthread_join(pthread_t, void**)
+    int largest_team  # that the calling thread has started
     int sched_getcpu()
     int sched_yield()
     void avoid_cpu(size_t thread, int cpu)
@@ -130,8 +133,37 @@ def spin_for_pytorch() -> None:
         pthread_cancel(idler)
 
 
+cdef void* wait_for_zero(void* flag) noexcept nogil:
+    while add(<int*>flag, 0):
+        sched_yield()
+    return NULL
+
+
+cdef int startable_threads(int wanted) noexcept nogil:
+    """How many more threads the system allows now, found by starting and ending them."""
+    cdef pthread_t trials[MAX_THREADS + 1]
+    cdef int i, started = 0, waiting = 1
+    while started < wanted and not pthread_create(&trials[started], NULL, wait_for_zero, &waiting):
+        started += 1
+    add(&waiting, -1)
+    for i in range(started):
+        pthread_join(trials[i], NULL)
+    return started
+
+
 cdef Caller before_team(int threads) noexcept nogil:
-    shorten_spinning()
+    """The team's size is the result's `busy`.
+
+    OpenMP ends the process if it cannot start a thread, as under a cap on memory. So a team grows
+    only as far as a trial succeeds.
+    """
+    global largest_team
+    cdef int idlers = 2 * spins_long
+    if threads > largest_team:
+        largest_team += max(startable_threads(threads - largest_team + idlers) - idlers, 0)
+        threads = min(threads, largest_team)
+    if threads > 1:
+        shorten_spinning()
     return Caller(thread=this_thread(), cpu=sched_getcpu(), busy=threads)
 
 
