@@ -7,7 +7,7 @@ PYTHON ?= python3
 CUDA ?= 13
 BIN := .venv/bin
 
-.PHONY: example test lint bench cuda reference build clean
+.PHONY: example test sanitize fuzz neon lint bench cuda reference build clean
 .NOTPARALLEL:
 
 example: .venv/has-plot build
@@ -15,6 +15,31 @@ example: .venv/has-plot build
 
 test: .venv/has-test build
 	$(BIN)/python -m pytest $(ARGS)
+
+fuzz: .venv/has-test build
+	$(BIN)/python tests/fuzz.py $(ARGS)
+
+# These two builds each have a copy of the tree, so that they leave the ordinary one alone.
+COPY = mkdir -p build/$@ && tar --create --exclude '*.so' --exclude __pycache__ setup.py \
+	pyproject.toml README.md benchmarks docs examples generic include pyx tests thnn_cy \
+	| tar --extract --directory build/$@
+
+# The fill byte makes fresh memory NaN, so a result that depends on it is wrong.
+SANITIZED = cd build/sanitize && PYTHONPATH=$$PWD UBSAN_OPTIONS=halt_on_error=1 \
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS="detect_leaks=0 allocator_may_return_null=1 quarantine_size_mb=16 \
+	malloc_fill_byte=255 max_malloc_fill_size=16777216"
+RUN ?= -m pytest --capture=sys -m 'not cuda and not cuda_host'
+
+sanitize: .venv/has-test
+	$(COPY)
+	cd build/$@ && CC=gcc THNN_CY_SANITIZE=1 THNN_CY_EMULATE_AVX512=1 \
+		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
+	$(SANITIZED) $(abspath $(BIN))/python $(RUN) $(ARGS)
+
+neon: .venv/has-test
+	$(COPY)
+	cd build/$@ && tests/neon.sh $(abspath $(BIN))/python $(ARGS)
 
 bench: .venv/has-bench build
 	$(BIN)/python -m benchmarks $(ARGS)

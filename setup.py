@@ -1,11 +1,10 @@
 """Expands the templates and compiles them. The metadata is in pyproject.toml.
 
 THNN_CY_EMULATE_AVX512=1 builds the 64-byte vector code with AVX2 instructions, so that its logic
-can be tested on a CPU without AVX-512.
+can be tested on a CPU without AVX-512. THNN_CY_SANITIZE=1 is the build of `make sanitize`.
 """
 
 import os
-import platform
 import re
 import sys
 import sysconfig
@@ -34,13 +33,24 @@ DIRECTIVES = {
     "auto_pickle": False,
 }
 
+# -fno-wrapv undoes Python's flag: a size that wraps round is a fault even where C defines it.
+# The other flags shorten the build. AddressSanitizer covers the three checks that are left out.
+SANITIZERS = []
+if os.environ.get("THNN_CY_SANITIZE"):
+    SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow"]
+    FLAGS += [*SANITIZERS, "-fno-wrapv", "-g1", "-O1"]
+    FLAGS += ["-fno-sanitize=null,object-size,pointer-overflow"]
+    FLAGS += ["--param=asan-instrumentation-with-call-threshold=0"]
+
 ISA_FLAGS = {"baseline": ["-DTHNN_VECTOR_BYTES=16"]}
-if platform.machine() == "x86_64":
+if sysconfig.get_platform().endswith("x86_64"):  # the target, when cross-compiling
     AVX2 = ["-mavx2", "-mfma"]
     AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
     if os.environ.get("THNN_CY_EMULATE_AVX512"):
         AVX512 = ["-Wno-psabi"]
         FLAGS.append("-DTHNN_EMULATE_AVX512")
+    if SANITIZERS:  # At -O1, GCC 12 crashes on comparisons of 64-bit lanes, which SSE2 lacks.
+        ISA_FLAGS["baseline"].append("-msse4.2")
     ISA_FLAGS["avx2"] = ["-DTHNN_VECTOR_BYTES=32", *AVX2]
     ISA_FLAGS["avx512"] = ["-DTHNN_VECTOR_BYTES=64", *AVX2, *AVX512]
 
@@ -154,7 +164,7 @@ class BuildExtensions(build_ext):
         for extension in self.extensions:
             extension.sources = sources[extension.name]
             extension.extra_compile_args += openmp
-            extension.extra_link_args += openmp
+            extension.extra_link_args += openmp + SANITIZERS
             extension.extra_objects = [objects[helper] for helper in helpers_of(extension)]
             extension.depends += extension.extra_objects
         self.parallel = JOBS

@@ -2,6 +2,8 @@
 
 A call carves its pieces out of a chain of blocks. One block is kept for the next call, because
 fresh pages cost more to touch than a convolution spends on them.
+
+Under AddressSanitizer each piece is a block of its own and none is kept, so that an overrun shows.
 """
 
 from libc.stdlib cimport free
@@ -20,7 +22,13 @@ cdef extern from * nogil:
     #else
     #define prefer_huge_pages(start, bytes)
     #endif
+    #ifdef __SANITIZE_ADDRESS__
+    #define SANITIZED 1
+    #else
+    #define SANITIZED 0
+    #endif
     """
+    bint SANITIZED
     void* exchange(void** slot, void* value)
     void prefer_huge_pages(void* start, size_t bytes)
 
@@ -44,8 +52,9 @@ cdef void* kept = NULL
 
 cdef Block* new_block(idx size) noexcept nogil:
     cdef void* memory = NULL
-    cdef bint huge = size > HUGE_PAGE // 4
-    size = round_up(size, HUGE_PAGE if huge else SMALLEST_BLOCK)
+    cdef bint huge = size > HUGE_PAGE // 4 and not SANITIZED
+    if not SANITIZED:
+        size = round_up(size, HUGE_PAGE if huge else SMALLEST_BLOCK)
     if posix_memalign(&memory, HUGE_PAGE if huge else LINE, size):
         return NULL
     if huge:
@@ -82,13 +91,13 @@ cdef void release_scratch(State* state) noexcept nogil:
     cdef idx needed = 0
     if not block:
         return
-    if block.previous or block.size > LARGEST_KEPT:
+    if block.previous or block.size > LARGEST_KEPT or SANITIZED:
         while block:
             needed += block.used
             previous = block.previous
             free(block)
             block = previous
-        block = new_block(needed) if needed <= LARGEST_KEPT else NULL
+        block = new_block(needed) if needed <= LARGEST_KEPT and not SANITIZED else NULL
     if block:
         block.used = LINE
         free(exchange(&kept, block))

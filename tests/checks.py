@@ -1,7 +1,10 @@
 """Assertions and arrays that the operators' tests share."""
 
+import contextlib
 import ctypes
 import mmap
+import resource
+from pathlib import Path
 
 import numpy as np
 
@@ -29,6 +32,24 @@ def guarded(values, dtype=None):
     array = memory[size - values.nbytes : size].view(values.dtype).reshape(values.shape)
     array[...] = values
     return array
+
+
+def memory_in_use():
+    """The bytes of address space that this process has mapped, and those that are resident."""
+    return [
+        int(pages) * mmap.PAGESIZE for pages in Path("/proc/self/statm").read_text().split()[:2]
+    ]
+
+
+@contextlib.contextmanager
+def memory_cap(headroom):
+    """Lets the process map only so many more bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (memory_in_use()[0] + headroom, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 def normal(rng, shape, dtype):

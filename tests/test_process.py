@@ -213,7 +213,7 @@ def test_python_threads_can_call_at_once(rng):
         return run(job[0], copied(job[1]))
 
     want = [work(job) for job in jobs]
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(8) as pool:
         for got, wanted in zip(pool.map(work, jobs * 10), want * 10, strict=True):
             assert_same(got, wanted)
 
