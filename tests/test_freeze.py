@@ -86,6 +86,11 @@ NETWORKS = {
     "used twice": (used_twice, 3),
     "unpooled": (unpooled, 4),
     "graph": (graph, 5),
+    "inception": (
+        lambda: nn.Inception(inputSize=4, outputSize=[3, 2], reduceSize=[2] * 4, batchNorm=True),
+        7,
+    ),
+    "bottle": (lambda: nn.Bottle(nn.Sequential(conv(), norm(), nn.ReLU()), 4), 1),
 }
 
 
@@ -165,7 +170,7 @@ def test_nan_stays_nan(rng):
 
 def test_misuse_is_named(rng):
     frozen, x = network("folded", rng).freeze(), np.ones((1, 4, 5, 5), np.float32)
-    for call in frozen.training, frozen.double, lambda: frozen.backward(x, x):
+    for call in frozen.training, frozen.double, frozen.getParameters, lambda: frozen.backward(x, x):
         with pytest.raises(TypeError, match="only runs forward"):
             call()
     with pytest.raises(TypeError, match="input is float64 but the layer is float32"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._activations import HardTanh, LeakyReLU, PReLU, Threshold
 from ._connected import Linear
-from ._containers import Branches, ConcatTable, Sequential
+from ._containers import Bottle, Branches, ConcatTable, Sequential
 from ._convolutions import (
     Convolution,
     SpatialConvolution,
@@ -21,6 +21,7 @@ from ._convolutions import (
 from ._dropout import Dropping
 from ._fused import BUFFERS, Buffers, Chain, FusedConvolution, Residual
 from ._graph import gModule
+from ._models import Inception
 from ._module import PARAMETERS, Module
 from ._normalization import BatchNormalization
 from ._shapes import Identity
@@ -153,7 +154,7 @@ def rewritten(layer: Any) -> Module:
         return chain(layer)
     if acts_as(layer, gModule):
         return graph(layer)
-    if acts_as(layer, Branches):
+    if any(acts_as(layer, kind) for kind in (Branches, Inception, Bottle)):
         layer = copy.copy(layer)
         layer.modules = [rewritten(child) for child in layer.modules]
     elif acts_as(layer, Linear) or acts_as(layer, Threshold):
@@ -207,6 +208,7 @@ class Frozen(Module):
         raise TypeError("a frozen network only runs forward: use the network that it came from")
 
     _backward = updateGradInput = accGradParameters = training = _convert = _refuse
+    parameters = useSpatialConvolutionMM = _refuse
 
     def freeze(self) -> "Frozen":
         return self
