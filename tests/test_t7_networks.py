@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import thnn_cy
 from thnn_cy import nn, t7
 from thnn_cy.t7.building import build
+from thnn_cy.t7.graphs import numbered
 from thnn_cy.t7.recording import record
 from thnn_cy.t7.writer import walk
 
@@ -106,7 +107,15 @@ def test_sharing_survives(resaved):
     assert len(net.listModules()) < len(list(net.walk()))
 
 
-@pytest.mark.parametrize("name", ["lenet", "resnet", "enet", "table_ops", "temporal", "volumetric"])
+# Torch7 makes these on first use, or reads them only in a constructor.
+OPTIONAL = {"finput", "fgradInput", "ones", "save_mean", "save_std", "addBuffer", "scale", "diff"}
+OPTIONAL |= {"_output", "_indices", "_count", "_input", "_expand", "_repeat", "_weight", "temp"}
+OPTIONAL |= {"mininput", "norm", "normp"}
+
+
+@pytest.mark.parametrize(
+    "name", ["lenet", "resnet", "enet", "table_ops", "temporal", "volumetric", "activations"]
+)
 def test_the_written_fields_have_torch7s_values(name):
     def layers(layer):
         return [layer, *(x for child in layer.fields.get("modules", []) for x in layers(child))]
@@ -117,6 +126,26 @@ def test_the_written_fields_have_torch7s_values(name):
         for field, value in their.fields.items():
             if isinstance(value, int | float) and field not in ("train", "paddingValue"):
                 assert our[field] == value, (our.name, field)
+            # A Sequential takes its output and gradInput from its children.
+            elif not (
+                isinstance(value, int | float) or field in OPTIONAL or our.name == "nn.Sequential"
+            ):
+                assert isinstance(our.fields.get(field), type(value)), (our.name, field)
+
+
+def test_a_written_graph_keeps_nngraphs_rules(resaved):
+    source = nn.Identity()()
+    pair = nn.SplitTable(0)(source)
+    first, second = pair.split(2)
+    square = nn.CMulTable()(first, first)
+    net = nn.gModule([source], [square, square, second, nn.CAddTable()(pair)])
+    for node in record(net)["forwardnodes"]:
+        readers = [child["data"] for child in numbered(node["children"])]
+        assert len(set(map(id, readers))) == len(readers)
+        assert len({reader["selectindex"] is None for reader in readers}) <= 1
+    again = resaved(net)
+    assert_array_equal(again.forward(np.array([[2.0], [3.0]])), [[4], [4], [3], [5]])
+    assert resaved(again).steps == again.steps
 
 
 def test_a_long_graph_round_trips(resaved):
@@ -234,9 +263,48 @@ def test_the_oldest_average_pooling_sums_and_a_fractional_padding_is_cut(loaded)
     assert net.forward(np.ones((1, 2, 2))).tolist() == [[[4]]]
 
 
+@pytest.mark.parametrize(
+    ("name", "fields", "expected"),
+    [
+        ("w2nn.LeakyReLU", {"negative_scale": 0.5}, [-2, 8]),
+        ("nn.LeakyReLU", {"negative_scale": 0.5}, [-2, 8]),
+        ("cudnn.ClippedReLU", {"ceiling": 3, "inplace": True}, [0, 3]),
+        ("nn.View", {"size": np.array([2]).view(t7.Storage)}, [-4, 8]),
+    ],
+)
+def test_other_packages_and_older_fields(name, fields, expected, loaded):
+    assert loaded(layer(name, **fields)).forward(np.array([-4.0, 8])).tolist() == expected
+
+
+def test_a_map_whose_clones_share_nothing_keeps_each_ones_weights(loaded):
+    clones = [layer("Linear", weight=np.full((1, 1), weight)) for weight in (2.0, 3.0)]
+    net = loaded(layer("MapTable", modules=clones, shared=False))
+    assert_array_equal(net.forward([np.ones(1), np.ones(1)]), [[2], [3]])
+
+
+@pytest.mark.parametrize("pad", [0, 2])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_cudnns_temporal_convolution(pad, batch, loaded, rng):
+    weight, bias, x = rng.random((5, 3 * 4)), rng.random(5), rng.random((*batch, 9, 4))
+    sizes = {"nInputPlane": 1, "nOutputPlane": 5, "kW": 4, "kH": 3, "dW": 1, "dH": 2, "padH": pad}
+    net = loaded(layer("cudnn.TemporalConvolution", weight=weight, bias=bias, **sizes))
+    padded = np.pad(x, [(0, 0)] * len(batch) + [(pad, pad), (0, 0)])
+    windows = [padded[..., t : t + 3, :].reshape(*batch, 12) for t in range(0, 7 + 2 * pad, 2)]
+    assert_allclose(net.forward(x), np.stack(windows, -2) @ weight.T + bias)
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("INCLUDE", 1), ("EXCLUDE", 9)])
+def test_cudnns_average_counts_the_padding_as_its_mode_says(mode, expected, loaded):
+    window = {"kW": 3, "kH": 3, "dW": 1, "dH": 1, "padW": 1, "padH": 1, "count_include_pad": False}
+    mode = f"CUDNN_POOLING_AVERAGE_COUNT_{mode}_PADDING"
+    net = loaded(layer("cudnn.SpatialAveragePooling", mode=mode, **window))
+    assert_allclose(net.forward(np.full((1, 1, 1), 9.0)), expected)
+
+
+@pytest.mark.parametrize("mode", ["CUDNN_SOFTMAX_MODE_INSTANCE", None])
 @pytest.mark.parametrize("name", ["SoftMax", "LogSoftMax"])
-def test_cudnns_softmax_spans_a_sample(name, loaded, resaved, rng):
-    net = resaved(loaded(layer(f"cudnn.{name}", mode="CUDNN_SOFTMAX_MODE_INSTANCE")))
+def test_cudnns_softmax_spans_a_sample(name, mode, loaded, resaved, rng):
+    net = resaved(loaded(layer(f"cudnn.{name}", mode=mode)))
     output = net.forward(rng.random((2, 3, 4, 5)))
     assert_allclose((output if name == "SoftMax" else np.exp(output)).sum((1, 2, 3)), 1)
 

@@ -14,7 +14,7 @@ Fields = dict[Any, Any]
 # These only place or reparametrise their first module, which is loaded in their stead.
 WRAPPERS = {"nn.DataParallelTable", "nn.GPU", "nn.WeightNorm"}
 CUDNN_TWIN = re.compile(
-    r"cudnn\.(ReLU|Tanh|Sigmoid|SpatialCrossMapLRN|TemporalConvolution|(Spatial)?(Log)?SoftMax"
+    r"cudnn\.(ReLU|Tanh|Sigmoid|SpatialCrossMapLRN|(Spatial)?(Log)?SoftMax"
     r"|(Spatial|Volumetric)?BatchNormalization|SpatialDilatedConvolution"
     r"|(Spatial|Volumetric)((Full)?Convolution|(Max|Average)Pooling))"
 )
@@ -29,7 +29,10 @@ def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
         name = from_cudnn(twin[1], fields)
     elif name == "cudnn.ClippedReLU":
         name, fields["min_val"], fields["max_val"] = "nn.HardTanh", 0, fields.pop("ceiling", 6)
-    elif name == "w2nn.LeakyReLU":
+    elif name == "cudnn.TemporalConvolution":
+        name, fields = temporal(fields)
+    elif name == "w2nn.LeakyReLU" or (name == "nn.LeakyReLU" and "negative_scale" in fields):
+        # waifu2x's own class, which at first went by the name that `nn` later took.
         name, fields["negval"] = "nn.LeakyReLU", fields.pop("negative_scale", None)
     elif name == "nn.SpatialAveragePooling":
         fields.setdefault("divide", False)  # Before it had that field, it summed.
@@ -37,6 +40,11 @@ def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
         fields.pop("prev_N", None)  # It describes the inner batch norm, which is dropped.
     elif name == "nn.CMul":
         fields.setdefault("size", list(getattr(fields.get("weight"), "shape", ())))
+    elif name == "nn.MapTable" and fields.get("shared") is False:
+        if len(budget.items(fields.get("modules"), "modules")) > 1:
+            name = "nn.ParallelTable"  # Each item's clone has weights of its own.
+    elif name == "nn.View":
+        fields.setdefault("numElements", abs(math.prod(budget.sizes(fields.get("size"), "size"))))
     elif name == "nn.Reshape":
         size = budget.sizes(fields.get("size"), "size")
         fields = {"batchsize": [0, *size], "nelement": math.prod(size)} | fields
@@ -49,17 +57,15 @@ def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
 
 
 def from_cudnn(name: str, fields: Fields) -> str:
-    mode = fields.get("mode")
+    mode = mode if isinstance(mode := fields.get("mode"), str) else ""
     for setting in CUDNN_SETTINGS:
         fields.pop(setting, None)
-    if name.endswith("SoftMax") and isinstance(mode, str) and mode.endswith("INSTANCE"):
+    # A softmax has no mode until it first runs.
+    by_sample = mode.endswith("INSTANCE") if mode else not name.startswith("Spatial")
+    if name.endswith("SoftMax") and by_sample:
         return f"cudnn.{name.removeprefix('Spatial')}"
-    if name == "TemporalConvolution":  # It is a spatial convolution whose H is the time.
-        if fields.pop("padH", 0) != 0:
-            raise FormatError("padH is not supported")
-        fields["kW"], fields["dW"] = fields.pop("kH", None), fields.pop("dH", 1)
     if name.endswith("AveragePooling"):
-        fields["count_include_pad"] = True
+        fields["count_include_pad"] = "EXCLUDE" not in mode
         fields.pop("divide", None)
     if name.endswith("Pooling") and fields.get("ceil_mode") is True:
         for axis in "TWH":
@@ -67,6 +73,20 @@ def from_cudnn(name: str, fields: Fields) -> str:
             if pad + step > size:
                 return f"cudnn.{name}"
     return f"nn.{name}"
+
+
+def temporal(spatial: Fields) -> tuple[str, Fields]:
+    """cudnn's TemporalConvolution is a spatial one whose H is the time, which it can pad."""
+    fields = {name: spatial.get(name) for name in ("weight", "bias", "gradWeight", "gradBias")}
+    fields |= {"inputFrameSize": spatial.get("kW"), "outputFrameSize": spatial.get("nOutputPlane")}
+    fields |= {"kW": spatial.get("kH"), "dW": spatial.get("dH", 1), "name": spatial.get("name")}
+    pad = number(spatial.get("padH", 0), "padH")
+    if not 0 <= pad < math.inf:
+        raise FormatError(f"padH is {pad}")
+    if pad < 1:
+        return "nn.TemporalConvolution", fields
+    ends = [Record("nn.Padding", {"dim": -2, "pad": side * int(pad)}) for side in (-1, 1)]
+    return "nn.Sequential", {"modules": [*ends, Record("nn.TemporalConvolution", fields)]}
 
 
 def variance(fields: Fields, budget: Budget) -> Any:

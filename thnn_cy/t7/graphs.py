@@ -53,8 +53,35 @@ def indexed(items: list[Any]) -> dict[Any, Any]:
     return table | {item if isinstance(item, Record) else Key(item): i for i, item in table.items()}
 
 
+def relayed(steps: list[nn.Step]) -> list[nn.Step]:
+    """The same graph, with steps that only pass a value on where nngraph needs them.
+
+    There, a node cannot have one parent twice, and one that is split can have no other reader.
+    """
+    read_whole = {parent for step in steps if step.select is None for parent in step.parents}
+    result: list[nn.Step] = []
+    places: list[int] = []
+    splits: dict[int, int] = {}
+
+    def relay(place: int) -> int:
+        result.append(nn.Step(None, (place,)))
+        return len(result) - 1
+
+    for step in steps:
+        parents: list[int] = []
+        for parent in step.parents:
+            place = places[parent]
+            if step.select is not None and parent in read_whole:
+                place = splits[parent] = splits.get(parent) or relay(place)
+            parents.append(relay(place) if place in parents else place)
+        places.append(len(result))
+        result.append(step._replace(parents=tuple(parents)))
+    return result
+
+
 def graph_fields(steps: list[nn.Step], modules: list[Record]) -> dict[str, Any]:
     """nngraph's forward and backward graphs. Their nodes come in pairs that share their data."""
+    steps = relayed(steps)
     data: list[dict[str, Any]] = []
     children: list[list[int]] = [[] for _ in steps]
     for position, (layer, parents, select) in enumerate(steps):

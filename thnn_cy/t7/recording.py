@@ -6,13 +6,14 @@ import numpy as np
 
 from .. import nn
 from ..nn._freezing import Frozen
+from ..nn._layer import TableLayer
 from ..nn._poolings import Unpooling
 from ..nn._record import Record as Part
 from .fields import GRADIENTS, to_torch
 from .graphs import graph_fields
 from .nesting import Step, run
 from .registry import name_of
-from .values import Record
+from .values import Record, Storage
 
 # Torch7 rewrites the fields of older versions as it loads them.
 VERSIONS = {
@@ -21,6 +22,26 @@ VERSIONS = {
     "nn.VolumetricMaxPooling": 2,
     "nn.VolumetricDilatedMaxPooling": 2,
     "nn.LookupTable": 4,
+}
+# What Torch7's constructors make and its passes then fill, beside the classes' `buffers`.
+TABLES = {
+    "output": (
+        nn.ConcatTable,
+        nn.ParallelTable,
+        nn.SplitTable,
+        nn.NarrowTable,
+        nn.FlattenTable,
+        nn.ZipTable,
+    ),
+    "gradInput": (TableLayer, nn.ParallelTable),
+    "input_map": (nn.FlattenTable,),
+    "output_table": (nn.AuxiliaryLossTable,),
+}
+STORAGES = {
+    "size": (nn.JoinTable, nn.Concat, nn.MixtureTable),
+    "size2": (nn.MixtureTable,),
+    "outputSize": (nn.Concat,),
+    "totalOutputSize": (nn.Parallel,),
 }
 
 
@@ -58,13 +79,38 @@ class Recorder:
         state |= part.__getstate__()
         state.pop("algorithm", None)  # How to compute is a choice for each machine.
         steps = state.pop("steps") if isinstance(part, nn.gModule) else None
-        empty = ["output", "gradInput", *cls.buffers]
-        empty += [name for name, of in GRADIENTS.items() if state.get(of) is not None]
-        fields: dict[str, Any] = {"_type": self.type}
-        fields |= {name: np.empty(0, self.dtype) for name in empty}
+        fields = yield from self.blanks(part)
         for name, value in state.items():
             if value is not None:
                 fields[name] = to_torch(cls, name, (yield from self.value(value)))
         if isinstance(part, Unpooling):  # OpenCV finds the pooling by this shared tensor.
             fields["indices"] = fields["pooling"]["indices"]
+        if isinstance(part, nn.Inception | nn.MapTable) and part.modules:
+            fields["module"] = fields["modules"][0]
         return fields | graph_fields(steps, fields["modules"]) if steps else fields
+
+    def blanks(self, part: Part) -> Step:
+        """The fields that hold no state, but without which Torch7 could not run the layer."""
+        empty = ["output", "gradInput", *part.buffers]
+        empty += [name for name, of in GRADIENTS.items() if getattr(part, of, None) is not None]
+        fields: dict[str, Any] = {"_type": self.type}
+        fields |= {name: np.empty(0, self.dtype) for name in empty}
+        fields |= {name: [] for name, kinds in TABLES.items() if isinstance(part, kinds)}
+        for name, kinds in STORAGES.items():
+            if isinstance(part, kinds):
+                fields[name] = np.empty(0, np.int64).view(Storage)
+        if isinstance(part, nn.LogSigmoid):
+            fields["buffer"] = np.empty(0, self.dtype)
+        elif isinstance(part, nn.Add):
+            fields["_ones"] = np.ones(1, self.dtype)
+        elif isinstance(part, nn.Index):
+            fields["gradInput"] = [np.empty(0, self.dtype) for _ in range(2)]
+        elif isinstance(part, nn.MapTable):
+            fields["shared"] = True
+        elif isinstance(part, nn.Bottle):
+            fields["dimDelta"] = part.nInputDim - part.nOutputDim
+            fields["inShape"] = np.zeros(part.nInputDim, self.dtype)
+            fields["outShape"] = np.zeros(part.nOutputDim, self.dtype)
+        elif isinstance(part, nn.TanhShrink):
+            fields["tanh"] = Record("nn.Tanh", (yield self.fields(nn.Tanh())))
+        return fields
