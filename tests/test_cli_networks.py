@@ -103,7 +103,8 @@ def test_images_are_read_as_a_viewer_shows_them(command, pixels):
     Image.fromarray(pixels[..., 0]).save("grey.png")
     Image.fromarray(pixels[..., 0].astype(np.uint16) * 257).save("deep.png")
     grey = pixels[..., [0, 0, 0]]
-    expected = dict.fromkeys(["turned", "opaque", "palette"], pixels)
+    Image.fromarray(pixels).convert("CMYK").save("inks.png", "TIFF")
+    expected = dict.fromkeys(["turned", "opaque", "palette", "inks"], pixels)
     expected |= {"clear": np.full_like(pixels, 255), "grey": grey, "deep": grey}
     command(f"run same.t7 {'.png '.join(expected)}.png -o out")
     for name, image in expected.items():
@@ -123,9 +124,11 @@ def test_a_bad_file_is_reported_and_the_rest_go_on(command):
     Path("cut.png").write_bytes(Path("a.png").read_bytes()[:60])
     Path("cut.npy").write_bytes(b"\x93NUMPY\x01\0\x04\0{'''")
     np.save("pickled.npy", np.array([{}]))
-    output = command("run same.t7 none.png text.jpg cut.png cut.npy pickled.npy a.png -o out", 1)
+    Image.new("I", (2, 2)).save("wide.tif")
+    files = "none.png text.jpg cut.png cut.npy pickled.npy wide.tif a.png"
+    output = command(f"run same.t7 {files} -o out", 1)
     assert output.out == f"a.png: wrote {Path('out/a.npy')}\n"
-    for part in ("[6/6] a.png", "text.jpg: neither an image", "cut.png: ", "5 of 6 files failed"):
+    for part in ("[7/7] a.png", "text.jpg: neither an image", "cut.png: ", "6 of 7 files failed"):
         assert part in output.err
 
 
@@ -150,6 +153,7 @@ def test_each_of_several_outputs_gets_a_file(command):
         ("", "is 1x3x4x6, not classes; use --output"),
         ("a.png -o y.npy", "must be a folder"),
         ("-o y.jpg", "cannot write y.jpg"),
+        ("-o y.tif", "cannot write y.tif"),
         ("--mean 1,2 -o y.npy", "--mean has 2 values"),
         ("--std 0", "cannot be 0"),
     ],
@@ -164,3 +168,28 @@ def test_a_missing_pillow_is_named(command, monkeypatch):
     monkeypatch.delitem(sys.modules, "thnn_cy._commands.images", raising=False)
     monkeypatch.delattr("thnn_cy._commands.images", raising=False)
     assert "thnn_cy[images]" in command("run same.t7 a.png", 1).err
+
+
+def test_a_flattened_picture_is_written_as_a_picture_and_scores_are_not(command, pixels):
+    net = nn.Sequential(nn.InplaceClip01(), nn.View(-1).setNumInputDims(3))
+    thnn_cy.save(net, "flat.t7")
+    command("run flat.t7 a.png -o y.png")
+    assert_array_equal(Image.open("y.png"), pixels)
+    command("run flat.t7 a.png -o y.npy")
+    assert np.load("y.npy").shape == (1, 72)
+    thnn_cy.save(net.add(nn.Linear(72, 5)), "scores.t7")
+    assert "1x5, not one image" in command("run scores.t7 a.png -o y.png", 1).err
+
+
+@pytest.mark.usefixtures("pixels")
+def test_training_mode_uses_the_inputs_own_statistics(command):
+    thnn_cy.save(nn.SpatialBatchNormalization(3, affine=False), "norm.t7")
+    command("run norm.t7 a.png --training -o y.npy")
+    assert_allclose(np.load("y.npy").mean((2, 3)), 0, atol=1e-6)
+
+
+@pytest.mark.usefixtures("pixels")
+def test_an_error_numbers_the_layers_as_show_does(command):
+    net = nn.Sequential(nn.SpatialConvolution(3, 2, 1, 1), nn.ReLU(), nn.Reshape(5))
+    thnn_cy.save(net, "net.t7")
+    assert "layer 2, Reshape" in command("run net.t7 a.png", 1).err

@@ -18,6 +18,8 @@ def read(path: Path, grey: bool, size: tuple[int, ...] | None) -> NDArray[Any]:
     """The image as a viewer shows it: upright, and on white where it is transparent."""
     try:
         with Image.open(path) as opened:
+            if (opened.format, opened.mode) == ("TIFF", "I"):
+                raise ValueError("its signed or 32-bit pixels have no set white; use a .npy file")
             image = ImageOps.exif_transpose(opened)
     except UnidentifiedImageError:
         raise ValueError("neither an image nor a .npy file") from None

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 FORMATS = ("npy", "png")
+# An output with one of these endings is surely not meant as a folder.
+OTHER_FORMATS = ("jpg", "jpeg", "bmp", "gif", "tif", "tiff", "webp", "npz", "txt", "csv", "t7")
 
 
 def numbers(text: str) -> list[float]:
@@ -41,6 +43,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--std", type=numbers, default=[1], help="likewise, in the network's order of planes")
     add("--bgr", action="store_true", help="the network takes blue first")
     add("--grey", action="store_true", help="give images one plane (default: as the network needs)")
+    add("--training", action="store_true", help="batch statistics and dropout, as pix2pix needs")
     add("--top", type=int, default=5, metavar="K", help="how many classes to print (default: 5)")
     add("--labels", type=Path, metavar="FILE", help="the classes' names, one on each line")
     add("-o", "--output", type=Path, metavar="PATH", help="a .npy or .png file, or a folder")
@@ -53,6 +56,17 @@ def first_planes(net: "Module") -> int | None:
         if layer.weight is not None or hasattr(layer, "running_mean"):
             return getattr(layer, "nInputPlane", None) or len(getattr(layer, "running_mean", ()))
     return None
+
+
+def unflattened(net: "Module") -> "Module":
+    """Without a last View that turns each picture into a row, as waifu2x's networks have."""
+    from .. import nn
+
+    if type(net) is nn.Sequential and net.modules:
+        last = net.modules.pop()
+        if not (isinstance(last, nn.View) and len(last.size) == 1):
+            net.add(unflattened(last))
+    return net
 
 
 def leaves(value: Any) -> list[Array]:
@@ -72,7 +86,7 @@ class Job:
         suffix = output.suffix[1:].lower() if output and not output.is_dir() else ""
         self.to_file = suffix in FORMATS
         self.format = suffix if self.to_file else options.format or "npy"
-        if suffix in ("jpg", "jpeg") or (options.format or self.format) != self.format:
+        if suffix in OTHER_FORMATS or (options.format or self.format) != self.format:
             raise ValueError(f"cannot write {output} as {options.format or 'npy or png'}")
         if options.format and not output:
             raise ValueError("--format needs --output")
@@ -82,6 +96,9 @@ class Job:
         if options.labels:
             self.labels = options.labels.read_text("utf-8-sig", "replace").rstrip().splitlines()
         self.net = common.load(options)
+        if self.format == "png":
+            self.net = unflattened(self.net)
+        self.runner = self.net.training() if options.training else self.net.freeze()
         self.grey = options.grey or first_planes(self.net) == 1
         self.dtype = common.dtype_of(self.net)
         # Files that must not be written, and why.
@@ -129,7 +146,8 @@ class Job:
         from . import images
 
         planes = output[0] if output.ndim == 4 and len(output) == 1 else np.array(output, ndmin=3)
-        if output.ndim < 2 or planes.ndim != 3 or len(planes) not in (1, 3):
+        is_row = output.ndim < 3 and planes.shape[1] == 1
+        if is_row or planes.ndim != 3 or len(planes) not in (1, 3):
             raise ValueError(f"the output is {common.outline(output)}, not one image; write .npy")
         scale, mean, std = (self.per_plane(name, planes) for name in ("scale", "mean", "std"))
         images.write(self.reordered((planes * std + mean) / scale), path)
@@ -150,8 +168,15 @@ class Job:
             for row, top in zip(rows, tops, strict=True)
         ]
 
+    def forward(self, input: Array) -> Any:
+        try:
+            return self.runner.forward(input)
+        except common.REFUSALS:
+            self.net.forward(input)  # Its error numbers the layers as `show` does.
+            raise
+
     def process(self, path: Path) -> None:
-        outputs = leaves(self.net.forward(self.read(path)))
+        outputs = leaves(self.forward(self.read(path)))
         for position, output in enumerate(outputs):
             part = f".{position}" if len(outputs) > 1 else ""
             if (target := self.options.output) is None:
