@@ -49,7 +49,17 @@ INLINE void gather_wide(const idx step, real *block, idx block_step, idx pitch, 
     for (idx i = 0; i < count; i++) {
         real *to = block + i * block_step + view.y_begin * pitch;
         const real *from = image + i * image_step + view.first;
+        /* An image's rows are too few for the CPU to see a stream in them. */
+        const idx ahead = MIN(4, count - 1 - i) * image_step;
+        if (view.columns == LANES && inside == LANES) {
+            for (idx y = view.y_begin; y < view.y_end; y++, to += pitch, from += view.row_step) {
+                __builtin_prefetch(from + ahead);
+                vec_store(to, load_every(from, step));
+            }
+            continue;
+        }
         for (idx y = view.y_begin; y < view.y_end; y++, to += pitch, from += view.row_step) {
+            __builtin_prefetch(from + ahead);
             if (left) zero_row(to, MAX(left, LANES));
             if (right) zero_row(to + view.columns - MAX(right, LANES), MAX(right, LANES));
             copy_vectors(to + left, from, step, inside);
