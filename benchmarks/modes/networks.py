@@ -34,7 +34,7 @@ def layer(step: Step) -> Any:
         "convolution": lambda: (
             nn.SpatialConvolution if len(shape) == 4 else nn.VolumetricConvolution
         )(shape[1], shape[0], *window),
-        "doubling": lambda: nn.SpatialFullConvolution(*shape[:2], *window, *(1, 1)),
+        "doubling": lambda: nn.SpatialFullConvolution(*shape[:2], *[*window, 1, 1]),
         "local": lambda: nn.SpatialConvolutionLocal(
             shape[3], shape[2], *[(shape[0] - 1) * step.stride[0] + shape[4]] * 2, *window
         ),
