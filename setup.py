@@ -163,7 +163,8 @@ class BuildExtensions(build_ext):
             objects = dict(zip(helpers, pool.map(self.compile_helper, helpers), strict=True))
         for extension in self.extensions:
             extension.sources = sources[extension.name]
-            extension.extra_compile_args += openmp
+            # Cython sets some variables for its OpenMP pragmas alone.
+            extension.extra_compile_args += openmp or ["-Wno-unused-but-set-variable"]
             extension.extra_link_args += openmp + SANITIZERS
             extension.extra_objects = [objects[helper] for helper in helpers_of(extension)]
             extension.depends += extension.extra_objects

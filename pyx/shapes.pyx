@@ -28,7 +28,7 @@ cdef Text describe(int ndim, const idx* size) noexcept nogil:
             break
         used += snprintf(text.chars + used, 24, b", %lld" if axis else b"%lld",
                          <long long>size[axis])
-    snprintf(text.chars + used, 3, b",)" if ndim == 1 else b")")
+    snprintf(text.chars + used, 3, "%s)", b"," if ndim == 1 else b"")
     return text
 
 
