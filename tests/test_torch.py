@@ -173,6 +173,7 @@ def test_only_the_result_is_allocated():
         (NotImplementedError, "mode is 'nearest'", lambda x: ours.grid_sample(x, x, "nearest")),
         (NotImplementedError, "5 axes", lambda x: ours.grid_sample(x[None], x[None])),
         (ValueError, "padding_mode", lambda x: ours.grid_sample(x, x, padding_mode="wrap")),
+        (NotImplementedError, "weight is on meta", lambda x: ours.conv2d(x, x.to("meta"))),
         (TypeError, "input is torch.bfloat16", lambda x: ours.conv2d(x.bfloat16(), x)),
         (TypeError, "weight is float32", lambda x: ours.conv2d(x, x.float())),
         (TypeError, "weight is a list", lambda x: ours.conv2d(x, [1.0])),

@@ -32,8 +32,12 @@ def _check(function: str, **tensors: Tensor) -> None:
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{function}: {name} is a {type(tensor).__name__}, expected a Tensor")
-        if not (tensor.is_cpu or tensor.is_meta):
-            raise NotImplementedError(f"{function}: {name} is on {tensor.device}, expected the CPU")
+        # On the meta device, which has only shapes, an operator returns its fake result.
+        if not (tensor.is_meta if tensors["input"].is_meta else tensor.is_cpu):
+            expected = "meta, as input is" if tensors["input"].is_meta else "the CPU"
+            raise NotImplementedError(
+                f"{function}: {name} is on {tensor.device}, expected {expected}"
+            )
         if tensor.dtype not in (torch.float32, torch.float64):
             raise TypeError(f"{function}: {name} is {tensor.dtype}, expected float32 or float64")
         if unpack_dual(tensor).tangent is not None:  # torch.library would silently drop it.
