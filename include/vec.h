@@ -117,7 +117,8 @@ INLINE void vec_transpose_quads(vec v[QUAD])
 /* Reads QUAD columns of LANES rows: lane i of column[j] is p[i * stride + j]. */
 INLINE void vec_load_columns(vec column[QUAD], const real *p, idx stride)
 {
-    UNROLLED for (int i = 0; i < QUAD; i++) column[i] = vec_load_quads(p + i * stride, QUAD * stride);
+    UNROLLED for (int i = 0; i < QUAD; i++)
+        column[i] = vec_load_quads(p + i * stride, QUAD * stride);
     vec_transpose_quads(column);
 }
 
@@ -125,7 +126,8 @@ INLINE void vec_load_columns(vec column[QUAD], const real *p, idx stride)
 INLINE void vec_store_columns(real *p, idx stride, vec column[QUAD])
 {
     vec_transpose_quads(column);
-    UNROLLED for (int i = 0; i < QUAD; i++) vec_store_quads(p + i * stride, QUAD * stride, column[i]);
+    UNROLLED for (int i = 0; i < QUAD; i++)
+        vec_store_quads(p + i * stride, QUAD * stride, column[i]);
 }
 
 #define PICK_QUAD_EVEN(i) ((i) / QUAD * QUAD + 2 * (i) % QUAD + (i) % QUAD / (QUAD / 2) * LANES)

@@ -62,7 +62,8 @@ INLINE vec vec_gather_pairs(const real *p, const idx *at)
     return _mm256_loadu2_m128d(p + at[2], p + at[0]);
 #else
 #define VEC_PAIR(i) (__m256) _mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)(p + at[i])))
-    const __m256 first = _mm256_castps128_ps256((__m128)_mm_loadl_epi64((const __m128i *)(p + at[0])));
+    const __m256 first =
+        _mm256_castps128_ps256((__m128)_mm_loadl_epi64((const __m128i *)(p + at[0])));
     return _mm256_blend_ps(_mm256_blend_ps(first, VEC_PAIR(1), 0x0c),
                            _mm256_blend_ps(VEC_PAIR(4), VEC_PAIR(5), 0xc0), 0xf0);
 #endif

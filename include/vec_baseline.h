@@ -8,7 +8,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) { return (vec){EACH_LANE(VEC_FMA_LANE)};
 INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 #endif
 
-INLINE vec vec_select(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+INLINE vec vec_select(ivec mask, vec a, vec b)
+{
+    return (vec)((mask & (ivec)a) | (~mask & (ivec)b));
+}
 INLINE vec vec_max(vec a, vec b) { return vec_select((ivec)(a > b), a, b); }
 INLINE vec vec_min(vec a, vec b) { return vec_select((ivec)(a < b), a, b); }
 

@@ -18,6 +18,11 @@ def samples(page, language):
     return blocks
 
 
+def test_the_readme_sample_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(samples("../README.md", "python")), {})
+
+
 def test_the_calling_convention_samples_run():
     exec("\n".join(samples("calling-convention.md", "python")), {})
 
