@@ -3,10 +3,12 @@
 include "generic/convolution_layer.pxi"
 include "generic/product.pxi"
 include "generic/swapping.pxi"
+include "generic/totals.pxi"
 
 
 cdef enum:
     CHUNK = 512  # samples
+    LONGEST_BATCH = 64 * CHUNK  # that is added to gradWeight without drift
     FEW_SAMPLES = 15  # up to this many, the weight is streamed where it lies
     DOT_RUN = 2048  # a longer dot product drifts
     DOT_OUTPUTS = 16  # of one piece
@@ -190,6 +192,9 @@ cdef void Linear_accGradParameters(
     cdef Arrays arrays = arrays_of(input, gradWeight, NULL, NULL)
     arrays.weight = <real*>scratch(state, samples * dense.outputs, sizeof(real))
     cdef double* totals = <double*>scratch(state, dense.outputs, sizeof(double))
+    cdef double* weight_totals = <double*>scratch(
+        state, gradWeight.count * (dense.batch >= LONGEST_BATCH), sizeof(double)
+    )
     if state.status:
         return
     memset(totals, 0, dense.outputs * sizeof(double))
@@ -204,5 +209,9 @@ cdef void Linear_accGradParameters(
         run_convolution(plan if count == samples else last_plan, arrays)
         arrays.input += count * dense.inputs
         done += count
+        if done % LONGEST_BATCH == 0:
+            carry(weight_totals, reals(gradWeight), gradWeight.count, done == LONGEST_BATCH)
+    if done >= LONGEST_BATCH:
+        settle(reals(gradWeight), weight_totals, gradWeight.count)
     for i in range(dense.outputs if bias and gradBias else 0):
         reals(gradBias)[i] += <real>(scale * totals[i])

@@ -1,6 +1,7 @@
 """The connection-table convolutions. Each connection is one group of a depthwise convolution."""
 
 include "generic/convolution_layer.pxi"
+include "generic/totals.pxi"
 
 
 cdef enum:
@@ -65,6 +66,8 @@ cdef struct End:
     real* copy
     idx planes, area
     const real* table  # the plane of each connection, in every second element
+    idx* terms  # if it is written: how many connections each plane has gained
+    double* totals  # for the planes that gain many
 
 
 cdef void copy_planes(const End* end, idx sample, idx first, idx count) noexcept nogil:
@@ -78,15 +81,29 @@ cdef void add_planes(
     const RowKernels* rows, const End* end, idx sample, idx first, idx count
 ) noexcept nogil:
     cdef idx i, plane
+    cdef real* sums
     for i in range(count):
-        plane = sample * end.planes + <idx>end.table[2 * (first + i)]
-        rows.combine(end.array + plane * end.area, 1, 1, end.copy + i * end.area, 0, 1, end.area)
+        plane = <idx>end.table[2 * (first + i)]
+        sums = end.array + (sample * end.planes + plane) * end.area
+        rows.combine(sums, 1, 1, end.copy + i * end.area, 0, 1, end.area)
+        end.terms[plane] += 1
+        if end.terms[plane] % LONGEST_CHAIN == 0:
+            carry(end.totals + plane * end.area, sums, end.area, end.terms[plane] == LONGEST_CHAIN)
+
+
+cdef void settle_planes(const End* end, idx sample) noexcept nogil:
+    cdef idx plane
+    for plane in range(end.planes):
+        if end.terms[plane] >= LONGEST_CHAIN:
+            settle(end.array + (sample * end.planes + plane) * end.area,
+                   end.totals + plane * end.area, end.area)
 
 
 cdef void fill_planes(const End* end, idx sample, const real* bias) noexcept nogil:
     cdef real* at = end.array + sample * end.planes * end.area
     cdef idx plane, i
     for plane in range(end.planes):
+        end.terms[plane] = 0
         for i in range(end.area):
             at[plane * end.area + i] = bias[plane] if bias else 0
 
@@ -115,6 +132,11 @@ cdef void convolve_map(
     cdef int written = 1 if direction == FORWARD else 0 if direction == BACKWARD else -1
     if written >= 0:
         direction = BACKWARD if written == map.transposed else FORWARD
+        ends[written].terms = <idx*>scratch(state, map.planes[written], sizeof(idx))
+        if map.connections >= LONGEST_CHAIN:
+            ends[written].totals = <double*>scratch(
+                state, map.planes[written] * ends[written].area, sizeof(double)
+            )
     convolution.batch, convolution.groups = 1, most
     cdef void* plan = plan_convolution(state, &convolution, direction)
     convolution.groups = map.connections % most or most
@@ -138,6 +160,8 @@ cdef void convolve_map(
             if written >= 0:
                 add_planes(row_kernels(state.isa), &ends[written], sample, first, count)
             first += count
+        if written >= 0:
+            settle_planes(&ends[written], sample)
         for i in range(weights if written < 0 else 0):
             totals[i] = sums[i] + (totals[i] if sample else 0)
     for i in range(weights if written < 0 else 0):

@@ -3,6 +3,7 @@
 include "generic/convolution_layer.pxi"
 include "generic/swapping.pxi"
 include "generic/row_convolution.pxi"
+include "generic/totals.pxi"
 
 
 cdef Layer check_sequence(
@@ -64,6 +65,11 @@ cdef void convolve_frames(
     cdef Arrays planar = arrays
     planar.input = <real*>scratch(state, samples * x_size, sizeof(real))
     planar.output = <real*>scratch(state, samples * y_size, sizeof(real))
+    cdef idx chunks = 0, biases = y.second if arrays.bias else 0
+    cdef idx weights = y.second * convolution.inputs * convolution.window.taps
+    cdef double* totals = NULL
+    if direction == PARAMETERS and left // samples >= LONGEST_CHAIN:
+        totals = <double*>scratch(state, weights + biases, sizeof(double))
     while left and not state.status:
         count = min(left, samples)
         x.first, y.first = count * axis.size, count * axis.out
@@ -79,6 +85,13 @@ cdef void convolve_frames(
         arrays.input += count * x_size
         arrays.output += count * y_size
         left -= count
+        chunks += 1
+        if totals and chunks % LONGEST_CHAIN == 0:
+            carry(totals, arrays.weight, weights, chunks == LONGEST_CHAIN)
+            carry(totals + weights, arrays.bias, biases, chunks == LONGEST_CHAIN)
+    if totals:
+        settle(arrays.weight, totals, weights)
+        settle(arrays.bias, totals + weights, biases)
 
 
 cdef Layer check_temporal(

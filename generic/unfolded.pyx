@@ -2,6 +2,7 @@
 
 include "generic/parallel.pxi"
 include "generic/rows.pxi"
+include "generic/totals.pxi"
 
 
 cdef struct Unfolding:
@@ -11,6 +12,7 @@ cdef struct Unfolding:
     idx bands  # pieces per plane
     real* image
     real* columns
+    double* totals  # a band for each worker, if a pixel gains many terms
 
 
 cdef enum:
@@ -34,16 +36,17 @@ cdef Shape check_unfolding(
     return dims(times(x.planes, job.window.taps), job.window.out_volume)
 
 
-cdef void move_band(const Unfolding* job, idx piece, bint add) noexcept nogil:
+cdef void move_band(const Unfolding* job, idx piece, bint add, int worker) noexcept nogil:
     """Copying divides the rows of the output, and adding those of the image."""
     cdef const Axis* h = &job.window.axis[1]
     cdef const Axis* w = &job.window.axis[2]
     cdef idx plane = piece // job.bands, band = piece % job.bands
     cdef idx height = ceil_div(h.size if add else h.out, job.bands)
-    cdef idx top = band * height, y, x
+    cdef idx top = band * height, y, x, taps = 0
     cdef real* image = job.image + plane * h.size * w.size
     cdef real* columns = job.columns + plane * job.window.taps * job.window.out_volume
     cdef Walk down = Walk(start=-h.pad, step=h.stride, count=h.out, size=h.size)
+    cdef double* totals = job.totals + worker * height * w.size if job.totals else NULL
     cdef View view
     if top >= (h.size if add else h.out):
         return
@@ -62,15 +65,20 @@ cdef void move_band(const Unfolding* job, idx piece, bint add) noexcept nogil:
             else:
                 job.rows.gather(columns + (y * w.kernel + x) * job.window.out_volume, 0, w.out,
                                 image, 0, 1, &view)
+            taps += 1
+            if totals and taps % LONGEST_CHAIN == 0:
+                carry(totals, image, down.size * w.size, taps == LONGEST_CHAIN)
         down.start += 1
+    if totals:
+        settle(image, totals, down.size * w.size)
 
 
 cdef void copy_band(const void* job, idx piece, int worker) noexcept nogil:
-    move_band(<const Unfolding*>job, piece, False)
+    move_band(<const Unfolding*>job, piece, False, worker)
 
 
 cdef void add_band(const void* job, idx piece, int worker) noexcept nogil:
-    move_band(<const Unfolding*>job, piece, True)
+    move_band(<const Unfolding*>job, piece, True, worker)
 
 
 cdef void run_unfolding(
@@ -80,7 +88,13 @@ cdef void run_unfolding(
         return
     job.rows, job.image, job.columns = row_kernels(state.isa), reals(input), reals(finput)
     job.bands = min(ceil_div(finput.count // job.planes, BAND), ceil_div(job.window.out[1], 8))
-    for_each(task, job, job.planes * job.bands, threads_for(state, finput.count / 2.0))
+    cdef int threads = threads_for(state, finput.count / 2.0)
+    cdef idx band = ceil_div(input.size[1], job.bands) * input.size[2]
+    job.totals = NULL
+    if task == add_band and job.window.taps > LONGEST_CHAIN:
+        job.totals = <double*>scratch(state, threads * band, sizeof(double))
+    if not state.status:
+        for_each(task, job, job.planes * job.bands, threads)
 
 
 cdef void unfolded_copy(

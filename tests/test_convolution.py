@@ -118,6 +118,23 @@ def test_long_sums_do_not_drift():
     assert_close(forward(deep, None, np.ones_like(deep)).ravel(), [27000])
 
 
+@pytest.mark.parametrize(
+    ("shape", "outputs", "kernel"),
+    [
+        ((5000, 1, 3, 3), 1, (1, 1)),
+        ((5000, 3, 1, 9), 4, (1, 3)),
+        ((1, 1, 100_000, 3), 1, (3, 3)),
+        ((40, 2, 300, 300), 2, (3, 3)),
+    ],
+)
+def test_weight_gradients_of_tiny_or_narrow_images_do_not_drift(shape, outputs, kernel):
+    size = np.subtract(shape[2:], kernel) + 1
+    grad_weight = np.zeros((outputs, shape[1], *kernel), np.float32)
+    x, g = np.full(shape, 0.1, np.float32), np.full((shape[0], outputs, *size), 0.1, np.float32)
+    accumulate(x, g, grad_weight)
+    assert_close(grad_weight, np.full(grad_weight.shape, 0.01 * shape[0] * size.prod()))
+
+
 def test_huge_stride_and_padding(dtype):
     big = 2**31 - 1
     x, weight = np.full((1, 2, 2), 2, dtype), np.full((1, 1, 2, 2), 3, dtype)

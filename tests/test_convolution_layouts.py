@@ -221,3 +221,29 @@ def test_long_sums_of_linear_do_not_drift(batch, inputs):
     )
     assert_close(grad_weight, np.full(weight.shape, 0.1 * batch))
     assert_close(grad_bias, [batch, batch])
+
+
+@pytest.mark.parametrize("batch", [64 * 512, 2_000_001])
+def test_a_long_batch_adds_to_the_gradient_of_linear(batch):
+    x, grad_weight = np.full((batch, 1), 0.1, np.float32), np.full((1, 1), 5, np.float32)
+    thnn_cy.Linear_accGradParameters(x, x, gradWeight=grad_weight)
+    assert_close(grad_weight, [[5 + 0.01 * batch]])
+
+
+def test_many_chunks_of_sequences_add_to_the_gradients():
+    x = np.ones((24 * 130, 12_000, 1), np.float32)
+    grad_weight, grad_bias = np.full((1, 1), 5, np.float32), np.full(1, 7, np.float32)
+    thnn_cy.TemporalConvolution_accGradParameters(x, x, grad_weight, grad_bias, scale=1e-6)
+    assert_close(grad_weight, [[5 + 1e-6 * x.size]])
+    assert_close(grad_bias, [7 + 1e-6 * x.size])
+
+
+@pytest.mark.parametrize("operator", ["SpatialConvolutionMap", "SpatialFullConvolutionMap"])
+@pytest.mark.parametrize("count", [128, 8200])
+def test_many_connections_to_one_plane_do_not_drift(operator, count):
+    x, bias = np.full((2, 2, 3, 3), 0.1, np.float32), np.float32([3, 4])
+    table = np.float32([[0, 1]] * count + [[1, 0]])
+    layer = {"input": x, "weight": np.ones((count + 1, 1, 1), np.float32), "connTable": table}
+    sums = np.broadcast_to(np.reshape([0.1, 0.1 * count], (2, 1, 1)), x.shape)
+    assert_close(thnn_cy.updateOutput(operator, bias=bias, **layer), sums + bias[:, None, None])
+    assert_close(thnn_cy.updateGradInput(operator, gradOutput=x, **layer), sums[:, ::-1])

@@ -40,3 +40,11 @@ def test_random_shapes_match_the_definition(dtype, isa, rng):
 
 def test_one_large_plane_is_divided_into_bands(dtype, rng):
     check(rng, dtype, (1, 301, 200), (3, 5, 1, 2, 1, 3))
+
+
+def test_a_large_kernel_does_not_drift(rng):
+    check(rng, np.float32, (2, 70, 41), (16, 16, 1, 1, 2, 3))
+    image = np.zeros((1, 99, 99), np.float32)
+    thnn_cy.unfolded_acc(np.full((2500, 2500), 0.1, np.float32), image, 50, 50)
+    windows = np.convolve(np.ones(50), np.ones(50))
+    assert_close(image[0], 0.1 * np.outer(windows, windows))

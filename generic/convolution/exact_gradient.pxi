@@ -26,9 +26,13 @@ cdef void plan_exact_gradient(
     gradient.sources = even_share(
         job.sources, min(STAGED_BYTES // (parts * volume * <idx>sizeof(real)), 576 // job.taps)
     )
+    if not virtual:  # Every row of a box lengthens the sums, however narrow it is.
+        volume = min(volume, times(LONGEST_CHAIN, exact.staging.geometry.grid[2]))
     volume = max(1, min(volume, 32 * STAGED_BYTES // (parts * <idx>sizeof(real))))
     plan_staging(state, &exact.staging, job, algorithm, gradient.sources, volume)
-    gradient.boxes = exact.staging.boxes.number
+    gradient.boxes, gradient.run = exact.staging.boxes.number, RUN
+    if not virtual:  # dot_block adds to the sums once for each frame.
+        gradient.run = max(1, min(gradient.run, LONGEST_CHAIN // exact.staging.boxes.size[0]))
     plan_gradient(state, gradient, 1024)
     if virtual:
         exact.transposed = buffers_for(

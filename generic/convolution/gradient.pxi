@@ -5,6 +5,8 @@ of work sums one block over one share, a run of boxes at a time, so that no sum 
 shares' results are then added in order.
 """
 
+include "generic/totals.pxi"
+
 
 # The planes of one block of the weight.
 cdef struct Block:
@@ -26,17 +28,19 @@ cdef struct Gradient:
     idx sources, targets  # per block
     idx target_blocks, blocks
     idx boxes, shares
+    idx run  # how many boxes one call of sum_block may take
     bint transposed  # a block is (sources * taps, targets) if set, else (targets, sources * taps)
     idx pitch, size
     real* parts  # by block and share
     double* bias_parts  # by share
     Buffers sums
+    double* totals  # by worker, if a share has several runs
     real* grad_weight
     real scale
 
 
 cdef enum:
-    RUN = 32  # boxes
+    RUN = 32  # the most boxes in a run
     TARGET_BLOCK = 128
     PARTS_BYTES = 16 << 20
 
@@ -70,8 +74,9 @@ cdef void plan_gradient(State* state, Gradient* gradient, idx share_positions) n
         gradient.shares *= 2
     gradient.parts = reals_for(state, times(pieces, gradient.size))
     gradient.bias_parts = <double*>scratch(state, gradient.shares * job.targets, sizeof(double))
-    gradient.sums = buffers_for(state, job, max(gradient.size, 2 * STRIP * gradient.pitch
-                                                if gradient.transposed else 0))
+    gradient.sums = buffers_for(state, job, 2 * STRIP * gradient.pitch * gradient.transposed)
+    if gradient.boxes > gradient.shares * gradient.run:
+        gradient.totals = <double*>scratch(state, job.threads * gradient.size, sizeof(double))
 
 
 cdef Block block_at(const Gradient* gradient, idx number) noexcept nogil:
@@ -112,15 +117,18 @@ cdef void sum_part(const void* context, idx piece, int worker) noexcept nogil:
     cdef idx first = gradient.boxes * piece // gradient.shares
     cdef idx stop = gradient.boxes * (piece + 1) // gradient.shares
     cdef real* part = gradient.parts + (number * gradient.shares + piece) * gradient.size
-    cdef real* sums = own(gradient.sums, worker)
+    cdef idx done, at = worker * gradient.size
     if block.source == 0:
         block.bias = gradient.bias_parts + piece * gradient.job.targets + block.target
         memset(block.bias, 0, block.targets * sizeof(double))
-    gradient.sum_block(gradient.algorithm, part, &block, first, min(first + RUN, stop), worker)
-    while first + RUN < stop:
-        first += RUN
-        gradient.sum_block(gradient.algorithm, sums, &block, first, min(first + RUN, stop), worker)
-        gradient.job.rows.combine(part, 1, 1, sums, 0, 1, gradient.size)
+    done = first
+    while stop - done > gradient.run:
+        gradient.sum_block(gradient.algorithm, part, &block, done, done + gradient.run, worker)
+        carry(gradient.totals + at, part, gradient.size, done == first)
+        done += gradient.run
+    gradient.sum_block(gradient.algorithm, part, &block, done, stop, worker)
+    if done > first:
+        settle(part, gradient.totals + at, gradient.size)
 
 
 cdef void sum_parts(const Gradient* gradient) noexcept nogil:

@@ -32,7 +32,7 @@ cdef void plan_winograd_gradient(
     cdef idx parts = tiling.geometry.source.parts
     divide_tiles(state, tiling, <idx>max(48.0, min(128.0, tile_count(tiling) / 8)))
     gradient.job, gradient.algorithm, gradient.transposed = job, winograd, True
-    gradient.sum_block, gradient.boxes = winograd_block, tiling.boxes.number
+    gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
     gradient.sources = even_share(job.sources, 128 // parts)
     if parts == 1:
         gradient.sources = min(job.sources, round_up(gradient.sources, tiling.lanes))
