@@ -1,6 +1,6 @@
 """BatchNormalization: each channel's statistics, and the coefficients that follow from them."""
 
-from libc.math cimport isfinite, sqrt, sqrtl
+from libc.math cimport fabs, isfinite, sqrt, sqrtl
 from libc.string cimport memcmp
 
 include "generic/parallel.pxi"
@@ -19,6 +19,7 @@ cdef struct Job:
     real* save_std
     real* grad_weight
     real* grad_bias
+    double* offsets  # NULL, or what rounding took from each saved mean
 
 
 cdef struct Statistics:
@@ -108,9 +109,34 @@ cdef void conclude_output(const Passes* p, idx first, idx stop) noexcept nogil:
         p.table[SHIFT * p.pitch + c] = (job.bias[c] if job.bias else 0) - found.offset * slope
 
 
+cdef void conclude_offsets(const Passes* p, idx first, idx stop) noexcept nogil:
+    """A saved mean that is further off than rounding explains is taken as it was given."""
+    cdef double offset, rounding = 2.0 ** (-23 if sizeof(real) == 4 else -52)
+    cdef idx c
+    for c in range(first, stop):
+        offset = p.totals[c] / (p.batch * p.plane)
+        (<const Job*>p).offsets[c] = offset if fabs(offset) <= rounding * fabs(p.table[c]) else 0
+
+
+cdef void recover_means(State* state, Job* job, int threads) noexcept nogil:
+    """Measures the means again if one is so many deviations from 0 that its rounding would show."""
+    cdef Job means = job[0]
+    cdef Passes* p = &means.passes
+    cdef idx c, far = 0
+    for c in range(p.channels):
+        far += fabs(p.table[c] * job.save_std[c]) > (16 if sizeof(real) == 4 else 1024)
+    if not far:
+        return
+    means.offsets = job.offsets = <double*>scratch(state, p.channels, sizeof(double))
+    p.measured.g, p.mapped.x, p.conclude = NULL, NULL, conclude_offsets
+    if not state.status:
+        run_passes(p, threads)
+
+
 cdef void conclude_gradients(const Passes* p, idx first, idx stop) noexcept nogil:
     cdef const Job* job = <const Job*>p
     cdef double share = 1.0 / (p.batch * p.plane), inverse, slope, total = 0, product = 0
+    cdef double offset, lean
     cdef real g_centre
     cdef WideSums wide
     cdef idx c
@@ -121,6 +147,9 @@ cdef void conclude_gradients(const Passes* p, idx first, idx stop) noexcept nogi
             if not isfinite(total + product):
                 wide = measure_slowly(p, c, p.table[c])
                 total, product = wide.sum, wide.product * inverse
+        offset = job.offsets[c] if job.offsets else 0
+        if offset:
+            product -= offset * inverse * total
         if job.grad_weight:
             job.grad_weight[c] += job.scale * product
         if job.grad_bias:
@@ -128,10 +157,10 @@ cdef void conclude_gradients(const Passes* p, idx first, idx stop) noexcept nogi
         slope = inverse * (job.weight[c] if job.weight else 1)
         p.table[SLOPE * p.pitch + c] = slope
         if job.train:
-            g_centre = total * share
+            g_centre, lean = total * share, product * share * inverse
             p.table[G_CENTRE * p.pitch + c] = g_centre
-            p.table[LEAN * p.pitch + c] = product * share * inverse
-            p.table[SHIFT * p.pitch + c] = (g_centre - total * share) * slope
+            p.table[LEAN * p.pitch + c] = lean
+            p.table[SHIFT * p.pitch + c] = (g_centre - total * share + offset * lean) * slope
         else:
             p.table[c] = p.table[SHIFT * p.pitch + c] = 0
 
@@ -227,6 +256,10 @@ cdef void BatchNormalization_backward(
         p.mapped.x = reals(gradOutput)
     p.mapped.y, p.conclude = reals(gradInput), conclude_gradients
     cdef int threads = prepare(state, p)
+    if state.status:
+        return
+    memcpy(p.table, reals(save_mean if train else running_mean), p.channels * sizeof(real))
+    if train:
+        recover_means(state, &job, threads)
     if not state.status:
-        memcpy(p.table, reals(save_mean if train else running_mean), p.channels * sizeof(real))
         run_passes(p, threads)

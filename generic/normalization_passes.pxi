@@ -35,7 +35,7 @@ cdef enum:
 
 cdef struct Passes:
     const NormalizationKernels* kernels
-    Patch measured, mapped  # their pointers; no x means that nothing is measured
+    Patch measured, mapped  # their pointers; a pass that has no x is left out
     idx batch, channels, plane
     bint by_columns  # short planes are taken as the columns of an (N, C * plane) matrix
     idx fold  # so many narrow rows of that matrix are taken as one
@@ -185,6 +185,8 @@ cdef void measure_piece(const void* job, idx number, int worker) noexcept nogil:
 
 cdef void map_piece(const void* job, idx number, int worker) noexcept nogil:
     cdef const Passes* p = <const Passes*>job
+    if not p.mapped.x:
+        return
     cdef Piece piece = piece_of(p, &p.mapped, number)
     if not p.by_columns:
         p.kernels.map_planes(&piece.patch, p.table + piece.first, p.pitch, piece.count, p.plane)
@@ -238,13 +240,13 @@ cdef int prepare(State* state, Passes* p) noexcept nogil:
     p.settled = <char*>scratch(state, p.groups, 1)
     if not state.status:
         memset(p.table, 0, p.channels * sizeof(real))
-        memset(p.settled, 0, p.groups)
     return threads
 
 
 cdef void run_passes(const Passes* p, int threads) noexcept nogil:
     cdef idx group, unsettled
     cdef int attempt
+    memset(p.settled, 0, p.groups)
     if p.parts == 1:
         for_each(whole_group, p, p.groups, threads)
         return

@@ -111,6 +111,16 @@ def test_backward_matches_the_definition(shape, train, dtype, isa, rng):
         assert_close(array, want)
 
 
+@every_shape
+def test_backward_is_the_same_whatever_the_mean(shape, isa, rng):
+    shift = np.float32(by_channel(np.resize([1e5, 0, -300], shape[1]), np.empty(shape)))
+    x = normal(rng, shape, np.float32) + shift
+    centred, g = (x - shift).astype(float), normal(rng, shape, np.float32) + (x - shift) + 1
+    wanted = backward(centred, g.astype(float), *forward(centred)[1:3])
+    for got, want in zip(backward(x, g, *forward(x)[1:3]), wanted, strict=True):
+        assert_close(got, want)
+
+
 @pytest.mark.parametrize("shape", [(5, 3), (2, 3, 2, 4)])
 def test_gradients(shape, rng):
     x, g, weight, bias = (rng.standard_normal(size) for size in (shape, shape, 3, 3))
