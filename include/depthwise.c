@@ -1,6 +1,6 @@
 #include "depthwise.h"
 
-#include "vec.h"
+#include "vec_totals.h"
 
 #define TILE DEPTHWISE_TILE
 #define LONGEST_SUM 128 /* a longer one in `real` drifts */
@@ -53,12 +53,6 @@ static void filter(real *target, idx row_step, idx x_step, const Windows *w, con
         filter_with(w->x_step, target, row_step, x_step, *w, *f);
 }
 
-INLINE void add_lanes(double *to, vec v)
-{
-    typedef double wide __attribute__((vector_size(8 * LANES), aligned(8)));
-    *(wide *)to += __builtin_convertvector(v, wide);
-}
-
 /* Taps [k, k + count) over rows [y, y + rows) and columns [x, x + columns). */
 INLINE void correlate_patch(const int count, double *sums, const Windows *w, const real *gradient,
                             idx pitch, idx k, idx y, idx rows, idx x, idx columns)
@@ -75,8 +69,8 @@ INLINE void correlate_patch(const int count, double *sums, const Windows *w, con
         }
     }
     UNROLLED for (int j = 0; j < count; j++)
-        if (k + j < w->taps) add_lanes(sums + (k + j) * LANES, sum[j]);
-    if (k == 0) add_lanes(sums + w->taps * LANES, total);
+        if (k + j < w->taps) vec_add_to_totals(sums + (k + j) * LANES, sum[j]);
+    if (k == 0) vec_add_to_totals(sums + w->taps * LANES, total);
 }
 
 static void correlate(double *sums, const Windows *w, const real *gradient, idx pitch)

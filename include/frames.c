@@ -1,6 +1,6 @@
 #include "frames.h"
 
-#include "vec.h"
+#include "vec_totals.h"
 
 INLINE void sum_block(const int vectors, real *to, const real *start, Frames a, Frames b, idx count,
                       idx at)
@@ -34,10 +34,8 @@ static void sum_products(real *to, const real *start, Frames a, Frames b, idx co
 
 static void add(double *total, const real *x, idx width)
 {
-    typedef double wide __attribute__((vector_size(8 * LANES), aligned(8)));
     idx i = 0;
-    for (; i + LANES <= width; i += LANES)
-        *(wide *)(total + i) += __builtin_convertvector(vec_load(x + i), wide);
+    for (; i + LANES <= width; i += LANES) vec_add_to_totals(total + i, vec_load(x + i));
     for (; i < width; i++) total[i] += x[i];
 }
 

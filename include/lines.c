@@ -1,6 +1,6 @@
 #include "lines.h"
 #include "vec_math.h"
-#include "vec_some.h"
+#include "vec_totals.h"
 
 #define IS_SUM(pass) ((pass) > FIND_PEAK && (pass) < SCALE)
 #define READS_PEAK(pass) ((pass) <= STORE_EXP || (pass) == SUBTRACT)
@@ -15,7 +15,6 @@ INLINE vec visit(const Lines *l, const Pass pass, idx at, const idx n, vec peak,
     case SUM_EXP: return vec_exp_of_negative(GET(x) - peak);
     case SUM_GRADIENT: return GET(g);
     case SUM_PRODUCT: return GET(x) * GET(g);
-    case SUM_NEGATIVE_PRODUCT: return (vec)(~(ivec)(GET(x) > 0) & (ivec)(GET(x) * GET(g)));
     case STORE_EXP: y = vec_exp_of_negative(GET(x) - peak); break;
     case SCALE: y = GET(y) * factor; break;
     case SUBTRACT: y = GET(x) - peak - factor; break;
@@ -52,8 +51,7 @@ INLINE void fetch_ahead(const Lines *l, const Pass pass, idx at)
 
 INLINE void sweep_rows(const Lines *lines, const Pass pass)
 {
-    /* No `real` sum has more than 16 terms before it joins the double one. */
-    enum { CHAINS = 4, RUN = 16 * CHAINS * LANES };
+    enum { CHAINS = 4, RUN = LONGEST_CHAIN * CHAINS * LANES };
     const Lines l = *lines;
     const vec nothing = vec_splat(pass == FIND_PEAK ? -INFINITY : 0);
     for (idx i = 0; i < l.lines; i++) {
@@ -108,6 +106,49 @@ INLINE void sweep_columns(const Lines *lines, const Pass pass)
     }
 }
 
+/* These products are formed in double. Their sum may be a call's only result, and far smaller than
+ * its terms. */
+INLINE void add_negative_products(double *total, const Lines *l, idx at, const idx n)
+{
+    const vec x = GET(x);
+    const ivec kept = ~(ivec)(x > 0);
+    vec_add_products_to_totals(total, (vec)(kept & (ivec)x), (vec)(kept & (ivec)GET(g)));
+}
+
+static void rows_SUM_NEGATIVE_PRODUCT(const Lines *lines)
+{
+    const Lines l = *lines;
+    for (idx i = 0; i < l.lines; i++) {
+        total_part sums[2 * TOTAL_PARTS] = {{0}};
+        double *total = (double *)sums;
+        idx at = i * l.step;
+        const idx end = at + l.length;
+        for (; at + 2 * LANES <= end; at += 2 * LANES) {
+            add_negative_products(total, &l, at, LANES);
+            add_negative_products(total + LANES, &l, at + LANES, LANES);
+        }
+        if (at + LANES <= end) add_negative_products(total, &l, at, LANES), at += LANES;
+        if (at < end) add_negative_products(total + LANES, &l, at, end - at);
+        UNROLLED for (int part = 1; part < 2 * TOTAL_PARTS; part++) sums[0] += sums[part];
+        double sum = 0;
+        UNROLLED for (int lane = 0; lane < LANES / TOTAL_PARTS; lane++) sum += sums[0][lane];
+        l.total[i] += sum;
+    }
+}
+
+static void columns_SUM_NEGATIVE_PRODUCT(const Lines *lines)
+{
+    const Lines l = *lines;
+    const idx whole = l.lines / LANES * LANES;
+    double rest[LANES] = {0};
+    for (idx j = 0; j < l.length; j++) {
+        for (idx i = 0; i < whole; i += LANES)
+            add_negative_products(l.total + i, &l, j * l.step + i, LANES);
+        if (whole < l.lines) add_negative_products(rest, &l, j * l.step + whole, l.lines - whole);
+    }
+    for (idx i = whole; i < l.lines; i++) l.total[i] += rest[i - whole];
+}
+
 static void prepare(const Lines *l, Pass pass)
 {
     for (idx i = 0; i < l->lines; i++) l->factor[i] = l->total[i];
@@ -120,7 +161,7 @@ static void prepare(const Lines *l, Pass pass)
 
 #define EACH_PASS(F)                                                                   \
     F(FIND_PEAK) F(SUM_EXP) F(STORE_EXP) F(SUM_GRADIENT) F(SUM_PRODUCT)                \
-    F(SUM_NEGATIVE_PRODUCT) F(SCALE) F(SUBTRACT) F(SOFTMAX_GRADIENT) F(LOG_SOFTMAX_GRADIENT)
+    F(SCALE) F(SUBTRACT) F(SOFTMAX_GRADIENT) F(LOG_SOFTMAX_GRADIENT)
 #define DEFINE_SWEEPS(pass)                                                  \
     static void rows_##pass(const Lines *lines) { sweep_rows(lines, pass); } \
     static void columns_##pass(const Lines *lines) { sweep_columns(lines, pass); }
@@ -128,4 +169,5 @@ static void prepare(const Lines *l, Pass pass)
 
 EACH_PASS(DEFINE_SWEEPS)
 
-KERNELS(LineKernels, line_kernels) = {{EACH_PASS(LIST_SWEEPS)}, prepare};
+KERNELS(LineKernels, line_kernels) = {
+    {EACH_PASS(LIST_SWEEPS) LIST_SWEEPS(SUM_NEGATIVE_PRODUCT)}, prepare};

@@ -1,19 +1,5 @@
 #include "subsampling.h"
-#include "vec.h"
-
-/* The first n lanes, where n is either the constant LANES or a variable. */
-INLINE vec load(const real *p, const idx n)
-{
-    return __builtin_constant_p(n) && n == LANES ? vec_load(p) : vec_load_first(p, n);
-}
-
-INLINE void store(real *p, vec v, const idx n)
-{
-    if (__builtin_constant_p(n) && n == LANES)
-        vec_store(p, v);
-    else
-        vec_store_first(p, v, n);
-}
+#include "vec_totals.h"
 
 /* Rows narrower than a vector are still read and written as whole vectors, in order, as long as
  * the excess falls on rows that follow. This is the number of last rows for which it does not. */
@@ -39,21 +25,24 @@ INLINE void prefetch_vectors(const real *p, const int count)
 /* Finishes and stores the sums of `count` vectors of n lanes, from column i of row r. */
 INLINE void store_sums(const RowSum *s, vec sum[4], idx r, idx i, const int count, const idx n)
 {
-    if (s->extra.data) EACH_VECTOR sum[v] += load(AT(s->extra.data + r * s->extra.step), n);
+    if (s->extra.data)
+        EACH_VECTOR sum[v] += vec_load_some(AT(s->extra.data + r * s->extra.step), n);
     if (s->bias)
-        EACH_VECTOR sum[v] = vec_fma(sum[v], load(AT(s->weight), n), load(AT(s->bias), n));
+        EACH_VECTOR
+            sum[v] = vec_fma(sum[v], vec_load_some(AT(s->weight), n),
+                             vec_load_some(AT(s->bias), n));
     else if (s->weight)
-        EACH_VECTOR sum[v] *= load(AT(s->weight), n);
-    EACH_VECTOR store(AT(s->y.data + r * s->y.step), sum[v], n);
+        EACH_VECTOR sum[v] *= vec_load_some(AT(s->weight), n);
+    EACH_VECTOR vec_store_some(AT(s->y.data + r * s->y.step), sum[v], n);
 }
 
 INLINE void sum_vectors(const RowSum *s, idx r, idx i, const int count, const idx n, const idx taps)
 {
     const real *x = s->x.data + r * s->x.step;
     vec sum[4];
-    EACH_VECTOR sum[v] = load(AT(x), n);
+    EACH_VECTOR sum[v] = vec_load_some(AT(x), n);
     _Pragma("GCC unroll 3") for (idx j = 1; j < taps; j++)
-        EACH_VECTOR sum[v] += load(AT(x + j * s->tap_step), n);
+        EACH_VECTOR sum[v] += vec_load_some(AT(x + j * s->tap_step), n);
     store_sums(s, sum, r, i, count, n);
 }
 
@@ -288,15 +277,18 @@ INLINE void spread_vectors(const Spread *s, idx r, idx begin, idx end, idx i, co
     const idx split = MAX(begin, MIN(end, s->split));
     vec late[4], early[4];
     EACH_VECTOR {
-        const vec weight = load(AT(s->weight), n);
-        const vec all = s->all.data ? load(AT(s->all.data + r * s->all.step), n) : (vec){0};
+        const vec weight = vec_load_some(AT(s->weight), n);
+        const vec all =
+            s->all.data ? vec_load_some(AT(s->all.data + r * s->all.step), n) : (vec){0};
         late[v] = s->all.data ? all * weight : all;
-        early[v] = s->split ? (all + load(AT(s->early.data + r * s->early.step), n)) * weight : all;
+        early[v] = all;
+        if (s->split)
+            early[v] = (all + vec_load_some(AT(s->early.data + r * s->early.step), n)) * weight;
     }
     for (idx c = begin; c < split; c++, y += s->y.step)
-        EACH_VECTOR store(y + v * LANES, early[v], n_stored);
+        EACH_VECTOR vec_store_some(y + v * LANES, early[v], n_stored);
     for (idx c = split; c < end; c++, y += s->y.step)
-        EACH_VECTOR store(y + v * LANES, late[v], n_stored);
+        EACH_VECTOR vec_store_some(y + v * LANES, late[v], n_stored);
 }
 
 static void spread(const Spread *given)
@@ -333,42 +325,34 @@ static void spread(const Spread *given)
         }
 }
 
-INLINE void add_wide(double *total, vec v)
-{
-    real terms[LANES];
-    vec_store(terms, v);
-    for (int i = 0; i < LANES; i++) total[i] += terms[i];
-}
-
 INLINE void correlate_vectors(double *products, double *sums, Rows g, Rows x, idx rows, idx i,
                               const int count, const idx n)
 {
     vec product[4] = {{0}}, sum[4] = {{0}};
     for (idx r = 0; r < rows; r++)
         EACH_VECTOR {
-            const vec factor = load(g.data + r * g.step + i + v * LANES, n);
-            product[v] = vec_fma(factor, load(x.data + r * x.step + i + v * LANES, n), product[v]);
+            const vec factor = vec_load_some(g.data + r * g.step + i + v * LANES, n);
+            const vec term = vec_load_some(x.data + r * x.step + i + v * LANES, n);
+            product[v] = vec_fma(factor, term, product[v]);
             sum[v] += factor;
         }
     EACH_VECTOR {
-        add_wide(products + i + v * LANES, product[v]);
-        add_wide(sums + i + v * LANES, sum[v]);
+        vec_add_to_totals(products + i + v * LANES, product[v]);
+        vec_add_to_totals(sums + i + v * LANES, sum[v]);
     }
 }
 
 static void correlate(double *products, double *sums, Rows g, Rows x, idx rows, idx width)
 {
-    /* No `real` sum has more terms than this before it joins the double one. */
-    enum { HEIGHT = 16 };
-    for (; rows > 0; rows -= HEIGHT) {
-        const idx height = MIN(rows, HEIGHT);
+    for (; rows > 0; rows -= LONGEST_CHAIN) {
+        const idx height = MIN(rows, LONGEST_CHAIN);
         idx i = 0;
         for (; i + 4 * LANES <= width; i += 4 * LANES)
             correlate_vectors(products, sums, g, x, height, i, 4, LANES);
         for (; i + LANES <= width; i += LANES)
             correlate_vectors(products, sums, g, x, height, i, 1, LANES);
         if (i < width) correlate_vectors(products, sums, g, x, height, i, 1, width - i);
-        g.data += HEIGHT * g.step, x.data += HEIGHT * x.step;
+        g.data += LONGEST_CHAIN * g.step, x.data += LONGEST_CHAIN * x.step;
     }
 }
 

@@ -2,7 +2,7 @@
 #ifndef THNN_VEC_TOTALS_H
 #define THNN_VEC_TOTALS_H
 
-#include "vec.h"
+#include "vec_some.h"
 
 /* A chain of more additions than this could lose more than 1e-6 of a float32 sum. */
 enum { LONGEST_CHAIN = 16 };
@@ -19,25 +19,20 @@ INLINE void vec_add_to_totals(double *total, vec v)
     UNROLLED for (int i = 0; i < TOTAL_PARTS; i++) ((total_part *)total)[i] += u.part[i];
 }
 
+/* total[i] += a[i] * b[i] for every lane, with the product in double too. */
+INLINE void vec_add_products_to_totals(double *total, vec a, vec b)
+{
+    const union { widened whole; total_part part[TOTAL_PARTS]; } u = {
+        __builtin_convertvector(a, widened)}, v = {__builtin_convertvector(b, widened)};
+    UNROLLED for (int i = 0; i < TOTAL_PARTS; i++)
+        ((total_part *)total)[i] += u.part[i] * v.part[i];
+}
+
 INLINE vec vec_from_totals(const double *total)
 {
     union { widened whole; total_part part[TOTAL_PARTS]; } u;
     UNROLLED for (int i = 0; i < TOTAL_PARTS; i++) u.part[i] = ((const total_part *)total)[i];
     return __builtin_convertvector(u.whole, vec);
-}
-
-/* The first n lanes of p, and zeros. Unlike vec_load_first, it is free when n is LANES. */
-INLINE vec vec_load_some(const real *p, const idx n)
-{
-    return __builtin_constant_p(n) && n == LANES ? vec_load(p) : vec_load_first(p, n);
-}
-
-INLINE void vec_store_some(real *p, vec v, const idx n)
-{
-    if (__builtin_constant_p(n) && n == LANES)
-        vec_store(p, v);
-    else
-        vec_store_first(p, v, n);
 }
 
 /* The first n lanes of v, and zeros. */

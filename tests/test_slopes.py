@@ -63,6 +63,17 @@ def test_prelu_sums_do_not_drift(shape):
     np.testing.assert_allclose(grad_weight, -104857.6, rtol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(999, 1), (999, 19), (3, 2, 333)])
+@pytest.mark.parametrize("size", [1, 1e20])
+def test_prelu_sums_survive_cancellation_and_huge_products(size, shape, isa, rng):
+    x, g = -size * rng.uniform(1, 2, shape), size * rng.standard_normal(shape)
+    others = (0, *range(2, len(shape)))
+    g -= 0.9999 * x * (x * g).sum(others, keepdims=True) / (x * x).sum(others, keepdims=True)
+    x, g, grad_weight = np.float32(x), np.float32(g), np.zeros(shape[1], np.float32)
+    thnn_cy.PReLU_accGradParameters(x, g, gradWeight=grad_weight)
+    assert_close(grad_weight, (x.astype(float) * g).sum(others))
+
+
 @pytest.mark.parametrize("shape", [(3, 2), (3, 2, 5)])
 def test_prelu_keeps_nan_in_its_plane(shape, dtype, isa):
     x = np.ones(shape, dtype)
