@@ -1,6 +1,7 @@
 """Random arguments, eight Python threads, long runs and too little memory, for every function."""
 
 import contextlib
+import gc
 import os
 import random
 import subprocess
@@ -90,6 +91,7 @@ def test_memory_is_flat_over_100_000_calls():
                     getattr(thnn_cy, name)(**values)
         # Python's bounded cache of attribute lookups holds on to names that NumPy makes.
         (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        gc.collect()  # This also empties the free lists.
         return memory_in_use()[1], sys.getallocatedblocks(), list(map(sys.getrefcount, arrays))
 
     resident, objects, references = use_after(5000)
