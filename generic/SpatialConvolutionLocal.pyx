@@ -15,10 +15,11 @@ cdef Layer layer_of(
     layer.input = planes_of(state, input, 2)
     told(state, "inputHeight", inputHeight, layer.input.size[1])
     told(state, "inputWidth", inputWidth, layer.input.size[2])
+    cdef Axis axis[3]
+    axis = [sliding(1), sliding(kH, dH, padH), sliding(kW, dW, padW)]
     read_kernel(state, weight, 3, 6, "(oH, oW, O, I, kH, kW) or (oH*oW, O, I*kH*kW), not empty",
-                &kH, &kW)
-    cdef Window window = window_over(state, &layer.input, sliding(1), sliding(kH, dH, padH),
-                                     sliding(kW, dW, padW), CONVOLUTION)
+                axis, 2)
+    cdef Window window = window_over(state, &layer.input, axis[0], axis[1], axis[2], CONVOLUTION)
     layer.y, layer.x = window.axis[1], window.axis[2]
     told(state, "outputHeight", outputHeight, layer.y.out)
     told(state, "outputWidth", outputWidth, layer.x.out)

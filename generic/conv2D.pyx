@@ -3,6 +3,7 @@
 from libc.string cimport strcmp
 
 include "generic/convolution_layer.pxi"
+include "generic/swapping.pxi"
 
 
 cdef bint is_second(
@@ -14,22 +15,13 @@ cdef bint is_second(
     return not strcmp(value, second)
 
 
-cdef const real* rearranged(
-    State* state, const Tensor* kernel, bint flip, bint swap_planes
-) noexcept nogil:
-    if not flip and not swap_planes:
-        return reals(kernel)
+cdef real* flipped(State* state, const Tensor* kernel) noexcept nogil:
+    """A copy with each filter's taps in reverse order."""
     cdef real* copy = <real*>scratch(state, kernel.count, sizeof(real))
-    cdef idx outputs = kernel.size[0], inputs = kernel.size[1]
-    cdef idx o, i, j, taps = kernel.size[2] * kernel.size[3]
-    cdef const real* source = reals(kernel)
-    cdef real* target
-    for o in range(outputs if copy else 0):
-        for i in range(inputs):
-            target = copy + (i * outputs + o if swap_planes else o * inputs + i) * taps
-            for j in range(taps):
-                target[taps - 1 - j if flip else j] = source[j]
-            source += taps
+    cdef idx i, j, taps = kernel.size[2] * kernel.size[3]
+    for i in range(kernel.count // taps if copy else 0):
+        for j in range(taps):
+            copy[(i + 1) * taps - 1 - j] = reals(kernel)[i * taps + j]
     return copy
 
 
@@ -74,7 +66,11 @@ cdef void conv2D(
         aside = <real*>scratch(state, convolution.batch * sample, sizeof(real))
     cdef void* plan = plan_convolution(state, &convolution, BACKWARD if full else FORWARD)
     cdef Arrays arrays = arrays_of(NULL, NULL, NULL, NULL)
-    arrays.weight = <real*>rearranged(state, kernel, flip, full)
+    arrays.weight = flipped(state, kernel) if flip else reals(kernel)
+    if full:
+        arrays.weight = swapped(state, arrays.weight, Swap(
+            outer=1, first=kernel.size[0], second=kernel.size[1], inner=convolution.window.taps
+        ))
     if state.status:
         return
     cdef idx start, done = 0

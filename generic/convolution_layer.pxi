@@ -49,30 +49,11 @@ cdef const char** WEIGHT_SHAPES = [
     "(O, I, kH, kW)", "(O, I, kH, kW) or (O, I*kH*kW)", "(I, O, kH, kW)",
     "(O, I, kT, kH, kW)", "(O, I, kT, kH, kW) or (O, I*kT*kH*kW)", "(I, O, kT, kH, kW)",
 ]
-cdef const char** KERNEL_NAMES = ["kT", "kH", "kW"]
-
-
-cdef void read_weight(State* state, Form* form, const Tensor* weight) noexcept nogil:
-    """Takes the kernel's size from the weight. A flattened weight needs it given."""
-    cdef bint flat = weight.ndim == 2 and form.may_be_flat
-    cdef Axis* axis
-    cdef int i
-    if not weight.count or not flat and weight.ndim != form.axes + 2:
-        refuse_shape(state, weight,
-                     WEIGHT_SHAPES[3 * (form.axes - 2) + form.may_be_flat + 2 * form.transposed])
-        return
-    for i in range(3 - form.axes, 3):
-        axis = &form.axis[i]
-        if not flat:
-            axis.kernel = told(state, KERNEL_NAMES[i], axis.kernel,
-                               weight.size[weight.ndim - 3 + i])
-        elif axis.kernel == THNN_AUTO:
-            fail(state, THNN_VALUE_ERROR, "%s are needed, since %s is flattened to 2 axes",
-                 b"kW and kH" if form.axes == 2 else b"kT, kW and kH", weight.name)
 
 
 cdef Window transposed_window(State* state, const Planes* x, const Form* form) noexcept nogil:
     """The window whose output is x."""
+    cdef const char* letters = "THW"
     cdef Planes endless = x[0]
     cdef Axis* axis
     cdef idx span, reached
@@ -83,15 +64,15 @@ cdef Window transposed_window(State* state, const Planes* x, const Form* form) n
     for i in range(3):
         axis = &window.axis[i]
         if not 0 <= form.adjustment[i] < max(axis.stride, axis.dilation):
-            fail(state, THNN_VALUE_ERROR, "%s%s is %lld, expected 0 to %lld", form.adjustment_name,
-                 KERNEL_NAMES[i] + 1, form.adjustment[i], max(axis.stride, axis.dilation) - 1)
+            fail(state, THNN_VALUE_ERROR, "%s%c is %lld, expected 0 to %lld", form.adjustment_name,
+                 letters[i], form.adjustment[i], max(axis.stride, axis.dilation) - 1)
         span = (axis.kernel - 1) * axis.dilation + 1
         reached = min(times(x.size[i] - 1, axis.stride), IDX_MAX // 4) + span
         axis.out = window.out[i] = x.size[i]
         axis.size = 1 if state.status else reached - 2 * axis.pad + form.adjustment[i]
         if axis.size < 1:
-            fail(state, THNN_VALUE_ERROR, "%s%s is %lld, which leaves nothing of an output of "
-                 "length %lld", form.pad_name, KERNEL_NAMES[i] + 1, axis.pad,
+            fail(state, THNN_VALUE_ERROR, "%s%c is %lld, which leaves nothing of an output of "
+                 "length %lld", form.pad_name, letters[i], axis.pad,
                  reached + form.adjustment[i])
             axis.size = 1
     window.out_volume = x.volume
@@ -111,7 +92,9 @@ cdef Layer check_layer(
     cdef Layer layer
     cdef Convolution* convolution = &layer.convolution
     layer.planes, layer.output = 1, dims(1)
-    read_weight(state, &form, weight)
+    read_kernel(state, weight, 2 if form.may_be_flat else form.axes + 2, form.axes + 2,
+                WEIGHT_SHAPES[3 * (form.axes - 2) + form.may_be_flat + 2 * form.transposed],
+                form.axis, form.axes)
     if not state.status and form.groups != 1:
         expect_groups(state, form.groups, x.planes, weight)
     if form.transposed:

@@ -329,7 +329,10 @@ INLINE void accumulate_tile(const int rows, const int vectors, const Run *r, rea
         UNROLLED for (int j = 0; j < vectors * LANES; j += LINE)
             __builtin_prefetch(w + ahead + i * filter_step + j);
     }
-    multiply_tile(rows, vectors, BY_STRIDES, sum, a, 1, patch, PANEL, 0, r->y.samples);
+    clear_tile(rows, vectors, sum);
+    idx n = 0;
+    do multiply_step(rows, vectors, sum, a, n, patch + n * PANEL, LANES);
+    while (++n < r->y.samples);
 
     const vec scale = vec_splat(r->scale);
     UNROLLED for (int i = 0; i < rows; i++, w += filter_step)

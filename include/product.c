@@ -6,6 +6,9 @@
  * A tile's rows of a stay in L1 while the block of b streams past from L2. */
 #define DEPTH_BLOCK 256
 
+/* Which operand finds its steps of depth in a table. */
+enum { A_BY_TABLE, B_BY_TABLE };
+
 /* One tile's height of a product: `tiles` tiles side by side. */
 typedef struct {
     idx tiles, depth;

@@ -10,10 +10,7 @@
 #define PANEL (TILE_VECTORS * LANES)
 #define MAX_TILE_VECTORS 4
 
-/* How a step of depth finds its operands: by a stride, or from a table of offsets. */
-enum { BY_STRIDES, A_BY_TABLE, B_BY_TABLE };
-
-/* In these functions `rows`, `vectors` and `lookup` must be constants. */
+/* In these functions `rows` and `vectors` must be constants. */
 
 INLINE void clear_tile(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS])
 {
@@ -40,20 +37,6 @@ INLINE void multiply_step(const int rows, const int vectors, vec sum[TILE_ROWS][
     const real *each[MAX_TILE_VECTORS];
     UNROLLED for (int j = 0; j < vectors; j++) each[j] = b + j * b_vector;
     multiply_apart(rows, vectors, sum, a, at, each, 0);
-}
-
-/* sum[i][j] = the sum over k < depth of a[i][k * a_step] * (vector j at b + k * b_step), with
- * table[k] in place of one of those offsets if `lookup` says so. depth is above 0. */
-INLINE void multiply_tile(const int rows, const int vectors, const int lookup,
-                          vec sum[TILE_ROWS][MAX_TILE_VECTORS], const real *const a[TILE_ROWS],
-                          idx a_step, const real *b, idx b_step, const idx *table, idx depth)
-{
-    clear_tile(rows, vectors, sum);
-    idx k = 0;
-    do {
-        multiply_step(rows, vectors, sum, a, lookup == A_BY_TABLE ? table[k] : k * a_step,
-                      b + (lookup == B_BY_TABLE ? table[k] : k * b_step), LANES);
-    } while (++k < depth);
 }
 
 /* The height of the next tile when `left` rows remain. Fewer than four rows cannot keep the

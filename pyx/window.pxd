@@ -33,5 +33,5 @@ cdef Window window_over(
 ) noexcept nogil
 cdef void read_kernel(
     State* state, const Tensor* weight, int flat_ndim, int full_ndim, const char* layouts,
-    idx* kH, idx* kW
+    Axis* axis, int axes,
 ) noexcept nogil

@@ -66,14 +66,20 @@ cdef Window window_over(
 
 cdef void read_kernel(
     State* state, const Tensor* weight, int flat_ndim, int full_ndim, const char* layouts,
-    idx* kH, idx* kW,
+    Axis* axis, int axes,
 ) noexcept nogil:
-    """Takes kH and kW from a weight that ends in them. A flattened weight needs both given."""
+    """Sets the kernels of the last `axes` of (T, H, W) from a weight whose shape ends in them.
+
+    A flattened weight needs them given.
+    """
+    cdef const char** names = ["kT", "kH", "kW"]
+    cdef int i
     if weight.ndim != flat_ndim and weight.ndim != full_ndim or weight.count == 0:
         refuse_shape(state, weight, layouts)
-    elif weight.ndim == full_ndim:
-        kH[0] = told(state, "kH", kH[0], weight.size[full_ndim - 2])
-        kW[0] = told(state, "kW", kW[0], weight.size[full_ndim - 1])
-    elif kH[0] == THNN_AUTO or kW[0] == THNN_AUTO:
-        fail(state, THNN_VALUE_ERROR, "kW and kH are needed, since %s is flattened to %d axes",
-             weight.name, flat_ndim)
+        return
+    for i in range(3 - axes, 3):
+        if weight.ndim == full_ndim:
+            axis[i].kernel = told(state, names[i], axis[i].kernel, weight.size[full_ndim - 3 + i])
+        elif axis[i].kernel == THNN_AUTO:
+            fail(state, THNN_VALUE_ERROR, "%s are needed, since %s is flattened to %d axes",
+                 b"kW and kH" if axes == 2 else b"kT, kW and kH", weight.name, flat_ndim)
