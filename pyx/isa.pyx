@@ -8,22 +8,23 @@ cdef extern from *:
     #if defined(__x86_64__)
     #define HAS(feature) __builtin_cpu_supports(feature)
     #define HAS_AVX2 (HAS("avx2") && HAS("fma"))
-    #ifdef THNN_EMULATE_AVX512
-    #define HAS_AVX512 HAS_AVX2
-    #else
     #define HAS_AVX512 (HAS("avx512f") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512vl"))
-    #endif
     #else
     #define HAS_AVX2 0
     #define HAS_AVX512 0
     #endif
+    #ifndef THNN_EMULATE_AVX512
+    #define THNN_EMULATE_AVX512 0
+    #endif
     """
     bint HAS_AVX2
     bint HAS_AVX512
+    bint THNN_EMULATE_AVX512
 
 
 NAMES = ("baseline", "avx2", "avx512")
-AVAILABLE = NAMES[:3 if HAS_AVX512 else 2 if HAS_AVX2 else 1]
+FASTEST = NAMES[2 if HAS_AVX512 and not THNN_EMULATE_AVX512 else 1 if HAS_AVX2 else 0]
+AVAILABLE = NAMES if THNN_EMULATE_AVX512 and HAS_AVX2 else NAMES[:NAMES.index(FASTEST) + 1]
 
 cdef int chosen
 
@@ -44,4 +45,4 @@ def set_isa(name: str) -> None:
     chosen = NAMES.index(name)
 
 
-set_isa(os.environ.get("THNN_CY_ISA") or AVAILABLE[len(AVAILABLE) - 1])
+set_isa(os.environ.get("THNN_CY_ISA") or FASTEST)

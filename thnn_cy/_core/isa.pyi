@@ -1,4 +1,5 @@
 NAMES: tuple[str, ...]
+FASTEST: str
 AVAILABLE: tuple[str, ...]
 
 def get_isa() -> str: ...
