@@ -60,9 +60,9 @@ cuda: .venv/has-test .venv/has-bench .venv/has-cuda$(CUDA) build
 lint: .venv/has-lint build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	rm -rf build/lint && mkdir build/lint && cp -R generic build/lint
+	rm -rf build/lint && mkdir build/lint && cp -R generic pyx build/lint
 	find build/lint -name '*.pxi' | while read -r file; do mv $$file $$file.pyx; done
-	! PATH="$(BIN):$$PATH" cython-lint pyx $$(find build/lint -name '*.p[xy][dx]') 2>&1 | grep .
+	! PATH="$(BIN):$$PATH" cython-lint $$(find build/lint -name '*.p[xy][dx]') 2>&1 | grep .
 	$(BIN)/mypy
 
 reference: .venv/has-tools
