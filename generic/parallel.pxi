@@ -53,7 +53,7 @@ cdef void for_each(Task task, const void* job, idx pieces, int threads) noexcept
     for worker in range(threads):
         shares[worker].next = pieces * worker // threads
         shares[worker].stop = pieces * (worker + 1) // threads
-    for worker in prange(threads, num_threads=threads, schedule="static", chunksize=1):
+    for worker in prange(threads, num_threads=caller.team, schedule="static", chunksize=1):
         step_aside(&caller)
         work_through(task, job, shares, worker, threads)
         leave_team(&caller)

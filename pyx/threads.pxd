@@ -9,6 +9,7 @@ cdef enum:
 cdef struct Caller:
     size_t thread
     int cpu
+    int team  # at least as many threads as there are shares
     int busy  # how many of the team's shares of work are unfinished
 
 

@@ -48,7 +48,7 @@ cdef extern from "<pthread.h>" nogil:
     #define avoid_cpu(thread, cpu)
     #define sched_getcpu() -1
     #endif
-    static __thread int largest_team = 1;
+    static __thread int last_team = 1, times_too_large;
     #define this_thread() ((size_t)pthread_self())
     #define add(count, n) __atomic_add_fetch(count, n, __ATOMIC_RELAXED)
     #define take(flag) __atomic_exchange_n(flag, 0, __ATOMIC_RELAXED)
@@ -64,7 +64,8 @@ cdef extern from "<pthread.h>" nogil:
     bint shares_runtime(const char* library)
     int omp_get_proc_bind()
     int pthread_join(pthread_t, void**)
-    int largest_team  # that the calling thread has started
+    int last_team  # that the calling thread has started
+    int times_too_large  # in a row
     int sched_getcpu()
     int sched_yield()
     void avoid_cpu(size_t thread, int cpu)
@@ -84,6 +85,11 @@ cdef int ceiling = MAX_THREADS if HAS_OPENMP else 1
 cdef bint spins_long = HAS_LIBGOMP and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & set(os.environ)
 cdef pthread_t idler
 cdef bint has_idler = False
+cdef bint beside_pytorch = False  # which shares our workers
+
+
+cdef enum:
+    PATIENCE = 32  # Starting a thread takes about this many times as long as waking one.
 
 
 cdef int usable_threads(int wanted) noexcept nogil:
@@ -122,14 +128,17 @@ cdef void shorten_spinning() noexcept nogil:
 
     Workers that PyTorch shares are left alone: its short operators rely on finding them awake.
     """
-    global has_idler
-    if spins_long and take(&spins_long) and not shares_runtime(PYTORCH):
-        has_idler = not pthread_create(&idler, NULL, hold_idle_team, NULL)
+    global has_idler, beside_pytorch
+    if spins_long and take(&spins_long):
+        beside_pytorch = shares_runtime(PYTORCH)
+        has_idler = not beside_pytorch and not pthread_create(&idler, NULL, hold_idle_team, NULL)
 
 
 def spin_for_pytorch() -> None:
     """Undoes `shorten_spinning` if PyTorch has been loaded since, and shares the workers."""
-    if shares_runtime(PYTORCH) and take(&has_idler):
+    global beside_pytorch
+    beside_pytorch = shares_runtime(PYTORCH)
+    if beside_pytorch and take(&has_idler):
         pthread_cancel(idler)
 
 
@@ -151,20 +160,35 @@ cdef int startable_threads(int wanted) noexcept nogil:
     return started
 
 
+cdef int team_for(int threads) noexcept nogil:
+    """libgomp ends the threads that a team leaves out, and a larger team has to start them again.
+
+    So a team keeps its spare threads until waking them has cost about as much as that. PyTorch
+    uses all of its threads every time.
+    """
+    global times_too_large
+    times_too_large = times_too_large + 1 if threads < last_team else 0
+    if beside_pytorch:
+        return max(threads, default_threads())
+    if times_too_large < PATIENCE:
+        return max(threads, min(last_team, default_threads()))
+    return threads
+
+
 cdef Caller before_team(int threads) noexcept nogil:
-    """The team's size is the result's `busy`.
+    """Of the team, the first `busy` threads get work.
 
     OpenMP ends the process if it cannot start a thread, as under a cap on memory. So a team grows
     only as far as a trial succeeds.
     """
-    global largest_team
-    cdef int idlers = 2 * spins_long
-    if threads > largest_team:
-        largest_team += max(startable_threads(threads - largest_team + idlers) - idlers, 0)
-        threads = min(threads, largest_team)
-    if threads > 1:
+    global last_team
+    cdef int team = team_for(threads), idlers = 2 * spins_long
+    if team > last_team:
+        team = last_team + max(startable_threads(team - last_team + idlers) - idlers, 0)
+    last_team = team
+    if team > 1:
         shorten_spinning()
-    return Caller(thread=this_thread(), cpu=sched_getcpu(), busy=threads)
+    return Caller(thread=this_thread(), cpu=sched_getcpu(), team=team, busy=min(threads, team))
 
 
 cdef void step_aside(const Caller* caller) noexcept nogil:

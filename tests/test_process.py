@@ -12,7 +12,7 @@ import pytest
 from calls import FUNCTIONS, assert_same, copied, run, sample
 
 import thnn_cy
-from thnn_cy._core.isa import AVAILABLE, NAMES
+from thnn_cy._core.isa import AVAILABLE, FASTEST, NAMES
 from thnn_cy._quota import cpu_quota
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -152,6 +152,19 @@ def test_only_a_large_job_starts_threads():
     assert large >= 3
 
 
+@linux
+@openmp
+def test_jobs_of_mixed_sizes_keep_their_threads():
+    code = """
+        convolve()
+        threads = set(os.listdir("/proc/self/task"))
+        for size in (16, 64, 20, 24, 64):
+            convolve(size)
+            print(set(os.listdir("/proc/self/task")) - threads)
+    """
+    assert set(in_new_process(code, OMP_NUM_THREADS="8").split()) == {"set()"}
+
+
 def test_a_forked_child_gives_the_same_result():
     code = """
         import signal, thnn_cy
@@ -244,7 +257,8 @@ def test_the_gil_is_released():
 def test_the_instruction_set_is_the_best_unless_chosen(setting):
     code = "import thnn_cy; print(thnn_cy.get_isa())"
     if setting in ("", *AVAILABLE):
-        assert in_new_process(code, THNN_CY_ISA=setting) == (setting or AVAILABLE[-1])
+        assert in_new_process(code, THNN_CY_ISA=setting) == (setting or FASTEST)
+        assert FASTEST in AVAILABLE[-2:]  # The last may be emulated.
     else:
         with pytest.raises(RuntimeError, match=f"THNN_CY_ISA is '{setting}', but this CPU runs"):
             in_new_process(code, THNN_CY_ISA=setting)
