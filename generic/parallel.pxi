@@ -1,6 +1,6 @@
 """The parallel loop that a template hands its pieces of work to."""
 
-from cython.parallel cimport prange
+from cython.parallel cimport parallel, threadid
 
 
 cdef extern from * nogil:
@@ -49,11 +49,13 @@ cdef void for_each(Task task, const void* job, idx pieces, int threads) noexcept
             task(job, piece, 0)
         return
     cdef Caller caller = before_team(threads)
-    threads = caller.busy
+    threads = min(threads, caller.team)
     for worker in range(threads):
         shares[worker].next = pieces * worker // threads
         shares[worker].stop = pieces * (worker + 1) // threads
-    for worker in prange(threads, num_threads=caller.team, schedule="static", chunksize=1):
+    # Not prange, which opens with a barrier: the caller would sleep until its workers had woken.
+    with parallel(num_threads=caller.team):
         step_aside(&caller)
-        work_through(task, job, shares, worker, threads)
+        if threadid() < threads:
+            work_through(task, job, shares, threadid(), threads)
         leave_team(&caller)

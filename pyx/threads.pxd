@@ -9,8 +9,8 @@ cdef enum:
 cdef struct Caller:
     size_t thread
     int cpu
-    int team  # at least as many threads as there are shares
-    int busy  # how many of the team's shares of work are unfinished
+    int team  # the threads to ask for. OpenMP may give fewer, as it does inside another team
+    int finished  # how many of them have no work left
 
 
 cdef int default_threads() noexcept nogil

@@ -18,6 +18,7 @@ cdef extern from "<pthread.h>" nogil:
     #else
     #define HAS_OPENMP 0
     #define omp_get_max_threads() 1
+    #define omp_get_num_threads() 1
     #define omp_get_proc_bind() 0
     #define omp_set_num_threads(count) (void)(count)
     #endif
@@ -48,9 +49,15 @@ cdef extern from "<pthread.h>" nogil:
     #define avoid_cpu(thread, cpu)
     #define sched_getcpu() -1
     #endif
+    #ifdef __x86_64__
+    #define relax() __builtin_ia32_pause()
+    #else
+    #define relax()
+    #endif
     static __thread int last_team = 1, times_too_large;
     #define this_thread() ((size_t)pthread_self())
     #define add(count, n) __atomic_add_fetch(count, n, __ATOMIC_RELAXED)
+    #define peek(count) __atomic_load_n(count, __ATOMIC_RELAXED)
     #define take(flag) __atomic_exchange_n(flag, 0, __ATOMIC_RELAXED)
     """
     ctypedef struct pthread_t:
@@ -60,6 +67,7 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_create(pthread_t*, const void*, void* (*)(void*) noexcept nogil, void*)
     int pthread_cancel(pthread_t)
     int omp_get_max_threads()
+    int omp_get_num_threads()
     void omp_set_num_threads(int count)
     bint shares_runtime(const char* library)
     int omp_get_proc_bind()
@@ -71,9 +79,16 @@ cdef extern from "<pthread.h>" nogil:
     void avoid_cpu(size_t thread, int cpu)
     size_t this_thread()
     int add(int* count, int n)
+    int peek(int* count)
+    void relax()
     bint take(bint* flag)
     bint HAS_OPENMP
     bint HAS_LIBGOMP
+
+
+cdef enum:
+    SPINS = 1000
+    YIELDS = 20000
 
 
 cdef const char* PYTORCH = "libtorch_cpu.so"
@@ -143,7 +158,7 @@ def spin_for_pytorch() -> None:
 
 
 cdef void* wait_for_zero(void* flag) noexcept nogil:
-    while add(<int*>flag, 0):
+    while peek(<int*>flag):
         sched_yield()
     return NULL
 
@@ -176,7 +191,7 @@ cdef int team_for(int threads) noexcept nogil:
 
 
 cdef Caller before_team(int threads) noexcept nogil:
-    """Of the team, the first `busy` threads get work.
+    """The team may have more threads than were asked for, or fewer.
 
     OpenMP ends the process if it cannot start a thread, as under a cap on memory. So a team grows
     only as far as a trial succeeds.
@@ -188,7 +203,7 @@ cdef Caller before_team(int threads) noexcept nogil:
     last_team = team
     if team > 1:
         shorten_spinning()
-    return Caller(thread=this_thread(), cpu=sched_getcpu(), team=team, busy=min(threads, team))
+    return Caller(thread=this_thread(), cpu=sched_getcpu(), team=team, finished=0)
 
 
 cdef void step_aside(const Caller* caller) noexcept nogil:
@@ -203,15 +218,21 @@ cdef void step_aside(const Caller* caller) noexcept nogil:
 
 
 cdef void leave_team(Caller* caller) noexcept nogil:
-    """Keeps the caller awake until the team has finished, for up to a few milliseconds.
+    """Keeps a thread awake until the team has finished.
 
-    If it slept, it could wake on a worker's CPU, which a BLAS's worker may want as well.
+    A worker waits for tens of microseconds, since waking it would add several to a short loop. The
+    caller waits for up to a few milliseconds. If it slept, it could wake on a worker's CPU, which a
+    BLAS's worker may want as well.
     """
-    add(&caller.busy, -1)
-    for _ in range(20000 if this_thread() == caller.thread else 0):
-        if not add(&caller.busy, 0):
+    cdef int turn, team = omp_get_num_threads()
+    add(&caller.finished, 1)
+    for turn in range(SPINS + (YIELDS if this_thread() == caller.thread else 0)):
+        if peek(&caller.finished) == team:
             break
-        sched_yield()
+        if turn < SPINS:
+            relax()
+        else:
+            sched_yield()
 
 
 def get_num_threads() -> int:
