@@ -33,10 +33,6 @@ def shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.split("[x,]", text)))
 
 
-def dtype_of(net: "Module") -> Any:
-    return next((a.dtype for _, _, a in net._arrays() if a.dtype.kind == "f"), np.float32)
-
-
 def outline(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(outline, value))}]"

@@ -69,10 +69,6 @@ def unflattened(net: "Module") -> "Module":
     return net
 
 
-def leaves(value: Any) -> list[Array]:
-    return [a for item in value for a in leaves(item)] if isinstance(value, list) else [value]
-
-
 class Job:
     def __init__(self, options: Namespace) -> None:
         self.options = options
@@ -100,7 +96,7 @@ class Job:
             self.net = unflattened(self.net)
         self.runner = self.net.training() if options.training else self.net.freeze()
         self.grey = options.grey or first_planes(self.net) == 1
-        self.dtype = common.dtype_of(self.net)
+        self.dtype = self.net._dtype()
         # Files that must not be written, and why.
         self.taken = {path.resolve(): "an input" for path in [*options.inputs, Path(options.model)]}
         if output and not self.to_file:
@@ -176,6 +172,8 @@ class Job:
             raise
 
     def process(self, path: Path) -> None:
+        from ..nn._values import leaves
+
         outputs = leaves(self.forward(self.read(path)))
         for position, output in enumerate(outputs):
             part = f".{position}" if len(outputs) > 1 else ""

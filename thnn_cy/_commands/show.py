@@ -50,7 +50,7 @@ def measure(net: "Module", shapes: list[tuple[int, ...]]) -> Uses:
 
     for layer in net.listModules():
         watch(layer)
-    inputs = [np.full(shape, 0, common.dtype_of(net)) for shape in shapes]
+    inputs = [np.zeros(shape, net._dtype()) for shape in shapes]
     for _ in range(2):  # The first pass starts the threads and claims memory.
         uses.clear()
         try:
@@ -76,4 +76,4 @@ def run(options: Namespace) -> None:
     for name, *cells in rows:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=False))
         print("  ".join([name.ljust(widths[0]), *padded]).rstrip())
-    print(f"{parameter_count(net):,} parameters, {np.dtype(common.dtype_of(net))}")
+    print(f"{parameter_count(net):,} parameters, {net._dtype()}")

@@ -83,7 +83,7 @@ class ReLU6(HardTanh):
         super().__init__(0, 6, inplace)
 
 
-class ELU(FromOutput, InPlace, operator="ELU", scalars="alpha", fields="inplace"):
+class ELU(FromOutput, InPlace, operator="ELU", scalars="alpha"):
     """x where x > 0, and alpha * (exp(x) - 1) elsewhere."""
 
     alpha: float = 1
@@ -175,7 +175,7 @@ class Tanh(FromOutput, operator="Tanh"):
     """tanh(x)."""
 
 
-class LogSigmoid(Kernel, operator="LogSigmoid"):
+class LogSigmoid(Kernel, operator="LogSigmoid", buffers="buffer"):
     """log(Sigmoid(x))."""
 
 

@@ -1,4 +1,4 @@
-"""Fully, locally and sparsely connected layers, and subsampling."""
+"""Layers that are connected fully, locally or by a table, and subsampling."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _functions as kernels
-from ._layer import Weighted, given, window_settings
+from ._layer import PLANAR, Weighted, given, window_settings
 from ._values import Array, Value
 
 
@@ -35,7 +35,7 @@ class Linear(Weighted):
 class SpatialConvolutionLocal(
     Weighted,
     operator="SpatialConvolutionLocal",
-    scalars="kW kH dW dH padW padH inputWidth=iW inputHeight=iH outputWidth=oW outputHeight=oH",
+    scalars=f"{PLANAR} inputWidth=iW inputHeight=iH outputWidth=oW outputHeight=oH",
     fields="nInputPlane nOutputPlane",
 ):
     """A convolution of `iW` by `iH` images, with separate filters at each output position."""

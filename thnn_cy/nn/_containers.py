@@ -6,8 +6,8 @@ from typing import Any, Self, cast
 import numpy as np
 
 from ._activations import HardTanh, InPlace, LeakyReLU, ReLU, ReLU6, Threshold
-from ._module import Module
-from ._values import Array, Value, along, axis_of, copied, expect_table, summed
+from ._module import Module, OnePass
+from ._values import Array, Value, axis_of, copied, expect_table, join, split_like, summed
 
 # One use of a child: its input, its output and what it saved.
 Call = tuple[Value, Value, Any]
@@ -66,8 +66,8 @@ class Container(Module, fields="modules"):
         return "\n  ".join(lines)
 
 
-class Router(Container):
-    """A container that records each use of a child, and has one backward pass for all verbs."""
+class Router(Container, OnePass):
+    """A container that records each use of a child, for its backward pass."""
 
     def _call(self, position: int, input: Value) -> Call:
         layer = self.modules[position]
@@ -88,18 +88,12 @@ class Router(Container):
             _blame(error, position, layer)
             raise
 
-    def updateGradInput(self, input: Value, gradOutput: Value) -> Value:
-        return self._backward(input, gradOutput, None, True)
 
-    def accGradParameters(self, input: Value, gradOutput: Value, scale: float = 1) -> None:
-        self._make_gradients()
-        self._backward(input, gradOutput, scale, False)
-
-
-def _chain_backwards(layers: Sequence[Module]) -> Iterator[Module]:
-    for layer in reversed(layers):
+def _unnested(layers: Sequence[Module], step: int = 1) -> Iterator[Module]:
+    """A chain's layers with its Sequentials opened, or with a `step` of -1 the same backwards."""
+    for layer in layers[::step]:
         if type(layer) is Sequential:
-            yield from _chain_backwards(layer.modules)
+            yield from _unnested(layer.modules, step)
         else:
             yield layer
 
@@ -113,7 +107,7 @@ def starts_in_place(layer: Module) -> bool:
 def is_needed(layers: Sequence[Module]) -> bool:
     """Whether this chain's output is its own memory, which its backward pass will read."""
     needed = False
-    for layer in _chain_backwards(layers):
+    for layer in _unnested(layers, -1):
         needed |= layer._reads_output or layer.inplace
         if layer._fresh and not layer.inplace:
             return needed
@@ -159,20 +153,12 @@ class Sequential(Router):
         return bool(self.modules) and self.modules[0]._makes_gradient()
 
     def _overwrites_input(self) -> bool:
-        for layer in _chain_forwards(self.modules):
+        for layer in _unnested(self.modules):
             if layer._overwrites_input():
                 return True
             if layer._fresh:
                 break
         return False
-
-
-def _chain_forwards(layers: Sequence[Module]) -> Iterator[Module]:
-    for layer in layers:
-        if type(layer) is Sequential:
-            yield from _chain_forwards(layer.modules)
-        else:
-            yield layer
 
 
 class Branches(Router):
@@ -246,18 +232,6 @@ class MapTable(ParallelTable):
 
     def _position(self, branch: int) -> int:
         return 0
-
-
-def join(arrays: list[Array], axis: int) -> Array:
-    return np.concatenate(arrays, axis, casting="equiv")
-
-
-def split_like(joined: Array, arrays: list[Array], axis: int) -> list[Array]:
-    """The views of `joined` where `join` put `arrays`."""
-    parts, start = [], 0
-    for array in arrays:
-        parts.append(joined[along(axis, slice(start, start := start + array.shape[axis]))])
-    return parts
 
 
 class Concat(Branches, fields="dimension", one_based="dimension"):

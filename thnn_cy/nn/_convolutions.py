@@ -1,12 +1,12 @@
 """Convolutions in one, two and three dimensions."""
 
+from collections.abc import Callable
 from typing import Any
 
 from .._algorithm import Algorithm, use_convolution
-from ._layer import Weighted, given, window_settings
+from ._layer import PLANAR, Weighted, given, window_settings
 from ._values import Array, Value
 
-PLANAR = "kW kH dW dH padW padH"
 VOLUME = "dT dW dH pT=padT pW=padW pH=padH"
 
 
@@ -20,23 +20,20 @@ class Convolution(Weighted):
     dT = dW = dH = 1
     padT = padW = padH = 0
 
-    def updateOutput(self, input: Array) -> Value:
+    def _with_algorithm(self, verb: Callable[..., Value], *arguments: Any) -> Value:
         if self.algorithm is None:
-            return super().updateOutput(input)
+            return verb(*arguments)
         with use_convolution(self.algorithm):
-            return super().updateOutput(input)
+            return verb(*arguments)
+
+    def updateOutput(self, input: Array) -> Value:
+        return self._with_algorithm(super().updateOutput, input)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        if self.algorithm is None:
-            return super().updateGradInput(input, gradOutput)
-        with use_convolution(self.algorithm):
-            return super().updateGradInput(input, gradOutput)
+        return self._with_algorithm(super().updateGradInput, input, gradOutput)
 
     def accGradParameters(self, input: Array, gradOutput: Array, scale: float = 1) -> None:
-        if self.algorithm is None:
-            return super().accGradParameters(input, gradOutput, scale)
-        with use_convolution(self.algorithm):
-            return super().accGradParameters(input, gradOutput, scale)
+        self._with_algorithm(super().accGradParameters, input, gradOutput, scale)
 
     def _set_planes(self, nInputPlane: int, nOutputPlane: int, groups: int) -> None:
         if groups < 1 or nInputPlane % groups or nOutputPlane % groups:

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 from .. import _functions as kernels
 from .._core.bridge import as_array
 from ._pairs import CosineDistance
-from ._record import Record
-from ._tables import alike
-from ._values import Array, Value, each, expect_table, summed
+from ._part import Part
+from ._values import Array, Value, alike, each, expect_table, summed
 
 
-class Criterion(Record):
+class Criterion(Part):
     """A loss. A subclass defines `updateOutput` and `updateGradInput`, with fields as in Module."""
 
     output: float = 0

@@ -22,7 +22,7 @@ from ._dropout import Dropping
 from ._fused import BUFFERS, Buffers, Chain, FusedConvolution, Residual
 from ._graph import gModule
 from ._models import Inception
-from ._module import PARAMETERS, Module
+from ._module import GRADIENTS, Module
 from ._normalization import BatchNormalization
 from ._shapes import Identity
 from ._tables import CAddTable
@@ -176,7 +176,7 @@ class Frozen(Module):
     train = False
 
     def __init__(self, net: Module) -> None:
-        gradients = (vars(layer).get(name) for layer in net.listModules() for _, name in PARAMETERS)
+        gradients = (vars(layer).get(name) for layer in net.listModules() for name in GRADIENTS)
         own = copy.deepcopy(net, dict.fromkeys(map(id, gradients))).evaluate()
         self.network, self.copies_input = rewritten(own), own._overwrites_input()
 

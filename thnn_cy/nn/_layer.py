@@ -10,6 +10,8 @@ from ._module import Module
 from ._random import fill_uniform
 from ._values import Array, Value
 
+PLANAR = "kW kH dW dH padW padH"
+
 
 class Layer(Module):
     """A layer that checks the kind and the dtype of its input."""

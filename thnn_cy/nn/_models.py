@@ -17,7 +17,7 @@ from ._poolings import SpatialAveragePooling, SpatialMaxPooling
 from ._resizing import framed
 from ._shapes import Identity, View
 from ._tables import SelectTable
-from ._values import Array, Value, copied, expect_rank, expect_table
+from ._values import Array, Value, as_batch, copied, expect_rank, expect_table
 
 
 class SpatialLPPooling(Sequential, fields="kW kH dW dH"):
@@ -94,13 +94,11 @@ class Inception(Decorator):
         super().__init__(columns)
 
     def updateOutput(self, input: Array) -> Value:
-        expect_rank(input, 3, 4)
-        output = super().updateOutput(input if input.ndim == 4 else input[None])
+        output = super().updateOutput(as_batch(input, 4))
         return output if input.ndim == 4 else output[0]
 
     def _backward(self, input: Array, gradOutput: Array, scale: float | None, wanted: bool) -> Any:
-        batch = gradOutput if input.ndim == 4 else gradOutput[None]
-        gradInput = super()._backward(input, batch, scale, wanted)
+        gradInput = super()._backward(input, as_batch(gradOutput, 4), scale, wanted)
         return gradInput.reshape(input.shape) if wanted else None
 
 

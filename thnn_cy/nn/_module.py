@@ -9,13 +9,13 @@ from .._algorithm import Algorithm
 from .._core.bridge import as_array
 from .._internal import parameter_clear
 from . import _storage
-from ._record import Record
+from ._part import Part
 from ._values import Array, Value, copied, each, outline
 
 if TYPE_CHECKING:
     from ._graph import Node
 
-PARAMETERS = (("weight", "gradWeight"), ("bias", "gradBias"))
+GRADIENTS = {"gradWeight": "weight", "gradBias": "bias"}
 MM_TYPES: dict[int | None, Algorithm | None] = {0: "direct", 1: "mm", 2: "virtual_mm", None: None}
 Path = tuple[int, ...]
 
@@ -33,7 +33,7 @@ class _Gradient:
         return vars(layer)[self.name]
 
 
-class Module(Record, fields="train"):
+class Module(Part, fields="train"):
     """A layer or a network. Arrays go in and out, and a Torch7 table is a list.
 
     A subclass defines `updateOutput`, and for training `updateGradInput` and `accGradParameters`.
@@ -161,7 +161,7 @@ class Module(Record, fields="train"):
                 stack += layer.modules[::-1]
         return list(found.values())
 
-    def _records(self) -> list[Record]:
+    def _parts(self) -> list[Part]:
         return [*self.listModules()]
 
     def training(self) -> Self:
@@ -188,7 +188,7 @@ class Module(Record, fields="train"):
         return [
             (layer, name, gradient)
             for layer in self.listModules()
-            for name, gradient in PARAMETERS
+            for gradient, name in GRADIENTS.items()
             if getattr(layer, name) is not None
         ]
 
@@ -256,3 +256,14 @@ class Module(Record, fields="train"):
         if shared:
             self._make_gradients()
         return copy.deepcopy(self).share(self, *shared)
+
+
+class OnePass(Module):
+    """A module whose `_backward` finds the input's gradient and the parameters' together."""
+
+    def updateGradInput(self, input: Value, gradOutput: Value) -> Value:
+        return self._backward(input, gradOutput, None, True)
+
+    def accGradParameters(self, input: Value, gradOutput: Value, scale: float = 1) -> None:
+        self._make_gradients()
+        self._backward(input, gradOutput, scale, False)

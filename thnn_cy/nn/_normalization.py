@@ -6,12 +6,13 @@ import numpy as np
 
 from .. import _functions as kernels
 from ._layer import Kernel, Layer
+from ._module import OnePass
 from ._random import fill_uniform
-from ._values import Array, Value, expect_rank
+from ._values import Array, Value, as_batch, expect_rank
 
 
-class OnePass(Layer, fields="weight bias gradWeight gradBias"):
-    """A layer whose `_backward` finds the input's gradient and the parameters' together."""
+class Affine(Layer, OnePass, fields="weight bias gradWeight gradBias"):
+    """A normalisation that may then scale and shift each plane."""
 
     def _create(self, planes: int) -> None:
         self.weight, self.bias = np.empty(planes, np.float32), np.zeros(planes, np.float32)
@@ -20,14 +21,8 @@ class OnePass(Layer, fields="weight bias gradWeight gradBias"):
     def _makes_gradient(self) -> bool:
         return True
 
-    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        return self._backward(input, gradOutput, None, True)
 
-    def accGradParameters(self, input: Array, gradOutput: Array, scale: float = 1) -> None:
-        self._backward(input, gradOutput, scale, False)
-
-
-class BatchNormalization(OnePass, fields="eps momentum affine running_mean running_var"):
+class BatchNormalization(Affine, fields="eps momentum affine running_mean running_var"):
     """Normalises each feature of (N, C): by the batch in training, else by running statistics."""
 
     nDim: ClassVar[int] = 2
@@ -43,13 +38,9 @@ class BatchNormalization(OnePass, fields="eps momentum affine running_mean runni
         if affine:
             self._create(nOutput)
 
-    def _batch(self, array: Array) -> Array:
-        expect_rank(array, self.nDim, self.nDim - 1)
-        return array if array.ndim == self.nDim else array[None]
-
     def updateOutput(self, input: Array) -> Value:
         output, mean, scale = kernels.BatchNormalization_updateOutput(
-            self._batch(input),
+            as_batch(input, self.nDim),
             weight=self.weight,
             bias=self.bias,
             running_mean=self.running_mean,
@@ -64,8 +55,8 @@ class BatchNormalization(OnePass, fields="eps momentum affine running_mean runni
     def _backward(self, input: Array, gradOutput: Array, scale: float | None, wanted: bool) -> Any:
         save_mean, save_std, train = self._recall()
         gradInput = kernels.BatchNormalization_backward(
-            self._batch(input),
-            self._batch(gradOutput),
+            as_batch(input, self.nDim),
+            as_batch(gradOutput, self.nDim),
             gradWeight=None if scale is None else self.gradWeight,
             gradBias=None if scale is None else self.gradBias,
             weight=self.weight,
@@ -95,7 +86,7 @@ class VolumetricBatchNormalization(BatchNormalization):
     nDim = 5
 
 
-class InstanceNormalization(OnePass, fields="nOutput eps prev_N"):
+class InstanceNormalization(Affine, fields="nOutput eps prev_N"):
     """Normalises each plane of each image by its own statistics, in either mode."""
 
     eps = 1e-5

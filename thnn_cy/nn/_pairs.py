@@ -5,8 +5,7 @@ import numpy as np
 from .. import _functions as kernels
 from ._layer import TableLayer
 from ._normalization import norm_slope
-from ._tables import alike
-from ._values import Array, Value, expect_rank, expect_table
+from ._values import Array, Value, alike, expect_rank, expect_table
 
 
 def _rows(input: list[Array]) -> list[Array]:

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from .. import _functions as kernels
-from ._layer import Kernel, Layer, given, window_settings
+from ._layer import PLANAR, Kernel, Layer, given, window_settings
 from ._random import generator
 from ._values import Array, Value, expect_rank
 
-PLANAR = "kW kH dW dH padW padH"
+VOLUME = "kT kW kH dT dW dH pT=padT pW=padW pH=padH ceilMode=ceil_mode"
 
 
 class Window(Kernel):
@@ -118,9 +118,6 @@ class VolumetricWindow(Window):
         self.kT, self.kW, self.kH = kT, kW, kH
         self.dT, self.dW, self.dH = given(dT, kT), given(dW, kW), given(dH, kH)
         self.padT, self.padW, self.padH = padT, padW, padH
-
-
-VOLUME = "kT kW kH dT dW dH pT=padT pW=padW pH=padH ceilMode=ceil_mode"
 
 
 class VolumetricMaxPooling(

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _functions as kernels
 from ._layer import Kernel, Layer, TableLayer, given
-from ._values import Array, Value, along, axis_of, expect_rank, expect_table
+from ._values import Array, Value, along, as_batch, axis_of, expect_rank, expect_table
 
 SIDES = "pad_l pad_r pad_t pad_b"
 
@@ -172,9 +172,7 @@ class SpatialUpSamplingBilinear(
             raise ValueError(f"got the sizes {', '.join(params)}, expected {self._sizes}")
 
     def _batch(self, array: Array) -> Array:
-        rank = len(self._sizes) + 2
-        expect_rank(array, rank - 1, rank)
-        return array if array.ndim == rank else array[None]
+        return as_batch(array, len(self._sizes) + 2)
 
     def updateOutput(self, input: Array) -> Value:
         batch = self._batch(input)

@@ -1,14 +1,25 @@
 """Layers that take lists apart, build them or combine their items."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
 
-from ._containers import join, split_like
 from ._layer import Layer, TableLayer
 from ._shapes import span
-from ._values import Array, Value, along, axis_of, each, expect_rank, expect_table, zeros
+from ._values import (
+    Array,
+    Value,
+    alike,
+    along,
+    axis_of,
+    each,
+    expect_rank,
+    expect_table,
+    join,
+    leaves,
+    split_like,
+    zeros,
+)
 
 
 class JoinTable(TableLayer, fields="dimension nInputDims", one_based="dimension"):
@@ -76,21 +87,13 @@ class NarrowTable(TableLayer, fields="offset length", one_based="offset"):
         return [*zeros(input[: part.start]), *gradOutput, *zeros(input[part.stop :])]
 
 
-def _leaves(value: Value) -> Iterator[Array]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
-
-
 class FlattenTable(TableLayer):
     """The arrays of nested lists, as one list."""
 
     _fresh = False
 
     def updateOutput(self, input: list[Value]) -> Value:
-        return list(_leaves(input))
+        return leaves(input)
 
     def updateGradInput(self, input: list[Value], gradOutput: list[Array]) -> Value:
         gradients = iter(gradOutput)
@@ -161,19 +164,6 @@ class MixtureTable(TableLayer, fields="dim", one_based="dim"):
         if isinstance(input[1], list):
             return [by_gates, list(np.moveaxis(spread * gates, axis, 0))]
         return [by_gates, np.moveaxis(spread * gates, axis, axis if self.dim is None else self.dim)]
-
-
-def alike(input: list[Array]) -> list[Array]:
-    """The arrays in the first one's shape. As in Torch7, equal element counts are enough."""
-    if not input or not all(isinstance(item, np.ndarray) for item in input):
-        raise TypeError("input is empty or nested, expected a list of arrays")
-    first = input[0]
-    for item in input:
-        if item.size != first.size:
-            raise ValueError(f"the inputs have shapes {first.shape} and {item.shape}")
-        if item.dtype.type is not first.dtype.type:
-            raise TypeError(f"the inputs mix {first.dtype.name} and {item.dtype.name}")
-    return [item.reshape(first.shape) for item in input]
 
 
 class Combining(TableLayer):

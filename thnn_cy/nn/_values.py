@@ -18,6 +18,11 @@ def each(function: Callable[[Any], Any], value: Value) -> Value:
     return function(value)
 
 
+def leaves(value: Value) -> list[Array]:
+    """The arrays of `value`, depth first."""
+    return [a for item in value for a in leaves(item)] if isinstance(value, list) else [value]
+
+
 def copied(value: Value) -> Value:
     """A copy in which an array that appears twice is still one array."""
     copies: dict[int, Array] = {}
@@ -66,6 +71,37 @@ def axis_of(array: Array, dim: int, sample_rank: int | None = None) -> int:
 def along(axis: int, index: int | slice | Array) -> tuple[Any, ...]:
     """The subscript that applies `index` to `axis`."""
     return (*(slice(None),) * axis, index)
+
+
+def join(arrays: list[Array], axis: int) -> Array:
+    return np.concatenate(arrays, axis, casting="equiv")
+
+
+def split_like(joined: Array, arrays: list[Array], axis: int) -> list[Array]:
+    """The views of `joined` where `join` put `arrays`."""
+    parts, start = [], 0
+    for array in arrays:
+        parts.append(joined[along(axis, slice(start, start := start + array.shape[axis]))])
+    return parts
+
+
+def alike(input: list[Array]) -> list[Array]:
+    """The arrays in the first one's shape. As in Torch7, equal element counts are enough."""
+    if not input or not all(isinstance(item, np.ndarray) for item in input):
+        raise TypeError("input is empty or nested, expected a list of arrays")
+    first = input[0]
+    for item in input:
+        if item.size != first.size:
+            raise ValueError(f"the inputs have shapes {first.shape} and {item.shape}")
+        if item.dtype.type is not first.dtype.type:
+            raise TypeError(f"the inputs mix {first.dtype.name} and {item.dtype.name}")
+    return [item.reshape(first.shape) for item in input]
+
+
+def as_batch(array: Array, rank: int) -> Array:
+    """A batch of this rank as it is, or one sample as a batch of one."""
+    expect_rank(array, rank - 1, rank)
+    return array if array.ndim == rank else array[None]
 
 
 def expect_rank(array: Array, *ranks: int) -> None:

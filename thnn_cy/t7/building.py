@@ -7,10 +7,11 @@ import numpy as np
 
 from .. import nn
 from ..nn._layer import Weighted
-from ..nn._record import Record as Part
+from ..nn._module import GRADIENTS
+from ..nn._part import Part
 from . import dialects, graphs
 from .dialects import Fields
-from .fields import GRADIENTS, Budget, from_torch, kind
+from .fields import Budget, from_torch, kind
 from .nesting import Step, run
 from .registry import BUILT_IN, REGISTERED, unknown_classes
 from .values import FormatError, Function, Record

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from ..nn._record import Record as Part
+from ..nn._module import GRADIENTS
+from ..nn._part import Part
 from .values import MAX_RANK, FormatError, Storage
 
 # Apart from these, its `storages` and its layers, a built-in class's fields are scalars.
-GRADIENTS = {"gradWeight": "weight", "gradBias": "bias"}
 REALS = {"weight", "bias", "running_mean", "running_var", "mean", "std", *GRADIENTS}
 TENSORS = {"connTable", "randomSamples", "weights", *REALS}
 LISTS = {"permutations"}

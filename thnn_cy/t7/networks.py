@@ -103,7 +103,6 @@ def find(contents: Any, key: str | int | None) -> Record:
 
 def standardizer(path: str, net: nn.Module) -> Standardize:
     table, budget = entries(reader.load(path)), Budget(os.path.getsize(path))
-    dtype = next((a.dtype for _, _, a in net._arrays() if a.dtype.kind == "f"), np.float32)
     arrays = []
     try:
         for name in ("mean", "std"):
@@ -111,7 +110,7 @@ def standardizer(path: str, net: nn.Module) -> Standardize:
             if isinstance(value, np.ndarray):
                 value = budget.tensor(value, name).ravel().tolist()
             values = value if isinstance(value, list) else [value]
-            arrays.append(np.array([number(item, name) for item in values], dtype))
+            arrays.append(np.array([number(item, name) for item in values], net._dtype()))
         mean, std = arrays
         if not (0 < mean.size == std.size and std.all()):
             raise FormatError("expected a mean and a std other than 0 for each plane")

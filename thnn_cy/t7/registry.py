@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .. import nn
-from ..nn._record import Record as Part
+from ..nn._part import Part
 from . import layers
 from .values import FormatError
 

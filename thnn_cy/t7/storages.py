@@ -1,6 +1,6 @@
 """Finds the storages behind a set of arrays, so that those which overlap stay shared."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from ..nn._storage import overlapping
 from .values import Storage
 
 
@@ -19,21 +20,12 @@ class Placed(NamedTuple):
     offset: int
 
 
-def overlapping(arrays: Iterable[NDArray[Any]]) -> Iterator[tuple[list[NDArray[Any]], int]]:
-    """Groups arrays of one dtype whose spans overlap: each group by address, and its bytes."""
-    group: list[NDArray[Any]] = []
-    start = end = 0
-    for array in sorted(arrays, key=lambda array: (array.dtype.str, byte_bounds(array))):
-        low, high = byte_bounds(array)
-        if group and (low >= end or array.dtype != group[0].dtype):
-            yield group, end - start
-            group = []
-        if not group:
-            start, end = low, high
-        group.append(array)
-        end = max(end, high)
-    if group:
-        yield group, end - start
+def groups(arrays: list[NDArray[Any]]) -> Iterator[list[NDArray[Any]]]:
+    """Arrays of one dtype whose spans overlap, each group in order of address."""
+    for dtype in {array.dtype for array in arrays}:
+        typed = [array for array in arrays if array.dtype == dtype]
+        for positions in overlapping(typed):
+            yield sorted((typed[i] for i in positions), key=byte_bounds)
 
 
 def is_expressible(array: NDArray[Any]) -> bool:
@@ -48,11 +40,12 @@ def place(arrays: list[NDArray[Any]]) -> dict[int, Placed]:
     for array in arrays:
         strides = [int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim)]
         places[id(array)] = Placed(None, strides, 0)
-    for group, span in overlapping(filter(is_expressible, arrays)):
+    for group in groups(list(filter(is_expressible, arrays))):
         first, item = group[0], group[0].itemsize
+        start = byte_bounds(first)[0]
+        span = max(byte_bounds(array)[1] for array in group) - start
         if len(group) == 1 and first.nbytes <= span:
             continue
-        start = byte_bounds(first)[0]
         whole = [a for a in group if isinstance(a, Storage) and a.flags.c_contiguous]
         whole = [a for a in whole if a.nbytes == span]
         storage = whole[0] if whole else as_strided(first, [span // item], [item]).view(Storage)

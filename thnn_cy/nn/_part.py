@@ -13,7 +13,7 @@ def _is_transient(name: str) -> bool:
     return name.startswith("_") or name in ("output", "gradInput")
 
 
-class Record:
+class Part:
     """What layers and criteria have in common. `Module` describes the class keywords."""
 
     torch_name: ClassVar[str]
@@ -27,22 +27,27 @@ class Record:
         for kind, more in names.items():
             setattr(cls, kind, tuple(dict.fromkeys((*getattr(cls, kind), *more.split()))))
 
-    def _records(self) -> "list[Record]":
+    def _parts(self) -> "list[Part]":
         return [self]
 
-    def _arrays(self) -> "list[tuple[Record, str, np.ndarray[Any, Any]]]":
+    def _arrays(self) -> "list[tuple[Part, str, np.ndarray[Any, Any]]]":
         return [
-            (record, name, value)
-            for record in self._records()
-            for name, value in record.__getstate__().items()
+            (part, name, value)
+            for part in self._parts()
+            for name, value in part.__getstate__().items()
             if isinstance(value, np.ndarray)
         ]
+
+    def _dtype(self) -> np.dtype[Any]:
+        """The dtype that an input needs: that of the first real array, or with none float32."""
+        dtypes = (array.dtype for _, _, array in self._arrays() if array.dtype.kind == "f")
+        return next(dtypes, np.dtype(np.float32))
 
     def _convert(self, dtype: DTypeLike) -> Self:
         slots = [s for s in self._arrays() if s[2].dtype.kind == "f" and s[2].dtype != dtype]
         converted = _storage.copies([array for _, _, array in slots], dtype)
-        for (record, name, _), array in zip(slots, converted, strict=True):
-            setattr(record, name, array)
+        for (part, name, _), array in zip(slots, converted, strict=True):
+            setattr(part, name, array)
         return self.clearState() if slots else self
 
     def float(self) -> Self:
@@ -55,9 +60,9 @@ class Record:
 
     def clearState(self) -> Self:
         """Frees what the latest passes left behind."""
-        for record in self._records():
+        for part in self._parts():
             for name in ("output", "gradInput", "_saved"):
-                vars(record).pop(name, None)
+                vars(part).pop(name, None)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
