@@ -163,6 +163,13 @@ def test_threads_share_it(name, rng):
             np.testing.assert_array_equal(got, want)
 
 
+def test_a_lookup_leaves_the_table_that_threads_share_alone():
+    net, words = nn.LookupTable(5, 8, maxNorm=0.5, normType=1), np.array([3, 0, 3])
+    frozen = net.freeze()
+    frozen.network.weight.flags.writeable = False
+    assert_close(frozen.forward(words), net.forward(words))
+
+
 def test_nan_stays_nan(rng):
     x = np.full((1, 4, 3, 3), np.nan, np.float32)
     assert np.isnan(network("folded", rng).freeze().forward(x)).all()

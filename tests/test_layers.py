@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from layer_cases import CASES, PAIR, ROWS, draw, each, leaves, name_of
+from layer_cases import CASES, IMAGES, PAIR, ROWS, draw, each, leaves, name_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 from thnn_cy import nn
@@ -83,7 +83,7 @@ def test_the_separate_verbs_and_the_shortcut_agree_with_backward(case):
 def test_float32_stays_float32_and_no_array_of_the_caller_changes(case, mode):
     layer, x, rng = prepare(case, mode)
     layer.float()
-    x = each(lambda a: a.astype(np.float32) if a.dtype.kind == "f" else a, x)
+    x = as_float32(x)
     held = [(a, a.copy()) for a in leaves(x)]
     for _ in range(2):
         y = layer.forward(x)
@@ -94,6 +94,49 @@ def test_float32_stays_float32_and_no_array_of_the_caller_changes(case, mode):
     for array, before in held:
         assert array.dtype in (np.float32, np.int64)
         assert_array_equal(array, before)
+
+
+def as_float32(x):
+    return each(lambda a: a.astype(np.float32) if a.dtype.kind == "f" else a, x)
+
+
+def with_numpy_settings(part):
+    for name, value in vars(part).items():
+        if type(value) in (int, float):
+            setattr(part, name, np.array(value)[()])
+    return part
+
+
+@every_layer
+def test_settings_that_are_numpy_scalars_leave_float32_alone(case):
+    net, x, _ = prepare(case)
+    for layer in net.float().listModules():
+        with_numpy_settings(layer)
+    y = net.forward(x := as_float32(x))
+    assert not any(a.dtype == np.float64 for a in leaves([y, net.backward(x, y)]))
+
+
+def read_only(net):
+    """A copy as Ray or joblib's memory maps make one."""
+    buffers = []
+    data = pickle.dumps(net, 5, buffer_callback=buffers.append)
+    return pickle.loads(data, buffers=[bytes(buffer.raw()) for buffer in buffers])
+
+
+@every_layer
+def test_inference_needs_no_writable_state(case):
+    layer, x, _ = prepare(case, "evaluate")
+    for net in (layer, layer.freeze()):
+        for pair in zip(leaves(forward(read_only(net), x)), leaves(forward(net, x)), strict=True):
+            assert_array_equal(*pair)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case[1] == IMAGES], ids=name_of)
+def test_a_batch_of_images_may_be_empty(case):
+    layer, x, _ = prepare(case, "evaluate")
+    y = layer.forward(x[:0])
+    assert layer.backward(x[:0], y).shape == x[:0].shape
+    assert y.shape == layer.forward(x)[:0].shape
 
 
 def from_fields(layer):
@@ -156,6 +199,22 @@ def test_a_criterion_matches_finite_differences(case):
     criterion, x, target = case[0](), draw(case[1], rng), case[2]
     for gradient, array in zip(leaves(criterion.backward(x, target)), leaves(x), strict=True):
         assert_is_gradient(gradient, array, lambda: criterion.forward(x, target), rng)
-    single = each(lambda a: a.astype(np.float32), x)
+    single = as_float32(x)
+    with_numpy_settings(criterion)
     assert criterion.forward(single, target) == pytest.approx(criterion.forward(x, target), 1e-5)
     assert {g.dtype.name for g in leaves(criterion.backward(single, target))} == {"float32"}
+
+
+class Exported:
+    """Another library's array, which offers nothing but DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize("case", CRITERIA, ids=name_of)
+def test_a_criterion_takes_any_librarys_arrays(case):
+    criterion, pair = case[0](), [draw(case[1], np.random.default_rng(0)), case[2]]
+    foreign = each(lambda a: Exported(a) if isinstance(a, np.ndarray) else a, pair)
+    assert criterion.forward(*foreign) == criterion.forward(*pair)
+    assert_array_equal(criterion.backward(*foreign), criterion.backward(*pair))

@@ -95,6 +95,12 @@ def test_a_shared_parameter_stays_shared_and_moves_once(change, flat):
     assert not net.getParameters()[1].any()
 
 
+def test_a_view_in_the_other_byte_order_pickles():
+    layer = nn.Linear(2, 1)
+    layer.weight = np.array([[1, 2], [3, 4]], ">f4")[1:]
+    assert pickle.loads(pickle.dumps(layer, 4)).weight.tolist() == [[3, 4]]
+
+
 def test_separate_gradients_of_one_weight_add_up():
     first = nn.Linear(1, 1, False)
     net = nn.Sequential(first, first.clone("weight"))

@@ -200,6 +200,8 @@ def test_a_key_picks_one_of_several_networks(loaded):
         loaded(tanh, "G")
     with pytest.raises(t7.FormatError, match="holds no network"):
         loaded({"weights": np.ones(3)})
+    with pytest.raises(t7.FormatError, match="holds no network"):
+        loaded(t7.Record("tds.Hash", {"weights": np.ones(3)}))
 
 
 @pytest.fixture
@@ -307,6 +309,7 @@ def test_cudnns_softmax_spans_a_sample(name, mode, loaded, resaved, rng):
     net = resaved(loaded(layer(f"cudnn.{name}", mode=mode)))
     output = net.forward(rng.random((2, 3, 4, 5)))
     assert_allclose((output if name == "SoftMax" else np.exp(output)).sum((1, 2, 3)), 1)
+    assert net.forward(output[:0]).shape == (0, 3, 4, 5)
 
 
 def test_cudnns_extra_window_is_not_silently_dropped(loaded):

@@ -37,7 +37,7 @@ class Criterion(Part):
 
 
 def _optional(weights: ArrayLike | None) -> Array | None:
-    return None if weights is None else np.array(weights, np.float64)
+    return None if weights is None else as_array(weights).astype(np.float64)
 
 
 class Averaging(Criterion, fields="sizeAverage"):
@@ -66,7 +66,7 @@ class KernelCriterion(Averaging):
     def _arguments(self, input: Array, target: Value) -> dict[str, Any]:
         if not isinstance(input, np.ndarray) or target is None:
             raise TypeError(f"{type(self).__name__} needs one array and a target")
-        target = np.atleast_1d(np.asarray(target, None if self._classes else input.dtype))
+        target = np.atleast_1d(np.asarray(as_array(target), None if self._classes else input.dtype))
         arguments = {"input": input, "target": target, "sizeAverage": self.sizeAverage}
         if self.weights is not None:
             arguments["weights"] = self.weights.astype(input.dtype, copy=False)
@@ -201,7 +201,7 @@ class MultiLabelSoftMarginCriterion(Averaging, fields="weights"):
 
     def _terms(self, input: Array, target: Value) -> tuple[Array, Array]:
         weights = np.asarray(1 if self.weights is None else self.weights, input.dtype)
-        target = np.asarray(target, input.dtype).reshape(input.shape)
+        target = np.asarray(as_array(target), input.dtype).reshape(input.shape)
         return target, weights / (input.size if self.sizeAverage else 1)
 
     def updateOutput(self, input: Array, target: Value) -> float:
@@ -231,7 +231,7 @@ class Hinge(Averaging, fields="margin"):
 
 
 def _signs(target: Value, scores: Array) -> Array:
-    signs = np.asarray(target, scores.dtype)
+    signs = np.asarray(as_array(target), scores.dtype)
     if (abs(signs) != 1).any():
         raise ValueError("target holds values other than 1 and -1")
     return signs.reshape(scores.shape if signs.size > 1 else ())
@@ -244,7 +244,7 @@ class HingeEmbeddingCriterion(Hinge):
         self.margin = margin
 
     def _pieces(self, input: Array, target: Value) -> tuple[Array, Array]:
-        same, short = _signs(target, input) > 0, np.maximum(0, self.margin - input)
+        same, short = _signs(target, input) > 0, np.maximum(0, float(self.margin) - input)
         return np.where(same, input, short), np.where(same, 1, -np.sign(short))
 
     def updateGradInput(self, input: Array, target: Value) -> Value:
@@ -261,7 +261,7 @@ class MarginRankingCriterion(Hinge):
         expect_table(input, 2)
         a, b = alike(input)
         signs = _signs(target, a)
-        terms = np.maximum(0, self.margin - signs * (a - b))
+        terms = np.maximum(0, float(self.margin) - signs * (a - b))
         return terms, -signs * np.sign(terms)
 
     def updateGradInput(self, input: list[Array], target: Value) -> Value:
@@ -277,7 +277,7 @@ class CosineEmbeddingCriterion(Hinge):
 
     def _pieces(self, input: list[Array], target: Value) -> tuple[Array, Array]:
         cosine = CosineDistance().forward(input)
-        same, over = _signs(target, cosine) > 0, np.maximum(0, cosine - self.margin)
+        same, over = _signs(target, cosine) > 0, np.maximum(0, cosine - float(self.margin))
         return np.where(same, 1 - cosine, over), np.where(same, -1, np.sign(over))
 
     def updateGradInput(self, input: list[Array], target: Value) -> Value:

@@ -25,6 +25,7 @@ from ._models import Inception
 from ._module import GRADIENTS, Module
 from ._normalization import BatchNormalization
 from ._shapes import Identity
+from ._sparse import LookupTable
 from ._tables import CAddTable
 from ._values import Array, Value, copied
 
@@ -159,6 +160,11 @@ def rewritten(layer: Any) -> Module:
         layer.modules = [rewritten(child) for child in layer.modules]
     elif acts_as(layer, Linear) or acts_as(layer, Threshold):
         layer = copy.copy(layer)
+    elif acts_as(layer, LookupTable) and layer.maxNorm is not None:
+        layer = copy.copy(layer)  # Scaled once here, as threads that share rows would race.
+        layer.weight = layer.weight.copy()
+        layer._renorm(np.arange(len(layer.weight)))
+        layer.maxNorm = None
     elif (
         acts_as(layer, Convolution)
         and isinstance(layer, FORWARD | TRANSPOSED)

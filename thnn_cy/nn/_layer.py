@@ -38,6 +38,10 @@ class Layer(Module):
     def _overwrites_input(self) -> bool:
         return self.inplace
 
+    def _inout(self, state: Array) -> Array:
+        """For a kernel that updates `state` only in training, yet refuses a read-only array."""
+        return state if self.train or state.flags.writeable else state.copy()
+
     def _target(self, input: Array) -> Array | None:
         """Where an elementwise result goes: over the input, or None for a new array."""
         return input if self.inplace and input.flags.writeable else None

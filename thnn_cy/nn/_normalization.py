@@ -43,8 +43,8 @@ class BatchNormalization(Affine, fields="eps momentum affine running_mean runnin
             as_batch(input, self.nDim),
             weight=self.weight,
             bias=self.bias,
-            running_mean=self.running_mean,
-            running_var=self.running_var,
+            running_mean=self._inout(self.running_mean),
+            running_var=self._inout(self.running_var),
             train=self.train,
             momentum=self.momentum,
             eps=self.eps,
@@ -103,6 +103,8 @@ class InstanceNormalization(Affine, fields="nOutput eps prev_N"):
         expect_rank(input, 3, 4)
         if input.shape[-3] != self.nOutput:
             raise ValueError(f"input has {input.shape[-3]} planes, expected {self.nOutput}")
+        if not len(input):
+            return input.copy()
         planes = self._as_one_image(input)
         count = planes.shape[1]
         shared: dict[str, Any] = {
@@ -117,6 +119,8 @@ class InstanceNormalization(Affine, fields="nOutput eps prev_N"):
         return output.reshape(input.shape)
 
     def _backward(self, input: Array, gradOutput: Array, scale: float | None, wanted: bool) -> Any:
+        if not len(input):
+            return input.copy() if wanted else None
         planes, gradients = self._as_one_image(input), self._as_one_image(gradOutput)
         by_weight, by_bias = np.zeros((2, planes.shape[1]), input.dtype)
         gradInput = kernels.BatchNormalization_backward(
@@ -148,11 +152,11 @@ class Normalize(Layer, fields="p eps"):
 
     def updateOutput(self, input: Array) -> Value:
         expect_rank(input, 1, 2)
-        if self.p == np.inf:
-            self._saved = abs(input).max(-1, keepdims=True) + self.eps
+        p, eps = float(self.p), float(self.eps)
+        if p == np.inf:
+            self._saved = abs(input).max(-1, keepdims=True) + eps
         else:
-            powers = (abs(input) ** self.p).sum(-1, keepdims=True)
-            self._saved = (powers + self.eps) ** (1 / self.p)
+            self._saved = ((abs(input) ** p).sum(-1, keepdims=True) + eps) ** (1 / p)
         return input / self._saved
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:

@@ -113,7 +113,11 @@ class Reshape(Reshaping, fields="size batchsize nelement batchMode", storages="s
         batch = self.batchMode
         if batch is None:
             batch = input.size != prod(self.size) or len(input) == 1
-        return input.reshape((len(input), *self.size) if batch else self.size)
+        if not batch:
+            return input.reshape(self.size)
+        # NumPy cannot work out a size of -1 from an empty batch.
+        rest = prod(input.shape[1:]) // (abs(prod(self.size)) or 1)
+        return input.reshape(len(input), *(rest if n == -1 else n for n in self.size))
 
     def _settings(self) -> list[str]:
         return list(map(str, self.size))

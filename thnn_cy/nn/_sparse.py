@@ -61,14 +61,16 @@ class LookupTable(
         self.shouldScaleGradByFreq = True
         return self
 
+    def _renorm(self, rows: Array) -> None:
+        if self.maxNorm is not None:
+            kernels.LookupTable_renorm(rows, self.weight, self.maxNorm, self.normType or 2)
+
     def updateOutput(self, input: Array) -> Value:
         expect_rank(input, 1, 2)
         indices, rows = _whole(input), len(self.weight)
         if (outside := indices[(indices < 0) | (indices >= rows)]).size:
             raise IndexError(f"input holds {outside[0]}, expected indices from 0 to {rows - 1}")
-        if self.maxNorm is not None:
-            norm = self.normType or 2
-            kernels.LookupTable_renorm(indices.ravel(), self.weight, self.maxNorm, norm)
+        self._renorm(indices.ravel())
         return self.weight.take(indices, 0)
 
     def accGradParameters(self, input: Array, gradOutput: Array, scale: float = 1) -> None:
@@ -153,7 +155,7 @@ class IndexLinear(Indexed, Weighted, fields="inputSize outputSize normalize offs
         batch: dict[str, Any] = {"keys": keys, "keysOffset": self.offset + 1, "sizes": sizes}
         batch |= {"cumSumSizes": sizes.cumsum(), "weight": self.weight, "bias": self.bias}
         output, normalized = kernels.IndexLinear_updateOutput(
-            values=values, train=int(self.train), **batch
+            values=values, train=int(self.train), **batch | {"weight": self._inout(self.weight)}
         )
         self._saved = batch | {"values": normalized if self.normalize else values}
         return output[0] if single else output

@@ -122,6 +122,7 @@ def for_pickle(value: object) -> object:
         isinstance(value, np.ndarray)
         and isinstance(value.base, np.ndarray)
         and value.base.flags.forc
+        and value.base.dtype.isnative  # Unpickling may swap the bytes of any other.
     ):
         return _View(value, value.base)
     return value

@@ -30,7 +30,8 @@ class Standardize(Layer, fields="mean std", torch_name="thnn_cy.Standardize"):
 
 def _rows(array: Array) -> Array:
     """A row for each sample. As in cudnn, ranks 1 and 3 have no batch axis."""
-    return array.reshape(1 if array.ndim in (1, 3) else len(array), -1)
+    batch = array[None] if array.ndim in (1, 3) else array
+    return batch.reshape(len(batch), math.prod(batch.shape[1:]))
 
 
 class SampleSoftMax(nn.SoftMax, fields="mode", torch_name="cudnn.SoftMax"):

@@ -12,7 +12,7 @@ from .fields import Budget, number
 from .layers import Standardize
 from .recording import record
 from .registry import BUILT_IN, REGISTERED
-from .values import FormatError, Path, Record
+from .values import HASH, VECTOR, FormatError, Path, Record
 
 SEARCH_DEPTH = 8  # How many tables deep a checkpoint may keep its network.
 LISTED = 20
@@ -85,7 +85,11 @@ def find(contents: Any, key: str | int | None) -> Record:
     if key is not None:
         for part in [prefix] if prefix in entries(contents) else prefix.split("."):
             chosen = entries(chosen).get(part)
-    elif isinstance(contents, Record) and not networks(contents):
+    elif (
+        isinstance(contents, Record)
+        and contents.name not in (HASH, VECTOR)
+        and not networks(contents)
+    ):
         return contents  # Building it says what is wrong with it.
     found = networks(chosen, prefix)
     if len(found) == 1:
