@@ -65,6 +65,11 @@ from ._containers import (
     ParallelTable,
     Sequential,
 )
+from ._contrast import (
+    SpatialContrastiveNormalization,
+    SpatialDivisiveNormalization,
+    SpatialSubtractiveNormalization,
+)
 from ._convolutions import (
     SpatialConvolution,
     SpatialConvolutionMM,
@@ -137,6 +142,7 @@ from ._poolings import (
     VolumetricMaxPooling,
     VolumetricMaxUnpooling,
 )
+from ._quadratic import Bilinear, Euclidean
 from ._random import manualSeed
 from ._resizing import (
     Padding,
@@ -194,6 +200,7 @@ __all__ = [
     "AuxiliaryLossTable",
     "BCECriterion",
     "BatchNormalization",
+    "Bilinear",
     "Bottle",
     "CAdd",
     "CAddTable",
@@ -220,6 +227,7 @@ __all__ = [
     "DistKLDivCriterion",
     "DotProduct",
     "Dropout",
+    "Euclidean",
     "Exp",
     "FeatureLPPooling",
     "FlattenTable",
@@ -297,6 +305,7 @@ __all__ = [
     "SpatialAveragePooling",
     "SpatialBatchNormalization",
     "SpatialClassNLLCriterion",
+    "SpatialContrastiveNormalization",
     "SpatialConvolution",
     "SpatialConvolutionLocal",
     "SpatialConvolutionMM",
@@ -305,6 +314,7 @@ __all__ = [
     "SpatialDepthWiseConvolution",
     "SpatialDilatedConvolution",
     "SpatialDilatedMaxPooling",
+    "SpatialDivisiveNormalization",
     "SpatialDropout",
     "SpatialFractionalMaxPooling",
     "SpatialFullConvolution",
@@ -318,6 +328,7 @@ __all__ = [
     "SpatialReplicationPadding",
     "SpatialSoftMax",
     "SpatialSubSampling",
+    "SpatialSubtractiveNormalization",
     "SpatialUpSamplingBilinear",
     "SpatialUpSamplingNearest",
     "SpatialZeroPadding",

@@ -78,9 +78,7 @@ class gModule(Router, fields="nInputs"):
 
     @classmethod
     def from_steps(cls, modules: list[Module], steps: list[Step], nInputs: int = 1) -> Self:
-        graph = cls.__new__(cls)
-        graph.modules, graph.steps, graph.nInputs = modules, steps, nInputs
-        return graph
+        return cls._of({"modules": modules, "steps": steps, "nInputs": nInputs})
 
     def updateOutput(self, input: Value) -> Value:
         if self.nInputs > 1:

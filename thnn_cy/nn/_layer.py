@@ -101,8 +101,8 @@ class Kernel(Layer):
         return type(self)._input_kernel(input, gradOutput, **self._scalars())
 
 
-class Weighted(Kernel, fields="weight bias gradWeight gradBias"):
-    """An operator with a weight and a bias, which start uniform within 1 / sqrt(fan-in)."""
+class Drawn(Layer, fields="weight bias gradWeight gradBias"):
+    """A layer with a weight and a bias, which start uniform within 1 / sqrt(fan-in)."""
 
     def _create(self, weight: tuple[int, ...], bias: tuple[int, ...] | None) -> None:
         if min(weight) < 1:
@@ -125,6 +125,10 @@ class Weighted(Kernel, fields="weight bias gradWeight gradBias"):
     def noBias(self) -> Self:
         self.bias = self.gradBias = None
         return self
+
+
+class Weighted(Kernel, Drawn):
+    """An operator with a weight and a bias."""
 
     def updateOutput(self, input: Array) -> Value:
         return type(self)._forward_kernel(input, None, self.weight, self.bias, **self._scalars())

@@ -76,10 +76,15 @@ class Part:
         state = {name: _storage.for_pickle(value) for name, value in self.__getstate__().items()}
         return object.__new__, (type(self),), state
 
+    @classmethod
+    def _of(cls, state: dict[str, Any]) -> Self:
+        """One with these fields, made without a call to `__init__`."""
+        part = object.__new__(cls)
+        part.__setstate__(state)
+        return part
+
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__setstate__(self.__getstate__())
-        return twin
+        return self._of(self.__getstate__())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         arrays = [array for _, _, array in self._arrays() if id(array) not in memo]

@@ -5,16 +5,15 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _functions as kernels
-from ._layer import Layer, Weighted, expect_dtype
+from ._layer import Drawn, Layer, expect_dtype
 from ._random import generator
 from ._values import Array, Value, expect_rank, zeros
 
 
 class Indexed(Layer):
-    _typed_by = None
+    """A layer whose input has no gradient."""
 
-    def _makes_gradient(self) -> bool:
-        return False
+    _typed_by = None
 
     def updateGradInput(self, input: Value, gradOutput: Array) -> Value:
         return zeros(input)
@@ -87,7 +86,7 @@ class LookupTable(
         return ["{} x {}".format(*self.weight.shape), *super()._settings()]
 
 
-class SparseLinear(Indexed, Weighted, fields="weightDecay"):
+class SparseLinear(Indexed, Drawn, fields="weightDecay"):
     """Linear on rows of (feature, value): (K, 2) for a sample, (N, K, 2) or a list for a batch."""
 
     _takes = object
@@ -120,7 +119,7 @@ class SparseLinear(Indexed, Weighted, fields="weightDecay"):
         )
 
 
-class IndexLinear(Indexed, Weighted, fields="inputSize outputSize normalize offset"):
+class IndexLinear(Indexed, Drawn, fields="inputSize outputSize normalize offset"):
     """Linear with a row of weights for each feature.
 
     The input is [keys, values] for a sample, [list of keys, list of values] for a batch, or

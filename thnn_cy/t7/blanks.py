@@ -1,14 +1,18 @@
 """The fields that hold no state, but without which Torch7 could not run a saved layer."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from .. import nn
+from ..nn._contrast import Neighbourhood
 from ..nn._layer import TableLayer
 from ..nn._module import GRADIENTS
 from ..nn._part import Part
 from .values import Storage
+
+Real = type[np.floating[Any]]
 
 # What Torch7's constructors make and its passes then fill, beside the classes' `buffers`.
 TABLES = {
@@ -32,7 +36,7 @@ STORAGES = {
 }
 
 
-def blanks(part: Part, dtype: type[np.floating[Any]]) -> dict[str, Any]:
+def blanks(part: Part, dtype: Real) -> dict[str, Any]:
     """Some are layers, which Torch7's class runs to do its own work."""
     empty = ["output", "gradInput", *part.buffers]
     empty += [name for name, of in GRADIENTS.items() if getattr(part, of, None) is not None]
@@ -46,7 +50,7 @@ def blanks(part: Part, dtype: type[np.floating[Any]]) -> dict[str, Any]:
             fields[name] = np.empty(0, np.int64).view(Storage)
     if isinstance(part, nn.Add):
         fields["_ones"] = np.ones(1, dtype)
-    elif isinstance(part, nn.Index):
+    elif isinstance(part, nn.Index | nn.Bilinear):
         fields["gradInput"] = [np.empty(0, dtype) for _ in range(2)]
     elif isinstance(part, nn.MapTable):
         fields["shared"] = True
@@ -56,4 +60,27 @@ def blanks(part: Part, dtype: type[np.floating[Any]]) -> dict[str, Any]:
         fields["outShape"] = np.zeros(part.nOutputDim, dtype)
     elif isinstance(part, nn.TanhShrink):
         fields["tanh"] = nn.Tanh()
+    elif isinstance(part, nn.SpatialContrastiveNormalization):
+        fields["normalizer"] = nn.Sequential(*part._stages())
+    elif isinstance(part, Neighbourhood):
+        fields |= {"meanestimator": nn.Sequential(*mean_layers(part, dtype))}
+        fields |= {"divider": nn.CDivTable(), "coef": np.ones((1, 1, 1), dtype)}
+        if isinstance(part, nn.SpatialDivisiveNormalization):
+            squares = nn.Square(), *mean_layers(part, dtype), nn.Sqrt()
+            fields |= {"stdestimator": nn.Sequential(*squares), "normalizer": nn.CDivTable()}
+            fields["thresholder"] = nn.Threshold(part.threshold, part.thresval)
+        else:
+            fields["subtractor"] = nn.CSubTable()
     return fields
+
+
+def mean_layers(part: Neighbourhood, dtype: Real) -> list[nn.Module]:
+    """Layers that give every plane the weighted mean around each pixel."""
+    planes, kernel = part.nInputPlane, math.prod(part._factors())
+    height, width = np.shape(kernel)
+    convolution = nn.SpatialConvolution._of(  # Its constructor would draw random numbers.
+        {"nInputPlane": planes, "nOutputPlane": 1, "kW": width, "kH": height}
+        | {"weight": np.tile(kernel, (1, planes, 1, 1)).astype(dtype), "bias": np.zeros(1, dtype)}
+    )
+    padding = nn.SpatialZeroPadding(width // 2, width // 2, height // 2, height // 2)
+    return [padding, convolution, nn.Replicate(planes, 0, 3)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import nn
-from ..nn._layer import Weighted
+from ..nn._layer import Drawn
 from ..nn._module import GRADIENTS
 from ..nn._part import Part
 from . import dialects, graphs
@@ -150,7 +150,7 @@ class Builder:
             else:
                 setattr(layer, name, from_torch(cls, name, value, self.budget, strict=True))
         complete(layer)
-        if isinstance(layer, Weighted) and layer.weight is None:
+        if isinstance(layer, Drawn) and layer.weight is None:
             raise FormatError("weight is missing")
         try:
             layer.describe()

@@ -43,6 +43,8 @@ def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
     elif name == "nn.MapTable" and fields.get("shared") is False:
         if len(budget.items(fields.get("modules"), "modules")) > 1:
             name = "nn.ParallelTable"  # Each item's clone has weights of its own.
+    elif name == "nn.SpatialContrastiveNormalization":
+        fields |= inner_thresholds(fields.get("normalizer"))
     elif name == "nn.View":
         fields.setdefault("numElements", abs(math.prod(budget.sizes(fields.get("size"), "size"))))
     elif name == "nn.Reshape":
@@ -87,6 +89,14 @@ def temporal(spatial: Fields) -> tuple[str, Fields]:
         return "nn.TemporalConvolution", fields
     ends = [Record("nn.Padding", {"dim": -2, "pad": side * int(pad)}) for side in (-1, 1)]
     return "nn.Sequential", {"modules": [*ends, Record("nn.TemporalConvolution", fields)]}
+
+
+def inner_thresholds(normalizer: Any) -> Fields:
+    """Those that a contrastive normalisation uses. An older one did not pass its `thresval` on."""
+    stages = normalizer.fields.get("modules") if isinstance(normalizer, Record) else None
+    last = stages[-1] if isinstance(stages, list) and stages else None
+    fields = last.fields if isinstance(last, Record) else {}
+    return {name: fields[name] for name in ("threshold", "thresval") if name in fields}
 
 
 def variance(fields: Fields, budget: Budget) -> Any:

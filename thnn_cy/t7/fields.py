@@ -13,7 +13,7 @@ from ..nn._part import Part
 from .values import MAX_RANK, FormatError, Storage
 
 # Apart from these, its `storages` and its layers, a built-in class's fields are scalars.
-REALS = {"weight", "bias", "running_mean", "running_var", "mean", "std", *GRADIENTS}
+REALS = {"weight", "bias", "running_mean", "running_var", "mean", "std", "kernel", *GRADIENTS}
 TENSORS = {"connTable", "randomSamples", "weights", *REALS}
 LISTS = {"permutations"}
 # Lua passes these to C as ints, so a padding of (k - 1) / 2 works even if k is even.

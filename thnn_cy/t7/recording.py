@@ -9,7 +9,7 @@ from ..nn._freezing import Frozen
 from ..nn._module import GRADIENTS
 from ..nn._part import Part
 from ..nn._poolings import Unpooling
-from .blanks import blanks
+from .blanks import Real, blanks
 from .fields import to_torch
 from .graphs import graph_fields
 from .nesting import Step, run
@@ -33,7 +33,7 @@ def record(net: nn.Module) -> Record:
 
 
 class Recorder:
-    def __init__(self, dtype: type[np.floating[Any]]) -> None:
+    def __init__(self, dtype: Real) -> None:
         self.dtype = dtype
         self.records: dict[int, Record] = {}
         self.parts: list[Part] = []  # Held, so that no other takes one's id.
