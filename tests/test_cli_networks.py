@@ -1,6 +1,8 @@
 """thnn-cy show and thnn-cy run."""
 
+import io
 import re
+import struct
 import sys
 from pathlib import Path
 
@@ -73,8 +75,18 @@ def test_run_prints_the_top_classes_of_each_sample(command):
         "x.npy[0]: 1 (3), 2 (2)",
         "x.npy[1]: 0 (0.5), 1 (0)",
     ]
-    Path("names").write_bytes("\ufeffcat\r\nchèvre\r\ndog\r\n".encode())
+    Path("names").write_bytes("\ufeffcat \r\nchèvre\r\ndog\r\n".encode())
     assert "[0]: chèvre (3), dog (2), cat (1)" in command("run same.t7 x.npy --labels names").out
+    Path("names").write_text("cat\ngoat", "utf-16")
+    assert "names is not UTF-8" in command("run same.t7 x.npy --labels names", 1).err
+
+
+def test_a_label_that_the_locale_lacks_is_escaped(command, monkeypatch):
+    np.save("x.npy", [1])
+    Path("names").write_text("chèvre", "utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    command("run same.t7 x.npy --labels names")
+    assert sys.stdout.buffer.getvalue() == b"x.npy: ch\\xe8vre (1)\n"
 
 
 def test_run_gives_torch7s_output(command):
@@ -97,6 +109,7 @@ def test_images_are_read_as_a_viewer_shows_them(command, pixels):
     exif = Image.Exif()
     exif[0x0112] = 6  # Turn clockwise to view.
     Image.fromarray(np.rot90(pixels)).save("turned.png", exif=exif)
+    Image.fromarray(np.rot90(pixels[..., 0])).save("scan.png", "TIFF", exif=exif)
     Image.fromarray(pixels).convert("RGBA").save("opaque.png")
     Image.fromarray(pixels).quantize(24).save("palette.png")
     Image.new("RGBA", (6, 4), (9, 9, 9, 0)).save("clear.png")
@@ -104,11 +117,46 @@ def test_images_are_read_as_a_viewer_shows_them(command, pixels):
     Image.fromarray(pixels[..., 0].astype(np.uint16) * 257).save("deep.png")
     grey = pixels[..., [0, 0, 0]]
     Image.fromarray(pixels).convert("CMYK").save("inks.png", "TIFF")
-    expected = dict.fromkeys(["turned", "opaque", "palette", "inks"], pixels)
-    expected |= {"clear": np.full_like(pixels, 255), "grey": grey, "deep": grey}
+    Image.fromarray(pixels).save("garbled.png", exif=b"Exif\0\0no tags at all")
+    Image.new("I;16", (6, 4), 7).save("deep_clear.png", transparency=7)
+    expected = dict.fromkeys(["turned", "garbled", "opaque", "palette", "inks"], pixels)
+    expected |= dict.fromkeys(["clear", "deep_clear"], np.full_like(pixels, 255))
+    expected |= dict.fromkeys(["grey", "deep", "scan"], grey)
     command(f"run same.t7 {'.png '.join(expected)}.png -o out")
     for name, image in expected.items():
         assert_allclose(np.load(f"out/{name}.npy"), as_batch(image), atol=1e-6, err_msg=name)
+
+
+def save_tiff(data, bits, photometric=1, samples=1, planar=1, sample_format=1):
+    """Writes a.tif, a row of two pixels."""
+    tags = {256: 2, 257: 1, 258: bits, 262: photometric, 273: 8, 277: samples, 279: len(data)}
+    tags |= {284: planar, 339: sample_format}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    header = b"II*\0" + struct.pack("<I", 8 + len(data))
+    Path("a.tif").write_bytes(header + data + struct.pack("<H", len(tags)) + entries + bytes(4))
+
+
+@pytest.mark.parametrize(
+    ("data", "tags"),
+    [(b"\x33\x3f\xff", {"bits": 12}), (b"\xcc\xcc\0\0", {"bits": 16, "photometric": 0})],
+    ids=["12 bits", "white is zero"],
+)
+def test_a_deep_tiff_says_what_is_white(data, tags, command):
+    save_tiff(data, **tags)
+    command("run same.t7 a.tif --grey -o y.npy")
+    assert_allclose(np.load("y.npy").ravel(), [0.2, 1])
+
+
+@pytest.mark.parametrize(
+    ("tags", "message"),
+    [
+        ({"bits": 8, "sample_format": 2}, "signed"),
+        ({"bits": 16, "photometric": 2, "samples": 3, "planar": 2}, "separate 16-bit planes"),
+    ],
+)
+def test_a_tiff_that_would_be_misread_is_refused(tags, message, command):
+    save_tiff(bytes(12), **tags)
+    assert message in command("run same.t7 a.tif -o y.npy", 1).err
 
 
 @pytest.mark.usefixtures("pixels")
@@ -116,6 +164,9 @@ def test_an_image_gets_the_size_asked_for_and_the_planes_the_network_needs(comma
     thnn_cy.save(nn.SpatialConvolution(1, 2, 1, 1).double(), "grey.t7")
     command("run grey.t7 a.png --size 5x7 -o y.npy")
     assert np.load("y.npy").shape == (1, 2, 5, 7)
+    net = nn.Sequential(nn.SpatialContrastiveNormalization(1), nn.Reshape(24), nn.Linear(24, 2))
+    thnn_cy.save(net, "contrast.t7")
+    command("run contrast.t7 a.png")
 
 
 @pytest.mark.usefixtures("pixels")

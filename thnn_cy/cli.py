@@ -1,5 +1,6 @@
 """The thnn-cy command."""
 
+import io
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -34,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subparser.set_defaults(run=command.run)
 
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Labels and file names may not suit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
         sys.stdout.flush()

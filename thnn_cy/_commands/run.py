@@ -50,10 +50,17 @@ def add_options(parser: ArgumentParser) -> None:
     add("--format", choices=FORMATS, help="what to write into a folder (default: npy)")
 
 
+def read_labels(path: Path) -> list[str]:
+    text = path.read_text("utf-8-sig", "replace")
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text; if it is UTF-16, save it as UTF-8")
+    return [line.strip() for line in text.rstrip().splitlines()]
+
+
 def first_planes(net: "Module") -> int | None:
     """How many planes the first layer that cares expects."""
     for layer in net.listModules():
-        if layer.weight is not None or hasattr(layer, "running_mean"):
+        if layer.weight is not None or {"running_mean", "nInputPlane"} & {*layer.fields}:
             return getattr(layer, "nInputPlane", None) or len(getattr(layer, "running_mean", ()))
     return None
 
@@ -88,9 +95,7 @@ class Job:
             raise ValueError("--format needs --output")
         if self.to_file and len(options.inputs) > 1:
             raise ValueError("with several inputs, --output must be a folder")
-        self.labels = None
-        if options.labels:
-            self.labels = options.labels.read_text("utf-8-sig", "replace").rstrip().splitlines()
+        self.labels = read_labels(options.labels) if options.labels else None
         self.net = common.load(options)
         if self.format == "png":
             self.net = unflattened(self.net)
