@@ -1,8 +1,13 @@
 """Refuses an array of indices that leaves its range."""
 
 cdef extern from "index_range.h" nogil:
+    ctypedef struct Bounds:
+        idx low, high
+
     ctypedef struct IndexRangeKernels:
         bint all_within(const idx* indices, idx count, idx low, idx high) nogil
+        bint each_below(const idx* indices, idx count, const idx* limits, idx repeats) nogil
+        Bounds bounds(const idx* indices, idx count) nogil
 
     const IndexRangeKernels* index_range_kernels(int isa)
 

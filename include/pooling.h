@@ -38,21 +38,6 @@ typedef struct {
     idx ahead;                /* the offset of later windows, to prefetch */
 } Windows;
 
-typedef struct {
-    idx low, high;
-} Bounds;
-
-/* Adds gradient[i] to element indices[i] - low of an array, where that is in [0, length), or
- * stores it there. */
-typedef struct {
-    const real *gradient;
-    const idx *indices;
-    idx count, low, length;
-    int all_inside, stores;
-    const real *fetch; /* the sums that are cleared next, to prefetch */
-    idx spread;        /* how many of them for each term */
-} Scatter;
-
 typedef void (*AlongRows)(real *peaks, idx gap, const Band *band, const Axis *w, idx begin,
                           idx end);
 
@@ -86,19 +71,6 @@ typedef struct {
      * `position` in its plane. It may read three elements past a window. */
     void (*whole_windows)(real *y, idx *indices, const real *x, idx position,
                           const Windows *windows, idx count);
-
-    /* The least and the greatest of count > 0 indices. */
-    Bounds (*bounds)(const idx *indices, idx count);
-
-    void (*clear)(real *sums, idx count);
-    void (*scatter)(real *sums, const Scatter *scatter);
-    void (*scatter_wide)(double *sums, const Scatter *scatter);
-
-    /* Clears neighbouring whole planes and scatters into each. Every index must be inside. */
-    void (*fill_planes)(real *sums, const Scatter *first, idx planes);
-
-    /* y[i] = x[indices[i]], for count > 0 indices. Prefetches `spread` elements of x for each. */
-    void (*read_back)(real *y, const real *x, const idx *indices, idx count, idx spread);
 } PoolingKernels;
 
 KERNEL_TABLE(PoolingKernels, pooling_kernels)

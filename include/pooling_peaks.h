@@ -1,4 +1,4 @@
-/* A vector of maxima with their positions, for pooling.c. */
+/* A vector of maxima with their positions. */
 #ifndef THNN_POOLING_PEAKS_H
 #define THNN_POOLING_PEAKS_H
 
@@ -43,6 +43,14 @@ INLINE void store_indices(idx *indices, ivec index, const int first, const idx c
     const Wide wide = __builtin_convertvector(index, Wide);
     UNROLLED for (int i = 0; i < LANES; i++)
         if (i < count) indices[i] = wide[first + i];
+}
+
+/* vec_store_columns for indices. */
+INLINE void store_index_columns(idx *to, idx pitch, vec column[QUAD])
+{
+    vec_transpose_quads(column);
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        store_indices(to + lane * pitch, (ivec)column[lane % QUAD], lane / QUAD * QUAD, QUAD);
 }
 
 INLINE void store_outputs(real *y, idx *indices, Peak peak)

@@ -1,11 +1,12 @@
 #include "range_peaks.h"
 #include "pooling_peaks.h"
 #include "ranges_cursor.h"
+#include "vec_some.h"
 
 /* The peaks of n columns over `taps` rows. */
 INLINE Peak peak_down(const real *x, idx pitch, const idx taps, const idx n)
 {
-#define ROW(j) (n == LANES ? vec_load(x + (j) * pitch) : vec_load_first(x + (j) * pitch, n))
+#define ROW(j) vec_load_some(x + (j) * pitch, n)
     Peak best = {ROW(0), {0}};
     ivec row = {0};
     __builtin_prefetch(x + (taps - 1) * pitch + LOAD_AHEAD);
@@ -82,13 +83,6 @@ INLINE Found peak_across(const vec *values, const vec *rows, Range range)
     return (Found){best.value, (vec)best.index, (vec)found};
 }
 
-INLINE void store_offset_columns(idx *to, idx pitch, vec column[QUAD])
-{
-    vec_transpose_quads(column);
-    UNROLLED for (int lane = 0; lane < LANES; lane++)
-        store_indices(to + lane * pitch, (ivec)column[lane % QUAD], lane / QUAD * QUAD, QUAD);
-}
-
 static void pool_strip(const Boxes *b, const Strip *strip, idx *rows, idx *columns)
 {
     const Strip s = *strip;
@@ -123,71 +117,10 @@ static void pool_strip(const Boxes *b, const Strip *strip, idx *rows, idx *colum
                 value[q] = found.value, row[q] = found.row, column[q] = found.column;
             }
             vec_store_columns(s.y + at, w.out, value);
-            store_offset_columns(rows + at, w.out, row);
-            store_offset_columns(columns + at, w.out, column);
+            store_index_columns(rows + at, w.out, row);
+            store_index_columns(columns + at, w.out, column);
         }
     }
 }
 
-/* An offset is bad if it or limit - 1 - offset is negative, so the sign bits tell. */
-INLINE int below(const idx *offsets, idx count, const idx *limits, idx repeats, const int step)
-{
-    enum { STEP = THNN_VECTOR_BYTES / sizeof(idx) };
-    typedef uint64_t Wholes __attribute__((vector_size(THNN_VECTOR_BYTES), aligned(sizeof(idx))));
-    Wholes signs = {0};
-    uint64_t sign = 0;
-    for (idx r = 0; r < repeats; r++, offsets += count) {
-        idx i = 0;
-        for (; i + STEP <= count; i += STEP) {
-            const Wholes offset = *(const Wholes *)(offsets + i);
-            const Wholes limit = step ? *(const Wholes *)(limits + i) : (Wholes){0} + limits[0];
-            __builtin_prefetch(offsets + i + LOAD_AHEAD);
-            signs |= offset | (limit - 1 - offset);
-        }
-        for (; i < count; i++) sign |= offsets[i] | ((uint64_t)limits[i * step] - 1 - offsets[i]);
-    }
-    for (int i = 0; i < STEP; i++) sign |= signs[i];
-    return !(sign >> 63);
-}
-
-static int all_below(const idx *offsets, idx count, idx limit)
-{
-    return below(offsets, count, &limit, 1, 0);
-}
-
-static int each_below(const idx *offsets, idx count, const idx *limits, idx repeats)
-{
-    return below(offsets, count, limits, repeats, 1);
-}
-
-INLINE void add_at(real *sums, idx pitch, const real *terms, const idx *rows, const idx *columns,
-                   const idx *corners, idx count, const int lists)
-{
-    enum { GROUP = 8 };
-#define POSITION(i) (rows[i] * pitch + (lists ? corners[i] : i) + (lists > 1 ? columns[i] : 0))
-    idx i = 0;
-    for (; i + GROUP <= count; i += GROUP) {
-        idx at[GROUP];
-        __builtin_prefetch(rows + i + LOAD_AHEAD);
-        __builtin_prefetch(terms + i + LOAD_AHEAD);
-        if (lists > 1) __builtin_prefetch(columns + i + LOAD_AHEAD);
-        UNROLLED for (int u = 0; u < GROUP; u++) at[u] = POSITION(i + u);
-        UNROLLED for (int u = 0; u < GROUP; u++) sums[at[u]] += terms[i + u];
-    }
-    for (; i < count; i++) sums[POSITION(i)] += terms[i];
-}
-
-static void add_at_offsets(real *sums, idx pitch, const real *terms, const idx *rows,
-                           const idx *columns, const idx *corners, idx count)
-{
-    if (columns)
-        add_at(sums, pitch, terms, rows, columns, corners, count, 2);
-    else if (corners)
-        add_at(sums, pitch, terms, rows, columns, corners, count, 1);
-    else
-        add_at(sums, pitch, terms, rows, columns, corners, count, 0);
-}
-
-KERNELS(RangePeakKernels, range_peak_kernels) = {
-    pool_frames, pool_strip, all_below, each_below, add_at_offsets,
-};
+KERNELS(RangePeakKernels, range_peak_kernels) = {pool_frames, pool_strip};

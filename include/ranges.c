@@ -1,4 +1,5 @@
 #include "ranges_cursor.h"
+#include "vec_some.h"
 
 enum {
     BLOCK = 16,  /* terms in a plain sum; sums of blocks are compensated */
@@ -40,7 +41,7 @@ typedef struct {
 
 INLINE vec reduce_terms(const Terms *terms, idx i, const idx n, const idx count, const Reduction op)
 {
-#define TERM(j) (n == LANES ? vec_load(terms->row[j] + i) : vec_load_first(terms->row[j] + i, n))
+#define TERM(j) vec_load_some(terms->row[j] + i, n)
     vec v = op == SPREAD ? TERM(0) * terms->factor[0] : TERM(0);
     _Pragma("GCC unroll 3") for (idx j = 1; j < count; j++)
         v = op == SPREAD ? vec_fma(TERM(j), vec_splat(terms->factor[j]), v) : join(v, TERM(j), op);

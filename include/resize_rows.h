@@ -1,6 +1,6 @@
 /* What the kernels of resize.h share: walking through the rows, and summing their sources. */
 #include "resize.h"
-#include "vec.h"
+#include "vec_some.h"
 
 /* Longer sums are halved until they are this short, so that they do not drift. */
 enum { SHORT_SUM = 16 };
@@ -76,10 +76,9 @@ INLINE void fill(real *to, real value, idx n)
 
 INLINE vec weigh(const real *const *row, const real *weight, const idx taps, idx j, const idx n)
 {
-#define LOAD_ROW(k) (n == LANES ? vec_load(row[k] + j) : vec_load_first(row[k] + j, n))
-    vec sum = LOAD_ROW(0) * weight[0];
+    vec sum = vec_load_some(row[0] + j, n) * weight[0];
     _Pragma("GCC unroll 4") for (idx k = 1; k < taps; k++)
-        sum = vec_fma(LOAD_ROW(k), vec_splat(weight[k]), sum);
+        sum = vec_fma(vec_load_some(row[k] + j, n), vec_splat(weight[k]), sum);
     return sum;
 }
 

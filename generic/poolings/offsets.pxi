@@ -13,10 +13,6 @@ cdef extern from "range_peaks.h" nogil:
     ctypedef struct RangePeakKernels:
         void pool_frames(const Frames* frames) nogil
         void pool_strip(const Boxes* boxes, const Strip* strip, idx* rows, idx* columns) nogil
-        bint all_below(const idx* offsets, idx count, idx limit) nogil
-        bint each_below(const idx* offsets, idx count, const idx* limits, idx repeats) nogil
-        void add_at_offsets(real* sums, idx pitch, const real* terms, const idx* rows,
-                            const idx* columns, const idx* corners, idx count) nogil
 
     const RangePeakKernels* range_peak_kernels(int isa)
 

@@ -7,6 +7,27 @@ pass that checks the indices notes the bounds of each run of them, and a piece s
 miss its stretch.
 """
 
+cdef extern from "unpooling.h" nogil:
+    ctypedef struct Scatter:
+        const real* gradient
+        const idx* indices
+        idx count, low, length
+        bint all_inside, stores
+        const real* fetch
+        idx spread
+
+    ctypedef struct UnpoolingKernels:
+        void clear(real* sums, idx count) nogil
+        void scatter(real* sums, const Scatter* scatter) nogil
+        void scatter_wide(double* sums, const Scatter* scatter) nogil
+        void fill_planes(real* sums, const Scatter* first, idx planes) nogil
+        void read_back(real* y, const real* x, const idx* indices, idx count, idx spread) nogil
+        void add_at_offsets(real* sums, idx pitch, const real* terms, const idx* rows,
+                            const idx* columns, const idx* corners, idx count) nogil
+
+    const UnpoolingKernels* unpooling_kernels(int isa)
+
+
 cdef enum:
     LARGE_PLANE_BYTES = 64 << 10  # beyond this, a plane is cleared just ahead of the additions
     CACHED_BYTES = 16 << 20  # up to this, prefetching what is read back only costs time
@@ -17,13 +38,14 @@ cdef enum:
 
 
 cdef struct Unpooling:
-    const PoolingKernels* kernels
-    const real* gradient
+    const UnpoolingKernels* kernels
+    const IndexRangeKernels* checks
     const idx* indices
-    real* sums
+    real* pooled  # an element for each index
+    real* full  # what the indices point into
     double* wide  # `stretch` sums for each worker, or NULL to add in place
     idx planes, volume, out_volume
-    idx group  # planes in a piece; if above 1, `parts` and `runs` are 1
+    idx group, groups  # planes in a piece (if above 1, `parts` and `runs` are 1), and such pieces
     idx parts, stretch  # pieces in a plane, and their length
     idx runs, run  # runs of indices in a plane, and their length
     Bounds* bounds  # of each run of each group
@@ -34,12 +56,12 @@ cdef struct Unpooling:
 cdef void bound_run(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Unpooling* job = <const Unpooling*>context
     # A thread's share goes last to first, which leaves in its cache the indices it needs first.
-    cdef idx pieces = ceil_div(job.planes, job.group) * job.runs
+    cdef idx pieces = job.groups * job.runs
     cdef idx share = ceil_div(pieces, job.threads), done = piece % share
     piece = min(piece - done + share, pieces) - 1 - done
     cdef idx plane = piece // job.runs * job.group, start = piece % job.runs * job.run
     cdef idx count = min(job.group, job.planes - plane) * min(job.run, job.out_volume - start)
-    job.bounds[piece] = job.kernels.bounds(job.indices + plane * job.out_volume + start, count)
+    job.bounds[piece] = job.checks.bounds(job.indices + plane * job.out_volume + start, count)
 
 
 cdef void refuse_index(State* state, const Tensor* indices, idx at, Bounds allowed) noexcept nogil:
@@ -50,7 +72,7 @@ cdef void refuse_index(State* state, const Tensor* indices, idx at, Bounds allow
 cdef void check_indices(
     State* state, const Unpooling* job, const Tensor* indices, Bounds allowed
 ) noexcept nogil:
-    cdef idx piece, at = 0, pieces = ceil_div(job.planes, job.group) * job.runs
+    cdef idx piece, at = 0, pieces = job.groups * job.runs
     for_each(bound_run, job, pieces, job.threads)
     for piece in range(pieces):
         if job.bounds[piece].low < allowed.low or job.bounds[piece].high > allowed.high:
@@ -64,7 +86,7 @@ cdef inline Scatter scatter_from(const Unpooling* job, idx plane, idx run, idx l
     """From one run of a plane into the stretch that starts at `low`."""
     cdef idx start = plane * job.out_volume + run * job.run
     return Scatter(
-        gradient=job.gradient + start, indices=job.indices + start,
+        gradient=job.pooled + start, indices=job.indices + start,
         count=min(job.run, job.out_volume - run * job.run),
         low=low, length=min(job.stretch, job.volume - low), all_inside=True, stores=job.stores,
         fetch=NULL, spread=0 if job.wide else ceil_div(job.volume, job.out_volume))
@@ -73,7 +95,7 @@ cdef inline Scatter scatter_from(const Unpooling* job, idx plane, idx run, idx l
 cdef void fill_stretch(
     const Unpooling* job, idx plane, const Bounds* bounds, idx low, int worker
 ) noexcept nogil:
-    cdef real* sums = job.sums + plane * job.volume + low
+    cdef real* sums = job.full + plane * job.volume + low
     cdef double* wide = job.wide + worker * job.stretch if job.wide else NULL
     cdef Scatter scatter
     cdef idx run, i, needed, cleared = 0, length = min(job.stretch, job.volume - low)
@@ -108,7 +130,7 @@ cdef void unpool_piece(const void* context, idx piece, int worker) noexcept nogi
     cdef Scatter scatter
     if job.parts == 1 and job.runs == 1 and not job.wide and bounds.low >= 0:
         scatter = scatter_from(job, first, 0, 0)
-        job.kernels.fill_planes(job.sums + first * job.volume, &scatter, stop - first)
+        job.kernels.fill_planes(job.full + first * job.volume, &scatter, stop - first)
         return
     for plane in range(first, stop):
         fill_stretch(job, plane, bounds, low, worker)
@@ -142,7 +164,7 @@ cdef void divide_unpooling(Unpooling* job, bint wide) noexcept nogil:
         job.run = max(SHORTEST_RUN, ceil_div(job.planes * job.out_volume, MOST_RUNS))
     else:
         job.group = ceil_div(job.planes, 32 * threads if threads > 1 else 1)
-    job.runs = ceil_div(job.out_volume, job.run)
+    job.groups, job.runs = ceil_div(job.planes, job.group), ceil_div(job.out_volume, job.run)
 
 
 cdef bint plan_unpooling(
@@ -152,12 +174,13 @@ cdef bint plan_unpooling(
     """Divides the work and checks the indices. Returns whether there is anything to do."""
     if state.status or not planes:
         return False
-    job.kernels, job.stores = pooling_kernels(state.isa), False
-    job.gradient, job.indices, job.sums = reals(pooled), <idx*>indices.data, reals(full)
+    job.kernels, job.checks = unpooling_kernels(state.isa), index_range_kernels(state.isa)
+    job.stores = False
+    job.pooled, job.indices, job.full = reals(pooled), <idx*>indices.data, reals(full)
     job.planes, job.volume, job.out_volume = planes, full.count // planes, pooled.count // planes
     job.threads = threads_for(state, 2.0 * indices.count + full.count * sizeof(real) / 16.0)
     divide_unpooling(job, wide)
-    job.bounds = <Bounds*>scratch(state, ceil_div(planes, job.group) * job.runs, sizeof(Bounds))
+    job.bounds = <Bounds*>scratch(state, job.groups * job.runs, sizeof(Bounds))
     job.wide = <double*>scratch(state, job.threads * job.stretch, sizeof(double)) if wide else NULL
     if not state.status:
         check_indices(state, job, indices, Bounds(low=lowest, high=job.volume - 1))
@@ -178,7 +201,7 @@ cdef void max_pool_gradient(
         state, &job, x.batch * x.planes, gradOutput, gradInput, indices,
         sums_are_long(windows_sharing(window)), -only_padding(window),
     ):
-        for_each(unpool_piece, &job, ceil_div(job.planes, job.group) * job.parts, job.threads)
+        for_each(unpool_piece, &job, job.groups * job.parts, job.threads)
 
 
 cdef void unpool(
@@ -190,7 +213,7 @@ cdef void unpool(
     shape_output(state, output, shape_like(x, x.planes, size))
     if plan_unpooling(state, &job, x.batch * x.planes, input, output, indices):
         job.stores = True
-        for_each(unpool_piece, &job, ceil_div(job.planes, job.group) * job.parts, job.threads)
+        for_each(unpool_piece, &job, job.groups * job.parts, job.threads)
 
 
 cdef void read_back_run(const void* context, idx piece, int worker) noexcept nogil:
@@ -201,8 +224,8 @@ cdef void read_back_run(const void* context, idx piece, int worker) noexcept nog
     cdef idx spread = 0 if cached else job.volume // job.out_volume
     for plane in range(first, min(first + job.group, job.planes)):
         at = plane * job.out_volume + start
-        job.kernels.read_back(<real*>job.gradient + at, job.sums + plane * job.volume,
-                              job.indices + at, count, spread)
+        job.kernels.read_back(job.pooled + at, job.full + plane * job.volume, job.indices + at,
+                              count, spread)
 
 
 cdef void unpool_gradient(
@@ -214,4 +237,4 @@ cdef void unpool_gradient(
     expect_shape(state, gradOutput, shape_like(x, x.planes, size))
     shape_output_as(state, gradInput, input)
     if plan_unpooling(state, &job, x.batch * x.planes, gradInput, gradOutput, indices):
-        for_each(read_back_run, &job, ceil_div(job.planes, job.group) * job.runs, job.threads)
+        for_each(read_back_run, &job, job.groups * job.runs, job.threads)

@@ -1,4 +1,4 @@
-"""The declarations of include/pooling.h, and what both passes of a pooling know."""
+"""The declarations of include/pooling.h, and what all max poolings share."""
 
 from libc.stdint cimport int32_t
 
@@ -18,17 +18,6 @@ cdef extern from "pooling.h" nogil:
         const int32_t* offsets
         idx rows, taps, dilation, ahead
 
-    ctypedef struct Bounds:
-        idx low, high
-
-    ctypedef struct Scatter:
-        const real* gradient
-        const idx* indices
-        idx count, low, length
-        bint all_inside, stores
-        const real* fetch
-        idx spread
-
     ctypedef void (*AlongRows)(real* peaks, idx gap, const Band* band, const Axis* w, idx begin,
                                idx end) noexcept nogil
 
@@ -45,12 +34,6 @@ cdef extern from "pooling.h" nogil:
                                      idx length) nogil
         void whole_windows(real* y, idx* indices, const real* x, idx position,
                            const Windows* windows, idx count) nogil
-        Bounds bounds(const idx* indices, idx count) nogil
-        void clear(real* sums, idx count) nogil
-        void scatter(real* sums, const Scatter* scatter) nogil
-        void scatter_wide(double* sums, const Scatter* scatter) nogil
-        void fill_planes(real* sums, const Scatter* first, idx planes) nogil
-        void read_back(real* y, const real* x, const idx* indices, idx count, idx spread) nogil
 
     idx windows_alike(const Axis* axis, Taps taps, idx limit)
     const PoolingKernels* pooling_kernels(int isa)

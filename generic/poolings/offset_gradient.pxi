@@ -11,7 +11,8 @@ cdef enum:
 
 
 cdef struct OffsetGradient:
-    const RangePeakKernels* kernels
+    const UnpoolingKernels* kernels
+    const IndexRangeKernels* checks
     const real* gradient
     const idx* rows
     const idx* columns  # NULL for a temporal pooling, as are h_ranges and w_counts
@@ -45,12 +46,12 @@ cdef void check_offsets_piece(const void* context, idx piece, int worker) noexce
     cdef idx at = (first * job.h.out + top) * width, o = top, _
     cdef bint good = True
     if job.columns:
-        good = job.kernels.each_below(job.columns + at, width, job.w_counts, rows)
+        good = job.checks.each_below(job.columns + at, width, job.w_counts, rows)
     if job.h.kernel != ADAPTIVE:
-        good &= job.kernels.all_below(job.rows + at, rows * width, job.h.kernel)
+        good &= job.checks.all_within(job.rows + at, rows * width, 0, job.h.kernel - 1)
     else:
         for _ in range(rows):
-            good &= job.kernels.all_below(job.rows + at, width, job.h_ranges[o].count)
+            good &= job.checks.all_within(job.rows + at, width, 0, job.h_ranges[o].count - 1)
             at, o = at + width, o + 1 if o + 1 < job.h.out else 0
     job.refused[piece] = not good
 
@@ -131,8 +132,8 @@ cdef void check_listed_piece(const void* context, idx piece, int worker) noexcep
     for axis in range(2 if job.columns else 1):
         offsets = (job.columns if axis else job.rows) + first * area
         limits = job.widths if axis else job.heights
-        good &= job.kernels.each_below(offsets, listed, limits, whole)
-        good &= job.kernels.each_below(offsets + whole * listed, count % listed, limits, 1)
+        good &= job.checks.each_below(offsets, listed, limits, whole)
+        good &= job.checks.each_below(offsets + whole * listed, count % listed, limits, 1)
     job.refused[piece] = not good
 
 
@@ -200,11 +201,12 @@ cdef void offset_gradient(
         return
     cdef OffsetGradient job
     memset(&job, 0, sizeof(job))
-    job.kernels, job.planes, job.h, job.w = range_peak_kernels(state.isa), planes, h, w
+    job.kernels, job.checks = unpooling_kernels(state.isa), index_range_kernels(state.isa)
+    job.planes, job.h, job.w = planes, h, w
     job.gradient, job.rows, job.sums = reals(gradOutput), <idx*>indices.data, reals(gradInput)
     cdef idx longest = h.kernel, piece
-    cdef double sharing = min(h.out, ceil_div(h.kernel, h.stride)) if h.kernel else 1
-    if indices.count > gradOutput.count:
+    cdef double sharing = min(h.out, ceil_div(h.kernel, h.stride)) if h.kernel != ADAPTIVE else 1
+    if indices.count > gradOutput.count:  # Adaptive: the offsets along W follow those along H.
         job.columns, longest = job.rows + gradOutput.count, h.size // h.out + 2
         sharing = (h.out // h.size + 2.0) * (w.out // w.size + 2)
         tabulate_offsets(state, &job)
