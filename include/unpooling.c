@@ -4,6 +4,7 @@
 enum {
     GROUP = 8,        /* elements that are moved at a time */
     LOAD_AHEAD = 256, /* how far to prefetch, in elements */
+    READ_AHEAD = (32 << 10) / sizeof(real), /* beyond the slices that one window spans */
     WIDEST_SPREAD = 12,
     LONG_CLEAR_BYTES = 8 << 10,
     LINE = 64 / sizeof(real),
@@ -99,14 +100,15 @@ static void fill_planes(real *sums, const Scatter *first, idx planes)
 
 static void read_back(real *y, const real *x, const idx *indices, idx count, idx spread)
 {
-    const idx pace = spread <= WIDEST_SPREAD ? GROUP * spread : 0;
-    const real *fetch = x + indices[0] + 4 * LOAD_AHEAD;
+#define PICKED(lane) x[indices[i + (lane)]]
+    const idx pace = spread <= WIDEST_SPREAD ? LANES * spread : 0;
+    const real *fetch = x + indices[0] + READ_AHEAD;
     idx i = 0;
-    for (; i + GROUP <= count; i += GROUP, fetch += pace) {
+    for (; i + LANES <= count; i += LANES, fetch += pace) {
         __builtin_prefetch(indices + i + LOAD_AHEAD);
         if (pace) __builtin_prefetch(y + i + LOAD_AHEAD, 1);
-        for (idx line = 0; line < pace; line += LINE) __builtin_prefetch(fetch + line);
-        UNROLLED for (int u = 0; u < GROUP; u++) y[i + u] = x[indices[i + u]];
+        for (idx line = 0; line < pace; line += LINE) __builtin_prefetch(fetch + line, 0, 2);
+        vec_store(y + i, (vec){EACH_LANE(PICKED)});
     }
     for (; i < count; i++) y[i] = x[indices[i]];
 }
