@@ -50,10 +50,9 @@ typedef struct {
      *   2  planes: each element of the band and of the peaks is a whole vector */
     AlongRows along_rows[3];
 
-    /* turned[i * lanes + p] = x[p * plane_step + i], for each i in `rows` rows of `width`.
-     * Prefetches the elements that lie `ahead` of those. */
+    /* turned[i * lanes + p] = x[p * plane_step + i], for each i in `rows` rows of `width`. */
     void (*turn_planes)(real *turned, const real *x, idx plane_step, idx rows, idx row_step,
-                        idx width, idx ahead);
+                        idx width);
 
     /* Pools rows of `width` peaks, the first of which is row `top`, to outputs [begin, end). */
     void (*across_rows)(real *peaks, const real *rows, idx gap, idx width, idx top, const Axis *h,

@@ -196,22 +196,29 @@ static void gather_along_rows(real *peaks, idx gap, const Band *band, const Axis
     pool_columns(peaks, gap, band, w, &lanes, begin, end - begin, GATHER);
 }
 
+INLINE Peak row_peak_of_planes(const real *x, ivec origin, idx dilation, const idx taps)
+{
+    Peak best = {vec_load(x), {0}};
+    EACH_LATER_TAP(j, taps) {
+        const idx tap = j * dilation;
+        best = higher(best, (Peak){vec_load(x + tap * LANES), (ivec){0} + (ireal)tap});
+    }
+    best.index += origin;
+    return best;
+}
+
+/* A window's rows are pooled apart, since one chain of comparisons would wait on itself. */
 INLINE void pool_column_of_planes(real *peaks, idx gap, const Band band, idx pitch, idx first,
                                   idx dilation, const idx h_taps, const idx taps)
 {
     ivec origin = (ivec){0} + (ireal)(band.position + first);
     for (idx row = 0; row < band.rows; row++, peaks += pitch, origin += (ireal)band.row_step) {
         const real *x = band.x + (row * band.row_step + first) * LANES;
-        Peak best = {vec_load(x), origin};
+        Peak best = row_peak_of_planes(x, origin, dilation, taps);
         ivec start = origin;
-        for (idx i = 0;;) {
-            EACH_LATER_TAP(j, taps) {
-                const idx tap = j * dilation;
-                best = higher(best, (Peak){vec_load(x + tap * LANES), start + (ireal)tap});
-            }
-            if (++i == h_taps) break;
+        for (idx i = 1; i < h_taps; i++) {
             x += band.tap_step * LANES, start += (ireal)band.tap_step;
-            best = higher(best, (Peak){vec_load(x), start});
+            best = higher(best, row_peak_of_planes(x, start, dilation, taps));
         }
         store_peak(peaks, gap, best);
     }
@@ -234,7 +241,7 @@ static void along_rows_of_planes(real *peaks, idx gap, const Band *band, const A
 }
 
 static void turn_planes(real *turned, const real *x, idx plane_step, idx rows, idx row_step,
-                        idx width, idx ahead)
+                        idx width)
 {
     /* Rows are taken as one, gaps and all, unless the gaps are worth skipping. */
     if (row_step == width || width < QUAD) width += (rows - 1) * row_step, rows = 1;
@@ -242,13 +249,10 @@ static void turn_planes(real *turned, const real *x, idx plane_step, idx rows, i
         for (idx i = 0; i < width * LANES; i++) turned[i] = x[i % LANES * plane_step + i / LANES];
         return;
     }
-    for (idx row = 0, round = 0; row < rows; row++)
-        for (idx next = 0; next < width; next += QUAD, round++) {
+    for (idx row = 0; row < rows; row++)
+        for (idx next = 0; next < width; next += QUAD) {
             const idx i = row * row_step + MIN(next, width - QUAD);
             vec column[QUAD];
-            /* Four rounds pass a cache line of each plane. */
-            UNROLLED for (int lane = 0; lane < LANES; lane += 4)
-                __builtin_prefetch(x + ahead + (lane + round % MIN(4, LANES)) * plane_step + i);
             vec_load_columns(column, x + i, plane_step);
             UNROLLED for (int q = 0; q < QUAD; q++) vec_store(turned + (i + q) * LANES, column[q]);
         }

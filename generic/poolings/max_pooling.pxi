@@ -60,7 +60,7 @@ cdef double cycles_in(const MaxPooling* job, Layout layout) noexcept nogil:
         if not job.listable:
             return INFINITY
         along = 2.0 * w.kernel + lanes * ceil_div(w.kernel, max(quad // w.dilation, 1))
-        return 2000 + planes * job.out_volume / lanes * (10 + t_taps * h_taps * along)
+        return 2000 + planes * job.out_volume / lanes * (15 + t_taps * h_taps * along)
     if shares_rows(&h):
         rows, across = h.size, 1 + 2 * h_taps
     if layout == NEIGHBOURS:
@@ -77,7 +77,7 @@ cdef double cycles_in(const MaxPooling* job, Layout layout) noexcept nogil:
         if planes < lanes or inputs_under(&h, 1) * job.row_step * lanes * sizeof(real) > RING_BYTES:
             return INFINITY
         planes, vectors, finish = ceil_div(job.planes, lanes), w.out, 17
-        along = 5.0 * h.size * w.size + w.out * (15 + rows * (1 + 2.0 * w.kernel))
+        along = 3.0 * h.size * w.size + w.out * (15 + rows * (1 + 2.0 * w.kernel))
     return planes * (slices * (100 + along + h.out * vectors * across)
                      + t.out * (30 + h.out * vectors * (finish + 2 * t_taps)))
 

@@ -25,7 +25,7 @@ cdef extern from "pooling.h" nogil:
         idx lanes
         AlongRows along_rows[3]
         void turn_planes(real* turned, const real* x, idx plane_step, idx rows, idx row_step,
-                         idx width, idx ahead) nogil
+                         idx width) nogil
         void across_rows(real* peaks, const real* rows, idx gap, idx width, idx top, const Axis* h,
                          idx begin, idx end) nogil
         void across_slices(real* y, idx* indices, idx y_row, const Stack* stack, idx rows,

@@ -69,7 +69,7 @@ cdef inline Workspace workspace_of(const MaxPooling* job, int worker) noexcept n
 
 cdef inline bint shares_rows(const Axis* h) noexcept nogil:
     """Whether windows share enough rows for H to be pooled in a pass of its own."""
-    return h.out * min(h.kernel, h.size) > h.size
+    return h.stride < span_of(h) and h.out * min(h.kernel, h.size) > h.size
 
 
 cdef void pool_band(
@@ -85,10 +85,7 @@ cdef void pool_band(
         after=job.planes * job.volume - before,
         ahead=tile.ahead if job.axis[0].size > 1 or job.tiles[1] == 1 else height * step)
     if job.layout == PLANES:
-        if position + band.ahead >= job.volume:
-            band.ahead += (job.depth - 1) * job.volume
-        job.kernels.turn_planes(space.turned, band.x, job.volume, height, step, job.axis[2].size,
-                                band.ahead)
+        job.kernels.turn_planes(space.turned, band.x, job.volume, height, step, job.axis[2].size)
         band.x = space.turned
     job.kernels.along_rows[<int>job.layout](peaks, job.gap, &band, &job.axis[2], tile.begin[2],
                                             tile.end[2])
