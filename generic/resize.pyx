@@ -2,6 +2,7 @@
 
 from libc.stdint cimport INT32_MAX
 
+include "generic/parallel.pxi"
 include "generic/resize_engine.pxi"
 
 

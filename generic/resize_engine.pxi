@@ -1,8 +1,5 @@
 """Turns a rule for each axis into tables of taps, and divides the result's rows among threads."""
 
-include "generic/parallel.pxi"
-
-
 cdef extern from "resize.h" nogil:
     ctypedef struct Taps:
         idx size, source_size

@@ -1,18 +1,5 @@
-/* Moves up to a vector of neighbouring points between planes and registers, or planes innermost. */
-#include "vec.h"
-
-INLINE vec load_up_to(const real *p, const idx n)
-{
-    return n == LANES ? vec_load(p) : vec_load_first(p, n);
-}
-
-INLINE void store_up_to(real *p, vec v, const idx n)
-{
-    if (n == LANES)
-        vec_store(p, v);
-    else
-        vec_store_first(p, v, n);
-}
+/* Moves a vector of neighbouring points from separate planes to planes innermost. */
+#include "up_to.h"
 
 /* Sets to[i * depth + c] to from[c * area + i] for i < n, and to zero for the other lanes.
  * `depth` is a multiple of QUAD. The last plane also stands in for those that are missing. */

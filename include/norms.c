@@ -1,4 +1,5 @@
 #include "norms.h"
+#include "up_to.h"
 #include "vec_math.h"
 
 enum Power { ONE, TWO, WHOLE, FRACTIONAL };
@@ -26,7 +27,7 @@ INLINE vec load_spaced(const real *p, idx step, idx count, const int spaced)
 {
 #define SPACED_LANE(i) p[(i) * step]
 #define CLAMPED_LANE(i) p[MIN(i, count - 1) * step]
-    if (!spaced || step == 1) return count >= LANES ? vec_load(p) : vec_load_first(p, count);
+    if (!spaced || step == 1) return load_up_to(p, count);
     return count >= LANES ? (vec){EACH_LANE(SPACED_LANE)} : (vec){EACH_LANE(CLAMPED_LANE)};
 }
 
@@ -34,10 +35,8 @@ INLINE void store_spaced(real *p, idx step, vec v, idx count, const int spaced)
 {
     if (spaced && step > 1)
         for (idx i = 0; i < MIN(count, LANES); i++) p[i * step] = v[i];
-    else if (count >= LANES)
-        vec_store(p, v);
     else
-        vec_store_first(p, v, count);
+        store_up_to(p, v, count);
 }
 
 INLINE vec whole_power(vec x, idx power)

@@ -1,4 +1,4 @@
-/* Max pooling, one axis at a time: W, then H, then T.
+/* Max pooling of whole windows, or one axis at a time: W, then H, then T.
  *
  * In that order the first of equal maxima wins, and so does the last NaN. Between the axes the
  * maxima lie in scratch memory as "peaks": an array of values and, `gap` elements further on, their

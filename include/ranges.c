@@ -1,4 +1,5 @@
 #include "ranges_cursor.h"
+#include "up_to.h"
 #include "vec_some.h"
 
 enum {
@@ -150,14 +151,6 @@ INLINE vec reduce_taps(const real *p, idx step, const idx taps, const Reduction 
     return v;
 }
 
-INLINE void store_some(real *y, vec v, idx n)
-{
-    if (n >= LANES)
-        vec_store(y, v);
-    else if (n > 0)
-        vec_store_first(y, v, n);
-}
-
 /* A window of stride 1 or 2 slides over one row, with neighbouring outputs in the lanes.
  * x is the row's column 0. */
 INLINE void slide(real *y, const real *x, real bias, const RangeAxis w, idx begin, idx end,
@@ -173,8 +166,8 @@ INLINE void slide(real *y, const real *x, real bias, const RangeAxis w, idx begi
             const vec odds = taps > 1 ? reduce_taps(p, -1, taps / 2, op) : neutral(op);
             const vec a = odd ? odds : evens, b = odd ? evens : odds;
             __builtin_prefetch(y + o + AHEAD, 1);
-            store_some(y + o, vec_zip_low(a, b), end - o);
-            store_some(y + o + LANES, vec_zip_high(a, b), end - o - LANES);
+            store_up_to(y + o, vec_zip_low(a, b), end - o);
+            if (o + LANES < end) store_up_to(y + o + LANES, vec_zip_high(a, b), end - o - LANES);
         }
         return;
     }
@@ -184,7 +177,7 @@ INLINE void slide(real *y, const real *x, real bias, const RangeAxis w, idx begi
         vec v = reduce_taps(p, w.dilation, taps, op);
         if (stride == 2) v = vec_evens(v, reduce_taps(p + LANES, w.dilation, taps, op));
         __builtin_prefetch(y + o + AHEAD, 1);
-        store_some(y + o, op == AVERAGE ? v * vec_load(w.factor + o) + bias : v, end - o);
+        store_up_to(y + o, op == AVERAGE ? v * vec_load(w.factor + o) + bias : v, end - o);
     }
 }
 
@@ -325,7 +318,7 @@ INLINE void reduce_runs(real *y, const real *x, idx count, idx length, real divi
         UNROLLED for (int half = LANES / 2; half; half /= 2)
             UNROLLED for (int i = 0; i < half; i++)
                 turned[i] = join(turned[i], turned[i + half], op);
-        store_some(y + done, op == MAXIMUM ? turned[0] : turned[0] / divisor, n);
+        store_up_to(y + done, op == MAXIMUM ? turned[0] : turned[0] / divisor, n);
     }
 }
 
@@ -347,7 +340,7 @@ static void fill_runs(real *y, const real *x, idx count, idx length, real diviso
             __builtin_prefetch(y + i + AHEAD, 1);
             vec_store(y + i, v);
         }
-        store_some(y + MAX(length - LANES, 0), v, length);
+        store_up_to(y + MAX(length - LANES, 0), v, length);
     }
 }
 
@@ -357,10 +350,8 @@ static void correlate(double totals[2], const real *g, const real *x, idx count)
         const idx stop = MIN(start + BLOCK * LANES, count);
         vec products = {0}, sums = {0};
         for (idx i = start; i < stop; i += LANES) {
-            const idx n = stop - i;
-            const vec term = n >= LANES ? vec_load(g + i) : vec_load_first(g + i, n);
-            const vec other = n >= LANES ? vec_load(x + i) : vec_load_first(x + i, n);
-            products = vec_fma(term, other, products), sums += term;
+            const vec term = load_up_to(g + i, stop - i);
+            products = vec_fma(term, load_up_to(x + i, stop - i), products), sums += term;
         }
         totals[0] += vec_sum(products), totals[1] += vec_sum(sums);
     }

@@ -92,9 +92,8 @@ static void unpad(const Resize *given, idx row, idx rows, real *buffer)
 /* Writes each of LANES elements `scale` times, with one shuffle for each vector. */
 INLINE void repeat_vector(real *to, vec v, const int scale)
 {
-#define PICK_REPEATED(part, i) (((part) * LANES + (i)) / scale)
     UNROLLED for (int part = 0; part < scale; part++) {
-#define LANE_REPEATED(i) v[PICK_REPEATED(part, i)]
+#define LANE_REPEATED(i) v[(part * LANES + (i)) / scale]
         vec_store(to + part * LANES, (vec){EACH_LANE(LANE_REPEATED)});
     }
 }

@@ -1,6 +1,6 @@
 #include "sampler_gather.h"
 #include "cells.h"
-#include "interleave.h"
+#include "up_to.h"
 
 enum {
     GROUPS = TILE_POINTS / LANES,

@@ -331,14 +331,14 @@ INLINE void correlate_vectors(double *products, double *sums, Rows g, Rows x, id
     vec product[4] = {{0}}, sum[4] = {{0}};
     for (idx r = 0; r < rows; r++)
         EACH_VECTOR {
-            const vec factor = vec_load_some(g.data + r * g.step + i + v * LANES, n);
-            const vec term = vec_load_some(x.data + r * x.step + i + v * LANES, n);
+            const vec factor = vec_load_some(AT(g.data + r * g.step), n);
+            const vec term = vec_load_some(AT(x.data + r * x.step), n);
             product[v] = vec_fma(factor, term, product[v]);
             sum[v] += factor;
         }
     EACH_VECTOR {
-        vec_add_to_totals(products + i + v * LANES, product[v]);
-        vec_add_to_totals(sums + i + v * LANES, sum[v]);
+        vec_add_to_totals(AT(products), product[v]);
+        vec_add_to_totals(AT(sums), sum[v]);
     }
 }
 

@@ -2,10 +2,10 @@
 #include "vec.h"
 
 enum {
-    GROUP = 8,        /* elements that are moved at a time */
+    GROUP = 8,        /* terms that are scattered at a time */
     LOAD_AHEAD = 256, /* how far to prefetch, in elements */
     READ_AHEAD = (32 << 10) / sizeof(real), /* beyond the slices that one window spans */
-    WIDEST_SPREAD = 12,
+    WIDEST_SPREAD = 12, /* A sparser pass ends too soon for prefetching to hide much. */
     LONG_CLEAR_BYTES = 8 << 10,
     LINE = 64 / sizeof(real),
 };
@@ -39,7 +39,6 @@ INLINE void clear(real *sums, idx count)
 
 INLINE void scatter_inside(void *sums, const Scatter s, const enum Put put)
 {
-    /* A sparser scatter ends too soon to hide much. */
     const idx pace = s.spread <= WIDEST_SPREAD ? GROUP * s.spread : 0;
     const real *fetch = s.fetch;
     idx i = 0;
@@ -113,6 +112,7 @@ static void read_back(real *y, const real *x, const idx *indices, idx count, idx
     for (; i < count; i++) y[i] = x[indices[i]];
 }
 
+/* `lists` counts those of corners and columns that are given. */
 INLINE void add_at(real *sums, idx pitch, const real *terms, const idx *rows, const idx *columns,
                    const idx *corners, idx count, const int lists)
 {

@@ -7,7 +7,8 @@ typedef struct {
     const real *gradient;
     const idx *indices;
     idx count, low, length;
-    int all_inside, stores;
+    int all_inside; /* no index needs that test */
+    int stores;
     const real *fetch; /* the sums that are cleared next, to prefetch */
     idx spread;        /* how many of them for each term */
 } Scatter;

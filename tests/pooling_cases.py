@@ -1,6 +1,9 @@
 """Inputs and window positions that the poolings' tests share."""
 
+import mmap
+
 import numpy as np
+import pytest
 from checks import guarded
 
 NAN, INF = np.nan, np.inf
@@ -25,6 +28,17 @@ def awkward(rng, shape, dtype):
     return guarded(rng.choice(values, shape, p=[0.5, 0.2, 0.1, 0.1, 0.07, 0.02, 0.01]), dtype)
 
 
+def huge_plane():
+    """46342 x 46342 float32 zeros, over 2**31 of them, and a last 7. Untouched pages are free."""
+    try:
+        memory = mmap.mmap(-1, 4 * 46342**2, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError:
+        pytest.skip("cannot reserve 8 GiB of address space")
+    plane = np.frombuffer(memory, np.float32).reshape(46342, 46342)
+    plane[-1, -1] = 7
+    return plane
+
+
 def sliding(size, kernel, stride, pad=0, ceil=False):
     """Each window's (start, stop), as far as the padding reaches."""
     room = size + 2 * pad - kernel
@@ -39,6 +53,10 @@ def adaptive(size, count):
 
 def leading_axes(rng):
     return [(1,), (3,), (2, 8), (19,), (5, 7)][rng.integers(5)]
+
+
+def lengths(rng, count, longest=40):
+    return [int(rng.integers(1, rng.choice([4, 12, longest]))) for _ in range(count)]
 
 
 def by_axis(letters, **values):

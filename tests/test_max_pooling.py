@@ -1,25 +1,19 @@
+"""The max pooling engine, through VolumetricDilatedMaxPooling."""
+
 import itertools
-import mmap
 
 import numpy as np
 import pytest
 from checks import assert_close, assert_gradient, guarded, normal, on_any_threads, unwritten
-from pooling_cases import ROWS, awkward
+from pooling_cases import INF, NAN, ROWS, awkward, by_axis, huge_plane, leading_axes
 
 from thnn_cy import VolumetricDilatedMaxPooling_updateGradInput as backward
 from thnn_cy import VolumetricDilatedMaxPooling_updateOutput as forward
 
-NAN, INF = np.nan, np.inf
-
 
 def scalars(kernel, stride=1, pad=0, dilation=1, ceil=False):
     """The keyword arguments, from numbers or (T, H, W) triples."""
-    named = {"k": kernel, "d": stride, "p": pad, "dilation": dilation}
-    return {"ceilMode": ceil} | {
-        name + axis: int(value)
-        for name, values in named.items()
-        for axis, value in zip("THW", np.broadcast_to(values, 3), strict=True)
-    }
+    return by_axis("THW", k=kernel, d=stride, p=pad, dilation=dilation) | {"ceilMode": ceil}
 
 
 def tap_positions(size, axis, window):
@@ -84,7 +78,7 @@ def random_case(rng):
         window = scalars(kernel, stride, pad, dilation, bool(rng.integers(2)))
         sizes = rng.integers(1, [8, 16, rng.choice([4, 12, 80])])
         if all(len(tap_positions(n, axis, window)) for n, axis in zip(sizes, "THW", strict=True)):
-            return ([(1,), (3,), (2, 8), (19,), (5, 7)][rng.integers(5)] + tuple(sizes)), window
+            return (*leading_axes(rng), *sizes), window
 
 
 @pytest.mark.parametrize("values", [normal, awkward])
@@ -98,6 +92,8 @@ LARGE = {
     "one plane in several tiles": ((1, 20, 70, 75), scalars(3, 1, 1, 2)),
     "one plane at stride 2": ((1, 21, 90, 101), scalars(3, 2, 1, ceil=True)),
     "one plane at stride 3": ((1, 12, 100, 130), scalars(3, 3, 1)),
+    "padded windows that share no rows": ((2, 5, 61, 101), scalars(2, 2, 1)),
+    "the same in narrow planes": ((19, 5, 62, 11), scalars(3, 3, 1, ceil=True)),
     "one narrow plane": ((1, 50, 300, 5), scalars(2, 2, 1)),
     "rows in several tiles": ((2, 2, 5, 4200), scalars((2, 2, 3), (1, 1, 2), (0, 1, 1))),
     "one long row": ((1, 1, 1, 50_001), scalars((1, 1, 5), (1, 1, 3), (0, 0, 2))),
@@ -162,12 +158,7 @@ def test_edge_cases_on_every_axis(row, axis, dtype, isa):
 @pytest.mark.parametrize("axes", [(0, 1), (0, 2), (1, 2)])
 def test_positions_beyond_32_bits(axes):
     sizes = [46342 if axis in axes else 1 for axis in range(3)]
-    try:
-        memory = mmap.mmap(-1, 4 * 46342**2, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except OSError:
-        pytest.skip("cannot reserve 8 GiB of address space")
-    x = np.frombuffer(memory, np.float32).reshape(1, *sizes)
-    x[0, -1, -1, -1] = 7
+    x = huge_plane().reshape(1, *sizes)
     output, indices = forward(x, **scalars(1, 46341))
     assert output.ravel().tolist() == [0, 0, 0, 7]
     assert (forward(x, **scalars(1, 46341), with_indices=False)[0] == output).all()

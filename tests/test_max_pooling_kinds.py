@@ -1,7 +1,6 @@
-"""The temporal, 2-D, adaptive and fractional max poolings, and unpooling."""
+"""The temporal, 2-D, adaptive and fractional max poolings."""
 
 import itertools
-import mmap
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +8,17 @@ import numpy as np
 import pytest
 from calls import named
 from checks import assert_close, assert_gradient, guarded, normal, on_any_threads, unwritten
-from pooling_cases import INF, ROWS, adaptive, awkward, by_axis, leading_axes, sliding
+from pooling_cases import (
+    INF,
+    ROWS,
+    adaptive,
+    awkward,
+    by_axis,
+    huge_plane,
+    leading_axes,
+    lengths,
+    sliding,
+)
 
 import thnn_cy
 
@@ -102,10 +111,6 @@ def fractional(shape, out, kernel):
     name = {2: "SpatialFractionalMaxPooling", 3: "VolumetricFractionalMaxPooling"}[axes]
     scalars = by_axis("HWT"[:axes], output=out, poolSize=kernel)
     return Pooling(name, shape, scalars | {"randomSamples": samples}, windows, flat)
-
-
-def lengths(rng, count, longest=40):
-    return [int(rng.integers(1, rng.choice([4, 12, longest]))) for _ in range(count)]
 
 
 def random_spatial(rng):
@@ -256,12 +261,7 @@ def test_edge_cases_of_the_unpadded_poolings(row, dtype, isa, rng):
 
 
 def test_fractional_positions_beyond_32_bits():
-    try:
-        memory = mmap.mmap(-1, 4 * 46342**2, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except OSError:
-        pytest.skip("cannot reserve 8 GiB of address space")
-    x = np.frombuffer(memory, np.float32).reshape(1, 46342, 46342)
-    x[0, -1, -1] = 7
+    x = huge_plane()[None]
     output, indices = fractional(x.shape, (5, 5), 1).forward(x)
     assert (output[0, -1, -1], indices[0, -1, -1]) == (7, 2147580963)
     assert (np.diff(indices.ravel()) > 0).all()
@@ -291,56 +291,3 @@ def test_a_random_sample_out_of_range_is_refused(sample):
     pooling.arguments["randomSamples"][0, 1, 1] = sample
     with pytest.raises(ValueError, match=r"randomSamples holds .* at flat position 3"):
         pooling.forward(np.zeros(pooling.shape))
-
-
-def unpooling(size):
-    if len(size) == 3:
-        return "VolumetricMaxUnpooling", by_axis("THW", o=size)
-    return "SpatialMaxUnpooling", {"oheight": size[0], "owidth": size[1]}
-
-
-def check_unpooling(rng, shape, size, dtype, ordered):
-    (name, scalars), volume, leading = unpooling(size), np.prod(size), shape[: -len(size)]
-    x, gradient = awkward(rng, shape, dtype), normal(rng, leading + size, dtype)
-    indices = rng.integers(volume, size=(np.prod(leading), np.prod(shape[-len(size) :])))
-    indices = np.sort(indices) if ordered else indices
-    positions = (indices + volume * np.arange(len(indices))[:, None]).ravel()
-    last = np.full(gradient.size, -1)
-    np.maximum.at(last, positions, np.arange(x.size))
-    indices = guarded(indices.reshape(shape))
-    output, back = on_any_threads(
-        lambda: (
-            thnn_cy.updateOutput(name, x, unwritten(gradient.shape, dtype), indices, **scalars),
-            thnn_cy.updateGradInput(name, x, gradient, unwritten(shape, dtype), indices),
-        )
-    )
-    assert output.tobytes() == np.where(last < 0, 0, x.flat[last]).tobytes()
-    assert back.tobytes() == gradient.flat[positions].tobytes()
-
-
-@pytest.mark.parametrize("ordered", [False, True])
-def test_unpooling_matches_the_definition(ordered, dtype, isa, rng):
-    for axes in [2, 3] * 10:
-        shape = (*leading_axes(rng), *lengths(rng, axes, 14))
-        check_unpooling(rng, shape, tuple(lengths(rng, axes, 20)), dtype, ordered)
-    check_unpooling(rng, (1, 150, 151), (300, 302), dtype, ordered)
-    check_unpooling(rng, (3, 67, 4, 7, 7), (8, 14, 14), dtype, ordered)
-
-
-@pytest.mark.parametrize("size", [(2, 2), (1, 2, 2)])
-def test_unpooling_checks_its_indices_and_has_the_right_gradient(size, rng):
-    name, scalars = unpooling(size)
-    x, gradient = np.ones((1, 1, *[1] * len(size))), rng.standard_normal((1, 1, *size))
-    for bad in (4, -1):
-        indices, result = np.full(x.shape, bad), unwritten(gradient.shape, x.dtype)
-        with pytest.raises(IndexError, match=f"indices holds {bad}"):
-            thnn_cy.updateOutput(name, x, result, indices, **scalars)
-        assert np.isnan(result).all()
-        with pytest.raises(IndexError, match=f"indices holds {bad}"):
-            thnn_cy.updateGradInput(name, x, gradient, None, indices)
-    indices = np.full(x.shape, 3)
-    got = thnn_cy.updateGradInput(name, x, gradient, None, indices)
-    assert_gradient(
-        lambda: thnn_cy.updateOutput(name, x, None, indices, **scalars), x, gradient, got
-    )
-    assert thnn_cy.updateOutput(name, x[:0], None, indices[:0], **scalars).shape == (0, 1, *size)

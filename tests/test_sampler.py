@@ -1,9 +1,9 @@
-import mmap
 import re
 
 import numpy as np
 import pytest
 from checks import assert_close, assert_gradient, guarded, normal, on_any_threads
+from pooling_cases import huge_plane
 from sampler_cases import (
     GRIDS,
     check,
@@ -175,14 +175,7 @@ def test_the_slope_on_a_pixel_line_is_that_of_the_cell_starting_there(dtype, isa
 
 
 def test_a_plane_of_more_than_2_to_the_31_pixels(isa):
-    side = 46342
-    try:
-        memory = mmap.mmap(-1, 4 * side * side, flags=mmap.MAP_PRIVATE)
-    except OSError:
-        pytest.skip("cannot map 8 GiB of untouched pages")
-    x = np.frombuffer(memory, np.float32).reshape(1, 1, side, side)
-    x[0, 0, -1, -1] = 7
-    assert sample(x, np.ones((1, 1, 1, 2), np.float32)).item() == 7
+    assert sample(huge_plane()[None, None], np.ones((1, 1, 1, 2), np.float32)).item() == 7
 
 
 @pytest.mark.parametrize(("batch", "rows", "columns"), [(0, 2, 3), (2, 0, 3), (2, 3, 0)])

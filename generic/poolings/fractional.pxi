@@ -3,6 +3,9 @@
 A piece lists the windows of a run of outputs, which are then pooled whole, one in each lane.
 """
 
+from libc.stdint cimport INT32_MAX, int32_t
+
+
 cdef struct FractionalPooling:
     const PoolingKernels* kernels
     Windows windows
@@ -19,7 +22,7 @@ cdef struct FractionalPooling:
 cdef Window fractional_window(
     State* state, const Planes* x, const idx* out, const idx* kernel, const char* letters
 ) noexcept nogil:
-    """`letters` are the axes' names in THNN. The stride is the least distance between windows."""
+    """`letters` are the axes' names in THNN. The stride of 1 only bounds how windows overlap."""
     cdef Window window
     cdef int i
     window.out_volume = 1

@@ -18,7 +18,7 @@ cdef extern from "range_peaks.h" nogil:
 
 
 cdef enum:
-    FRAME_TILE = 4096  # outputs
+    TAPS_IN_FRAME_TILE = 1 << 14
 
 
 cdef struct FramePooling:
@@ -77,7 +77,7 @@ cdef void temporal_max_pool(
     job.kernels, job.samples, job.length = range_peak_kernels(state.isa), x.batch, axis.size
     job.all = Frames(x=reals(input), y=reals(output), offsets=<idx*>indices.data, rows=axis.out,
                      width=x.planes, pitch=x.planes, stride=axis.stride, taps=axis.kernel)
-    cdef idx tile = max(FRAME_TILE // axis.kernel * 4, 64)
+    cdef idx tile = max(TAPS_IN_FRAME_TILE // axis.kernel, 64)  # outputs
     job.width = min(x.planes, round_up(tile, 16))
     job.height = min(axis.out, max(tile // job.width, 1))
     job.group = max(tile // (job.height * job.width), 1)

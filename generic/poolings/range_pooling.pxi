@@ -18,7 +18,8 @@ cdef struct Strips:
     idx rows, height, bands  # output rows in all and in a strip, and strips down them
     idx width, columns  # output columns in a strip, and strips side by side
     # A long row is tabulated without `skipped` of its middle windows, which are all alike.
-    idx skipped, edge  # the second: output columns that the padding may affect
+    idx skipped
+    idx edge  # output columns that the padding may affect
     real* rooms
     idx room_size
 
