@@ -35,7 +35,7 @@ cdef struct MaxPooling:
     idx tile[3]
     idx tiles[3]
     char* scratch  # for each worker, the arrays of a Workspace
-    idx worker_bytes, slots, slot_size, band_size, gap
+    idx worker_bytes, slots, slot_size, gap
 
 
 cdef struct Workspace:
