@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thnn_cy._workloads.case import Array, Job
+from thnn_cy._workloads.table import duration
 from thnn_cy._workloads.timing import race, timer
 
 from . import cache
@@ -36,6 +37,12 @@ def difference(ours: Sequence[Array], theirs: Sequence[Array]) -> float:
         share = float(max(gap.max(), -gap.min()) / (max(b.max(), -b.min()) or 1))
         worst = max(worst, math.inf if math.isnan(share) else share)
     return worst
+
+
+def ranking(times: Mapping[str, float]) -> str:
+    """The contestants and their times, fastest first."""
+    ranked = sorted(times, key=times.__getitem__)
+    return ", ".join(f"{name} {duration(times[name])}" for name in ranked)
 
 
 def by_name(job: Job, theirs: Results) -> dict[str, Array]:

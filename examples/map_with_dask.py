@@ -26,7 +26,7 @@ def network() -> nn.Module:
         nn.View(16 * 16 * 16).setNumInputDims(3),
         nn.Linear(16 * 16 * 16, CLASSES),
     )
-    return nn.Sequential(*layers).float().evaluate().freeze()
+    return nn.Sequential(*layers).freeze()
 
 
 def forward(images: Any, net: nn.Module) -> Any:

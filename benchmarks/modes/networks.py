@@ -14,8 +14,9 @@ from thnn_cy import nn
 from thnn_cy._workloads.table import Column, Record, duration, figure
 from thnn_cy._workloads.timing import race, timer
 
-from ..compare import difference
-from ..models import MODELS, Step, noise
+from ..compare import difference, ranking
+from ..layers import network
+from ..models import MODELS, noise
 from ..remote import Peers
 from . import Mode
 
@@ -24,50 +25,7 @@ RATE = 1e-7  # Small enough for the timed steps to leave the networks as they ar
 TOLERANCE = 1e-4
 
 
-def layer(step: Step) -> Any:
-    """Layers take their sizes as width first; these networks' kernels are all square."""
-    shape: Any = () if step.weight is None else step.weight.shape
-    window: Any = [
-        size[axis] for size in (step.kernel, step.stride, step.pad) for axis in range(len(size))
-    ]
-    makers: dict[str, Callable[[], Any]] = {
-        "convolution": lambda: (
-            nn.SpatialConvolution if len(shape) == 4 else nn.VolumetricConvolution
-        )(shape[1], shape[0], *window),
-        "doubling": lambda: nn.SpatialFullConvolution(*shape[:2], *[*window, 1, 1]),
-        "local": lambda: nn.SpatialConvolutionLocal(
-            shape[3], shape[2], *[(shape[0] - 1) * step.stride[0] + shape[4]] * 2, *window
-        ),
-        "linear": lambda: nn.Linear(shape[1], shape[0]),
-        "norm": lambda: nn.SpatialBatchNormalization(*shape),
-        "instance": lambda: nn.InstanceNormalization(*shape),
-        "pool": lambda: (nn.SpatialMaxPooling if len(window) == 6 else nn.VolumetricMaxPooling)(
-            *window
-        ),
-        "mean": lambda: nn.SpatialAveragePooling(*step.kernel),
-        "reflect": lambda: nn.SpatialReflectionPadding(*step.pad * 2),
-        "relu": lambda: nn.ReLU(True),
-        "tanh": nn.Tanh,
-        "flatten": lambda: nn.Reshape(-1, True),
-        "residual": lambda: nn.Sequential(
-            nn.ConcatTable(*(network(b) if b else nn.Identity() for b in step.branches)),
-            nn.CAddTable(True),
-        ),
-    }
-    made = makers[step.kind]()
-    if step.weight is not None:
-        made.weight[...] = step.weight.reshape(made.weight.shape)
-        made.bias[...] = step.bias
-    if step.kind == "norm":
-        made.running_mean[...], made.running_var[...] = step.mean, step.variance
-    return made
-
-
-def network(steps: list[Step]) -> Any:
-    return nn.Sequential(*map(layer, steps))
-
-
-def training_step(net: Any, x: Any) -> Callable[[], Any]:
+def training_step(net: nn.Module, x: Any) -> Callable[[], Any]:
     criterion = nn.MSECriterion()
     net.training()
 
@@ -96,9 +54,9 @@ def measure(options: Namespace) -> Iterator[Record]:
                 training_step(net, x) if pass_ == "training" else partial(net.freeze().forward, x)
             )
             # Only PyTorch trains, and only it can express a locally connected layer.
-            libraries = ["pytorch"] + ["onnxruntime", "ncnn"] * (
-                pass_ == "frozen" and name != "DeepFace"
-            )
+            libraries = ["pytorch"]
+            if pass_ == "frozen" and name != "DeepFace":
+                libraries += ["onnxruntime", "ncnn"]
             ours, timers, error = call(), {"ours": timer(call)}, 0.0
             with closing(Peers(options.threads)) as peers:
                 for peer in (peers[f"networks.{library}"] for library in libraries):
@@ -107,14 +65,13 @@ def measure(options: Namespace) -> Iterator[Record]:
                         timers[rival] = partial(peer.ask, "time", rival)
                 times = race(timers, rounds=1 if options.quick else 2, turn=0.15)
             seconds = times.pop("ours")
-            ranked = sorted(times, key=times.__getitem__)
             yield {
                 "network": name,
                 "pass": pass_,
                 "batch": batch,
                 "ours": seconds,
-                "ratio": times[ranked[0]] / seconds,
-                "peers": ", ".join(f"{rival} {duration(times[rival])}" for rival in ranked),
+                "ratio": min(times.values()) / seconds,
+                "peers": ranking(times),
                 "error": error,
                 "correct": error <= TOLERANCE,
             }
@@ -133,7 +90,7 @@ def summary(rows: Sequence[Record]) -> str:
 COLUMNS = [
     Column("network", 10),
     Column("pass", 9),
-    Column("batch", 5, str),
+    Column("batch", 5),
     Column("ours", 10, duration),
     Column("ratio", 6, figure),
     Column("peers"),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import thnn_cy
-from thnn_cy._workloads.case import PASSES, VERBS, jobs
+from thnn_cy._workloads.case import PASSES, jobs
 from thnn_cy._workloads.convolution import convolution, local
 from thnn_cy._workloads.pooling import max_pooling, subsampling
 from thnn_cy._workloads.sampler import rotated, sampler
@@ -37,7 +37,7 @@ def import_time() -> float:
 def measure(options: Namespace) -> Iterator[Record]:
     for case in TINY:
         for job in jobs(case):
-            name = f"{case.operator}_{VERBS[job.pass_]}"
+            name = case.function(job.pass_)
             time = race({name: timer(job.call)}, rounds=3, turn=0.01)[name]
             yield {"call": name, "case": case.label, "time": time, "target": CALL_TARGET}
     yield {"call": "import thnn_cy", "time": import_time(), "target": IMPORT_TARGET}

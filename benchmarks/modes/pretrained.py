@@ -10,10 +10,10 @@ import numpy as np
 from thnn_cy._workloads.table import Column, Record
 
 from ..compare import difference
+from ..layers import network
 from ..models import Array, trained_resnet18
 from ..remote import Peers
 from . import Mode
-from .networks import network
 
 # ImageNet's, by colour.
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

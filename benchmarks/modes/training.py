@@ -12,11 +12,9 @@ from thnn_cy._workloads.table import WORKLOAD, Column, Record, duration, figure,
 from thnn_cy._workloads.timing import race, timer
 
 from ..compare import difference
-from ..network import train
+from ..patches import train
 from ..process import settle
 from . import Mode
-
-ARRAYS = ("input", "gradOutput", "weight", "bias")
 
 
 def measure(options: Namespace) -> Iterator[Record]:
@@ -24,10 +22,11 @@ def measure(options: Namespace) -> Iterator[Record]:
     settle()
     for layer in layers:
         case = convolution(layer["input"].shape, len(layer["weight"]), 3, pad=1)
-        arrays = {name: np.ascontiguousarray(layer[name]) for name in ARRAYS}
-        zeros = {f"{name} zeros": float(np.mean(arrays[name] == 0)) for name in ARRAYS[:2]}
+        zeros = {
+            f"{name} zeros": float(np.mean(layer[name] == 0)) for name in ("input", "gradOutput")
+        }
         for noise in jobs(case):
-            real = Job(case, noise.pass_, {**noise.values, **arrays})
+            real = Job(case, noise.pass_, {**noise.values, **layer})
             with use_convolution("mm"):
                 error = difference(real.results, Job(case, real.pass_, real.values).results)
             times = race({"noise": timer(noise.call), "real": timer(real.call)}, 4, turn=0.015)

@@ -12,7 +12,7 @@ from thnn_cy._workloads.host import host
 from thnn_cy._workloads.selection import select
 from thnn_cy._workloads.table import WORKLOAD, Column, Record, duration, figure, percent
 
-from ..compare import compare
+from ..compare import compare, ranking
 from ..floor import limits
 from ..peers import libraries
 from ..remote import Peers
@@ -35,12 +35,11 @@ def measure(options: Namespace) -> Iterator[Record]:
             for job in jobs(case):
                 rivals = libraries(case.operator, job.pass_, job.values["input"])
                 ours, times, error = compare(job, rivals, peers, options.quick)
-                ranked = sorted(times, key=times.__getitem__)
                 yield family.row(job) | {
                     "ours": ours,
-                    "ratio": times[ranked[0]] / ours,
+                    "ratio": min(times.values()) / ours,
                     "floor": machine.floor(case.flops, job.bytes, case.dtype) / ours,
-                    "peers": ", ".join(f"{name} {duration(times[name])}" for name in ranked),
+                    "peers": ranking(times),
                     "peer times": times,
                     "error": error,
                     "correct": error <= family.tolerance,

@@ -17,7 +17,7 @@ class Server:
         self.contenders: dict[str, Contender] = {}
 
     def prepare(self, operator: str, pass_: str, values: Values) -> list[str]:
-        self.contenders = {}
+        self.contenders = {}  # Frees the old arrays before the new ones are made.
         self.contenders = self.module.contenders(operator, pass_, values, self.threads)
         return list(self.contenders)
 

@@ -15,7 +15,7 @@ from . import Array, Contender, Values
 def model_of(nodes: list[Any], constants: Iterable[Any], opsets: Any, shape: Any = None) -> bytes:
     graph = helper.make_graph(
         nodes,
-        "convolution",
+        "graph",
         [helper.make_tensor_value_info(nodes[0].input[0], onnx.TensorProto.FLOAT, shape)],
         [helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)],
         [constant for constant in constants if any(constant.name in n.input for n in nodes)],

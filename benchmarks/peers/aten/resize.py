@@ -6,9 +6,8 @@ import torch
 
 from . import Passes, Values, aten, plain
 
-nn = (
-    torch._C._nn
-)  # Quicker to call than aten's overloads, and without torch.nn.functional's checks.
+# Quicker to call than aten's overloads, and without torch.nn.functional's checks.
+nn = torch._C._nn
 PADS = {
     4: ("pad_l", "pad_r", "pad_t", "pad_b"),
     5: ("pleft", "pright", "ptop", "pbottom", "pfront", "pback"),

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...models import MODELS, Step, folded, trained_resnet18
 from .. import Contender, Values
-from ..pytorch import as_is, laid_out, start, stored
+from ..pytorch import LAYOUTS, as_is, laid_out, start, stored
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -95,11 +95,10 @@ def contenders(operator: str, pass_: str, values: Values, threads: int) -> dict[
         net = chain(trained_resnet18(), False, False, [])
         return {"PyTorch": Contender(partial(net, a["input"]), as_is)}
     steps = MODELS[operator][0]()
-    layouts = {"PyTorch": False, "PyTorch channels-last": True}
     if pass_ == "training":
-        return {name: training_step(steps, a, last) for name, last in layouts.items()}
+        return {name: training_step(steps, a, last) for name, last in LAYOUTS.items()}
     found = {}
-    for name, last in layouts.items():
+    for name, last in LAYOUTS.items():
         net = chain(folded(steps), False, last, [])
         found[name] = Contender(partial(net, laid_out(a["input"], last)), as_is)
     with warnings.catch_warnings(action="ignore"):
