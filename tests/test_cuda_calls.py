@@ -13,7 +13,7 @@ import calls
 import cuda_shim
 import numpy as np
 import pytest
-from cuda_cases import bits, converted, fetched, host_cupy, on_gpu, real_cupy
+from cuda_cases import Foreign, bits, converted, fetched, host_cupy, on_gpu, real_cupy
 from test_docs import samples
 
 import thnn_cy
@@ -29,13 +29,6 @@ X = np.arange(32, dtype=np.float32).reshape(1, 2, 4, 4)
 GRID = np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 4, 4, 2)
 WINDOW = {"kT": 1, "kW": 2, "kH": 2}
 each_function = pytest.mark.parametrize("name", OPERATORS)
-
-
-class Foreign:
-    """Another library's array, which offers nothing but DLPack."""
-
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 @each_function

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from cuda_cases import Foreign
 from layer_cases import CASES, IMAGES, PAIR, ROWS, draw, each, leaves, name_of
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -205,16 +206,9 @@ def test_a_criterion_matches_finite_differences(case):
     assert {g.dtype.name for g in leaves(criterion.backward(single, target))} == {"float32"}
 
 
-class Exported:
-    """Another library's array, which offers nothing but DLPack."""
-
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-
-
 @pytest.mark.parametrize("case", CRITERIA, ids=name_of)
 def test_a_criterion_takes_any_librarys_arrays(case):
     criterion, pair = case[0](), [draw(case[1], np.random.default_rng(0)), case[2]]
-    foreign = each(lambda a: Exported(a) if isinstance(a, np.ndarray) else a, pair)
+    foreign = each(lambda a: Foreign(a) if isinstance(a, np.ndarray) else a, pair)
     assert criterion.forward(*foreign) == criterion.forward(*pair)
     assert_array_equal(criterion.backward(*foreign), criterion.backward(*pair))

@@ -220,6 +220,12 @@ def test_penalties_add_their_gradients():
     assert_array_equal(nn.TotalVariation(2).backward(x, 0 * x), [[[6, 4], [-10, 0]]])
 
 
+def test_fixed_pooling_regions_stay_from_call_to_call(rng):
+    x, layer = rng.random((4, 20, 20)), nn.SpatialFractionalMaxPooling(2, 2, 0.7, 0.7)
+    assert not np.array_equal(layer.forward(x), layer.forward(x))
+    assert_array_equal(layer.fixPoolingRegions().forward(x), layer.forward(x))
+
+
 def test_the_digits_example_learns(tmp_path, capsys):
     runpy.run_path(Path(__file__).parents[1] / "examples/train_digits.py")["main"](tmp_path)
     report = capsys.readouterr().out

@@ -124,12 +124,10 @@ def test_the_written_fields_have_torch7s_values(name):
     for their, our in zip(theirs, ours, strict=True):
         assert our.name == their.name
         for field, value in their.fields.items():
-            if isinstance(value, int | float) and field not in ("train", "paddingValue"):
-                assert our[field] == value, (our.name, field)
+            if isinstance(value, int | float):
+                assert field in ("train", "paddingValue") or our[field] == value, (our.name, field)
             # A Sequential takes its output and gradInput from its children.
-            elif not (
-                isinstance(value, int | float) or field in OPTIONAL or our.name == "nn.Sequential"
-            ):
+            elif field not in OPTIONAL and our.name != "nn.Sequential":
                 assert isinstance(our.fields.get(field), type(value)), (our.name, field)
 
 
@@ -206,10 +204,8 @@ def test_a_key_picks_one_of_several_networks(loaded):
 
 @pytest.fixture
 def _registry():
-    before = dict(t7.registry.REGISTERED)
     yield
     t7.registry.REGISTERED.clear()
-    t7.registry.REGISTERED.update(before)
 
 
 @pytest.mark.usefixtures("_registry")

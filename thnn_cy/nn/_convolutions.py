@@ -1,6 +1,7 @@
 """Convolutions in one, two and three dimensions."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 from .._algorithm import Algorithm, use_convolution
@@ -34,6 +35,10 @@ class Convolution(Weighted):
 
     def accGradParameters(self, input: Array, gradOutput: Array, scale: float = 1) -> None:
         self._with_algorithm(super().accGradParameters, input, gradOutput, scale)
+
+    def _fan_in(self) -> float:
+        taps: int = prod(getattr(self, f"k{axis}", 1) for axis in "TWH")
+        return taps * self.nInputPlane / self.groups
 
     def _set_planes(self, nInputPlane: int, nOutputPlane: int, groups: int) -> None:
         if groups < 1 or nInputPlane % groups or nOutputPlane % groups:
@@ -78,9 +83,6 @@ class SpatialConvolution(
     def _shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         planes = self.nInputPlane // self.groups
         return (self.nOutputPlane, planes, self.kH, self.kW), (self.nOutputPlane,)
-
-    def _fan_in(self) -> float:
-        return self.kW * self.kH * self.nInputPlane / self.groups
 
 
 class SpatialConvolutionMM(SpatialConvolution):
@@ -160,9 +162,6 @@ class SpatialFullConvolution(
         self.kW, self.kH, self.dW, self.dH, self.padW, self.padH = kW, kH, dW, dH, padW, padH
         self.adjW, self.adjH, self.dilationW, self.dilationH = adjW, adjH, dilationW, dilationH
         self._create((nInputPlane, nOutputPlane // groups, kH, kW), (nOutputPlane,))
-
-    def _fan_in(self) -> float:
-        return self.kW * self.kH * self.nInputPlane / self.groups
 
 
 class VolumetricConvolution(
@@ -269,9 +268,6 @@ class VolumetricFullConvolution(
         self.dilationT, self.dilationW, self.dilationH = dilationT, dilationW, dilationH
         self._create((nInputPlane, nOutputPlane // groups, kT, kH, kW), (nOutputPlane,))
 
-    def _fan_in(self) -> float:
-        return self.kT * self.kW * self.kH * self.nInputPlane / self.groups
-
 
 class TemporalConvolution(
     Convolution,
@@ -285,6 +281,9 @@ class TemporalConvolution(
         self.inputFrameSize, self.outputFrameSize = inputFrameSize, outputFrameSize
         self.kW, self.dW = kW, dW
         self._create((outputFrameSize, inputFrameSize * kW), (outputFrameSize,))
+
+    def _fan_in(self) -> float:
+        return self.kW * self.inputFrameSize
 
     def _settings(self) -> list[str]:
         return [f"{self.inputFrameSize} -> {self.outputFrameSize}", *window_settings(self)]

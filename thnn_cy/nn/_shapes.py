@@ -205,7 +205,7 @@ class Transpose(Layer, fields="permutations numInputDims", one_based="permutatio
         return [str(tuple(pair)) for pair in self.permutations]
 
 
-class Part(Layer):
+class Excerpt(Layer):
     """A copy of the part of the input that `_subscript` picks."""
 
     _typed_by = None
@@ -223,7 +223,7 @@ class Part(Layer):
         return gradInput
 
 
-class Select(Part, fields="dimension index", one_based="dimension index"):
+class Select(Excerpt, fields="dimension index", one_based="dimension index"):
     """Slice `index` along `dimension`, without that axis."""
 
     def __init__(self, dimension: int, index: int) -> None:
@@ -241,7 +241,7 @@ def span(start: int, length: int, size: int) -> slice:
     return slice(start, stop)
 
 
-class Narrow(Part, fields="dimension index length", one_based="dimension index"):
+class Narrow(Excerpt, fields="dimension index length", one_based="dimension index"):
     """`length` slices along `dimension`, from `offset`. A length of -1 reaches the end."""
 
     def __init__(self, dimension: int, offset: int, length: int = 1) -> None:
