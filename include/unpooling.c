@@ -112,32 +112,57 @@ static void read_back(real *y, const real *x, const idx *indices, idx count, idx
     for (; i < count; i++) y[i] = x[indices[i]];
 }
 
-/* `lists` counts those of corners and columns that are given. */
-INLINE void add_at(real *sums, idx pitch, const real *terms, const idx *rows, const idx *columns,
-                   const idx *corners, idx count, const int lists)
+INLINE void add_at_rows(real *sums, idx pitch, const real *terms, const idx *rows,
+                        const idx *corners, idx count, const int has_corners)
 {
-#define POSITION(i) (rows[i] * pitch + (lists ? corners[i] : i) + (lists > 1 ? columns[i] : 0))
+#define POSITION(i) (rows[i] * pitch + (has_corners ? corners[i] : i))
     idx i = 0;
     for (; i + GROUP <= count; i += GROUP) {
         idx at[GROUP];
         __builtin_prefetch(rows + i + LOAD_AHEAD);
         __builtin_prefetch(terms + i + LOAD_AHEAD);
-        if (lists > 1) __builtin_prefetch(columns + i + LOAD_AHEAD);
         UNROLLED for (int u = 0; u < GROUP; u++) at[u] = POSITION(i + u);
         UNROLLED for (int u = 0; u < GROUP; u++) sums[at[u]] += terms[i + u];
     }
     for (; i < count; i++) sums[POSITION(i)] += terms[i];
 }
 
+/* With three lists to read, it pays to work out a batch of positions in vectors first. */
+static void add_at_rows_and_columns(real *sums, idx pitch, const real *terms, const idx *rows,
+                                    const idx *columns, const idx *corners, idx count)
+{
+    enum { BATCH = 256, WORDS = THNN_VECTOR_BYTES / sizeof(idx) };
+    typedef idx words __attribute__((vector_size(THNN_VECTOR_BYTES), aligned(sizeof(idx))));
+#define WORDS_OF(list) (*(const words *)(list + i + j + u))
+    idx i = 0;
+    for (idx n; i + GROUP <= count; i += n) {
+        idx at[BATCH];
+        n = MIN(BATCH, (count - i) / GROUP * GROUP);
+        for (idx j = 0; j < n; j += GROUP)
+            UNROLLED for (int u = 0; u < GROUP; u += WORDS)
+                *(words *)(at + j + u) =
+                    WORDS_OF(rows) * pitch + WORDS_OF(columns) + WORDS_OF(corners);
+        for (idx j = 0; j < n; j += GROUP) {
+            idx group[GROUP];
+            __builtin_prefetch(terms + i + j + LOAD_AHEAD);
+            __builtin_prefetch(rows + i + j + LOAD_AHEAD);
+            __builtin_prefetch(columns + i + j + LOAD_AHEAD);
+            UNROLLED for (int u = 0; u < GROUP; u++) group[u] = at[j + u];
+            UNROLLED for (int u = 0; u < GROUP; u++) sums[group[u]] += terms[i + j + u];
+        }
+    }
+    for (; i < count; i++) sums[rows[i] * pitch + columns[i] + corners[i]] += terms[i];
+}
+
 static void add_at_offsets(real *sums, idx pitch, const real *terms, const idx *rows,
                            const idx *columns, const idx *corners, idx count)
 {
     if (columns)
-        add_at(sums, pitch, terms, rows, columns, corners, count, 2);
+        add_at_rows_and_columns(sums, pitch, terms, rows, columns, corners, count);
     else if (corners)
-        add_at(sums, pitch, terms, rows, columns, corners, count, 1);
+        add_at_rows(sums, pitch, terms, rows, corners, count, 1);
     else
-        add_at(sums, pitch, terms, rows, columns, corners, count, 0);
+        add_at_rows(sums, pitch, terms, rows, corners, count, 0);
 }
 
 KERNELS(UnpoolingKernels, unpooling_kernels) = {
