@@ -30,13 +30,6 @@ INLINE idx even_part(idx length, idx most)
     return parts == 1 ? length : (length + parts - 1) / parts;
 }
 
-/* Hides how a pointer was worked out. GCC would redo that inside a tile's loop, and spill. */
-INLINE const void *settled(const void *pointer)
-{
-    __asm__("" : "+r"(pointer));
-    return pointer;
-}
-
 INLINE void copy_quads(real *to, idx to_step, const real *from, idx from_step, idx count)
 {
     for (idx i = 0; i < count; i++)

@@ -24,56 +24,63 @@ typedef struct {
     int adds_partial, keeps_partial;
 } Strip;
 
-/* Stores vector j of a tile's rows, one vector after another, as they may overlap. */
-INLINE void store_vector(const int rows, const Strip *s, real *c, idx overlap,
-                         vec sum[TILE_ROWS][MAX_TILE_VECTORS], const int j)
+#define EACH_SUM \
+    UNROLLED for (int j = 0; j < vectors; j++) UNROLLED for (int i = 0; i < rows; i++)
+
+/* Adds c to one vector of a tile's sums, but for the columns that the last vector has done. */
+INLINE void add_old(const int rows, const real *c, idx c_row, idx overlap,
+                    vec sum[TILE_ROWS][MAX_TILE_VECTORS], const int j)
 {
-    const idx c_row = s->c_row;
-    if (s->accumulate) {
-        const ivec fresh = LANE_NUMBERS >= (ireal)overlap;
-        UNROLLED for (int i = 0; i < rows; i++) {
-            const vec old = vec_load(c + i * c_row);
-            sum[i][j] = vec_select(fresh, sum[i][j] + old, old);
-        }
-    } else if (s->bias) {
-        UNROLLED for (int i = 0; i < rows; i++) sum[i][j] += s->bias[i];
-    }
-    UNROLLED for (int i = 0; i < rows; i++) vec_store(c + i * c_row, sum[i][j]);
+    const ivec fresh = LANE_NUMBERS >= (ireal)overlap;
+    UNROLLED for (int i = 0; i < rows; i++, c = settled(c + c_row))
+        sum[i][j] = vec_select(fresh, sum[i][j] + vec_load(c), vec_load(c));
 }
 
-INLINE void multiply_strip(const int rows, const int vectors, const int lookup, const Strip *s)
+INLINE void multiply_strip(const int rows, const int vectors, const int lookup, const Strip *given)
 {
+    const Strip s = *given;
+    const idx *table = settled(s.table + s.depth);
     const real *a[TILE_ROWS], *b[MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++) a[i] = s->a[i];
-    for (idx tile = 0; tile < s->tiles; tile++) {
-#define SPOT(j)                                                      \
-    (lookup == B_BY_TABLE ? s->spots[tile * vectors + (j)]           \
-                          : (Spot){tile * s->b_tile + (j) * LANES, (tile * vectors + (j)) * LANES})
-        const idx *table = s->table, depth = s->depth;
-        UNROLLED for (int j = 0; j < vectors; j++) b[j] = s->b + SPOT(j).b;
-        if (!s->keeps_partial)
-            UNROLLED for (int i = 0; i < rows; i++)
-                __builtin_prefetch(s->c + SPOT(0).c + i * s->c_row + 2 * PANEL - 1, 1);
-
+    UNROLLED for (int i = 0; i < rows; i++)
+        a[i] = settled(s.a[i] + (lookup == B_BY_TABLE ? s.depth : 0));
+    for (idx tile = 0; tile < s.tiles; tile++) {
+#define SPOT(j)                                                     \
+    (lookup == B_BY_TABLE ? s.spots[tile * vectors + (j)]           \
+                          : (Spot){tile * s.b_tile + (j) * LANES, (tile * vectors + (j)) * LANES})
+        UNROLLED for (int j = 0; j < vectors; j++) b[j] = settled(s.b + SPOT(j).b);
         vec sum[TILE_ROWS][MAX_TILE_VECTORS];
         clear_tile(rows, vectors, sum);
-        /* Unrolling this loop would make GCC spill the sums. */
-        for (idx k = 0; k < depth; k++) {
-            if (lookup == A_BY_TABLE)
-                multiply_step(rows, vectors, sum, a, table[k], b[0] + k * PANEL, LANES);
-            else
+        /* One counter, rising to zero, serves every operand. Unrolling would spill the sums. */
+        idx k = -s.depth;
+        do {
+            SETTLE(k);
+            if (lookup == A_BY_TABLE) {
+                multiply_step(rows, vectors, sum, a, table[k], b[0], LANES);
+                b[0] += PANEL;
+            } else {
                 multiply_apart(rows, vectors, sum, a, k, b, table[k]);
+            }
+        } while (++k);
+
+        if (lookup == B_BY_TABLE && (s.adds_partial || s.keeps_partial)) {
+#define PARTIAL (s.partial + ((tile * vectors + j) * rows + i) * LANES)
+            if (s.adds_partial) EACH_SUM sum[i][j] += vec_load(PARTIAL);
+            if (s.keeps_partial) {
+                EACH_SUM vec_store(PARTIAL, sum[i][j]);
+                continue;
+            }
         }
-#define EACH_PARTIAL \
-    UNROLLED for (int j = 0; j < vectors; j++) UNROLLED for (int i = 0; i < rows; i++)
-#define PARTIAL (s->partial + ((tile * vectors + j) * rows + i) * LANES)
-        if (lookup == B_BY_TABLE && s->adds_partial) EACH_PARTIAL sum[i][j] += vec_load(PARTIAL);
-        if (lookup == B_BY_TABLE && s->keeps_partial) {
-            EACH_PARTIAL vec_store(PARTIAL, sum[i][j]);
-            continue;
+        if (s.bias) EACH_SUM sum[i][j] += s.bias[i];
+        /* One vector after another, as they may overlap. */
+        UNROLLED for (int j = 0; j < vectors; j++) {
+            real *c = s.c + SPOT(j).c;
+            if (s.accumulate) add_old(rows, c, s.c_row, SPOT(j).overlap, sum, j);
+            UNROLLED for (int i = 0; i < rows; i++, c += s.c_row) {
+                SETTLE(c);
+                if (j == 0) __builtin_prefetch(c + 3 * PANEL - 1, 1);
+                vec_store(c, sum[i][j]);
+            }
         }
-        UNROLLED for (int j = 0; j < vectors; j++)
-            store_vector(rows, s, s->c + SPOT(j).c, SPOT(j).overlap, sum, j);
     }
 }
 
@@ -101,7 +108,7 @@ static void multiply_rows(const Product *p, Strip *s, idx i, int height, idx k)
     StripKernel *const *kernels = strips + (p->a_steps ? 0 : 2) * TILE_ROWS + height - 1;
     for (int row = 0; row < height; row++)
         s->a[row] = p->a + (p->a_steps ? p->a_rows[i + row] : (i + row) * p->a_row + k);
-    s->bias = p->row_bias ? p->row_bias + i : 0;
+    s->bias = p->row_bias && !s->accumulate ? p->row_bias + i : 0;
     idx j = 0;
     for (int shift = p->b_steps && height <= 3 ? 2 : 1; j < p->vectors; shift--) {
         s->tiles = (p->vectors - j) >> shift;

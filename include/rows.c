@@ -18,10 +18,12 @@ INLINE void zero_row(real *to, idx n)
 /* from[0], from[step], ...: one vector, reading nothing past the last of them. */
 INLINE vec load_every(const real *from, const idx step)
 {
-#define PICK_SECOND(i) (2 * (i) + (2 * (i) >= LANES))
+#define PICK_SECOND(i) (PICK_QUAD_EVEN(i) + ((i) % QUAD >= QUAD / 2))
 #define LOAD_STRIDED(i) from[(i) * step]
     if (step == 1) return vec_load(from);
-    if (step == 2) return SHUFFLE(vec_load(from), vec_load(from + LANES - 1), PICK_SECOND);
+    if (step == 2)
+        return SHUFFLE(vec_load_quads(from, 2 * QUAD), vec_load_quads(from + QUAD - 1, 2 * QUAD),
+                       PICK_SECOND);
     return (vec){EACH_LANE(LOAD_STRIDED)};
 }
 

@@ -10,6 +10,16 @@
 #define PANEL (TILE_VECTORS * LANES)
 #define MAX_TILE_VECTORS 4
 
+/* Hides how a value was worked out. GCC would redo that inside a tile's loop, or keep a copy of it
+ * for each operand, and run out of registers or of instructions per cycle. */
+#define SETTLE(value) __asm__("" : "+r"(value))
+
+INLINE const void *settled(const void *pointer)
+{
+    SETTLE(pointer);
+    return pointer;
+}
+
 /* In these functions `rows` and `vectors` must be constants. */
 
 INLINE void clear_tile(const int rows, const int vectors, vec sum[TILE_ROWS][MAX_TILE_VECTORS])
