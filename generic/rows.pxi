@@ -15,6 +15,10 @@ cdef extern from "rows.h" nogil:
                     idx count, const View* view) nogil
         void scatter(const real* block, idx block_step, idx pitch, real* image, idx image_step,
                      idx count, const View* view, bint add) nogil
+        void unzip(real* evens, real* odds, idx block_step, idx pitch, const real* image,
+                   idx image_step, idx count, const View* view) nogil
+        void zip(const real* evens, const real* odds, idx block_step, idx pitch, real* image,
+                 idx image_step, idx count, const View* view) nogil
         void transpose(real* to, idx to_row, const real* source, idx source_row, idx rows,
                        idx columns, const real* bias) nogil
         void sum_rows(double* total, const real* x, idx x_row, idx rows, idx length) nogil

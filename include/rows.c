@@ -90,14 +90,20 @@ INLINE void gather_narrow(real *block, idx block_step, idx pitch, const real *im
     }
 }
 
+static void zero_outer_rows(real *block, idx block_step, idx pitch, idx count, const View *view,
+                            idx columns)
+{
+    for (idx y = 0; y < view->rows; y++) {
+        if (y == view->y_begin && (y = view->y_end) == view->rows) break;
+        for (idx i = 0; i < count; i++) zero_row(block + i * block_step + y * pitch, columns);
+    }
+}
+
 static void gather(real *block, idx block_step, idx pitch, const real *image, idx image_step,
                    idx count, const View *given)
 {
     const View view = *given;
-    for (idx y = 0; y < view.rows; y++) {
-        if (y == view.y_begin && (y = view.y_end) == view.rows) break;
-        for (idx i = 0; i < count; i++) zero_row(block + i * block_step + y * pitch, view.columns);
-    }
+    zero_outer_rows(block, block_step, pitch, count, given, view.columns);
     enum { RUN = 32 }; /* images, whose cache lines L1 holds from one narrow row to the next */
     if (view.x_end - view.x_begin < LANES)
         for (idx i = 0; i < count; i += RUN)
@@ -138,6 +144,64 @@ static void scatter(const real *block, idx block_step, idx pitch, real *image, i
                 for (; j < n; j++) to[j * step] = from[j];
             }
         }
+}
+
+INLINE void move_pair(const int loading, real *even, real *odd, real *pixels)
+{
+    if (loading) {
+        const vec a = vec_load_quads(pixels, 2 * QUAD), b = vec_load_quads(pixels + QUAD, 2 * QUAD);
+        vec_store(even, SHUFFLE(a, b, PICK_QUAD_EVEN));
+        vec_store(odd, SHUFFLE(a, b, PICK_QUAD_ODD));
+    } else {
+        const vec a = vec_load(even), b = vec_load(odd);
+        vec_store(pixels, vec_zip_low(a, b));
+        vec_store(pixels + LANES, vec_zip_high(a, b));
+    }
+}
+
+INLINE void move_pairs(const int loading, real *evens, real *odds, idx block_step, idx pitch,
+                       real *image, idx image_step, idx count, const View view)
+{
+    /* Both columns of the pairs [left, stop) lie inside the image. */
+    const idx left = (view.x_begin + 1) / 2, stop = view.x_end / 2, columns = view.columns / 2;
+    const idx right = stop < columns ? MAX(columns - stop, LANES) : 0;
+    for (idx i = 0; i < count; i++) {
+        real *row = image + i * image_step + view.first - view.x_begin;
+        const idx ahead = MIN(4, count - 1 - i) * image_step;
+        for (idx y = view.y_begin; y < view.y_end; y++, row += view.row_step) {
+            real *even = evens + i * block_step + y * pitch, *odd = even + (odds - evens);
+            if (loading) {
+                if (left) zero_row(even, MAX(left, LANES)), zero_row(odd, MAX(left, LANES));
+                if (right)
+                    zero_row(even + columns - right, right), zero_row(odd + columns - right, right);
+                if (view.x_begin % 2) odd[left - 1] = row[view.x_begin];
+                if (view.x_end % 2) even[stop] = row[2 * stop];
+            } else {
+                if (view.x_begin % 2) row[view.x_begin] = odd[left - 1];
+                if (view.x_end % 2) row[2 * stop] = even[stop];
+            }
+            for (idx x = left; x < stop - LANES; x += LANES) {
+                __builtin_prefetch(row + ahead + 2 * x);
+                move_pair(loading, even + x, odd + x, row + 2 * x);
+            }
+            __builtin_prefetch(row + ahead + 2 * stop - 1);
+            move_pair(loading, even + stop - LANES, odd + stop - LANES, row + 2 * (stop - LANES));
+        }
+    }
+}
+
+static void unzip(real *evens, real *odds, idx block_step, idx pitch, const real *image,
+                  idx image_step, idx count, const View *view)
+{
+    zero_outer_rows(evens, block_step, pitch, count, view, view->columns / 2);
+    zero_outer_rows(odds, block_step, pitch, count, view, view->columns / 2);
+    move_pairs(1, evens, odds, block_step, pitch, (real *)image, image_step, count, *view);
+}
+
+static void zip(const real *evens, const real *odds, idx block_step, idx pitch, real *image,
+                idx image_step, idx count, const View *view)
+{
+    move_pairs(0, (real *)evens, (real *)odds, block_step, pitch, image, image_step, count, *view);
 }
 
 INLINE void transpose_with(real *to, idx to_row, const real *from, idx from_row, idx rows,
@@ -234,4 +298,5 @@ static void activate(real *y, const real *x, idx step, idx rows, idx length,
     }
 }
 
-KERNELS(RowKernels, row_kernels) = {gather, scatter, transpose, sum_rows, combine, activate};
+KERNELS(RowKernels, row_kernels) = {gather,    scatter,  unzip,   zip,
+                                    transpose, sum_rows, combine, activate};

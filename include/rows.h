@@ -30,6 +30,13 @@ typedef struct {
     void (*scatter)(const real *block, idx block_step, idx pitch, real *image, idx image_step,
                     idx count, const View *view, int add);
 
+    /* gather and its inverse, with the view's even and odd columns in blocks of their own.
+     * The view has an x_step of 1 and an even width, with more than two vectors of it inside. */
+    void (*unzip)(real *evens, real *odds, idx block_step, idx pitch, const real *image,
+                  idx image_step, idx count, const View *view);
+    void (*zip)(const real *evens, const real *odds, idx block_step, idx pitch, real *image,
+                idx image_step, idx count, const View *view);
+
     /* to[j * to_row + i] = from[i * from_row + j] + bias[j], for i < rows and j < columns.
      * bias may be NULL. */
     void (*transpose)(real *to, idx to_row, const real *from, idx from_row, idx rows, idx columns,

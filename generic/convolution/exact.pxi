@@ -22,10 +22,10 @@ cdef struct Exact:
     Held* held
 
 
-# One product: one part of a box of target planes.
+# One or two neighbouring parts of a box of target planes. Each part is a product.
 cdef struct Step:
     Box box
-    idx part
+    idx part, parts
     idx target, targets
     int worker
 
@@ -62,15 +62,16 @@ cdef void plan_exact(State* state, Exact* exact, const Job* job, int algorithm) 
     exact.filters = NULL
     if job.sweeps[0].backward:
         exact.filters = filter_memory(state, job, depth * job.targets)
+    cdef idx channels = exact.block * min(geometry.target.parts, 2)
     exact.held = <Held*>scratch(state, job.threads, sizeof(Held))
     if virtual:
         exact.padded_targets = round_up(job.targets, panel)
         exact.packed = filter_memory(state, job, depth * exact.padded_targets)
         exact.sums = buffers_for(state, job, boxes.volume * odd_lines(exact.block))
-        exact.planar = buffers_for(state, job, boxes.volume * exact.block)
+        exact.planar = buffers_for(state, job, boxes.volume * channels)
     else:
         exact.spots = spot_buffers(state, job, 2 * exact.staging.layout.part_step)
-        exact.sums = buffers_for(state, job, exact.staging.layout.part_step * exact.block)
+        exact.sums = buffers_for(state, job, exact.staging.layout.part_step * channels)
 
 
 cdef inline const real* filters_of(const Exact* exact, idx part) noexcept nogil:
@@ -136,77 +137,99 @@ cdef inline idx taps_of(const Exact* exact, idx part) noexcept nogil:
     return exact.staging.first[part + 1] - exact.staging.first[part]
 
 
+cdef void store_step(
+    const Exact* exact, const Step* step, real* sums, Layout layout
+) noexcept nogil:
+    cdef const Geometry* geometry = &exact.staging.geometry
+    cdef Channels channels = Channels(
+        side=&geometry.target, array=exact.job.target,
+        first=step.target * geometry.target.parts + step.part, count=step.targets * step.parts,
+        parts=step.parts, buffer=sums, layout=layout,
+    )
+    cdef idx frame
+    for frame in range(step.box.frames):
+        move_channels(exact.job, geometry, False, channels, step.box.frame + frame, &step.box)
+        channels.buffer += layout.frame_step
+
+
+cdef Product sliding_product(const Exact* exact, const Step* step, idx part) noexcept nogil:
+    """Lacks its vectors and c."""
+    cdef const Job* job = exact.job
+    cdef const Staging* staging = &exact.staging
+    cdef idx depth = job.sources * taps_of(exact, part)
+    cdef Product product = Product(
+        rows=step.targets, vectors=0, depth=depth, a=filters_of(exact, part) + step.target * depth,
+        b=own(staging.staged, step.worker), a_row=depth, a_rows=NULL, a_steps=NULL,
+        b_steps=staging.steps + job.sources * staging.first[part],
+        spots=<Spot*>own(exact.spots, step.worker), c=NULL, c_row=0, accumulate=False,
+        row_bias=NULL, partial=NULL,
+    )
+    product.row_bias = job.bias + step.target if job.bias else NULL
+    return product
+
+
 cdef void slide_filters(const Exact* exact, const Step* step) noexcept nogil:
     """direct and mm. Where rows do not suit the vectors, the box is one run with its halo."""
     cdef const Job* job = exact.job
-    cdef const Staging* staging = &exact.staging
     cdef const Box* box = &step.box
-    cdef Layout layout = staging.layout
+    cdef Layout layout = exact.staging.layout
     cdef Spot* spots = <Spot*>own(exact.spots, step.worker)
-    cdef idx frame, lanes = job.product.lanes
-    cdef idx depth = job.sources * taps_of(exact, step.part)
-    cdef idx volume = staging.geometry.target.volume
-    cdef Product product
-    product.rows, product.depth = step.targets, depth
-    product.a = filters_of(exact, step.part) + step.target * depth
-    product.a_row, product.a_steps = depth, NULL
-    product.b, product.spots = own(staging.staged, step.worker), spots
-    product.b_steps = staging.steps + job.sources * staging.first[step.part]
-    product.accumulate, product.partial = False, NULL
-    product.row_bias = job.bias + step.target if job.bias else NULL
-
+    cdef real* sums = own(exact.sums, step.worker)
+    cdef Product product = sliding_product(exact, step, step.part)
+    cdef idx i, lanes = job.product.lanes
     cdef idx run = round_up(
         (box.frames - 1) * layout.frame_step + (box.rows - 1) * layout.pitch + box.columns, lanes
     )
     product.vectors = list_target_spots(
-        exact, step, spots, run // lanes * (depth + SCATTER_DEPTH) // depth
+        exact, step, spots, run // lanes * (product.depth + SCATTER_DEPTH) // product.depth
     )
     if product.vectors >= 0:
-        product.c, product.c_row, product.accumulate = job.target, volume, job.adds
+        product.c, product.c_row = job.target, exact.staging.geometry.target.volume
+        product.accumulate = job.adds
         job.product.multiply(&product)
         return
-    product.vectors = list_spots(spots, lanes, run, 0, 0)
-    product.c, product.c_row = own(exact.sums, step.worker), layout.part_step
-    job.product.multiply(&product)
-    cdef View view
-    for frame in range(box.frames):
-        view = target_view(&staging.geometry, step, frame)
-        job.rows.scatter(product.c + frame * layout.frame_step, layout.part_step, layout.pitch,
-                         job.target, volume, step.targets, &view, job.adds)
+    for i in range(step.parts):
+        product = sliding_product(exact, step, step.part + i)
+        product.vectors = list_spots(spots, lanes, run, 0, 0)
+        product.c, product.c_row = sums + i * layout.part_step, step.parts * layout.part_step
+        job.product.multiply(&product)
+    store_step(exact, step, sums, layout)
 
 
 cdef void multiply_positions(const Exact* exact, const Step* step) noexcept nogil:
     """virtual_mm."""
     cdef const Job* job = exact.job
     cdef const Staging* staging = &exact.staging
-    cdef idx frame, area = step.box.rows * step.box.columns
-    cdef idx planes = step.targets, volume = staging.geometry.target.volume
+    cdef idx i, frame, area = step.box.rows * step.box.columns, planes = step.targets
+    cdef const real* bias = job.bias + step.target if job.bias else NULL
+    cdef real* planar = own(exact.planar, step.worker)
     cdef Product product
     product.rows, product.vectors = step.box.frames * area, ceil_div(planes, job.product.lanes)
-    product.depth = job.sources * taps_of(exact, step.part)
     product.a = own(staging.staged, step.worker)
     product.a_rows = list_positions(staging, &step.box, step.worker)
-    product.a_steps = staging.steps + job.sources * staging.first[step.part]
-    product.b = packed_filters_of(exact, step.part) + step.target * product.depth
     product.b_steps = NULL
     product.c, product.c_row = own(exact.sums, step.worker), odd_lines(planes)
     product.accumulate, product.row_bias, product.partial = False, NULL, NULL
-    job.product.multiply(&product)
 
-    cdef const real* bias = job.bias + step.target if job.bias else NULL
-    cdef real* planar = own(exact.planar, step.worker)
-    cdef const real* sums
-    cdef View view
+    cdef View view = target_view(&staging.geometry, step, 0)
+    cdef bint in_runs = has_plain_target(&staging.geometry) and is_one_run(&view)
+    for i in range(step.parts):
+        product.depth = job.sources * taps_of(exact, step.part + i)
+        product.a_steps = staging.steps + job.sources * staging.first[step.part + i]
+        product.b = packed_filters_of(exact, step.part + i) + step.target * product.depth
+        job.product.multiply(&product)
+        if not in_runs:
+            job.rows.transpose(planar + i * product.rows, step.parts * product.rows, product.c,
+                               product.c_row, product.rows, planes, bias)
+    if not in_runs:
+        store_step(exact, step, planar,
+                   Layout(pitch=step.box.columns, frame_step=area, part_step=product.rows))
+        return
     for frame in range(step.box.frames):
-        sums = product.c + frame * area * product.c_row
         view = target_view(&staging.geometry, step, frame)
-        if is_one_run(&view):
-            job.rows.transpose(job.target + view.first, volume, sums, product.c_row, area, planes,
-                               bias)
-        else:
-            job.rows.transpose(planar, area, sums, product.c_row, area, planes, bias)
-            job.rows.scatter(planar, area, step.box.columns, job.target, volume, planes, &view,
-                             False)
+        job.rows.transpose(job.target + view.first, staging.geometry.target.volume,
+                           product.c + frame * area * product.c_row, product.c_row, area, planes,
+                           bias)
 
 
 cdef void exact_piece(const void* context, idx piece, int worker) noexcept nogil:
@@ -215,19 +238,20 @@ cdef void exact_piece(const void* context, idx piece, int worker) noexcept nogil
     cdef const Staging* staging = &exact.staging
     cdef const Geometry* geometry = &staging.geometry
     cdef Step step
-    cdef idx part
     step.target = next_digit(&piece, exact.blocks) * exact.block
     step.targets = min(exact.block, job.targets - step.target)
     step.box, step.worker = box_at(&staging.boxes, piece), worker
     if exact.held[worker].box != piece:
         exact.held[worker].box = piece
         stage(job, geometry, own(staging.staged, worker), staging.layout, step.box, 0, job.sources)
-    for part in range(geometry.target.parts):
-        step.part = part
+    step.part = 0
+    while step.part < geometry.target.parts:
+        step.parts = 2 if neighbour(&geometry.target, step.part) else 1
         if exact.algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
             multiply_positions(exact, &step)
         else:
             slide_filters(exact, &step)
+        step.part += step.parts
     finish_box(job, geometry, &step.box, step.target, step.targets)
 
 

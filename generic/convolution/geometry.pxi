@@ -253,9 +253,13 @@ cdef inline idx next_digit(idx* number, idx base) noexcept nogil:
 
 
 cdef View view_part(
-    const Geometry* geometry, const Side* side, idx plane, idx part, idx frame, const Box* box
+    const Geometry* geometry, const Side* side, idx plane, idx part, idx frame, const Box* box,
+    bint zipped=False,
 ) noexcept nogil:
-    """One frame of a box in one part of a plane. `first` counts from the start of the array."""
+    """One frame of a box in one part of a plane. `first` counts from the start of the array.
+
+    If `zipped`, the view also holds the columns that the part's stride of 2 steps over.
+    """
     cdef const Cut* axis = &side.axis[0]
     cdef idx x = box.x * axis[2].step + axis[2].origin[next_digit(&part, axis[2].parts)]
     cdef idx y = box.y * axis[1].step + axis[1].origin[next_digit(&part, axis[1].parts)]
@@ -264,7 +268,7 @@ cdef View view_part(
     cdef idx t = next_digit(&frame, geometry.grid[0]) * axis[0].step + axis[0].origin[part]
     cdef View view = view_of(
         Walk(start=y, step=axis[1].step, count=box.rows, size=axis[1].size),
-        Walk(start=x, step=axis[2].step, count=box.columns, size=axis[2].size),
+        Walk(start=x, step=axis[2].step >> zipped, count=box.columns << zipped, size=axis[2].size),
     )
     if 0 <= t < axis[0].size:
         view.first += (frame * side.planes + plane) * side.volume + t * axis[1].size * axis[2].size

@@ -100,36 +100,6 @@ cdef inline Buffers spot_buffers(State* state, const Job* job, idx columns) noex
     return buffers_for(state, job, spots * sizeof(Spot) // sizeof(real))
 
 
-# How parts lie in a buffer: element (frame, y, x) of part p is at
-# p * part_step + frame * frame_step + y * pitch + x.
-cdef struct Layout:
-    idx pitch
-    idx frame_step
-    idx part_step
-
-
-cdef inline Layout layout_for(idx frames, idx rows, idx columns) noexcept nogil:
-    return Layout(pitch=columns, frame_step=rows * columns,
-                  part_step=odd_lines(frames * rows * columns))
-
-
-cdef void stage(
-    const Job* job, const Geometry* geometry, real* buffer, Layout layout, Box box, idx plane,
-    idx planes,
-) noexcept nogil:
-    """Copies what a box of positions reads from these source planes, part by part."""
-    cdef const Side* side = &geometry.source
-    cdef idx frame, part
-    cdef View view
-    box = with_halo(geometry, box)
-    for frame in range(box.frames):
-        for part in range(side.parts):
-            view = view_part(geometry, side, plane, part, box.frame + frame, &box)
-            job.rows.gather(buffer + part * layout.part_step + frame * layout.frame_step,
-                            side.parts * layout.part_step, layout.pitch, job.source, side.volume,
-                            planes, &view)
-
-
 cdef void fill_plane(const void* context, idx plane, int worker) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef idx i, volume = job.target_volume, sample = plane // job.targets

@@ -1,6 +1,6 @@
 """Moves boxes of Winograd's tiles between the arrays and the transformed domain.
 
-A *channel* is one part of one plane, and a *group* is as many channels as a vector has lanes.
+A *group* is as many channels as a vector has lanes.
 """
 
 
@@ -162,14 +162,14 @@ cdef void load_group(
         tiling.kernels.load(vectors, tiling.pitch, array, side.volume, &view, loudness)
         return
     cdef real* planar = own(tiling.planar, worker)
-    cdef idx i, columns = max(box.columns, <idx>QUAD), step = odd_lines(box.rows * columns)
-    for i in range(min(channels, side.parts)):
-        view = view_part(&tiling.geometry, side, (channel + i) // side.parts,
-                         (channel + i) % side.parts, frame, box)
-        tiling.job.rows.gather(planar + i * step, side.parts * step, columns, array, side.volume,
-                               ceil_div(channels - i, side.parts), &view)
+    cdef Layout layout = layout_for(1, box.rows, max(box.columns, <idx>QUAD))
+    cdef idx step = layout.part_step
+    move_channels(tiling.job, &tiling.geometry, True, Channels(
+        side=side, array=<real*>array, first=channel, count=channels, parts=side.parts,
+        buffer=planar, layout=layout,
+    ), frame, box)
     memset(planar + channels * step, 0, (tiling.lanes - channels) * step * sizeof(real))
-    view = whole(box.rows, columns)
+    view = whole(box.rows, layout.pitch)
     tiling.kernels.load(vectors, tiling.pitch, planar, step, &view, loudness)
 
 
@@ -183,17 +183,17 @@ cdef real store_group(
     if suits_lanes(tiling, side, &view, channels):
         return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.volume, &view)
     cdef real* planar = own(tiling.planar, worker)
-    cdef idx i, columns = max(box.columns, <idx>QUAD), step = odd_lines(box.rows * columns)
-    for i in range(box.rows if columns > box.columns else 0):
+    cdef Layout layout = layout_for(1, box.rows, max(box.columns, <idx>QUAD))
+    cdef idx i
+    for i in range(box.rows if layout.pitch > box.columns else 0):
         memset(vectors + i * tiling.pitch + box.columns * tiling.lanes, 0,
-               (columns - box.columns) * tiling.lanes * sizeof(real))
-    view = whole(box.rows, columns)
-    cdef real size = tiling.kernels.store(vectors, tiling.pitch, planar, step, &view)
-    for i in range(min(channels, side.parts)):
-        view = view_part(&tiling.geometry, side, (channel + i) // side.parts,
-                         (channel + i) % side.parts, frame, box)
-        tiling.job.rows.scatter(planar + i * step, side.parts * step, columns, tiling.job.target,
-                                side.volume, ceil_div(channels - i, side.parts), &view, False)
+               (layout.pitch - box.columns) * tiling.lanes * sizeof(real))
+    view = whole(box.rows, layout.pitch)
+    cdef real size = tiling.kernels.store(vectors, tiling.pitch, planar, layout.part_step, &view)
+    move_channels(tiling.job, &tiling.geometry, False, Channels(
+        side=side, array=tiling.job.target, first=channel, count=channels, parts=side.parts,
+        buffer=planar, layout=layout,
+    ), frame, box)
     return size
 
 
