@@ -87,7 +87,8 @@ cdef extern from "<pthread.h>" nogil:
 
 
 cdef enum:
-    SPINS = 1000
+    SPINS = 1000  # of 20 to 50 nanoseconds each
+    HEAD_START = 12  # spins
     YIELDS = 20000
 
 
@@ -225,14 +226,18 @@ cdef void leave_team(Caller* caller) noexcept nogil:
     BLAS's worker may want as well.
     """
     cdef int turn, team = omp_get_num_threads()
+    cdef bint is_caller = this_thread() == caller.thread
     add(&caller.finished, 1)
-    for turn in range(SPINS + (YIELDS if this_thread() == caller.thread else 0)):
+    for turn in range(SPINS + (YIELDS if is_caller else 0)):
         if peek(&caller.finished) == team:
             break
         if turn < SPINS:
             relax()
         else:
             sched_yield()
+    # The last to reach libgomp's barrier makes a system call, for which a worker has the time.
+    for _ in range(0 if is_caller else HEAD_START):
+        relax()
 
 
 def get_num_threads() -> int:
