@@ -1,9 +1,9 @@
 """BatchNormalization: each channel's statistics, and the coefficients that follow from them."""
 
 from libc.math cimport fabs, isfinite, sqrt, sqrtl
-from libc.string cimport memcmp
 
 include "generic/parallel.pxi"
+include "generic/checks.pxi"
 include "generic/normalization_passes.pxi"
 
 
@@ -171,11 +171,8 @@ cdef Shape begin(
 ) noexcept nogil:
     """Reads what both directions share, and returns the shape (C,)."""
     cdef Passes* p = &job.passes
-    cdef int axis
     memset(job, 0, sizeof(Job))
-    p.plane = 1
-    for axis in range(2, input.ndim):
-        p.plane *= input.size[axis]
+    p.plane = count_of(input, 2, input.ndim)
     if input.ndim < 2 or not input.size[1] or not p.plane:
         refuse_shape(state, input, "(N, C, ...), empty only in N")
         return dims(1)
@@ -199,14 +196,10 @@ cdef void BatchNormalization_updateOutput(
     cdef Shape channels = begin(state, &job, input, weight, running_mean, running_var, train, eps)
     expect_shape(state, bias, channels)
     shape_output_as(state, output, input)
-    if train or save_mean.data:
+    if is_kept(state, save_mean, train, "train=False"):
         shape_output(state, save_mean, channels)
-    else:
-        skip_output(state, save_mean, "train=False")
-    if train or save_std.data:
+    if is_kept(state, save_std, train, "train=False"):
         shape_output(state, save_std, channels)
-    else:
-        skip_output(state, save_std, "train=False")
     if state.status:
         return
     if not input.count:
@@ -233,9 +226,7 @@ cdef void BatchNormalization_backward(
     cdef Job job
     cdef Passes* p = &job.passes
     cdef Shape channels = begin(state, &job, input, weight, running_mean, running_var, train, eps)
-    if (gradOutput.ndim != input.ndim
-            or memcmp(gradOutput.size, input.size, input.ndim * sizeof(idx))):
-        refuse_shape(state, gradOutput, "the shape of input")
+    expect_like(state, gradOutput, input)
     expect_shape(state, gradWeight, channels)
     expect_shape(state, gradBias, channels)
     expect_shape(state, save_mean, channels)

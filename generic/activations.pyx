@@ -1,7 +1,7 @@
 """The activations and recurrent cells. include/formulas.c holds their formulas."""
 
 include "generic/parallel.pxi"
-include "generic/activations/checks.pxi"
+include "generic/checks.pxi"
 include "generic/activations/elementwise.pxi"
 include "generic/activations/lines.pxi"
 include "generic/activations/softmax.pxi"

@@ -1,6 +1,7 @@
 """The two passes over whole parameters that a training step makes."""
 
 include "generic/parallel.pxi"
+include "generic/checks.pxi"
 include "generic/rows.pxi"
 
 
@@ -39,6 +40,6 @@ cdef void parameter_clear(State* state, Tensor* values) noexcept nogil:
 cdef void parameter_move(
     State* state, Tensor* values, const Tensor* step, accreal factor
 ) noexcept nogil:
-    shape_output_as(state, values, step)
+    expect_like(state, values, step)
     if not state.status:
         update(state, values, step, factor)

@@ -3,7 +3,7 @@
 #include "vec_some.h"
 
 #define WHERE(condition, a, b) vec_select((ivec)(condition), a, b)
-#define UNLESS(condition, a) ((vec)(~(ivec)(condition) & (ivec)(a)))
+#define UNLESS(condition, a) vec_where(~(ivec)(condition), a)
 
 /* Block k of an array that has `blocks` of them in a row. An array with 0 serves every row. */
 #define AT(k, blocks) ((row * (blocks) + (k)) * o->width + column)
@@ -65,7 +65,7 @@ INLINE void traverse(const Step step, const idx most, const Operands *operands, 
     }
 
 INLINE vec sigmoid_slope(vec y) { return y * (1 - y); }
-INLINE vec tanh_slope(vec y) { return vec_fma(-y, y, vec_splat(1)); }
+INLINE vec tanh_slope(vec y) { return (1 - y) * (1 + y); }
 INLINE vec leak(vec x, vec g, vec slope) { return WHERE(x > 0, g, g * slope); }
 
 ACTIVATION(absolute, vec_abs(x))

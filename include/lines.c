@@ -5,6 +5,9 @@
 #define IS_SUM(pass) ((pass) > FIND_PEAK && (pass) < SCALE)
 #define READS_PEAK(pass) ((pass) <= STORE_EXP || (pass) == SUBTRACT)
 
+/* Rows a power of two apart share the sets of the cache, so columns read only a few at once. */
+enum { BAND = 4 };
+
 /* Does n <= LANES elements, and returns what they bring to a peak or a total. */
 INLINE vec visit(const Lines *l, const Pass pass, idx at, const idx n, vec peak, vec factor)
 {
@@ -13,7 +16,6 @@ INLINE vec visit(const Lines *l, const Pass pass, idx at, const idx n, vec peak,
     switch (pass) {
     case FIND_PEAK: return GET(x);
     case SUM_EXP: return vec_exp_of_negative(GET(x) - peak);
-    case SUM_GRADIENT: return GET(g);
     case SUM_PRODUCT: return GET(x) * GET(g);
     case STORE_EXP: y = vec_exp_of_negative(GET(x) - peak); break;
     case SCALE: y = GET(y) * factor; break;
@@ -42,11 +44,17 @@ INLINE real highest_lane(vec v)
     return v[0];
 }
 
-/* While an exponential keeps the CPU busy, asks for the output and for the next block's input. */
+/* Asks for what the next pass will find outside the cache: the output, or the next block. Going
+ * backward, a long block's three arrays leave no room for that. */
 INLINE void fetch_ahead(const Lines *l, const Pass pass, idx at)
 {
+    const idx block = l->lines * l->step;
     if (pass == SUM_EXP) __builtin_prefetch(l->y + at);
-    if (pass == SUM_EXP || pass == STORE_EXP) __builtin_prefetch(l->x + at + l->lines * l->step);
+    if (pass == SUM_EXP || pass == STORE_EXP) __builtin_prefetch(l->x + at + block);
+    if (block > 32768 / (idx)sizeof(real)) return;
+    if (pass == SUM_PRODUCT) __builtin_prefetch(l->y + at);
+    if (pass == SOFTMAX_GRADIENT) __builtin_prefetch(l->x + at + block);
+    if (pass >= SOFTMAX_GRADIENT) __builtin_prefetch(l->g + at + block);
 }
 
 INLINE void sweep_rows(const Lines *lines, const Pass pass)
@@ -57,7 +65,11 @@ INLINE void sweep_rows(const Lines *lines, const Pass pass)
     for (idx i = 0; i < l.lines; i++) {
         const vec peak = vec_splat(READS_PEAK(pass) ? l.peak[i] : 0);
         const vec factor = vec_splat(pass >= SCALE ? l.factor[i] : 0);
-        for (idx at = i * l.step, end = at + l.length; at < end;) {
+        const idx start = i * l.step, end = start + l.length;
+        const int aligns = pass >= SCALE && l.length >= 32 * LANES; /* a sum's order is fixed */
+        const idx head = aligns ? before_aligned(l.y + start, LANES) : 0;
+        if (head) visit(&l, pass, start, head, peak, factor);
+        for (idx at = start + head; at < end;) {
             const idx stop = MIN(at + RUN, end);
             vec found[CHAINS] = {nothing, nothing, nothing, nothing};
             for (; at <= stop - CHAINS * LANES; at += CHAINS * LANES)
@@ -95,8 +107,6 @@ INLINE void sweep_band(const Lines *l, const Pass pass, idx i, const idx n, idx 
 
 INLINE void sweep_columns(const Lines *lines, const Pass pass)
 {
-    /* Rows a power of two apart share the sets of the cache, so only a few are read at once. */
-    enum { BAND = 4 };
     const Lines l = *lines;
     for (idx first = 0; first < l.length; first += BAND) {
         const idx stop = MIN(first + BAND, l.length);
@@ -106,16 +116,20 @@ INLINE void sweep_columns(const Lines *lines, const Pass pass)
     }
 }
 
-/* These products are formed in double. Their sum may be a call's only result, and far smaller than
- * its terms. */
-INLINE void add_negative_products(double *total, const Lines *l, idx at, const idx n)
+/* These terms are formed and added in double, since their sum may be far smaller than they are and
+ * still decide the result. */
+INLINE void add_wide(double *total, const Lines *l, const Pass pass, idx at, const idx n)
 {
+    if (pass == SUM_GRADIENT) {
+        vec_add_to_totals(total, GET(g));
+        return;
+    }
     const vec x = GET(x);
     const ivec kept = ~(ivec)(x > 0);
-    vec_add_products_to_totals(total, (vec)(kept & (ivec)x), (vec)(kept & (ivec)GET(g)));
+    vec_add_products_to_totals(total, vec_where(kept, x), vec_where(kept, GET(g)));
 }
 
-static void rows_SUM_NEGATIVE_PRODUCT(const Lines *lines)
+INLINE void wide_sweep_rows(const Lines *lines, const Pass pass)
 {
     const Lines l = *lines;
     for (idx i = 0; i < l.lines; i++) {
@@ -124,11 +138,11 @@ static void rows_SUM_NEGATIVE_PRODUCT(const Lines *lines)
         idx at = i * l.step;
         const idx end = at + l.length;
         for (; at + 2 * LANES <= end; at += 2 * LANES) {
-            add_negative_products(total, &l, at, LANES);
-            add_negative_products(total + LANES, &l, at + LANES, LANES);
+            add_wide(total, &l, pass, at, LANES);
+            add_wide(total + LANES, &l, pass, at + LANES, LANES);
         }
-        if (at + LANES <= end) add_negative_products(total, &l, at, LANES), at += LANES;
-        if (at < end) add_negative_products(total + LANES, &l, at, end - at);
+        if (at + LANES <= end) add_wide(total, &l, pass, at, LANES), at += LANES;
+        if (at < end) add_wide(total + LANES, &l, pass, at, end - at);
         UNROLLED for (int part = 1; part < 2 * TOTAL_PARTS; part++) sums[0] += sums[part];
         double sum = 0;
         UNROLLED for (int lane = 0; lane < LANES / TOTAL_PARTS; lane++) sum += sums[0][lane];
@@ -136,17 +150,25 @@ static void rows_SUM_NEGATIVE_PRODUCT(const Lines *lines)
     }
 }
 
-static void columns_SUM_NEGATIVE_PRODUCT(const Lines *lines)
+INLINE void wide_band(const Lines *l, const Pass pass, idx i, const idx n, idx first, idx stop)
+{
+    total_part sums[TOTAL_PARTS] = {{0}};
+    for (idx j = first; j < stop; j++) add_wide((double *)sums, l, pass, j * l->step + i, n);
+    if (n == LANES)
+        UNROLLED for (int p = 0; p < TOTAL_PARTS; p++) ((total_part *)(l->total + i))[p] += sums[p];
+    else
+        for (idx lane = 0; lane < n; lane++) l->total[i + lane] += ((double *)sums)[lane];
+}
+
+INLINE void wide_sweep_columns(const Lines *lines, const Pass pass)
 {
     const Lines l = *lines;
-    const idx whole = l.lines / LANES * LANES;
-    double rest[LANES] = {0};
-    for (idx j = 0; j < l.length; j++) {
-        for (idx i = 0; i < whole; i += LANES)
-            add_negative_products(l.total + i, &l, j * l.step + i, LANES);
-        if (whole < l.lines) add_negative_products(rest, &l, j * l.step + whole, l.lines - whole);
+    for (idx first = 0; first < l.length; first += BAND) {
+        const idx stop = MIN(first + BAND, l.length);
+        idx i = 0;
+        for (; i <= l.lines - LANES; i += LANES) wide_band(&l, pass, i, LANES, first, stop);
+        if (i < l.lines) wide_band(&l, pass, i, l.lines - i, first, stop);
     }
-    for (idx i = whole; i < l.lines; i++) l.total[i] += rest[i - whole];
 }
 
 static void prepare(const Lines *l, Pass pass)
@@ -160,14 +182,14 @@ static void prepare(const Lines *l, Pass pass)
 }
 
 #define EACH_PASS(F)                                                                   \
-    F(FIND_PEAK) F(SUM_EXP) F(STORE_EXP) F(SUM_GRADIENT) F(SUM_PRODUCT)                \
-    F(SCALE) F(SUBTRACT) F(SOFTMAX_GRADIENT) F(LOG_SOFTMAX_GRADIENT)
-#define DEFINE_SWEEPS(pass)                                                  \
-    static void rows_##pass(const Lines *lines) { sweep_rows(lines, pass); } \
-    static void columns_##pass(const Lines *lines) { sweep_columns(lines, pass); }
-#define LIST_SWEEPS(pass) [pass] = {rows_##pass, columns_##pass},
+    F(FIND_PEAK, sweep) F(SUM_EXP, sweep) F(STORE_EXP, sweep) F(SUM_PRODUCT, sweep)    \
+    F(SUM_GRADIENT, wide_sweep) F(SUM_NEGATIVE_PRODUCT, wide_sweep) F(SCALE, sweep)    \
+    F(SUBTRACT, sweep) F(SOFTMAX_GRADIENT, sweep) F(LOG_SOFTMAX_GRADIENT, sweep)
+#define DEFINE_SWEEPS(pass, loop)                                             \
+    static void rows_##pass(const Lines *lines) { loop##_rows(lines, pass); } \
+    static void columns_##pass(const Lines *lines) { loop##_columns(lines, pass); }
+#define LIST_SWEEPS(pass, loop) [pass] = {rows_##pass, columns_##pass},
 
 EACH_PASS(DEFINE_SWEEPS)
 
-KERNELS(LineKernels, line_kernels) = {
-    {EACH_PASS(LIST_SWEEPS) LIST_SWEEPS(SUM_NEGATIVE_PRODUCT)}, prepare};
+KERNELS(LineKernels, line_kernels) = {{EACH_PASS(LIST_SWEEPS)}, prepare};

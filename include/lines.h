@@ -31,7 +31,7 @@ typedef enum {
 typedef void (*Sweep)(const Lines *lines);
 
 typedef struct {
-    /* As rows, and as columns. The sums do not drift. */
+    /* As rows, and as columns. A sum loses no more than one in double would. */
     Sweep sweep[PASSES][2];
 
     /* Sets each factor to what a pass needs: the total, its inverse to SCALE, or its logarithm to

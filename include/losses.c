@@ -8,7 +8,6 @@
 
 /* v, or NaN where x is. */
 INLINE vec or_nan(vec v, vec x) { return (vec)((ivec)v | (x != x)); }
-INLINE vec where(ivec mask, vec v) { return (vec)(mask & (ivec)v); }
 
 INLINE vec log_of_normal(vec x)
 {
@@ -37,7 +36,7 @@ INLINE vec formula(const Loss loss, vec x, vec t, real margin)
     switch (loss) {
     case ABS_LOSS: return vec_abs(x - t);
     case BCE_LOSS: return cross_entropy(x, t);
-    case KL_LOSS: return where(~(t <= 0), t * (vec_log(t) - x));
+    case KL_LOSS: return vec_where(~(t <= 0), t * (vec_log(t) - x));
     case L1_LOSS: return vec_abs(x);
     case MARGIN_LOSS: return vec_max(ZERO, margin - x * t);
     case MSE_LOSS: return (x - t) * (x - t);
@@ -52,9 +51,9 @@ INLINE vec derivative(const Loss loss, vec x, vec t, real margin)
     switch (loss) {
     case ABS_LOSS: return vec_select(x >= t, one, vec_select(x < t, -one, x - t));
     case BCE_LOSS: return (x - t) / (((1 - x) + BCE_EPSILON) * (x + BCE_EPSILON));
-    case KL_LOSS: return where(~(t <= 0), -t);
+    case KL_LOSS: return vec_where(~(t <= 0), -t);
     case L1_LOSS: return vec_select(vec_abs(x) > 0, vec_copysign(one, x), x);
-    case MARGIN_LOSS: return or_nan(where(x * t < margin, -t), x * t);
+    case MARGIN_LOSS: return or_nan(vec_where(x * t < margin, -t), x * t);
     case MSE_LOSS: return 2 * (x - t);
     case SMOOTH_L1_LOSS: return vec_clamp(x - t, -1, 1);
     default: return -t * vec_sigmoid(-x * t);
@@ -105,9 +104,9 @@ EACH_LOSS(DEFINE_LOSS)
 INLINE vec hinge(const Hinges *h, idx i, const idx n)
 {
     const vec z = vec_max(ZERO, (vec_load_some(h->x + i, n) - h->label) + h->margin);
-    if (h->listed) return where(vec_load_some(h->listed + i, n) == 0, z);
+    if (h->listed) return vec_where(vec_load_some(h->listed + i, n) == 0, z);
     if ((uint64_t)(h->skipped - i) >= LANES) return z;
-    return where(LANE_NUMBERS != (ireal)(h->skipped - i), z);
+    return vec_where(LANE_NUMBERS != (ireal)(h->skipped - i), z);
 }
 
 INLINE vec hinge_term(const Hinges *h, idx i, const idx n)

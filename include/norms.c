@@ -113,7 +113,7 @@ INLINE void add_gradient_with(real *sums, const real *x, const real *g, const re
                     : kind == WHOLE ? whole_power(share, n.power - 1)
                                     : fractional_power(share, n.power - 1);
         }
-        term = (vec)((ivec)term & (ivec)(norm != 0));
+        term = vec_where((ivec)(norm != 0), term);
         term += load_spaced(sums + x_at, n.inner.x_step, count, spaced);
         store_spaced(sums + x_at, n.inner.x_step, term, count, spaced);
     }

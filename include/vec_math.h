@@ -55,6 +55,9 @@ INLINE vec vec_polynomial(vec x, const real *c, const int terms)
     return vec_fma(sum[terms % 2], x, sum[1 - terms % 2]);
 }
 
+/* v where the mask, a comparison's result, is set, and 0 elsewhere. */
+INLINE vec vec_where(ivec mask, vec v) { return (vec)(mask & (ivec)v); }
+
 INLINE vec vec_negative_abs(vec x) { return (vec)((ivec)x | ~IREAL_MAX); }
 
 /* The magnitude of x with the sign of y. */
@@ -105,23 +108,13 @@ INLINE vec vec_exp_of_negative(vec x)
     return vec_fma(p, scale, scale) * (real)0x1p-64;
 }
 
-/* A cheaper vec_expm1 for x <= 0. */
+/* exp(x) - 1, for x <= 0. */
 INLINE vec vec_expm1_of_negative(vec x)
 {
     uvec exponent;
     const vec p = vec_split_exp(vec_max(vec_splat(-64), x), EXPONENT_BIAS, &exponent);
     const vec scale = vec_from_exponent(exponent);
     return vec_fma(p, scale, scale - 1);
-}
-
-/* It works on half the result, whose power of two is in range. */
-INLINE vec vec_expm1(vec x)
-{
-    uvec exponent;
-    x = vec_clamp(x, -64, (EXPONENT_BIAS + (real)1.25) * LN2);
-    const vec p = vec_split_exp(x, EXPONENT_BIAS - 1, &exponent);
-    const vec half = vec_from_exponent(exponent);
-    return vec_select((ivec)(half == (real)0.5), p, vec_fma(p, half, half - (real)0.5) * 2);
 }
 
 INLINE vec vec_tanh(vec x)
@@ -157,31 +150,16 @@ INLINE vec vec_split_log(vec x, vec *n)
     return (vec)((uvec)x + one - (exponent << FRACTION_BITS));
 }
 
-/* n ln(2) + log(1 + f) where x is finite and above 0, and log(x) elsewhere. */
-INLINE vec vec_join_log(vec x, vec n, vec f)
-{
-    const vec low = vec_fma(n, vec_splat(LN2_LOW), vec_log1p_near_zero(f));
-    const vec y = vec_fma(n, vec_splat(LN2_HIGH), low);
-    const vec special = vec_select((ivec)(x == 0), vec_splat(-INFINITY), (vec)((ivec)x | (x < 0)));
-    return vec_select((ivec)((x > 0) & (x < INFINITY)), y, special);
-}
-
 INLINE vec vec_log(vec x)
 {
     const ivec denormal = (ivec)(x < SMALLEST_NORMAL);
     vec n;
     const vec m = vec_split_log(vec_select(denormal, x * (real)0x1p64, x), &n);
-    return vec_join_log(x, n - (vec)(denormal & (ivec)vec_splat(64)), m - 1);
-}
-
-/* What 1 + x rounds away is added back, scaled by 2^-n. The largest n gives a scale of 0. */
-INLINE vec vec_log1p(vec x)
-{
-    const vec sum = x + 1;
-    vec n;
-    const vec m = vec_split_log(sum, &n);
-    const vec scale = vec_max((vec)((uvec)m - (uvec)sum + (uvec)vec_splat(1)), (vec){0});
-    return vec_join_log(sum, n, vec_fma(x - (sum - 1), scale, m - 1));
+    n -= vec_where(denormal, vec_splat(64));
+    const vec low = vec_fma(n, vec_splat(LN2_LOW), vec_log1p_near_zero(m - 1));
+    const vec y = vec_fma(n, vec_splat(LN2_HIGH), low);
+    const vec special = vec_select((ivec)(x == 0), vec_splat(-INFINITY), (vec)((ivec)x | (x < 0)));
+    return vec_select((ivec)((x > 0) & (x < INFINITY)), y, special);
 }
 
 /* log(1 + exp(x)). With e above sqrt(2) - 1, log(1 + e) is ln(2) + log(1 + (e - 1) / 2). */
@@ -190,7 +168,7 @@ INLINE vec vec_softplus(vec x)
     const vec e = vec_exp_of_negative(vec_negative_abs(x));
     const ivec high = (ivec)(e > (real)0.41421356);
     const vec f = vec_select(high, vec_fma(e, vec_splat(0.5), vec_splat(-0.5)), e);
-    return vec_max((vec){0}, x) + ((vec)(high & (ivec)vec_splat(LN2)) + vec_log1p_near_zero(f));
+    return vec_max((vec){0}, x) + (vec_where(high, vec_splat(LN2)) + vec_log1p_near_zero(f));
 }
 
 #endif

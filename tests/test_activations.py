@@ -149,6 +149,13 @@ def test_softplus_is_finite_where_beta_times_x_is_not(dtype, isa):
     np.testing.assert_array_equal(thnn_cy.SoftPlus_updateOutput(x, beta=4, threshold=np.inf), x)
 
 
+def test_tanh_has_the_slope_of_a_nearly_saturated_output(dtype, isa, rng):
+    gaps = rng.uniform(0.5, 1, 100) * np.finfo(dtype).eps ** 0.5
+    y = (1 - gaps).astype(dtype)
+    gaps = 1 - y.astype(float)
+    assert_close(thnn_cy.Tanh_updateGradInput(None, np.ones_like(y), None, y), gaps * (2 - gaps))
+
+
 def test_sqrt_has_no_gradient_at_zero(dtype, isa):
     x = np.array([0, 4], dtype)
     assert thnn_cy.Sqrt_updateGradInput(x, x + 1, output=np.sqrt(x)).tolist() == [0, 1.25]

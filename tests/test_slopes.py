@@ -63,6 +63,13 @@ def test_prelu_sums_do_not_drift(shape):
     np.testing.assert_allclose(grad_weight, -104857.6, rtol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(2**22, 2), (2**22, 2, 2)])
+def test_prelu_sums_do_not_drift_in_float64(shape):
+    x, grad_weight = np.full(shape, -0.1), np.zeros(2)
+    thnn_cy.PReLU_accGradParameters(x, x, gradWeight=grad_weight)
+    assert_close(grad_weight, [0.01 * x.size / 2] * 2)
+
+
 @pytest.mark.parametrize("shape", [(999, 1), (999, 19), (3, 2, 333)])
 @pytest.mark.parametrize("size", [1, 1e20])
 def test_prelu_sums_survive_cancellation_and_huge_products(size, shape, isa, rng):

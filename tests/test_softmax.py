@@ -2,11 +2,16 @@
 
 import numpy as np
 import pytest
-from checks import assert_close, assert_gradient, normal, on_any_threads, unwritten
+from checks import TOLERANCE, assert_close, assert_gradient, normal, on_any_threads, unwritten
 
 import thnn_cy
 
 both = pytest.mark.parametrize("name", ["SoftMax", "LogSoftMax"])
+
+
+def sums(x, axis):
+    """NumPy adds pairwise, and so without drift, only along a contiguous axis."""
+    return np.expand_dims(np.moveaxis(x, axis, -1).copy().sum(-1), axis)
 
 
 def definition(name, x):
@@ -19,8 +24,8 @@ def definition(name, x):
 def gradient(name, y, g):
     y, g, axis = y.astype(np.longdouble), g.astype(np.longdouble), 1 - y.ndim % 2
     if name == "SoftMax":
-        return y * (g - (g * y).sum(axis, keepdims=True))
-    return g - np.exp(y.astype(np.float64)) * g.sum(axis, keepdims=True)
+        return y * (g - sums(g * y, axis))
+    return g - np.exp(y.astype(np.float64)) * sums(g, axis)
 
 
 def passes(name, x, g):
@@ -61,13 +66,32 @@ def test_same_bits_on_any_threads(name, shape, dtype, rng):
 
 @both
 @pytest.mark.parametrize("shape", [(2**20,), (8, 2**17), (2**19, 1, 2), (8, 2**16, 1, 2)])
-def test_long_sums_do_not_drift(name, shape):
-    x, g = np.full((2, *shape), 0.1, np.float32)
+def test_long_sums_do_not_drift(name, shape, dtype):
+    x, g = np.full((2, *shape), 0.1, dtype)
+    limit = TOLERANCE[x.dtype] / (10 if dtype == np.float32 else 2)
     np.moveaxis(x, 1 - x.ndim % 2, 0)[0] = 1
     y, grad_x = passes(name, x, g)
-    np.testing.assert_allclose(y, definition(name, x), rtol=1e-6)
+    np.testing.assert_allclose(y, definition(name, x), rtol=limit)
     scale = np.exp(y) * x.shape[1 - x.ndim % 2] if name == "LogSoftMax" else y
-    assert (abs(grad_x - gradient(name, y, g)) <= 1e-6 * 0.1 * scale).all()
+    assert (abs(grad_x - gradient(name, y, g)) <= limit * 0.1 * scale).all()
+
+
+@pytest.mark.parametrize("shape", [(2**20,), (2**19, 1, 2)])
+def test_the_likeliest_class_gets_a_long_sum_that_cancels(shape, isa, rng):
+    x, g = np.zeros(shape, np.float32), rng.uniform(-1, 1, shape)
+    x[0], g = 30, np.float32(g - g.mean(0))
+    y, grad_x = passes("LogSoftMax", x, g)
+    assert_close(grad_x, gradient("LogSoftMax", y, g))
+
+
+@both
+def test_same_bits_wherever_the_output_lies(name, dtype, isa, rng):
+    x, g = rng.standard_normal((2, 3, 601), dtype)
+    y, grad_x = passes(name, x, g)
+    for start in range(16):
+        out = np.empty(start + x.size, dtype)[start:].reshape(x.shape)
+        np.testing.assert_array_equal(thnn_cy.updateOutput(name, x, out), y)
+        np.testing.assert_array_equal(thnn_cy.updateGradInput(name, x, g, out, y), grad_x)
 
 
 @pytest.mark.parametrize("as_columns", [False, True])

@@ -29,6 +29,7 @@ cdef extern from "lines.h" nogil:
 cdef enum:
     MOST_LINES = 512  # in one block
     MOST_PARTS = 32
+    LONGEST_STRETCH = 8192  # of additions to one total, which lose up to 3e-13 of it
 
 
 # What is known of each line of a block.
@@ -68,3 +69,24 @@ cdef void keep_part(Lines* block, bint columns, idx part, idx parts) noexcept no
     cdef idx first = share(block.length, part, parts)
     block.length = share(block.length, part + 1, parts) - first
     advance(block, first * block.step if columns else first)
+
+
+cdef void sweep_stretches(Sweep sweep, const Lines* block, bint columns) noexcept nogil:
+    cdef double totals[MOST_LINES]
+    cdef Lines stretch
+    cdef idx stretches = ceil_div(block.length, LONGEST_STRETCH), number, line
+    for number in range(stretches):
+        stretch = block[0]
+        stretch.total = <double*>memset(totals, 0, block.lines * sizeof(double))
+        keep_part(&stretch, columns, number, stretches)
+        sweep(&stretch)
+        for line in range(block.lines):
+            block.total[line] += totals[line]
+
+
+cdef inline void run_sweep(Sweep sweep, const Lines* block, bint columns) noexcept nogil:
+    """Takes long lines a stretch at a time, since a float64 sum would otherwise drift."""
+    if block.length <= LONGEST_STRETCH:
+        sweep(block)
+    else:
+        sweep_stretches(sweep, block, columns)

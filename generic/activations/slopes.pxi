@@ -78,18 +78,23 @@ cdef void sum_slopes(const void* context, idx piece, int worker) noexcept nogil:
     cdef Lines block = job.all
     cdef idx blocks = ceil_div(block.lines, job.block_lines), sample = block.lines * block.length
     cdef idx part = piece // blocks, first = piece % blocks * job.block_lines
-    cdef idx begin = 0, end = job.samples
+    cdef idx begin = 0, end = job.samples, line
     block.lines = min(job.block_lines, block.lines - first)
     if job.samples >= job.parts:
         begin, end = share(job.samples, part, job.parts), share(job.samples, part + 1, job.parts)
     else:
         keep_part(&block, job.columns, part, job.parts)
     advance(&block, begin * sample + (first if job.columns else first * block.step))
-    start_statistics(&block, &statistics)
-    for _ in range(begin, end):
-        job.sweep(&block)
-        advance(&block, sample)
-    memcpy(job.sums + part * job.all.lines + first, block.total, block.lines * sizeof(double))
+    cdef double* sums = job.sums + part * job.all.lines + first
+    memset(sums, 0, block.lines * sizeof(double))
+    while begin < end:
+        start_statistics(&block, &statistics)
+        for _ in range(min(end - begin, <idx>LONGEST_STRETCH)):
+            run_sweep(job.sweep, &block, job.columns)
+            advance(&block, sample)
+        for line in range(block.lines):
+            sums[line] += block.total[line]
+        begin += LONGEST_STRETCH
 
 
 cdef void PReLU_accGradParameters(
@@ -140,10 +145,8 @@ cdef void RReLU_updateOutput(
     bint train, bint inplace, bitgen_t* generator,
 ) noexcept nogil:
     expect_slopes(state, lower, upper, inplace)
-    if train or noise.data:
+    if is_kept(state, noise, train, "train=False"):
         shape_output_as(state, noise, input)
-    else:
-        skip_output(state, noise, "train=False")
     if not train:
         activate(state, formulas(state.isa).leaky, PLAIN, input, input, output, (lower + upper) / 2)
         return

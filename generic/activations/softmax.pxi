@@ -43,7 +43,7 @@ cdef void normalize_block(const void* context, idx piece, int worker) noexcept n
     for i in range(job.first_pass, 3):
         if i == 2:
             job.kernels.prepare(&block, job.passes[i])
-        job.kernels.sweep[<int>job.passes[i]][job.columns](&block)
+        run_sweep(job.kernels.sweep[<int>job.passes[i]][job.columns], &block, job.columns)
 
 
 cdef void sweep_part(const void* context, idx part, int worker) noexcept nogil:
@@ -53,7 +53,7 @@ cdef void sweep_part(const void* context, idx part, int worker) noexcept nogil:
     start_statistics(&block, &job.statistics[part])
     memcpy(block.peak, job.block.peak, block.lines * sizeof(real))
     block.factor = job.block.factor
-    job.sweep(&block)
+    run_sweep(job.sweep, &block, job.columns)
 
 
 cdef void normalize_in_parts(
