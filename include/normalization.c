@@ -155,6 +155,8 @@ INLINE void map_column(const Patch *p, const real *table, idx pitch, idx r, idx 
 
 INLINE void map_rows(const Patch p, const real *table, idx pitch, const int has_g)
 {
+    /* Fetching rows 2 KB ahead saves a tenth of the time on a large matrix, but none with g. */
+    const idx ahead = p.step * (1 + 2047 / (idx)sizeof(real) / MAX(p.length, 1));
     for (idx r = 0; r < p.rows; r++) {
         if (p.length < LANES) {
             map_column(&p, table, pitch, r, 0, p.length, has_g);
@@ -164,6 +166,10 @@ INLINE void map_rows(const Patch p, const real *table, idx pitch, const int has_
         idx i = 1 + before_aligned(p.y + r * p.step + 1, LANES);
         map_column(&p, table, pitch, r, 0, LANES, has_g);
         for (; i + LANES < last; i += 2 * LANES) {
+            if (!has_g) {
+                __builtin_prefetch(p.x + r * p.step + i + ahead);
+                __builtin_prefetch(p.y + r * p.step + i + ahead);
+            }
             map_column(&p, table, pitch, r, i, LANES, has_g);
             map_column(&p, table, pitch, r, i + LANES, LANES, has_g);
         }
