@@ -2,7 +2,9 @@
 
 include "generic/parallel.pxi"
 include "generic/index_range.pxi"
+include "generic/criteria/losses.pxi"
 include "generic/criteria/sweep.pxi"
+include "generic/criteria/scores.pxi"
 include "generic/criteria/pointwise.pxi"
 include "generic/criteria/likelihood.pxi"
 include "generic/criteria/margins.pxi"

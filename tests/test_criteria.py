@@ -186,6 +186,36 @@ def test_long_sums_do_not_drift(name, isa):
     np.testing.assert_allclose(problem.loss(), definition(problem)[0], rtol=1e-6)
 
 
+@pytest.mark.parametrize("classes", [3, 5000])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("L1Cost", "BCECriterion")])
+def test_a_mean_is_finite_where_the_sum_is_not(name, classes, dtype, isa):
+    most = np.finfo(dtype).max
+    x = np.full((9, classes, 2, 2) if "Spatial" in name else (9, classes), -most / 2, dtype)
+    target, want = np.ones_like(x), most / 2
+    if name == "MSECriterion":
+        x[...] = np.sqrt(want)
+    elif "NLL" in name:
+        target = np.ones(x[:, 0].shape, int)
+    elif name in BY_CLASS:
+        target = np.full(x.shape if "Label" in name else 9, -1)
+        target.reshape(9, -1)[:, 0] = 1
+        x[...], x[:, 1], want = 0.75 * most, 0, 0.75 * most * (1 - 1 / classes)
+    problem = Problem(name, x, {"target": target})
+    assert_close(problem.loss(), [want])
+    x[7] *= np.inf if "NLL" in name else np.where(x[7], np.inf, 1)
+    assert problem.loss() == np.inf
+    x[8] = np.nan
+    assert np.isnan(problem.loss())
+
+
+@pytest.mark.parametrize("spread", [0.1, 0.5])
+def test_cross_entropy_has_thnns_gradient_to_the_last_digits(spread, isa, rng):
+    x, target = 0.5 + spread * rng.uniform(-1, 1, 100), rng.random(100)
+    want = POINTWISE["BCECriterion"](np.longdouble(x), target)[1]
+    got = thnn_cy.BCECriterion_updateGradInput(x, target, sizeAverage=False)
+    np.testing.assert_allclose(got, want, rtol=1e-15)
+
+
 def test_soft_margin_does_not_overflow(dtype, isa):
     problem = Problem("SoftMarginCriterion", dtype([-2000, 2000]), {"target": dtype([1, 1])})
     assert problem.loss() == 1000

@@ -111,10 +111,12 @@ cdef void likelihood_output(
     cdef bint astray = False
     job.astray = &astray
     cdef Totals totals = sweep(state, likelihood_block, &job, target.count, 6)
+    cdef double weight = divisor(sizeAverage, totals.weight)
     if astray:
         expect_classes(state, &job, target)
     if not state.status:
-        reals(output)[0] = totals.loss / divisor(sizeAverage, totals.weight)
+        reals(output)[0] = without_overflow(totals.loss / weight, likelihood_block, &job,
+                                            target.count, 1 / weight)
         reals(total_weight)[0] = totals.weight
 
 

@@ -24,6 +24,29 @@ cdef Margins read_margins(
     return Margins(kernels=loss_kernels(state.isa), scores=s, hinges=hinges, listed=NULL)
 
 
+# The terms of one sample and label, as the items of a Block.
+cdef struct HingeTerms:
+    const LossKernels* kernels
+    const Hinges* hinges
+
+
+cdef Totals hinges_block(const void* terms, idx first, idx stop, int _worker) noexcept nogil:
+    cdef const HingeTerms* job = <const HingeTerms*>terms
+    cdef Hinges some = job.hinges[0]
+    some.x += first
+    some.listed += first if some.listed else 0
+    some.length, some.skipped = stop - first, some.skipped - first
+    return Totals(job.kernels.sum_hinges(&some), 0)
+
+
+cdef inline double hinge_loss(
+    const Margins* job, const Hinges* hinges, double scale
+) noexcept nogil:
+    cdef HingeTerms terms = HingeTerms(job.kernels, hinges)
+    return without_overflow(scale * job.kernels.sum_hinges(hinges), hinges_block, &terms,
+                            hinges.length, scale)
+
+
 cdef Totals one_label_block(const void* margins, idx first, idx stop, int _worker) noexcept nogil:
     cdef const Margins* job = <const Margins*>margins
     cdef const Scores* s = &job.scores
@@ -41,7 +64,7 @@ cdef Totals one_label_block(const void* margins, idx first, idx stop, int _worke
             slopes = job.kernels.differentiate_hinges(&hinges, gradient, False, scale)
             gradient[t] = -scale * slopes
         else:
-            loss += scale * job.kernels.sum_hinges(&hinges)
+            loss += hinge_loss(job, &hinges, scale)
     return Totals(loss, 0)
 
 
@@ -92,10 +115,10 @@ cdef Totals many_labels_block(const void* margins, idx first, idx stop, int work
                 slopes = job.kernels.differentiate_hinges(&hinges, gradient, i > 0, scale)
                 gradient[labels[i]] -= scale * slopes
             else:
-                loss += job.kernels.sum_hinges(&hinges)
+                loss += hinge_loss(job, &hinges, s.scale)
         for i in range(count):
             listed[labels[i]] = 0
-    return Totals(s.scale * loss, 0)
+    return Totals(loss, 0)
 
 
 cdef void multi_label_margin(

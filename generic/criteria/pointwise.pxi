@@ -58,10 +58,11 @@ cdef void pointwise_output(
     if state.status:
         return
     cdef double total = sweep(state, sum_block, &job, input.count, cycles_of(loss)).loss
+    cdef double count = divisor(sizeAverage, input.count)
     if loss == BCE_LOSS and total != total:
         expect_probabilities(state, input)
     if not state.status:
-        reals(output)[0] = total / divisor(sizeAverage, input.count)
+        reals(output)[0] = without_overflow(total / count, sum_block, &job, input.count, 1 / count)
 
 
 cdef void pointwise_gradient(

@@ -1,37 +1,12 @@
-"""The loop that every criterion shares, and the shapes of those that take classes."""
+"""The loop that every criterion shares."""
 
-cdef extern from "losses.h" nogil:
-    ctypedef enum Loss:
-        ABS_LOSS, BCE_LOSS, KL_LOSS, L1_LOSS, MARGIN_LOSS, MSE_LOSS, SMOOTH_L1_LOSS
-        SOFT_MARGIN_LOSS
-
-    ctypedef struct Operands:
-        const real* x
-        const real* target
-        const real* weights
-        real* gradient
-        real margin, scale
-
-    ctypedef struct Hinges:
-        const real* x
-        const real* listed
-        idx length, skipped
-        real label, margin
-        bint squared
-
-    ctypedef struct LossKernels:
-        double (*sum[8])(const Operands* operands, idx first, idx stop) noexcept nogil
-        void (*differentiate[8])(const Operands* operands, idx first, idx stop) noexcept nogil
-        double sum_hinges(const Hinges* hinges) nogil
-        double differentiate_hinges(const Hinges* hinges, real* gradient, bint add,
-                                    real scale) nogil
-
-    const LossKernels* loss_kernels(int isa)
+from libc.math cimport isfinite
 
 
 cdef enum:
     BLOCK_CYCLES = 8192
     MOST_PIECES = 128
+    LONGEST_RUN = 4096  # of items that sum_by_halves adds one after another
 
 
 cdef struct Totals:
@@ -85,26 +60,29 @@ cdef Totals sweep(
     return totals
 
 
+cdef double sum_by_halves(
+    Block block, const void* job, idx first, idx stop, double scale
+) noexcept nogil:
+    """Scales each run of items whose loss is finite. It gives up at an item whose own is not."""
+    cdef double loss
+    if stop - first <= LONGEST_RUN:
+        loss = block(job, first, stop, 0).loss
+        if isfinite(loss) or stop - first <= 1:
+            return scale * loss
+    cdef idx middle = first + (stop - first) // 2
+    loss = sum_by_halves(block, job, first, middle, scale)
+    return loss + sum_by_halves(block, job, middle, stop, scale) if isfinite(loss) else loss
+
+
+cdef inline double without_overflow(
+    double loss, Block block, const void* job, idx count, double scale
+) noexcept nogil:
+    """Returns `loss`, which is `scale` times the items' sum, or mends it if that sum overflowed."""
+    if isfinite(loss):
+        return loss
+    cdef double again = sum_by_halves(block, job, 0, count, scale)
+    return again if isfinite(again) else loss
+
+
 cdef inline double divisor(bint sizeAverage, double count) noexcept nogil:
     return count if sizeAverage and count else 1
-
-
-# Scores of shape (batch, classes, plane), and the samples' targets.
-cdef struct Scores:
-    const real* x
-    const idx* target
-    const real* weights  # by class; may be NULL
-    real* gradient  # NULL in the forward pass
-    idx batch, classes, plane
-    double scale
-
-
-cdef Scores read_scores(
-    State* state, const Tensor* input, const Tensor* target, const Tensor* weights, bint spatial
-) noexcept nogil:
-    cdef Planes x = planes_of(state, input, 2 if spatial else 0)
-    if spatial and not x.batched:
-        refuse_shape(state, input, "(N, C, H, W)")
-    expect_shape(state, weights, dims(x.planes))
-    return Scores(x=reals(input), target=<const idx*>target.data, weights=reals(weights),
-                  gradient=NULL, batch=x.batch, classes=x.planes, plane=x.volume, scale=1)
