@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from checks import assert_close
 
 import thnn_cy
 
@@ -26,6 +27,19 @@ def test_both_passes_match_the_definition(shape, scalars, dtype, isa, rng):
     limit = 1e-5 if dtype == np.float32 else 1e-12
     for got, want in zip((y, gx), definition(x.astype(float), g, *scalars), strict=True):
         np.testing.assert_allclose(got, want, rtol=limit, atol=limit)
+
+
+@pytest.mark.parametrize("beta", [0.5, 0.75])
+@pytest.mark.parametrize(("reach", "k"), [(0.45, 1), (0.6, 1), (-0.6, 0), (0, 0)])
+def test_squares_and_their_powers_may_leave_the_range(reach, k, beta, dtype, isa, rng):
+    if np.finfo(np.longdouble).maxexp <= np.finfo(dtype).maxexp:
+        pytest.skip("needs a type with a wider range")
+    x, g = rng.standard_normal((2, 2, 6, 3, 7)).astype(dtype)
+    x *= np.finfo(dtype).max ** reach
+    y = thnn_cy.SpatialCrossMapLRN_updateOutput(x, None, 4, 2, beta, k)
+    gx = thnn_cy.SpatialCrossMapLRN_updateGradInput(x, g, None, 4, 2, beta, k)
+    for got, want in zip((y, gx), definition(np.longdouble(x), g, 4, 2, beta, k), strict=True):
+        assert_close(got, want)
 
 
 def test_an_empty_window_is_refused():
