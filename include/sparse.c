@@ -12,6 +12,16 @@ INLINE vec load_strided(const real *p, idx step, idx n)
     return (vec){EACH_LANE(STRIDED_LANE)};
 }
 
+/* Asks for `count` vectors of n lanes from column i, of a term some way after term k. */
+INLINE void fetch_ahead(const Terms *t, idx k, idx i, const int count, const idx n)
+{
+    if (k + ROWS_AHEAD >= t->known) return;
+    const real *later = t->x + t->rows[k + ROWS_AHEAD] * t->row_step + i;
+    UNROLLED for (int j = 0; j < count * LANES; j += 64 / sizeof(real))
+        __builtin_prefetch(later + j);
+    __builtin_prefetch(later + (count - 1) * LANES + n - 1);
+}
+
 /* Where the sums of a block of columns go. */
 typedef struct {
     real *y;
@@ -30,12 +40,7 @@ INLINE void add_chain(const Target *to, const Terms *t, idx first, idx i, const 
     for (idx k = first; k < stop; k++) {
         const real *x = t->x + (t->rows ? t->rows[k] : k) * t->row_step;
         const vec factor = vec_splat(t->factors ? t->factors[k] : 1);
-        if (!strided && k + ROWS_AHEAD < t->known) {
-            const real *later = t->x + t->rows[k + ROWS_AHEAD] * t->row_step + i;
-            UNROLLED for (int j = 0; j < count * LANES; j += 64 / sizeof(real))
-                __builtin_prefetch(later + j);
-            __builtin_prefetch(later + (count - 1) * LANES + n - 1);
-        }
+        if (!strided) fetch_ahead(t, k, i, count, n);
         EACH_VECTOR {
             const idx at = i + v * LANES;
             const vec term = strided ? load_strided(x + at * t->column_step, t->column_step, n)
@@ -54,11 +59,17 @@ INLINE void add_chain(const Target *to, const Terms *t, idx first, idx i, const 
     }
 }
 
+/* A single chain needs none. */
+INLINE void clear_totals(double *totals, const Terms *t)
+{
+    if (t->count > LONGEST_CHAIN)
+        memset(totals, 0, (t->width + LANES - 1) / LANES * LANES * sizeof(double));
+}
+
 INLINE void add_columns(const Target *to, const Terms *t)
 {
     idx first = 0;
-    if (t->count > LONGEST_CHAIN)
-        memset(to->totals, 0, (t->width + LANES - 1) / LANES * LANES * sizeof(double));
+    clear_totals(to->totals, t);
     do {
         idx i = 0;
         if (t->column_step != 1)
@@ -80,6 +91,64 @@ static void add_terms(real *y, const real *start, real scale, const Terms *terms
         t.x = terms->x + left * t.column_step, t.width = MIN(COLUMNS, terms->width - left);
         add_columns(&(Target){y + left, start + left, scale, totals}, &t);
     }
+}
+
+/* A block of columns that descends. */
+typedef struct {
+    real *y;
+    const real *probes;
+    real decay, rate;
+    double *totals; /* of the changes so far. With decay they include y, or they would cancel it */
+} Descent;
+
+/* Takes the chain of steps from `first` on, as add_chain adds one, and returns the dot products. */
+INLINE real descend_chain(const Descent *d, const Terms *t, idx first, idx i, const int count,
+                          const idx n)
+{
+    const idx stop = MIN(first + LONGEST_CHAIN, t->count);
+    vec start[WIDTH], change[WIDTH], dots = {0};
+    EACH_VECTOR {
+        start[v] = first && d->decay ? (vec){0} : vec_load_some(d->y + i + v * LANES, n);
+        if (first) start[v] += vec_from_totals(d->totals + i + v * LANES);
+        change[v] = (vec){0};
+    }
+    for (idx k = first; k < stop; k++) {
+        const idx at = t->rows[k] * t->row_step + i;
+        const vec rate = vec_splat(-d->rate * t->factors[k]);
+        fetch_ahead(t, k, i, count, n);
+        EACH_VECTOR {
+            const vec now = start[v] + change[v];
+            if (d->probes) dots += vec_load_some(d->probes + at + v * LANES, n) * now;
+            change[v] = vec_fma(vec_load_some(t->x + at + v * LANES, n), rate, change[v]);
+            if (d->decay) change[v] -= d->decay * now;
+        }
+    }
+    EACH_VECTOR {
+        if (d->decay && !first && stop < t->count)
+            vec_add_to_totals(d->totals + i + v * LANES, start[v]);
+        if (stop < t->count) vec_add_to_totals(d->totals + i + v * LANES, change[v]);
+        else vec_store_some(d->y + i + v * LANES, start[v] + change[v], n);
+    }
+    return d->probes ? vec_sum(vec_keep_some(dots, n)) : 0;
+}
+
+static double descend(real *y, real decay, real rate, const Terms *terms, const real *probes)
+{
+    double totals[COLUMNS] __attribute__((aligned(64))), dots = 0;
+    Terms t = *terms;
+    for (idx left = 0; left < terms->width; left += COLUMNS) {
+        const Descent d = {y + left, probes ? probes + left : NULL, decay, rate, totals};
+        t.x = terms->x + left, t.width = MIN(COLUMNS, terms->width - left);
+        clear_totals(totals, &t);
+        for (idx first = 0; first < t.count; first += LONGEST_CHAIN) {
+            idx i = 0;
+            for (; i + 4 * LANES <= t.width; i += 4 * LANES)
+                dots += descend_chain(&d, &t, first, i, 4, LANES);
+            for (; i < t.width; i += LANES)
+                dots += descend_chain(&d, &t, first, i, 1, MIN(LANES, t.width - i));
+        }
+    }
+    return dots;
 }
 
 INLINE vec products(const real *a, const real *b, idx i, const idx n)
@@ -121,4 +190,4 @@ static void multiply(real *y, real factor, const real *x, idx length)
     for (; i < length; i++) y[i] = factor * x[i];
 }
 
-KERNELS(SparseKernels, sparse_kernels) = {add_terms, dot, magnitude, blend, multiply};
+KERNELS(SparseKernels, sparse_kernels) = {add_terms, descend, dot, magnitude, blend, multiply};

@@ -16,6 +16,11 @@ typedef struct {
     /* y[i] = start[i] + scale * (the sum of column i's terms), without drift. start may be y. */
     void (*add_terms)(real *y, const real *start, real scale, const Terms *terms);
 
+    /* For each term in turn, y -= decay * y + rate * term, without drift. Needs `rows`, `factors`
+     * and a column_step of 1. `probes` is NULL or laid out as x. Returns the sum of its rows' dot
+     * products with y as each of their terms finds it. */
+    double (*descend)(real *y, real decay, real rate, const Terms *terms, const real *probes);
+
     /* The sums of a[i] * b[i] and of |a[i]| over i < length, without drift. */
     double (*dot)(const real *a, const real *b, idx length);
     double (*magnitude)(const real *a, idx length);

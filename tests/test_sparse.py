@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from checks import assert_close, assert_gradient, guarded, normal, on_any_threads, unwritten
+from checks import (
+    TOLERANCE,
+    assert_close,
+    assert_gradient,
+    guarded,
+    normal,
+    on_any_threads,
+    unwritten,
+)
 
 import thnn_cy
 
@@ -191,6 +199,37 @@ def test_index_linear(entries, rows, width, lead, at_once, dtype, isa, rng):
         assert_close(array, want)
 
 
+@pytest.mark.parametrize("decay", [0, 1e-5, 0.01])
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize(("entries", "width"), [(140_000, 3), (1000, 555)])
+def test_a_key_may_take_many_small_steps(entries, width, at_once, decay, dtype, isa):
+    batch = {"keys": np.zeros(entries, int), "keysOffset": 1, "values": np.ones(entries, dtype)}
+    batch |= {"sizes": [entries], "cumSumSizes": [entries]}
+    g, weight = np.full((1, width), 0.1, dtype), np.ones((2, 4 + width), dtype)
+    weight[:, 3], rate = 0, 1e-6
+    weight = index_step(batch, g, weight, g[0], at_once, rate, decay)[1]
+
+    taken = np.arange(entries + 1)
+    kept = np.exp(taken * np.log1p(-decay))
+    steps = -np.expm1(taken * np.log1p(-decay)) / decay if decay else taken
+    path = kept - rate * g.item(0) * steps
+    assert (weight[0, 4:] == 1).all()
+    assert_close(weight[1, 4:], [path[-1]] * width)
+    assert_close(weight[1, 3:4], [-rate * g.item(0) * width * path[:-1].sum()])
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize(("lead", "width"), [(0, 1), (4, 1), (4, 45)])
+def test_frequent_and_rare_keys_share_a_batch(lead, width, at_once, dtype, rng):
+    batch = index_batch(rng, 50, 8000, 900, dtype)
+    batch["keys"][rng.random(8000) < 0.4] = 5
+    g, weight, bias = (normal(rng, s, dtype) for s in ((50, width), (900, lead + width), width))
+    weight[:, : min(lead, 3)] = 0
+    got = on_any_threads(lambda: index_step(batch, g, weight, bias, at_once))
+    for array, want in zip(got, index_definition(batch, g, weight, bias), strict=True):
+        assert_close(array, want)
+
+
 def test_index_linear_gradients(rng):
     batch = index_batch(rng, 3, 12, 5, np.float64)
     g, weight, bias = (rng.standard_normal(size) for size in ((3, 2), (5, 2), 2))
@@ -240,10 +279,10 @@ def test_same_bits_on_any_threads(dtype, rng):
     on_any_threads(lambda: index_step(batch, g, weight, bias, True))
 
 
-def test_long_sums_do_not_drift(isa):
+def test_long_sums_do_not_drift(dtype, isa):
     count = 2**20
-    tenths, zeros = np.full((count, 1), 0.1, np.float32), np.zeros(count, int)
-    one, zero = np.ones((1, 1), np.float32), np.zeros(1, np.float32)
+    tenths, zeros = np.full((count, 1), 0.1, dtype), np.zeros(count, int)
+    one, zero = np.ones((1, 1), dtype), np.zeros(1, dtype)
     x = np.pad(tenths, ((0, 0), (2, 0)))
     sums = [
         lookup_gradient(zeros, tenths, zero[None]),
@@ -253,7 +292,16 @@ def test_long_sums_do_not_drift(isa):
             0
         ],
     ]
-    np.testing.assert_allclose([total.item() for total in sums], 104857.6, rtol=1e-6)
+    limit = TOLERANCE[one.dtype] / 10
+    np.testing.assert_allclose([total.item() for total in sums], 104857.6, rtol=limit)
+
+
+def test_a_long_sample_is_summed_in_stretches(rng):
+    batch = index_batch(rng, 2, 300_000, 50, np.float64)
+    weight, bias = rng.standard_normal((50, 3)), rng.standard_normal(3)
+    terms = np.split(batch["values"][:, None] * weight[batch["keys"] + 3], batch["sizes"][:1])
+    y, _ = thnn_cy.IndexLinear_updateOutput(**batch, weight=weight, bias=bias)
+    assert_close(y, [bias + each.sum(0, np.longdouble) for each in terms])
 
 
 def test_nan_reaches_only_its_own_row(dtype, isa):

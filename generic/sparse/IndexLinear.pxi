@@ -24,7 +24,7 @@ cdef struct IndexJob:
     const real* bias
     const real* gradient
     real* result
-    double scale, decay
+    double scale
     idx pieces
     idx first_entry[MOST_RUNS]  # of each piece's run of samples
 
@@ -133,7 +133,7 @@ cdef void index_output_piece(const void* index_job, idx piece, int _worker) noex
     for n in range(first_sample(job, piece), first_sample(job, piece + 1)):
         terms.rows, terms.factors, terms.count = job.keys + k, job.values + k, job.sizes[n]
         terms.known = job.entries - k
-        job.kernels.add_terms(job.result + n * job.outputs, job.bias, 1, &terms)
+        add_all_terms(job.kernels, job.result + n * job.outputs, job.bias, 1, terms)
         k += job.sizes[n]
 
 
@@ -150,10 +150,8 @@ cdef void IndexLinear_updateOutput(
     read_samples(state, &job, values, sizes)
     check_running_sum(state, &job, cumSumSizes)
     shape_output(state, output, dims(job.samples, job.outputs))
-    if job.lead or normalizedValues.data:
+    if is_kept(state, normalizedValues, job.lead != 0, "a weight of shape (V, O)"):
         shape_output(state, normalizedValues, dims(job.entries))
-    else:
-        skip_output(state, normalizedValues, "a weight of shape (V, O)")
     check_keys(state, &job, keys, weight)
     if state.status:
         return
@@ -203,86 +201,3 @@ cdef void IndexLinear_accGradParameters(
     job.gradient, job.result, job.scale = reals(gradOutput), reals(gradWeight), scale
     for_each(index_gradient_piece, &job, job.pieces, threads_for_entries(state, &job))
     add_row_sums(state, reals(gradBias), scale, job.gradient, job.samples, job.outputs)
-
-
-cdef inline bint owns(const IndexJob* job, idx piece, idx k) noexcept nogil:
-    """Each row belongs to one piece, which applies its entries in order."""
-    cdef size_t mixed = <size_t>job.keys[k] * 0x9E3779B97F4A7C15ULL >> 32
-    return <idx>(mixed * job.pieces >> 32) == piece
-
-
-cdef inline void descend(
-    const IndexJob* job, idx k, const real* for_shift, const real* for_weights, double value
-) noexcept nogil:
-    """Moves entry k's shift against `for_shift`, and its weights against value * for_weights."""
-    cdef real* row = row_of(job, k)
-    cdef real* weights = row + job.lead
-    cdef double factor = row[<int>UPDATE_FACTOR] if job.lead else 1
-    if job.lead:
-        row[<int>VALUE_SHIFT] -= (
-            job.scale * factor * job.kernels.dot(for_shift, weights, job.outputs))
-    job.kernels.blend(weights, 1 - job.decay * factor, -job.scale * factor * value, for_weights,
-                      job.outputs)
-
-
-cdef void update_from_entries(const void* index_job, idx piece, int _worker) noexcept nogil:
-    cdef const IndexJob* job = <const IndexJob*>index_job
-    cdef idx width = gradient_width(job), k
-    cdef const real* row
-    for k in range(job.entries):
-        if owns(job, piece, k):
-            row = job.gradient + k * width
-            descend(job, k, row, row + width - job.outputs, 1)
-
-
-cdef void update_from_samples(const void* index_job, idx piece, int _worker) noexcept nogil:
-    cdef const IndexJob* job = <const IndexJob*>index_job
-    cdef idx first = 0, n, k
-    cdef const real* g
-    for n in range(job.samples):
-        g = job.gradient + n * job.outputs
-        for k in range(first, first + job.sizes[n]):
-            if owns(job, piece, k):
-                descend(job, k, g, g, job.values[k])
-        first += job.sizes[n]
-
-
-cdef void update_rows(
-    State* state, IndexJob* job, Task task, const Tensor* gradient, double rate, double decay
-) noexcept nogil:
-    job.gradient, job.scale, job.decay = reals(gradient), rate, decay
-    # Every piece looks at every key, which only long rows repay.
-    job.pieces = threads_for_entries(state, job) if job.outputs >= 32 else 1
-    for_each(task, job, job.pieces, job.pieces)
-
-
-cdef void IndexLinear_updateParameters(
-    State* state, const Tensor* gradWeight, const Tensor* gradBias, Tensor* weight, Tensor* bias,
-    const Tensor* runningKeys, const Tensor* _cumSumSizes, idx keysOffset, double weightDecay,
-    double learningRate,
-) noexcept nogil:
-    cdef IndexJob job
-    if not read_layer(state, &job, runningKeys, keysOffset, weight, bias):
-        return
-    expect_shape(state, gradWeight, dims(job.entries, gradient_width(&job)))
-    expect_shape(state, gradBias, dims(job.outputs))
-    check_keys(state, &job, runningKeys, weight)
-    if not state.status:
-        job.kernels.blend(reals(bias), 1, -learningRate, reals(gradBias), job.outputs)
-        update_rows(state, &job, update_from_entries, gradWeight, learningRate, weightDecay)
-
-
-cdef void IndexLinear_accUpdateGradParameters(
-    State* state, const Tensor* keys, idx keysOffset, const Tensor* values, const Tensor* sizes,
-    const Tensor* _cumSumSizes, const Tensor* gradOutput, Tensor* weight, Tensor* bias,
-    double weightDecay, double scale,
-) noexcept nogil:
-    cdef IndexJob job
-    if not read_layer(state, &job, keys, keysOffset, weight, bias):
-        return
-    read_samples(state, &job, values, sizes)
-    expect_shape(state, gradOutput, dims(job.samples, job.outputs))
-    check_keys(state, &job, keys, weight)
-    if not state.status:
-        add_row_sums(state, reals(bias), -scale, reals(gradOutput), job.samples, job.outputs)
-        update_rows(state, &job, update_from_samples, gradOutput, scale, weightDecay)
