@@ -10,6 +10,7 @@ cdef enum:
     CHUNK = 512  # samples
     LONGEST_BATCH = 64 * CHUNK  # that is added to gradWeight without drift
     FEW_SAMPLES = 15  # up to this many, the weight is streamed where it lies
+    MOST_RUNS = 512  # unless a sum would have more runs than this, and drift
     DOT_RUN = 2048  # a longer dot product drifts
     DOT_OUTPUTS = 16  # of one piece
     STREAMS = 8  # rows of the weight that are read side by side
@@ -145,7 +146,7 @@ cdef void Linear_updateOutput(
     cdef FewJob job = few_samples(state, dense, arrays_of(input, output, weight, bias))
     if state.status or not dense.batch:
         return
-    if dense.batch > FEW_SAMPLES:
+    if dense.batch > FEW_SAMPLES or dense.inputs > MOST_RUNS * DOT_RUN:
         multiply_transposed(state, &dense, job.arrays)
     else:
         for_each(dot_outputs, &job, ceil_div(dense.outputs, DOT_OUTPUTS),
@@ -161,7 +162,8 @@ cdef void Linear_updateGradInput(
     shape_output_as(state, gradInput, input)
     cdef FewJob job = few_samples(state, dense, arrays_of(gradInput, gradOutput, weight, NULL))
     cdef void* plan
-    if not 0 < dense.batch <= FEW_SAMPLES or dense.inputs < job.kernels.lanes:
+    if (not 0 < dense.batch <= FEW_SAMPLES or dense.inputs < job.kernels.lanes
+            or dense.outputs > MOST_RUNS * STREAM_RUN):
         plan = plan_product(state, dense.batch, dense.outputs, dense.inputs)
         if not state.status:
             run_convolution(plan, arrays_of(weight, gradInput, gradOutput, NULL))

@@ -6,6 +6,9 @@
  * A tile's rows of a stay in L1 while the block of b streams past from L2. */
 #define DEPTH_BLOCK 256
 
+/* The blocks' own sum would drift in a deeper product. */
+#define DEEPEST (256 * DEPTH_BLOCK)
+
 /* Which operand finds its steps of depth in a table. */
 enum { A_BY_TABLE, B_BY_TABLE };
 
@@ -121,20 +124,70 @@ static void multiply_rows(const Product *p, Strip *s, idx i, int height, idx k)
     }
 }
 
-static void multiply(const Product *p)
+/* The product's terms [first, stop). */
+static void multiply_terms(const Product *p, idx first, idx stop)
 {
-    const idx blocks = (p->depth + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
-    const idx block = blocks == 1 ? p->depth : (p->depth + blocks - 1) / blocks;
+    const idx blocks = (stop - first + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
+    const idx block = blocks == 1 ? stop - first : (stop - first + blocks - 1) / blocks;
     Strip s = {.b_tile = p->depth * PANEL, .c_row = p->c_row};
-    for (idx k = 0; k < p->depth; k += block) {
-        s.depth = MIN(block, p->depth - k);
+    for (idx k = first; k < stop; k += block) {
+        s.depth = MIN(block, stop - k);
         s.table = (p->a_steps ? p->a_steps : p->b_steps) + k;
-        s.accumulate = (k && !p->partial) || p->accumulate;
-        s.adds_partial = k && p->partial;
-        s.keeps_partial = k + block < p->depth && p->partial;
+        s.accumulate = (k > first && !p->partial) || p->accumulate;
+        s.adds_partial = k > first && p->partial;
+        s.keeps_partial = k + block < stop && p->partial;
         for (idx i = 0; i < p->rows; i += tile_height(p->rows - i))
             multiply_rows(p, &s, i, tile_height(p->rows - i), k);
     }
+}
+
+enum { PATCH_ROWS = 8 * TILE_ROWS, PATCH_COLUMNS = 4 * PANEL };
+
+/* The patch of a deep product that starts at this row and vector, with its totals in double. */
+NOINLINE void multiply_deep(const Product *p, idx row, idx vector)
+{
+    real sums[PATCH_ROWS][PATCH_COLUMNS];
+    double totals[PATCH_ROWS][PATCH_COLUMNS];
+    Spot spots[PATCH_COLUMNS / LANES];
+    Product patch = *p;
+    patch.rows = MIN(PATCH_ROWS, p->rows - row);
+    patch.vectors = MIN(PATCH_COLUMNS / LANES, p->vectors - vector);
+    patch.c = *sums, patch.c_row = PATCH_COLUMNS, patch.spots = spots;
+    patch.accumulate = 0, patch.row_bias = patch.partial = 0;
+    if (p->a_steps) {
+        patch.a_rows += row;
+        patch.b += vector * LANES * p->depth;
+    } else {
+        patch.a += row * p->a_row;
+        for (idx j = 0; j < patch.vectors; j++)
+            spots[j] = (Spot){p->spots[vector + j].b, j * LANES};
+    }
+    for (idx k = 0; k < p->depth; k += DEEPEST) {
+        multiply_terms(&patch, k, MIN(k + DEEPEST, p->depth));
+        for (idx i = 0; i < patch.rows; i++)
+            for (idx x = 0; x < patch.vectors * LANES; x++)
+                totals[i][x] = (k ? totals[i][x] : 0) + sums[i][x];
+    }
+    for (idx j = 0; j < patch.vectors; j++) {
+        const Spot spot = p->a_steps ? (Spot){.c = (vector + j) * LANES} : p->spots[vector + j];
+        for (idx i = 0; i < patch.rows; i++) {
+            real *c = p->c + (row + i) * p->c_row + spot.c;
+            const real bias = p->row_bias ? p->row_bias[row + i] : 0;
+            for (idx x = p->accumulate ? spot.overlap : 0; x < LANES; x++)
+                c[x] = (real)(totals[i][j * LANES + x] + (p->accumulate ? c[x] : bias));
+        }
+    }
+}
+
+static void multiply(const Product *p)
+{
+    if (p->depth <= DEEPEST) {
+        multiply_terms(p, 0, p->depth);
+        return;
+    }
+    for (idx row = 0; row < p->rows; row += PATCH_ROWS)
+        for (idx vector = 0; vector < p->vectors; vector += PATCH_COLUMNS / LANES)
+            multiply_deep(p, row, vector);
 }
 
 #define DOT_ROWS 3

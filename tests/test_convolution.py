@@ -60,6 +60,20 @@ def test_large_shapes_give_the_same_bits_on_any_threads(shape, dtype, rng):
     assert_passes(on_any_threads(problem.passes), problem)
 
 
+@pytest.mark.parametrize(("width", "outputs"), [(75, 3), (2, 70)])
+def test_very_deep_filters(width, outputs, rng):
+    x = rng.random((66_000, 1, width), np.float32)
+    weight = rng.random((outputs, 66_000, 1, 1), np.float32) - 0.5
+    bias = rng.random(outputs, np.float32)
+    want = np.tensordot(weight[..., 0, 0].astype(float), x, 1) + bias[:, None, None]
+    assert_close(forward(x, None, weight, bias), want)
+
+
+def test_a_very_deep_filter_does_not_drift():
+    x, weight = np.full((5000, 10, 11), 0.7, np.float32), np.ones((2, 5000, 10, 10), np.float32)
+    assert_close(forward(x, None, weight), np.full((2, 1, 2), 350_000))
+
+
 def test_gradients_match_finite_differences(isa, rng):
     problem = Problem.draw(rng, np.float64, (2, 2, 6, 5), 3, (3, 2), (2, 1), (1, 2))
     _, *gradients = problem.passes()

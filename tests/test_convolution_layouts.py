@@ -223,6 +223,15 @@ def test_long_sums_of_linear_do_not_drift(batch, inputs):
     assert_close(grad_bias, [batch, batch])
 
 
+@pytest.mark.parametrize(("batch", "terms"), [(1, 2_000_000), (16, 500_000)])
+def test_very_long_sums_of_linear_do_not_drift(batch, terms):
+    x, weight = np.full((batch, terms), 0.7, np.float32), np.ones((8, terms), np.float32)
+    want = np.full((batch, 8), 0.7 * terms)
+    assert_close(thnn_cy.Linear_updateOutput(x, None, weight), want)
+    input = np.ones((batch, 8), np.float32)
+    assert_close(thnn_cy.Linear_updateGradInput(input, x, None, weight.reshape(terms, 8)), want)
+
+
 @pytest.mark.parametrize("batch", [64 * 512, 2_000_001])
 def test_a_long_batch_adds_to_the_gradient_of_linear(batch):
     x, grad_weight = np.full((batch, 1), 0.1, np.float32), np.full((1, 1), 5, np.float32)
