@@ -63,9 +63,8 @@ cdef Window transposed_window(State* state, const Planes* x, const Form* form) n
                                      CONVOLUTION, form.pad_name)
     for i in range(3):
         axis = &window.axis[i]
-        if not 0 <= form.adjustment[i] < max(axis.stride, axis.dilation):
-            fail(state, THNN_VALUE_ERROR, "%s%c is %lld, expected 0 to %lld", form.adjustment_name,
-                 letters[i], form.adjustment[i], max(axis.stride, axis.dilation) - 1)
+        within(state, form.adjustment_name, form.adjustment[i], 0,
+               max(axis.stride, axis.dilation) - 1, letters[i])
         span = (axis.kernel - 1) * axis.dilation + 1
         reached = min(times(x.size[i] - 1, axis.stride), IDX_MAX // 4) + span
         axis.out = window.out[i] = x.size[i]

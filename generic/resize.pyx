@@ -10,14 +10,6 @@ cdef Map identity(Rule rule, Planes x) noexcept nogil:
     return Map(rule=rule, x=x, out=[x.size[0], x.size[1], x.size[2]], lead=[0, 0, 0])
 
 
-cdef idx within(State* state, const char* name, idx value, idx low, idx high) noexcept nogil:
-    """The value, or `low` after a failure."""
-    if low <= value <= high:
-        return value
-    fail(state, THNN_VALUE_ERROR, "%s is %lld, expected %lld to %lld", name, value, low, high)
-    return low
-
-
 cdef void forward(State* state, Map map, const Tensor* input, Tensor* output) noexcept nogil:
     shape_output(state, output, shape_like(&map.x, map.x.planes, map.out))
     apply(state, &map, input, output, False)

@@ -30,4 +30,7 @@ cdef void shape_output(State* state, Tensor* output, Shape shape) noexcept nogil
 cdef void shape_output_as(State* state, Tensor* output, const Tensor* model) noexcept nogil
 cdef void skip_output(State* state, Tensor* output, const char* option) noexcept nogil
 cdef Planes planes_of(State* state, const Tensor* tensor, int axes) noexcept nogil
+cdef idx within(
+    State* state, const char* name, idx value, idx low, idx high, char axis=*
+) noexcept nogil
 cdef idx told(State* state, const char* name, idx given, idx actual) noexcept nogil

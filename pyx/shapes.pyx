@@ -132,6 +132,21 @@ cdef Planes planes_of(State* state, const Tensor* tensor, int axes) noexcept nog
     return x
 
 
+cdef idx within(
+    State* state, const char* name, idx value, idx low, idx high, char axis=0
+) noexcept nogil:
+    """The value, or `low` after a failure. The letter `axis` ends the name; IDX_MAX is no limit."""
+    if low <= value <= high:
+        return value
+    if high == IDX_MAX:
+        fail(state, THNN_VALUE_ERROR, "%s%.1s is %lld, expected %lld or more",
+             name, &axis, value, low)
+    else:
+        fail(state, THNN_VALUE_ERROR, "%s%.1s is %lld, expected %lld to %lld",
+             name, &axis, value, low, high)
+    return low
+
+
 cdef idx told(State* state, const char* name, idx given, idx actual) noexcept nogil:
     """A size that the arrays already tell: it may be left out, and must agree if it is not."""
     if given != THNN_AUTO and given != actual:

@@ -3,16 +3,8 @@
 from libc.stdint cimport INT32_MAX
 
 from .errors cimport fail
-from .shapes cimport refuse_shape, told
+from .shapes cimport refuse_shape, told, within
 from .types cimport THNN_AUTO, THNN_VALUE_ERROR, ceil_div, times
-
-
-cdef void expect_between(
-    State* state, const char* name, char letter, idx value, idx low, idx high
-) noexcept nogil:
-    if not low <= value <= high:
-        fail(state, THNN_VALUE_ERROR, "%s%c is %lld, expected %lld to %lld",
-             name, letter, value, low, high)
 
 
 cdef void fit_axis(
@@ -22,10 +14,10 @@ cdef void fit_axis(
     if pooling and axis.stride == THNN_AUTO:
         axis.stride = axis.kernel
     # With each of these below 2**31, no position in a window overflows 64 bits.
-    expect_between(state, "k", letter, axis.kernel, 1, INT32_MAX)
-    expect_between(state, "d", letter, axis.stride, 1, INT32_MAX)
-    expect_between(state, "dilation", letter, axis.dilation, 1, INT32_MAX)
-    expect_between(state, pad_name, letter, axis.pad, 0, axis.kernel // 2 if pooling else INT32_MAX)
+    within(state, "k", axis.kernel, 1, INT32_MAX, letter)
+    within(state, "d", axis.stride, 1, INT32_MAX, letter)
+    within(state, "dilation", axis.dilation, 1, INT32_MAX, letter)
+    within(state, pad_name, axis.pad, 0, axis.kernel // 2 if pooling else INT32_MAX, letter)
     if state.status < 0:
         return
 

@@ -64,18 +64,13 @@ cdef inline idx span_of(const Axis* axis) noexcept nogil:
     return (axis.kernel - 1) * axis.dilation + 1
 
 
-cdef void expect_length(State* state, const char* name, idx length) noexcept nogil:
-    if length < 1:
-        fail(state, THNN_VALUE_ERROR, "%s is %lld, expected 1 or more", name, length)
-
-
 cdef Window adaptive_window(State* state, const Planes* x, idx oheight, idx owidth) noexcept nogil:
     """Output o of m covers [floor(o*n/m), ceil((o + 1)*n/m)), which slides if m divides n."""
     cdef Window window
     cdef idx kernel
     cdef int i
-    expect_length(state, "owidth", owidth)
-    expect_length(state, "oheight", oheight)
+    within(state, "owidth", owidth, 1, IDX_MAX)
+    within(state, "oheight", oheight, 1, IDX_MAX)
     window.out = [1, max(oheight, 1), max(owidth, 1)]
     window.out_volume = times(window.out[1], window.out[2])
     for i in range(3):

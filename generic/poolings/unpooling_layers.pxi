@@ -6,8 +6,8 @@ cdef void SpatialMaxUnpooling_updateOutput(
     idx oheight,
 ) noexcept nogil:
     cdef Planes x = planes_of(state, input, 2)
-    expect_length(state, "owidth", owidth)
-    expect_length(state, "oheight", oheight)
+    within(state, "owidth", owidth, 1, IDX_MAX)
+    within(state, "oheight", oheight, 1, IDX_MAX)
     unpool(state, &x, [1, oheight, owidth], input, output, indices)
 
 
@@ -26,10 +26,8 @@ cdef void check_unused_window(State* state, const idx* stride, const idx* pad) n
     cdef const char* letters = "TWH"
     cdef int i
     for i in range(3):
-        if stride[i] < 1:
-            fail(state, THNN_VALUE_ERROR, "d%c is %lld, expected 1 or more", letters[i], stride[i])
-        if pad[i] < 0:
-            fail(state, THNN_VALUE_ERROR, "p%c is %lld, expected 0 or more", letters[i], pad[i])
+        within(state, "d", stride[i], 1, IDX_MAX, letters[i])
+        within(state, "p", pad[i], 0, IDX_MAX, letters[i])
 
 
 cdef void VolumetricMaxUnpooling_updateOutput(
@@ -37,9 +35,9 @@ cdef void VolumetricMaxUnpooling_updateOutput(
     idx oH, idx dT, idx dW, idx dH, idx pT, idx pW, idx pH,
 ) noexcept nogil:
     cdef Planes x = planes_of(state, input, 3)
-    expect_length(state, "oT", oT)
-    expect_length(state, "oW", oW)
-    expect_length(state, "oH", oH)
+    within(state, "oT", oT, 1, IDX_MAX)
+    within(state, "oW", oW, 1, IDX_MAX)
+    within(state, "oH", oH, 1, IDX_MAX)
     check_unused_window(state, [dT, dW, dH], [pT, pW, pH])
     unpool(state, &x, [oT, oH, oW], input, output, indices)
 
