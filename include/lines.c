@@ -44,17 +44,11 @@ INLINE real highest_lane(vec v)
     return v[0];
 }
 
-/* Asks for what the next pass will find outside the cache: the output, or the next block. Going
- * backward, a long block's three arrays leave no room for that. */
+/* While an exponential keeps the CPU busy, asks for the output and for the next block's input. */
 INLINE void fetch_ahead(const Lines *l, const Pass pass, idx at)
 {
-    const idx block = l->lines * l->step;
     if (pass == SUM_EXP) __builtin_prefetch(l->y + at);
-    if (pass == SUM_EXP || pass == STORE_EXP) __builtin_prefetch(l->x + at + block);
-    if (block > 32768 / (idx)sizeof(real)) return;
-    if (pass == SUM_PRODUCT) __builtin_prefetch(l->y + at);
-    if (pass == SOFTMAX_GRADIENT) __builtin_prefetch(l->x + at + block);
-    if (pass >= SOFTMAX_GRADIENT) __builtin_prefetch(l->g + at + block);
+    if (pass == SUM_EXP || pass == STORE_EXP) __builtin_prefetch(l->x + at + l->lines * l->step);
 }
 
 INLINE void sweep_rows(const Lines *lines, const Pass pass)
