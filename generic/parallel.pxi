@@ -1,11 +1,15 @@
 """The parallel loop that a template hands its pieces of work to."""
 
-from cython.parallel cimport parallel, threadid
+from cython.parallel cimport prange
 
 
 cdef extern from * nogil:
     """
     #define claim(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
+
+    /* prange makes its counter firstprivate only to quiet a warning. GCC answers that with a
+     * barrier, at which the caller would sleep until its workers had woken. */
+    #define firstprivate(counter)
     """
     idx claim(idx* counter)
 
@@ -53,9 +57,8 @@ cdef void for_each(Task task, const void* job, idx pieces, int threads) noexcept
     for worker in range(threads):
         shares[worker].next = pieces * worker // threads
         shares[worker].stop = pieces * (worker + 1) // threads
-    # Not prange, which opens with a barrier: the caller would sleep until its workers had woken.
-    with parallel(num_threads=caller.team):
+    for worker in prange(caller.team, num_threads=caller.team, schedule="static", chunksize=1):
         step_aside(&caller)
-        if threadid() < threads:
-            work_through(task, job, shares, threadid(), threads)
+        if worker < threads:
+            work_through(task, job, shares, worker, threads)
         leave_team(&caller)

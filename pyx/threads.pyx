@@ -229,7 +229,7 @@ cdef void leave_team(Caller* caller) noexcept nogil:
     cdef bint is_caller = this_thread() == caller.thread
     add(&caller.finished, 1)
     for turn in range(SPINS + (YIELDS if is_caller else 0)):
-        if peek(&caller.finished) == team:
+        if peek(&caller.finished) >= team:
             break
         if turn < SPINS:
             relax()
