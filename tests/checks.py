@@ -34,6 +34,19 @@ def guarded(values, dtype=None):
     return array
 
 
+class Foreign:
+    """Another library's array, which offers nothing but DLPack."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
 def memory_in_use():
     """The bytes of address space that this process has mapped, and those that are resident."""
     return [

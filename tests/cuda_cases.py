@@ -10,13 +10,6 @@ from checks import assert_close
 from thnn_cy.cuda import kernels, load_cupy
 
 
-class Foreign:
-    """Another library's array, which offers nothing but DLPack."""
-
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-
-
 def real_cupy():
     try:
         return load_cupy("test")

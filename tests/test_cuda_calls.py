@@ -13,7 +13,8 @@ import calls
 import cuda_shim
 import numpy as np
 import pytest
-from cuda_cases import Foreign, bits, converted, fetched, host_cupy, on_gpu, real_cupy
+from checks import Foreign
+from cuda_cases import bits, converted, fetched, host_cupy, on_gpu, real_cupy
 from test_docs import samples
 
 import thnn_cy

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from cuda_cases import Foreign
+from checks import Foreign
 from layer_cases import CASES, IMAGES, PAIR, ROWS, draw, each, leaves, name_of
 from numpy.testing import assert_allclose, assert_array_equal
 

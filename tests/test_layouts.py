@@ -22,7 +22,7 @@ from calls import (
     sample,
     without_outputs,
 )
-from checks import guarded
+from checks import Foreign, guarded
 
 import thnn_cy
 
@@ -60,17 +60,6 @@ def memory_mapped(array):
 
 def buffer(array):
     return memoryview(array.copy())
-
-
-class OnlyDLPack:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
 
 
 def read_only(array):
@@ -123,11 +112,11 @@ def test_any_array_may_come_through_dlpack(name):
     values = sample(name)
     want, got = copied(values), copied(values)
     run(name, want)
-    run(name, got | {key: OnlyDLPack(got[key]) for key in named(name, *ARRAYS)})
+    run(name, got | {key: Foreign(got[key]) for key in named(name, *ARRAYS)})
     assert_same(got, want)
 
 
-@pytest.mark.parametrize("export", [memoryview, OnlyDLPack])
+@pytest.mark.parametrize("export", [memoryview, Foreign])
 def test_a_foreign_array_is_not_copied(export):
     x, output = np.full(100_000, -1.0), np.zeros(100_000)
     writable = export is memoryview or np.from_dlpack(x).flags.writeable
