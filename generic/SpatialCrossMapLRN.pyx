@@ -84,8 +84,7 @@ cdef void run(
 ) noexcept nogil:
     cdef Job job
     cdef Planes x = planes_of(state, input, 2)
-    if size < 1:
-        fail(state, THNN_VALUE_ERROR, "size is %lld, expected at least 1", size)
+    within(state, "size", size, 1, IDX_MAX)
     expect_like(state, gradOutput, input)
     shape_output_as(state, result, input)
     if state.status or not x.batch:

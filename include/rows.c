@@ -1,5 +1,5 @@
 #include "rows.h"
-#include "vec.h"
+#include "vec_some.h"
 
 INLINE void zero_row(real *to, idx n)
 {
@@ -261,11 +261,10 @@ static void sum_rows(double *total, const real *x, idx x_row, idx rows, idx leng
 INLINE void combine_vector(real *y, real beta, real alpha, const real *x, idx part_step, idx parts,
                            const idx n)
 {
-#define LOAD(p) (n == LANES ? vec_load(p) : vec_load_first(p, n))
-    vec sum = LOAD(x);
-    for (idx part = 1; part < parts; part++) sum += LOAD(x + part * part_step);
-    vec_store_first(y, beta == 0 ? sum * alpha : vec_fma(sum, vec_splat(alpha), LOAD(y) * beta), n);
-#undef LOAD
+    vec sum = vec_load_some(x, n);
+    for (idx part = 1; part < parts; part++) sum += vec_load_some(x + part * part_step, n);
+    sum = beta == 0 ? sum * alpha : vec_fma(sum, vec_splat(alpha), vec_load_some(y, n) * beta);
+    vec_store_some(y, sum, n);
 }
 
 static void combine(real *y, real beta, real alpha, const real *x, idx part_step, idx parts,
@@ -279,11 +278,9 @@ static void combine(real *y, real beta, real alpha, const real *x, idx part_step
 
 INLINE void activate_vector(real *y, const real *x, const Activation a, idx row, const idx n)
 {
-#define LOAD(p) (n == LANES ? vec_load(p) : vec_load_first(p, n))
-    vec v = x ? LOAD(y) + LOAD(x) : LOAD(y);
+    vec v = x ? vec_load_some(y, n) + vec_load_some(x, n) : vec_load_some(y, n);
     if (a.slopes) v = vec_select(v > 0, v, v * a.slopes[row]);
-    vec_store_first(y, vec_min(vec_splat(a.high), vec_max(vec_splat(a.low), v)), n);
-#undef LOAD
+    vec_store_some(y, vec_min(vec_splat(a.high), vec_max(vec_splat(a.low), v)), n);
 }
 
 static void activate(real *y, const real *x, idx step, idx rows, idx length,

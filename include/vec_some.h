@@ -17,4 +17,17 @@ INLINE void vec_store_some(real *p, vec v, const idx n)
     else vec_store_first(p, v, n);
 }
 
+/* The first n lanes of v, and zeros. */
+INLINE vec vec_keep_some(vec v, const idx n)
+{
+    return n == LANES ? v : (vec)((ivec)v & (LANE_NUMBERS < (ireal)n));
+}
+
+/* How many of the `length` elements from p on come before one at which a vector is aligned. A store
+ * that straddles two cache lines costs twice as much. */
+INLINE idx before_aligned(const real *p, idx length)
+{
+    return MIN(length, (idx)(-(uintptr_t)p % sizeof(vec) / sizeof(real)));
+}
+
 #endif

@@ -35,19 +35,6 @@ INLINE vec vec_from_totals(const double *total)
     return __builtin_convertvector(u.whole, vec);
 }
 
-/* The first n lanes of v, and zeros. */
-INLINE vec vec_keep_some(vec v, const idx n)
-{
-    return n == LANES ? v : (vec)((ivec)v & (LANE_NUMBERS < (ireal)n));
-}
-
-/* How many of the `length` elements from p on come before one at which a vector is aligned. A store
- * that straddles two cache lines costs twice as much. */
-INLINE idx before_aligned(const real *p, idx length)
-{
-    return MIN(length, (idx)(-(uintptr_t)p % sizeof(vec) / sizeof(real)));
-}
-
 /* Sets the double `total` to the sum of the vectors term(..., i, n) that cover [0, length). Each
  * stands for the n elements from i on, and its other lanes are dropped. */
 #define SUM_VECTORS(total, length, chains, term, ...)                                         \
