@@ -25,6 +25,7 @@ from .modes import (
     algorithms,
     alternating,
     cuda,
+    growth,
     networks,
     operators,
     overhead,
@@ -49,6 +50,7 @@ MODULES = {
         pytorch,
         training,
         overhead,
+        growth,
         cuda,
     )
 }

@@ -4,7 +4,7 @@ import ctypes
 import platform
 import time
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 TICK = 0.005  # The kernel accounts for other threads' time only every 4 ms.
 
 
@@ -17,13 +17,21 @@ def settle() -> None:
             return
 
 
+def mallopt(option: int, value: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(option, value)
+
+
+def return_freed_memory() -> None:
+    """Has glibc unmap every large array that is freed, so that it no longer counts as resident."""
+    mallopt(M_MMAP_THRESHOLD, 128 << 10)
+
+
 def keep_freed_memory() -> None:
     """Has glibc reuse freed memory, as the allocators that PyTorch recommends do.
 
     By default a large array gets fresh pages or old ones, depending on what the process did before,
     and the page faults can triple the time of a peer that has large temporaries.
     """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, -1)
+    mallopt(M_MMAP_MAX, 0)
+    mallopt(M_TRIM_THRESHOLD, -1)
