@@ -212,3 +212,8 @@ def test_a_criterion_takes_any_librarys_arrays(case):
     foreign = each(lambda a: Foreign(a) if isinstance(a, np.ndarray) else a, pair)
     assert criterion.forward(*foreign) == criterion.forward(*pair)
     assert_array_equal(criterion.backward(*foreign), criterion.backward(*pair))
+
+
+def test_a_depthwise_convolution_refuses_groups():
+    with pytest.raises(ValueError, match="groups is 2"):
+        nn.SpatialDepthWiseConvolution(4, 2, 3, 3, groups=2)

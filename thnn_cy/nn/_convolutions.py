@@ -98,6 +98,8 @@ class SpatialDepthWiseConvolution(
     """Filters each input plane alone, into `nOutputPlane` planes of its own."""
 
     def _shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        if self.groups != 1:
+            raise ValueError(f"groups is {self.groups}, but a depthwise convolution takes none")
         planes = self.nOutputPlane, self.nInputPlane
         return (*planes, self.kH, self.kW), planes
 
