@@ -17,7 +17,7 @@ from ._dispatch import accGradParameters, updateGradInput, updateOutput
 from ._dispatch import suggest as _suggest
 from ._functions import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "accGradParameters",
     "get_include",
