@@ -38,7 +38,7 @@ DIRECTIVES = {
 SANITIZERS = []
 if os.environ.get("THNN_CY_SANITIZE"):
     SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow"]
-    FLAGS += [*SANITIZERS, "-fno-wrapv", "-g1", "-O1"]
+    FLAGS += [*SANITIZERS, "-fno-wrapv", "-g1", "-O1", "-Wno-maybe-uninitialized"]
     FLAGS += ["-fno-sanitize=null,object-size,pointer-overflow"]
     FLAGS += ["--param=asan-instrumentation-with-call-threshold=0"]
 

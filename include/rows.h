@@ -31,7 +31,7 @@ typedef struct {
                     idx count, const View *view, int add);
 
     /* gather and its inverse, with the view's even and odd columns in blocks of their own.
-     * The view has an x_step of 1 and an even width, with more than two vectors of it inside. */
+     * The view has an x_step of 1 and an even width, and a vector of whole pairs is inside. */
     void (*unzip)(real *evens, real *odds, idx block_step, idx pitch, const real *image,
                   idx image_step, idx count, const View *view);
     void (*zip)(const real *evens, const real *odds, idx block_step, idx pitch, real *image,

@@ -32,7 +32,7 @@ def test_random_shapes_match_the_definition(dtype, isa, rng):
         assert_passes(problem.passes(), problem)
 
 
-@pytest.mark.parametrize("width", [17, 18, 19, 33, 34, 35, 36, 67])
+@pytest.mark.parametrize("width", [8, 9, 16, 17, 18, 32, 33, 34, 67])
 def test_a_stride_of_two_at_the_edges_of_its_vectors(width, dtype, isa, rng):
     for kernel, pad in ((2, 0), (3, 1), (4, 1), (5, 2), (7, 20)):
         problem = Problem.draw(rng, dtype, (2, 3, 5, width), 5, (3, kernel), (1, 2), (1, pad))

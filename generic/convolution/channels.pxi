@@ -49,7 +49,7 @@ cdef void move_channels(
         other = neighbour(side, part)
         if other and i + 1 < min(channels.parts, channels.count - (planes - 1) * channels.parts):
             view = view_part(geometry, side, plane, part + (other < 0), frame, box, True)
-            if view.x_end - view.x_begin > 2 * job.product.lanes:
+            if view.x_end // 2 - (view.x_begin + 1) // 2 >= job.product.lanes:
                 block += (other < 0) * step
                 if loading:
                     job.rows.unzip(block, block + other * step, plane_step, pitch, channels.array,
