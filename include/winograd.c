@@ -247,9 +247,10 @@ static real store(const real *vectors, idx pitch, real *image, idx plane_step, c
     return vec_any((ivec)(zero != 0)) ? (real)INFINITY : largest_lane(peak) / QUAD;
 }
 
-/* `next_b` is this tile's share of the next point's b, to be prefetched. */
-INLINE void point_tile(const int rows, const int vectors, const int transposed, real *c,
-                       idx c_group, const real *a, idx a_group, idx row, const real *b,
+/* `next_b` is this tile's share of the next point's b, to be prefetched. The lanes of a that have
+ * a bit in `idle` may be left out. */
+INLINE void point_tile(const int rows, const int vectors, const int transposed, const unsigned idle,
+                       real *c, idx c_group, const real *a, idx a_group, idx row, const real *b,
                        idx b_group, idx next_b, idx depth, int add)
 {
     const real *from[TILE_ROWS];
@@ -270,7 +271,8 @@ INLINE void point_tile(const int rows, const int vectors, const int transposed, 
             UNROLLED for (int i = 0; i < rows; i++) from[i] = a + i * LANES;
             UNROLLED for (int j = 0; j < vectors; j++) __builtin_prefetch(b + j * b_group + next_b);
             UNROLLED for (int k = 0; k < LANES; k++)
-                multiply_step(rows, vectors, sum, from, k, b + k * LANES, b_group);
+                if (!(idle >> k & 1))
+                    multiply_step(rows, vectors, sum, from, k, b + k * LANES, b_group);
         }
         UNROLLED for (int i = 0; i < rows; i++) from[i] = a + i * LANES;
         for (idx k = 0; k < depth; k++)
@@ -284,38 +286,67 @@ INLINE void point_tile(const int rows, const int vectors, const int transposed, 
         UNROLLED for (int i = 0; i < rows; i++) vec_store(c + j * c_group + i * LANES, sum[i][j]);
 }
 
-INLINE void multiply_points(const int transposed, Spectra c, Spectra a, Spectra b, idx rows,
-                            idx groups, idx depth, int add)
+typedef struct {
+    Spectra c, a, b;
+    idx rows, groups, depth;
+    int add;
+} Operands;
+
+/* `points` has a bit for each point to do. */
+INLINE void multiply_points(const int transposed, const unsigned idle, const Operands o,
+                            uint64_t points)
 {
     enum { LINE = 64 / sizeof(real), RUN = 128 }; /* a longer sum drifts too far */
-    for (int point = 0; point < POINTS * POINTS; point++)
-        for (idx k = 0; k < depth; k += RUN) {
-            real *c_point = c.data + point * c.point_step;
-            const real *a_point = a.data + point * a.point_step
-                                  + (transposed ? k * LANES : k / LANES * a.group_step);
-            const real *b_point = b.data + point * b.point_step + k * LANES;
-            for (idx group = 0; group < groups; group += TILE_VECTORS)
-                for (idx row = 0, line = 0, height; row < rows; row += height, line += LINE) {
-                    height = tile_height(rows - row);
-#define TILE(rows, vectors)                                                                       \
-    point_tile(rows, vectors, transposed, c_point + group * c.group_step, c.group_step, a_point,  \
-               a.group_step, row, b_point + group * b.group_step, b.group_step,                   \
-               b.point_step + line % (LANES * LANES), MIN(RUN, depth - k), add || k)
-#define STEP(rows) if (group + 1 < groups) TILE(rows, 2); else TILE(rows, 1)
+    for (; points; points &= points - 1)
+        for (idx k = 0, point = __builtin_ctzll(points); k < o.depth; k += RUN) {
+            real *c = o.c.data + point * o.c.point_step;
+            const real *a = o.a.data + point * o.a.point_step
+                            + (transposed ? k * LANES : k / LANES * o.a.group_step);
+            const real *b = o.b.data + point * o.b.point_step + k * LANES;
+            for (idx group = 0; group < o.groups; group += TILE_VECTORS)
+                for (idx row = 0, line = 0, height; row < o.rows; row += height, line += LINE) {
+                    height = tile_height(o.rows - row);
+#define TILE(rows, vectors)                                                                    \
+    point_tile(rows, vectors, transposed, idle, c + group * o.c.group_step, o.c.group_step, a, \
+               o.a.group_step, row, b + group * o.b.group_step, o.b.group_step,                \
+               o.b.point_step + line % (LANES * LANES), MIN(RUN, o.depth - k), o.add || k)
+#define STEP(rows) if (group + 1 < o.groups) TILE(rows, 2); else TILE(rows, 1)
                     WITH_TILE_HEIGHT(height, STEP)
                 }
         }
 }
 
-static void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add)
+#define ALL_POINTS (UINT64_MAX >> (64 - POINTS * POINTS))
+#define LAST_ROW (ALL_POINTS ^ ALL_POINTS >> POINTS)
+#define LAST_COLUMN (ALL_POINTS / ((1 << POINTS) - 1) << (POINTS - 1))
+
+/* The lanes that a stride of 2 leaves idle: along the inner axis, and along the outer of two. */
+enum { ODD_LANES = 0xaaaa % (1 << LANES), ODD_PAIRS = 0xcccc % (1 << LANES) };
+
+NOINLINE void on_all_lanes(const Operands *o, uint64_t at) { multiply_points(0, 0, *o, at); }
+NOINLINE void on_evens(const Operands *o, uint64_t at) { multiply_points(0, ODD_LANES, *o, at); }
+NOINLINE void on_pairs(const Operands *o, uint64_t at) { multiply_points(0, ODD_PAIRS, *o, at); }
+
+INLINE uint64_t points_without(unsigned lanes, Idle idle)
 {
-    multiply_points(0, c, a, b, rows, groups, depth, add);
+    return (idle.last_row == lanes ? LAST_ROW : 0) | (idle.last_column == lanes ? LAST_COLUMN : 0);
+}
+
+static void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, Idle idle,
+                     int add)
+{
+    const Operands o = {c, a, b, rows, groups, depth, add};
+    const uint64_t evens = points_without(ODD_LANES, idle);
+    const uint64_t pairs = LANES > 2 ? points_without(ODD_PAIRS, idle) & ~evens : 0;
+    on_all_lanes(&o, ALL_POINTS & ~evens & ~pairs);
+    if (evens) on_evens(&o, evens);
+    if (pairs) on_pairs(&o, pairs);
 }
 
 static void multiply_transposed(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
                                 int add)
 {
-    multiply_points(1, c, a, b, rows, groups, depth, add);
+    multiply_points(1, 0, (Operands){c, a, b, rows, groups, depth, add}, ALL_POINTS);
 }
 
 /* The largest of sign * x, for x of at least 0. */

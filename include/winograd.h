@@ -31,6 +31,12 @@ typedef struct {
     idx point_step, group_step;
 } Spectra;
 
+/* The last point is infinity, where a filter's value is its last tap. These have a bit for each
+ * lane whose filters all lack their last row or column, and so are zero there. */
+typedef struct {
+    unsigned last_row, last_column;
+} Idle;
+
 typedef struct {
     /* Transposes the view of `lanes` planes into rows of vectors, `pitch` apart, and raises
      * loudness[y * columns + x], unless it is NULL, to the largest magnitude at each place.
@@ -52,7 +58,8 @@ typedef struct {
     /* At every point, c(group, i) = [c(group, i) +] the sum over k of a(i, k) * b(group, k).
      * a(i, k) is lane k of item i for multiply, and lane i of item k for multiply_transposed,
      * with the lanes running on through the groups. */
-    void (*multiply)(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, int add);
+    void (*multiply)(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, Idle idle,
+                     int add);
     void (*multiply_transposed)(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
                                 int add);
 

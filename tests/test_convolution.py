@@ -39,6 +39,13 @@ def test_a_stride_of_two_at_the_edges_of_its_vectors(width, dtype, isa, rng):
         assert_passes(problem.passes(), problem)
 
 
+@pytest.mark.parametrize("stride", [(2, 2), (1, 2), (2, 1), (2, 4)])
+@pytest.mark.parametrize("kernel", [(3, 3), (3, 4), (4, 3), (5, 7), (1, 3)])
+def test_phases_of_unequal_length(kernel, stride, dtype, isa, rng):
+    problem = Problem.draw(rng, dtype, (1, 11, 13, 14), 9, kernel, stride, (1, 2))
+    assert_close(problem.output(), problem.definition()[0])
+
+
 LARGE = {
     "many boxes": ((5, 9, 61, 47), 20, (3, 3), (1, 1), (1, 1)),
     "many small images": ((150, 10, 5, 3), 18, (3, 3), (1, 1), (1, 1)),

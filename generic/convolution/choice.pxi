@@ -29,6 +29,13 @@ cdef inline bint is_strided(const Job* job) noexcept nogil:
     return job.sweeps[2].axis.stride > 1
 
 
+cdef inline double stride_cost(const Job* job) noexcept nogil:
+    """What a stride adds to copying a row. A stride of 2 adds less if the row fills a vector."""
+    if job.sweeps[2].axis.stride == 2 and job.sweeps[2].axis.out >= job.product.lanes:
+        return 0.55
+    return is_strided(job)
+
+
 cdef double fold_cycles(const Job* job) noexcept nogil:
     cdef double lanes = job.product.lanes, weights = <double>job.sources * job.targets * job.taps
     cdef idx columns = job.sweeps[2].axis.out
@@ -40,6 +47,7 @@ cdef double fold_cycles(const Job* job) noexcept nogil:
         1.2 * product_cycles(positions * weights / box * ceil_div(box, job.product.lanes))
         + positions * (job.taps * job.targets * added + 10 * job.sources / lanes)
         + 140.0 * job.batch * job.taps + 1.5 * weights
+        + 0.3 * job.batch * job.targets * job.target_volume
     )
 
 
@@ -58,11 +66,11 @@ cdef double exact_cycles(const Job* job, int algorithm, bint for_weights) noexce
     for i in range(3):
         staged *= source_parts(&job.sweeps[i], reach[i])
     cdef double pitch = columns + reach[2] - 1, height = rows + reach[1] - 1
-    cdef double copy = (3.0 if for_weights else 4.2) * (1 + (is_strided(job) and not backward))
+    cdef double copy = (3.0 if for_weights else 4.2) * (1 + stride_cost(job) * (not backward))
     cdef double cycles = staged * height * (copy * pitch / lanes + 10)
     if not for_weights:
         cycles += weights * (9.0 / lanes + 3.7 * (backward and job.taps > 1))
-        cycles += 1.4 * job.positions * job.targets * parts * (is_strided(job) and backward)
+        cycles += 1.4 * job.positions * job.targets * parts * stride_cost(job) * backward
 
     cdef double vectors = ceil_div(job.targets, lanes)
     if algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
@@ -79,7 +87,7 @@ cdef double exact_cycles(const Job* job, int algorithm, bint for_weights) noexce
     cdef double run = (frames * height - reach[1] + 1) * pitch / lanes
     if is_strided(job) and backward or line < lanes or vectors * depth > run * (depth + 10 * parts):
         vectors = max(run, 1.0)
-        cycles += 14 * frames * rows * job.targets * parts
+        cycles += (8 if is_strided(job) and backward else 14) * frames * rows * job.targets * parts
     return cycles + vectors * (0.96 * product_cycles(weights) + 0.4 * depth
                                + 3.9 * job.targets * parts)
 
@@ -87,7 +95,7 @@ cdef double exact_cycles(const Job* job, int algorithm, bint for_weights) noexce
 cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexcept nogil:
     """Also picks the reach along each axis that needs the fewest products."""
     cdef double tiles = job.batch, frames = job.batch, parts, count, best_parts = 0, best_count = 0
-    cdef double sources = job.sources, targets = job.targets * target_parts(job)
+    cdef double sources = job.sources, targets = job.targets * target_parts(job), busy = 1
     cdef const Axis* axis
     cdef Sweep sweep
     cdef idx length
@@ -105,6 +113,8 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
         tiles *= best_count * sweep.weave
         frames *= sweep.weave if i else best_count
         sources *= best_parts
+        if i and best_parts == 2 and sweep.axis.kernel % 2 and not for_weights:
+            busy *= 1 - 0.5 / POINTS  # see short_lanes
     # Sums over more channels than this can drift beyond the promised accuracy.
     if reach[1] == 1 and reach[2] == 1 or sources > 8192 and not for_weights:
         return INFINITY
@@ -113,7 +123,8 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
     cdef double groups = ceil_div(<idx>sources, job.product.lanes) + target_groups
     cdef double filters = sources * target_groups
     cdef double cycles = POINTS * POINTS * (
-        tiles * (product_cycles(filters) + 7.3 * groups) + (15 if for_weights else 5.7) * filters
+        tiles * (product_cycles(busy * filters) + 7.3 * groups)
+        + (15 if for_weights else 5.7) * filters
     ) + 650 * groups * frames + (25000 if for_weights else 12000)
     for i in range(1, 3):
         # The last positions need repair if a stride leaves them out of every window.
@@ -124,8 +135,7 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
                        * (25 + 0.7 * target_groups))
     if sweep.weave > 1:
         cycles += 2 * job.positions * (sources + targets)
-    if is_strided(job):
-        cycles += 2 * job.positions * (targets if job.sweeps[0].backward else sources)
+    cycles += 2 * stride_cost(job) * job.positions * (targets if job.sweeps[0].backward else sources)
     if not for_weights and (job.sweeps[0].backward or sources > job.sources):
         cycles += 3.8 * sources * targets * reach[1] * reach[2]
     return cycles

@@ -27,6 +27,7 @@ cdef struct Winograd:
     idx block, blocks  # the target channels of one piece
     idx span  # the target channels of one product
     idx chunk  # the source channels of one product
+    Idle idle
     real* filters  # by target channel, source channel and slot; NULL if the weight is that
     real* in_lanes  # the same with a group of targets in the lanes, if there is a store to keep it
     Spectra shared  # of all the filters; without data, each piece transforms its own
@@ -37,6 +38,27 @@ cdef struct Winograd:
     Buffers quiet  # of int: the places of the haloed box whose outputs need repair
     Buffers patches
     Progress* progress
+
+
+cdef unsigned short_lanes(const Tiling* tiling, int i) noexcept nogil:
+    """The lanes of the source whose filters are shorter than the reach along axis i.
+
+    One phase of a stride of 2 is, if the kernel is odd. Every group must have the same such lanes.
+    """
+    cdef const Geometry* geometry = &tiling.geometry
+    cdef const Cut* cut = &geometry.source.axis[0]
+    cdef unsigned lanes = 0
+    cdef idx lane, part
+    cdef Tap tap
+    if tiling.lanes % (cut[1].parts * cut[2].parts):
+        return 0
+    for lane in range(tiling.lanes):
+        part = lane // (cut[2].parts if i == 1 else 1) % cut[i].parts
+        lanes |= 1 << lane
+        for tap in geometry.taps[i][:geometry.kernel[i]]:
+            if tap.source_part == part and tap.offset == geometry.reach[i] - 1:
+                lanes &= ~(1 << lane)
+    return lanes
 
 
 cdef void plan_winograd(
@@ -52,6 +74,7 @@ cdef void plan_winograd(
     cdef idx targets = job.targets * geometry.target.parts
     cdef double tiles = tile_count(tiling), spectrum = POINTS * POINTS * sizeof(real)
     winograd.sources, winograd.targets = sources, targets
+    winograd.idle = Idle(last_row=short_lanes(tiling, 1), last_column=short_lanes(tiling, 2))
 
     # Transformed filters are shared if they stay in cache and several boxes use them. Otherwise
     # boxes are large, as each transforms the filters again.
@@ -189,7 +212,7 @@ cdef void multiply_span(
                 transform_filters(winograd, from_group(filters, group),
                                   target + group * tiling.lanes, source, depth, worker)
         tiling.kernels.multiply(outputs, from_group(inputs, source // tiling.lanes), filters, items,
-                                groups, depth, source > 0)
+                                groups, depth, winograd.idle, source > 0)
         source += depth
 
 

@@ -17,6 +17,9 @@ cdef extern from "winograd.h" nogil:
         real* data
         idx point_step, group_step
 
+    ctypedef struct Idle:
+        unsigned last_row, last_column
+
     ctypedef struct WinogradKernels:
         void load(real* vectors, idx pitch, const real* image, idx plane_step, const View* view,
                   real* loudness) nogil
@@ -25,7 +28,7 @@ cdef extern from "winograd.h" nogil:
         void spread(Spectra to, const Patches* source, real* work) nogil
         void evaluate(Spectra to, const Patches* source, real* work) nogil
         real collect(const Patches* to, Spectra source, const real* bias, real* work) nogil
-        void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
+        void multiply(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth, Idle idle,
                       bint add) nogil
         void multiply_transposed(Spectra c, Spectra a, Spectra b, idx rows, idx groups, idx depth,
                                  bint add) nogil
