@@ -1,6 +1,6 @@
 """The convolution engine's entry points. docs/architecture.md explains how its parts fit."""
 
-from libc.math cimport INFINITY, exp2, log2  # no-cython-lint
+from libc.math cimport INFINITY, exp2, isfinite, log2  # no-cython-lint
 
 include "generic/parallel.pxi"
 include "generic/product.pxi"

@@ -83,3 +83,14 @@ def test_filters_that_cancel_an_offset(offset, rng):
     want = problem.definition()[0]
     error = np.abs(problem.output() - want).max() / np.abs(want).max()
     assert error < TOLERANCE[problem.x.dtype]
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 1e30])
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_an_outlier_beyond_the_last_strided_window_changes_nothing(kernel, value, dtype, isa, rng):
+    for size in range(6, 30, 2):
+        problem = Problem.draw(rng, dtype, (1, 8, size, size), 8, (kernel, kernel), (2, 2))
+        for place in ((-1, 2), (2, -1), (-1, -1)):
+            problem.x[0, 3, *place] = value
+            assert_close(problem.output(), problem.definition()[0])
+            problem.x[0, 3, *place] = 0

@@ -135,7 +135,8 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
                        * (25 + 0.7 * target_groups))
     if sweep.weave > 1:
         cycles += 2 * job.positions * (sources + targets)
-    cycles += 2 * stride_cost(job) * job.positions * (targets if job.sweeps[0].backward else sources)
+    count = targets if job.sweeps[0].backward else sources
+    cycles += 2 * stride_cost(job) * job.positions * count
     if not for_weights and (job.sweeps[0].backward or sources > job.sources):
         cycles += 3.8 * sources * targets * reach[1] * reach[2]
     return cycles

@@ -147,6 +147,10 @@ cdef void repair(
                 dots.rows, dots.columns = pending, min(4, stop - first - j)
                 dots.b, dots.c = filter_of(winograd, first + j), sums + j
                 job.product.dots(&dots)
+            # A window's slot that has no tap holds a zero, which an infinite input turns into NaN.
+            for j in range(pending * dots.c_row):
+                if not isfinite(sums[j]):
+                    winograd.progress[worker].largest_output = INFINITY
             for j in range(pending):
                 write_position(winograd, &positions[j], sums + j * dots.c_row, first, stop)
             pending = 0
