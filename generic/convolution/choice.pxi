@@ -31,7 +31,7 @@ cdef inline bint is_strided(const Job* job) noexcept nogil:
 
 cdef inline double stride_cost(const Job* job) noexcept nogil:
     """What a stride adds to copying a row. A stride of 2 adds less if the row fills a vector."""
-    if job.sweeps[2].axis.stride == 2 and job.sweeps[2].axis.out >= job.product.lanes:
+    if job.sweeps[2].axis.stride == 2 and job.sweeps[2].axis.size >= 2 * job.product.lanes:
         return 0.55
     return is_strided(job)
 
@@ -42,11 +42,12 @@ cdef double fold_cycles(const Job* job) noexcept nogil:
     cdef idx volume = job.sweeps[0].axis.out * job.sweeps[1].axis.out * columns
     cdef idx box = volume * min(job.batch, max(1, SMALL_BOX // volume))
     cdef double positions = <double>job.batch * volume
+    cdef double blocks = min(<double>job.targets, max(1.0, pieces_wanted(job) * box / positions))
     cdef double added = (1.7 if is_strided(job) else 1.7 / lanes) + 10.0 / columns
     return (
         1.2 * product_cycles(positions * weights / box * ceil_div(box, job.product.lanes))
         + positions * (job.taps * job.targets * added + 10 * job.sources / lanes)
-        + 140.0 * job.batch * job.taps + 1.5 * weights
+        + (55 + 85 * blocks) * job.batch * job.taps + 1.5 * weights
         + 0.3 * job.batch * job.targets * job.target_volume
     )
 
@@ -123,7 +124,7 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
     cdef double groups = ceil_div(<idx>sources, job.product.lanes) + target_groups
     cdef double filters = sources * target_groups
     cdef double cycles = POINTS * POINTS * (
-        tiles * (product_cycles(busy * filters) + 7.3 * groups)
+        tiles * (product_cycles(busy * filters) + (7.3 if POINTS == 6 else 11) * groups)
         + (15 if for_weights else 5.7) * filters
     ) + 650 * groups * frames + (25000 if for_weights else 12000)
     for i in range(1, 3):
@@ -136,6 +137,8 @@ cdef double winograd_cycles(const Job* job, idx* reach, bint for_weights) noexce
     if sweep.weave > 1:
         cycles += 2 * job.positions * (sources + targets)
     count = targets if job.sweeps[0].backward else sources
+    if grid_length(&sweep) <= job.product.lanes:  # Such rows are copied one element at a time.
+        count *= 2
     cycles += 2 * stride_cost(job) * job.positions * count
     if not for_weights and (job.sweeps[0].backward or sources > job.sources):
         cycles += 3.8 * sources * targets * reach[1] * reach[2]
