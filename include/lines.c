@@ -99,17 +99,6 @@ INLINE void sweep_band(const Lines *l, const Pass pass, idx i, const idx n, idx 
     for (idx lane = 0; IS_SUM(pass) && lane < n; lane++) l->total[i + lane] += found[lane];
 }
 
-INLINE void sweep_columns(const Lines *lines, const Pass pass)
-{
-    const Lines l = *lines;
-    for (idx first = 0; first < l.length; first += BAND) {
-        const idx stop = MIN(first + BAND, l.length);
-        idx i = 0;
-        for (; i <= l.lines - LANES; i += LANES) sweep_band(&l, pass, i, LANES, first, stop);
-        if (i < l.lines) sweep_band(&l, pass, i, l.lines - i, first, stop);
-    }
-}
-
 /* These terms are formed and added in double, since their sum may be far smaller than they are and
  * still decide the result. */
 INLINE void add_wide(double *total, const Lines *l, const Pass pass, idx at, const idx n)
@@ -154,14 +143,19 @@ INLINE void wide_band(const Lines *l, const Pass pass, idx i, const idx n, idx f
         for (idx lane = 0; lane < n; lane++) l->total[i + lane] += ((double *)sums)[lane];
 }
 
-INLINE void wide_sweep_columns(const Lines *lines, const Pass pass)
+#define IS_WIDE(pass) ((pass) == SUM_GRADIENT || (pass) == SUM_NEGATIVE_PRODUCT)
+
+INLINE void sweep_columns(const Lines *lines, const Pass pass)
 {
+#define VISIT(n)                                            \
+    (IS_WIDE(pass) ? wide_band(&l, pass, i, n, first, stop) \
+                   : sweep_band(&l, pass, i, n, first, stop))
     const Lines l = *lines;
     for (idx first = 0; first < l.length; first += BAND) {
         const idx stop = MIN(first + BAND, l.length);
         idx i = 0;
-        for (; i <= l.lines - LANES; i += LANES) wide_band(&l, pass, i, LANES, first, stop);
-        if (i < l.lines) wide_band(&l, pass, i, l.lines - i, first, stop);
+        for (; i <= l.lines - LANES; i += LANES) VISIT(LANES);
+        if (i < l.lines) VISIT(l.lines - i);
     }
 }
 
@@ -175,14 +169,17 @@ static void prepare(const Lines *l, Pass pass)
     }
 }
 
-#define EACH_PASS(F)                                                                   \
-    F(FIND_PEAK, sweep) F(SUM_EXP, sweep) F(STORE_EXP, sweep) F(SUM_PRODUCT, sweep)    \
-    F(SUM_GRADIENT, wide_sweep) F(SUM_NEGATIVE_PRODUCT, wide_sweep) F(SCALE, sweep)    \
-    F(SUBTRACT, sweep) F(SOFTMAX_GRADIENT, sweep) F(LOG_SOFTMAX_GRADIENT, sweep)
-#define DEFINE_SWEEPS(pass, loop)                                             \
-    static void rows_##pass(const Lines *lines) { loop##_rows(lines, pass); } \
-    static void columns_##pass(const Lines *lines) { loop##_columns(lines, pass); }
-#define LIST_SWEEPS(pass, loop) [pass] = {rows_##pass, columns_##pass},
+#define EACH_PASS(F)                                                                            \
+    F(FIND_PEAK) F(SUM_EXP) F(STORE_EXP) F(SUM_PRODUCT) F(SUM_GRADIENT) F(SUM_NEGATIVE_PRODUCT) \
+    F(SCALE) F(SUBTRACT) F(SOFTMAX_GRADIENT) F(LOG_SOFTMAX_GRADIENT)
+#define DEFINE_SWEEPS(pass)                              \
+    static void rows_##pass(const Lines *lines)          \
+    {                                                    \
+        if (IS_WIDE(pass)) wide_sweep_rows(lines, pass); \
+        else sweep_rows(lines, pass);                    \
+    }                                                    \
+    static void columns_##pass(const Lines *lines) { sweep_columns(lines, pass); }
+#define LIST_SWEEPS(pass) [pass] = {rows_##pass, columns_##pass},
 
 EACH_PASS(DEFINE_SWEEPS)
 
