@@ -1,6 +1,7 @@
 """Picks the algorithm with the fewest estimated cycles, which only the shape sets.
 
-The weights are a least-squares fit to the times of 500 random shapes on Zen 3.
+The weights are a least-squares fit to the times of 500 random shapes on Zen 3. Those for
+strides, folding and float64 are then adjusted to single profiles and `benchmarks algorithms`.
 """
 
 
