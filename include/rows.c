@@ -1,19 +1,6 @@
 #include "rows.h"
 #include "vec_some.h"
-
-INLINE void zero_row(real *to, idx n)
-{
-    if (n < LANES) {
-        vec_store_first(to, (vec){0}, n);
-        return;
-    }
-    /* The barrier keeps the compiler from calling memset, which is slow on short rows. */
-    for (idx j = 0; j < n - LANES; j += LANES) {
-        vec_store(to + j, (vec){0});
-        __asm__("");
-    }
-    vec_store(to + n - LANES, (vec){0});
-}
+#include "zero_row.h"
 
 /* from[0], from[step], ...: one vector, reading nothing past the last of them. */
 INLINE vec load_every(const real *from, const idx step)

@@ -1,5 +1,5 @@
 #include "unpooling.h"
-#include "vec.h"
+#include "zero_row.h"
 
 enum {
     GROUP = 8,        /* terms that are scattered at a time */
@@ -22,19 +22,10 @@ INLINE void put_at(void *sums, idx at, real term, const enum Put put)
 /* Plain stores start sooner than memset, which wins on long stretches. */
 INLINE void clear(real *sums, idx count)
 {
-    if (count * sizeof(real) > LONG_CLEAR_BYTES) {
+    if (count * sizeof(real) > LONG_CLEAR_BYTES)
         memset(sums, 0, count * sizeof(real));
-        return;
-    }
-    if (count < LANES) {
-        vec_store_first(sums, (vec){0}, count);
-        return;
-    }
-    for (idx i = 0; i < count - LANES; i += LANES) {
-        vec_store(sums + i, (vec){0});
-        __asm__(""); /* keeps the compiler from calling memset */
-    }
-    vec_store(sums + count - LANES, (vec){0});
+    else
+        zero_row(sums, count);
 }
 
 INLINE void scatter_inside(void *sums, const Scatter s, const enum Put put)
