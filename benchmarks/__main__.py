@@ -36,6 +36,7 @@ from .modes import (
     versus,
 )
 from .process import keep_freed_memory
+from .report import markdown_table
 
 MODULES = {
     module.__name__.rpartition(".")[2]: module
@@ -123,7 +124,7 @@ def collect(mode: Mode, options: argparse.Namespace) -> list[Record]:
 def markdown(mode: Mode, rows: Sequence[Record]) -> str:
     if mode.markdown:
         return mode.markdown(rows)
-    return f"{table.markdown(mode.columns, rows)}\n\n{mode.summary(rows)}"
+    return f"{markdown_table(mode.columns, rows)}\n\n{mode.summary(rows)}"
 
 
 def run(name: str, options: argparse.Namespace) -> bool:

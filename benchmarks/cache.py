@@ -13,7 +13,7 @@ import thnn_cy
 from thnn_cy._workloads.host import processor
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "thnn_cy", "benchmarks")
-PACKAGES = ("torch", "onnxruntime", "ncnn", "opencv-python-headless")
+PACKAGES = ("torch", "onnxruntime", "openvino", "ncnn", "opencv-python-headless")
 
 
 @cache

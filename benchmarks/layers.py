@@ -16,7 +16,9 @@ def layer(step: Step) -> nn.Module:
     convolution = nn.SpatialConvolution if planar else nn.VolumetricConvolution
     pooling = nn.SpatialMaxPooling if planar else nn.VolumetricMaxPooling
     makers: dict[str, Callable[[], Any]] = {
-        "convolution": lambda: convolution(shape[1], shape[0], *window),
+        "convolution": lambda: convolution(
+            shape[1] * step.groups, shape[0], *window, groups=step.groups
+        ),
         "doubling": lambda: nn.SpatialFullConvolution(*shape[:2], *[*window, 1, 1]),
         "local": lambda: nn.SpatialConvolutionLocal(
             shape[3], shape[2], *[(shape[0] - 1) * step.stride[0] + shape[4]] * 2, *window
@@ -28,6 +30,7 @@ def layer(step: Step) -> nn.Module:
         "mean": lambda: nn.SpatialAveragePooling(*step.kernel),
         "reflect": lambda: nn.SpatialReflectionPadding(*step.pad * 2),
         "relu": lambda: nn.ReLU(True),
+        "relu6": lambda: nn.ReLU6(True),
         "tanh": nn.Tanh,
         "flatten": lambda: nn.Reshape(-1, True),
         "residual": lambda: nn.Sequential(

@@ -28,6 +28,7 @@ class Step(NamedTuple):
     mean: Any = None
     variance: Any = None
     branches: tuple[list["Step"], ...] = ()
+    groups: int = 1
 
 
 def noise(shape: Shape, deviation: float) -> Array:
@@ -47,6 +48,10 @@ def convolution(
     sizes_by_axis = {name: (size,) * axes for name, size in sizes.items()}
     shape = (outputs, inputs, *[k] * axes)
     return filters("convolution", shape, outputs, inputs * k**axes, **sizes_by_axis)
+
+
+def depthwise(planes: int, stride: int) -> Step:
+    return convolution(1, planes, 3, stride)._replace(groups=planes)
 
 
 def doubling(inputs: int, outputs: int) -> Step:
@@ -74,7 +79,7 @@ def pool(kernel: Shape, stride: Shape | None = None, pad: int = 0) -> Step:
     return Step("pool", kernel=kernel, stride=stride or kernel, pad=(pad,) * len(kernel))
 
 
-RELU, FLATTEN = Step("relu"), Step("flatten")
+RELU, RELU6, FLATTEN = Step("relu"), Step("relu6"), Step("flatten")
 
 
 def vgg16() -> list[Step]:
@@ -88,8 +93,16 @@ def vgg16() -> list[Step]:
     return [*steps, FLATTEN, *head]
 
 
+def resnet_stem() -> list[Step]:
+    return [convolution(3, 64, 7, 2), norm(64), RELU, pool((3, 3), (2, 2), 1)]
+
+
+def classifier(planes: int) -> list[Step]:
+    return [Step("mean", kernel=(7, 7)), FLATTEN, linear(planes, 1000)]
+
+
 def resnet18() -> list[Step]:
-    steps, planes = [convolution(3, 64, 7, 2), norm(64), RELU, pool((3, 3), (2, 2), 1)], 64
+    steps, planes = resnet_stem(), 64
     for width in 64, 64, 128, 128, 256, 256, 512, 512:
         stride = width // planes
         branch = [convolution(planes, width, 3, stride), norm(width), RELU]
@@ -97,7 +110,38 @@ def resnet18() -> list[Step]:
         shortcut = [convolution(planes, width, 1, stride), norm(width)] if stride > 1 else []
         steps += [Step("residual", branches=(branch, shortcut)), RELU]
         planes = width
-    return [*steps, Step("mean", kernel=(7, 7)), FLATTEN, linear(512, 1000)]
+    return steps + classifier(planes)
+
+
+def resnet50() -> list[Step]:
+    """The common variant, which has the stride in each block's 3x3 convolution."""
+    steps, planes = resnet_stem(), 64
+    for width, depth, first_stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
+        for stride in [first_stride] + [1] * (depth - 1):
+            wide = 4 * width
+            branch = [convolution(planes, width, 1), norm(width), RELU]
+            branch += [convolution(width, width, 3, stride), norm(width), RELU]
+            branch += [convolution(width, wide, 1), norm(wide)]
+            shortcut = [convolution(planes, wide, 1, stride), norm(wide)] if planes != wide else []
+            steps += [Step("residual", branches=(branch, shortcut)), RELU]
+            planes = wide
+    return steps + classifier(planes)
+
+
+def mobilenet_v2() -> list[Step]:
+    def unit(layer: Step) -> list[Step]:
+        return [layer, norm(len(layer.bias)), RELU6]
+
+    steps, planes = unit(convolution(3, 32, 3, 2)), 16
+    steps += [*unit(depthwise(32, 1)), convolution(32, planes, 1), norm(planes)]
+    stages = (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+    for width, depth, first_stride in stages:
+        for stride in [first_stride] + [1] * (depth - 1):
+            block = unit(convolution(planes, 6 * planes, 1)) + unit(depthwise(6 * planes, stride))
+            block += [convolution(6 * planes, width, 1), norm(width)]
+            steps += [Step("residual", branches=(block, []))] if planes == width else block
+            planes = width
+    return steps + unit(convolution(planes, 1280, 1)) + classifier(1280)
 
 
 def trained_resnet18() -> list[Step]:
@@ -167,7 +211,11 @@ MODELS: dict[str, tuple[Callable[[], list[Step]], Shape]] = {
     "style": (style, (3, 256, 256)),
     "DeepFace": (deepface, (3, 152, 152)),
     "C3D": (c3d, (3, 16, 64, 64)),
+    "MobileNetV2": (mobilenet_v2, (3, 224, 224)),
+    "ResNet-50": (resnet50, (3, 224, 224)),
 }
+# These are mostly 1x1 and depthwise convolutions. The others, called dense, have larger kernels.
+LIGHT = ("MobileNetV2", "ResNet-50")
 
 
 def folded(steps: list[Step]) -> list[Step]:

@@ -28,7 +28,8 @@ class Peer:
             return pickle.load(self.process.stdout)
         except (BrokenPipeError, EOFError):
             raise SystemExit(
-                f"the {self.library} peer stopped; `pip install '.[bench]'` installs the peers"
+                f"the {self.library} peer stopped. To install the peers, run "
+                "`pip install '.[bench]'` and `pip install --no-deps openvino`"
             ) from None
 
     def close(self) -> None:

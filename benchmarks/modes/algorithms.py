@@ -13,6 +13,7 @@ from thnn_cy._workloads.table import WORKLOAD, Column, Record, duration, figure
 from thnn_cy._workloads.timing import race, timer_inside
 
 from ..compare import difference
+from ..targets import TARGETS
 from . import Mode
 
 SHAPES = 8
@@ -34,7 +35,7 @@ def measure(options: Namespace) -> Iterator[Record]:
             times = race(timers, rounds=2 if options.quick else 4, turn=0.01)
             best = min(ALGORITHMS[1:], key=times.__getitem__)
             verdict = {"auto/best": times["auto"] / times[best], "best": best}
-            check = {"error": error, "correct": error <= family.tolerance}
+            check = {"error": error, "correct": error <= TARGETS[family.name].tolerance}
             yield family.row(job) | dict(times.items()) | verdict | check
 
 

@@ -5,19 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from fnmatch import fnmatch
 from functools import partial
-from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 
 from thnn_cy import nn
+from thnn_cy._workloads import table
 from thnn_cy._workloads.table import Column, Record, duration, figure
 from thnn_cy._workloads.timing import race, timer
 
 from ..compare import difference, ranking
 from ..layers import network
-from ..models import MODELS, noise
+from ..models import LIGHT, MODELS, noise
 from ..remote import Peers
+from ..report import STATISTICS, grouped, markdown_table, peers_of, statistics
 from . import Mode
 
 RUNS = [("frozen", 1), ("frozen", 16), ("training", 8)]
@@ -56,7 +57,7 @@ def measure(options: Namespace) -> Iterator[Record]:
             # Only PyTorch trains, and only it can express a locally connected layer.
             libraries = ["pytorch"]
             if pass_ == "frozen" and name != "DeepFace":
-                libraries += ["onnxruntime", "ncnn"]
+                libraries += ["onnxruntime", "openvino", "ncnn"]
             ours, timers, error = call(), {"ours": timer(call)}, 0.0
             with closing(Peers(options.threads)) as peers:
                 for peer in (peers[f"networks.{library}"] for library in libraries):
@@ -72,27 +73,35 @@ def measure(options: Namespace) -> Iterator[Record]:
                 "ours": seconds,
                 "ratio": min(times.values()) / seconds,
                 "peers": ranking(times),
+                "peer times": times,
                 "error": error,
                 "correct": error <= TOLERANCE,
             }
 
 
+def group(row: Record) -> tuple[str, str, int]:
+    return "light" if row["network"] in LIGHT else "dense", row["pass"], row["batch"]
+
+
+def scores(rows: Sequence[Record]) -> list[Record]:
+    """Light and dense networks are summed up apart, since one kind would hide the other."""
+    return [
+        {"kind": kind, "pass": pass_, "batch": batch, **statistics(own), "peers": peers_of(own)}
+        for (kind, pass_, batch), own in grouped(rows, group).items()
+    ]
+
+
 def summary(rows: Sequence[Record]) -> str:
-    lines = []
-    for pass_ in dict.fromkeys(row["pass"] for row in rows):
-        ratios = [row["ratio"] for row in rows if row["pass"] == pass_]
-        lines.append(
-            f"{pass_.title()}: mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}."
-        )
-    return " ".join(lines)
+    return table.text(SCORES, scores(rows))
 
 
-COLUMNS = [
-    Column("network", 10),
-    Column("pass", 9),
-    Column("batch", 5),
-    Column("ours", 10, duration),
-    Column("ratio", 6, figure),
-    Column("peers"),
-]
-MODE = Mode(COLUMNS, measure, summary)
+def markdown(rows: Sequence[Record]) -> str:
+    fastest = ({**row, "fastest peer": row["peers"].partition(",")[0]} for row in rows)
+    details = markdown_table([*COLUMNS, Column("fastest peer")], fastest)
+    return f"{markdown_table(SCORES, scores(rows))}\n\n{details}"
+
+
+RUN = [Column("pass", 9), Column("batch", 5)]
+COLUMNS = [Column("network", 11), *RUN, Column("ours", 10, duration), Column("ratio", 6, figure)]
+SCORES = [Column("kind", 5), *RUN, *STATISTICS, Column("peers")]
+MODE = Mode([*COLUMNS, Column("peers")], measure, summary, markdown=markdown)

@@ -15,6 +15,7 @@ from ..compare import compare
 from ..floor import limits
 from ..operators import cases
 from ..remote import Peers
+from ..report import markdown_table
 from . import Mode
 
 LEAST_RATIO, LEAST_FLOOR = 0.95, 0.85  # A case is met if it reaches either.
@@ -104,7 +105,7 @@ def summary(rows: Sequence[Record]) -> str:
 
 
 def markdown(rows: Sequence[Record]) -> str:
-    parts = table.markdown(SCORES, scores(rows)), overall(rows), table.markdown(COLUMNS, rows)
+    parts = markdown_table(SCORES, scores(rows)), overall(rows), markdown_table(COLUMNS, rows)
     return "\n\n".join(parts)
 
 

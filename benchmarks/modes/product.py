@@ -6,16 +6,17 @@ from contextlib import closing
 from dataclasses import replace
 
 from thnn_cy._workloads.case import Job, describe
-from thnn_cy._workloads.convolution import DOUBLE_CONVOLUTION, OTHER_CONVOLUTION, convolution
+from thnn_cy._workloads.convolution import convolution
 from thnn_cy._workloads.table import Column, Record, duration, percent
 
 from ..compare import compare
 from ..remote import Peers
+from ..targets import TARGETS
 from . import Mode
 
 # Rows, depth and columns.
 SIZES = [(512, 512, 512), (1024, 1024, 1024), (1500, 1500, 1500), (256, 2304, 3136), (2048,) * 3]
-TOLERANCES = {"float32": OTHER_CONVOLUTION.tolerance, "float64": DOUBLE_CONVOLUTION.tolerance}
+TOLERANCES = {"float32": TARGETS["conv"].tolerance, "float64": TARGETS["conv64"].tolerance}
 
 
 def measure(options: Namespace) -> Iterator[Record]:

@@ -14,6 +14,7 @@ from thnn_cy._workloads.timing import race, timer
 from ..compare import difference
 from ..patches import train
 from ..process import settle
+from ..targets import TARGETS
 from . import Mode
 
 
@@ -30,7 +31,7 @@ def measure(options: Namespace) -> Iterator[Record]:
             with use_convolution("mm"):
                 error = difference(real.results, Job(case, real.pass_, real.values).results)
             times = race({"noise": timer(noise.call), "real": timer(real.call)}, 4, turn=0.015)
-            check = {"error": error, "correct": error <= CONVOLUTION_3X3.tolerance}
+            check = {"error": error, "correct": error <= TARGETS["conv3x3"].tolerance}
             cost = {"real/noise": times["real"] / times["noise"]}
             yield CONVOLUTION_3X3.row(real) | zeros | times | cost | check
 

@@ -2,7 +2,9 @@
 
 from thnn_cy._workloads.convolution import convolution, local
 from thnn_cy._workloads.pooling import max_pooling, subsampling
-from thnn_cy._workloads.sampler import SAMPLER, flow, rotated, sampler
+from thnn_cy._workloads.sampler import flow, rotated, sampler
+
+from ..targets import TARGETS
 
 CASES = [
     convolution((2, 8, 16, 16), 16, 3, pad=1),
@@ -21,4 +23,4 @@ CASES = [
     subsampling((8, 500, 128), 5, stride=2),
     subsampling((16000, 256), 4, stride=2),
 ]
-TOLERANCES = {"SpatialGridSamplerBilinear": SAMPLER.tolerance}
+TOLERANCES = {"SpatialGridSamplerBilinear": TARGETS["sampler"].tolerance}

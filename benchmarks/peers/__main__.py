@@ -29,9 +29,17 @@ class Server:
         return timeit.Timer(self.contenders[name].call).repeat(samples, calls)
 
 
+def disable_telemetry() -> None:
+    """ONNX Runtime and OpenVINO report their use by default, so this precedes their imports."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # This makes the package fail to import even where it is installed, and OpenVINO does without.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+
 def serve(library: str, threads: int) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must stay out of the replies.
+    disable_telemetry()
     server = Server(library, threads)
     keep_freed_memory()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]

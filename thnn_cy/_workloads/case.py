@@ -133,18 +133,12 @@ def jobs(case: Case) -> Iterator[Job]:
 
 @dataclass(frozen=True)
 class Family:
-    """Cases that share a speed target: the ratios' geometric `mean` and their `least`.
-
-    `tolerance` bounds the difference from a peer, as a share of the largest result.
-    """
+    """Cases of one kind: the headline `cases`, and a function that draws a `random` one."""
 
     name: str
     title: str
-    mean: float
-    least: float
     cases: Sequence[Case]
     random: Callable[[np.random.Generator], Case]
-    tolerance: float = 1e-4
 
     def row(self, job: Job) -> dict[str, Any]:
         """The start of a table's row."""

@@ -70,8 +70,6 @@ OTHER_WINDOWS += [(7, 2), (9, 1), (11, 4)]
 CONVOLUTION_3X3 = Family(
     "conv3x3",
     "Convolution 3x3",
-    mean=2.0,
-    least=1.1,
     cases=[
         convolution((1, 64, 224, 224), 64, 3, pad=1),
         convolution((1, 256, 56, 56), 256, 3, pad=1),
@@ -85,8 +83,6 @@ CONVOLUTION_3X3 = Family(
 OTHER_CONVOLUTION = Family(
     "conv",
     "Other convolution",
-    mean=1.6,
-    least=0.95,
     cases=[
         convolution((8, 3, 224, 224), 64, 7, stride=2, pad=3),
         convolution((8, 3, 224, 224), 64, 11, stride=4, pad=2),
@@ -101,21 +97,16 @@ OTHER_CONVOLUTION = Family(
 DOUBLE_CONVOLUTION = Family(
     "conv64",
     "Convolution in float64",
-    mean=3.0,
-    least=1.5,
     cases=[
         convolution((1, 128, 56, 56), 128, 3, pad=1, dtype="float64"),
         convolution((8, 64, 28, 28), 64, 3, pad=1, dtype="float64"),
         convolution((8, 3, 112, 112), 64, 7, stride=2, pad=3, dtype="float64"),
     ],
     random=partial(random_layer, windows=[(3, 1)] * 4 + [(3, 2), (5, 1), (7, 2)], dtype="float64"),
-    tolerance=1e-11,
 )
 LOCAL = Family(
     "local",
     "Locally connected",
-    mean=6.0,
-    least=2.0,
     cases=[
         local((1, 16, 63, 63), 16, 9),
         local((32, 16, 55, 55), 16, 7, stride=2),

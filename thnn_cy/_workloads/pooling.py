@@ -53,8 +53,6 @@ def random_subsampling(rng: Generator) -> Case:
 MAX_POOLING = Family(
     "pool",
     "3-D max pooling",
-    mean=2.0,
-    least=0.95,
     cases=[
         max_pooling((2, 64, 16, 56, 56), 2, stride=2),
         max_pooling((2, 64, 16, 56, 56), 3, stride=2, pad=1),
@@ -67,8 +65,6 @@ MAX_POOLING = Family(
 SUBSAMPLING = Family(
     "temporal",
     "Temporal subsampling",
-    mean=4.0,
-    least=1.2,
     cases=[
         subsampling((16000, 256), 4, stride=2),
         subsampling((200000, 16), 8, stride=8),

@@ -67,8 +67,6 @@ def random_sampler(rng: Generator) -> Case:
 SAMPLER = Family(
     "sampler",
     "Grid sampler",
-    mean=3.0,
-    least=1.2,
     cases=[
         sampler((32, 3, 224, 224), rotated),
         sampler((1, 3, 1080, 1920), flow),
@@ -77,5 +75,4 @@ SAMPLER = Family(
         sampler((128, 1, 28, 28), rotated),
     ],
     random=random_sampler,
-    tolerance=1e-3,  # float32 places a point in a wide image only to about 1e-4 of a pixel.
 )

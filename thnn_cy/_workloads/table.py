@@ -41,12 +41,3 @@ def line(columns: Sequence[Column], record: Record) -> str:
 
 def text(columns: Sequence[Column], records: Iterable[Record]) -> str:
     return "\n".join([heading(columns), *(line(columns, record) for record in records)])
-
-
-def markdown(columns: Sequence[Column], records: Iterable[Record]) -> str:
-    rows = [
-        [column.name for column in columns],
-        ["---" if column.show is str else "--:" for column in columns],
-        *([column.cell(record) for column in columns] for record in records),
-    ]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from ...models import MODELS, Step, folded
+from ...models import MODELS, Shape, Step, folded
 from .. import Contender, Values
 from ..onnxruntime import Session, model_of
 
@@ -19,6 +19,7 @@ TYPES = {
     "mean": "GlobalAveragePool",
     "reflect": "Pad",
     "relu": "Relu",
+    "relu6": "Clip",
     "tanh": "Tanh",
     "flatten": "Flatten",
     "residual": "Add",
@@ -33,7 +34,11 @@ def add_nodes(steps: list[Step], x: str, nodes: list[Any], constants: list[Any])
         settings: dict[str, Any] = {}
         if step.stride:
             settings = {"kernel_shape": step.kernel, "strides": step.stride, "pads": step.pad * 2}
-        if step.kind == "doubling":
+        if step.kind == "convolution":
+            settings["group"] = step.groups
+        elif step.kind == "relu6":
+            arrays = [np.array(limit, np.float32) for limit in (0, 6)]
+        elif step.kind == "doubling":
             settings["output_padding"] = [1, 1]
         elif step.kind == "linear":
             settings["transB"] = 1
@@ -47,9 +52,13 @@ def add_nodes(steps: list[Step], x: str, nodes: list[Any], constants: list[Any])
     return x
 
 
-def contenders(operator: str, pass_: str, a: Values, threads: int) -> dict[str, Contender]:
+def onnx_model(name: str, shape: Shape) -> bytes:
     nodes: list[Any] = []
     constants: list[Any] = []
-    add_nodes(folded(MODELS[operator][0]()), "input", nodes, constants)
-    model = model_of(nodes, constants, [helper.make_opsetid("", 17)], a["input"].shape)
-    return {"ONNX Runtime": Contender(partial(Session(model, threads), a["input"]), lambda y: [y])}
+    add_nodes(folded(MODELS[name][0]()), "input", nodes, constants)
+    return model_of(nodes, constants, [helper.make_opsetid("", 17)], shape)
+
+
+def contenders(operator: str, pass_: str, a: Values, threads: int) -> dict[str, Contender]:
+    session = Session(onnx_model(operator, a["input"].shape), threads)
+    return {"ONNX Runtime": Contender(partial(session, a["input"]), lambda y: [y])}

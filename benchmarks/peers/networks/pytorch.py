@@ -45,7 +45,9 @@ def layer(step: Step, training: bool, last: bool, parameters: list[Tensor]) -> L
     axes = len(step.kernel)
     branches = [chain(branch, training, last, parameters) for branch in step.branches]
     layers: dict[str, Layer] = {
-        "convolution": lambda x: getattr(F, f"conv{axes}d")(x, w, b, step.stride, step.pad),
+        "convolution": lambda x: getattr(F, f"conv{axes}d")(
+            x, w, b, step.stride, step.pad, groups=step.groups
+        ),
         "doubling": lambda x: F.conv_transpose2d(x, w, b, step.stride, step.pad, 1),
         "local": partial(local, step, w, b, training, last),
         "linear": lambda x: F.linear(x, w, b),
@@ -55,6 +57,7 @@ def layer(step: Step, training: bool, last: bool, parameters: list[Tensor]) -> L
         "mean": lambda x: F.adaptive_avg_pool2d(x, 1),
         "reflect": lambda x: F.pad(x, step.pad * 2, "reflect"),
         "relu": torch.relu_,
+        "relu6": partial(F.relu6, inplace=True),
         "tanh": torch.tanh,
         "flatten": lambda x: x.flatten(1),
         "residual": lambda x: branches[0](x).add_(branches[1](x)),
