@@ -71,6 +71,12 @@ def test_scaling_saves_a_plot(threads, tmp_path):
     assert path.read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_plot_does_not_replace_the_results(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    path = str(tmp_path / "scaling.svg")
+    assert "same file" in failure([*SMALL, "--json", path, "--plot", path], capsys)
+
+
 def test_a_plot_without_matplotlib_names_the_extra(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "thnn_cy[plot]" in failure([*SMALL, "--plot", "scaling.png"], capsys)

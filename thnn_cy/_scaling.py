@@ -5,6 +5,7 @@ the machine's bandwidth, memory is the limit. Small jobs stay on one thread.
 """
 
 import json
+import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from . import get_num_threads, set_num_threads
+from ._atomic import replacing
 from ._workloads import FAMILIES, table
 from ._workloads.case import jobs
 from ._workloads.host import host
@@ -28,6 +30,8 @@ def output_file(text: str) -> Path:
     path = Path(text)
     if path.is_dir() or not path.parent.is_dir():
         raise ArgumentTypeError(f"expected a file in a folder that exists, got {text!r}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ArgumentTypeError(f"{text!r} is write-protected")
     return path
 
 
@@ -117,10 +121,13 @@ def plot(records: Sequence[Record], counts: Sequence[int], path: Path) -> None:
     labels = ["one case and pass", "geometric mean", "ideal"]
     figure.legend(lines, labels, loc="outside lower center", ncols=3, frameon=False)
     figure.suptitle("thnn_cy {version} on {processor} ({instruction set})".format_map(host()))
-    figure.savefig(path)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())
 
 
 def run(options: Namespace) -> None:
+    if options.json and options.plot and options.json.resolve() == options.plot.resolve():
+        raise ValueError("--json and --plot name the same file")
     selection = select(options)
     with threads(options.threads):
         counts = thread_counts(get_num_threads())  # 1 in a build without OpenMP
@@ -147,9 +154,11 @@ def run(options: Namespace) -> None:
             {"geometric mean": FAMILIES[family].title, **gains(counts, mean)}
             for family, mean in mean_speedups(records).items()
         ]
-        print("", table.text([Column("geometric mean", 24), *gain_columns], means), sep="\n")
+        summary = table.text([Column("geometric mean", 24), *gain_columns], means)
+        print(f"\n{summary}", flush=True)
     if options.json:
         results = {"host": host(), "threads": counts, "results": records}
-        options.json.write_text(json.dumps(results, indent=1) + "\n")
+        with replacing(options.json) as file:
+            file.write(json.dumps(results, indent=1).encode() + b"\n")
     if options.plot:
         plot(records, counts, options.plot)

@@ -1,10 +1,10 @@
 """The thnn-cy command."""
 
 import io
-import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
 
 from . import _scaling
 from ._commands import run, show
@@ -14,6 +14,27 @@ from ._workloads.host import host
 def info(options: Namespace) -> None:
     for name, value in host().items():
         print(f"{name}: {value}")
+
+
+@contextmanager
+def checked_output() -> Iterator[None]:
+    """Makes the block raise unless all that it prints reaches standard output."""
+    stream = sys.stdout
+    if stream is None:
+        raise ValueError("standard output is closed")
+    with ExitStack() as stack:
+        if sys.stdout is sys.__stdout__:
+            # Python's own stream ignores short writes when it is unbuffered. Otherwise it keeps
+            # what it could not write, and fails again at exit.
+            stream.flush()
+            stream = stack.enter_context(
+                open(stream.fileno(), "w", buffering=1, encoding=stream.encoding, closefd=False)
+            )
+            stack.enter_context(redirect_stdout(stream))
+        if isinstance(stream, io.TextIOWrapper):  # Labels and file names may not suit the locale.
+            stream.reconfigure(errors="backslashreplace")
+        yield
+        stream.flush()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,16 +55,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_options(subparser)
         subparser.set_defaults(run=command.run)
 
-    options = parser.parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Labels and file names may not suit the locale.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options.run(options)
-        sys.stdout.flush()
+        with checked_output():
+            options = parser.parse_args(arguments)
+            options.run(options)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more at exit.
         return 141
     except (OSError, ValueError, MemoryError) as error:
         parser.exit(1, f"thnn-cy: {error}\n")
