@@ -1,6 +1,7 @@
 """thnn-cy show and thnn-cy run."""
 
 import io
+import os
 import re
 import struct
 import sys
@@ -244,3 +245,125 @@ def test_an_error_numbers_the_layers_as_show_does(command):
     net = nn.Sequential(nn.SpatialConvolution(3, 2, 1, 1), nn.ReLU(), nn.Reshape(5))
     thnn_cy.save(net, "net.t7")
     assert "layer 2, Reshape" in command("run net.t7 a.png", 1).err
+
+
+def save_pages(name, *pages):
+    """Writes a TIFF with these tags added to each page. A page of None has no picture."""
+    data = b"II*\0" + struct.pack("<I", 10) + b"\x33\xff"
+    for number, page in enumerate(pages, 1):
+        tags = {513: 8} if page is None else {256: 2, 257: 1, 258: 8, 262: 1, 273: 8, 279: 2} | page
+        data += struct.pack("<H", len(tags))
+        data += b"".join(struct.pack("<HHII", tag, 4, 1, tags[tag]) for tag in sorted(tags))
+        data += struct.pack("<I", len(data) + 4 if number < len(pages) else 0)
+    Path(name).write_bytes(data)
+
+
+def test_a_thumbnail_or_one_frame_of_many_is_refused(command, pixels):
+    save_pages("a.dng", {254: 1})
+    assert "starts with a thumbnail" in command("run same.t7 a.dng -o y.npy", 1).err
+    save_pages("a.cr2", {}, None)
+    save_pages("a.tif", {}, {254: 1}, {254: 2})
+    for name in "a.gif", "a.apng":
+        Image.fromarray(pixels).save(name, save_all=True, append_images=[Image.fromarray(~pixels)])
+    for name in "a.cr2", "a.tif", "a.gif", "a.apng":
+        assert "several pictures" in command(f"run same.t7 {name} -o y.npy", 1).err
+    assert not Path("y.npy").exists()
+
+
+def test_a_picture_that_previews_follow_is_read(command, pixels):
+    save_pages("a.tif", {}, {254: 1, 256: 1})
+    command("run same.t7 a.tif --grey -o y.npy")
+    assert_allclose(np.load("y.npy").ravel(), [0.2, 1])
+    Image.fromarray(pixels).save("a.mpo", save_all=True, append_images=[Image.new("RGB", (2, 2))])
+    command("run same.t7 a.mpo -o y.npy")
+    assert np.load("y.npy").shape == (1, 3, 4, 6)
+
+
+@pytest.mark.usefixtures("pixels")
+@pytest.mark.parametrize("options", ["", "-o y.npy", "--training"])
+@pytest.mark.parametrize(
+    "view",
+    [nn.View(24), nn.View(-1, 24), nn.View(24).setNumInputDims(3), nn.Reshape(-1, 24, False)],
+    ids=repr,
+)
+def test_one_sample_is_not_taken_for_a_batch(view, options, command):
+    thnn_cy.save(nn.Sequential(view, nn.Linear(24, 5)), "net.t7")
+    error = command(f"run net.t7 a.png {options}", 1).err
+    assert "takes 1x3x4x6 for a batch of 3; try --grey or --size" in error
+    assert "batch of 4" in command(f"run net.t7 a.png --grey --size 8x12 {options}", 1).err
+    np.save("x.npy", np.ones((2, 3, 4, 6)))
+    assert "batch of 6" in command(f"run net.t7 x.npy {options}", 1).err
+    assert len(command(f"run net.t7 a.png --grey {options}").out.splitlines()) == 1
+
+
+@pytest.mark.usefixtures("pixels")
+def test_pieces_are_taken_neither_for_colours_nor_for_class_scores(command):
+    thnn_cy.save(nn.Sequential(nn.View(24), nn.Linear(24, 24), nn.View(4, 6)), "coder.t7")
+    assert "batch of 3" in command("run coder.t7 a.png -o y.png", 1).err
+    thnn_cy.save(nn.Sequential(nn.SpatialConvolution(3, 2, 3, 3), nn.View(2)), "scores.t7")
+    assert "batch of 8" in command("run scores.t7 a.png", 1).err
+
+
+@pytest.mark.usefixtures("pixels")
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        ([nn.View(3, 4, 6)], (3, 4, 6)),
+        ([nn.View(-1, 4, 6)], (3, 4, 6)),
+        ([nn.View(-1).setNumInputDims(2)], (3, 24)),
+        ([nn.Transpose((1, 2), (2, 3)), nn.View(-1, 3)], (24, 3)),
+        ([nn.Reshape(72), nn.Linear(72, 20), nn.View(-1, 10)], (2, 10)),
+        ([nn.View(24), nn.Linear(24, 5), nn.View(1, 15)], (1, 15)),
+    ],
+    ids=["no batch", "any planes", "planes", "pixels", "digits", "joined again"],
+)
+def test_a_network_may_mean_to_make_rows(layers, shape, command):
+    thnn_cy.save(nn.Sequential(*layers), "net.t7")
+    command("run net.t7 a.png -o y.npy")
+    assert np.load("y.npy").shape == shape
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "message"),
+    [
+        ([[1], [2]], "", "more data follows"),
+        ([np.ones((0, 3))], "", "is empty"),
+        ([[1e300]], "", "too large for float32"),
+        ([np.ones((1, 3, 2, 2))], "--grey -o y.npy", "--grey converts only images"),
+        ([np.ones((1, 2, 2, 3))], "--bgr -o y.npy", "--bgr needs three planes"),
+        ([[1]], "--top 2 -o y.npy", "not for --output"),
+        ([[1]], "--labels names -o y.npy", "not for --output"),
+        ([[1]], "--labels names", "2 labels for 1 classes"),
+        ([[1]], "-o names", "neither a folder nor"),
+        ([np.full((2, 2), np.nan)], "-o y.png", "holds NaN"),
+    ],
+)
+def test_no_part_of_an_array_or_of_the_options_is_ignored(arrays, options, message, command):
+    Path("names").write_text("cat\ngoat")
+    with open("x.npy", "wb") as file:
+        for array in arrays:
+            np.save(file, array)
+    assert message in command(f"run same.t7 x.npy {options}", 1).err
+
+
+def test_a_pipe_is_refused_as_input(command):
+    os.mkfifo("x.npy")
+    assert "it is a pipe" in command("run same.t7 x.npy", 1).err
+
+
+def test_a_volumes_depth_is_not_taken_for_its_planes(command, rng):
+    net = nn.VolumetricConvolution(3, 2, 1, 1, 1)
+    thnn_cy.save(net, "net.t7")
+    np.save("x.npy", x := rng.random((1, 3, 3, 2, 2), np.float32))
+    command("run net.t7 x.npy --bgr --mean 1,2,3 -o y.npy")
+    expected = net.forward(x[:, ::-1] - np.float32([1, 2, 3]).reshape(3, 1, 1, 1))
+    assert_allclose(np.load("y.npy"), expected, atol=1e-5)
+
+
+@pytest.mark.usefixtures("pixels")
+def test_no_output_is_written_if_a_later_one_is_refused(command):
+    thnn_cy.save(nn.ConcatTable(nn.Identity(), nn.Reshape(72)), "two.t7")
+    assert "not one image" in command("run two.t7 a.png -o y.png", 1).err
+    Path("y.1.npy").hardlink_to("a.png")
+    assert "which is an input" in command("run two.t7 a.png -o y.npy", 1).err
+    assert not list(Path().glob("y.0.*"))

@@ -2,6 +2,10 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +35,27 @@ def shape(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[1-9]\d{0,8}([x,][1-9]\d{0,8})*", text):
         raise ArgumentTypeError(f"{text!r} is not positive sizes joined by x, such as 224x224")
     return tuple(map(int, re.split("[x,]", text)))
+
+
+@contextmanager
+def watching(
+    layers: Sequence["Module"], report: Callable[["Module", Any, Any, float], None]
+) -> Iterator[None]:
+    """Calls `report(layer, input, output, seconds)` each time that one of `layers` runs."""
+
+    def watched(layer: "Module", input: Any) -> Any:
+        start = perf_counter()
+        output = type(layer)._run(layer, input)
+        report(layer, input, output, perf_counter() - start)
+        return output
+
+    for layer in layers:
+        vars(layer)["_run"] = partial(watched, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop("_run", None)
 
 
 def outline(value: Any) -> str:

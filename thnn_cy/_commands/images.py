@@ -1,5 +1,6 @@
 """Image files as (planes, height, width) arrays with values from 0 to 1."""
 
+import io
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -8,10 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._atomic import replacing
-
 try:
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
     from PIL.TiffImagePlugin import TiffImageFile
 except ImportError:
     raise ValueError("images need Pillow: pip install 'thnn_cy[images]'") from None
@@ -20,6 +19,27 @@ except ImportError:
 # TIFF's tags, whose meaning Pillow does not apply to every depth.
 BITS, PHOTOMETRIC, PLANAR, SAMPLE_FORMAT = 258, 262, 284, 339
 WHITE_IS_ZERO, SEPARATE_PLANES, SIGNED = 0, 2, 2
+# This tag's flags mark a page as a smaller copy of another, or as its mask.
+SUBFILE_TYPE, REDUCED_OR_MASK = 254, 0b101
+
+
+def check_single(image: Image.Image) -> None:
+    """Refuses a file whose first picture is not all that it shows. This moves to another frame."""
+    if isinstance(image, TiffImageFile):
+        pages = (image.tag_v2.get(SUBFILE_TYPE, 0) for _ in ImageSequence.Iterator(image))
+        if next(pages) & REDUCED_OR_MASK:
+            raise ValueError("it starts with a thumbnail, as raw files do; export the full picture")
+        try:
+            has_more = any(not flags & REDUCED_OR_MASK for flags in pages)
+        except (OSError, SyntaxError, TypeError, ValueError):  # A CR2 file has unreadable pages.
+            has_more = True
+    else:
+        # A JPEG's further frames are previews and gain maps, and a PSD's are its layers.
+        has_more = image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False)
+    if has_more:
+        raise ValueError(
+            "it holds several pictures, as a stack, an animation or a raw file does; export one"
+        )
 
 
 def deep_range(image: Image.Image) -> tuple[int, int]:
@@ -38,6 +58,8 @@ def deep_range(image: Image.Image) -> tuple[int, int]:
 def read(path: Path, grey: bool, size: tuple[int, ...] | None) -> NDArray[Any]:
     """The image as a viewer shows it: upright, and on white where it is transparent."""
     try:
+        with Image.open(path) as image:
+            check_single(image)
         # Given a path, Pillow would map a plain TIFF, and scramble one that is turned.
         with open(path, "rb") as file, Image.open(file) as image:
             black, white = deep_range(image)
@@ -67,8 +89,10 @@ def read(path: Path, grey: bool, size: tuple[int, ...] | None) -> NDArray[Any]:
     return (np.stack([np.asarray(plane, np.float64) for plane in planes]) - black) / (white - black)
 
 
-def write(planes: NDArray[Any], path: Path) -> None:
-    pixels = np.rint(np.nan_to_num(planes).clip(0, 1) * 255).astype(np.uint8)
+def as_png(planes: NDArray[Any]) -> bytes:
+    if np.isnan(planes).any():
+        raise ValueError("the output holds NaN, which a PNG cannot; write .npy")
+    pixels = np.rint(planes.clip(0, 1) * 255).astype(np.uint8)
     image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
-    with replacing(path) as file:
-        image.save(file, "PNG")
+    image.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()

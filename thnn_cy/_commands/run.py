@@ -5,8 +5,10 @@ converted back the same way. A .npy input keeps its shape, so include any batch 
 """
 
 import math
+import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._atomic import replacing
-from . import common
+from . import batches, common
 
 if TYPE_CHECKING:
     from ..nn import Module
@@ -44,7 +46,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--bgr", action="store_true", help="the network takes blue first")
     add("--grey", action="store_true", help="give images one plane (default: as the network needs)")
     add("--training", action="store_true", help="batch statistics and dropout, as pix2pix needs")
-    add("--top", type=int, default=5, metavar="K", help="how many classes to print (default: 5)")
+    add("--top", type=int, metavar="K", help="how many classes to print (default: 5)")
     add("--labels", type=Path, metavar="FILE", help="the classes' names, one on each line")
     add("-o", "--output", type=Path, metavar="PATH", help="a .npy or .png file, or a folder")
     add("--format", choices=FORMATS, help="what to write into a folder (default: npy)")
@@ -57,12 +59,40 @@ def read_labels(path: Path) -> list[str]:
     return [line.strip() for line in text.rstrip().splitlines()]
 
 
-def first_planes(net: "Module") -> int | None:
-    """How many planes the first layer that cares expects."""
+def read_array(path: Path) -> Array:
+    try:
+        array: np.memmap[Any, Any] = np.load(path, mmap_mode="r")  # This refuses a cut-off file.
+    except (SyntaxError, TokenError):
+        raise ValueError("its header is corrupt") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {array.dtype}, expected real numbers")
+    if not array.size:
+        raise ValueError(f"it is {common.outline(array)}, which is empty")
+    if array.offset + array.nbytes < path.stat().st_size:
+        raise ValueError("more data follows its first array; save each array in its own file")
+    return array
+
+
+def identity(path: Path) -> object:
+    """What is equal for all names of one file, be they links or differ only in case."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def first_planes(net: "Module") -> tuple[int | None, int]:
+    """How many planes the first layer that cares expects, and on which axis from the end."""
     for layer in net.listModules():
         if layer.weight is not None or {"running_mean", "nInputPlane"} & {*layer.fields}:
-            return getattr(layer, "nInputPlane", None) or len(getattr(layer, "running_mean", ()))
-    return None
+            count = getattr(layer, "nInputPlane", None) or len(getattr(layer, "running_mean", ()))
+            return count, -4 if type(layer).__name__.startswith("Volumetric") else -3
+    return None, -3
+
+
+def has_planes(array: Array, count: int, axis: int) -> bool:
+    return array.ndim >= -axis and array.shape[axis] == count
 
 
 def unflattened(net: "Module") -> "Module":
@@ -79,7 +109,7 @@ def unflattened(net: "Module") -> "Module":
 class Job:
     def __init__(self, options: Namespace) -> None:
         self.options = options
-        if options.top < 1:
+        if options.top is not None and options.top < 1:
             raise ValueError("--top must be at least 1")
         if options.size and len(options.size) > 2:
             raise ValueError("--size takes a height and a width")
@@ -93,6 +123,10 @@ class Job:
             raise ValueError(f"cannot write {output} as {options.format or 'npy or png'}")
         if options.format and not output:
             raise ValueError("--format needs --output")
+        if output and (options.top or options.labels):
+            raise ValueError("--top and --labels are for printed classes, not for --output")
+        if output and not self.to_file and output.exists() and not output.is_dir():
+            raise ValueError(f"{output} is neither a folder nor a .npy or .png file")
         if self.to_file and len(options.inputs) > 1:
             raise ValueError("with several inputs, --output must be a folder")
         self.labels = read_labels(options.labels) if options.labels else None
@@ -100,58 +134,64 @@ class Job:
         if self.format == "png":
             self.net = unflattened(self.net)
         self.runner = self.net.training() if options.training else self.net.freeze()
-        self.grey = options.grey or first_planes(self.net) == 1
+        planes, self.plane_axis = first_planes(self.net)
+        self.grey = options.grey or planes == 1
         self.dtype = self.net._dtype()
         # Files that must not be written, and why.
-        self.taken = {path.resolve(): "an input" for path in [*options.inputs, Path(options.model)]}
+        self.taken = {identity(path): "an input" for path in [*options.inputs, Path(options.model)]}
         if output and not self.to_file:
             output.mkdir(parents=True, exist_ok=True)
 
-    def per_plane(self, name: str, array: Array) -> Any:
-        values = getattr(self.options, name)
-        if len(values) == 1:
-            return values[0]
-        if array.ndim < 3 or array.shape[-3] != len(values):
-            raise ValueError(f"--{name} has {len(values)} values for {common.outline(array)}")
-        return np.reshape(values, (-1, 1, 1))
+    def normalization(self, array: Array, axis: int) -> Iterator[Any]:
+        """The scale, the mean and the std, shaped to broadcast over the planes on `axis`."""
+        for name in "scale", "mean", "std":
+            values = getattr(self.options, name)
+            if len(values) == 1:
+                yield values[0]
+            elif has_planes(array, len(values), axis):
+                yield np.expand_dims(values, tuple(range(1, -axis)))
+            else:
+                raise ValueError(f"--{name} has {len(values)} values for {common.outline(array)}")
 
-    def reordered(self, array: Array) -> Array:
-        is_colour = array.ndim >= 3 and array.shape[-3] == 3
-        return array[..., ::-1, :, :] if self.options.bgr and is_colour else array
+    def reordered(self, array: Array, axis: int) -> Array:
+        return np.flip(array, axis) if self.options.bgr and has_planes(array, 3, axis) else array
 
-    def read(self, path: Path) -> Array:
+    def read(self, path: Path) -> tuple[Array, bool]:
+        """The network's input, and whether it came from an image."""
+        if path.is_fifo():  # A second reading would start in the middle, or wait for ever.
+            raise ValueError("it is a pipe; save it to a file")
         with open(path, "rb") as file:
-            is_array = file.read(6) == b"\x93NUMPY"
-        if is_array:
-            try:
-                array = np.load(path, mmap_mode="r")  # Mapping checks the shape against the file.
-            except (SyntaxError, TokenError):
-                raise ValueError("its header is corrupt") from None
-            if array.dtype.kind not in "biuf":
-                raise ValueError(f"it holds {array.dtype}, expected real numbers")
-            if (size := self.options.size) and array.shape[-2:] != (size[0], size[-1]):
-                raise ValueError(f"it is {common.outline(array)}, and --size resizes only images")
-        else:
+            is_image = file.read(6) != b"\x93NUMPY"
+        if is_image:
             from . import images
 
-            array = images.read(path, self.grey, self.options.size)[None]
-        scale, mean, std = (self.per_plane(name, array) for name in ("scale", "mean", "std"))
-        array = self.reordered(array).astype(np.float64)
-        return np.ascontiguousarray((array * scale - mean) / std, self.dtype)
+            array, axis = images.read(path, self.grey, self.options.size)[None], -3
+        else:
+            array, axis = read_array(path), self.plane_axis
+            if (size := self.options.size) and array.shape[-2:] != (size[0], size[-1]):
+                raise ValueError(f"it is {common.outline(array)}, and --size resizes only images")
+            if self.options.grey and array.ndim >= -axis and array.shape[axis] != 1:
+                raise ValueError(f"it is {common.outline(array)}, and --grey converts only images")
+        # A network that colours grey pictures needs --bgr for its output alone.
+        if self.options.bgr and not has_planes(array, 3, axis) and self.format != "png":
+            raise ValueError(f"it is {common.outline(array)}, and --bgr needs three planes")
+        scale, mean, std = self.normalization(array, axis)
+        array = self.reordered(array, axis).astype(np.float64)
+        try:
+            with np.errstate(over="raise"):
+                return np.ascontiguousarray((array * scale - mean) / std, self.dtype), is_image
+        except FloatingPointError:
+            raise ValueError(f"its values are too large for {self.dtype}") from None
 
-    def write(self, output: Array, path: Path) -> None:
-        if self.format == "npy":
-            with replacing(path) as file:
-                np.save(file, output)
-            return
+    def as_png(self, output: Array) -> bytes:
         from . import images
 
         planes = output[0] if output.ndim == 4 and len(output) == 1 else np.array(output, ndmin=3)
         is_row = output.ndim < 3 and planes.shape[1] == 1
         if is_row or planes.ndim != 3 or len(planes) not in (1, 3):
             raise ValueError(f"the output is {common.outline(output)}, not one image; write .npy")
-        scale, mean, std = (self.per_plane(name, planes) for name in ("scale", "mean", "std"))
-        images.write(self.reordered((planes * std + mean) / scale), path)
+        scale, mean, std = self.normalization(planes, -3)
+        return images.as_png(self.reordered((planes * std + mean) / scale, -3))
 
     def classes(self, output: Array) -> list[str]:
         """A line for each sample."""
@@ -163,7 +203,7 @@ class Job:
         names = range(rows.shape[1]) if self.labels is None else self.labels
         if len(names) != rows.shape[1]:
             raise ValueError(f"there are {len(names)} labels for {rows.shape[1]} classes")
-        tops = np.argsort(-rows, stable=True)[:, : self.options.top]
+        tops = np.argsort(-rows, stable=True)[:, : self.options.top or 5]
         return [
             ", ".join(f"{names[i]} ({row[i]:.4g})" for i in top)
             for row, top in zip(rows, tops, strict=True)
@@ -176,26 +216,44 @@ class Job:
             self.net.forward(input)  # Its error numbers the layers as `show` does.
             raise
 
+    def target(self, path: Path, part: str) -> Path:
+        output: Path = self.options.output
+        if self.to_file:
+            target = output.with_stem(output.stem + part)
+        else:
+            target = output / f"{path.stem}{part}.{self.format}"
+        if reason := self.taken.get(identity(target)):
+            raise ValueError(f"its output would replace {target}, which is {reason}")
+        return target
+
+    def write(self, path: Path, outputs: dict[str, Array]) -> None:
+        """Writes nothing until every output is known to suit its name and its format."""
+        targets = {part: self.target(path, part) for part in outputs}
+        pngs = {part: self.as_png(outputs[part]) for part in outputs if self.format == "png"}
+        for part, target in targets.items():
+            with replacing(target) as file:
+                if pngs:
+                    file.write(pngs[part])
+                else:
+                    np.save(file, outputs[part])
+            self.taken[identity(target)] = f"the output for {path}"
+            print(f"{path}: wrote {target}", flush=True)
+
     def process(self, path: Path) -> None:
         from ..nn._values import leaves
 
-        outputs = leaves(self.forward(self.read(path)))
-        for position, output in enumerate(outputs):
-            part = f".{position}" if len(outputs) > 1 else ""
-            if (target := self.options.output) is None:
-                lines = self.classes(output)
-                for sample, line in enumerate(lines):
-                    print(f"{path}{part}{f'[{sample}]' * (len(lines) > 1)}: {line}", flush=True)
-                continue
-            if self.to_file:
-                target = target.with_stem(target.stem + part)
-            else:
-                target /= f"{path.stem}{part}.{self.format}"
-            if reason := self.taken.get(target.resolve()):
-                raise ValueError(f"its output would replace {target}, which is {reason}")
-            self.write(output, target)
-            self.taken[target.resolve()] = f"the output for {path}"
-            print(f"{path}: wrote {target}", flush=True)
+        input, is_image = self.read(path)
+        arrays = leaves(self.forward(input))
+        advice = "try --grey or --size" if is_image else "give it samples of the network's shape"
+        batches.check(self.net, input, arrays, advice)
+        outputs = {f".{i}" if len(arrays) > 1 else "": array for i, array in enumerate(arrays)}
+        if self.options.output:
+            self.write(path, outputs)
+            return
+        for part, output in outputs.items():
+            lines = self.classes(output)
+            for sample, line in enumerate(lines):
+                print(f"{path}{part}{f'[{sample}]' * (len(lines) > 1)}: {line}", flush=True)
 
 
 def run(options: Namespace) -> None:

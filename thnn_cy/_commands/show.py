@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
-from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,25 +35,14 @@ def parameter_count(net: "Module") -> int:
 def measure(net: "Module", shapes: list[tuple[int, ...]]) -> Uses:
     uses: Uses = defaultdict(list)
 
-    def watch(layer: "Module") -> None:
-        run = layer._run
+    def note(layer: "Module", input: Any, output: Any, seconds: float) -> None:
+        uses[id(layer)].append((common.outline(output), seconds))
 
-        def timed(input: Any) -> Any:
-            start = perf_counter()
-            output = run(input)
-            seconds = perf_counter() - start
-            uses[id(layer)].append((common.outline(output), seconds))
-            return output
-
-        vars(layer)["_run"] = timed
-
-    for layer in net.listModules():
-        watch(layer)
     inputs = [np.zeros(shape, net._dtype()) for shape in shapes]
     for _ in range(2):  # The first pass starts the threads and claims memory.
         uses.clear()
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), common.watching(net.listModules(), note):
                 net.forward(inputs if len(inputs) > 1 else inputs[0])
         except common.REFUSALS as error:
             raise ValueError(f"the network cannot run on that input: {error}") from None
