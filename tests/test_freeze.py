@@ -185,3 +185,48 @@ def test_misuse_is_named(rng):
     with pytest.raises(ValueError, match=r"layer 0, SpatialConvolution.*3 planes"):
         frozen.forward(x[:, :3])
     assert frozen.forward(x).shape == x.shape
+
+
+class Scaling(nn.Sequential):
+    def forward(self, input, scale=255):
+        return super().forward(input / scale)
+
+
+class Widening(nn.SpatialConvolution):
+    def _scalars(self):
+        return super()._scalars() | {"padW": 3}
+
+
+class Unscaled(nn.SpatialBatchNormalization):
+    eps = property(lambda self: 1 + len(self.running_var), lambda self, value: None)
+
+
+def patched():
+    layer = nn.ReLU()
+    layer.updateOutput = np.abs
+    return nn.Sequential(conv(), layer)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Scaling(conv(), nn.ReLU()),
+        lambda: nn.Sequential(Widening(4, 4, 3, 3), Unscaled(4)),
+        patched,
+    ],
+)
+def test_what_a_subclass_redefines_is_kept(make, rng):
+    net, x = make().evaluate(), rng.standard_normal((2, 4, 5, 6), np.float32)
+    assert_close(net.freeze().forward(x), net.forward(x))
+
+
+def test_a_subclass_s_forward_keeps_its_arguments():
+    assert Scaling().freeze().forward(np.ones(1), scale=4) == 0.25
+
+
+def test_a_subclass_that_only_builds_layers_is_fused():
+    class Block(nn.Sequential):
+        def __init__(self):
+            super().__init__(conv(), norm(), nn.ReLU())
+
+    assert len(Block().freeze().network.modules) == 1

@@ -1,17 +1,32 @@
 """Modules that route values through their children."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Self, cast
 
 import numpy as np
 
 from ._activations import HardTanh, InPlace, LeakyReLU, ReLU, ReLU6, Threshold
 from ._module import Module, OnePass
-from ._values import Array, Value, axis_of, copied, expect_table, join, split_like, summed
+from ._tape import Tape
+from ._values import Array, Value, axis_of, expect_table, join, split_like, summed
 
-# One use of a child: its input, its output and what it saved.
-Call = tuple[Value, Value, Any]
 RECTIFIERS = {Threshold, ReLU, LeakyReLU, HardTanh, ReLU6}
+
+
+@dataclass(slots=True)
+class Call:
+    """One use of a child."""
+
+    input: Value
+    output: Value
+    saved: Any
+    end: int  # The tape's time when it returned.
+    targets: list[Array]  # What it overwrote.
+
+
+def makes_gradient(layer: Module) -> bool:
+    return not layer._is_custom() and layer._makes_gradient()
 
 
 def _blame(error: Exception, position: int, layer: Module) -> None:
@@ -67,98 +82,137 @@ class Container(Module, fields="modules"):
 
 
 class Router(Container, OnePass):
-    """A container that records each use of a child, for its backward pass."""
+    """A container that records each use of a child, for its backward pass.
 
-    def _call(self, position: int, input: Value) -> Call:
+    A subclass defines `_route`, which returns the output and a trace of its own design, and
+    `_route_back`, which is given that trace and visits the children in the reverse order.
+    """
+
+    _outer_tape: Tape | None = None  # Nested containers share the outermost one's.
+
+    def _route(self, input: Value, tape: Tape) -> tuple[Value, Any]:
+        raise NotImplementedError
+
+    def _route_back(
+        self,
+        input: Value,
+        gradOutput: Value,
+        scale: float | None,
+        wanted: bool,
+        tape: Tape,
+        trace: Any,
+    ) -> Value:
+        raise NotImplementedError
+
+    def updateOutput(self, input: Value) -> Value:
+        self._saved = None
+        tape = self._outer_tape or Tape()
+        output, trace = self._route(input, tape)
+        self._saved = tape, trace
+        return output
+
+    def _backward(self, input: Value, gradOutput: Value, scale: float | None, wanted: bool) -> Any:
+        tape, trace = self._recall()
+        with tape.rewinding(gradOutput) as gradOutput:
+            return self._route_back(input, gradOutput, scale, wanted, tape, trace)
+
+    def _targets(self, input: Value) -> list[Array]:
+        """None, as each child logs its own writes. A user's subclass is opaque to the tape."""
+        return super()._targets(input) if self._is_custom() else []
+
+    def _call(self, position: int, input: Value, tape: Tape) -> Call:
         layer = self.modules[position]
         try:
-            return input, layer._run(input), layer._saved
+            output, targets = run_on(tape, layer, input)
         except Exception as error:
             _blame(error, position, layer)
             raise
+        return Call(input, output, layer._saved, tape.time, targets)
 
     def _call_back(
-        self, position: int, call: Call, gradOutput: Value, scale: float | None, wanted: bool
+        self,
+        position: int,
+        call: Call,
+        gradOutput: Value,
+        scale: float | None,
+        wanted: bool,
+        tape: Tape,
+        disposable: bool = False,
     ) -> Value:
+        """The gradient of a call's input. A `disposable` gradOutput may be overwritten."""
         layer = self.modules[position]
-        input, layer.output, layer._saved = call
+        layer.output, layer._saved = call.output, call.saved
         try:
-            return layer._backward(input, gradOutput, scale, wanted)
+            tape.seek(call.end)
+            gradOutput = tape.collect(call.targets, call.output, gradOutput)
+            if disposable and call.targets and type(layer) in RECTIFIERS and not layer._is_custom():
+                return cast(InPlace, layer)._backward_in_place(call.input, gradOutput)
+            return layer._run_back(call.input, gradOutput, scale, wanted)
         except Exception as error:
             _blame(error, position, layer)
             raise
 
 
-def _unnested(layers: Sequence[Module], step: int = 1) -> Iterator[Module]:
-    """A chain's layers with its Sequentials opened, or with a `step` of -1 the same backwards."""
-    for layer in layers[::step]:
-        if type(layer) is Sequential:
-            yield from _unnested(layer.modules, step)
-        else:
-            yield layer
-
-
-def starts_in_place(layer: Module) -> bool:
-    while type(layer) is Sequential and layer.modules:
-        layer = layer.modules[0]
-    return layer.inplace
-
-
-def is_needed(layers: Sequence[Module]) -> bool:
-    """Whether this chain's output is its own memory, which its backward pass will read."""
-    needed = False
-    for layer in _unnested(layers, -1):
-        needed |= layer._reads_output or layer.inplace
-        if layer._fresh and not layer.inplace:
-            return needed
-        if layer.modules:
-            break
-    return False
+def run_on(tape: Tape, layer: Module, input: Value) -> tuple[Value, list[Array]]:
+    """`tape.run`, with a built-in container's children on the same tape."""
+    if not isinstance(layer, Router) or layer._is_custom():
+        return tape.run(layer, input)
+    layer._outer_tape = tape
+    try:
+        return tape.run(layer, input)
+    finally:
+        del layer._outer_tape
 
 
 class Sequential(Router):
     """Feeds each layer's output to the next."""
 
-    def updateOutput(self, input: Value) -> Value:
-        self._saved = None
+    def _route(self, input: Value, tape: Tape) -> tuple[Value, Any]:
         calls = []
-        for position, layer in enumerate(self.modules):
-            if starts_in_place(layer) and is_needed(self.modules[:position]):
-                input = copied(input)
-            calls.append(call := self._call(position, input))
-            input = call[1]
-        self._saved = calls
-        return input
+        for position in range(len(self.modules)):
+            calls.append(call := self._call(position, input, tape))
+            input = call.output
+        return input, calls
 
-    def _backward(self, input: Value, gradOutput: Value, scale: float | None, wanted: bool) -> Any:
-        calls = self._recall()
+    def _route_back(
+        self,
+        input: Value,
+        gradOutput: Value,
+        scale: float | None,
+        wanted: bool,
+        tape: Tape,
+        trace: Any,
+    ) -> Value:
         first = 0
-        while not wanted and first < len(calls) and not self.modules[first]._slots():
+        while not wanted and first < len(trace) and not self.modules[first]._slots():
             first += 1
-        for position in reversed(range(first, len(calls))):
-            layer, call, following = self.modules[position], calls[position], position + 1
-            if (
-                layer.inplace
-                and type(layer) in RECTIFIERS
-                and following < len(calls)
-                and self.modules[following]._makes_gradient()
-            ):
-                gradOutput = cast(InPlace, layer)._backward_in_place(call[0], gradOutput)
-            else:
-                needed = wanted or position > first
-                gradOutput = self._call_back(position, call, gradOutput, scale, needed)
+        for position in reversed(range(first, len(trace))):
+            call, needed, following = trace[position], wanted or position > first, position + 1
+            disposable = bool(call.targets and following < len(trace)) and makes_gradient(
+                self.modules[following]
+            )
+            gradOutput = self._call_back(
+                position, call, gradOutput, scale, needed, tape, disposable
+            )
         return gradOutput if wanted else None
 
     def _makes_gradient(self) -> bool:
-        return bool(self.modules) and self.modules[0]._makes_gradient()
+        return any(map(makes_gradient, self.modules[:1]))
 
     def _overwrites_input(self) -> bool:
-        for layer in _unnested(self.modules):
+        if self._is_custom():
+            return super()._overwrites_input()
+        for layer in self._links():
             if layer._overwrites_input():
                 return True
             if layer._fresh:
                 break
         return False
+
+    def _links(self) -> Iterator[Module]:
+        """The layers in order, with nested Sequentials opened."""
+        for layer in self.modules:
+            yield from layer._links() if type(layer) is Sequential else [layer]
 
 
 class Branches(Router):
@@ -176,7 +230,7 @@ class Branches(Router):
 
     def _gather_gradient(self, gradients: list[Value], input: Value) -> Value:
         for position, layer in enumerate(self.modules):
-            if layer._makes_gradient():
+            if makes_gradient(layer):
                 total = gradients.pop(position)
                 for gradient in gradients:
                     total += gradient
@@ -184,24 +238,37 @@ class Branches(Router):
         return summed(gradients)
 
     def _makes_gradient(self) -> bool:
-        return any(layer._makes_gradient() for layer in self.modules)
+        return any(map(makes_gradient, self.modules))
 
     def _position(self, branch: int) -> int:
         return branch
 
-    def updateOutput(self, input: Value) -> Value:
-        self._saved = None
-        calls = [self._call(self._position(i), item) for i, item in enumerate(self._deal(input))]
-        self._saved = calls
-        return self._gather([call[1] for call in calls])
+    def _route(self, input: Value, tape: Tape) -> tuple[Value, Any]:
+        # One branch may overwrite what a later one will be given, or what an earlier one returned.
+        start, calls, before = tape.time, [], []
+        for branch, item in enumerate(self._deal(input)):
+            before.append(tape.overwritten(item, start))
+            calls.append(self._call(self._position(branch), item, tape))
+        after = [tape.overwritten(call.output, call.end) for call in calls]
+        return self._gather([call.output for call in calls]), (calls, before, after)
 
-    def _backward(self, input: Value, gradOutput: Value, scale: float | None, wanted: bool) -> Any:
-        calls = self._recall()
-        parts = self._deal_gradient(gradOutput, [call[1] for call in calls])
-        gradients = [
-            self._call_back(self._position(i), calls[i], part, scale, wanted)
-            for i, part in enumerate(parts)
-        ]
+    def _route_back(
+        self,
+        input: Value,
+        gradOutput: Value,
+        scale: float | None,
+        wanted: bool,
+        tape: Tape,
+        trace: Any,
+    ) -> Value:
+        calls, before, after = trace
+        gradients = tape.divert(after, self._deal_gradient(gradOutput, [c.output for c in calls]))
+        for i in reversed(range(len(calls))):
+            needed = wanted or before[i] is not None
+            gradient = self._call_back(
+                self._position(i), calls[i], gradients[i], scale, needed, tape
+            )
+            gradients[i] = tape.divert(before[i], gradient)
         return self._gather_gradient(gradients, input) if wanted else None
 
 
@@ -323,6 +390,7 @@ class Bottle(Decorator, fields="nInputDim nOutputDim"):
         return output.reshape(*input.shape[:leading], *output.shape[1:])
 
     def _backward(self, input: Value, gradOutput: Value, scale: float | None, wanted: bool) -> Any:
-        gradOutput = gradOutput.reshape(self._recall()[-1][1].shape)
+        _, calls = self._recall()
+        gradOutput = gradOutput.reshape(calls[-1].output.shape)
         gradInput = super()._backward(input, gradOutput, scale, wanted)
         return gradInput.reshape(input.shape) if wanted else None

@@ -10,6 +10,7 @@ from ._values import Array, Value, expect_rank
 
 
 class Dropping(Layer, fields="p stochastic_inference", buffers="noise"):
+    _reads_input = False
     v2 = False
     stochastic_inference = False
 

@@ -3,13 +3,14 @@
 import copy
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ._activations import HardTanh, LeakyReLU, PReLU, Threshold
 from ._connected import Linear
-from ._containers import Bottle, Branches, ConcatTable, Sequential
+from ._containers import Bottle, Branches, ConcatTable, Sequential, run_on
 from ._convolutions import (
     Convolution,
     SpatialConvolution,
@@ -19,7 +20,7 @@ from ._convolutions import (
     VolumetricFullConvolution,
 )
 from ._dropout import Dropping
-from ._fused import BUFFERS, Buffers, Chain, FusedConvolution, Residual
+from ._fused import BUFFERS, INFERENCE, Buffers, Chain, FusedConvolution, Residual
 from ._graph import gModule
 from ._models import Inception
 from ._module import GRADIENTS, Module
@@ -35,7 +36,11 @@ TRANSPOSED = SpatialFullConvolution | VolumetricFullConvolution
 
 def acts_as(layer: Module, kind: type[Module]) -> bool:
     """Whether a layer is of this class, or of a subclass that computes the same."""
-    return isinstance(layer, kind) and type(layer).updateOutput is kind.updateOutput
+    return (
+        isinstance(layer, kind)
+        and type(layer).updateOutput is kind.updateOutput
+        and not layer._is_custom()
+    )
 
 
 def scaling_of(layer: Any, planes: int, rank: int) -> tuple[Array, Any] | None:
@@ -191,7 +196,8 @@ class Frozen(Module):
         network = copy.deepcopy(self.network, shared)
         return network, network.listModules(), Buffers()
 
-    def updateOutput(self, input: Value) -> Value:
+    @contextmanager
+    def _borrowed(self) -> Iterator[Module]:
         idle = vars(self).setdefault("_idle", [])
         try:
             replica = idle.pop()
@@ -200,12 +206,22 @@ class Frozen(Module):
         network, layers, buffers = replica
         token = BUFFERS.set(buffers)
         try:
-            return network._run(copied(input) if self.copies_input else input)
+            yield network
         finally:
             BUFFERS.reset(token)
             for layer in layers:
                 layer.output = layer._saved = None
             idle.append(replica)
+
+    def forward(self, input: Value, *arguments: Any, **options: Any) -> Value:
+        if not self.network._is_custom():
+            return super().forward(input, *arguments, **options)
+        with self._borrowed() as network:  # A subclass may have a `forward` of its own.
+            return network.forward(input, *arguments, **options)
+
+    def updateOutput(self, input: Value) -> Value:
+        with self._borrowed() as network:
+            return run_on(INFERENCE, network, copied(input) if self.copies_input else input)[0]
 
     def _run(self, input: Value) -> Value:
         return self.updateOutput(input)

@@ -11,10 +11,12 @@ from .._internal import convolution_pack, convolution_run
 from ._containers import Router
 from ._layer import Layer
 from ._module import Module
+from ._tape import Tape
 from ._values import Array, Value
 
 Shape = tuple[int, ...]
 CACHE_LINE = 64
+INFERENCE = Tape(recording=False)
 
 
 def aligned_bytes(count: int) -> Array:
@@ -142,7 +144,7 @@ class Chain(Router):
 
     def updateOutput(self, input: Value) -> Value:
         for position, layer in enumerate(self.modules):
-            input = self._call(position, input)[1]
+            input = self._call(position, input, INFERENCE).output
             forget(layer)
         return input
 
@@ -156,7 +158,7 @@ class Residual(Router):
         self.add((first, second)[main].modules.pop())
 
     def updateOutput(self, input: Value) -> Value:
-        values = [self._call(position, input)[1] for position in (0, 1)]
+        values = [self._call(position, input, INFERENCE).output for position in (0, 1)]
         forget(self.modules[0])
         forget(self.modules[1])
         last: Any = self.modules[2]

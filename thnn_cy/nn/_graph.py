@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from ._containers import Call, Router, is_needed, starts_in_place
+from ._containers import Call, Router
 from ._module import Module
-from ._values import Value, added, copied, expect_table, zeros
+from ._tape import Tape
+from ._values import Value, added, expect_table, zeros
 
 
 class Node:
@@ -80,66 +81,68 @@ class gModule(Router, fields="nInputs"):
     def from_steps(cls, modules: list[Module], steps: list[Step], nInputs: int = 1) -> Self:
         return cls._of({"modules": modules, "steps": steps, "nInputs": nInputs})
 
-    def updateOutput(self, input: Value) -> Value:
+    def _route(self, input: Value, tape: Tape) -> tuple[Value, Any]:
         if self.nInputs > 1:
             expect_table(input, self.nInputs)
-        self._saved = None
-        calls: list[Call] = []
-        for layer, parents, select in self.steps:
-            values = [calls[parent][1] for parent in parents] or [input]
-            value = values[0] if len(values) == 1 else values
+        # The graph's input counts as a call at the position -1.
+        calls = {-1: Call(input, input, None, tape.time, [])}
+        overwritten = []  # What changed in each step's arguments since they were made.
+        for position, (layer, parents, select) in enumerate(self.steps):
+            sources = [calls[parent] for parent in parents or [-1]]
+            held = [(source.output, source.end) for source in sources]
             if select is not None:
-                if not isinstance(value, list) or select >= len(value):
-                    raise ValueError(f"a split wants item {select} of an output that has none")
-                calls.append((value, value[select], None))
-            elif layer is None:
-                calls.append((value, value, None))
+                held = [_selected(held, select)]
+            overwritten.append([tape.overwritten(*pair) for pair in held])
+            value = held[0][0] if len(held) == 1 else [value for value, _ in held]
+            if layer is None:
+                calls[position] = Call(value, value, None, tape.time, [])
             else:
-                spare = starts_in_place(self.modules[layer]) and self._must_spare(parents)
-                calls.append(self._call(layer, copied(value) if spare else value))
-        self._saved = calls
-        return calls[-1][1]
+                calls[position] = self._call(layer, value, tape)
+        return calls[len(self.steps) - 1].output, (calls, overwritten)
 
-    def _must_spare(self, parents: tuple[int, ...]) -> bool:
-        """Whether the first parent will need its output again, and no other step reads that."""
-        layer = self.steps[parents[0]].layer if parents else None
-        if layer is None or not is_needed([self.modules[layer]]):
-            return False
-        return sum(step.parents.count(parents[0]) for step in self.steps) == 1
-
-    def _backward(self, input: Value, gradOutput: Value, scale: float | None, wanted: bool) -> Any:
-        calls = self._recall()
-        # A step's gradient matters if the input's is wanted or parameters lie at or before it.
-        matters: list[bool] = []
-        for layer, parents, _ in self.steps:
-            before = wanted or any(matters[parent] for parent in parents)
-            matters.append(before or (layer is not None and bool(self.modules[layer]._slots())))
-        gradients: dict[int, Value] = {len(calls) - 1: gradOutput}
-        gradInput = None
-        for position in reversed(range(len(calls))):
+    def _route_back(
+        self,
+        input: Value,
+        gradOutput: Value,
+        scale: float | None,
+        wanted: bool,
+        tape: Tape,
+        trace: Any,
+    ) -> Value:
+        calls, overwritten = trace
+        # A value's gradient matters if the input's is wanted or parameters may have affected it.
+        matters, needed = {-1: wanted}, []
+        for position, (layer, parents, _) in enumerate(self.steps):
+            needed.append(any(matters[p] for p in parents or [-1]) or any(overwritten[position]))
+            learns = layer is not None and bool(self.modules[layer]._slots())
+            matters[position] = needed[-1] or learns
+        gradients: dict[int, Value] = {len(self.steps) - 1: gradOutput}
+        for position in reversed(range(len(self.steps))):
             layer, parents, select = self.steps[position]
-            gradient = gradients.pop(position, None)
-            if gradient is None or not matters[position]:
+            gradient, call = gradients.pop(position, None), calls[position]
+            if not matters[position]:
                 continue
-            needed = wanted or any(matters[parent] for parent in parents)
-            argument, value, _ = calls[position]
-            if select is not None:
-                gradient = [gradient if i == select else None for i in range(len(argument))]
-            elif layer is not None:
-                gradient = _filled(gradient, value)
-                gradient = self._call_back(layer, calls[position], gradient, scale, needed)
-            if not needed:
+            gradient = _filled(gradient, call.output)
+            if layer is not None:
+                gradient = self._call_back(layer, call, gradient, scale, needed[position], tape)
+            if not needed[position]:
                 continue
-            if not parents:
-                gradInput = added(gradInput, gradient)
-                continue
-            if len(parents) > 1:
-                expect_table(gradient, len(parents), "gradOutput")
-            for parent, part in zip(
-                parents, gradient if len(parents) > 1 else [gradient], strict=True
-            ):
-                gradients[parent] = added(gradients.get(parent), part)
-        return _filled(gradInput, input) if wanted else None
+            count = len(overwritten[position])
+            if count > 1:
+                expect_table(gradient, count, "gradOutput")
+            parts = tape.divert(overwritten[position], gradient if count > 1 else [gradient])
+            if select is not None and len(parents) > 1:
+                parents, select = (parents[select],), None
+            for parent, part in zip(parents or [-1], parts, strict=True):
+                if select is None:
+                    # A list is copied, because a split's gradients are added into it below.
+                    part = list(part) if isinstance(part, list) else part
+                    gradients[parent] = added(gradients.get(parent), part)
+                else:
+                    if parent not in gradients:
+                        gradients[parent] = [None] * len(calls[parent].output)
+                    gradients[parent][select] = added(gradients[parent][select], part)
+        return _filled(gradients.get(-1), input) if wanted else None
 
     def __repr__(self) -> str:
         lines, names = ["gModule"], list[str]()
@@ -151,6 +154,14 @@ class gModule(Router, fields="nInputs"):
                 name = f"({layer})"
             names.append(name if select is None else f"{name}[{select}]")
         return "\n  ".join([*lines, f"output: {names[-1]}"])
+
+
+def _selected(held: list[tuple[Value, int]], item: int) -> tuple[Value, int]:
+    """One item of a step's argument, and the time at which it was made."""
+    table, time = held[0] if len(held) == 1 else (held, None)
+    if not isinstance(table, list) or item >= len(table):
+        raise ValueError(f"a split wants item {item} of an output that has none")
+    return held[item] if time is None else (table[item], time)
 
 
 def _filled(gradient: Value, value: Value) -> Value:

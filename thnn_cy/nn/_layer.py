@@ -8,7 +8,7 @@ import numpy as np
 from .. import _functions
 from ._module import Module
 from ._random import fill_uniform
-from ._values import Array, Value
+from ._values import Array, Value, leaves
 
 PLANAR = "kW kH dW dH padW padH"
 
@@ -37,6 +37,9 @@ class Layer(Module):
 
     def _overwrites_input(self) -> bool:
         return self.inplace
+
+    def _targets(self, input: Value) -> list[Array]:
+        return leaves(input)[:1] if self.inplace else []
 
     def _inout(self, state: Array) -> Array:
         """For a kernel that updates `state` only in training, yet refuses a read-only array."""

@@ -3,14 +3,14 @@
 import builtins
 import copy
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .._algorithm import Algorithm
 from .._core.bridge import as_array
 from .._internal import parameter_clear
 from . import _storage
 from ._part import Part
-from ._values import Array, Value, copied, each, outline
+from ._values import Array, Value, copied, each, leaves, outline
 
 if TYPE_CHECKING:
     from ._graph import Node
@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 GRADIENTS = {"gradWeight": "weight", "gradBias": "bias"}
 MM_TYPES: dict[int | None, Algorithm | None] = {0: "direct", 1: "mm", 2: "virtual_mm", None: None}
 Path = tuple[int, ...]
+BACKWARD_VERBS = frozenset({"updateGradInput", "accGradParameters"})
+VERBS = BACKWARD_VERBS | {"forward", "updateOutput"}
+# A subclass that sets only these computes what its parent does.
+DECLARATIONS = {"torch_name", "fields", "one_based", "storages", "buffers", "_overridden"}
+DECLARATIONS |= {"describe", "reset"}
 
 
 class _Gradient:
@@ -71,8 +76,26 @@ class Module(Part, fields="train"):
     _saved: Any = None
     _shapes_seen: tuple[Any, Any] = None, None  # Of the latest `forward`'s input and output.
     _flat: tuple[Array, Array, list[Array]] | None = None
+    # A built-in class may promise these, which saves copies. A user's subclass promises nothing.
     _fresh = False  # Unless `inplace`, the output is new memory rather than a view of the input.
-    _reads_output = False  # The backward pass needs the output unaltered.
+    _reads_input = True  # The backward pass may read the values of the input.
+    _reads_output = False  # The backward pass reads the values of the output.
+    _overridden: ClassVar[frozenset[str]] = frozenset()  # What users' subclasses have redefined.
+
+    def __init_subclass__(cls, **names: Any) -> None:
+        super().__init_subclass__(**names)
+        built_in = [base for base in cls.__mro__ if base.__module__.startswith("thnn_cy.")]
+        redefined = {
+            name for base in cls.__mro__[:-1] if base not in built_in for name in vars(base)
+        }
+        inherited = {name for base in built_in for name in vars(base) if not name.startswith("__")}
+        cls._overridden = frozenset(redefined & inherited - DECLARATIONS)
+        if cls._overridden:
+            cls._fresh, cls._reads_input, cls._reads_output = False, True, True
+
+    def _is_custom(self) -> bool:
+        """Whether a user's subclass or attribute may change what the built-in class computes."""
+        return bool(self._overridden) or not vars(self).keys().isdisjoint(VERBS)
 
     def updateOutput(self, input: Value) -> Value:
         """The output. Unlike `forward`, this lets an in-place layer overwrite `input`."""
@@ -104,12 +127,20 @@ class Module(Part, fields="train"):
         if outline(input) == seen and outline(gradOutput) != expected:
             raise ValueError(f"gradOutput has shape {outline(gradOutput)}, expected {expected}")
         self._make_gradients()
-        self.gradInput = self._backward(input, gradOutput, scale, gradInput)
+        self.gradInput = self._run_back(input, gradOutput, scale, gradInput)
         return self.gradInput
 
     def _run(self, input: Value) -> Value:
         self.output = output = self.updateOutput(input)
         return output
+
+    def _run_back(
+        self, input: Value, gradOutput: Value, scale: builtins.float | None, wanted: bool
+    ) -> Value:
+        """`_backward`, unless that would bypass a user's own `updateGradInput` or its like."""
+        if self._is_custom() and not BACKWARD_VERBS.isdisjoint({*self._overridden, *vars(self)}):
+            return Module._backward(self, input, gradOutput, scale, wanted)
+        return self._backward(input, gradOutput, scale, wanted)
 
     def _backward(
         self, input: Value, gradOutput: Value, scale: builtins.float | None, wanted: bool
@@ -132,6 +163,10 @@ class Module(Part, fields="train"):
     def _overwrites_input(self) -> bool:
         """False only if `updateOutput` is sure to leave its input alone."""
         return any(layer.inplace for layer in self.listModules())
+
+    def _targets(self, input: Value) -> list[Array]:
+        """The arrays of `input` that `updateOutput` may overwrite."""
+        return leaves(input) if self._overwrites_input() else []
 
     def __call__(self, *parents: "Node | list[Node]") -> "Node":
         """A node of a `gModule`, which applies this layer to `parents`."""

@@ -1,9 +1,11 @@
 """Layers that take lists apart, build them or combine their items."""
 
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
 
+from ._graph import Node, gModule
 from ._layer import Layer, TableLayer
 from ._shapes import span
 from ._values import (
@@ -193,12 +195,24 @@ class Combining(TableLayer):
 class CAddTable(Combining, fields="inplace"):
     """The sum of a list's arrays. In place, it goes into the first."""
 
-    _operation = np.add
+    _operation, _reads_input = np.add, False
 
     def __init__(self, inplace: bool = False) -> None:
         self.inplace = inplace
 
+    def updateOutput(self, input: list[Array]) -> Value:
+        self._saved = None
+        if self.inplace and any(np.may_share_memory(input[0], item) for item in input[2:]):
+            # As in Torch7, such an item is read after the first sum has overwritten it. A graph
+            # of the separate sums knows the gradient of that.
+            nodes = [Node(None) for _ in input]
+            self._saved = gModule(nodes, [reduce(lambda *pair: CAddTable(True)(*pair), nodes)])
+            return self._saved.updateOutput(input)
+        return super().updateOutput(input)
+
     def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
+        if self._saved:
+            return list(self._saved.updateGradInput(items, gradOutput))
         return [gradOutput] * len(items)
 
 
@@ -210,7 +224,7 @@ class CAveTable(CAddTable):
         return np.divide(output, len(input), out=self._target(output))
 
     def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
-        return [gradOutput / len(items)] * len(items)
+        return super()._gradients(items, gradOutput / len(items))
 
 
 class CSubTable(Combining):
