@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from thnn_cy import t7
+from thnn_cy.t7.nesting import run
 from thnn_cy.t7.reader import read
 from thnn_cy.t7.writer import write
 
@@ -121,6 +122,21 @@ def test_nesting_past_the_limit_is_refused():
     data = b"".join(ints(3, index, 1) for index in range(t7.MAX_DEPTH + 1))
     with pytest.raises(t7.FormatError, match="nested more than 200,000 deep, at byte"):
         decoded(data)
+
+
+def test_a_failure_closes_the_waiting_steps_from_the_inside_out():
+    closed = []
+
+    def step(depth):
+        inner = step(depth + 1)
+        try:
+            yield inner
+        finally:
+            closed.append(depth)
+
+    with pytest.raises(ValueError, match="nested more than 3 deep"):
+        run(step(0), ValueError, 3)
+    assert closed == [2, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,19 @@ def run(step: Step, error: Callable[[str], Exception], limit: int = MAX_DEPTH) -
     """Returns the step's result. Nesting past `limit` raises `error(message)`."""
     stack = [step]
     result = None
-    while stack:
-        try:
-            stack.append(stack[-1].send(result))
-            result = None
-        except StopIteration as finished:
-            stack.pop()
-            result = finished.value
-        if len(stack) > limit:
-            raise error(f"nested more than {limit:,} deep")
+    try:
+        while stack:
+            try:
+                stack.append(stack[-1].send(result))
+                result = None
+            except StopIteration as finished:
+                stack.pop()
+                result = finished.value
+            if len(stack) > limit:
+                raise error(f"nested more than {limit:,} deep")
+    finally:
+        # A waiting step may hold the one that it called. Freed from the outside in, each would
+        # close the next by recursion in C, which overflows the stack and ends the process.
+        while stack:
+            stack.pop().close()
     return result
