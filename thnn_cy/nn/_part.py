@@ -22,6 +22,8 @@ class Part:
     storages: ClassVar[tuple[str, ...]] = ()
     buffers: ClassVar[tuple[str, ...]] = ()
 
+    _whole: object = None  # Only `__reduce__` has a use for it.
+
     def __init_subclass__(cls, torch_name: str | None = None, **names: str) -> None:
         cls.torch_name = torch_name or vars(cls).get("torch_name") or f"nn.{cls.__name__}"
         for kind, more in names.items():
@@ -74,6 +76,9 @@ class Part:
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {name: _storage.for_pickle(value) for name, value in self.__getstate__().items()}
+        if flat := vars(self).get("_flat"):
+            # The flat arrays from `getParameters` may be in this pickle too, and must stay tied.
+            state["_whole"] = [_storage.Whole.of(array) for array in flat[:2]]
         return object.__new__, (type(self),), state
 
     @classmethod

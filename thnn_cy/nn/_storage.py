@@ -1,7 +1,8 @@
 """Moves arrays to new memory, keeping whatever they share."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import MutableMapping, Sequence
+from typing import Any, ClassVar, NamedTuple, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -26,6 +27,33 @@ def overlapping(arrays: Sequence[Array]) -> list[list[int]]:
 def address(array: Array) -> int:
     start: int = array.__array_interface__["data"][0]
     return start
+
+
+def confined(arrays: Sequence[Array]) -> list[Array]:
+    """The same views, each with a `base` that spans only the arrays that overlap it.
+
+    A pickle holds each view's base, so one layer's pickle leaves the other layers' memory out.
+    """
+    made = {id(array): array for array in arrays}
+    distinct = list(made.values())
+    for group in overlapping(distinct):
+        members = [distinct[i] for i in group]
+        owner, bounds = members[0].base, [byte_bounds(array) for array in members]
+        low, high = min(b[0] for b in bounds), max(b[1] for b in bounds)
+        if not (
+            isinstance(owner, np.ndarray)
+            and owner.flags.c_contiguous
+            and 0 < high - low < owner.nbytes
+            and all(type(array) is np.ndarray and array.base is owner for array in members)
+        ):
+            continue
+        # NumPy looks through arrays for a view's base, and stops at one made from a memoryview.
+        start = low - address(owner)
+        span = np.frombuffer(owner.data.cast("B")[start : start + high - low], owner.dtype)
+        for array in members:
+            offset = address(array) - low
+            made[id(array)] = np.ndarray(array.shape, array.dtype, span, offset, array.strides)
+    return [made[id(array)] for array in arrays]
 
 
 class Layout:
@@ -91,7 +119,7 @@ def flatten(
         sums = [gradient_views[i] + gradients[i] for i in group]
         for i, total in zip(group, sums, strict=True):
             gradient_views[i][...] = total
-    return (flat, views), (flat_gradient, gradient_views)
+    return (flat, confined(views)), (flat_gradient, confined(gradient_views))
 
 
 def descend(weights: list[Array], gradients: list[Array], rate: float) -> None:
@@ -109,20 +137,56 @@ def descend(weights: list[Array], gradients: list[Array], rate: float) -> None:
 class _View(NamedTuple):
     array: Array
     base: Array
+    pickled_base: object
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        array, base = self
-        offset = address(array) - address(base)
-        return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)
+        array, offset = self.array, address(self.array) - address(self.base)
+        return np.ndarray, (array.shape, array.dtype, self.pickled_base, offset, array.strides)
+
+
+class _StandIn:
+    """Stands for an array while pickles that hold it are being written.
+
+    A pickler keeps each object that it has met until it is done, and writes each only once.
+    """
+
+    living: ClassVar[MutableMapping[int, Any]]
+
+    def __init_subclass__(cls) -> None:
+        cls.living = WeakValueDictionary()
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    @classmethod
+    def of(cls, array: Array) -> "_StandIn":
+        stand_in: _StandIn = cls.living.setdefault(id(array), cls(array))
+        return stand_in
+
+
+class Whole(_StandIn):
+    """Marks a flat array as one whose whole network is being pickled. It unpickles as None."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class _Span(_StandIn):
+    """A base from `confined`. With its whole network, it stays a view of the flat array."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        owner = cast(Any, self.array.base).obj
+        span = _View(self.array, owner, owner) if id(owner) in Whole.living else self.array
+        return np.asarray, (span,)
 
 
 def for_pickle(value: object) -> object:
     """`value`, or for a view something that unpickles as a view, so that sharing survives."""
     if (
         isinstance(value, np.ndarray)
-        and isinstance(value.base, np.ndarray)
-        and value.base.flags.forc
-        and value.base.dtype.isnative  # Unpickling may swap the bytes of any other.
+        and isinstance(base := value.base, np.ndarray)
+        and base.flags.forc
+        and base.dtype.isnative  # Unpickling may swap the bytes of any other.
     ):
-        return _View(value, value.base)
+        return _View(value, base, _Span.of(base) if isinstance(base.base, memoryview) else base)
     return value
