@@ -16,14 +16,14 @@ from numpy.testing import assert_array_equal
 from thnn_cy import t7
 from thnn_cy.t7.nesting import run
 from thnn_cy.t7.reader import read
-from thnn_cy.t7.writer import write
+from thnn_cy.t7.writer import Draft
 
 FILES = Path(__file__).parent / "t7"
 
 
 def encoded(contents):
     file = io.BytesIO()
-    write(contents, file)
+    Draft(contents).write(file)
     return file.getvalue()
 
 
@@ -212,6 +212,17 @@ def test_a_failed_save_leaves_the_old_file_whole(bad, tmp_path):
         t7.save([np.zeros(10000), bad], tmp_path / "file.t7")
     assert t7.load(tmp_path / "file.t7") == "old"
     assert os.listdir(tmp_path) == ["file.t7"]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [2**53 + 1, 10**400, t7.Record("two\nlines"), t7.Record("torch.FloatStorage")],
+    ids=["rounded", "huge", "unprintable", "storage"],
+)
+def test_contents_that_would_not_come_back_are_refused(bad, tmp_path):
+    with pytest.raises(ValueError, match="cannot"):
+        t7.save([bad], tmp_path / "file.t7")
+    assert os.listdir(tmp_path) == []
 
 
 def test_saving_keeps_a_link_and_the_permissions(tmp_path):

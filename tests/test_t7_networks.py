@@ -14,7 +14,7 @@ from thnn_cy import nn, t7
 from thnn_cy.t7.building import build
 from thnn_cy.t7.graphs import numbered
 from thnn_cy.t7.recording import record
-from thnn_cy.t7.writer import walk
+from thnn_cy.t7.values import walk
 
 FILES = Path(__file__).parent / "t7"
 NAMES = sorted(path.stem for path in FILES.glob("*.npz") if not path.stem.startswith("tensors"))
@@ -202,6 +202,39 @@ def test_a_key_picks_one_of_several_networks(loaded):
         loaded(t7.Record("tds.Hash", {"weights": np.ones(3)}))
 
 
+def test_a_checkpoints_references_to_its_own_layers_are_not_further_networks(loaded):
+    table, squash = layer("LookupTable", weight=np.eye(3)), layer("Tanh")
+    model = t7.Record("my.Model", {"words": table, "net": chain(table, chain(squash))})
+    checkpoint = {"last": [squash], "model": model}
+    assert len(loaded(checkpoint).modules) == 2
+    assert isinstance(loaded(checkpoint, "model.words"), nn.LookupTable)
+    with pytest.raises(t7.FormatError, match=r"2 networks; .*: 'model\.net', 'other'"):
+        loaded(checkpoint | {"other": layer("Abs")})
+
+
+def test_an_old_graph_has_its_layers_only_in_its_nodes(loaded):
+    node = nn.Tanh()()
+    graph = record(nn.gModule([node], [node]))
+    assert isinstance(loaded([graph.fields.pop("modules"), graph]), nn.gModule)
+
+
+def test_one_error_names_the_classes_at_any_depth(loaded):
+    cell = layer("my.Cell", gates={"input": [chain(layer("my.Gate"), layer("cudnn.ReLU"))]})
+    outer = layer("my.Recurrent", module=cell, options=t7.Record("my.Options"))
+    with pytest.raises(t7.FormatError, match=r"classes: my\.Cell, my\.Gate, my\.Recurrent\n"):
+        loaded(chain(outer))
+
+
+def test_an_old_lp_pooling_runs_and_learns_nothing(loaded):
+    window = {"nInputPlane": 2, "kW": 2, "kH": 2, "dW": 2, "dH": 2}
+    sums = layer("SpatialSubSampling", weight=np.full((2, 2, 2), 0.25), bias=np.zeros(2), **window)
+    net = loaded(layer("SpatialLPPooling", modules=[layer("Square"), sums, layer("Sqrt")]))
+    assert_allclose(net.forward(np.full((2, 2, 2), 3.0)).ravel(), [3, 3])
+    assert net.getParameters()[0].size == 0
+    sums.fields["weight"] = np.arange(1.0, 9).reshape(2, 2, 2)
+    assert loaded(sums).forward(np.ones((2, 2, 2))).ravel().tolist() == [4, 8]
+
+
 @pytest.fixture
 def _registry():
     yield
@@ -266,6 +299,8 @@ def test_the_oldest_average_pooling_sums_and_a_fractional_padding_is_cut(loaded)
     [
         ("w2nn.LeakyReLU", {"negative_scale": 0.5}, [-2, 8]),
         ("nn.LeakyReLU", {"negative_scale": 0.5}, [-2, 8]),
+        ("nn.TVLoss", {"strength": 1}, [-4, 8]),
+        ("nn.LinearNoBias", {"weight": np.ones((1, 2))}, [4]),
         ("cudnn.ClippedReLU", {"ceiling": 3, "inplace": True}, [0, 3]),
         ("nn.View", {"size": np.array([2]).view(t7.Storage)}, [-4, 8]),
     ],

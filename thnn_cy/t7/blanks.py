@@ -8,7 +8,6 @@ import numpy as np
 from .. import nn
 from ..nn._contrast import Neighbourhood
 from ..nn._layer import TableLayer
-from ..nn._module import GRADIENTS
 from ..nn._part import Part
 from .values import Storage
 
@@ -27,6 +26,14 @@ TABLES = {
     "gradInput": (TableLayer, nn.ParallelTable),
     "input_map": (nn.FlattenTable,),
     "output_table": (nn.AuxiliaryLossTable,),
+    "sizesCache": (nn.IndexLinear,),
+    "cumSumSizesCache": (nn.IndexLinear,),
+}
+TENSORS = {
+    nn.VolumetricFullConvolution: "finput fgradInput",
+    nn.CMaxTable: "maxIdx maxVals mask gradMaxVals",
+    nn.CMinTable: "minIdx minVals mask gradMaxVals",
+    nn.IndexLinear: "gradWeight gradWeightBuffer valuesBuffer normalizedValues",
 }
 STORAGES = {
     "size": (nn.JoinTable, nn.Concat, nn.MixtureTable),
@@ -39,7 +46,7 @@ STORAGES = {
 def blanks(part: Part, dtype: Real) -> dict[str, Any]:
     """Some are layers, which Torch7's class runs to do its own work."""
     empty = ["output", "gradInput", *part.buffers]
-    empty += [name for name, of in GRADIENTS.items() if getattr(part, of, None) is not None]
+    empty += next((TENSORS[cls] for cls in type(part).__mro__ if cls in TENSORS), "").split()
     fields: dict[str, Any] = {
         "_type": f"torch.{'Double' if dtype is np.float64 else 'Float'}Tensor"
     }
@@ -50,8 +57,11 @@ def blanks(part: Part, dtype: Real) -> dict[str, Any]:
             fields[name] = np.empty(0, np.int64).view(Storage)
     if isinstance(part, nn.Add):
         fields["_ones"] = np.ones(1, dtype)
-    elif isinstance(part, nn.Index | nn.Bilinear):
+    elif isinstance(part, nn.Index | nn.Bilinear | nn.MM | nn.MV):
         fields["gradInput"] = [np.empty(0, dtype) for _ in range(2)]
+    elif isinstance(part, nn.IndexLinear):
+        fields["running"] = {"cumSumSizes": [], "keys": [], "gradWeight": [], "counter": 1}
+        fields["weightDecay"] = 0
     elif isinstance(part, nn.MapTable):
         fields["shared"] = True
     elif isinstance(part, nn.Bottle):

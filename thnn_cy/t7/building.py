@@ -9,57 +9,56 @@ from .. import nn
 from ..nn._layer import Drawn
 from ..nn._module import GRADIENTS
 from ..nn._part import Part
+from ..nn._storage import confined
 from . import dialects, graphs
+from .attributes import LISTING, is_free, is_listable
 from .dialects import Fields
 from .fields import Budget, from_torch, kind
 from .nesting import Step, run
-from .registry import BUILT_IN, REGISTERED, unknown_classes
-from .values import FormatError, Function, Record
+from .registry import (
+    BUILT_IN,
+    REGISTERED,
+    Maker,
+    is_built_in,
+    is_known,
+    is_network,
+    unknown_classes,
+)
+from .values import FormatError, Function, Record, walk
 
 # Running a container calls its children, so containers cannot nest as deep as a file can.
 MAX_LEVELS = 100
 MAX_USES = 1_000_000  # Of layers in one forward pass.
 TRANSIENT = {"output", "gradInput", "_type"}
-ASSIGNABLE = {"weight", "bias", "modules", "inplace", *GRADIENTS}
 POOLINGS = nn.SpatialMaxPooling, nn.VolumetricMaxPooling
 
 
-def build(record: Record, file_bytes: int) -> nn.Module:
-    builder = Builder(Budget(file_bytes))
+def build(record: Record, file_bytes: int, makers: dict[str, Maker] = REGISTERED) -> nn.Module:
+    builder = Builder(Budget(file_bytes), makers)
     with np.errstate(all="ignore"):
         net = run(builder.part(record), FormatError)
         if builder.unknown:
-            raise unknown_classes(builder.unknown)
+            inner = {value.name for value in walk(builder.unknown) if is_network(value)}
+            outer = {unknown.name for unknown in builder.unknown}
+            raise unknown_classes(outer | {name for name in inner if not is_known(name)})
         if not isinstance(net, nn.Module):
             raise FormatError(f"{record.name} is not a network")
-        arrays = [array for _, _, array in net._arrays()]
+        slots = net._arrays()
+        arrays = [array for _, _, array in slots]
+        for (part, name, _), array in zip(slots, confined(arrays), strict=True):
+            vars(part)[name] = array
         if any(array.dtype == np.float16 for array in arrays):
             builder.budget.spend(sum(array.size for array in arrays) // 16)  # Each view is copied.
             net.float()
     return net
 
 
-def is_free(cls: type[Part], name: str) -> bool:
-    """Whether a field that a user's class does not declare can be set without hiding code."""
-    if name.startswith("_") or hasattr(nn.Module, name):
-        return name in ASSIGNABLE
-    default = inspect.getattr_static(cls, name, None)
-    return not (callable(default) or hasattr(default, "__get__"))
-
-
-def is_note(cls: type[Part], name: str, value: Any) -> bool:
-    """Whether this is a label such as `name`, which a built-in layer keeps and never reads."""
-    return (
-        isinstance(value, str | int | float) and not name.startswith("_") and not hasattr(cls, name)
-    )
-
-
 class Builder:
-    def __init__(self, budget: Budget) -> None:
-        self.budget = budget
+    def __init__(self, budget: Budget, makers: dict[str, Maker]) -> None:
+        self.budget, self.makers = budget, makers
         self.built: dict[Record, Any] = {}  # None while it is being built.
         self.extents: dict[int, tuple[int, int]] = {}  # Each layer's levels and uses.
-        self.unknown: set[str] = set()
+        self.unknown: list[Record] = []
 
     def part(self, record: Record) -> Step:
         if record in self.built:
@@ -76,30 +75,33 @@ class Builder:
         return part
 
     def make(self, record: Record) -> Step:
-        if record.name in REGISTERED:
+        if record.name in self.makers:
             name, fields = record.name, dict(record.fields)
         elif record.name in dialects.WRAPPERS:
             return (yield self.part(dialects.unwrapped(record, self.budget)))
         else:
             name, fields = dialects.modern(record, self.budget)
-        maker = REGISTERED.get(name) or BUILT_IN.get(name)
+        maker = self.makers.get(name) or BUILT_IN.get(name)
         if maker is None:
-            self.unknown.add(record.name)
-            if isinstance(fields.get("modules"), list):
-                yield from self.layers(fields["modules"], "modules")
+            self.unknown.append(record)
             return nn.Module()
+        kinds = fields.pop(LISTING, None)
         fields = {
             field: value
             for field, value in fields.items()
             if isinstance(field, str) and field not in TRANSIENT
             if value is not None and not isinstance(value, Function)
         }
-        if not isinstance(maker, type):
-            layer = maker((yield from self.inner_layers(fields)))
-        elif name in REGISTERED and maker not in BUILT_IN.values():
-            layer = yield from self.custom(maker, fields)
+        if isinstance(maker, type):
+            layer: Any = object.__new__(maker)
+            if isinstance(kinds, dict):
+                yield from self.listed(layer, kinds, fields)
+            if isinstance(layer, nn.gModule):
+                fields.pop("steps", None)
+                fields["modules"], layer.steps = graphs.read_steps(fields, self.budget)
+            yield from (self.built_in if is_built_in(maker) else self.custom)(layer, fields)
         else:
-            layer = yield from self.built_in(maker, fields)
+            layer = maker((yield from self.inner_layers(fields)))
         self.measure(layer)
         return layer
 
@@ -120,26 +122,44 @@ class Builder:
         for name, value in fields.items():
             if name == "modules":
                 fields[name] = yield from self.layers(value, name)
-            elif isinstance(value, Record) and (value.name in REGISTERED or value.name in BUILT_IN):
+            elif isinstance(value, Record) and (value.name in self.makers or is_known(value.name)):
                 fields[name] = yield self.part(value)
         return fields
 
-    def custom(self, cls: type[Part], fields: Fields) -> Step:
-        layer = object.__new__(cls)
+    def listed(self, layer: Part, kinds: Fields, fields: Fields) -> Step:
+        """Moves the attributes that `attributes.listing` named from `fields` to the layer."""
+        self.budget.spend(self.budget.ITEM * len(kinds))
+        for name, listed_as in kinds.items():
+            if not (isinstance(name, str) and isinstance(listed_as, str)):
+                raise FormatError(f"{LISTING} holds {kind(listed_as)} under {kind(name)}")
+            if not is_listable(type(layer), name):
+                continue
+            value = fields.pop(name, None)
+            if isinstance(value, np.ndarray):
+                value = self.budget.tensor(value, name)
+            elif listed_as == "tuple":
+                value = tuple(self.budget.items(value, name))
+            elif listed_as == "layers" and isinstance(value, Record):
+                value = yield self.part(value)
+            elif listed_as == "layers":
+                items, value = self.budget.items(value, name), []
+                for item in items:
+                    value.append((yield self.part(item)) if isinstance(item, Record) else item)
+            setattr(layer, name, value)
+
+    def custom(self, layer: Part, fields: Fields) -> Step:
+        cls = type(layer)
         wanted = {n: value for n, value in fields.items() if n in cls.fields or is_free(cls, n)}
         for name, value in (yield from self.inner_layers(wanted)).items():
             setattr(layer, name, from_torch(cls, name, value, self.budget, strict=False))
-        return complete(layer)
+        complete(layer)
 
-    def built_in(self, cls: type[Part], fields: Fields) -> Step:
-        layer = object.__new__(cls)
-        if isinstance(layer, nn.gModule):
-            fields.pop("steps", None)
-            fields["modules"], layer.steps = graphs.read_steps(fields, self.budget)
+    def built_in(self, layer: Part, fields: Fields) -> Step:
+        cls = type(layer)
         for name, value in fields.items():
             if name not in cls.fields:
-                if is_note(cls, name, value):
-                    setattr(layer, name, value)
+                if isinstance(value, str | int | float) and is_free(cls, name):
+                    setattr(layer, name, value)  # It is a label, such as `name`.
             elif name == "modules":
                 setattr(layer, name, (yield from self.layers(value, name)))
             elif name == "pooling":
@@ -156,7 +176,6 @@ class Builder:
             layer.describe()
         except (TypeError, ValueError, AttributeError, IndexError) as error:
             raise FormatError(f"its fields do not fit together ({error})") from None
-        return layer
 
     def measure(self, layer: Any) -> None:
         children = getattr(layer, "modules", ())
@@ -170,7 +189,7 @@ class Builder:
         self.extents[id(layer)] = levels, uses
 
 
-def complete(layer: Part) -> Part:
+def complete(layer: Part) -> None:
     """Drops gradients that do not match their parameters, and requires the other fields."""
     state = vars(layer)
     for gradient, parameter in GRADIENTS.items():
@@ -181,4 +200,3 @@ def complete(layer: Part) -> Part:
         default = inspect.getattr_static(type(layer), name, property())
         if state.get(name) is None and (isinstance(default, property) or name == "modules"):
             raise FormatError(f"{name} is missing")
-    return layer

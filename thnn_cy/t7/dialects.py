@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .extensions import IGNORED, own_name
 from .fields import Budget, number, whole
 from .values import FormatError, Record
 
@@ -13,6 +14,10 @@ Fields = dict[Any, Any]
 
 # These only place or reparametrise their first module, which is loaded in their stead.
 WRAPPERS = {"nn.DataParallelTable", "nn.GPU", "nn.WeightNorm"}
+# Classes that are another under a different name.
+RENAMED = {"nn.TVLoss": "nn.TotalVariation", "nn.LinearNoBias": "nn.Linear"}
+RENAMED |= {own_name(name): name for name in IGNORED}
+REWRITTEN = {"cudnn.ClippedReLU", "cudnn.TemporalConvolution", "w2nn.LeakyReLU"}
 CUDNN_TWIN = re.compile(
     r"cudnn\.(ReLU|Tanh|Sigmoid|SpatialCrossMapLRN|(Spatial)?(Log)?SoftMax"
     r"|(Spatial|Volumetric)?BatchNormalization|SpatialDilatedConvolution"
@@ -22,9 +27,16 @@ CUDNN_SETTINGS = ("mode", "algorithm", "fmode", "bwmode", "bdmode", "autotunerHa
 WEIGHT_NORM_EPS = 1e-4
 
 
+def has(name: str) -> bool:
+    """Whether records of this class are rewritten as those of another."""
+    return (
+        name in WRAPPERS or name in RENAMED or name in REWRITTEN or bool(CUDNN_TWIN.fullmatch(name))
+    )
+
+
 def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
     """The class to build, and its fields. The record is left as it is."""
-    name, fields = record.name, dict(record.fields)
+    name, fields = RENAMED.get(record.name, record.name), dict(record.fields)
     if twin := CUDNN_TWIN.fullmatch(name):
         name = from_cudnn(twin[1], fields)
     elif name == "cudnn.ClippedReLU":
@@ -36,6 +48,11 @@ def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
         name, fields["negval"] = "nn.LeakyReLU", fields.pop("negative_scale", None)
     elif name == "nn.SpatialAveragePooling":
         fields.setdefault("divide", False)  # Before it had that field, it summed.
+    elif name == "nn.SpatialSubSampling":
+        fields["weight"] = plane_weights(fields, budget)
+    elif name == "nn.SpatialLPPooling":
+        stages = budget.items(fields.get("modules"), "modules")
+        fields["modules"] = [new for old in stages for new in without_weights(old, budget)]
     elif name == "nn.InstanceNormalization":
         fields.pop("prev_N", None)  # It describes the inner batch norm, which is dropped.
     elif name == "nn.CMul":
@@ -89,6 +106,35 @@ def temporal(spatial: Fields) -> tuple[str, Fields]:
         return "nn.TemporalConvolution", fields
     ends = [Record("nn.Padding", {"dim": -2, "pad": side * int(pad)}) for side in (-1, 1)]
     return "nn.Sequential", {"modules": [*ends, Record("nn.TemporalConvolution", fields)]}
+
+
+def plane_weights(fields: Fields, budget: Budget) -> Any:
+    """A subsampling's weight. Of an old one, (planes, kH, kW), THNN reads one value a plane."""
+    weight = budget.reals(fields.get("weight"), "weight")
+    if weight.ndim == 1:
+        return weight
+    budget.spend(len(weight) * weight.itemsize)
+    return weight.flat[: len(weight)]
+
+
+def without_weights(stage: Any, budget: Budget) -> list[Any]:
+    """The layers for one stage of an LP pooling.
+
+    An old one sums its windows with a subsampling, whose weights Torch7 keeps from learning.
+    """
+    if not isinstance(stage, Record) or stage.name != "nn.SpatialSubSampling":
+        return [stage]
+    weight = plane_weights(stage.fields, budget)
+    bias = budget.reals(stage.fields.get("bias"), "bias")
+    budget.spend(weight.size + bias.size)
+    if bias.any() or len(np.unique(weight)) != 1:
+        return [stage]
+    window = {name: whole(stage.fields.get(name), name) for name in ("kW", "kH", "dW", "dH")}
+    factor = float(weight[0]) * window["kW"] * window["kH"]
+    return [
+        Record("nn.SpatialAveragePooling", window | {"divide": True}),
+        Record("nn.MulConstant", {"constant_scalar": factor}),
+    ]
 
 
 def inner_thresholds(normalizer: Any) -> Fields:

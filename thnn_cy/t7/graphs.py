@@ -38,6 +38,13 @@ def read_steps(fields: dict[Any, Any], budget: Budget) -> tuple[list[Any], list[
     return modules, steps[: positions[id(output["data"])] + 1]
 
 
+def node_modules(forwardnodes: Any) -> list[Any]:
+    """What a gModule's nodes hold as their layers, unchecked."""
+    nodes = [node for node in numbered(forwardnodes) if isinstance(node, Record)]
+    data = [node.fields.get("data") for node in nodes]
+    return [own.get("module") for own in data if isinstance(own, dict)]
+
+
 def numbered(table: Any) -> list[Any]:
     if not isinstance(table, dict):
         return table if isinstance(table, list) else []

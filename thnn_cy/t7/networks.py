@@ -1,18 +1,22 @@
 """Loading and saving networks."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from .. import nn
-from . import reader, writer
+from . import reader
 from .building import build
+from .checking import check
 from .fields import Budget, number
+from .graphs import node_modules, numbered
 from .layers import Standardize
-from .recording import record
-from .registry import BUILT_IN, REGISTERED
+from .recording import Recorder
+from .registry import is_network
 from .values import HASH, VECTOR, FormatError, Path, Record
+from .writer import Draft
 
 SEARCH_DEPTH = 8  # How many tables deep a checkpoint may keep its network.
 LISTED = 20
@@ -35,22 +39,16 @@ def load(path: Path, key: str | int | None = None) -> nn.Module:
 
 
 def save(net: nn.Module, path: Path) -> None:
-    """Writes a network as Torch7 would. If that fails, an old file at `path` is left whole."""
+    """Writes a network as Torch7 would. If that fails, an old file at `path` is left whole.
+
+    A network that `load` would not bring back the same raises a ValueError or a TypeError.
+    """
     if not isinstance(net, nn.Module):
         raise TypeError(f"save takes a network and then a path, not a {type(net).__name__}")
-    writer.save(record(net), path)
-
-
-def is_network(value: Any) -> bool:
-    if not isinstance(value, Record):
-        return False
-    if maker := REGISTERED.get(value.name) or BUILT_IN.get(value.name):
-        return not isinstance(maker, type) or issubclass(maker, nn.Module)
-    # Every module has an output tensor. A criterion's is a number.
-    output = value.fields.get("output")
-    return "Criterion" not in value.name and (
-        "modules" in value or isinstance(output, np.ndarray | list | dict)
-    )
+    recorder = Recorder(net)
+    draft = Draft(recorder.record)
+    check(net, recorder.parts, draft)
+    draft.save(path)
 
 
 def entries(value: Any) -> dict[str, Any]:
@@ -77,7 +75,25 @@ def networks(contents: Any, prefix: str = "") -> dict[str, Record]:
                 if isinstance(item, Record | dict | list):
                     deeper.append((f"{path}.{key[:100]}" if path else key[:100], item))
         level = deeper
-    return found
+    inner = layers_inside(found.values())
+    # Nothing is left only if a network contains itself, which building it will say.
+    return {path: net for path, net in found.items() if net not in inner} or found
+
+
+def layers_inside(nets: Iterable[Record]) -> set[Record]:
+    """The children of these networks, and theirs in turn."""
+    inner: set[Record] = set()
+    opened: set[int] = set()  # Many records may share one long list.
+    waiting = list(nets)
+    while waiting:
+        fields = waiting.pop().fields
+        for name, children in (("modules", numbered), ("forwardnodes", node_modules)):
+            if id(table := fields.get(name)) not in opened:
+                opened.add(id(table))
+                new = {child for child in children(table) if isinstance(child, Record)} - inner
+                inner |= new
+                waiting += new
+    return inner
 
 
 def find(contents: Any, key: str | int | None) -> Record:

@@ -167,7 +167,7 @@ class Reader:
             dtype = ELEMENTS[kind[1] or "Float"]
             self.objects[index] = None
             if kind[2] == "Storage":
-                array = self.stream.array(dtype, *self.stream.longs(1)).view(Storage)
+                array = self.stream.elements(dtype, *self.stream.longs(1)).view(Storage)
             else:
                 array = yield from self.tensor(dtype)
             self.objects[index] = array

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from .. import nn
 from ..nn._part import Part
-from . import layers
-from .values import FormatError
+from . import dialects, layers
+from .values import FormatError, Record
 
 Maker = type[Part] | Callable[[dict[Any, Any]], nn.Module]
 
@@ -31,8 +33,30 @@ def register(name: str, layer: Maker) -> None:
     REGISTERED[name] = layer
 
 
+def is_built_in(cls: type[Part]) -> bool:
+    return BUILT_IN.get(cls.torch_name) is cls
+
+
+def is_known(name: str) -> bool:
+    """Whether a file's class of this name can be built."""
+    return name in REGISTERED or name in BUILT_IN or dialects.has(name)
+
+
+def is_network(value: Any) -> bool:
+    """Whether this is the record of a module, be its class known or not."""
+    if not isinstance(value, Record):
+        return False
+    if maker := REGISTERED.get(value.name) or BUILT_IN.get(value.name):
+        return not isinstance(maker, type) or issubclass(maker, nn.Module)
+    # Every module has an output tensor. A criterion's is a number.
+    output = value.fields.get("output")
+    return "Criterion" not in value.name and (
+        is_known(value.name) or "modules" in value or isinstance(output, np.ndarray | list | dict)
+    )
+
+
 def name_of(cls: type[Part]) -> str:
-    if BUILT_IN.get(cls.torch_name) is cls:
+    if is_built_in(cls):
         return cls.torch_name
     return next((name for name, maker in REGISTERED.items() if maker is cls), cls.torch_name)
 

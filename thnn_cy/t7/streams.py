@@ -31,6 +31,10 @@ class Stream(ABC):
     @abstractmethod
     def array(self, dtype: np.dtype[Any], count: int) -> NDArray[Any]: ...
 
+    def elements(self, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        """The contents of a storage."""
+        return self.array(dtype, count)
+
     def longs(self, count: int) -> list[int]:
         return list(self.array(LONG, count).tolist())
 

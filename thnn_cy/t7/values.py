@@ -1,6 +1,7 @@
 """What a Torch7 file holds, and the constants that its reader and writer share."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -97,3 +98,25 @@ class Record:
     @property
     def has_header(self) -> bool:
         return self.name == "nn.GPU" or (self.name == "nn.DataParallelTable" and self.version >= 2)
+
+
+def walk(contents: Any) -> Iterator[Any]:
+    """Each table, record and array that can be reached, once."""
+    seen = set()
+    waiting = [contents]
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen:
+            continue
+        if isinstance(value, Key):
+            waiting.append(value.value)
+        elif isinstance(value, Record):
+            waiting += [value.header, value.fields]
+        elif isinstance(value, dict):
+            waiting += [*value, *value.values()]
+        elif isinstance(value, list | tuple):
+            waiting += value
+        elif not isinstance(value, np.ndarray):
+            continue
+        seen.add(id(value))
+        yield value

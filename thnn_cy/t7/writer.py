@@ -1,7 +1,8 @@
 """Writes dicts, lists, arrays and records as a binary Torch7 file with 8-byte longs."""
 
+import io
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 
 from .._atomic import replacing
 from .nesting import Step, run
+from .reader import Reader
 from .storages import place
-from .values import ELEMENTS, HASH, VECTOR, Key, Path, Record, Storage, Tag
+from .streams import Binary
+from .values import ELEMENTS, HASH, VECTOR, FormatError, Key, Path, Record, Storage, Tag, walk
 
 ELEMENT_NAMES = {dtype: name for name, dtype in ELEMENTS.items()} | {np.dtype(bool): "Byte"}
 
@@ -20,34 +23,56 @@ def save(contents: Any, path: Path) -> None:
 
     An object that is referred to twice is written once, and arrays that overlap share a storage.
     """
-    with replacing(path) as file:
-        write(contents, file)
+    draft = Draft(contents)
+    try:
+        draft.read()
+    except FormatError as error:
+        raise ValueError(f"cannot save contents that would not load: {error}") from None
+    draft.save(path)
 
 
-def write(contents: Any, file: BinaryIO) -> None:
-    run(Writer(file, contents).object(contents), ValueError)
+class Draft:
+    """A file that is yet to be written. Its storages' elements stay in the caller's arrays."""
+
+    def __init__(self, contents: Any) -> None:
+        writer = Writer(contents)
+        run(writer.object(contents), ValueError)
+        self.outline, self.storages = writer.file.getvalue(), writer.storages
+        self.size = len(self.outline) + sum(array.nbytes for _, array in self.storages)
+
+    def read(self) -> Any:
+        """What `load` will return for the file, with read-only arrays."""
+        return Reader(Lending(self)).contents()
+
+    def write(self, file: BinaryIO) -> None:
+        start = 0
+        for position, array in self.storages:
+            file.write(self.outline[start:position])
+            file.write(bytes_of(array))
+            start = position
+        file.write(self.outline[start:])
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as file:
+            self.write(file)
 
 
-def walk(contents: Any) -> Iterator[Any]:
-    """Each table, record and array that can be reached, once."""
-    seen = set()
-    waiting = [contents]
-    while waiting:
-        value = waiting.pop()
-        if id(value) in seen:
-            continue
-        if isinstance(value, Key):
-            waiting.append(value.value)
-        elif isinstance(value, Record):
-            waiting += [value.header, value.fields]
-        elif isinstance(value, dict):
-            waiting += [*value, *value.values()]
-        elif isinstance(value, list | tuple):
-            waiting += value
-        elif not isinstance(value, np.ndarray):
-            continue
-        seen.add(id(value))
-        yield value
+class Lending(Binary):
+    """Reads a draft, and takes each storage's elements from its array."""
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(io.BytesIO(draft.outline), 8)
+        self.storages = dict(draft.storages)
+
+    def elements(self, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        if self.position not in self.storages:
+            raise self.error("a record has the name of a storage")
+        return np.frombuffer(bytes_of(self.storages[self.position]).toreadonly(), dtype, count)
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
+    return flat.view(np.uint8).data
 
 
 def pairs_of(table: Any) -> list[tuple[Any, Any]]:
@@ -56,8 +81,11 @@ def pairs_of(table: Any) -> list[tuple[Any, Any]]:
 
 
 class Writer:
-    def __init__(self, file: BinaryIO, contents: Any) -> None:
-        self.file = file
+    """Writes all but the storages' elements, and notes where those belong."""
+
+    def __init__(self, contents: Any) -> None:
+        self.file = io.BytesIO()
+        self.storages: list[tuple[int, NDArray[Any]]] = []
         self.places = place([value for value in walk(contents) if isinstance(value, np.ndarray)])
         self.indices: dict[int, int] = {}
         self.count = 0
@@ -95,6 +123,8 @@ class Writer:
         elif isinstance(value, bool):
             self.ints(Tag.BOOLEAN, value)
         elif isinstance(value, int | float):
+            if isinstance(value, int) and (value.bit_length() > 1023 or float(value) != value):
+                raise ValueError("a Torch7 file cannot hold an integer that a double would round")
             self.ints(Tag.NUMBER)
             self.pack("d", [value])
         elif isinstance(value, str | bytes):
@@ -142,8 +172,7 @@ class Writer:
     def storage(self, array: NDArray[Any]) -> None:
         self.array_class(array, "Storage")
         self.pack("q", [array.size])
-        flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
-        self.file.write(flat.view(np.uint8).data)
+        self.storages.append((self.file.tell(), array))
 
     def tensor(self, array: NDArray[Any]) -> None:
         self.array_class(array, "Tensor")
