@@ -41,7 +41,7 @@ neon: .venv/has-test
 	$(COPY)
 	cd build/$@ && tests/neon.sh $(abspath $(BIN))/python $(ARGS)
 
-bench: .venv/has-bench build
+bench: .venv/has-bench .venv/has-openvino build
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # The tests would skip themselves without a GPU, so its absence is an error first.
@@ -82,6 +82,11 @@ clean:
 		print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
 		< pyproject.toml > .venv/tools.txt
 	$(BIN)/pip install --quiet --requirement .venv/tools.txt
+	touch $@
+
+# OpenVINO runs without the telemetry package that it depends on.
+.venv/has-openvino: .venv/has-tools
+	$(BIN)/pip install --quiet --no-deps openvino
 	touch $@
 
 .venv/has-%: .venv/has-tools

@@ -201,6 +201,14 @@ class Unscaled(nn.SpatialBatchNormalization):
     eps = property(lambda self: 1 + len(self.running_var), lambda self, value: None)
 
 
+class Private(nn.Module):
+    def __init__(self):
+        self._gain = 3
+
+    def updateOutput(self, input):
+        return input * getattr(self, "_gain", 1)
+
+
 def patched():
     layer = nn.ReLU()
     layer.updateOutput = np.abs
@@ -212,6 +220,7 @@ def patched():
     [
         lambda: Scaling(conv(), nn.ReLU()),
         lambda: nn.Sequential(Widening(4, 4, 3, 3), Unscaled(4)),
+        Private,
         patched,
     ],
 )

@@ -50,13 +50,15 @@ def add_selection(parser: ArgumentParser) -> None:
         help="only the cases whose label holds one of these",
     )
     add("--random", type=positive, metavar="COUNT", help="draw COUNT shapes of each family instead")
-    add("--seed", type=whole, default=1, help="of the random shapes (default: 1)")
+    add("--seed", type=whole, help="of the random shapes (default: 1)")
 
 
 def select(options: Namespace) -> Selection:
-    chosen = []
+    if options.seed is not None and not options.random:
+        raise ValueError("--seed needs --random")
+    chosen, seed = [], 1 if options.seed is None else options.seed
     for family in (FAMILIES[name] for name in options.family):
-        drawn = islice(family.sweep(options.seed), options.random)
+        drawn = islice(family.sweep(seed), options.random)
         for case in drawn if options.random else family.cases:
             passes = tuple(pass_ for pass_ in case.passes if pass_ in options.passes)
             if passes and any(text in case.label for text in options.case):

@@ -185,6 +185,7 @@ class Frozen(Module):
     """What `Module.freeze` returns. Each call runs on a replica that no other call is using."""
 
     train = False
+    _idle: list[tuple[Module, list[Module], Buffers]] | None = None
 
     def __init__(self, net: Module) -> None:
         gradients = (vars(layer).get(name) for layer in net.listModules() for name in GRADIENTS)

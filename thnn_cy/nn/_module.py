@@ -59,7 +59,7 @@ class Module(Part, fields="train"):
       attributes here.
     - `torch_name` is the class's name in a file: "nn." and its Python name unless given.
 
-    Attributes that start with an underscore are transient and have class-level defaults. Copies
+    Attributes that start with an underscore and have a class-level default are transient. Copies
     and pickles leave them out, with `output` and `gradInput`.
     """
 

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from . import _storage
 
 
-def _is_transient(name: str) -> bool:
-    return name.startswith("_") or name in ("output", "gradInput")
+def _is_transient(part: "Part", name: str) -> bool:
+    return name in ("output", "gradInput") or (name.startswith("_") and hasattr(type(part), name))
 
 
 class Part:
@@ -68,7 +68,7 @@ class Part:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not _is_transient(name)}
+        return {name: value for name, value in vars(self).items() if not _is_transient(self, name)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
