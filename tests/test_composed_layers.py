@@ -99,7 +99,7 @@ def test_euclidean_keeps_a_small_distance_in_a_batch_of_several_parts(dtype, rng
     differences = x[:, :, None].astype(np.float64) - layer.weight
     distances = np.linalg.norm(differences, axis=1)
     assert_allclose(layer.forward(x), distances, rtol=1e-6)
-    units = differences / (distances[:, None] + 1e-7)
+    units = differences / np.where(distances, distances, 1)[:, None]
     assert_close(layer.backward(x, np.ones((40, 50), dtype)), units.sum(2))
     assert_close(layer.gradWeight, -units.sum(0))
 

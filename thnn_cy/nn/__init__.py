@@ -106,6 +106,7 @@ from ._criteria import (
 )
 from ._dropout import Dropout, SpatialDropout, VolumetricDropout
 from ._graph import Node, Step, gModule
+from ._lp_pooling import SpatialLPPooling
 from ._models import (
     AuxiliaryLossTable,
     Inception,
@@ -113,7 +114,6 @@ from ._models import (
     Maxout,
     ScaleTable,
     ShaveImage,
-    SpatialLPPooling,
     TotalVariation,
 )
 from ._module import Module

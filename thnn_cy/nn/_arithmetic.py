@@ -9,6 +9,7 @@ from .. import _functions as kernels
 from ._layer import Layer
 from ._random import fill_uniform
 from ._shapes import Identity, Sizes, shape_of
+from ._sums import total
 from ._values import Array, Value, axis_of
 
 
@@ -46,7 +47,7 @@ class Power(Layer, fields="pow"):
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
         power = float(self.pow)
-        return gradOutput * power * input ** (power - 1)
+        return gradOutput * power * input ** (power - 1 if power else 0)
 
 
 class SoftSign(Layer):
@@ -56,7 +57,8 @@ class SoftSign(Layer):
         return input / (1 + abs(input))
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        return gradOutput / (1 + abs(input)) ** 2
+        divisor = 1 + abs(input)
+        return gradOutput / divisor / divisor  # Its square may overflow.
 
 
 class TanhShrink(Layer):
@@ -64,7 +66,14 @@ class TanhShrink(Layer):
 
     def updateOutput(self, input: Array) -> Value:
         self._saved = kernels.Tanh_updateOutput(input)
-        return input - self._saved
+        if not abs(input).max(initial=0) < 0.5:
+            return input - self._saved
+        # The difference would cancel. Lambert's continued fraction says that
+        # x / tanh(x) - 1 = x*x / (3 + x*x / (5 + ...)).
+        squares, fraction = input * input, 0
+        for odd in range(15, 1, -2):
+            fraction = squares / (odd + fraction)
+        return self._saved * fraction
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
         return gradOutput * self._recall() ** 2
@@ -151,7 +160,7 @@ def _fitted(parameter: Array, input: Array) -> Array:
 def _accumulate(gradient: Array, terms: Array, scale: float) -> None:
     """Adds `terms` to the gradient of a parameter that `_fitted` spread over them."""
     spread = tuple(axis for axis, n in enumerate(_fitted(gradient, terms).shape) if n == 1)
-    gradient += scale * terms.sum(spread, np.float64).reshape(gradient.shape)
+    gradient += scale * total(terms, *spread, dtype=np.float64).reshape(gradient.shape)
 
 
 class CMul(Layer, fields="size weight gradWeight", storages="size"):
@@ -241,16 +250,14 @@ class Sum(Reducing, fields="sizeAverage squeeze"):
         super().__init__(dimension, nInputDims)
         self.sizeAverage, self.squeeze = sizeAverage, squeeze
 
-    def _divisor(self, input: Array) -> int:
-        return int(input.shape[self._axis(input)]) if self.sizeAverage else 1
-
     def updateOutput(self, input: Array) -> Value:
-        keep = not self.squeeze or input.ndim == 1
-        total = input.sum(self._axis(input), np.float64, keepdims=keep)
-        return (total / self._divisor(input)).astype(input.dtype, copy=False)
+        axis, keep = self._axis(input), not self.squeeze or input.ndim == 1
+        sums = total(input, axis, keepdims=keep, mean=self.sizeAverage, dtype=np.float64)
+        return sums.astype(input.dtype, copy=False)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        share = self._unsqueezed(input, gradOutput) / self._divisor(input)
+        divisor = input.shape[self._axis(input)] if self.sizeAverage else 1
+        share = self._unsqueezed(input, gradOutput) / divisor
         return np.broadcast_to(share, input.shape).copy()
 
 

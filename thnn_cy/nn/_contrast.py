@@ -8,7 +8,12 @@ from .._algorithm import use_convolution
 from .._core.bridge import as_array
 from ._layer import Layer
 from ._module import Module
+from ._sums import total
 from ._values import Array, Value, expect_rank
+
+# Magnitudes within 2**±n of 1 leave room in each dtype for their squares, and for a gradient over
+# those.
+SINGLE_EXPONENT, DOUBLE_EXPONENT = 30, 400
 
 
 class Neighbourhood(Layer, fields="nInputPlane kernel"):
@@ -26,16 +31,20 @@ class Neighbourhood(Layer, fields="nInputPlane kernel"):
         if not 0 < abs(self.kernel.sum()) < np.inf:
             raise ValueError(f"kernel sums to {self.kernel.sum()}, so it weights no mean")
 
-    def _factors(self) -> list[Array]:
-        """The 2-D filters which, one after another, make a mean over all the planes."""
+    def _filters(self) -> list[Array]:
+        """The 2-D filters which, one after another, make a mean within a plane."""
         unit = self.kernel / self.kernel.sum(dtype=np.float64)
-        first, *rest = [unit] if unit.ndim == 2 else [unit[None], unit[:, None]]
+        return [unit] if unit.ndim == 2 else [unit[None], unit[:, None]]
+
+    def _factors(self) -> list[Array]:
+        """The same, for the sum of all the planes."""
+        first, *rest = self._filters()
         return [first / self.nInputPlane, *rest]
 
     def _filtered(self, plane: Array, backwards: bool = False) -> Array:
         """One plane, with zeros around it. `backwards` gives the gradient of that."""
         with use_convolution("direct"):  # A transform's error would swamp a quiet region.
-            for factor in self._factors():
+            for factor in self._filters():
                 weight = (np.flip(factor) if backwards else factor).astype(plane.dtype)
                 padH, padW = (size // 2 for size in weight.shape)
                 plane = kernels.SpatialConvolutionMM_updateOutput(
@@ -48,7 +57,7 @@ class Neighbourhood(Layer, fields="nInputPlane kernel"):
         expect_rank(input, 3, 4)
         if input.shape[-3] != self.nInputPlane:
             raise ValueError(f"input has {input.shape[-3]} planes, expected {self.nInputPlane}")
-        return self._filtered(np.full((1, *input.shape[-2:]), self.nInputPlane, input.dtype))
+        return self._filtered(np.ones((1, *input.shape[-2:]), input.dtype))
 
     def _settings(self) -> list[str]:
         self._check_kernel()  # Loading a file describes each layer, to find such faults.
@@ -57,8 +66,7 @@ class Neighbourhood(Layer, fields="nInputPlane kernel"):
 
 
 def _over_planes(image: Array) -> Array:
-    total: Array = image.sum(-3, keepdims=True)
-    return total
+    return total(image, -3, keepdims=True, mean=True)
 
 
 class SpatialSubtractiveNormalization(Neighbourhood):
@@ -97,21 +105,35 @@ class SpatialDivisiveNormalization(Dividing):
     that lies in the image divides the root, and not the squares under it.
     """
 
+    def _scale(self, input: Array) -> Array | None:
+        """None if the squares that matter are in range, else a float64 factor for each image."""
+        limit = SINGLE_EXPONENT if input.itemsize < 8 else DOUBLE_EXPONENT
+        peak = float(max(input.max(initial=0), -input.min(initial=0)))
+        if peak < 2.0**limit and self.threshold > 2.0**-limit:
+            return None
+        peaks = abs(input).max((-3, -2, -1), keepdims=True, initial=0, where=np.isfinite(input))
+        exponents = np.frexp(peaks)[1]
+        scale: Array = np.ldexp(1.0, exponents.clip(-DOUBLE_EXPONENT, DOUBLE_EXPONENT) - exponents)
+        return scale
+
     def updateOutput(self, input: Array) -> Value:
-        coverage = self._coverage(input)
-        root = np.sqrt(self._filtered(_over_planes(input * input)))
+        coverage, scale = self._coverage(input), self._scale(input)
+        image, unit = (input, 1) if scale is None else (input * scale, scale)
+        root = np.sqrt(self._filtered(_over_planes(image * image)))
         divisor = root / coverage
-        low = divisor <= float(self.threshold)
-        divisor[low] = self.thresval
-        self._saved = root, divisor, coverage, low
-        return input / divisor
+        low = divisor <= float(self.threshold) * unit
+        np.copyto(divisor, float(self.thresval) * unit, where=low)
+        self._saved = root, divisor, coverage, low, scale
+        return (image / divisor).astype(input.dtype, copy=False)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        root, divisor, coverage, low = self._recall()
+        root, divisor, coverage, low, scale = self._recall()
+        image = input if scale is None else input * scale
         direct = gradOutput / divisor
-        by_root = _over_planes(direct * input) / (divisor * coverage)
+        by_root = _over_planes(direct * image) / (divisor * coverage)
         by_squares = np.divide(by_root, root, out=np.zeros_like(root), where=~low)
-        return direct - input * self._filtered(by_squares, True)
+        gradInput = direct - image * self._filtered(by_squares, True)
+        return gradInput if scale is None else (gradInput * scale).astype(input.dtype, copy=False)
 
 
 class SpatialContrastiveNormalization(Dividing):

@@ -10,6 +10,7 @@ from .. import _functions as kernels
 from .._core.bridge import as_array
 from ._pairs import CosineDistance
 from ._part import Part
+from ._sums import total
 from ._values import Array, Value, alike, each, expect_table, summed
 
 
@@ -199,19 +200,25 @@ class MultiLabelSoftMarginCriterion(Averaging, fields="weights"):
     def __init__(self, weights: ArrayLike | None = None, sizeAverage: bool = True) -> None:
         self.weights, self.sizeAverage = _optional(weights), sizeAverage
 
-    def _terms(self, input: Array, target: Value) -> tuple[Array, Array]:
+    def _terms(self, input: Array, target: Value) -> tuple[Array, Array, Array]:
+        """Sigmoid(x) rounded to 0 or 1, the target and the weights.
+
+        Measured from that answer, a confident one's tiny loss and gradient do not cancel.
+        """
         weights = np.asarray(1 if self.weights is None else self.weights, input.dtype)
         target = np.asarray(as_array(target), input.dtype).reshape(input.shape)
-        return target, weights / (input.size if self.sizeAverage else 1)
+        answers = (input > 0).astype(input.dtype)
+        return answers, target, weights / (input.size if self.sizeAverage else 1)
 
     def updateOutput(self, input: Array, target: Value) -> float:
-        target, weights = self._terms(input, target)
-        losses = (1 - target) * input - kernels.LogSigmoid_updateOutput(input)
-        return float((weights * losses).sum())
+        answers, target, weights = self._terms(input, target)
+        losses = (answers - target) * input - kernels.LogSigmoid_updateOutput(abs(input))
+        return float(total((weights * losses).ravel(), 0))
 
     def updateGradInput(self, input: Array, target: Value) -> Value:
-        target, weights = self._terms(input, target)
-        return weights * (kernels.Sigmoid_updateOutput(input) - target)
+        answers, target, weights = self._terms(input, target)
+        signs = 1 - 2 * answers
+        return weights * (answers - target + signs * kernels.Sigmoid_updateOutput(signs * input))
 
 
 class Hinge(Averaging, fields="margin"):
@@ -227,7 +234,7 @@ class Hinge(Averaging, fields="margin"):
 
     def updateOutput(self, input: Value, target: Value) -> float:
         terms = self._pieces(input, target)[0]
-        return float(terms.mean() if self.sizeAverage else terms.sum())
+        return float(total(terms.ravel(), 0, mean=self.sizeAverage))
 
 
 def _signs(target: Value, scores: Array) -> Array:

@@ -5,36 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from ._activations import ReLU, Sqrt, Square
-from ._arithmetic import Max, MulConstant, Power
+from ._activations import ReLU
+from ._arithmetic import Max
 from ._connected import Linear
 from ._containers import Decorator, DepthConcat, Sequential
 from ._convolutions import SpatialConvolution
 from ._layer import Layer, TableLayer
+from ._lp_pooling import SpatialLPPooling as SpatialLPPooling  # Saved pickles look for it here.
 from ._module import Module
 from ._normalization import SpatialBatchNormalization
-from ._poolings import SpatialAveragePooling, SpatialMaxPooling
+from ._poolings import SpatialMaxPooling
 from ._resizing import framed
 from ._shapes import Identity, View
+from ._sums import total
 from ._tables import SelectTable
-from ._values import Array, Value, as_batch, copied, expect_rank, expect_table
-
-
-class SpatialLPPooling(Sequential, fields="kW kH dW dH"):
-    """The `pnorm`-norm of each window. Strides default to the window's size."""
-
-    kW = kH = dW = dH = 0
-
-    def __init__(
-        self, nInputPlane: int, pnorm: float, kW: int, kH: int, dW: int = 0, dH: int = 0
-    ) -> None:
-        self.kW, self.kH, self.dW, self.dH = kW, kH, dW or kW, dH or kH
-        super().__init__(
-            Square() if pnorm == 2 else Power(pnorm),
-            SpatialAveragePooling(kW, kH, self.dW, self.dH),
-            MulConstant(kW * kH),
-            Sqrt() if pnorm == 2 else Power(1 / pnorm),
-        )
+from ._values import Array, Value, as_batch, each, expect_rank, expect_table
 
 
 class Maxout(Sequential):
@@ -156,7 +141,7 @@ class ScaleTable(TableLayer, torch_name="w2nn.ScaleTable", buffers="scale grad_t
         return np.multiply(input[0], self._factors(input), casting="equiv")
 
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
-        by_factor = (gradOutput * input[0]).sum((2, 3)).reshape(input[1].shape)
+        by_factor = total(gradOutput * input[0], 2, 3).reshape(input[1].shape)
         return [gradOutput * self._factors(input), by_factor]
 
 
@@ -176,7 +161,7 @@ class AuxiliaryLossTable(
 
     def updateOutput(self, input: list[Value]) -> Value:
         self._saved = Identity() if self.train else SelectTable(self.i)
-        return copied(self._saved.updateOutput(input))
+        return each(np.ndarray.copy, self._saved.updateOutput(input))
 
     def updateGradInput(self, input: list[Value], gradOutput: Value) -> Value:
         return self._recall().updateGradInput(input, gradOutput)

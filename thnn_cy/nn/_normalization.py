@@ -7,7 +7,9 @@ import numpy as np
 from .. import _functions as kernels
 from ._layer import Kernel, Layer
 from ._module import OnePass
+from ._norms import Norms
 from ._random import fill_uniform
+from ._sums import total
 from ._values import Array, Value, as_batch, expect_rank
 
 
@@ -127,9 +129,9 @@ class InstanceNormalization(Affine, fields="nOutput eps prev_N"):
             planes, gradients, None, by_weight, by_bias, scale=scale or 0, **self._recall()
         )
         if scale is not None:
-            for total, parts in ((self.gradWeight, by_weight), (self.gradBias, by_bias)):
-                if total is not None:
-                    total += parts.reshape(-1, self.nOutput).sum(0)
+            for gradient, parts in ((self.gradWeight, by_weight), (self.gradBias, by_bias)):
+                if gradient is not None:
+                    gradient += total(parts.reshape(-1, self.nOutput), 0)
         return gradInput.reshape(input.shape) if wanted else None
 
 
@@ -152,26 +154,10 @@ class Normalize(Layer, fields="p eps"):
 
     def updateOutput(self, input: Array) -> Value:
         expect_rank(input, 1, 2)
-        p, eps = float(self.p), float(self.eps)
-        if p == np.inf:
-            self._saved = abs(input).max(-1, keepdims=True) + eps
-        else:
-            self._saved = ((abs(input) ** p).sum(-1, keepdims=True) + eps) ** (1 / p)
-        return input / self._saved
+        self._saved = norms = Norms(input, self.p, self.eps)
+        return norms.divide(input)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        norm = self._recall()
-        output = input / norm
-        along_output = (gradOutput * output).sum(-1, keepdims=True)
-        return (gradOutput - norm_slope(output, self.p) * along_output) / norm
-
-
-def norm_slope(unit: Array, p: float) -> Array:
-    """The gradient of each row's `p`-norm, from the rows divided by their norms."""
-    size = abs(unit)
-    if p == np.inf:
-        slope = np.arange(unit.shape[-1]) == size.argmax(-1, keepdims=True)
-    else:
-        slope = np.power(size, p - 1, out=np.zeros_like(size), where=size > 0)
-    gradient: Array = np.sign(unit) * slope
-    return gradient
+        norms = self._recall()
+        along_output = total(gradOutput * norms.divide(input), -1, keepdims=True)
+        return norms.divide(gradOutput - norms.slopes(input) * along_output)

@@ -4,7 +4,8 @@ import numpy as np
 
 from .. import _functions as kernels
 from ._layer import TableLayer
-from ._normalization import norm_slope
+from ._norms import Norms, power_or_zero
+from ._sums import matmul, total
 from ._values import Array, Value, alike, expect_rank, expect_table
 
 
@@ -25,7 +26,7 @@ class DotProduct(TableLayer):
 
     def updateOutput(self, input: list[Array]) -> Value:
         a, b = _rows(input)
-        return (a * b).sum(1)
+        return total(a * b, 1)
 
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
         a, b = _rows(input)
@@ -37,16 +38,17 @@ class CosineDistance(TableLayer):
 
     def updateOutput(self, input: list[Array]) -> Value:
         rows = _rows(input)
-        norms = [np.sqrt((x * x).sum(1, keepdims=True) + 1e-12) for x in rows]
-        a, b = (x / norm for x, norm in zip(rows, norms, strict=True))
-        cosine = (a * b).sum(1, keepdims=True)
+        norms = [Norms(x, 2, 1e-12) for x in rows]
+        a, b = (norm.divide(x) for x, norm in zip(rows, norms, strict=True))
+        cosine = total(a * b, 1, keepdims=True)
         self._saved = a, b, cosine, norms
         return cosine.flatten()
 
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
         a, b, cosine, norms = self._recall()
         g = gradOutput[:, None]
-        return _like([g * (b - cosine * a) / norms[0], g * (a - cosine * b) / norms[1]], input)
+        by_a, by_b = g * (b - cosine * a), g * (a - cosine * b)
+        return _like([norms[0].divide(by_a), norms[1].divide(by_b)], input)
 
 
 class PairwiseDistance(TableLayer, fields="norm"):
@@ -57,14 +59,16 @@ class PairwiseDistance(TableLayer, fields="norm"):
 
     def updateOutput(self, input: list[Array]) -> Value:
         difference = np.subtract(*_rows(input))
-        distance = np.linalg.norm(difference, self.norm, 1, keepdims=True)
-        self._saved = difference, distance
-        return distance.flatten()
+        norms = Norms(difference, self.norm)
+        self._saved = difference, norms
+        return norms.values()
 
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
-        difference, distance = self._recall()
-        unit = difference / (distance + 1e-6)  # Torch7's guard against a distance of 0.
-        gradient = gradOutput[:, None] * norm_slope(unit, self.norm)
+        difference, norms = self._recall()
+        gradient = gradOutput[:, None] * norms.slopes(difference)
+        if self.norm < np.inf:  # This is Torch7's guard against a distance of 0.
+            distance = norms.values()[:, None]
+            gradient *= power_or_zero(distance / (distance + 1e-6), float(self.norm) - 1)
         return _like([gradient, -gradient], input)
 
 
@@ -85,13 +89,13 @@ class MM(TableLayer, fields="transA transB"):
         a, b = input
         if a.ndim < 2 or a.ndim != b.ndim or a.shape[:-2] != b.shape[:-2]:
             raise ValueError(f"the inputs have shapes {a.shape} and {b.shape}")
-        return np.matmul(_turned(a, self.transA), _turned(b, self.transB), casting="equiv")
+        return matmul(_turned(a, self.transA), _turned(b, self.transB))
 
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
         a, b = input
         return [
-            _turned(gradOutput @ _turned(b, not self.transB), self.transA),
-            _turned(_turned(a, not self.transA) @ gradOutput, self.transB),
+            _turned(matmul(gradOutput, _turned(b, not self.transB)), self.transA),
+            _turned(matmul(_turned(a, not self.transA), gradOutput), self.transB),
         ]
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from .. import _functions as kernels
 from ._layer import Drawn, TableLayer, expect_dtype
 from ._module import OnePass
-from ._values import Array, Value, expect_rank, expect_table
+from ._norms import Norms
+from ._sums import matmul, total
+from ._values import Array, Value, expect_rank, expect_table, summed
 
 DIFFERENCES = 2**16  # How many a Euclidean holds at once, to stay in cache.
 
@@ -42,7 +44,7 @@ class Bilinear(Drawn, TableLayer):
             expect_dtype(array, self.weight)
         products = kernels.Linear_updateOutput(b, None, self._matrix())
         self._saved = products.reshape(len(a), outputs, first)
-        output = np.einsum("nki,ni->nk", self._saved, a)
+        output = matmul(self._saved, a[..., None])[..., 0]
         return output if self.bias is None else output + self.bias
 
     def _by_products(self, a: Array, gradOutput: Array) -> Array:
@@ -53,7 +55,7 @@ class Bilinear(Drawn, TableLayer):
         a, b = input
         by_products = self._by_products(a, gradOutput)
         by_b = kernels.Linear_updateGradInput(b, by_products, None, self._matrix())
-        return [np.einsum("nki,nk->ni", self._recall(), gradOutput), by_b]
+        return [matmul(gradOutput[:, None], self._recall())[:, 0], by_b]
 
     def accGradParameters(self, input: list[Array], gradOutput: Array, scale: float = 1) -> None:
         a, b = input
@@ -63,7 +65,7 @@ class Bilinear(Drawn, TableLayer):
         )
         self.gradWeight += gradient.reshape(self.weight.shape)
         if self.bias is not None:
-            self.gradBias += scale * gradOutput.sum(0, np.float64)
+            self.gradBias += scale * total(gradOutput, 0, dtype=np.float64)
 
     def _settings(self) -> list[str]:
         outputs, first, second = self.weight.shape
@@ -82,33 +84,41 @@ class Euclidean(Drawn, OnePass, fields="fastBackward"):
         return len(self.weight)
 
     def _differences(self, input: Array) -> Iterator[tuple[slice, Array]]:
-        """A few samples at a time. Expanding the square would lose the distance of a near one."""
+        """(samples, outputs, inputs), for a few samples at a time.
+
+        Expanding the square would lose the distance of a near one.
+        """
         rows, step = np.atleast_2d(input), max(1, DIFFERENCES // self.weight.size)
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
-            yield part, rows[part, :, None] - self.weight
+            yield part, (rows[part, :, None] - self.weight).swapaxes(1, 2)
 
     def updateOutput(self, input: Array) -> Value:
         expect_rank(input, 1, 2)
         inputs, outputs = self.weight.shape
         if input.shape[-1] != inputs:
             raise ValueError(f"input has {input.shape[-1]} features, expected {inputs}")
-        self._saved = distances = np.empty((input.size // inputs, outputs), input.dtype)
+        distances = np.empty((input.size // inputs, outputs), input.dtype)
+        self._saved = []
         for part, differences in self._differences(input):
-            squares = np.square(differences, out=differences)
-            distances[part] = np.sqrt(squares.sum(1, np.float64))
-        return distances.reshape(*input.shape[:-1], outputs).copy()
+            self._saved.append(norms := Norms(differences, 2))
+            distances[part] = norms.values()
+        return distances.reshape(*input.shape[:-1], outputs)
 
     def _backward(self, input: Array, gradOutput: Array, scale: float | None, wanted: bool) -> Any:
-        shares = gradOutput / (self._recall() + 1e-7)  # Torch7's guard against a distance of 0.
-        gradInput = np.empty((len(shares), len(self.weight)), input.dtype)
-        by_weight = np.zeros(self.weight.shape)
-        for part, terms in self._differences(input):
-            terms *= shares[part, None]
-            gradInput[part] = terms.sum(2)
-            by_weight -= terms.sum(0)
-        if scale is not None:
-            self.gradWeight += scale * by_weight
+        gradOutput = np.atleast_2d(gradOutput)
+        gradInput = np.empty((len(gradOutput), len(self.weight)), input.dtype)
+
+        def by_part(piece: tuple[slice, Array], norms: Norms) -> Array:
+            part, differences = piece
+            terms = norms.slopes(differences)
+            terms *= gradOutput[part, :, None]
+            gradInput[part] = total(terms, 1)
+            return total(terms, 0).T
+
+        by_weight = summed(map(by_part, self._differences(input), self._recall()))
+        if scale is not None and by_weight is not None:
+            self.gradWeight -= scale * by_weight
         return gradInput.reshape(input.shape) if wanted else None
 
     def _settings(self) -> list[str]:

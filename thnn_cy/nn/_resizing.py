@@ -107,7 +107,9 @@ class Padding(
         self.value, self.index = value, index
 
     def _place(self, input: Array) -> tuple[int, int]:
-        axis = axis_of(input, self.dim, self.nInputDim)
+        # Torch7's Padding takes any rank other than a sample's for a batch.
+        shift = self.dim >= 0 and self.nInputDim not in (None, input.ndim)
+        axis = axis_of(input, self.dim + shift)
         if not 0 <= self.index <= input.shape[axis]:
             raise ValueError(f"index is {self.index}, but input has shape {input.shape}")
         return axis, input.shape[axis] - self.index if self.pad > 0 else self.index

@@ -8,11 +8,14 @@ from math import prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ._layer import Layer
-from ._values import Array, Value, along, axis_of, expect_rank
+from ._sums import total
+from ._values import Array, Value, along, axis_of, expect_rank, is_batch
 
 Sizes = int | Sequence[int]
+TENSOR_TYPES = ("float32", "float64", "uint8", "int8", "int16", "int32", "int64")
 
 
 def shape_of(sizes: Sequence[Sizes]) -> tuple[int, ...]:
@@ -42,13 +45,40 @@ class Contiguous(Identity):
         return np.ascontiguousarray(input)
 
 
-class Copy(Identity):
-    """Copies its input. Torch7's type arguments have no counterpart: the dtype is kept."""
+class Copy(Identity, fields="intype outtype"):
+    """Copies its input, into the dtype `outtype` if that is given. Its gradient is of `intype`.
+
+    `float()` and `double()` change those of the two that are real.
+    """
 
     _fresh, _takes = True, np.ndarray
+    intype = outtype = ""  # NumPy's names. An empty one keeps the dtype of the input.
+
+    def __init__(self, intype: DTypeLike | None = None, outtype: DTypeLike | None = None) -> None:
+        for field, dtype in (("intype", intype), ("outtype", outtype)):
+            if dtype is not None:
+                setattr(self, field, np.dtype(dtype).name)
+        self._check_types()
+
+    def _check_types(self) -> None:
+        for name in (self.intype, self.outtype):
+            if name not in ("", *TENSOR_TYPES):
+                raise ValueError(f"a type is {name}, expected one of {', '.join(TENSOR_TYPES)}")
+
+    def _retype(self, dtype: DTypeLike) -> None:
+        for field in ("intype", "outtype"):
+            if getattr(self, field).startswith("float"):
+                setattr(self, field, np.dtype(dtype).name)
 
     def updateOutput(self, input: Array) -> Value:
-        return input.copy()
+        return input.astype(self.outtype or input.dtype, "C")
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        return gradOutput.astype(self.intype or input.dtype, copy=False)
+
+    def _settings(self) -> list[str]:
+        self._check_types()  # Loading a file describes each layer, to find such faults.
+        return super()._settings()
 
 
 class Reshaping(Layer):
@@ -98,7 +128,7 @@ class Reshape(Reshaping, fields="size batchsize nelement batchMode", storages="s
     """Gives each sample the shape `sizes`. A last argument True or False is `batchMode`.
 
     Without that, the first axis is a batch unless the input has just one sample's elements and
-    that axis is longer than 1.
+    that axis is longer than 1. An input that is not in C order is copied.
     """
 
     batchMode: bool | None = None
@@ -110,7 +140,7 @@ class Reshape(Reshaping, fields="size batchsize nelement batchMode", storages="s
         self.batchsize, self.nelement = (0, *self.size), prod(self.size)
 
     def updateOutput(self, input: Array) -> Value:
-        batch = self.batchMode
+        input, batch = np.ascontiguousarray(input), self.batchMode
         if batch is None:
             batch = input.size != prod(self.size) or len(input) == 1
         if not batch:
@@ -134,7 +164,7 @@ class Squeeze(Reshaping, fields="dim numInputDims", one_based="dim"):
 
     def updateOutput(self, input: Array) -> Value:
         if self.dim is None:
-            axes = range(bool(self.numInputDims and input.ndim > self.numInputDims), input.ndim)
+            axes = range(is_batch(input, self.numInputDims), input.ndim)
         else:
             axes = range(axis := axis_of(input, self.dim, self.numInputDims), axis + 1)
         return np.atleast_1d(input.squeeze(tuple(a for a in axes if input.shape[a] == 1)))
@@ -173,7 +203,7 @@ class Replicate(Layer, fields="nfeatures dim ndim", one_based="dim"):
         return np.broadcast_to(single, shape)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        return gradOutput.sum(self._axis(input))
+        return total(gradOutput, self._axis(input))
 
 
 class Transpose(Layer, fields="permutations numInputDims", one_based="permutations"):
@@ -242,14 +272,22 @@ def span(start: int, length: int, size: int) -> slice:
 
 
 class Narrow(Excerpt, fields="dimension index length", one_based="dimension index"):
-    """`length` slices along `dimension`, from `offset`. A length of -1 reaches the end."""
+    """`length` slices along `dimension`, from `offset`. A length of -1 reaches the end.
+
+    As in Torch7, any negative `offset` keeps all but the last `length` slices.
+    """
 
     def __init__(self, dimension: int, offset: int, length: int = 1) -> None:
         self.dimension, self.index, self.length = dimension, offset, length
 
     def _subscript(self, input: Array) -> Any:
         axis = axis_of(input, self.dimension)
-        return along(axis, span(self.index, self.length, input.shape[axis]))
+        size = input.shape[axis]
+        if self.index >= 0:
+            return along(axis, span(self.index, self.length, size))
+        # Torch7 resolves a negative length first, as if the offset counted from 1.
+        dropped = self.length if self.length >= 0 else size - self.index + self.length + 2
+        return along(axis, span(0, max(0, size - dropped), size))
 
 
 class PixelShuffle(Layer, fields="upscaleFactor upscaleFactorSquared"):

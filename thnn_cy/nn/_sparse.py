@@ -7,6 +7,7 @@ import numpy as np
 from .. import _functions as kernels
 from ._layer import Drawn, Layer, expect_dtype
 from ._random import generator
+from ._sums import add_at, total
 from ._values import Array, Value, expect_rank, zeros
 
 
@@ -165,7 +166,7 @@ class IndexLinear(Indexed, Drawn, fields="inputSize outputSize normalize offset"
             gradOutput=np.atleast_2d(gradOutput), gradBias=self.gradBias, scale=scale, **batch
         )
         rows = batch["keys"].astype(np.int64) + batch["keysOffset"]
-        np.add.at(self.gradWeight[:, first:], rows, entries[:, -self.outputSize :])
+        add_at(self.gradWeight[:, first:], rows, entries[:, -self.outputSize :])
         if self.normalize:
-            by_shift = (entries[:, : self.outputSize] * self.weight[rows, first:]).sum(1)
-            np.add.at(self.gradWeight[:, first - 1], rows, by_shift)
+            by_shift = total(entries[:, : self.outputSize] * self.weight[rows, first:], 1)
+            add_at(self.gradWeight[:, first - 1], rows, by_shift)

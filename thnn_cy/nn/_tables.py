@@ -8,11 +8,11 @@ import numpy as np
 from ._graph import Node, gModule
 from ._layer import Layer, TableLayer
 from ._shapes import span
+from ._sums import add_at, product, total
 from ._values import (
     Array,
     Value,
     alike,
-    along,
     axis_of,
     each,
     expect_rank,
@@ -129,7 +129,8 @@ class Index(TableLayer, fields="dimension", one_based="dimension"):
 
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
         gradInput = zeros(input)
-        np.add.at(gradInput[0], along(axis_of(input[0], self.dimension), input[1]), gradOutput)
+        axis = axis_of(input[0], self.dimension)
+        add_at(gradInput[0].swapaxes(0, axis), input[1], gradOutput.swapaxes(0, axis))
         return gradInput
 
 
@@ -157,12 +158,12 @@ class MixtureTable(TableLayer, fields="dim", one_based="dim"):
             raise ValueError(f"the gates have shape {gates.shape}, and the experts {experts.shape}")
         gates = gates.reshape(gates.shape + (1,) * (experts.ndim - gates.ndim))
         self._saved = gates, experts, axis
-        return np.atleast_1d(np.multiply(gates, experts, casting="equiv").sum(axis))
+        return np.atleast_1d(total(np.multiply(gates, experts, casting="equiv"), axis))
 
     def updateGradInput(self, input: list[Value], gradOutput: Array) -> Value:
         gates, experts, axis = self._recall()
         spread = gradOutput.reshape(*experts.shape[:axis], 1, *experts.shape[axis + 1 :])
-        by_gates = (spread * experts).sum(tuple(range(axis + 1, experts.ndim)))
+        by_gates = total(spread * experts, *range(axis + 1, experts.ndim))
         if isinstance(input[1], list):
             return [by_gates, list(np.moveaxis(spread * gates, axis, 0))]
         return [by_gates, np.moveaxis(spread * gates, axis, axis if self.dim is None else self.dim)]
@@ -241,11 +242,11 @@ class CMulTable(Combining):
 
     _operation = np.multiply
 
+    def updateOutput(self, input: list[Array]) -> Value:
+        return product(alike(input)) if len(input) > 2 else super().updateOutput(input)
+
     def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
-        gradients = [gradOutput] * len(items)
-        for i, item in enumerate(items):
-            gradients = [g if i == j else g * item for j, g in enumerate(gradients)]
-        return gradients
+        return [product([gradOutput, *items[:i], *items[i + 1 :]]) for i in range(len(items))]
 
 
 class CDivTable(Combining):
@@ -255,7 +256,7 @@ class CDivTable(Combining):
 
     def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
         first = gradOutput / items[1]
-        return [first, -first * items[0] / items[1]]
+        return [first, -first * (items[0] / items[1])]
 
 
 class CMaxTable(Combining):

@@ -1,6 +1,6 @@
 """What passes between layers: an array, or a table, which is a list of such values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
@@ -44,8 +44,14 @@ def added(a: Value, b: Value) -> Value:
     return a + b
 
 
-def summed(gradients: list[Value]) -> Value:
-    return reduce(added, gradients, None)
+def summed(gradients: Iterable[Value]) -> Value:
+    """Their sum, taken pairwise so that its error does not grow with their number."""
+    partial: list[Value] = []  # Sums of ever fewer, one for each set bit of the count.
+    for count, gradient in enumerate(gradients, 1):
+        partial.append(gradient)
+        while count % 2 == 0:
+            partial[-2:], count = [added(*partial[-2:])], count // 2
+    return reduce(added, partial, None)
 
 
 def zeros(value: Value) -> Value:
@@ -57,12 +63,14 @@ def outline(value: Value) -> Any:
     return each(np.shape, value)
 
 
-def axis_of(array: Array, dim: int, sample_rank: int | None = None) -> int:
-    """The axis that `dim` means: from the end if negative, else after any batch axis.
+def is_batch(array: Array, sample_rank: int | None) -> bool:
+    """Torch7's usual rule: a batch has exactly one axis more than a sample."""
+    return sample_rank is not None and array.ndim == sample_rank + 1
 
-    There is a batch axis if `array` has more than `sample_rank` axes.
-    """
-    axis = dim + 1 if dim >= 0 and sample_rank and array.ndim > sample_rank else dim
+
+def axis_of(array: Array, dim: int, sample_rank: int | None = None) -> int:
+    """The axis that `dim` means: from the end if negative, else after any batch axis."""
+    axis = dim + (dim >= 0 and is_batch(array, sample_rank))
     if not -array.ndim <= axis < array.ndim:
         raise ValueError(f"input has shape {array.shape}, which has no axis {axis}")
     return axis % array.ndim
