@@ -42,6 +42,7 @@ ROWS, IMAGES = (3, 70), (2, 2, 5, 6)
 # Multiplying the input by s multiplies the output by s to the power that each case ends with.
 HOMOGENEOUS = [
     *[(lambda p=p: nn.Normalize(p, 0), ROWS, 0) for p in (0.9, 1, 2, 3, 20, 300, np.inf)],
+    *[(lambda p=p: nn.PairwiseDistance(p), [ROWS, ROWS], 1) for p in (1, 1.1, 2, 7, np.inf)],
     *[(lambda p=p: nn.SpatialLPPooling(2, p, 3, 2, 2, 1), IMAGES, 1) for p in (1, 2, 3, 20, 300)],
     (lambda: rounded_up(nn.SpatialLPPooling(2, 4, 3, 2)), IMAGES[1:], 1),
     (subsampled, IMAGES, 1),
@@ -73,7 +74,9 @@ def test_norms_of_pixel_values_match_the_definition(p, dtype, rng):
     norms = np.array([float(value ** (1 / Decimal(p))) for value in sums])
     slopes, g = (x / norms[:, None]) ** (p - 1), np.ones(3, dtype)
     assert_close(nn.Normalize(p, 0).forward(x), x / norms[:, None])
-    assert_close(nn.PairwiseDistance(p).forward([x, 0 * x]), norms)
+    output, (gradient, _) = run(nn.PairwiseDistance(p), [x, 0 * x], g)
+    assert_close(output, norms)
+    assert_close(gradient, slopes)
     output, gradient = run(nn.SpatialLPPooling(1, p, 8, 1), x[None], g.reshape(1, 3, 1))
     assert_close(output.ravel(), norms)
     assert_close(gradient[0], slopes)

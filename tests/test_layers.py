@@ -26,7 +26,7 @@ def forward(layer, x):
     return layer.forward(x)
 
 
-def assert_is_gradient(gradient, array, loss, rng, rtol=1e-6):
+def assert_is_gradient(gradient, array, loss, rng):
     """Compares with central differences along a few random directions."""
     assert gradient.shape == array.shape
     start = array.copy()
@@ -35,7 +35,7 @@ def assert_is_gradient(gradient, array, loss, rng, rtol=1e-6):
         above = loss()
         array[...] = start - STEP * direction
         slope = (above - loss()) / (2 * STEP)
-        assert_allclose(np.vdot(gradient, direction), slope, rtol=rtol, atol=1e-7)
+        assert_allclose(np.vdot(gradient, direction), slope, rtol=1e-6, atol=1e-7)
     array[...] = start
 
 
@@ -57,12 +57,10 @@ def test_backward_matches_finite_differences(case, mode):
     def loss():
         return sum(map(np.vdot, leaves(forward(layer, x)), leaves(g)))
 
-    # PairwiseDistance's gradient adds 1e-6 to the distance, as Torch7's does.
-    rtol = 1e-4 if any(isinstance(m, nn.PairwiseDistance) for m in layer.listModules()) else 1e-6
-    assert_is_gradient(gradients, weights, loss, rng, rtol)
+    assert_is_gradient(gradients, weights, loss, rng)
     for gradient, array in zip(leaves(gradInput), leaves(x), strict=True):
         if array.dtype.kind == "f" and not isinstance(layer, nn.SparseLinear | nn.IndexLinear):
-            assert_is_gradient(gradient, array, loss, rng, rtol)
+            assert_is_gradient(gradient, array, loss, rng)
 
 
 @every_layer

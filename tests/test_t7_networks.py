@@ -43,12 +43,12 @@ def input_of(name):
     return recorded(name, "input") - 1 if name.startswith("temporal") else recorded(name, "input")
 
 
-def assert_matches(actual, expected):
+def assert_matches(actual, expected, share=None):
     if isinstance(expected, list):
         for pair in zip(actual, expected, strict=True):
-            assert_matches(*pair)
+            assert_matches(*pair, share)
     else:
-        limit = (1e-5 if expected.dtype == np.float32 else 1e-12) * abs(expected).max()
+        limit = (share or (1e-5 if expected.dtype == np.float32 else 1e-12)) * abs(expected).max()
         assert_allclose(actual, expected, rtol=0, atol=limit, strict=True)
 
 
@@ -83,9 +83,11 @@ def test_the_gradients_are_torch7s(name):
     net.zeroGradParameters()
     assert_matches(net.forward(input_of(name)), recorded(name, "trainOutput"))
     gradInput = net.backward(input_of(name), recorded(name, "gradOutput"))
+    # Torch7's PairwiseDistance adds 1e-6 to the distance in its gradient, and ours is the true one.
+    share = 1e-5 if name == "shared_siamese" else None
     if name != "temporal":
-        assert_matches(gradInput, recorded(name, "gradInput"))
-    assert_matches(net.getParameters()[1], recorded(name, "gradParameters"))
+        assert_matches(gradInput, recorded(name, "gradInput"), share)
+    assert_matches(net.getParameters()[1], recorded(name, "gradParameters"), share)
 
 
 @pytest.mark.parametrize("case", CASES, ids=name_of)

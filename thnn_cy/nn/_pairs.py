@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import _functions as kernels
 from ._layer import TableLayer
-from ._norms import Norms, power_or_zero
+from ._norms import Norms
 from ._sums import matmul, total
 from ._values import Array, Value, alike, expect_rank, expect_table
 
@@ -66,9 +66,6 @@ class PairwiseDistance(TableLayer, fields="norm"):
     def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
         difference, norms = self._recall()
         gradient = gradOutput[:, None] * norms.slopes(difference)
-        if self.norm < np.inf:  # This is Torch7's guard against a distance of 0.
-            distance = norms.values()[:, None]
-            gradient *= power_or_zero(distance / (distance + 1e-6), float(self.norm) - 1)
         return _like([gradient, -gradient], input)
 
 
