@@ -5,7 +5,10 @@ import pytest
 from layer_cases import CASES, draw, leaves, name_of
 from numpy.testing import assert_array_equal
 
-from thnn_cy import nn
+import thnn_cy
+from thnn_cy import nn, t7
+from thnn_cy.t7.building import build
+from thnn_cy.t7.values import Function
 
 
 @pytest.mark.parametrize("kind", [nn.Sum, nn.Mean, nn.Max, nn.Min, nn.SplitTable, nn.JoinTable])
@@ -76,3 +79,18 @@ def test_copy_converts_forward_and_back():
     )
     with pytest.raises(ValueError, match="a type is complex64"):
         nn.Copy(None, np.complex64)
+
+
+def test_a_files_copy_converts_between_the_types_of_its_buffers(tmp_path):
+    buffers = {"gradInput": np.empty(0, np.float64), "output": np.empty(0, np.float32)}
+    path = tmp_path / "net.t7"
+    thnn_cy.save(build(t7.Record("nn.Copy", buffers), 0), path)
+    assert all(t7.load(path)[name].dtype == array.dtype for name, array in buffers.items())
+    layer = thnn_cy.load(path)
+    assert layer.forward(np.ones(2)).dtype == np.float32
+    assert layer.double().forward(np.ones(2)).dtype == np.float64
+
+
+def test_a_files_copy_with_methods_of_its_own_passes_its_input_on():
+    layer, x = build(t7.Record("nn.Copy", {"updateOutput": Function()}), 0), np.ones(2)
+    assert np.shares_memory(layer.forward(x), x)

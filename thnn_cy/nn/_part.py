@@ -50,7 +50,12 @@ class Part:
         converted = _storage.copies([array for _, _, array in slots], dtype)
         for (part, name, _), array in zip(slots, converted, strict=True):
             setattr(part, name, array)
+        for part in self._parts():
+            part._retype(dtype)
         return self.clearState() if slots else self
+
+    def _retype(self, dtype: DTypeLike) -> None:
+        """Changes any setting that names a real dtype."""
 
     def float(self) -> Self:
         """Converts the parameters and other real arrays to float32, keeping what they share."""

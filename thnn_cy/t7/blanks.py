@@ -62,6 +62,9 @@ def blanks(part: Part, dtype: Real) -> dict[str, Any]:
     elif isinstance(part, nn.IndexLinear):
         fields["running"] = {"cumSumSizes": [], "keys": [], "gradWeight": [], "counter": 1}
         fields["weightDecay"] = 0
+    elif isinstance(part, nn.Copy):
+        fields["gradInput"] = np.empty(0, part.intype or dtype)
+        fields["output"] = np.empty(0, part.outtype or dtype)
     elif isinstance(part, nn.MapTable):
         fields["shared"] = True
     elif isinstance(part, nn.Bottle):

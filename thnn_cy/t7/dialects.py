@@ -8,7 +8,7 @@ import numpy as np
 
 from .extensions import IGNORED, own_name
 from .fields import Budget, number, whole
-from .values import FormatError, Record
+from .values import FormatError, Function, Record
 
 Fields = dict[Any, Any]
 
@@ -62,6 +62,10 @@ def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
             name = "nn.ParallelTable"  # Each item's clone has weights of its own.
     elif name == "nn.SpatialContrastiveNormalization":
         fields |= inner_thresholds(fields.get("normalizer"))
+    elif name == "nn.Copy" and isinstance(fields.get("updateOutput"), Function):
+        name = "nn.Identity"  # Made for two equal types, it has methods that pass arrays on.
+    elif name == "nn.Copy":
+        fields = copy_types(fields) | fields
     elif name == "nn.View":
         fields.setdefault("numElements", abs(math.prod(budget.sizes(fields.get("size"), "size"))))
     elif name == "nn.Reshape":
@@ -135,6 +139,17 @@ def without_weights(stage: Any, budget: Budget) -> list[Any]:
         Record("nn.SpatialAveragePooling", window | {"divide": True}),
         Record("nn.MulConstant", {"constant_scalar": factor}),
     ]
+
+
+def copy_types(fields: Fields) -> Fields:
+    """Those between which a Copy converts. Only its two buffers tell them."""
+    buffers = {"intype": fields.get("gradInput"), "outtype": fields.get("output")}
+    types = {
+        field: "float32" if buffer.dtype == np.float16 else buffer.dtype.name
+        for field, buffer in buffers.items()
+        if isinstance(buffer, np.ndarray)
+    }
+    return {} if types.get("intype") == types.get("outtype") else types
 
 
 def inner_thresholds(normalizer: Any) -> Fields:
