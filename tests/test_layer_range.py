@@ -131,6 +131,8 @@ def test_means_of_the_largest_numbers(dtype):
     x = np.full((70, 1, 1), 0.9 * np.finfo(dtype).max, dtype)
     assert_close(nn.Mean(0).forward(x), x[0])
     assert nn.HingeEmbeddingCriterion().forward(x, 1) == pytest.approx(x.max(), TOLERANCE[x.dtype])
+    assert_close(nn.CAveTable().forward(list(x)), x[0])
+    assert_close(nn.CAveTable(True).forward(list(x)), x[0])
     x[35:] /= 2
     assert_close(nn.SpatialSubtractiveNormalization(70).forward(x), x - 0.75 * x[0])
 
@@ -182,6 +184,7 @@ LONG_SUMS = {
     "Sum": lambda ones, t: nn.Sum(0).forward(ones(N, 2) * t),
     "Mean": lambda ones, t: nn.Mean(0).forward(ones(N, 2) * t) * N,
     "Replicate": lambda ones, t: backward(nn.Replicate(N), ones(2), t),
+    "CAddTable": lambda ones, t: nn.CAddTable().forward([ones(2) * t] * N),
     "CMul": lambda ones, t: learned(nn.CMul(2), ones(N, 2), t),
     "CAdd": lambda ones, t: learned(nn.CAdd(1, 2, 1), ones(N, 2, 1), t),
     "DotProduct": lambda ones, t: nn.DotProduct().forward([ones(N, 2).T, ones(N, 2).T * t]),

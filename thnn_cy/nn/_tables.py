@@ -20,6 +20,7 @@ from ._values import (
     join,
     leaves,
     split_like,
+    summed,
     zeros,
 )
 
@@ -203,6 +204,8 @@ class CAddTable(Combining, fields="inplace"):
 
     def updateOutput(self, input: list[Array]) -> Value:
         self._saved = None
+        if len(input) > 2 and not self.inplace:
+            return summed(alike(input))
         if self.inplace and any(np.may_share_memory(input[0], item) for item in input[2:]):
             # As in Torch7, such an item is read after the first sum has overwritten it. A graph
             # of the separate sums knows the gradient of that.
@@ -221,11 +224,14 @@ class CAveTable(CAddTable):
     """The mean of a list's arrays. In place, it goes into the first."""
 
     def updateOutput(self, input: list[Array]) -> Value:
-        output = super().updateOutput(input)
-        return np.divide(output, len(input), out=self._target(output))
+        mean = summed(item / len(input) for item in alike(input))  # The sum itself may overflow.
+        if (target := self._target(input[0])) is None:
+            return mean
+        target[...] = mean
+        return target
 
     def _gradients(self, items: list[Array], gradOutput: Array) -> list[Array]:
-        return super()._gradients(items, gradOutput / len(items))
+        return [gradOutput / len(items)] * len(items)
 
 
 class CSubTable(Combining):
