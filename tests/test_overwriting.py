@@ -179,6 +179,20 @@ def test_a_sum_in_place_reads_its_first_item_as_it_is_by_then():
     assert (net.forward(x), net.backward(x, x)) == (22, 22)
 
 
+def test_the_layout_of_the_input_changes_no_result():
+    branches = nn.ConcatTable(S(nn.View(6), nn.ReLU(True)), nn.Identity())
+    net, x = S(nn.MulConstant(1), branches), -np.ones((2, 3), order="F")
+    assert not net.forward(x)[1].any()
+    assert not net.freeze().forward(x)[1].any()
+
+
+def test_the_gradients_of_many_branches_do_not_drift():
+    count, x, node = 5000, np.ones(1, np.float32), nn.Identity()()
+    graph = nn.gModule([node], [nn.Identity()(node) for _ in range(count)])
+    for net in graph, nn.ConcatTable(nn.Abs(), *[nn.Identity()] * (count - 1)):
+        assert_allclose(net.backward(x, [y / 10 for y in net.forward(x)]), count / 10, 1e-6)
+
+
 def test_the_output_may_serve_as_its_own_gradient():
     x, net = np.array([0.5]), S(nn.Exp(), nn.ConcatTable(nn.Identity(), nn.MulConstant(2, True)))
     output = net.forward(x)

@@ -232,8 +232,8 @@ class Branches(Router):
         for position, layer in enumerate(self.modules):
             if makes_gradient(layer):
                 total = gradients.pop(position)
-                for gradient in gradients:
-                    total += gradient
+                if gradients:
+                    total += summed(gradients)
                 return total
         return summed(gradients)
 

@@ -28,7 +28,7 @@ from ._normalization import BatchNormalization
 from ._shapes import Identity
 from ._sparse import LookupTable
 from ._tables import CAddTable
-from ._values import Array, Value, copied
+from ._values import Array, Value, copied, leaves
 
 FORWARD = SpatialConvolution | VolumetricConvolution
 TRANSPOSED = SpatialFullConvolution | VolumetricFullConvolution
@@ -222,7 +222,9 @@ class Frozen(Module):
 
     def updateOutput(self, input: Value) -> Value:
         with self._borrowed() as network:
-            return run_on(INFERENCE, network, copied(input) if self.copies_input else input)[0]
+            is_plain = all(array.flags.c_contiguous for array in leaves(input))
+            input = copied(input) if self.copies_input or not is_plain else input
+            return run_on(INFERENCE, network, input)[0]
 
     def _run(self, input: Value) -> Value:
         return self.updateOutput(input)

@@ -1,12 +1,15 @@
 """Networks as graphs, in nngraph's manner."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from ._containers import Call, Router
 from ._module import Module
 from ._tape import Tape
-from ._values import Value, added, expect_table, zeros
+from ._values import Value, added, expect_table, summed, zeros
+
+Terms = dict[int | None, list[Value]]
 
 
 class Node:
@@ -116,13 +119,15 @@ class gModule(Router, fields="nInputs"):
             needed.append(any(matters[p] for p in parents or [-1]) or any(overwritten[position]))
             learns = layer is not None and bool(self.modules[layer]._slots())
             matters[position] = needed[-1] or learns
-        gradients: dict[int, Value] = {len(self.steps) - 1: gradOutput}
+        # Each value's gradients from the steps that read it, by the item that they read or None.
+        pending: dict[int, Terms] = defaultdict(lambda: defaultdict(list))
+        pending[len(self.steps) - 1][None].append(gradOutput)
         for position in reversed(range(len(self.steps))):
             layer, parents, select = self.steps[position]
-            gradient, call = gradients.pop(position, None), calls[position]
+            terms, call = pending.pop(position, {}), calls[position]
             if not matters[position]:
                 continue
-            gradient = _filled(gradient, call.output)
+            gradient = _total(terms, call.output)
             if layer is not None:
                 gradient = self._call_back(layer, call, gradient, scale, needed[position], tape)
             if not needed[position]:
@@ -134,15 +139,8 @@ class gModule(Router, fields="nInputs"):
             if select is not None and len(parents) > 1:
                 parents, select = (parents[select],), None
             for parent, part in zip(parents or [-1], parts, strict=True):
-                if select is None:
-                    # A list is copied, because a split's gradients are added into it below.
-                    part = list(part) if isinstance(part, list) else part
-                    gradients[parent] = added(gradients.get(parent), part)
-                else:
-                    if parent not in gradients:
-                        gradients[parent] = [None] * len(calls[parent].output)
-                    gradients[parent][select] = added(gradients[parent][select], part)
-        return _filled(gradients.get(-1), input) if wanted else None
+                pending[parent][select].append(part)
+        return _total(pending[-1], input) if wanted else None
 
     def __repr__(self) -> str:
         lines, names = ["gModule"], list[str]()
@@ -162,6 +160,14 @@ def _selected(held: list[tuple[Value, int]], item: int) -> tuple[Value, int]:
     if not isinstance(table, list) or item >= len(table):
         raise ValueError(f"a split wants item {item} of an output that has none")
     return held[item] if time is None else (table[item], time)
+
+
+def _total(terms: Terms, value: Value) -> Value:
+    """The gradient of `value`, with zeros for the items that nothing used."""
+    gradient = summed(terms.pop(None, []))
+    if terms:
+        gradient = added(gradient, [summed(terms.get(i, [])) for i in range(len(value))])
+    return _filled(gradient, value)
 
 
 def _filled(gradient: Value, value: Value) -> Value:

@@ -111,7 +111,7 @@ class Module(Part, fields="train"):
     def forward(self, input: Value) -> Value:
         """The output for `input`, which is left as it is."""
         input = each(as_array, input)
-        output = self._run(copied(input) if self._overwrites_input() else input)
+        output = self._run(copied(input) if self._needs_own(input) else input)
         self._shapes_seen = outline(input), outline(output)
         return output
 
@@ -163,6 +163,15 @@ class Module(Part, fields="train"):
     def _overwrites_input(self) -> bool:
         """False only if `updateOutput` is sure to leave its input alone."""
         return any(layer.inplace for layer in self.listModules())
+
+    def _needs_own(self, input: Value) -> bool:
+        """Whether `forward` copies its input.
+
+        NumPy's results take their input's layout, which decides whether a later reshape is a view.
+        An in-place layer would show that, so it sees only what comes from C order.
+        """
+        is_plain = all(array.flags.c_contiguous for array in leaves(input))
+        return self._overwrites_input() if is_plain else Module._overwrites_input(self)
 
     def _targets(self, input: Value) -> list[Array]:
         """The arrays of `input` that `updateOutput` may overwrite."""
