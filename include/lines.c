@@ -3,10 +3,23 @@
 #include "vec_totals.h"
 
 #define IS_SUM(pass) ((pass) > FIND_PEAK && (pass) < SCALE)
-#define READS_PEAK(pass) ((pass) <= STORE_EXP || (pass) == SUBTRACT)
+#define READS_PEAK(pass) \
+    ((pass) <= STORE_EXP || (pass) == SUBTRACT || (pass) == LOG_SOFTMAX_GRADIENT)
 
 /* Rows a power of two apart share the sets of the cache, so columns read only a few at once. */
 enum { BAND = 4 };
+
+/* g - exp(x) (total + rest). For a class that is nearly certain, both sides are nearly the total,
+ * which therefore cancels first, while it is exact. */
+INLINE vec log_softmax_gradient(vec x, vec g, vec total, vec rest)
+{
+    const vec plain = vec_fma(vec_exp(x), -total, g);
+    const ivec likely = (ivec)(x > (real)-0.125);
+    if (__builtin_expect(!vec_any(likely), 1)) return plain;
+    const vec exact = vec_fma(vec_expm1_of_negative(x), -total, (g - total) - rest);
+    /* An infinite total has no rest, which is then NaN. */
+    return vec_select(likely & (ivec)(x <= 0) & (ivec)(rest == rest), exact, plain);
+}
 
 /* Does n <= LANES elements, and returns what they bring to a peak or a total. */
 INLINE vec visit(const Lines *l, const Pass pass, idx at, const idx n, vec peak, vec factor)
@@ -21,7 +34,7 @@ INLINE vec visit(const Lines *l, const Pass pass, idx at, const idx n, vec peak,
     case SCALE: y = GET(y) * factor; break;
     case SUBTRACT: y = GET(x) - peak - factor; break;
     case SOFTMAX_GRADIENT: y = GET(x) * (GET(g) - factor); break;
-    default: y = vec_fma(vec_exp(GET(x)), -factor, GET(g));
+    default: y = log_softmax_gradient(GET(x), GET(g), factor, peak);
     }
     vec_store_some(l->y + at, y, n);
     return y;
@@ -162,6 +175,8 @@ INLINE void sweep_columns(const Lines *lines, const Pass pass)
 static void prepare(const Lines *l, Pass pass)
 {
     for (idx i = 0; i < l->lines; i++) l->factor[i] = l->total[i];
+    for (idx i = 0; i < l->lines && pass == LOG_SOFTMAX_GRADIENT; i++)
+        l->peak[i] = l->total[i] - l->factor[i];
     for (idx i = 0; i < l->lines && (pass == SCALE || pass == SUBTRACT); i += LANES) {
         const idx n = MIN(LANES, l->lines - i);
         const vec total = vec_load_first(l->factor + i, n);

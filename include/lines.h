@@ -24,7 +24,7 @@ typedef enum {
     SCALE,                /* y *= factor */
     SUBTRACT,             /* y = x - peak - factor */
     SOFTMAX_GRADIENT,     /* y = x (g - factor) */
-    LOG_SOFTMAX_GRADIENT, /* y = g - exp(x) factor */
+    LOG_SOFTMAX_GRADIENT, /* y = g - exp(x) (factor + peak) */
     PASSES
 } Pass;
 
@@ -35,7 +35,7 @@ typedef struct {
     Sweep sweep[PASSES][2];
 
     /* Sets each factor to what a pass needs: the total, its inverse to SCALE, or its logarithm to
-     * SUBTRACT. */
+     * SUBTRACT. For LOG_SOFTMAX_GRADIENT, peak gets what rounding took from the total. */
     void (*prepare)(const Lines *lines, Pass pass);
 } LineKernels;
 

@@ -84,6 +84,17 @@ def test_the_likeliest_class_gets_a_long_sum_that_cancels(shape, isa, rng):
     assert_close(grad_x, gradient("LogSoftMax", y, g))
 
 
+@pytest.mark.parametrize("shape", [(9, 20), (9, 20, 2, 3)])
+def test_the_gradient_at_a_nearly_certain_class_keeps_its_digits(shape, dtype, isa, rng):
+    y, g = rng.uniform(-21, -18, shape).astype(dtype), np.zeros(shape, dtype)
+    y[:, 3] = np.log1p(np.exp(y[:, 3]) - np.exp(y).sum(1))
+    g[:, 3], g[:, 4] = -0.3, -1e-10 if dtype == np.float32 else 0
+    wide = np.longdouble(y)
+    want = g - np.exp(wide) * g.sum(1, np.longdouble, keepdims=True)
+    want[:, 3] = -g[:, 4] - np.expm1(wide[:, 3]) * g.sum(1, np.longdouble)
+    assert_close(thnn_cy.LogSoftMax_updateGradInput(y, g, None, y), want)
+
+
 @both
 def test_same_bits_wherever_the_output_lies(name, dtype, isa, rng):
     x, g = rng.standard_normal((2, 3, 601), dtype)
