@@ -1,6 +1,9 @@
 """SpatialConvolutionLocal: a convolution in which every output position has its own filters."""
 
+from libc.math cimport isnan
+
 include "generic/parallel.pxi"
+include "generic/totals.pxi"
 include "generic/local_plan.pxi"
 include "generic/local_sweep.pxi"
 
@@ -41,6 +44,34 @@ cdef Shape output_shape(const Layer* layer) noexcept nogil:
     return shape_like(&layer.input, layer.outputs, [1, layer.y.out, layer.x.out])
 
 
+cdef double output_by_definition(const Job* job, idx at) noexcept nogil:
+    """One element of the output, from the taps that lie inside the image."""
+    cdef const Layer* layer = &job.layer
+    cdef idx position = at % layer.positions, plane = at // layer.positions % layer.outputs
+    cdef idx sample = at // layer.positions // layer.outputs, c, y, x
+    cdef idx top = position // layer.x.out * layer.y.stride - layer.y.pad
+    cdef idx left = position % layer.x.out * layer.x.stride - layer.x.pad
+    cdef const real* image = job.input + sample * layer.input.planes * layer.input.volume
+    cdef const real* weight = job.weight + (position * layer.outputs + plane) * layer.filter
+    cdef double total = job.bias[plane * layer.positions + position]
+    for c in range(layer.input.planes):
+        for y in range(max(top, 0), min(top + layer.y.kernel, layer.y.size)):
+            for x in range(max(left, 0), min(left + layer.x.kernel, layer.x.size)):
+                total += (<double>image[(c * layer.y.size + y) * layer.x.size + x]
+                          * weight[c * layer.taps + (y - top) * layer.x.kernel + x - left])
+                if isnan(total):
+                    return total
+    return total
+
+
+cdef void skip_padding(const Job* job) noexcept nogil:
+    """Unfolded windows hold the padding's zeros, which an infinite weight turns into NaN."""
+    cdef idx at
+    for at in range(job.layer.input.batch * job.layer.outputs * job.layer.positions):
+        if isnan(job.output[at]):
+            job.output[at] = output_by_definition(job, at)
+
+
 cdef void run_pass(
     State* state, const Layer* layer, Pass kind, Task task,
     const Tensor* input, const Tensor* output, const Tensor* weight, const Tensor* bias, real scale,
@@ -52,8 +83,11 @@ cdef void run_pass(
     job.input, job.output = reals(input), reals(output)
     job.weight, job.bias, job.scale = reals(weight), reals(bias), scale
     allocate(state, &job)
-    if not state.status:
-        for_each(task, &job, job.plan.pieces, job.plan.threads)
+    if state.status:
+        return
+    for_each(task, &job, job.plan.pieces, job.plan.threads)
+    if kind == FORWARD and job.plan.unfolds and (layer.y.pad or layer.x.pad):
+        skip_padding(&job)
 
 
 cdef void SpatialConvolutionLocal_updateOutput(

@@ -6,7 +6,7 @@ may follow the thread count.
 
 cdef extern from "local.h" nogil:
     enum:
-        LOCAL_SAMPLES, LOCAL_SLACK
+        LOCAL_SAMPLES, LOCAL_PLANES, LOCAL_SLACK
 
     ctypedef struct Strip:
         real* data

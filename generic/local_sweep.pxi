@@ -10,6 +10,7 @@ cdef enum:
     RUN_PLANES = 512  # bounds the buffer, and the terms of one float32 sum
     LANES_BUFFER_BYTES = 512 << 10
     PATCHES_BUFFER_BYTES = 12 << 10
+    RING_CHAIN = 2 * LONGEST_CHAIN  # the most additions to an element of the ring
 
 
 cdef struct Job:
@@ -30,6 +31,10 @@ cdef struct Job:
     idx carry_size
     idx* tables
     idx table_size
+    # If a pixel's gradient has more terms than RING_CHAIN, each worker has a ring of totals too.
+    # Its own ring is emptied into that at each multiple of `stretch` columns, and at a row's end.
+    double* totals
+    idx stretch
 
 
 cdef struct Sweep:
@@ -43,6 +48,7 @@ cdef struct Sweep:
     Span held_columns
     idx origin  # the image's column at which the ring starts
     real* ring
+    double* totals  # or NULL
     real* buffer
     idx* tables
     real* carry  # if set, gets the sums for the weights, and then for (plane, column) of the bias
@@ -96,6 +102,13 @@ cdef void allocate(State* state, Job* job) noexcept nogil:
         state, times(workers, job.ring_size + job.buffer_size + job.carry_size), sizeof(real))
     job.tables = <idx*>scratch(state, times(workers, 4 * job.table_size), sizeof(idx))
 
+    cdef idx windows = (min(ceil_div(x.kernel, x.stride), x.out)
+                        * min(ceil_div(layer.y.kernel, layer.y.stride), layer.y.out))
+    job.totals, job.stretch = NULL, x.out
+    if plan.kind == BACKWARD and windows * ceil_div(layer.outputs, LOCAL_PLANES) > RING_CHAIN:
+        job.totals = <double*>scratch(state, times(workers, job.ring_size), sizeof(double))
+        job.stretch = RING_CHAIN // ceil_div(min(layer.outputs, RUN_PLANES), LOCAL_PLANES)
+
 
 cdef void take_samples(Sweep* sweep, Span units, idx unit) noexcept nogil:
     """Lays the ring out for these samples."""
@@ -119,6 +132,7 @@ cdef void start_sweep(Sweep* sweep, const Job* job, idx piece, int worker) noexc
         piece //= job.plan.parts[axis]
     sweep.job = job
     sweep.ring = job.memory + worker * (job.ring_size + job.buffer_size + job.carry_size)
+    sweep.totals = job.totals + worker * job.ring_size if job.totals else NULL
     sweep.buffer = sweep.ring + job.ring_size
     sweep.carry = sweep.buffer + job.buffer_size if job.carry_size else NULL
     sweep.tables = job.tables + worker * 4 * job.table_size
@@ -146,6 +160,8 @@ cdef inline real* slot_of(const Sweep* sweep, idx y) noexcept nogil:
 
 cdef inline void clear_slots(const Sweep* sweep, real* first, idx count) noexcept nogil:
     memset(first, 0, count * sweep.slot_step * sizeof(real))
+    if sweep.totals:
+        memset(sweep.totals + (first - sweep.ring), 0, count * sweep.slot_step * sizeof(double))
 
 
 cdef void copy_row(const Sweep* sweep, idx y) noexcept nogil:
@@ -195,7 +211,6 @@ cdef void do_run(const Sweep* sweep, Run* run, idx row, idx column, idx plane) n
     cdef idx at = plane * layer.positions + position
     run.y.data = job.output + sweep.samples.start * run.y.sample_step + at
     run.y.planes = min(RUN_PLANES, sweep.outputs.stop - plane)
-    run.y.columns = min(job.run, sweep.columns.stop - column)
     run.first = column * layer.x.stride - layer.x.pad - sweep.origin
     run.weight = job.weight + position * run.position_step
     run.bias, run.bias_step = job.bias + at, layer.positions
@@ -232,12 +247,17 @@ cdef void do_row(const Sweep* sweep, idx row) noexcept nogil:
     run.spare_tables = sweep.tables + 2 * job.table_size
     list_taps(sweep, row, &run)
 
-    cdef idx column, plane = sweep.outputs.start
+    cdef idx column, stop, plane = sweep.outputs.start
     while plane < sweep.outputs.stop:
         column = sweep.columns.start
         while column < sweep.columns.stop:
-            do_run(sweep, &run, row, column, plane)
-            column += job.run
+            stop = min(round_up(column + 1, job.stretch), sweep.columns.stop)
+            while column < stop:
+                run.y.columns = min(job.run, stop - column)
+                do_run(sweep, &run, row, column, plane)
+                column += run.y.columns
+            if sweep.totals:
+                carry(sweep.totals, sweep.ring, layer.y.kernel * sweep.slot_step, False)
         plane += RUN_PLANES
 
 
@@ -270,17 +290,21 @@ cdef void backward_piece(const void* job, idx piece, int worker) noexcept nogil:
     start_sweep(&sweep, <const Job*>job, piece, worker)
     cdef const Axis* axis = &sweep.job.layer.y
     cdef idx y, row = sweep.rows.start
+    cdef real* slot
     clear_slots(&sweep, sweep.ring, axis.kernel)
     for y in range(sweep.held_rows.start, sweep.held_rows.stop):
         while row < sweep.rows.stop and row * axis.stride - axis.pad <= y:
             do_row(&sweep, row)
             row += 1
+        if sweep.totals:
+            slot = slot_of(&sweep, y)
+            settle(slot, sweep.totals + (slot - sweep.ring), sweep.slot_step)
         copy_row(&sweep, y)
         if y + axis.kernel < sweep.held_rows.stop:
             clear_slots(&sweep, slot_of(&sweep, y), 1)
 
 
-cdef void settle(real* total, real* carry, idx count) noexcept nogil:
+cdef void add_compensated(real* total, real* carry, idx count) noexcept nogil:
     """Moves carry into total, and leaves in carry what the rounding lost (Kahan's sum)."""
     cdef real rounded
     cdef idx i
@@ -297,11 +321,11 @@ cdef void end_round(const Sweep* sweep) noexcept nogil:
     cdef real* weight = sweep.job.weight + position * layer.outputs * layer.filter
     for i in range(filters):
         at = i * layer.filter + sweep.inputs.start * layer.taps
-        settle(weight + at, sweep.carry + at, size_of(sweep.inputs) * layer.taps)
+        add_compensated(weight + at, sweep.carry + at, size_of(sweep.inputs) * layer.taps)
     if sweep.inputs.start == 0:
         for i in range(layer.outputs):
-            settle(sweep.job.bias + i * layer.positions + position,
-                   sweep.carry + filters * layer.filter + i * columns, columns)
+            add_compensated(sweep.job.bias + i * layer.positions + position,
+                            sweep.carry + filters * layer.filter + i * columns, columns)
 
 
 cdef void accumulate_piece(const void* job, idx piece, int worker) noexcept nogil:

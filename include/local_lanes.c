@@ -1,10 +1,10 @@
 #include "local_lanes.h"
 #include "tile.h"
+#include "vec_totals.h"
 
 /* Blocks that keep the operands that are used again in L1. */
 #define FORWARD_TAPS 64
 #define FORWARD_PLANES 48
-#define BACKWARD_PLANES 32
 #define PATCH_TAPS (4 * LINE)
 
 /* A longer filter is summed in parts, which keeps float32 accurate. */
@@ -215,13 +215,16 @@ INLINE void forward_block(const Run *r, idx planes, real *y, const real *bias, c
         return;
     }
     forward_segment(r, planes, y, bias, w, x, 0, MIN(SEGMENT, r->entries));
+    if (r->entries <= SEGMENT) return;
+    double total[FORWARD_PLANES * LOCAL_SAMPLES];
+    for (idx i = 0; i < planes * width; i++) total[i] = y[i];
     for (idx k = SEGMENT; k < r->entries; k += SEGMENT) {
-        _Alignas(64) real part[FORWARD_PLANES * LOCAL_SAMPLES];
-        memset(part, 0, planes * width * sizeof(real));
-        forward_segment(r, planes, part, 0, w, x, k, MIN(k + SEGMENT, r->entries));
+        memset(y, 0, planes * width * sizeof(real));
+        forward_segment(r, planes, y, 0, w, x, k, MIN(k + SEGMENT, r->entries));
         for (idx i = 0; i < planes * width; i += LANES)
-            vec_store(y + i, vec_load(y + i) + vec_load(part + i));
+            vec_add_to_totals(total + i, vec_load(y + i));
     }
+    for (idx i = 0; i < planes * width; i += LANES) vec_store(y + i, vec_from_totals(total + i));
 }
 
 static void forward(const Run *r)
@@ -293,7 +296,7 @@ NOINLINE void backward_block(const Block b, const idx *taps, const idx *offsets,
 
 static void backward(const Run *r)
 {
-    const idx width = r->step, planes = r->y.planes, block = even_part(planes, BACKWARD_PLANES);
+    const idx width = r->step, planes = r->y.planes, block = even_part(planes, LOCAL_PLANES);
     Block b = {.filter_step = r->filter_step, .width = width};
     b.ahead = MAX(block, LEAD / r->filter_step) * r->filter_step;
     load(&r->y, r->buffer, width, buffer_step(r));

@@ -171,12 +171,12 @@ def test_a_bad_value_touches_only_its_own_windows(batch, value, poisoned, dtype,
 
 
 @BOTH_METHODS
-def test_an_infinite_weight_over_padding_gives_nan_or_is_skipped(batch, dtype, isa):
+def test_an_infinite_weight_over_padding_is_skipped(batch, dtype, isa):
     weight = np.ones((2, 2, 1, 1, 3, 3), dtype)
     weight[..., 0, 0] = np.inf
     x, bias = np.ones((batch, 1, 2, 2), dtype), np.zeros((1, 2, 2), dtype)
     output = forward(x, None, weight, bias, padW=1, padH=1).reshape(batch, 4)
-    assert np.isnan(output[:, :3]).all() or (output[:, :3] == 4).all()
+    assert (output[:, :3] == 4).all()
     assert (output[:, 3] == np.inf).all()
 
 
@@ -217,7 +217,7 @@ def test_empty_batch(dtype):
 def test_denormal_weights_are_not_flushed(batch, isa):
     weight = np.full((1, 1, 1, 1, 3, 3), 1e-40, np.float32)
     x, bias = np.ones((batch, 1, 3, 3), np.float32), np.zeros((1, 1, 1), np.float32)
-    np.testing.assert_allclose(forward(x, None, weight, bias), 9e-40, rtol=1e-4)
+    np.testing.assert_array_equal(forward(x, None, weight, bias), 9 * np.float32(1e-40))
 
 
 def test_a_sum_over_a_long_batch_does_not_drift(isa):
@@ -282,3 +282,29 @@ def test_a_wrong_grad_output_is_refused_before_anything_is_written():
         accumulate(x, g, weight, bias)
     assert (weight == 1).all()
     assert (bias == 1).all()
+
+
+@BOTH_METHODS
+def test_a_huge_filter_does_not_drift(batch):
+    x, weight = np.ones((batch, 1, 1, 2**23), np.float32), np.full((1, 1, 2**23), 0.1, np.float32)
+    output = forward(x, None, weight, np.zeros((1, 1, 1), np.float32), kW=2**23, kH=1)
+    np.testing.assert_allclose(output, 0.1 * 2**23, rtol=5e-6)
+
+
+@BOTH_METHODS
+@pytest.mark.parametrize(("outputs", "kernel"), [(1, (48, 48)), (1, (1, 2000)), (2**17, (1, 1))])
+def test_the_gradient_of_many_windows_does_not_drift(outputs, kernel, batch, dtype, isa):
+    weight = np.full((*kernel, outputs, 1, *kernel), 0.1, dtype)
+    windows = np.outer(*(np.convolve(np.ones(k), np.ones(k)) for k in kernel))
+    x, g = np.ones((batch, 1, *windows.shape), dtype), np.ones((batch, outputs, *kernel), dtype)
+    got = on_any_threads(lambda: backward(x, g, unwritten(x.shape, dtype), weight))
+    assert_close(got, 0.1 * outputs * windows * x)
+
+
+@BOTH_METHODS
+def test_many_windows_give_the_same_bits_on_any_threads(batch, dtype, isa, rng):
+    layer = Layer(batch, 2, 600, (9, 45), (4, 5))
+    arrays = layer.arrays(rng, dtype)
+    got = on_any_threads(lambda: tuple(all_passes(layer, *arrays, scale=1)))
+    for result, want in zip(got, by_definition(layer, *arrays, scale=1), strict=True):
+        assert_close(result, want)
