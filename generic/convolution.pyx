@@ -1,6 +1,6 @@
 """The convolution engine's entry points. docs/architecture.md explains how its parts fit."""
 
-from libc.math cimport INFINITY, exp2, isfinite, log2  # no-cython-lint
+from libc.math cimport INFINITY, exp2, isfinite, isnan, log2  # no-cython-lint
 
 include "generic/parallel.pxi"
 include "generic/product.pxi"
@@ -22,6 +22,7 @@ include "generic/convolution/exact_gradient.pxi"
 include "generic/convolution/winograd_gradient.pxi"
 include "generic/convolution/choice.pxi"
 include "generic/convolution/group.pxi"
+include "generic/convolution/stray_weights.pxi"
 include "generic/convolution/depthwise.pxi"
 include "generic/convolution/depthwise_gradient.pxi"
 
@@ -105,6 +106,7 @@ cdef void run_group(const void* context, idx group, int worker) noexcept nogil:
 
 cdef void run_convolution(void* opaque, Arrays arrays) noexcept nogil:
     cdef Plan* plan = <Plan*>opaque
+    cdef idx group
     if not plan.job.batch:
         return
     plan.arrays = arrays
@@ -115,6 +117,10 @@ cdef void run_convolution(void* opaque, Arrays arrays) noexcept nogil:
         run_depthwise_gradient(plan.depthwise, arrays.weight, arrays.bias, arrays.scale)
     else:
         run_depthwise(&plan.depthwise.depthwise)
+    if plan.direction == BACKWARD and has_nan_corner(&plan.job):
+        for group in range(plan.job.groups):
+            point_at_group(&plan.job, &arrays, group)
+            confine_weights(&plan.job)
 
 
 cdef void convolve(

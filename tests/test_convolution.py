@@ -132,7 +132,7 @@ def test_infinite_weight_over_padding(dtype):
 
 def test_denormal_weights_are_kept():
     output = forward(np.ones((1, 3, 3), np.float32), None, np.full((1, 1, 3, 3), 1e-40, np.float32))
-    assert output.item() == pytest.approx(9e-40, rel=1e-4, abs=0)
+    assert_close(output, [[[9 * np.float32(1e-40)]]])
 
 
 def test_long_sums_do_not_drift():

@@ -221,3 +221,17 @@ def test_empty_batch(operator, rng):
 def test_bad_shapes_are_named(operator, weight, scalars, message):
     with pytest.raises(ValueError, match=message):
         thnn_cy.updateOutput(operator, np.ones((4, 5, 5)), weight=np.ones(weight), **scalars)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_a_wild_weight_reaches_the_same_results_in_every_algorithm(operator, value, dtype, rng):
+    for _ in range(12):
+        layer = random_layer(operator, rng, dtype)
+        layer.weight.flat[rng.integers(layer.weight.size)] = value
+        output, grad_x = layer.definition()[:2]
+        for algorithm in ALGORITHMS:
+            with thnn_cy.use_convolution(algorithm):
+                results = layer.passes()
+            assert_close(results[0], output)
+            assert_close(results[1], grad_x)

@@ -31,7 +31,7 @@ def check(layer, rng):
     y, limit = plain + shortcut, 0.7 * np.nanmax(abs(plain))
     y = np.where(y > 0, y, y * slopes.reshape(-1, *[1] * len(axes)))
     fused = on_any_threads(lambda: run(shortcut, slopes, -limit, limit))
-    np.testing.assert_allclose(fused, y.clip(-limit, limit), rtol=0, atol=1e-4 * (1 + limit))
+    assert_close(fused, y.clip(-limit, limit))
 
 
 @pytest.mark.parametrize("operator", OPERATORS[::2])
@@ -42,7 +42,17 @@ def test_random_shapes(operator, dtype, isa, rng):
 
 @pytest.mark.parametrize("value", [1, np.nan])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_large_shapes_and_their_fallback(shape, value, rng):
-    layer = Layer(*SHAPES[shape]).draw(rng, np.float32)
+def test_large_shapes_and_their_fallback(shape, value, dtype, rng):
+    layer = Layer(*SHAPES[shape]).draw(rng, dtype)
     layer.x.flat[7] = value
     check(layer, rng)
+
+
+def test_an_infinite_weight_of_a_transposed_layer_spares_the_far_edges(dtype):
+    x, weight = np.ones((1, 1, 2, 2), dtype), np.ones((1, 1, 2, 2), dtype)
+    weight[..., 0, 0] = np.inf
+    window = [1, True, *[1, 0, 1, 0] * 3]
+    packed = convolution_pack(x, None, weight, window)
+    shortcut, output = np.ones((1, 1, 3, 3), dtype), unwritten((1, 1, 3, 3), dtype)
+    convolution_run(x, output, weight, dtype([1]), packed, window, shortcut, None, 0, 9)
+    assert_close(output[0, 0], [[9, 9, 3], [9, 9, 4], [3, 4, 3]])
