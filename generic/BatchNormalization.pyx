@@ -1,8 +1,9 @@
 """BatchNormalization: each channel's statistics, and the coefficients that follow from them."""
 
-from libc.math cimport fabs, isfinite, sqrt, sqrtl
+from libc.math cimport INFINITY, fabs, isfinite, sqrt, sqrtl
 
 include "generic/parallel.pxi"
+include "generic/overflow.pxi"
 include "generic/checks.pxi"
 include "generic/normalization_passes.pxi"
 
@@ -48,6 +49,11 @@ cdef WideSums measure_slowly(const Passes* p, idx c, long double centre) noexcep
     return total
 
 
+cdef inline bint is_tiny(double value) noexcept nogil:
+    """Whether the products that a value was summed from may have lost digits to underflow."""
+    return not fabs(value) > (1e-30 if sizeof(real) == 4 else 1e-290)
+
+
 cdef inline double inverse_deviation(double variance, double eps) noexcept nogil:
     return 1 / sqrt(variance + eps) if variance or eps else 0
 
@@ -72,8 +78,7 @@ cdef inline Statistics statistics_of(const Job* job, idx c, double share) noexce
     cdef Statistics found
     found.offset = p.totals[c] * share
     found.variance = p.totals[p.pitch + c] * share - found.offset * found.offset
-    cdef double smallest = 1e-30 if sizeof(real) == 4 else 1e-290
-    if isfinite(found.variance) and found.variance >= 0 and found.variance + job.eps > smallest:
+    if 0 <= found.variance < INFINITY and not is_tiny(found.variance + job.eps):
         found.inverse = 1 / sqrt(found.variance + job.eps)
         return found
 
@@ -144,7 +149,8 @@ cdef void conclude_gradients(const Passes* p, idx first, idx stop) noexcept nogi
         inverse = job.save_std[c] if job.train else inverse_deviation(job.running_var[c], job.eps)
         if p.measured.x:
             total, product = p.totals[c], p.totals[p.pitch + c] * inverse
-            if not isfinite(total + product):
+            # Products that underflowed matter only if a tiny deviation scales them up again.
+            if not isfinite(total + product) or inverse > 1e4 and is_tiny(p.totals[p.pitch + c]):
                 wide = measure_slowly(p, c, p.table[c])
                 total, product = wide.sum, wide.product * inverse
         offset = job.offsets[c] if job.offsets else 0
@@ -163,6 +169,47 @@ cdef void conclude_gradients(const Passes* p, idx first, idx stop) noexcept nogi
             p.table[SHIFT * p.pitch + c] = (g_centre - total * share + offset * lean) * slope
         else:
             p.table[c] = p.table[SHIFT * p.pitch + c] = 0
+
+
+cdef void map_slowly(const Job* job, idx c) noexcept nogil:
+    """Maps a channel in a wider type, and replaces the results that are not finite."""
+    cdef const Passes* p = &job.passes
+    cdef const real* g = p.mapped.g
+    cdef long double centre = p.table[c], g_centre = 0, lean = 0, inverse, u
+    cdef idx count = p.batch * p.plane, n, i, first
+    cdef Passes without_g = p[0]
+    cdef WideSums sums
+    if job.train:
+        without_g.measured.g = NULL
+        centre += measure_slowly(&without_g, c, centre).sum / count
+    inverse = job.save_std[c] if job.train else inverse_deviation(job.running_var[c], job.eps)
+    if g:
+        sums = measure_slowly(p, c, centre)
+        g_centre, lean = sums.sum / count, sums.product / count * inverse * inverse
+    cdef long double slope = inverse * (job.weight[c] if job.weight else 1)
+    for n in range(p.batch):
+        first = (n * p.channels + c) * p.plane
+        for i in range(first, first + p.plane):
+            if not isfinite(p.mapped.y[i]):
+                u = p.mapped.x[i] - centre
+                if g:
+                    u = g[i] - g_centre - u * lean
+                p.mapped.y[i] = u * slope + (job.bias[c] if job.bias else 0)
+
+
+cdef void run_in_range(const Job* job, int threads) noexcept nogil:
+    """Runs the passes. A difference or a coefficient may overflow where the result does not."""
+    cdef const Passes* p = &job.passes
+    cdef bint watch = start_watch()
+    cdef idx c, n
+    run_passes(p, threads)
+    if not overflowed(watch):
+        return
+    for c in range(p.channels):
+        for n in range(p.batch):
+            if not all_finite(p.mapped.y + (n * p.channels + c) * p.plane, p.plane):
+                map_slowly(job, c)
+                break
 
 
 cdef Shape begin(
@@ -214,7 +261,7 @@ cdef void BatchNormalization_updateOutput(
     job.passes.review, job.passes.conclude = recentre, conclude_output
     cdef int threads = prepare(state, &job.passes)
     if not state.status:
-        run_passes(&job.passes, threads)
+        run_in_range(&job, threads)
 
 
 cdef void BatchNormalization_backward(
@@ -253,4 +300,4 @@ cdef void BatchNormalization_backward(
     if train:
         recover_means(state, &job, threads)
     if not state.status:
-        run_passes(p, threads)
+        run_in_range(&job, threads)

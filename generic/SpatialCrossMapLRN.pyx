@@ -3,6 +3,7 @@
 from libc.math cimport exp2, fabs, powl
 
 include "generic/parallel.pxi"
+include "generic/overflow.pxi"
 include "generic/checks.pxi"
 
 
@@ -67,15 +68,16 @@ cdef void strip_piece(const void* context, idx piece, int worker) noexcept nogil
     cdef idx pixels = min(<idx>CROSS_MAP_STRIP, job.map.pitch - first)
     cdef idx at = piece // job.strips * job.map.planes * job.map.pitch + first
     cdef real* terms = NULL
-    cdef bint in_range
+    cdef bint in_range, watch = start_watch()
     if job.gradient:
         terms = job.terms + worker * job.map.planes * CROSS_MAP_STRIP
         in_range = job.kernels.gradient(job.result + at, terms, job.x + at, job.gradient + at,
                                         pixels, &job.map)
     else:
         in_range = job.kernels.normalize(job.result + at, job.x + at, pixels, &job.map)
-    for i in range(0 if in_range else pixels):
-        redo_pixel(job, at + i, <long double*>terms)
+    if overflowed(watch) or not in_range:
+        for i in range(pixels):
+            redo_pixel(job, at + i, <long double*>terms)
 
 
 cdef void run(

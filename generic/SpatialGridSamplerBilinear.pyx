@@ -3,6 +3,7 @@
 from libc.string cimport strcmp
 
 include "generic/parallel.pxi"
+include "generic/overflow.pxi"
 
 
 cdef extern from "sampling.h" nogil:
@@ -72,6 +73,25 @@ cdef inline double gather_cycles(const Problem* p) noexcept nogil:
     return 2.0 * p.batch * p.sampling.points * (p.planes + 2)
 
 
+cdef void gather(State* state, const Problem* p, Tensor* result) noexcept nogil:
+    """Writes the grid's gradient if the problem has a grad_output, or else the output."""
+    cdef int threads = threads_for(state, gather_cycles(p))
+    if not p.grad_output and packing_pays(p):
+        blend_packed(state, p, reals(result), threads)
+        return
+    cdef Gather job = gather_of(state, p, reals(result))
+    for_each_watched(gather_piece, &job, p.batch * job.pieces, threads)
+
+
+cdef void gather_again(State* state, Problem p, const Tensor* input, Tensor* result) noexcept nogil:
+    """Repairs the elements of the result in which a sum or difference of pixels overflowed."""
+    cdef Retry retry
+    if plan_retry(state, &retry, input, result):
+        p.input = reals(&retry.source)
+        gather(state, &p, &retry.result)
+        finish_retry(state, &retry, result)
+
+
 cdef void SpatialGridSamplerBilinear_updateOutput(
     State* state, const Tensor* input, const Tensor* grid, Tensor* output, bint align_corners,
     const char* padding_mode,
@@ -80,12 +100,10 @@ cdef void SpatialGridSamplerBilinear_updateOutput(
     shape_output(state, output, dims(p.batch, p.planes, p.rows, p.columns))
     if state.status or not output.count:
         return
-    cdef int threads = threads_for(state, gather_cycles(&p))
-    if packing_pays(&p):
-        blend_packed(state, &p, reals(output), threads)
-        return
-    cdef Gather job = gather_of(state, &p, reals(output))
-    for_each(gather_piece, &job, p.batch * job.pieces, threads)
+    cdef bint watch = start_watch()
+    gather(state, &p, output)
+    if overflowed(watch):
+        gather_again(state, p, input, output)
 
 
 cdef struct Backward:
@@ -141,4 +159,8 @@ cdef void SpatialGridSamplerBilinear_updateGradInput(
         job.scatter = scatter_of(state, &p, reals(gradInput), threads)
     if state.status:
         return
-    for_each(backward_piece, &job, p.batch * (job.gather.pieces + job.scatter.pieces), threads)
+    cdef bint watch = start_watch()
+    for_each_watched(backward_piece, &job, p.batch * (job.gather.pieces + job.scatter.pieces),
+                     threads)
+    if overflowed(watch) and wanted != OF_INPUT:
+        gather_again(state, p, input, gradGrid)

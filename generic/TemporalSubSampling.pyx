@@ -1,6 +1,7 @@
 """TemporalSubSampling: a scaled sum over a window of frames, feature by feature."""
 
 include "generic/parallel.pxi"
+include "generic/overflow.pxi"
 include "generic/window_sums.pxi"
 
 
@@ -56,6 +57,15 @@ cdef void output_tile(const Tile* tile) noexcept nogil:
     sum_windows(tile, sum, job.input)
 
 
+cdef void write_output(
+    State* state, Job* job, const Tensor* input, const Tensor* bias, Tensor* output, int threads
+) noexcept nogil:
+    job.input, job.result = reals(input), reals(output)
+    job.bias = folded(state, &job.tiling, reals(bias))
+    if not state.status:
+        for_each_tile(output_tile, &job.tiling, threads)
+
+
 cdef void TemporalSubSampling_updateOutput(
     State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
     idx kW, idx dW, idx inputFrameSize,
@@ -69,11 +79,13 @@ cdef void TemporalSubSampling_updateOutput(
         return
     cdef Job job
     cdef int threads = plan_windows(state, &job, &frames)
-    job.input, job.result = reals(input), reals(output)
     job.weight = folded(state, &job.tiling, reals(weight))
-    job.bias = folded(state, &job.tiling, reals(bias))
-    if not state.status:
-        for_each_tile(output_tile, &job.tiling, threads)
+    cdef Retry retry
+    cdef bint watch = start_watch()
+    write_output(state, &job, input, bias, output, threads)
+    if overflowed(watch) and plan_retry(state, &retry, input, output, bias):
+        write_output(state, &job, &retry.source, &retry.bias, &retry.result, threads)
+        finish_retry(state, &retry, output)
 
 
 cdef void clear_rows(Rows rows, idx count, idx width) noexcept nogil:
@@ -153,8 +165,15 @@ cdef void TemporalSubSampling_updateGradInput(
                                   frames.stride)
     job.gradient, job.result = reals(gradOutput), reals(gradInput)
     job.weight = folded(state, &job.tiling, reals(weight))
-    if not state.status:
+    if state.status:
+        return
+    cdef Retry retry
+    cdef bint watch = start_watch()
+    for_each_tile(gradient_tile, &job.tiling, threads)
+    if overflowed(watch) and plan_retry(state, &retry, gradOutput, gradInput):
+        job.gradient, job.result = reals(&retry.source), reals(&retry.result)
         for_each_tile(gradient_tile, &job.tiling, threads)
+        finish_retry(state, &retry, gradInput)
 
 
 cdef void parameters_tile(const Tile* tile) noexcept nogil:
@@ -192,16 +211,11 @@ cdef void add_totals(const Job* job, double* totals, double scale, real* result)
             result[strip * tiling.width + i] += scale * total
 
 
-cdef void TemporalSubSampling_accGradParameters(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, idx kW, idx dW, double scale,
+cdef void correlate_windows(
+    State* state, Frames frames, const Tensor* input, const Tensor* gradOutput, double scale,
+    Tensor* products, Tensor* gradBias,
 ) noexcept nogil:
-    cdef Frames frames = frames_of(state, input, kW, dW)
-    expect_shape(state, gradOutput, output_shape(&frames))
-    expect_shape(state, gradWeight, dims(frames.features))
-    expect_shape(state, gradBias, dims(frames.features))
-    if state.status or not input.count:
-        return
+    """Sets `products` to gradWeight's increment, and adds gradBias's unless that is NULL."""
     cdef Job job
     cdef int threads = plan_windows(state, &job, &frames)
     job.input, job.gradient = reals(input), reals(gradOutput)
@@ -215,5 +229,29 @@ cdef void TemporalSubSampling_accGradParameters(
         return
     memset(job.totals, 0, count * sizeof(double))
     for_each_tile(parameters_tile, &job.tiling, threads)
-    add_totals(&job, job.totals, scale, reals(gradWeight))
-    add_totals(&job, job.totals + job.totals_size, scale, reals(gradBias))
+    memset(products.data, 0, products.count * sizeof(real))
+    add_totals(&job, job.totals, scale, reals(products))
+    if gradBias:
+        add_totals(&job, job.totals + job.totals_size, scale, reals(gradBias))
+
+
+cdef void TemporalSubSampling_accGradParameters(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
+    Tensor* gradBias, idx kW, idx dW, double scale,
+) noexcept nogil:
+    cdef Frames frames = frames_of(state, input, kW, dW)
+    expect_shape(state, gradOutput, output_shape(&frames))
+    expect_shape(state, gradWeight, dims(frames.features))
+    expect_shape(state, gradBias, dims(frames.features))
+    if state.status or not input.count:
+        return
+    cdef Retry retry
+    cdef Tensor products = scratch_like(state, gradWeight)
+    cdef bint watch = start_watch()
+    correlate_windows(state, frames, input, gradOutput, scale, &products, gradBias)
+    if overflowed(watch) and plan_retry(state, &retry, input, &products):
+        correlate_windows(state, frames, &retry.source, gradOutput, scale, &retry.result, NULL)
+        finish_retry(state, &retry, &products)
+    cdef idx c
+    for c in range(0 if state.status else products.count):
+        reals(gradWeight)[c] += reals(&products)[c]

@@ -1,6 +1,7 @@
 """The criteria: sums of a loss over elements or over samples, and their gradients."""
 
 include "generic/parallel.pxi"
+include "generic/overflow.pxi"
 include "generic/index_range.pxi"
 include "generic/criteria/losses.pxi"
 include "generic/criteria/sweep.pxi"

@@ -248,14 +248,14 @@ cdef void run_passes(const Passes* p, int threads) noexcept nogil:
     cdef int attempt
     memset(p.settled, 0, p.groups)
     if p.parts == 1:
-        for_each(whole_group, p, p.groups, threads)
+        for_each_watched(whole_group, p, p.groups, threads)
         return
     for attempt in range(MOST_ATTEMPTS):
         if p.measured.x:
-            for_each(measure_piece, p, p.groups * p.parts, threads)
+            for_each_watched(measure_piece, p, p.groups * p.parts, threads)
         unsettled = 0
         for group in range(p.groups):
             unsettled += not settle(p, group, attempt)
         if not unsettled:
             break
-    for_each(map_piece, p, p.groups * p.parts, threads)
+    for_each_watched(map_piece, p, p.groups * p.parts, threads)

@@ -1,6 +1,7 @@
 """The poolings, which share a module because the max poolings also use the engine of the sums."""
 
 include "generic/parallel.pxi"
+include "generic/overflow.pxi"
 include "generic/index_range.pxi"
 
 include "generic/poolings/ranges.pxi"

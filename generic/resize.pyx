@@ -3,6 +3,7 @@
 from libc.stdint cimport INT32_MAX
 
 include "generic/parallel.pxi"
+include "generic/overflow.pxi"
 include "generic/resize_engine.pxi"
 
 

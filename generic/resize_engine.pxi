@@ -292,5 +292,12 @@ cdef void apply(
     cdef double cycles = elements * (0.6 if job.kernel == MIX else 0.25) + 10.0 * job.rows
     cdef int threads = min(threads_for(state, cycles), pieces)
     job.buffers = <real*>scratch(state, times(threads, job.buffer_size), sizeof(real))
-    if not state.status:
+    if state.status:
+        return
+    cdef Retry retry
+    cdef bint watch = start_watch()
+    for_each_watched(resize_piece, &job, pieces, threads)
+    if overflowed(watch) and plan_retry(state, &retry, source, result):
+        resize.source, resize.result = reals(&retry.source), reals(&retry.result)
         for_each(resize_piece, &job, pieces, threads)
+        finish_retry(state, &retry, result)

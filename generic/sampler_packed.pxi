@@ -101,4 +101,4 @@ cdef void blend_packed(State* state, const Problem* p, real* output, int threads
         return
     for worker in range(threads):
         job.held[worker] = -1
-    for_each(packed_piece, &job, stacks * job.parts, threads)
+    for_each_watched(packed_piece, &job, stacks * job.parts, threads)

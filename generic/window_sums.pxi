@@ -105,7 +105,7 @@ cdef void run_tiles(const void* context, idx piece, int worker) noexcept nogil:
 
 cdef void for_each_tile(TileTask task, const Tiling* tiling, int threads) noexcept nogil:
     cdef TileLoop loop = TileLoop(tiling=tiling, task=task)
-    for_each(run_tiles, &loop, tiling.runs * tiling.strips, threads)
+    for_each_watched(run_tiles, &loop, tiling.runs * tiling.strips, threads)
 
 
 cdef inline bint is_staged(const Frames* frames) noexcept nogil:

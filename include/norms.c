@@ -62,7 +62,7 @@ INLINE vec norm_of(const vec *tap, idx taps, double power, const enum Power kind
     }
     const real sign = kind == TWO || power > 0 ? 1 : -1;
     for (idx j = 0; j < taps; j++) scale = vec_max(vec_abs(tap[j]) * sign, scale);
-    scale = vec_clamp(scale * sign, SMALLEST_NORMAL, 1 / SMALLEST_NORMAL);
+    scale = vec_clamp(scale * sign, SMALLEST_NORMAL, LARGEST_FINITE);
     const vec inverse = 1 / scale;
     for (idx j = 0; j < taps; j++) {
         const vec x = tap[j] * inverse;

@@ -3,6 +3,7 @@
 #ifndef THNN_VEC_MATH_H
 #define THNN_VEC_MATH_H
 
+#include <float.h>
 #include <math.h>
 
 #include "vec.h"
@@ -16,6 +17,7 @@ typedef uint64_t ureal;
 #define FRACTION_BITS 52
 #define EXPONENT_BIAS 1023
 #define SMALLEST_NORMAL 0x1p-1022
+#define LARGEST_FINITE DBL_MAX
 #define LN2_HIGH 0x1.62e42feep-1
 #define SQUARE_ROOT __builtin_sqrt
 #define EXP_SERIES \
@@ -30,6 +32,7 @@ typedef uint32_t ureal;
 #define FRACTION_BITS 23
 #define EXPONENT_BIAS 127
 #define SMALLEST_NORMAL 0x1p-126f
+#define LARGEST_FINITE FLT_MAX
 #define LN2_HIGH 0x1.62e4p-1f
 #define SQUARE_ROOT __builtin_sqrtf
 #define EXP_SERIES 0.00139262508, 0.00836323288, 0.0416665542, 0.166665767, 0.5

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import assert_close
+from checks import TOLERANCE, assert_close
 
 import thnn_cy
 
@@ -24,8 +24,10 @@ def test_both_passes_match_the_definition(shape, scalars, dtype, isa, rng):
     x.flat[0] = 1e5  # A running sum of squares would not recover from this.
     y = thnn_cy.SpatialCrossMapLRN_updateOutput(x, np.full_like(x, np.nan), *scalars)
     gx = thnn_cy.SpatialCrossMapLRN_updateGradInput(x, g, np.full_like(x, np.nan), *scalars)
-    limit = 1e-5 if dtype == np.float32 else 1e-12
+    limit = TOLERANCE[x.dtype]
     for got, want in zip((y, gx), definition(x.astype(float), g, *scalars), strict=True):
+        assert_close(got, want)
+        # The outlier may be the largest result, so each element is also held to its own size.
         np.testing.assert_allclose(got, want, rtol=limit, atol=limit)
 
 

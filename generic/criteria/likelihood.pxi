@@ -74,6 +74,12 @@ cdef Totals likelihood_block(
     return totals
 
 
+cdef long double wide_likelihood(const void* likelihood, idx k) noexcept nogil:
+    cdef const Scores* s = &(<const Likelihood*>likelihood).scores
+    cdef long double score = s.x[scores_offset(s, k) + s.target[k] * s.plane]
+    return -score * (s.weights[s.target[k]] if s.weights else 1)
+
+
 cdef Totals likelihood_gradient_block(
     const void* likelihood, idx first, idx stop, int _worker
 ) noexcept nogil:
@@ -115,8 +121,8 @@ cdef void likelihood_output(
     if astray:
         expect_classes(state, &job, target)
     if not state.status:
-        reals(output)[0] = without_overflow(totals.loss / weight, likelihood_block, &job,
-                                            target.count, 1 / weight)
+        reals(output)[0] = without_overflow(totals.loss / weight, likelihood_block,
+                                            wide_likelihood, &job, target.count, 1 / weight)
         reals(total_weight)[0] = totals.weight
 
 

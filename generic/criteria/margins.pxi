@@ -1,5 +1,7 @@
 """The hinge losses between a sample's labels and its other classes."""
 
+from libc.math cimport INFINITY
+
 
 cdef struct Margins:
     const LossKernels* kernels
@@ -39,12 +41,34 @@ cdef Totals hinges_block(const void* terms, idx first, idx stop, int _worker) no
     return Totals(job.kernels.sum_hinges(&some), 0)
 
 
+cdef inline long double wide_hinge(const Hinges* hinges, idx j) noexcept nogil:
+    cdef long double z = <long double>hinges.x[j] - hinges.label + hinges.margin
+    return 0 if z < 0 or j == hinges.skipped else z
+
+
+cdef long double wide_hinge_term(const void* terms, idx j) noexcept nogil:
+    cdef const Hinges* hinges = (<const HingeTerms*>terms).hinges
+    cdef long double z = wide_hinge(hinges, j)
+    return z * z if hinges.squared else z
+
+
+cdef void redo_squared_hinges(const Hinges* hinges, real* gradient, double scale) noexcept nogil:
+    """A sample's gradient, for slopes that overflow before they are scaled."""
+    cdef long double total = 0, slope
+    cdef idx j
+    for j in range(hinges.length):
+        slope = 2 * wide_hinge(hinges, j) * scale
+        gradient[j] = slope
+        total += slope
+    gradient[hinges.skipped] = -total
+
+
 cdef inline double hinge_loss(
     const Margins* job, const Hinges* hinges, double scale
 ) noexcept nogil:
     cdef HingeTerms terms = HingeTerms(job.kernels, hinges)
-    return without_overflow(scale * job.kernels.sum_hinges(hinges), hinges_block, &terms,
-                            hinges.length, scale)
+    return without_overflow(scale * job.kernels.sum_hinges(hinges), hinges_block, wide_hinge_term,
+                            &terms, hinges.length, scale)
 
 
 cdef Totals one_label_block(const void* margins, idx first, idx stop, int _worker) noexcept nogil:
@@ -63,6 +87,8 @@ cdef Totals one_label_block(const void* margins, idx first, idx stop, int _worke
             gradient = s.gradient + n * s.classes
             slopes = job.kernels.differentiate_hinges(&hinges, gradient, False, scale)
             gradient[t] = -scale * slopes
+            if slopes == INFINITY:
+                redo_squared_hinges(&hinges, gradient, scale)
         else:
             loss += hinge_loss(job, &hinges, scale)
     return Totals(loss, 0)

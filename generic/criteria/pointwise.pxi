@@ -1,5 +1,7 @@
 """The criteria that add up one term for each element. include/losses.c has their formulas."""
 
+from libc.math cimport fabsl, log1pl, logl
+
 
 cdef struct Pointwise:
     const LossKernels* kernels
@@ -39,6 +41,41 @@ cdef Totals gradient_block(const void* pointwise, idx first, idx stop, int _work
     return Totals(0, 0)
 
 
+cdef inline real weight_of(const Pointwise* job, idx i) noexcept nogil:
+    return job.operands.weights[i] if job.operands.weights else 1
+
+
+cdef long double wide_term(const void* pointwise, idx i) noexcept nogil:
+    cdef const Pointwise* job = <const Pointwise*>pointwise
+    cdef long double x = job.operands.x[i], t = job.operands.target[i]
+    if job.loss == ABS_LOSS or job.loss == SMOOTH_L1_LOSS:
+        return fabsl(x - t)
+    if job.loss == MSE_LOSS:
+        return (x - t) * (x - t)
+    if job.loss == KL_LOSS:
+        return t * (logl(t) - x)
+    if job.loss == MARGIN_LOSS or job.loss == SOFT_MARGIN_LOSS:
+        return job.operands.margin - x * t
+    if job.loss == BCE_LOSS:
+        return weight_of(job, i) * ((t - 1) * log1pl(1e-12 - x) - t * logl(x + 1e-12))
+    return fabsl(x)
+
+
+cdef void mend_gradient(const Pointwise* job, idx count) noexcept nogil:
+    """Redoes the derivatives that overflowed before they were scaled. Only two formulas can."""
+    cdef const Operands* o = &job.operands
+    cdef long double x, t
+    cdef idx i
+    for i in range(count):
+        if isfinite(o.gradient[i]):
+            continue
+        x, t = o.x[i], o.target[i]
+        if job.loss == MSE_LOSS:
+            o.gradient[i] = 2 * (x - t) * o.scale
+        elif job.loss == BCE_LOSS:
+            o.gradient[i] = (x - t) / ((1 - x + 1e-12) * (x + 1e-12)) * weight_of(job, i) * o.scale
+
+
 cdef void expect_probabilities(State* state, const Tensor* input) noexcept nogil:
     cdef const real* x = reals(input)
     cdef idx i
@@ -62,7 +99,8 @@ cdef void pointwise_output(
     if loss == BCE_LOSS and total != total:
         expect_probabilities(state, input)
     if not state.status:
-        reals(output)[0] = without_overflow(total / count, sum_block, &job, input.count, 1 / count)
+        reals(output)[0] = without_overflow(total / count, sum_block, wide_term, &job, input.count,
+                                            1 / count)
 
 
 cdef void pointwise_gradient(
@@ -71,10 +109,14 @@ cdef void pointwise_gradient(
 ) noexcept nogil:
     cdef Pointwise job = read_operands(state, loss, input, target, weights, margin)
     shape_output_as(state, gradInput, input)
-    if not state.status:
-        job.operands.gradient = reals(gradInput)
-        job.operands.scale = 1 / divisor(sizeAverage, input.count)
-        sweep(state, gradient_block, &job, input.count, cycles_of(loss))
+    if state.status:
+        return
+    job.operands.gradient = reals(gradInput)
+    job.operands.scale = 1 / divisor(sizeAverage, input.count)
+    cdef bint watch = start_watch()
+    sweep(state, gradient_block, &job, input.count, cycles_of(loss))
+    if overflowed(watch):
+        mend_gradient(&job, input.count)
 
 
 cdef void L1Cost_updateOutput(State* state, const Tensor* input, Tensor* output) noexcept nogil:

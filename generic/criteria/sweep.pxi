@@ -18,6 +18,11 @@ cdef struct Totals:
 ctypedef Totals (*Block)(const void* job, idx first, idx stop, int worker) noexcept nogil
 
 
+# An item's loss, in a type whose range holds the product of any two `real`s. It is asked for only
+# where the Block's is not finite, so it may leave out what is negligible there.
+ctypedef long double (*WideLoss)(const void* job, idx item) noexcept nogil
+
+
 cdef struct Sweep:
     Block block
     const void* job
@@ -54,33 +59,35 @@ cdef Totals sweep(
                          piece_size=round_up(ceil_div(count, MOST_PIECES), size),
                          totals=&by_piece[0])
     cdef idx pieces = ceil_div(count, s.piece_size)
-    for_each(sweep_piece, &s, pieces, threads_for(state, count * cycles))
+    for_each_watched(sweep_piece, &s, pieces, threads_for(state, count * cycles))
     for piece in range(pieces):
         add_totals(&totals, by_piece[piece])
     return totals
 
 
 cdef double sum_by_halves(
-    Block block, const void* job, idx first, idx stop, double scale
+    Block block, WideLoss wide, const void* job, idx first, idx stop, double scale
 ) noexcept nogil:
-    """Scales each run of items whose loss is finite. It gives up at an item whose own is not."""
+    """Scales each run of items whose loss is finite. It gives up once the sum is not."""
     cdef double loss
     if stop - first <= LONGEST_RUN:
         loss = block(job, first, stop, 0).loss
-        if isfinite(loss) or stop - first <= 1:
+        if isfinite(loss):
             return scale * loss
+        if stop - first <= 1:
+            return scale * wide(job, first)
     cdef idx middle = first + (stop - first) // 2
-    loss = sum_by_halves(block, job, first, middle, scale)
-    return loss + sum_by_halves(block, job, middle, stop, scale) if isfinite(loss) else loss
+    loss = sum_by_halves(block, wide, job, first, middle, scale)
+    return loss + sum_by_halves(block, wide, job, middle, stop, scale) if isfinite(loss) else loss
 
 
 cdef inline double without_overflow(
-    double loss, Block block, const void* job, idx count, double scale
+    double loss, Block block, WideLoss wide, const void* job, idx count, double scale
 ) noexcept nogil:
     """Returns `loss`, which is `scale` times the items' sum, or mends it if that sum overflowed."""
     if isfinite(loss):
         return loss
-    cdef double again = sum_by_halves(block, job, 0, count, scale)
+    cdef double again = sum_by_halves(block, wide, job, 0, count, scale)
     return again if isfinite(again) else loss
 
 

@@ -15,7 +15,7 @@ cdef void SpatialSubSampling_updateOutput(
     cdef Window window = subsampling_window(state, &x, kW, kH, dW, dH)
     expect_shape(state, weight, dims(x.planes))
     expect_shape(state, bias, dims(x.planes))
-    average(state, &x, &window, input, output, NO_DIVISOR, reals(weight), reals(bias))
+    average(state, &x, &window, input, output, NO_DIVISOR, reals(weight), bias)
 
 
 cdef void SpatialSubSampling_updateGradInput(
@@ -66,19 +66,13 @@ cdef void correlate_share(const void* context, idx piece, int worker) noexcept n
                 channel, remaining = channel + 1 if channel + 1 < job.channels else 0, height
 
 
-cdef void SpatialSubSampling_accGradParameters(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, idx kW, idx kH, idx dW, idx dH, double scale,
+cdef void correlate_windows(
+    State* state, const Planes* x, const Window* window, const Tensor* input,
+    const Tensor* gradOutput, double scale, Tensor* products, Tensor* gradBias,
 ) noexcept nogil:
-    cdef Planes x = planes_of(state, input, 2)
-    cdef Window window = subsampling_window(state, &x, kW, kH, dW, dH)
-    expect_shape(state, gradOutput, shape_like(&x, x.planes, &window.out[0]))
-    expect_shape(state, gradWeight, dims(x.planes))
-    expect_shape(state, gradBias, dims(x.planes))
-    if state.status or not input.count:
-        return
+    """Sets `products` to gradWeight's increment, and adds gradBias's unless that is NULL."""
     cdef Correlation job
-    cdef int threads = plan_strips(state, &job.strips, input, NULL, x.batch * x.planes, &window,
+    cdef int threads = plan_strips(state, &job.strips, input, NULL, x.batch * x.planes, window,
                                    AVERAGE, NO_DIVISOR)
     if state.status:
         return
@@ -92,10 +86,34 @@ cdef void SpatialSubSampling_accGradParameters(
     job.totals = <double*>scratch(state, 2 * shares * x.planes, sizeof(double))
     if state.status:
         return
-    for_each(correlate_share, &job, shares, threads)
+    for_each_watched(correlate_share, &job, shares, threads)
     for i in range(1, shares):
         for c in range(2 * x.planes):
             job.totals[c] += job.totals[2 * i * x.planes + c]
     for c in range(x.planes):
-        reals(gradWeight)[c] += scale * job.totals[2 * c]
-        reals(gradBias)[c] += scale * job.totals[2 * c + 1]
+        reals(products)[c] = scale * job.totals[2 * c]
+        if gradBias:
+            reals(gradBias)[c] += scale * job.totals[2 * c + 1]
+
+
+cdef void SpatialSubSampling_accGradParameters(
+    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
+    Tensor* gradBias, idx kW, idx kH, idx dW, idx dH, double scale,
+) noexcept nogil:
+    cdef Planes x = planes_of(state, input, 2)
+    cdef Window window = subsampling_window(state, &x, kW, kH, dW, dH)
+    expect_shape(state, gradOutput, shape_like(&x, x.planes, &window.out[0]))
+    expect_shape(state, gradWeight, dims(x.planes))
+    expect_shape(state, gradBias, dims(x.planes))
+    if state.status or not input.count:
+        return
+    cdef Retry retry
+    cdef Tensor products = scratch_like(state, gradWeight)
+    cdef bint watch = start_watch()
+    correlate_windows(state, &x, &window, input, gradOutput, scale, &products, gradBias)
+    if overflowed(watch) and plan_retry(state, &retry, input, &products):
+        correlate_windows(state, &x, &window, &retry.source, gradOutput, scale, &retry.result, NULL)
+        finish_retry(state, &retry, &products)
+    cdef idx c
+    for c in range(0 if state.status else products.count):
+        reals(gradWeight)[c] += reals(&products)[c]

@@ -1,12 +1,26 @@
 """The average poolings, sliding and adaptive."""
 
 
+cdef void sum_ranges(
+    State* state, const Planes* x, const Window* window, const Tensor* source, Tensor* target,
+    Reduction reduction, Divisor divisor, const real* weight, const Tensor* bias,
+) noexcept nogil:
+    """pool_ranges, for sums that may overflow before they are divided."""
+    cdef Retry retry
+    cdef bint watch = start_watch()
+    pool_ranges(state, x, window, source, target, reduction, divisor, weight, reals(bias))
+    if overflowed(watch) and plan_retry(state, &retry, source, target, bias):
+        pool_ranges(state, x, window, &retry.source, &retry.result, reduction, divisor, weight,
+                    reals(&retry.bias) if bias else NULL)
+        finish_retry(state, &retry, target)
+
+
 cdef void average(
     State* state, const Planes* x, const Window* window, const Tensor* input, Tensor* output,
-    Divisor divisor, const real* weight=NULL, const real* bias=NULL,
+    Divisor divisor, const real* weight=NULL, const Tensor* bias=NULL,
 ) noexcept nogil:
     shape_output(state, output, shape_like(x, x.planes, &window.out[0]))
-    pool_ranges(state, x, window, input, output, AVERAGE, divisor, weight, bias)
+    sum_ranges(state, x, window, input, output, AVERAGE, divisor, weight, bias)
 
 
 cdef void average_gradient(
@@ -15,7 +29,7 @@ cdef void average_gradient(
 ) noexcept nogil:
     expect_shape(state, gradOutput, shape_like(x, x.planes, &window.out[0]))
     shape_output_as(state, gradInput, input)
-    pool_ranges(state, x, window, gradOutput, gradInput, SPREAD, divisor, weight)
+    sum_ranges(state, x, window, gradOutput, gradInput, SPREAD, divisor, weight, NULL)
 
 
 cdef inline Divisor divisor_for(bint count_include_pad) noexcept nogil:

@@ -160,7 +160,7 @@ cdef void pool_whole_planes(
         job.group = ceil_div(planes, 8 * threads) if threads > 1 else planes
     if state.status:
         return
-    for_each(reduce_runs_piece, &job, ceil_div(planes, job.group) * job.parts, threads)
+    for_each_watched(reduce_runs_piece, &job, ceil_div(planes, job.group) * job.parts, threads)
     if job.y != y:
         job.reduce(y, job.y, planes, job.parts, job.divisor)
 
@@ -203,4 +203,4 @@ cdef void pool_ranges(
                                    divisor)
     job.boxes.weight, job.boxes.bias, job.boxes.channels = weight, bias, x.planes
     if not state.status:
-        for_each(reduce_strip_piece, &job, job.bands * job.columns, threads)
+        for_each_watched(reduce_strip_piece, &job, job.bands * job.columns, threads)

@@ -1,6 +1,6 @@
 """LookupTable: the gradient of weight[input], and a bound on the norms of the rows in use."""
 
-from libc.math cimport fabs, pow, sqrt
+from libc.math cimport fabs, isinf, pow, powl, sqrt
 
 
 cdef const idx* frequencies(State* state, const idx* indices, idx count, idx limit) noexcept nogil:
@@ -56,7 +56,7 @@ cdef struct Renorm:
     double limit, power
 
 
-cdef double norm_of(const Renorm* job, const real* row) noexcept nogil:
+cdef long double norm_of(const Renorm* job, const real* row) noexcept nogil:
     cdef double total = 0, largest = 0
     cdef idx i
     if job.power == 1 or job.power == 2:
@@ -69,26 +69,32 @@ cdef double norm_of(const Renorm* job, const real* row) noexcept nogil:
         if row[i] != row[i]:
             return row[i]
         largest = max(largest, fabs(row[i]))
-    if largest == 0 or largest == 2 * largest or job.power == 2 * job.power:
+    if largest == 0 or isinf(largest) or isinf(job.power):
         return largest
     total = 0
     for i in range(job.width):
         total += pow(fabs(row[i]) / largest, job.power)
-    return largest * pow(total, 1 / job.power)
+    return largest * powl(total, 1 / job.power)
 
 
 cdef void renorm_piece(const void* renorm, idx piece, int _worker) noexcept nogil:
     cdef const Renorm* job = <const Renorm*>renorm
-    cdef idx stop = min((piece + 1) * job.run, job.rows.count), k
+    cdef idx stop = min((piece + 1) * job.run, job.rows.count), k, i
     cdef real* row
-    cdef double norm
+    cdef long double norm, factor
     for k in range(piece * job.run, stop):
         if k + 4 < stop:
             prefetch_row(job.weight + job.rows.numbers[k + 4] * job.width, job.width)
         row = job.weight + job.rows.numbers[k] * job.width
         norm = norm_of(job, row)
-        if norm > job.limit:
-            job.kernels.multiply(row, job.limit / (norm + 1e-7), row, job.width)
+        if not norm > job.limit:
+            continue
+        factor = job.limit / (norm + 1e-7)
+        if factor > 1e-30:
+            job.kernels.multiply(row, factor, row, job.width)
+        else:  # The factor may be too small for a `real`.
+            for i in range(job.width):
+                row[i] = row[i] * factor
 
 
 cdef void LookupTable_renorm(
