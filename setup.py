@@ -1,22 +1,24 @@
 """Expands the templates and compiles them. The metadata is in pyproject.toml.
 
-THNN_CY_EMULATE_AVX512=1 builds the 64-byte vector code with AVX2 instructions, so that its logic
-can be tested on a CPU without AVX-512. THNN_CY_SANITIZE=1 is the build of `make sanitize`.
+THNN_CY_EMULATE_AVX512=1 builds the AVX-512 kernels from AVX2 instructions through SIMDe, so that
+a CPU without AVX-512 can test them. THNN_CY_SANITIZE=1 is the build of `make sanitize`.
 """
 
 import os
 import re
+import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CompileError, LinkError
 from setuptools.modified import newer_group
 
 sys.path.insert(0, str(Path(__file__).with_name("pyx")))
@@ -42,17 +44,24 @@ if os.environ.get("THNN_CY_SANITIZE"):
     FLAGS += ["-fno-sanitize=null,object-size,pointer-overflow"]
     FLAGS += ["--param=asan-instrumentation-with-call-threshold=0"]
 
-ISA_FLAGS = {"baseline": ["-DTHNN_VECTOR_BYTES=16"]}
-if sysconfig.get_platform().endswith("x86_64"):  # the target, when cross-compiling
-    AVX2 = ["-mavx2", "-mfma"]
-    AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
-    if os.environ.get("THNN_CY_EMULATE_AVX512"):
-        AVX512 = ["-Wno-psabi"]
-        FLAGS.append("-DTHNN_EMULATE_AVX512")
-    if SANITIZERS:  # At -O1, GCC 12 crashes on comparisons of 64-bit lanes, which SSE2 lacks.
-        ISA_FLAGS["baseline"].append("-msse4.2")
-    ISA_FLAGS["avx2"] = ["-DTHNN_VECTOR_BYTES=32", *AVX2]
-    ISA_FLAGS["avx512"] = ["-DTHNN_VECTOR_BYTES=64", *AVX2, *AVX512]
+AVX2 = ["-mavx2", "-mfma"]
+AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+if os.environ.get("THNN_CY_EMULATE_AVX512"):
+    AVX512 = ["-Wno-psabi", "-O1"]  # With SIMDe, -O2 takes over twice as long to compile.
+    FLAGS.append("-DTHNN_EMULATE_AVX512")
+
+
+class OpenMP(NamedTuple):
+    """The flags that turn OpenMP on."""
+
+    compiling: Sequence[str]
+    linking: Sequence[str]
+
+
+# The second spelling is Apple Clang's.
+OPENMP = [OpenMP(["-fopenmp"], ["-fopenmp"]), OpenMP(["-Xpreprocessor", "-fopenmp"], ["-lomp"])]
+# Cython sets some variables for its OpenMP pragmas alone.
+NO_OPENMP = OpenMP(["-Wno-unused-but-set-variable"], [])
 
 
 def included_by(source: Path) -> set[Path]:
@@ -77,15 +86,12 @@ class Helper(NamedTuple):
     isa: str
 
 
-def helpers_of(extension: Extension) -> list[Helper]:
+def helpers_of(extension: Extension, isas: Iterable[str]) -> list[Helper]:
     """A module is linked with include/NAME.c if it includes NAME.h."""
     dtype = extension.name.split(".")[1].lstrip("_")
     sources = {Path(path).with_suffix(".c") for path in extension.depends if path.endswith(".h")}
     return [
-        Helper(source, dtype, isa)
-        for source in sorted(sources)
-        if source.exists()
-        for isa in ISA_FLAGS
+        Helper(source, dtype, isa) for source in sorted(sources) if source.exists() for isa in isas
     ]
 
 
@@ -117,17 +123,43 @@ class BuildExtensions(build_ext):
             tag = f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
             self.build_lib, self.build_temp = f"build/lib.{tag}", f"build/temp.{tag}"
 
-    def openmp_flags(self) -> list[str]:
-        source = Path(self.build_temp, "openmp.c")
-        expand.write(source, "#include <omp.h>\nint main(void) { return omp_get_thread_num(); }\n")
-        flags = ["-fopenmp"]
-        try:
-            objects = self.compiler.compile([str(source)], self.build_temp, extra_postargs=flags)
-            self.compiler.link_executable(objects, "openmp", self.build_temp, extra_postargs=flags)
-        except (CompileError, LinkError):
-            self.warn("the compiler has no OpenMP, so thnn_cy will run on one thread")
-            return []
-        return flags
+    def can_build(
+        self, code: str, compiling: Sequence[str] = (), linking: Sequence[str] = ()
+    ) -> bool:
+        """Tries the commands that build the modules, and hides their error messages."""
+        with TemporaryDirectory() as folder:
+            source, target, library = (Path(folder, f"probe.{end}") for end in ("c", "o", "so"))
+            source.write_text(code, encoding="utf-8")
+            commands = [
+                [*self.compiler.compiler_so, "-c", source, "-o", target, *compiling],
+                [*self.compiler.linker_so, target, "-o", library, *linking],
+            ]
+            return all(
+                subprocess.run(command, capture_output=True).returncode == 0 for command in commands
+            )
+
+    def find_openmp(self) -> OpenMP:
+        code = "#include <omp.h>\nint probe(void) { return _OPENMP + omp_get_thread_num(); }\n"
+        for openmp in OPENMP:
+            if self.can_build(code, *openmp):
+                return openmp
+        self.warn("the compiler has no OpenMP, so thnn_cy will run on one thread")
+        return NO_OPENMP
+
+    def choose_isas(self) -> dict[str, list[str]]:
+        """Returns the flags of each instruction set to build, and tells the C code the choice.
+
+        Only the compiler knows its target. A universal build for macOS compiles each file for
+        Arm too, so it gets the baseline alone.
+        """
+        isas = {"baseline": ["-DTHNN_VECTOR_BYTES=16"]}
+        if self.can_build("#ifndef __x86_64__\n#error\n#endif\nint probe;\n"):
+            self.compiler.define_macro("THNN_AVX_KERNELS")
+            isas["avx2"] = ["-DTHNN_VECTOR_BYTES=32", *AVX2]
+            isas["avx512"] = ["-DTHNN_VECTOR_BYTES=64", *AVX2, *AVX512]
+            if SANITIZERS:  # At -O1, GCC 12 crashes on 64-bit comparisons, which SSE2 lacks.
+                isas["baseline"].append("-msse4.2")
+        return isas
 
     def rebuild_if_changed(self, *settings: object) -> None:
         """Timestamps do not show a change of compiler or flags."""
@@ -144,7 +176,7 @@ class BuildExtensions(build_ext):
         folder = str(Path(self.build_temp, f"{dtype}_{isa}"))
         (target,) = self.compiler.object_filenames([str(source)], output_dir=folder)
         if self.force or newer_group([source, *included_by(source)], target):
-            flags = ["-O2", f"-DTHNN_ISA={isa}", *FLAGS, *DTYPE_FLAGS[dtype], *ISA_FLAGS[isa]]
+            flags = ["-O2", f"-DTHNN_ISA={isa}", *FLAGS, *DTYPE_FLAGS[dtype], *self.isas[isa]]
             self.compiler.compile([str(source)], output_dir=folder, extra_postargs=flags)
         return str(target)
 
@@ -156,23 +188,25 @@ class BuildExtensions(build_ext):
             nthreads=JOBS,
         )
         sources = {extension.name: extension.sources for extension in translated}
-        openmp = self.openmp_flags()
-        self.rebuild_if_changed(self.compiler.compiler_so, FLAGS, ISA_FLAGS, openmp)
-        helpers = sorted({helper for module in self.extensions for helper in helpers_of(module)})
+        openmp, self.isas = self.find_openmp(), self.choose_isas()
+        self.rebuild_if_changed(self.compiler.compiler_so, FLAGS, self.isas, openmp)
+        linked = {module.name: helpers_of(module, self.isas) for module in self.extensions}
+        helpers = sorted(set().union(*linked.values()))
         with ThreadPoolExecutor(JOBS) as pool:
             objects = dict(zip(helpers, pool.map(self.compile_helper, helpers), strict=True))
         for extension in self.extensions:
             extension.sources = sources[extension.name]
-            # Cython sets some variables for its OpenMP pragmas alone.
-            extension.extra_compile_args += openmp or ["-Wno-unused-but-set-variable"]
-            extension.extra_link_args += openmp + SANITIZERS
-            extension.extra_objects = [objects[helper] for helper in helpers_of(extension)]
+            extension.extra_compile_args += openmp.compiling
+            extension.extra_link_args += [*openmp.linking, *SANITIZERS]
+            extension.extra_objects = [objects[helper] for helper in linked[extension.name]]
             extension.depends += extension.extra_objects
         self.parallel = JOBS
         super().build_extensions()
 
 
 if __name__ == "__main__":
+    if sys.platform == "win32":
+        sys.exit("thnn_cy cannot be built on Windows, as it needs POSIX and GCC or Clang. Use WSL.")
     expand.write_interfaces()
     setup(
         cmdclass={"build_ext": BuildExtensions},

@@ -17,8 +17,8 @@ typedef int64_t idx;
 #define THNN_JOIN_(a, b) a##_##b
 #define THNN_JOIN(a, b) THNN_JOIN_(a, b)
 
-/* In the order of thnn_cy._core.isa.NAMES. */
-#ifdef __x86_64__
+/* In the order of thnn_cy._core.isa.NAMES. setup.py defines THNN_AVX_KERNELS if it builds them. */
+#ifdef THNN_AVX_KERNELS
 #define THNN_VARIANTS(prefix, name) prefix name##_baseline, prefix name##_avx2, prefix name##_avx512
 #else
 #define THNN_VARIANTS(prefix, name) prefix name##_baseline

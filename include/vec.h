@@ -80,9 +80,9 @@ INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
  *   vec_gather_pairs(p, at)    quad j holds p[a], p[a + 1] for each a of the QUAD / 2 offsets
  *                              from at[j * QUAD] on
  *   VEC_FMA_IS_FUSED           whether vec_fma rounds only once */
-#if THNN_VECTOR_BYTES == 64 && defined(__AVX512F__)
+#if THNN_VECTOR_BYTES == 64
 #include "vec_avx512.h"
-#elif THNN_VECTOR_BYTES == 32 && defined(__AVX2__)
+#elif THNN_VECTOR_BYTES == 32
 #include "vec_avx2.h"
 #else
 #include "vec_baseline.h"

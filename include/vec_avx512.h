@@ -1,5 +1,9 @@
 /* vec.h's primitives for AVX-512 (F, DQ, BW and VL). */
+#ifdef THNN_EMULATE_AVX512
+#include "emulated_avx512.h"
+#else
 #include <immintrin.h>
+#endif
 
 #ifdef THNN_DOUBLE
 #define AVX(name) _mm512_##name##_pd

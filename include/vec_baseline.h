@@ -1,4 +1,4 @@
-/* vec.h's primitives in plain vector C, for SSE2, NEON and any vector width. */
+/* vec.h's primitives in plain vector C, for SSE2 and NEON. A vector is one quad. */
 
 #ifdef __aarch64__
 #define VEC_FMA_LANE(i) \
@@ -34,17 +34,9 @@ INLINE void vec_store_first(real *p, vec v, idx n)
         if (i < n) p[i] = v[i];
 }
 
-INLINE vec vec_load_quads(const real *p, idx stride)
-{
-    vec v;
-    UNROLLED for (int j = 0; j < LANES / QUAD; j++) memcpy((char *)&v + 16 * j, p + j * stride, 16);
-    return v;
-}
-
-INLINE void vec_store_quads(real *p, idx stride, vec v)
-{
-    UNROLLED for (int j = 0; j < LANES / QUAD; j++) memcpy(p + j * stride, (char *)&v + 16 * j, 16);
-}
+INLINE vec vec_load_quads(const real *p, idx stride) { return vec_load(p); }
+INLINE void vec_store_quads(real *p, idx stride, vec v) { vec_store(p, v); }
+INLINE vec vec_gather_quads(const real *p, const idx *at) { return vec_load(p + at[0]); }
 
 #ifdef __aarch64__
 #define VEC_FMA_IS_FUSED 1
@@ -61,20 +53,13 @@ INLINE unsigned vec_bits(ivec mask)
 
 INLINE vec vec_gather_pairs(const real *p, const idx *at)
 {
-    typedef double words __attribute__((vector_size(THNN_VECTOR_BYTES)));
-    words v = {0};
-    UNROLLED for (int i = 0; i < THNN_VECTOR_BYTES / 8; i++) {
-        double word;
-        memcpy(&word, QUAD == 2 ? p + at[i / 2 * 2] + i % 2 : p + at[i / 2 * QUAD + i % 2], 8);
-        v[i] = word;
-    }
-    return (vec)v;
-}
-
-INLINE vec vec_gather_quads(const real *p, const idx *at)
-{
-    vec v;
-    UNROLLED for (int j = 0; j < LANES / QUAD; j++)
-        memcpy((char *)&v + 16 * j, p + at[j * QUAD], 16);
-    return v;
+#ifdef THNN_DOUBLE
+    return vec_load(p + at[0]);
+#else
+    typedef double two_pairs __attribute__((vector_size(16)));
+    double first, second;
+    memcpy(&first, p + at[0], sizeof first);
+    memcpy(&second, p + at[1], sizeof second);
+    return (vec)(two_pairs){first, second};
+#endif
 }

@@ -5,7 +5,7 @@ import os
 
 cdef extern from *:
     """
-    #if defined(__x86_64__)
+    #ifdef THNN_AVX_KERNELS
     #define HAS(feature) __builtin_cpu_supports(feature)
     #define HAS_AVX2 (HAS("avx2") && HAS("fma"))
     #define HAS_AVX512 (HAS("avx512f") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512vl"))
