@@ -7,7 +7,7 @@ PYTHON ?= python3
 CUDA ?= 13
 BIN := .venv/bin
 
-.PHONY: example test sanitize fuzz neon lint bench cuda reference build clean
+.PHONY: example test sanitize fuzz neon nvrtc lint bench cuda reference build clean
 .NOTPARALLEL:
 
 example: .venv/has-plot build
@@ -43,6 +43,9 @@ neon: .venv/has-test
 
 bench: .venv/has-bench .venv/has-openvino build
 	$(BIN)/python -m benchmarks $(ARGS)
+
+nvrtc: .venv/has-test .venv/has-nvrtc build
+	$(BIN)/python -m pytest tests/test_cuda_calls.py -k compiles_for_real_gpus $(ARGS)
 
 # The tests would skip themselves without a GPU, so its absence is an error first.
 cuda: .venv/has-test .venv/has-bench .venv/has-cuda$(CUDA) build
