@@ -2,6 +2,7 @@
 
 import math
 import os
+from itertools import product
 
 
 def read(*parts: str) -> str:
@@ -20,8 +21,10 @@ def cpu_quota(root: str = "/") -> int | None:
         if controllers and "cpu" not in controllers.split(","):
             continue
         names = [name for name in group.split("/") if name]
-        for depth in range(len(names) + 1):
-            folder = os.path.join(root, "sys/fs/cgroup", controllers, *names[:depth])
+        # A mount's name need not list the controllers in the kernel's order.
+        mounts = {controllers, "cpu", "cpu,cpuacct", "cpuacct,cpu"} if controllers else {""}
+        for mount, depth in product(mounts, range(len(names) + 1)):
+            folder = os.path.join(root, "sys/fs/cgroup", mount, *names[:depth])
             files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
             words = [word for file in files for word in read(folder, file).split()]
             if len(words) == 2 and words[0].isdigit():  # "max" and "-1" mean no quota
