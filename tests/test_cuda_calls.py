@@ -249,12 +249,35 @@ def test_kernels_run_on_the_current_stream():
         np.testing.assert_array_equal(output.get(), want)
 
 
-@pytest.mark.cuda
-def test_pytorch_tensors_on_a_busy_stream_of_their_own():
+def test_a_lazily_negated_array_is_refused(cupy):
+    x, grid = Foreign(cupy.asarray(X)), cupy.asarray(GRID)
+    x.is_neg = lambda: False
+    assert bits(fetched(sample(x, grid))) == bits(on_gpu(cupy, sample, input=X, grid=GRID))
+    x.is_neg = lambda: True
+    with pytest.raises(TypeError, match=r"input is a lazily negated view.*resolve_neg"):
+        sample(x, grid)
+
+
+def cuda_pytorch():
     real_cupy()
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA build of PyTorch")
+    return torch
+
+
+@pytest.mark.cuda
+def test_a_lazily_negated_pytorch_tensor_is_refused():
+    torch = cuda_pytorch()
+    x, grid = torch.tensor(1j * X, device="cuda").conj().imag, torch.tensor(GRID, device="cuda")
+    with pytest.raises(TypeError, match="resolve_neg"):
+        sample(x, grid)
+    np.testing.assert_allclose(sample(x.resolve_neg(), grid).get(), sample(-X, GRID), atol=1e-4)
+
+
+@pytest.mark.cuda
+def test_pytorch_tensors_on_a_busy_stream_of_their_own():
+    torch = cuda_pytorch()
     with torch.cuda.stream(torch.cuda.Stream()):
         x, grid = torch.tensor(X, device="cuda"), torch.tensor(GRID, device="cuda")
         output = torch.zeros_like(x)

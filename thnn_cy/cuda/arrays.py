@@ -67,6 +67,11 @@ class Call:
                     f"{self.about(name)} is not on a GPU but another array is, "
                     "expected all on one device"
                 )
+            # PyTorch exports such a view without its sign.
+            if hasattr(value, "is_neg") and value.is_neg():
+                raise TypeError(
+                    f"{self.about(name)} is a lazily negated view, so call resolve_neg() on it"
+                )
             try:  # This has the producer order its pending work before CuPy's current stream.
                 value = self.cupy.from_dlpack(value)
             except (BufferError, NotImplementedError, TypeError) as error:
