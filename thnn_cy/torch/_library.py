@@ -13,7 +13,8 @@ Function = Callable[..., Any]
 
 
 def as_array(value: object) -> object:
-    return value.numpy(force=True) if isinstance(value, Tensor) else value
+    """`Tensor.numpy` would leave the tensor's storage unable to grow, for good."""
+    return np.from_dlpack(value.detach().resolve_neg()) if isinstance(value, Tensor) else value
 
 
 def as_tensor(array: object, like: Tensor) -> Tensor:
