@@ -37,7 +37,10 @@ cdef enum:
     LINE = 64
     HUGE_PAGE = 2 << 20
     SMALLEST_BLOCK = 64 << 10
+    # The block that is kept may have this size, and more for each thread after the first. A wide
+    # convolution needs about 6 MB a thread, and takes twice as long if it gets fresh pages.
     LARGEST_KEPT = 64 << 20
+    KEPT_PER_THREAD = 8 << 20
 
 
 # Lies in the first LINE bytes of the memory that it describes.
@@ -88,16 +91,16 @@ cdef void* scratch(State* state, idx count, idx itemsize) noexcept nogil:
 cdef void release_scratch(State* state) noexcept nogil:
     cdef Block* block = <Block*>state.scratch
     cdef Block* previous
-    cdef idx needed = 0
+    cdef idx needed = 0, limit = LARGEST_KEPT + <idx>KEPT_PER_THREAD * (state.threads - 1)
     if not block:
         return
-    if block.previous or block.size > LARGEST_KEPT or SANITIZED:
+    if block.previous or block.size > limit or SANITIZED:
         while block:
             needed += block.used
             previous = block.previous
             free(block)
             block = previous
-        block = new_block(needed) if needed <= LARGEST_KEPT and not SANITIZED else NULL
+        block = new_block(needed) if needed <= limit and not SANITIZED else NULL
     if block:
         block.used = LINE
         free(exchange(&kept, block))
