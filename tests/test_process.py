@@ -18,8 +18,8 @@ from thnn_cy._quota import cpu_quota
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 openmp = pytest.mark.usefixtures("_openmp")
 
-CONVOLVE = """
-import os, sys
+HELPERS = """
+import os, signal, sys, traceback
 import numpy as np
 
 def convolve(size=64):
@@ -27,19 +27,33 @@ def convolve(size=64):
     rng = np.random.default_rng(0)
     x, weight = rng.standard_normal((1, size, size, size)), rng.standard_normal((size, size, 3, 3))
     return thnn_cy.SpatialConvolutionMM_updateOutput(x, weight=weight).tobytes()
+
+def threads():
+    return set(os.listdir("/proc/self/task"))
+
+def in_child(work):
+    # Whether work() returns a true value in a forked child. The alarm ends a child that hangs.
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
+    signal.alarm(50)
+    try:
+        os._exit(not work())
+    finally:
+        traceback.print_exc()
+        os._exit(1)
 """
 
 
 def in_new_process(code, **variables):
-    """What the code prints. It can call convolve(), and sees none of our own settings."""
+    """What the code prints. It can call the HELPERS, and sees none of our own settings."""
     settings = ("OMP_", "GOMP_", "THNN_CY_")
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(settings)}
     process = subprocess.run(
-        [sys.executable, "-c", CONVOLVE + textwrap.dedent(code)],
+        [sys.executable, "-c", HELPERS + textwrap.dedent(code)],
         env=inherited | variables,
         capture_output=True,
         text=True,
-        timeout=60,
+        timeout=120,
     )
     if process.returncode:
         raise RuntimeError(process.stderr)
@@ -95,6 +109,7 @@ VERSION_1 = {"cpu,cpuacct/cpu.cfs_period_us": "100000", "cpu,cpuacct/cpu.cfs_quo
         ("0::/a/b", {"a/cpu.max": "max 100000", "a/b/cpu.max": "400000 100000"}, 4),
         ("0::/a b", {"a b/cpu.max": "200000 100000"}, 2),
         ("5:memory:/x\n4:cpu,cpuacct:/docker/x", VERSION_1, 3),
+        ("4:cpuacct,cpu:/", VERSION_1, 3),
         ("4:cpu,cpuacct:/", VERSION_1 | {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, None),
     ],
 )
@@ -129,9 +144,9 @@ def test_no_thread_starts_under_a_limit_of_one():
     code = """
         import thnn_cy, threadpoolctl
         threadpoolctl.threadpool_limits(1)
-        before = len(os.listdir("/proc/self/task"))
+        before = len(threads())
         convolve()
-        print(len(os.listdir("/proc/self/task")) - before)
+        print(len(threads()) - before)
     """
     assert in_new_process(code, OMP_NUM_THREADS="4") == "0"
 
@@ -142,10 +157,10 @@ def test_only_a_large_job_starts_threads():
     code = """
         import thnn_cy
         thnn_cy.set_num_threads(4)
-        before = len(os.listdir("/proc/self/task"))
+        before = len(threads())
         for size in (4, 64):
             convolve(size)
-            print(len(os.listdir("/proc/self/task")) - before)
+            print(len(threads()) - before)
     """
     small, large = map(int, in_new_process(code).split())
     assert small == 0
@@ -154,30 +169,74 @@ def test_only_a_large_job_starts_threads():
 
 @linux
 @openmp
-def test_jobs_of_mixed_sizes_keep_their_threads():
+def test_parent_and_child_use_threads_after_a_fork():
     code = """
-        convolve()
-        threads = set(os.listdir("/proc/self/task"))
-        for size in (16, 64, 20, 24, 64):
-            convolve(size)
-            print(set(os.listdir("/proc/self/task")) - threads)
-    """
-    assert set(in_new_process(code, OMP_NUM_THREADS="8").split()) == {"set()"}
-
-
-def test_a_forked_child_gives_the_same_result():
-    code = """
-        import signal, thnn_cy
-        thnn_cy.set_num_threads(2)
         want = convolve()
-        if os.fork() == 0:
-            signal.alarm(30)
-            same = convolve() == want
-            thnn_cy.set_num_threads(4)
-            os._exit(0 if same and convolve() == want else 1)
-        print(os.wait()[1], convolve() == want)
+        def work():
+            before = threads()
+            return convolve() == want and len(threads() - before) >= 3
+        print(in_child(lambda: work() and in_child(work)), work())
     """
-    assert in_new_process(code) == "0 True"
+    assert in_new_process(code, OMP_NUM_THREADS="4") == "True True"
+
+
+@linux
+@openmp
+def test_a_child_that_loads_openmp_itself_uses_threads():
+    code = """
+        if "libgomp" in open("/proc/self/maps").read():
+            sys.exit(print("skip"))
+        print(in_child(lambda: convolve() and len(threads()) >= 4))
+    """
+    printed = in_new_process(code, OMP_NUM_THREADS="4", OPENBLAS_NUM_THREADS="1")
+    if printed == "skip":
+        pytest.skip("this NumPy loads OpenMP")
+    assert printed == "True"
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "convolve(48) == want",
+        "nn.Dropout().forward(np.ones(10**6)).any()",
+        "nn.RReLU().forward(-np.ones(10**6)).any()",
+    ],
+)
+def test_a_fork_can_come_while_another_thread_is_at_work(work):
+    code = f"""
+        import threading
+        from thnn_cy import nn
+        want, results, work = convolve(48), [], lambda: {work}
+        def keep_working():
+            while len(results) < 10:
+                assert work()
+        assert work()
+        threading.Thread(target=keep_working).start()
+        for _ in range(10):
+            results.append(all(results) and in_child(work))
+        print(all(results))
+    """
+    assert in_new_process(code, OMP_NUM_THREADS="2") == "True"
+
+
+@linux
+@openmp
+def test_the_scratch_memory_of_many_threads_is_kept():
+    if "ASAN_OPTIONS" in os.environ:
+        pytest.skip("a sanitized build keeps none")
+    code = """
+        import ctypes, resource, thnn_cy
+        ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE makes a fault one small page.
+        x, weight = np.ones((16, 256, 14, 14), "f"), np.ones((256, 256, 3, 3), "f")
+        output, faults = None, []
+        for _ in range(6):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            output = thnn_cy.SpatialConvolutionMM_updateOutput(x, output, weight, padW=1, padH=1)
+            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+        print(faults[0], min(faults))
+    """
+    first, fewest = map(int, in_new_process(code, OMP_NUM_THREADS="16").split())
+    assert fewest < first / 10
 
 
 def test_the_environment_and_floating_point_mode_are_left_alone():

@@ -155,6 +155,55 @@ def test_data_loader_workers_can_call_it(start):
     assert_close(list(loader), want, rtol=0, atol=0)
 
 
+@linux
+@openmp
+@pytest.mark.parametrize(
+    ("parent", "child"),
+    [
+        ("convolve()", "theirs(); convolve()"),
+        ("import thnn_cy; theirs()", "convolve(); theirs()"),
+        ("theirs(); convolve()", "theirs(); convolve()"),
+        ("convolve(); theirs(); import thnn_cy.torch", "convolve(); theirs()"),
+    ],
+)
+def test_both_libraries_use_threads_after_a_fork(parent, child):
+    code = f"""
+        def theirs():
+            import torch
+            assert torch.ones(10**6).add(1).sum() == 2e6 and torch.get_num_threads() == 2
+        def work():
+            {child}
+            return len(threads()) > 1
+        {parent}
+        print(in_child(work), work())
+    """
+    assert in_new_process(code, OMP_NUM_THREADS="2").split() == ["True", "True"]
+
+
+@linux
+@openmp
+def test_a_child_can_be_the_first_to_import_it():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import torch
+        torch.ones(10**6).add(1)
+        def work():
+            result = convolve()
+            in_thread = ThreadPoolExecutor(1).submit(convolve).result()
+            return result == in_thread and in_child(lambda: convolve() == result)
+        print(in_child(work))
+    """
+    assert in_new_process(code, OMP_NUM_THREADS="2") == "True"
+
+
+@cases
+def test_the_inputs_can_still_be_resized(name, shapes, options):
+    tensors = [torch.randn(shape) for shape in shapes]
+    getattr(ours, name)(*tensors, **options)
+    for tensor in tensors:
+        assert tensor.resize_(10_000).shape == (10_000,)
+
+
 def test_only_the_result_is_allocated():
     x, weight = torch.ones(1, 64, 128, 128), torch.ones(1, 64, 1, 1)
     ours.conv2d(x, weight)

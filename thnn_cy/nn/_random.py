@@ -1,10 +1,16 @@
 """The one random stream behind initial weights, dropout and the other random layers."""
 
+import os
+
 import numpy as np
 
 from ._values import Array
 
 generator = np.random.default_rng()
+
+# A fork waits for any draw under way, or the child would inherit a lock that nobody releases.
+lock = generator.bit_generator.lock
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def manualSeed(seed: int) -> None:

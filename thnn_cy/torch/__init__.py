@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from .._core.threads import spin_for_pytorch
+from .._core.workarounds import spin_for_pytorch
 from . import _operators
 
 __all__ = ["LocallyConnected2d", "conv2d", "grid_sample", "max_pool3d"]
