@@ -1,5 +1,6 @@
 """Torch7's layers, containers and criteria, with dimensions and indices that count from 0."""
 
+from . import _freezing
 from ._activations import (
     ELU,
     Abs,
@@ -105,7 +106,7 @@ from ._criteria import (
     SpatialClassNLLCriterion,
 )
 from ._dropout import Dropout, SpatialDropout, VolumetricDropout
-from ._graph import Node, Step, gModule
+from ._graph import Step, gModule
 from ._lp_pooling import SpatialLPPooling
 from ._models import (
     AuxiliaryLossTable,
@@ -116,7 +117,7 @@ from ._models import (
     ShaveImage,
     TotalVariation,
 )
-from ._module import Module
+from ._module import Module, Node
 from ._normalization import (
     BatchNormalization,
     InstanceNormalization,
@@ -188,6 +189,8 @@ from ._tables import (
     SplitTable,
     ZipTable,
 )
+
+Module._freezer = _freezing.Frozen
 
 __all__ = [
     "ELU",

@@ -5,31 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from ._containers import Call, Router
-from ._module import Module
+from ._module import Module, Node
 from ._tape import Tape
 from ._values import Value, added, expect_table, summed, zeros
 
 Terms = dict[int | None, list[Value]]
-
-
-class Node:
-    """A place in a graph. `layer(parent)` makes one, and `layer()` makes an input."""
-
-    def __init__(self, module: Module | None, *parents: "Node | list[Node]") -> None:
-        self.module = module
-        self.parents: list[Node] = []
-        for item in parents:
-            self.parents += item if isinstance(item, list) else [item]
-        self.select: int | None = None
-        if not all(isinstance(parent, Node) for parent in self.parents):
-            raise TypeError("calling a layer links graph nodes; to run it, call its forward()")
-
-    def split(self, count: int) -> "list[Node]":
-        """A node for each of the `count` items of this node's output."""
-        items = [Node(None, self) for _ in range(count)]
-        for position, item in enumerate(items):
-            item.select = position
-        return items
 
 
 class Step(NamedTuple):

@@ -1,9 +1,9 @@
-"""The base class of layers and networks."""
+"""The base class of layers and networks, and the graph node that calling one makes."""
 
 import builtins
 import copy
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 from .._algorithm import Algorithm
 from .._core.bridge import as_array
@@ -11,9 +11,6 @@ from .._internal import parameter_clear
 from . import _storage
 from ._part import Part
 from ._values import Array, Value, copied, each, leaves, outline
-
-if TYPE_CHECKING:
-    from ._graph import Node
 
 GRADIENTS = {"gradWeight": "weight", "gradBias": "bias"}
 MM_TYPES: dict[int | None, Algorithm | None] = {0: "direct", 1: "mm", 2: "virtual_mm", None: None}
@@ -81,6 +78,8 @@ class Module(Part, fields="train"):
     _reads_input = True  # The backward pass may read the values of the input.
     _reads_output = False  # The backward pass reads the values of the output.
     _overridden: ClassVar[frozenset[str]] = frozenset()  # What users' subclasses have redefined.
+    # Freezing knows every kind of layer, so the package supplies it once all of them are defined.
+    _freezer: ClassVar[Callable[["Module"], "Module"]]
 
     def __init_subclass__(cls, **names: Any) -> None:
         super().__init_subclass__(**names)
@@ -179,8 +178,6 @@ class Module(Part, fields="train"):
 
     def __call__(self, *parents: "Node | list[Node]") -> "Node":
         """A node of a `gModule`, which applies this layer to `parents`."""
-        from ._graph import Node
-
         return Node(self, *parents)
 
     def walk(self) -> Iterator[tuple[Path, "Module"]]:
@@ -283,9 +280,7 @@ class Module(Part, fields="train"):
 
     def freeze(self) -> "Module":
         """A faster copy for inference only, which owns its weights. Threads may share it."""
-        from ._freezing import Frozen
-
-        return Frozen(self)
+        return Module._freezer(self)
 
     def share(self, other: "Module", *names: str) -> Self:
         """Takes the fields `names`, such as "weight" and "gradWeight", from its twin `other`."""
@@ -300,6 +295,26 @@ class Module(Part, fields="train"):
         if shared:
             self._make_gradients()
         return copy.deepcopy(self).share(self, *shared)
+
+
+class Node:
+    """A place in a graph. `layer(parent)` makes one, and `layer()` makes an input."""
+
+    def __init__(self, module: Module | None, *parents: "Node | list[Node]") -> None:
+        self.module = module
+        self.parents: list[Node] = []
+        for item in parents:
+            self.parents += item if isinstance(item, list) else [item]
+        self.select: int | None = None
+        if not all(isinstance(parent, Node) for parent in self.parents):
+            raise TypeError("calling a layer links graph nodes; to run it, call its forward()")
+
+    def split(self, count: int) -> "list[Node]":
+        """A node for each of the `count` items of this node's output."""
+        items = [Node(None, self) for _ in range(count)]
+        for position, item in enumerate(items):
+            item.select = position
+        return items
 
 
 class OnePass(Module):

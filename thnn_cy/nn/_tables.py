@@ -5,8 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from ._graph import Node, gModule
+from ._graph import gModule
 from ._layer import Layer, TableLayer
+from ._module import Node
 from ._shapes import span
 from ._sums import add_at, product, total
 from ._values import (
