@@ -1,7 +1,10 @@
 """What `save` accepts comes back the same, and holds what Lua Torch7 needs to train it."""
 
 import os
+import pickle
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -149,6 +152,44 @@ def test_missing_gradients_are_written_as_zeros_that_share_as_the_weights_do(pat
     first["gradWeight"][0, 1] = 7
     assert second["gradWeight"][1, 0] == 7
     assert "gradWeight" not in vars(net[0])
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_zero_gradients_do_not_swell_a_loaded_network(is_flat, path):
+    net = nn.Sequential(layer := nn.Linear(200, 200), nn.PReLU())
+    if is_flat:
+        net.getParameters()
+    loaded = resaved(net, path)
+    assert len(pickle.dumps(loaded)) < 1.1 * layer.weight.nbytes
+    assert_array_equal(loaded[0].gradWeight, np.zeros_like(layer.weight), strict=True)
+
+
+def test_zero_gradients_are_shared_as_they_were_saved(path):
+    twin = (layer := nn.Linear(2, 2)).clone("weight", "gradWeight", "bias")
+    loaded = resaved(nn.Sequential(layer, twin), path)
+    loaded.zeroGradParameters()
+    assert not np.shares_memory(loaded[0].gradBias, loaded[1].gradBias)
+    first, second = thnn_cy.load(path)
+    assert np.shares_memory(first.gradWeight, second.gradWeight)
+
+
+@pytest.mark.parametrize("position", [0, 2**14 - 1, 2**14, -1])
+def test_a_gradient_that_is_nearly_all_zeros_comes_back(position, path):
+    net = nn.Linear(200, 200)
+    net.gradWeight.flat[position] = 3
+    assert_array_equal(resaved(net, path).gradWeight, net.gradWeight)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_loading_does_not_touch_the_memory_of_zeros(path):
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    t7.save(np.zeros(2**23), path)
+    before = resident()
+    zeros = t7.load(path)
+    assert resident() - before < zeros.nbytes / 4
+    assert_array_equal(zeros, np.zeros(2**23), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import nn
+from ..nn._storage import overlapping
 from . import reader
 from .building import build
 from .checking import check
@@ -33,9 +34,11 @@ def load(path: Path, key: str | int | None = None) -> nn.Module:
         return nn.Sequential(standardizer(os.path.join(path, "stat.t7"), net), net).evaluate()
     contents = reader.load(path)
     try:
-        return build(find(contents, key), os.path.getsize(path)).evaluate()
+        net = build(find(contents, key), os.path.getsize(path))
     except FormatError as error:
         raise FormatError(f"{os.fspath(path)}: {error}") from None
+    drop_zero_gradients(net)
+    return net.evaluate()
 
 
 def save(net: nn.Module, path: Path) -> None:
@@ -49,6 +52,21 @@ def save(net: nn.Module, path: Path) -> None:
     draft = Draft(recorder.record)
     check(net, recorder.parts, draft)
     draft.save(path)
+
+
+def drop_zero_gradients(net: nn.Module) -> None:
+    """Keeps copies and pickles small. A layer makes its gradients again when they are used.
+
+    Shared gradients stay, since a layer on its own would not know with whom to share.
+    """
+    slots = [slot for slot in net._slots() if isinstance(vars(slot[0]).get(slot[2]), np.ndarray)]
+    weights = [getattr(layer, name) for layer, name, _ in slots]
+    gradients = [getattr(layer, gradient) for layer, _, gradient in slots]
+    groups = overlapping(weights) + overlapping(gradients)
+    shared = {position for group in groups if len(group) > 1 for position in group}
+    for position, (layer, _, gradient) in enumerate(slots):
+        if position not in shared and not gradients[position].any():
+            delattr(layer, gradient)
 
 
 def entries(value: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from .values import ELEMENTS, FormatError
 
 INT, DOUBLE = struct.Struct("<i"), struct.Struct("<d")
 LONG = ELEMENTS["Long"]
+ZEROS = bytes(2**16)
 
 
 class Stream(ABC):
@@ -75,6 +76,22 @@ class Binary(Stream):
         data = self.file.read(count)
         self.advance(len(data), count)
         return data
+
+    def elements(self, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        """A storage of zeros, such as an unused gradient, takes no memory until it is written."""
+        if dtype.kind == "f" and self.skip_zeros(count * dtype.itemsize):
+            return np.zeros(count, dtype)
+        return self.array(dtype, count)
+
+    def skip_zeros(self, count: int) -> bool:
+        """Moves past the next `count` bytes if all of them are zero, and says whether it did."""
+        self.expect(count)
+        start, stop = self.position, self.position + count
+        while self.position < stop:
+            if not ZEROS.startswith(self.raw(min(len(ZEROS), stop - self.position))):
+                self.position = self.file.seek(start)
+                return False
+        return True
 
     def array(self, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
         stored = self.long if dtype == LONG else dtype
