@@ -15,8 +15,14 @@ from ._poolings import SpatialAveragePooling
 from ._tape import Tape
 from ._values import Array, Value
 
-# Each plain window's factor in the gradient stays in range when multiplied by one between these.
+# A gradOutput whose peak is outside this range is scaled first, lest its product with
+# norm ** (1 - p) overflow or underflow.
 LEAST_GRADIENT, GREATEST_GRADIENT = 1e-3, 1e3
+
+
+def _has_small(powers: Array, input: Array, least: float) -> bool:
+    """Whether any element other than 0 has a power below `least`."""
+    return bool(np.count_nonzero(powers < least) > np.count_nonzero(input == 0))
 
 
 class Windows(NamedTuple):
@@ -72,17 +78,19 @@ class SpatialLPPooling(Sequential, fields="kW kH dW dH"):
             array = stage.updateOutput(array)
         return array
 
-    def _doubtful_planes(self, input: Array, output: Array, p: float) -> Array:
-        """Whether the stages may have failed, for each plane."""
+    def _doubtful_planes(self, input: Array, powers: Array, output: Array, p: float) -> Array:
+        """Whether the stages may have overflowed or underflowed, for each plane."""
         if not is_plain(p):
             return np.ones(input.shape[:-2], bool)
-        low, high = (limit ** (1 / p) for limit in plain_range(output))
+        least_sum, greatest_sum = plain_range(output)
+        low, high = least_sum ** (1 / p), greatest_sum ** (1 / p)
         sizes = abs(output) if p == 1 else output
-        doubtful = ~(sizes <= high)
-        if (small := sizes < low).any():  # A window of zeros is right as it is.
-            doubtful |= small & (self._sums((input != 0).astype(input.dtype)) != 0)
-        planes: Array = doubtful.any((-2, -1))
-        return planes
+        doubtful: Array = ~(sizes.max((-2, -1), initial=0) <= high)
+        # A window of zeros is right as it is. After a rectifier, zeros are the only small powers.
+        if sizes.min(initial=low) < low and _has_small(powers, input, least_sum):
+            is_filled = self._sums((input != 0).astype(input.dtype)) != 0
+            doubtful |= ((sizes < low) & is_filled).any((-2, -1))
+        return doubtful
 
     def _taps(self, height: int, width: int, out_h: int, out_w: int) -> Array:
         pool: Any = self.modules[1]
@@ -94,7 +102,7 @@ class SpatialLPPooling(Sequential, fields="kW kH dW dH"):
         return windows[:out_h, :out_w].reshape(out_h * out_w, -1)
 
     def _windows(self, input: Array, planes: Array, p: float) -> Iterator[Windows]:
-        """For each of the chosen planes."""
+        """The windows of each plane that the mask `planes` chooses."""
         if not planes.any():
             return
         # Whatever their settings, the middle stages weight a window's sum and add an offset.
@@ -113,8 +121,8 @@ class SpatialLPPooling(Sequential, fields="kW kH dW dH"):
         if (p := self._power()) is None:
             return super()._route(input, tape)
         with np.errstate(all="ignore"):
-            output = super()._route(input, tape)[0]
-        doubtful = self._doubtful_planes(input, output, p)
+            output, calls = super()._route(input, tape)
+        doubtful = self._doubtful_planes(input, calls[0].output, output, p)
         for windows in self._windows(input, doubtful, p):
             output[windows.plane].flat = windows.norms.values()
         return output, (output, doubtful)
