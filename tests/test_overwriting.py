@@ -228,6 +228,20 @@ def test_a_users_container_that_hides_a_write_is_refused():
         skip.backward(x, np.ones(4))
 
 
+@pytest.mark.parametrize("parent", [nn.Sequential, nn.ConcatTable])
+def test_a_subclass_that_keeps_its_parents_gradient_may_overwrite_a_shortcut(parent, rng):
+    class Counted(parent):
+        calls = 0
+
+        def updateOutput(self, input):
+            self.calls += 1
+            return super().updateOutput(input)
+
+    branches = nn.ConcatTable(Counted(nn.ELU(1, True), nn.Linear(3, 3)), nn.Identity())
+    net = S(nn.Linear(3, 3), branches, nn.FlattenTable(), nn.CMulTable()).double()
+    assert_true_gradients(net, rng.standard_normal((5, 3)), rng)
+
+
 @pytest.mark.parametrize("parent", [nn.Sequential, nn.BatchNormalization])
 def test_backward_runs_a_subclass_s_own_gradient(parent, rng):
     class Doubled(parent):

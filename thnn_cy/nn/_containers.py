@@ -106,7 +106,7 @@ class Router(Container, OnePass):
 
     def updateOutput(self, input: Value) -> Value:
         self._saved = None
-        tape = self._outer_tape or Tape()
+        tape = self._outer_tape or Tape(recording=self._holds_inplace())
         output, trace = self._route(input, tape)
         self._saved = tape, trace
         return output
@@ -117,8 +117,8 @@ class Router(Container, OnePass):
             return self._route_back(input, gradOutput, scale, wanted, tape, trace)
 
     def _targets(self, input: Value) -> list[Array]:
-        """None, as each child logs its own writes. A user's subclass is opaque to the tape."""
-        return super()._targets(input) if self._is_custom() else []
+        """None if the children share the tape, since each then logs its own writes."""
+        return super()._targets(input) if self._has_own_backward() else []
 
     def _call(self, position: int, input: Value, tape: Tape) -> Call:
         layer = self.modules[position]
@@ -143,9 +143,10 @@ class Router(Container, OnePass):
         layer = self.modules[position]
         layer.output, layer._saved = call.output, call.saved
         try:
-            tape.seek(call.end)
-            gradOutput = tape.collect(call.targets, call.output, gradOutput)
-            if disposable and call.targets and type(layer) in RECTIFIERS and not layer._is_custom():
+            if tape.writes:
+                tape.seek(call.end)
+                gradOutput = tape.collect(call.targets, call.output, gradOutput)
+            if disposable and type(layer) in RECTIFIERS and not layer._is_custom():
                 return cast(InPlace, layer)._backward_in_place(call.input, gradOutput)
             return layer._run_back(call.input, gradOutput, scale, wanted)
         except Exception as error:
@@ -154,8 +155,11 @@ class Router(Container, OnePass):
 
 
 def run_on(tape: Tape, layer: Module, input: Value) -> tuple[Value, list[Array]]:
-    """`tape.run`, with a built-in container's children on the same tape."""
-    if not isinstance(layer, Router) or layer._is_custom():
+    """`tape.run`, with a container's children on the same tape.
+
+    A user's own backward pass may visit the children twice, so they get a tape of their own.
+    """
+    if not isinstance(layer, Router) or layer._has_own_backward():
         return tape.run(layer, input)
     layer._outer_tape = tape
     try:

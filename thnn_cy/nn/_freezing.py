@@ -28,7 +28,7 @@ from ._normalization import BatchNormalization
 from ._shapes import Identity
 from ._sparse import LookupTable
 from ._tables import CAddTable
-from ._values import Array, Value, copied, leaves
+from ._values import Array, Value, copied, is_c_ordered
 
 FORWARD = SpatialConvolution | VolumetricConvolution
 TRANSPOSED = SpatialFullConvolution | VolumetricFullConvolution
@@ -222,8 +222,8 @@ class Frozen(Module):
 
     def updateOutput(self, input: Value) -> Value:
         with self._borrowed() as network:
-            is_plain = all(array.flags.c_contiguous for array in leaves(input))
-            input = copied(input) if self.copies_input or not is_plain else input
+            if self.copies_input or not is_c_ordered(input):  # See `Module._needs_own`.
+                input = copied(input)
             return run_on(INFERENCE, network, input)[0]
 
     def _run(self, input: Value) -> Value:

@@ -10,7 +10,7 @@ from .._core.bridge import as_array
 from .._internal import parameter_clear
 from . import _storage
 from ._part import Part
-from ._values import Array, Value, copied, each, leaves, outline
+from ._values import Array, Value, copied, each, is_c_ordered, leaves, outline
 
 GRADIENTS = {"gradWeight": "weight", "gradBias": "bias"}
 MM_TYPES: dict[int | None, Algorithm | None] = {0: "direct", 1: "mm", 2: "virtual_mm", None: None}
@@ -96,6 +96,13 @@ class Module(Part, fields="train"):
         """Whether a user's subclass or attribute may change what the built-in class computes."""
         return bool(self._overridden) or not vars(self).keys().isdisjoint(VERBS)
 
+    def _has_own_backward(self) -> bool:
+        """Whether a user has redefined `updateGradInput` or `accGradParameters`."""
+        return not (
+            BACKWARD_VERBS.isdisjoint(self._overridden)
+            and vars(self).keys().isdisjoint(BACKWARD_VERBS)
+        )
+
     def updateOutput(self, input: Value) -> Value:
         """The output. Unlike `forward`, this lets an in-place layer overwrite `input`."""
         raise NotImplementedError(f"{type(self).__name__} defines no updateOutput")
@@ -137,7 +144,7 @@ class Module(Part, fields="train"):
         self, input: Value, gradOutput: Value, scale: builtins.float | None, wanted: bool
     ) -> Value:
         """`_backward`, unless that would bypass a user's own `updateGradInput` or its like."""
-        if self._is_custom() and not BACKWARD_VERBS.isdisjoint({*self._overridden, *vars(self)}):
+        if self._has_own_backward():
             return Module._backward(self, input, gradOutput, scale, wanted)
         return self._backward(input, gradOutput, scale, wanted)
 
@@ -159,18 +166,21 @@ class Module(Part, fields="train"):
             raise RuntimeError(f"{type(self).__name__}: call forward before the backward pass")
         return self._saved
 
+    def _holds_inplace(self) -> bool:
+        return any(layer.inplace for layer in self.listModules())
+
     def _overwrites_input(self) -> bool:
         """False only if `updateOutput` is sure to leave its input alone."""
-        return any(layer.inplace for layer in self.listModules())
+        return self._holds_inplace()
 
     def _needs_own(self, input: Value) -> bool:
         """Whether `forward` copies its input.
 
-        NumPy's results take their input's layout, which decides whether a later reshape is a view.
-        An in-place layer would show that, so it sees only what comes from C order.
+        NumPy's results take their input's layout, and the layout decides whether a later reshape
+        is a view or a copy. With an in-place layer anywhere, that could change the output, so such
+        a network starts from C order.
         """
-        is_plain = all(array.flags.c_contiguous for array in leaves(input))
-        return self._overwrites_input() if is_plain else Module._overwrites_input(self)
+        return self._overwrites_input() if is_c_ordered(input) else self._holds_inplace()
 
     def _targets(self, input: Value) -> list[Array]:
         """The arrays of `input` that `updateOutput` may overwrite."""
@@ -199,7 +209,8 @@ class Module(Part, fields="train"):
             layer = stack.pop()
             if id(layer) not in found:
                 found[id(layer)] = layer
-                stack += layer.modules[::-1]
+                if layer.modules:
+                    stack += layer.modules[::-1]
         return list(found.values())
 
     def _parts(self) -> list[Part]:

@@ -35,8 +35,10 @@ def owner(array: Array) -> Array:
 
 
 def owners(value: Value) -> dict[int, Array]:
+    """The allocations that `value` views, by their ids."""
     if isinstance(value, np.ndarray):  # This is the usual case, and saves a microsecond.
-        return {id(array := owner(value)): array}
+        array = value if value.base is None else owner(value)
+        return {id(array): array}
     arrays = (owner(leaf) for leaf in leaves(value) if isinstance(leaf, np.ndarray))
     return {id(array): array for array in arrays}
 
@@ -93,9 +95,12 @@ class Overwritten(NamedTuple):
 
 
 class Tape:
-    """The writes of one forward pass. Inference has no need of them, and is not `recording`."""
+    """The writes of one forward pass.
 
-    def __init__(self, recording: bool = True) -> None:
+    It is not `recording` if the network is frozen or has no in-place layer.
+    """
+
+    def __init__(self, recording: bool) -> None:
         self.recording = recording
         self.writes: list[Write] = []
         self.memories: dict[int, Memory] = {}
@@ -199,7 +204,7 @@ class Tape:
         if any(self._diverted(target).any() for target in targets):
             raise RuntimeError(
                 "it overwrote its input, which another branch then read, and gives no gradient "
-                "for that: call its children's forward, not their updateOutput"
+                "for that: run its children on a copy of the input, as their forward does"
             )
         return gradOutput
 

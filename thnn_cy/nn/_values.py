@@ -23,6 +23,10 @@ def leaves(value: Value) -> list[Array]:
     return [a for item in value for a in leaves(item)] if isinstance(value, list) else [value]
 
 
+def is_c_ordered(value: Value) -> bool:
+    return all(array.flags.c_contiguous for array in leaves(value))
+
+
 def copied(value: Value) -> Value:
     """A copy in which an array that appears twice is still one array."""
     copies: dict[int, Array] = {}
