@@ -64,17 +64,35 @@ OPENMP = [OpenMP(["-fopenmp"], ["-fopenmp"]), OpenMP(["-Xpreprocessor", "-fopenm
 NO_OPENMP = OpenMP(["-Wno-unused-but-set-variable"], [])
 
 
-def included_by(source: Path) -> set[Path]:
-    """The project's files that a C or Cython file includes, directly or not."""
+def headers_named(source: Path) -> list[Path]:
+    """The project's headers that a C or Cython file names itself."""
+    names = re.findall(r'(?:#include|extern from) "([\w/.]+)"', source.read_text(encoding="utf-8"))
+    return [path for name in names if (path := Path("include", name)).is_file()]
+
+
+def included_by(*sources: Path) -> set[Path]:
+    """The project's headers that these files include, directly or not."""
     found: set[Path] = set()
-    pending = [source]
-    while pending:
-        text = pending.pop().read_text(encoding="utf-8")
-        for name in re.findall(r'(?:include|extern from) "([\w/.]+)"', text):
-            for path in (Path(name), Path("include", name)):
-                if path.is_file() and path not in found:
-                    found.add(path)
-                    pending.append(path)
+    pending = list(sources)
+    for source in pending:
+        fresh = set(headers_named(source)) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def declarations_of(sources: Iterable[Path]) -> set[Path]:
+    """The .pxd files that Cython sources may see."""
+    known = {
+        path.stem: path for path in (*Path("pyx").glob("*.pxd"), *Path().glob("generic/*/*.pxd"))
+    }
+    found: set[Path] = set()
+    pending = list(sources)
+    for source in pending:
+        names = re.findall(r"\.(\w+) cimport", source.read_text(encoding="utf-8"))
+        fresh = {known[name] for name in (source.stem, *names) if name in known} - found
+        found |= fresh
+        pending += fresh
     return found
 
 
@@ -86,21 +104,27 @@ class Helper(NamedTuple):
     isa: str
 
 
-def helpers_of(extension: Extension, isas: Iterable[str]) -> list[Helper]:
-    """A module is linked with include/NAME.c if it includes NAME.h."""
-    dtype = extension.name.split(".")[1].lstrip("_")
-    sources = {Path(path).with_suffix(".c") for path in extension.depends if path.endswith(".h")}
-    return [
-        Helper(source, dtype, isa) for source in sorted(sources) if source.exists() for isa in isas
-    ]
+def helpers_of(module: expand.Module, isas: Iterable[str]) -> list[Helper]:
+    """A helper NAME.c is linked into the one module whose own files name NAME.h.
+
+    Other modules reach its kernels through that module's .pxd.
+    """
+    dtype = module.path.parent.name.lstrip("_")
+    own = [*module.sources, *(source.with_suffix(".pxd") for source in module.sources)]
+    headers = {header for source in own if source.exists() for header in headers_named(source)}
+    sources = sorted(header.with_suffix(".c") for header in headers)
+    return [Helper(source, dtype, isa) for source in sources if source.exists() for isa in isas]
 
 
-def extension_for(source: Path) -> Extension:
-    parts = source.relative_to(expand.EXPANDED).with_suffix("").parts
-    headers = [path for path in included_by(source) if path.suffix == ".h"]
+def name_of(module: expand.Module) -> str:
+    return ".".join(module.path.relative_to(expand.EXPANDED).with_suffix("").parts)
+
+
+def extension_for(module: expand.Module) -> Extension:
+    headers = included_by(*module.sources, *declarations_of(module.sources))
     return Extension(
-        ".".join(parts),
-        [str(source)],
+        name_of(module),
+        [str(module.path)],
         depends=sorted(map(str, headers)),
         include_dirs=["include", np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
@@ -108,7 +132,7 @@ def extension_for(source: Path) -> Extension:
             "-O2",
             "-Wno-unused-function",
             *FLAGS,
-            *DTYPE_FLAGS.get(parts[1].lstrip("_"), []),
+            *DTYPE_FLAGS.get(module.path.parent.name.lstrip("_"), []),
         ],
         libraries=["m"],
     )
@@ -177,7 +201,9 @@ class BuildExtensions(build_ext):
         (target,) = self.compiler.object_filenames([str(source)], output_dir=folder)
         if self.force or newer_group([source, *included_by(source)], target):
             flags = ["-O2", f"-DTHNN_ISA={isa}", *FLAGS, *DTYPE_FLAGS[dtype], *self.isas[isa]]
-            self.compiler.compile([str(source)], output_dir=folder, extra_postargs=flags)
+            self.compiler.compile(
+                [str(source)], folder, include_dirs=["include"], extra_postargs=flags
+            )
         return str(target)
 
     def build_extensions(self) -> None:
@@ -190,7 +216,9 @@ class BuildExtensions(build_ext):
         sources = {extension.name: extension.sources for extension in translated}
         openmp, self.isas = self.find_openmp(), self.choose_isas()
         self.rebuild_if_changed(self.compiler.compiler_so, FLAGS, self.isas, openmp)
-        linked = {module.name: helpers_of(module, self.isas) for module in self.extensions}
+        linked = {
+            name_of(module): helpers_of(module, self.isas) for module in expand.expand_modules()
+        }
         helpers = sorted(set().union(*linked.values()))
         with ThreadPoolExecutor(JOBS) as pool:
             objects = dict(zip(helpers, pool.map(self.compile_helper, helpers), strict=True))
@@ -210,5 +238,5 @@ if __name__ == "__main__":
     expand.write_interfaces()
     setup(
         cmdclass={"build_ext": BuildExtensions},
-        ext_modules=[extension_for(source) for source in expand.expand_modules()],
+        ext_modules=[extension_for(module) for module in expand.expand_modules()],
     )

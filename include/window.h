@@ -4,10 +4,11 @@
 
 #include <stdint.h>
 
-/* Tap j of output o reads input o * stride - pad + j * dilation. */
+/* Tap j of output o reads input o * stride - pad + j * dilation. `pad` positions of padding come
+ * before the input, and `pad_end` after it. */
 typedef struct {
     int64_t size, out; /* the lengths of the input and the output */
-    int64_t kernel, stride, pad, dilation;
+    int64_t kernel, stride, pad, pad_end, dilation;
 } Axis;
 
 typedef struct {

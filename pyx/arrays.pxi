@@ -1,13 +1,22 @@
 """The bridge's arrays: which ones an operator can work on, and stand-ins for the others."""
 
-from .function cimport READ, REALS
-from .types cimport IDX_MAX
+import numpy as np
+
+cimport numpy as cnp
+from cpython.object cimport PyObject
+
+from .function cimport ARRAY, INDICES, READ, REALS, WRITTEN, Function
+from .types cimport IDX_MAX, idx
 
 
 cdef enum:
     NOT_PLAIN = -1
     # Telling whether two strided arrays overlap is NP-complete. This many steps take milliseconds.
     OVERLAP_STEPS = 1_000_000
+
+
+cdef str about(Function function, int i):
+    return f"{function.name}: {function.parameters[i][0]}"
 
 
 cdef cnp.ndarray allocate(Function function, int i, int ndim, idx* size, int typenum):

@@ -43,7 +43,7 @@ from .types cimport (
 
 cnp.import_array()
 
-include "pyx/arrays.pxi"
+include "arrays.pxi"
 
 
 cdef enum:
@@ -65,10 +65,6 @@ CONVOLUTION = algorithm
 ERRORS = {
     THNN_VALUE_ERROR: ValueError, THNN_INDEX_ERROR: IndexError, THNN_MEMORY_ERROR: MemoryError
 }
-
-
-cdef str about(Function function, int i):
-    return f"{function.name}: {function.parameters[i][0]}"
 
 
 cdef inline bint read_integer(object value, THNN_Argument* argument) noexcept:

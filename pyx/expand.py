@@ -1,13 +1,18 @@
 """Writes the generated files: the Cython modules of each dtype, and the interfaces."""
 
+import re
+from collections.abc import Iterable
+from graphlib import TopologicalSorter
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
-from table import read_functions
+from table import Function, read_functions
 
 DTYPES = ("float", "double")
 EXPANDED = Path("build/expanded")
 PACKAGE = Path("thnn_cy")
+INCLUDE = re.compile(r'^include "(.+)"$', re.MULTILINE)
 
 ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -29,31 +34,59 @@ def render(template: str, **values: object) -> str:
     return ENVIRONMENT.get_template(f"{template}.jinja").render(values)
 
 
-def cython_sources(folder: str) -> list[Path]:
-    return sorted(path for path in Path(folder).iterdir() if path.suffix in (".pyx", ".pxd"))
+class Module(NamedTuple):
+    """One extension module: the file to compile, and the sources that went into it."""
+
+    path: Path
+    sources: list[Path]
 
 
-def expand_modules() -> list[Path]:
+def with_includes(sources: Iterable[Path]) -> list[Path]:
+    """The sources and all that they include, each once, and after whatever it needs."""
+    needs: dict[Path, list[Path]] = {}
+    pending = list(sources)
+    for source in pending:
+        if source not in needs:
+            names = INCLUDE.findall(source.read_text(encoding="utf-8"))
+            needs[source] = [source.with_name(name) for name in names]
+            pending += needs[source]
+    return list(TopologicalSorter(needs).static_order())
+
+
+def expand_module(path: Path, sources: Iterable[Path], functions: list[Function]) -> Module:
+    """Cython has no include guards, so the module includes copies with those lines left blank."""
+    sources = with_includes(sources)
+    for source in sources:
+        write(EXPANDED / source, INCLUDE.sub("", source.read_text(encoding="utf-8")))
+    included = [EXPANDED / source for source in sources]
+    write(path, render("module.pyx", sources=included, functions=functions))
+    return Module(path, sources)
+
+
+def expand_modules() -> list[Module]:
     """Lays out EXPANDED as a package: pyx/ becomes _core, and generic/ _float and _double.
 
-    Returns the modules to compile.
+    Each .pyx is a module. So are the entry points of each family in the signature table.
     """
-    functions, files = read_functions() + read_functions(internal=True), {}
-    for package in ("", "_core", *(f"_{dtype}" for dtype in DTYPES)):
-        write(EXPANDED / PACKAGE / package / "__init__.pxd", "")
-    for source in cython_sources("pyx"):
-        files[EXPANDED / PACKAGE / "_core" / source.name] = source.read_text(encoding="utf-8")
-    for source in cython_sources("generic"):
-        own = [function for function in functions if f"{function.template}.pyx" == source.name]
-        # A module sees what its .pxd declares, so only one of the two takes the prelude.
-        prelude = source.suffix == ".pxd" or not source.with_suffix(".pxd").exists()
-        for dtype in DTYPES:
-            files[EXPANDED / PACKAGE / f"_{dtype}" / source.name] = render(
-                "module.pyx", source=source, dtype=dtype, functions=own, prelude=prelude
-            )
-    for path, text in files.items():
-        write(path, text)
-    return [path for path in files if path.suffix == ".pyx"]
+    functions, modules = read_functions() + read_functions(internal=True), []
+    roots = {"_core": "pyx/*", **{f"_{dtype}": "generic/*/*" for dtype in DTYPES}}
+    write(EXPANDED / PACKAGE / "__init__.pxd", "")
+    for package, pattern in roots.items():
+        folder = EXPANDED / PACKAGE / package
+        write(folder / "__init__.pxd", "")
+        for declarations in Path().glob(f"{pattern}.pxd"):
+            write(folder / declarations.name, declarations.read_text(encoding="utf-8"))
+        sources = {path.stem: [path] for path in sorted(Path().glob(f"{pattern}.pyx"))}
+        if package != "_core":
+            write(folder / "dtype.pxd", f"ctypedef {package[1:]} real\n")
+            for function in functions:
+                if function.template.endswith("_ops"):
+                    source = Path("generic/ops", f"{function.operator}.pxi")
+                    sources.setdefault(function.template, []).append(source)
+        for name, files in sources.items():
+            own = [function for function in functions if function.template == name]
+            modules.append(expand_module(folder / f"{name}.pyx", files, own))
+    return modules
 
 
 def write_interfaces() -> None:

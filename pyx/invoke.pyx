@@ -22,6 +22,7 @@ from .types cimport (
     THNN_MAX_DIMS,
     THNN_NEEDS_OUTPUT,
     THNN_VALUE_ERROR,
+    Report,
     State,
     Tensor,
     THNN_AnyTensor,
@@ -110,6 +111,33 @@ cdef void overwrite(const Tensor* source, const Tensor* target, idx itemsize) no
         memcpy(source.data, target.data, source.count * itemsize)
 
 
+cdef extern from * nogil:
+    """
+    static __thread const char *latest_algorithm;
+    static __thread int latest_fell_back;
+    """
+    const char* latest_algorithm
+    bint latest_fell_back
+
+
+def latest_report() -> tuple[str | None, bool]:
+    """The algorithm of this thread's latest call, and whether a guard fell back from it."""
+    return latest_algorithm.decode() if latest_algorithm else None, latest_fell_back
+
+
+cdef State open_call(const char* function, char* message) noexcept nogil:
+    message[0] = 0
+    return State(status=0, threads=default_threads(), convolution=0, isa=current_isa(),
+                 function=function, message=message, scratch=NULL, lasting=False,
+                 report=Report(algorithm=NULL, fell_back=False))
+
+
+cdef void close_call(State* state) noexcept nogil:
+    global latest_algorithm, latest_fell_back
+    latest_algorithm, latest_fell_back = state.report.algorithm, state.report.fell_back
+    release_scratch(state)
+
+
 cdef int invoke(
     THNNState* settings, const void* function, int is_double, const THNN_Argument* given
 ) noexcept nogil:
@@ -122,16 +150,10 @@ cdef int invoke(
     if not settings:
         defaults.threads = defaults.convolution = 0
         settings = &defaults
-    settings.message[0] = 0
-    cdef State state = State(
-        status=0,
-        threads=usable_threads(settings.threads) if settings.threads else default_threads(),
-        convolution=settings.convolution,
-        isa=current_isa(),
-        function=signature.name,
-        message=&settings.message[0],
-        scratch=NULL,
-    )
+    cdef State state = open_call(signature.name, settings.message)
+    state.convolution = settings.convolution
+    if settings.threads:
+        state.threads = usable_threads(settings.threads)
     if not 0 <= settings.convolution <= THNN_CONVOLUTION_WINOGRAD:
         fail(&state, THNN_VALUE_ERROR,
              "state.convolution is %d, expected a THNN_CONVOLUTION_ value", settings.convolution)
@@ -160,7 +182,7 @@ cdef int invoke(
     if inplace and not state.status:
         overwrite(<const Tensor*>args[signature.source].pointer,
                   <const Tensor*>args[signature.target].pointer, 8 if is_double else 4)
-    release_scratch(&state)
+    close_call(&state)
 
     if state.status >= 0:
         for i in range(count):

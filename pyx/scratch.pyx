@@ -1,4 +1,4 @@
-"""Memory that lasts for one call.
+"""Memory that lasts for one call, or for the life of a kept plan.
 
 A call carves its pieces out of a chain of blocks. One block is kept for the next call, because
 fresh pages cost more to touch than a convolution spends on them.
@@ -23,12 +23,15 @@ cdef extern from * nogil:
     #define prefer_huge_pages(start, bytes)
     #endif
     #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
     #define SANITIZED 1
     #else
     #define SANITIZED 0
+    #define ASAN_POISON_MEMORY_REGION(start, bytes) (void)(start)
     #endif
     """
     bint SANITIZED
+    void poison "ASAN_POISON_MEMORY_REGION"(void* start, size_t bytes)
     void* exchange(void** slot, void* value)
     void prefer_huge_pages(void* start, size_t bytes)
 
@@ -53,10 +56,10 @@ cdef struct Block:
 cdef void* kept = NULL
 
 
-cdef Block* new_block(idx size) noexcept nogil:
+cdef Block* new_block(idx size, bint exact) noexcept nogil:
     cdef void* memory = NULL
-    cdef bint huge = size > HUGE_PAGE // 4 and not SANITIZED
-    if not SANITIZED:
+    cdef bint huge = size > (HUGE_PAGE if exact else HUGE_PAGE // 4) and not SANITIZED
+    if not exact:
         size = round_up(size, HUGE_PAGE if huge else SMALLEST_BLOCK)
     if posix_memalign(&memory, HUGE_PAGE if huge else LINE, size):
         return NULL
@@ -73,12 +76,12 @@ cdef void* scratch(State* state, idx count, idx itemsize) noexcept nogil:
     """
     if state.status:
         return NULL
-    if not state.scratch:
+    if not state.scratch and not state.lasting:
         state.scratch = exchange(&kept, NULL)
     cdef Block* block = <Block*>state.scratch
     cdef idx size = round_up(min(times(count, itemsize), IDX_MAX // 2), LINE)
     if not block or block.size - block.used < size:
-        block = new_block(LINE + size)
+        block = new_block(LINE + size, SANITIZED or state.lasting)
         if not block:
             fail(state, THNN_MEMORY_ERROR, "cannot allocate %lld bytes of scratch memory", size)
             return NULL
@@ -94,14 +97,42 @@ cdef void release_scratch(State* state) noexcept nogil:
     cdef idx needed = 0, limit = LARGEST_KEPT + <idx>KEPT_PER_THREAD * (state.threads - 1)
     if not block:
         return
-    if block.previous or block.size > limit or SANITIZED:
+    if SANITIZED or state.lasting:
+        limit = 0
+    if block.previous or block.size > limit:
         while block:
             needed += block.used
             previous = block.previous
             free(block)
             block = previous
-        block = new_block(needed) if needed <= limit and not SANITIZED else NULL
+        block = new_block(needed, False) if needed <= limit else NULL
     if block:
         block.used = LINE
         free(exchange(&kept, block))
     state.scratch = NULL
+
+
+cdef idx reserve(Workspace* workspace, idx count, idx itemsize) noexcept nogil:
+    """Adds room for `count` items, aligned to 64 bytes, and returns its offset in bytes.
+
+    A total that overflows stays too large for `take_workspace`, which refuses it.
+    """
+    cdef idx start = workspace.bytes
+    if not start:
+        workspace.pieces = 0
+    workspace.bytes = min(start + min(times(count, itemsize), IDX_MAX // 4), IDX_MAX // 2)
+    workspace.bytes = round_up(workspace.bytes, LINE)
+    if SANITIZED and workspace.pieces < MOST_PIECES:
+        workspace.ends[workspace.pieces] = workspace.bytes
+        workspace.pieces += 1
+        workspace.bytes += LINE
+    return start
+
+
+cdef char* take_workspace(State* state, const Workspace* workspace) noexcept nogil:
+    """The memory for one run of a plan, from the call's scratch. NULL if the call has failed."""
+    cdef char* memory = <char*>scratch(state, workspace.bytes, 1)
+    cdef int piece
+    for piece in range(workspace.pieces if SANITIZED and memory and workspace.bytes else 0):
+        poison(memory + workspace.ends[piece], LINE)
+    return memory

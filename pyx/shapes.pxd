@@ -34,3 +34,10 @@ cdef idx within(
     State* state, const char* name, idx value, idx low, idx high, char axis=*
 ) noexcept nogil
 cdef idx told(State* state, const char* name, idx given, idx actual) noexcept nogil
+cdef void expect_like(State* state, const Tensor* tensor, const Tensor* model) noexcept nogil
+cdef bint is_kept(State* state, Tensor* output, bint written, const char* option) noexcept nogil
+cdef idx count_of(const Tensor* tensor, int first, int stop) noexcept nogil
+cdef void expect_at_least(
+    State* state, const char* name, double value, double least, const char* reason
+) noexcept nogil
+cdef bint expect_matrix(State* state, const Tensor* tensor, const char* expected) noexcept nogil

@@ -106,7 +106,8 @@ def read_functions(internal: bool = False) -> list[Function]:
     for operator, section in tomllib.loads(TABLE.read_text(encoding="utf-8")).items():
         if section.pop("internal", False) != internal:
             continue
-        template = section.pop("template", operator)
+        family = section.pop("family", None)
+        template = f"{family}_ops" if family else section.pop("template", operator)
         about, shapes = section.pop("about"), section.pop("shapes")
         elementwise = section.pop("elementwise", False)
         scalars = section.pop("scalars", "")

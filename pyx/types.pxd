@@ -36,6 +36,12 @@ cdef extern from "thnn_cy_types.h":
         int (*call)(THNNState*, const void*, int, const THNN_Argument*) noexcept nogil
 
 
+# What an engine did. The tests read it, so that a forced algorithm cannot pass by falling back.
+cdef struct Report:
+    const char* algorithm  # NULL if the call ran no plan
+    bint fell_back  # whether a guard had the result computed again in a safer way
+
+
 # One call. The first failed check sets `status` and `message`, and later checks leave them be,
 # so an operator runs its checks in a row and then returns if `status` is set.
 cdef struct State:
@@ -46,6 +52,8 @@ cdef struct State:
     const char* function
     char* message
     void* scratch
+    bint lasting  # whether the scratch memory belongs to a kept plan, and outlives the call
+    Report report
 
 
 # A contiguous array. An optional one that the caller left out is a NULL Tensor*.

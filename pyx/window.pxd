@@ -9,6 +9,7 @@ cdef extern from "window.h":
         idx kernel
         idx stride
         idx pad
+        idx pad_end
         idx dilation
 
     ctypedef struct Window:
@@ -25,7 +26,9 @@ cdef enum Rounding:
 
 
 cdef inline Axis sliding(idx kernel, idx stride=1, idx pad=0, idx dilation=1) noexcept nogil:
-    return Axis(size=1, out=1, kernel=kernel, stride=stride, pad=pad, dilation=dilation)
+    """An axis with the same padding on both sides."""
+    return Axis(size=1, out=1, kernel=kernel, stride=stride, pad=pad, pad_end=pad,
+                dilation=dilation)
 
 
 cdef Window window_over(

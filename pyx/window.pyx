@@ -17,12 +17,14 @@ cdef void fit_axis(
     within(state, "k", axis.kernel, 1, INT32_MAX, letter)
     within(state, "d", axis.stride, 1, INT32_MAX, letter)
     within(state, "dilation", axis.dilation, 1, INT32_MAX, letter)
-    within(state, pad_name, axis.pad, 0, axis.kernel // 2 if pooling else INT32_MAX, letter)
+    cdef idx most = axis.kernel // 2 if pooling else INT32_MAX
+    within(state, pad_name, axis.pad, 0, most, letter)
+    within(state, pad_name, axis.pad_end, 0, most, letter)
     if state.status < 0:
         return
 
     cdef idx span = axis.dilation * (axis.kernel - 1) + 1
-    cdef idx room = axis.size + 2 * axis.pad - span
+    cdef idx room = axis.pad + axis.size + axis.pad_end - span
     if room + (axis.stride - 1 if rounding == POOL_CEIL else 0) < 0:
         fail(state, THNN_VALUE_ERROR,
              "input has length %lld along %c and padding %lld, too short for k%c = %lld, "

@@ -2,6 +2,14 @@
 
 from libc.math cimport copysign, fabs
 
+from .checks cimport expect_range
+from .common cimport (
+    THNN_INDEX_ERROR, THNN_VALUE_ERROR, State, Tensor, dims, expect_matrix, expect_shape, fail,
+    for_each, idx, is_kept, real, reals, refuse_shape, shape_output, threads_for,
+)
+
+include "terms.pxi"
+
 
 # What the normalising mode keeps at the start of each row.
 cdef enum:

@@ -4,6 +4,16 @@ A rare key's row is rounded after each entry. That would make a frequent key's d
 entries are grouped by key, which costs more than a short row's step, and taken in one go.
 """
 
+from libc.string cimport memset
+
+from .common cimport (
+    State, Tensor, ceil_div, dims, expect_shape, for_each, idx, real, reals, scratch, threads_for,
+)
+
+include "IndexLinear.pxi"
+include "block.pxi"
+include "terms.pxi"
+
 
 cdef enum:
     LISTED_STEPS = 32

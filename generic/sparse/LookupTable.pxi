@@ -2,6 +2,16 @@
 
 from libc.math cimport fabs, isinf, pow, powl, sqrt
 
+from .checks cimport expect_range
+from .common cimport (
+    THNN_VALUE_ERROR, State, Tensor, ceil_div, dims, expect_matrix, expect_shape, fail, for_each,
+    idx, real, reals, refuse_shape, scratch, threads_for,
+)
+
+include "distinct.pxi"
+include "product.pxi"
+include "terms.pxi"
+
 
 cdef const idx* frequencies(State* state, const idx* indices, idx count, idx limit) noexcept nogil:
     """How often each of the indices occurs, by index."""

@@ -1,5 +1,17 @@
 """SparseLinear: Linear on a batch that is given as a list of its non-zero entries."""
 
+from libc.string cimport memcpy, memset
+
+from .common cimport (
+    THNN_INDEX_ERROR, State, Tensor, dims, expect_matrix, expect_shape, fail, for_each, idx, real,
+    reals, refuse_shape, scratch, shape_output, threads_for,
+)
+from .reorder cimport reorder_kernels
+
+include "distinct.pxi"
+include "product.pxi"
+include "terms.pxi"
+
 
 # Rows of (sample, feature, value), or in the legacy form N runs of (feature, value).
 cdef struct SparseBatch:
@@ -93,7 +105,7 @@ cdef void sparse_output(
     if state.status:
         return
     if transposed:
-        row_kernels(state.isa).transpose(source.data, x.outputs, reals(weight), x.features,
+        reorder_kernels(state.isa).transpose(source.data, x.outputs, reals(weight), x.features,
                                          x.outputs, x.features, NULL)
     for k in range(samples):
         memcpy(reals(output) + k * x.outputs, bias.data, x.outputs * sizeof(real))

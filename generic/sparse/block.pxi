@@ -1,5 +1,11 @@
 """A block of a sparse matrix's entries (key, row, factor), which is sorted into a group per key."""
 
+from libc.string cimport memset
+
+from .common cimport State, idx, real, scratch
+
+include "terms.pxi"
+
 
 cdef enum:
     LARGEST_BLOCK = 1 << 16

@@ -4,6 +4,8 @@ The list is gone through twice, first with `forget` and then with `note`, so tha
 depend on the limit.
 """
 
+from .common cimport State, idx, scratch
+
 
 cdef struct Distinct:
     unsigned char* seen

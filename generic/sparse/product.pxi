@@ -4,6 +4,13 @@ The entries are taken a block at a time and grouped by key. So a row of the resu
 thread, once a block, with a sum that does not drift however often its key occurs.
 """
 
+from libc.string cimport memset
+
+from .common cimport State, ceil_div, for_each, idx, real, threads_for
+
+include "block.pxi"
+include "terms.pxi"
+
 
 cdef enum:
     STRIDED_STRIP = 16  # few enough of a transposed matrix's rows to stay in cache

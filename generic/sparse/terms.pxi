@@ -1,6 +1,9 @@
-"""The declarations of include/sparse.h, and sums of any number of its terms."""
+"""The declarations of include/sparse/sparse.h, and sums of any number of its terms."""
 
-cdef extern from "sparse.h" nogil:
+from .common cimport State, idx, real
+
+
+cdef extern from "sparse/sparse.h" nogil:
     ctypedef struct Terms:
         const real* x
         idx row_step, column_step, width

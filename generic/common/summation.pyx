@@ -1,0 +1,9 @@
+"""Links the sums of include/common/sums.c."""
+
+
+cdef extern from "common/sums.h" nogil:
+    const SumKernels* table_for "sum_kernels"(int isa)
+
+
+cdef const SumKernels* sum_kernels(int isa) noexcept nogil:
+    return table_for(isa)

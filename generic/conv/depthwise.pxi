@@ -1,0 +1,345 @@
+"""Many small groups, with a group in each vector lane.
+
+A box of a *bundle* of groups is transposed into vectors, with its padding. Strides and dilation
+are then only offsets between whole vectors.
+"""
+
+from libc.string cimport memset
+
+from .common cimport (
+    THNN_CONVOLUTION_AUTO, THNN_CONVOLUTION_DIRECT, Axis, State, ceil_div, for_each, idx, real,
+    round_up, scratch,
+)
+from .reorder cimport View, Walk, view_of
+
+include "finish.pxi"
+include "geometry.pxi"
+include "job.pxi"
+include "winograd_tiles.pxi"
+
+
+cdef extern from "conv/depthwise.h" nogil:
+    enum:
+        DEPTHWISE_TILE, DEPTHWISE_RUN
+
+    ctypedef struct Windows:
+        idx rows, columns, taps
+        const real* source
+        idx row_step, x_step
+        const idx* steps
+
+    ctypedef struct Filters:
+        const real* weight
+        const real* bias
+        const idx* slots
+        const idx* runs
+
+    ctypedef struct DepthwiseKernels:
+        void filter(real* target, idx row_step, idx x_step, const Windows* windows,
+                    const Filters* filters) nogil
+        void correlate(double* sums, const Windows* windows, const real* gradient, idx pitch) nogil
+
+    const DepthwiseKernels* depthwise_kernels(int isa)
+
+
+cdef enum:
+    BUNDLE_BYTES = 64 << 10
+
+
+# One axis of a pass. Grid position g has the targets from g * phases on, and reads `window`
+# elements of the source from g * step + origin on.
+cdef struct Slide:
+    idx source_size, target_size
+    idx phases, step, origin, window
+    idx grid, box, boxes
+
+
+# Where a box lies along one axis.
+cdef struct Extent:
+    idx start, length, size
+
+
+cdef struct Depthwise:
+    const Job* job
+    const DepthwiseKernels* kernels
+    Slide axis[3]
+    idx bundles, boxes
+    idx source_vectors, target_vectors  # of one plane's box
+    idx target_pitch
+    idx* first  # where each phase starts in the next three tables
+    idx* steps
+    idx* slots
+    idx* runs
+    Buffers sources, targets, filters
+
+
+cdef Slide slide_along(const Sweep* sweep) noexcept nogil:
+    cdef Axis axis = sweep.axis
+    cdef idx span = (axis.kernel - 1) * axis.dilation + 1
+    cdef Slide slide = Slide(source_size=axis.size, target_size=axis.out, phases=1,
+                             step=axis.stride, origin=-axis.pad, window=span, grid=0, box=0,
+                             boxes=1)
+    if sweep.backward:
+        slide.source_size, slide.target_size = axis.out, axis.size
+        slide.phases, slide.step = axis.stride, 1
+        slide.origin = -floor_div(span - 1 - axis.pad, axis.stride)
+        slide.window = max((axis.stride - 1 + axis.pad) // axis.stride - slide.origin + 1, 1)
+    slide.grid = slide.box = ceil_div(slide.target_size, slide.phases)
+    return slide
+
+
+cdef inline idx source_length(const Slide* slide, idx positions) noexcept nogil:
+    return (positions - 1) * slide.step + slide.window
+
+
+cdef bint suits_depthwise(const Job* job, int asked) noexcept nogil:
+    """With more planes in a group, the product's register tile is faster."""
+    cdef double vectors = job.sources
+    cdef const Axis* axis
+    cdef int i
+    for i in range(3):
+        axis = &job.sweeps[i].axis
+        vectors *= (axis.kernel - 1.0) * axis.dilation + axis.stride
+    return (job.groups >= job.gemm.lanes and job.sources * job.targets <= 16 and vectors <= 8192
+            and (asked == THNN_CONVOLUTION_AUTO or asked == THNN_CONVOLUTION_DIRECT))
+
+
+cdef void shrink_boxes(Depthwise* depthwise) noexcept nogil:
+    """Halves the axis whose halo costs least, until a box fits in cache."""
+    cdef const Job* job = depthwise.job
+    cdef Slide* axis = &depthwise.axis[0]
+    cdef double room, most, sources, targets
+    cdef int i, widest
+    while True:
+        sources, targets, most, widest = 1, 1, 1, -1
+        for i in range(3):
+            sources *= source_length(&axis[i], axis[i].box)
+            targets *= round_up(axis[i].box, DEPTHWISE_TILE if i == 2 else 1) * axis[i].phases
+            room = 2.0 * axis[i].box * axis[i].step / (axis[i].window + (32 if i == 2 else 0))
+            if axis[i].box > 1 and room > most:
+                most, widest = room, i
+        if widest < 0 or ((sources * job.sources + targets) * job.gemm.lanes * sizeof(real)
+                          <= BUNDLE_BYTES):
+            break
+        axis[widest].boxes *= 2
+        axis[widest].box = ceil_div(axis[widest].grid, axis[widest].boxes)
+    depthwise.source_vectors, depthwise.target_vectors = <idx>sources, <idx>targets
+    depthwise.target_pitch = round_up(axis[2].box, DEPTHWISE_TILE) * axis[2].phases
+    depthwise.boxes = 1
+    for i in range(3):
+        axis[i].boxes = ceil_div(axis[i].grid, axis[i].box)
+        depthwise.boxes *= axis[i].boxes
+
+
+cdef idx tap_offset(const Depthwise* depthwise, idx phase, idx tap) noexcept nogil:
+    """Where in a window of vectors a tap reads, or -1 if it misses this phase of the target."""
+    cdef const Sweep* sweep
+    cdef const Slide* slide
+    cdef idx at, offset = 0, step = 1
+    cdef int i
+    for i in range(2, -1, -1):
+        sweep = &depthwise.job.sweeps[i]
+        slide = &depthwise.axis[i]
+        at = next_digit(&tap, sweep.axis.kernel) * sweep.axis.dilation
+        if sweep.backward:
+            at = next_digit(&phase, slide.phases) + sweep.axis.pad - at
+            if at % slide.phases:
+                return -1
+            at = at // slide.phases - slide.origin
+        offset += at * step
+        step *= source_length(slide, slide.box)
+    return offset
+
+
+cdef inline idx phase_count(const Depthwise* depthwise) noexcept nogil:
+    return depthwise.axis[0].phases * depthwise.axis[1].phases * depthwise.axis[2].phases
+
+
+cdef void plan_depthwise(State* state, Depthwise* depthwise, const Job* job) noexcept nogil:
+    cdef idx i, lanes = job.gemm.lanes, depth = job.sources * job.taps
+    depthwise.job, depthwise.kernels = job, depthwise_kernels(job.isa)
+    depthwise.bundles = ceil_div(job.groups, lanes)
+    for i in range(3):
+        depthwise.axis[i] = slide_along(&job.sweeps[i])
+    shrink_boxes(depthwise)
+    depthwise.sources = buffers_for(state, job, lanes * (
+        job.sources * depthwise.source_vectors + DEPTHWISE_TILE * depthwise.axis[2].step
+    ))
+    depthwise.targets = buffers_for(state, job, depthwise.target_vectors * lanes)
+    depthwise.filters = buffers_for(state, job, job.targets * (depth + 1) * lanes)
+    depthwise.steps = <idx*>scratch(state, 3 * depth + phase_count(depthwise) + 1, sizeof(idx))
+    if state.status:
+        return
+    depthwise.slots = depthwise.steps + depth
+    depthwise.runs = depthwise.slots + depth
+    depthwise.first = depthwise.runs + depth
+    list_taps(depthwise)
+
+
+cdef void list_taps(Depthwise* depthwise) noexcept nogil:
+    """Lists each phase's taps in the order of their places, and joins neighbours into runs."""
+    cdef const Job* job = depthwise.job
+    cdef idx i, j, phase, tap, offset, run = 0, count = 0, lanes = job.gemm.lanes
+    cdef idx source_step = job.taps * (job.targets if job.sweeps[0].backward else 1)
+    for phase in range(phase_count(depthwise)):
+        depthwise.first[phase] = count
+        for i in range(job.sources):
+            for j in range(job.taps):
+                tap = job.taps - 1 - j if job.sweeps[0].backward else j
+                offset = tap_offset(depthwise, phase, tap)
+                if offset < 0:
+                    continue
+                depthwise.steps[count] = (i * depthwise.source_vectors + offset) * lanes
+                depthwise.slots[count] = (i * source_step + tap) * lanes
+                if (count == depthwise.first[phase] or count - run == DEPTHWISE_RUN
+                        or depthwise.steps[count] - depthwise.steps[count - 1]
+                        != depthwise.axis[2].step * lanes):
+                    run = count
+                count += 1
+                depthwise.runs[run] = count - run
+    depthwise.first[phase_count(depthwise)] = count
+
+
+cdef inline idx first_group(const Depthwise* depthwise, idx bundle) noexcept nogil:
+    """The last bundle overlaps the one before it."""
+    cdef idx lanes = depthwise.job.gemm.lanes
+    return min(bundle * lanes, depthwise.job.groups - lanes)
+
+
+cdef void move_box(
+    const Job* job, bint loading, real* vectors, idx height, idx pitch, real* plane, idx planes,
+    const Extent* box,
+) noexcept nogil:
+    """Transposes a box of one plane of each group, given how many `planes` a group has."""
+    cdef const WinogradKernels* kernels = winograd_kernels(job.isa)
+    cdef idx lanes = job.gemm.lanes, area = box[1].size * box[2].size
+    cdef idx t, y, step = planes * box[0].size * area
+    cdef View view = view_of(
+        Walk(start=box[1].start, step=1, count=box[1].length, size=box[1].size),
+        Walk(start=box[2].start, step=1, count=box[2].length, size=box[2].size),
+    )
+    cdef idx columns = view.x_end - view.x_begin
+    cdef real* image
+    cdef real* row
+    cdef bint inside
+    pitch *= lanes
+    for t in range(box[0].start, box[0].start + box[0].length):
+        inside = 0 <= t < box[0].size
+        image = plane + t * area * inside
+        if inside and columns >= QUAD:
+            if loading:
+                kernels.load(vectors, pitch, image, step, &view, NULL)
+            else:
+                kernels.store(vectors, pitch, image, step, &view)
+        else:
+            if loading:
+                memset(vectors, 0, box[1].length * pitch * sizeof(real))
+            for y in range(view.y_end - view.y_begin if inside else 0):
+                row = vectors + (view.y_begin + y) * pitch + view.x_begin * lanes
+                if loading:
+                    job.reorder.transpose(row, lanes, image + view.first + y * view.row_step, step,
+                                       lanes, columns, NULL)
+                else:
+                    job.reorder.transpose(image + view.first + y * view.row_step, step, row, lanes,
+                                       columns, lanes, NULL)
+        vectors += height * pitch
+
+
+cdef Windows load_box(
+    const Depthwise* depthwise, Extent* target, idx group, idx unit, int worker
+) noexcept nogil:
+    """Stages the sources of a box, which `unit` counts over the batch. Returns its first frame."""
+    cdef const Job* job = depthwise.job
+    cdef const Slide* axis = &depthwise.axis[0]
+    cdef Extent source[3]
+    cdef idx count[3]
+    cdef idx i, start, lanes = job.gemm.lanes
+    for i in range(2, -1, -1):
+        start = next_digit(&unit, axis[i].boxes) * axis[i].box
+        count[i] = min(axis[i].box, axis[i].grid - start)
+        source[i] = Extent(start=start * axis[i].step + axis[i].origin,
+                           length=source_length(&axis[i], count[i]), size=axis[i].source_size)
+        target[i] = Extent(start=start * axis[i].phases, length=count[i] * axis[i].phases,
+                           size=axis[i].target_size)
+
+    cdef idx height = source_length(&axis[1], axis[1].box)
+    cdef idx pitch = source_length(&axis[2], axis[2].box)
+    cdef real* staged = own(depthwise.sources, worker)
+    cdef idx first = (unit * job.groups + group) * job.sources
+    for i in range(job.sources):
+        move_box(job, True, staged + i * depthwise.source_vectors * lanes, height, pitch,
+                 <real*>job.source + (first + i) * job.source_volume, job.sources, source)
+    return Windows(rows=count[1], columns=count[2], taps=job.sources * job.taps, source=staged,
+                   row_step=axis[1].step * pitch * lanes, x_step=axis[2].step * lanes,
+                   steps=depthwise.steps)
+
+
+cdef inline idx frame_step(const Depthwise* depthwise) noexcept nogil:
+    """From the windows of one frame of a box to those of the next."""
+    cdef const Slide* axis = &depthwise.axis[0]
+    return (axis[0].step * source_length(&axis[1], axis[1].box)
+            * source_length(&axis[2], axis[2].box) * depthwise.job.gemm.lanes)
+
+
+cdef void move_target(
+    const Depthwise* depthwise, bint loading, const Extent* box, idx group, idx unit, idx plane,
+    int worker,
+) noexcept nogil:
+    cdef const Job* job = depthwise.job
+    plane += (unit // depthwise.boxes * job.groups + group) * job.targets
+    move_box(job, loading, own(depthwise.targets, worker), box[1].length, depthwise.target_pitch,
+             job.target + plane * job.target_volume, job.targets, box)
+
+
+cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker) noexcept nogil:
+    cdef const Job* job = depthwise.job
+    cdef idx lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
+    cdef idx target_step = job.taps * (1 if job.sweeps[0].backward else job.sources) * lanes
+    cdef real* filters = own(depthwise.filters, worker)
+    cdef real* bias = filters + weights * lanes
+    job.reorder.transpose(filters, lanes, job.weight + group * weights, weights, lanes, weights, NULL)
+
+    cdef Extent box[3]
+    cdef Windows windows = load_box(depthwise, box, group, unit, worker)
+    cdef const Slide* axis = &depthwise.axis[0]
+    cdef idx plane, phase, first, t, y, x, lane, pitch = depthwise.target_pitch * lanes
+    cdef Filters taps
+    for plane in range(job.targets):
+        for lane in range(lanes):
+            bias[lane] = job.bias[(group + lane) * job.targets + plane] if job.bias else 0
+        for phase in range(phase_count(depthwise)):
+            t, first = phase, depthwise.first[phase]
+            x = next_digit(&t, axis[2].phases)
+            y = next_digit(&t, axis[1].phases)
+            taps = Filters(weight=filters + plane * target_step, bias=bias,
+                           slots=depthwise.slots + first, runs=depthwise.runs + first)
+            windows.steps = depthwise.steps + first
+            windows.taps = depthwise.first[phase + 1] - first
+            windows.source = own(depthwise.sources, worker)
+            while t < box[0].length:
+                depthwise.kernels.filter(
+                    own(depthwise.targets, worker) + (t * box[1].length + y) * pitch + x * lanes,
+                    axis[1].phases * pitch, axis[2].phases * lanes, &windows, &taps,
+                )
+                windows.source += frame_step(depthwise)
+                t += axis[0].phases
+        move_target(depthwise, False, box, group, unit, plane, worker)
+
+
+cdef void depthwise_piece(const void* context, idx piece, int worker) noexcept nogil:
+    """A piece takes the bundle that overlaps its own as well, so that one thread writes both."""
+    cdef const Depthwise* depthwise = <const Depthwise*>context
+    cdef const Job* job = depthwise.job
+    cdef idx box = next_digit(&piece, depthwise.boxes), full = job.groups // job.gemm.lanes
+    cdef idx bundle = next_digit(&piece, full)
+    for bundle in range(bundle, bundle + 1 if bundle + 1 < full else depthwise.bundles):
+        filter_box(depthwise, first_group(depthwise, bundle), piece * depthwise.boxes + box, worker)
+
+
+cdef void run_depthwise(const Depthwise* depthwise) noexcept nogil:
+    cdef const Job* job = depthwise.job
+    for_each(depthwise_piece, depthwise,
+             job.batch * (job.groups // job.gemm.lanes) * depthwise.boxes, job.threads)
+    cdef Job all_groups = job[0]
+    all_groups.groups, all_groups.targets = 1, job.groups * job.targets
+    finish_group(&all_groups)

@@ -1,0 +1,78 @@
+"""Lays out the weight as the products need it."""
+
+from libc.string cimport memset
+
+from .common cimport State, ceil_div, for_each, idx, real, round_up
+
+include "job.pxi"
+
+
+cdef real* filter_memory(State* state, const Job* job, idx count) noexcept nogil:
+    """Room for rearranged filters, which lasts beyond the call if the job has a store."""
+    if not job.store:
+        return reals_for(state, count)
+    cdef idx start = job.store.used
+    job.store.used += round_up(count, LINE)
+    # While the store is only being measured, this is never followed, but it must not be NULL.
+    return job.store.memory + start if job.store.memory else <real*>job
+
+
+cdef inline int filter_threads(const Job* job) noexcept nogil:
+    """The threads for a pass over the weight."""
+    return job.threads if job.sources * job.targets * job.taps > 30000 else 1
+
+
+cdef void select_taps(
+    const Job* job, real* filters, idx filter_step, const idx* taps, idx count, idx first,
+    idx targets,
+) noexcept nogil:
+    """Lays out the filters of `targets` target planes, from plane `first` on.
+
+    A filter holds, for each source plane, the `count` listed taps; -1 stands for a zero.
+    """
+    cdef bint backward = job.sweeps[0].backward
+    cdef idx target_step = job.taps * (1 if backward else job.sources)
+    cdef idx source_step = job.taps * (job.targets if backward else 1)
+    cdef const real* weight = job.weight + first * target_step
+    cdef const real* kernel
+    cdef real* slots
+    cdef idx source, target, i
+    if backward and job.taps == 1 and count == 1:
+        job.reorder.transpose(filters, filter_step, weight, source_step, job.sources, targets, NULL)
+        return
+    for source in range(job.sources):
+        for target in range(targets):
+            kernel = weight + target * target_step + source * source_step
+            slots = filters + target * filter_step + source * count
+            for i in range(count):
+                slots[i] = kernel[taps[i]] if taps[i] >= 0 else 0
+
+
+cdef void pack_filters(
+    const Job* job, real* packed, idx width, const real* filters, idx filter_step, idx count,
+    idx depth,
+) noexcept nogil:
+    """Puts `count` filters side by side in rows of `width`, which zeros fill up."""
+    if count < width:
+        memset(packed, 0, depth * width * sizeof(real))
+    job.reorder.transpose(packed, width, filters, filter_step, count, depth, NULL)
+
+
+cdef struct WeightTranspose:
+    const Job* job
+    real* filters
+
+
+cdef void transpose_strip(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const WeightTranspose* transposition = <const WeightTranspose*>context
+    cdef const Job* job = transposition.job
+    cdef idx first = piece * STRIP, length = job.targets * job.taps
+    job.reorder.transpose(transposition.filters + first * job.sources, job.sources, job.weight + first,
+                       length, job.sources, min(<idx>STRIP, length - first), NULL)
+
+
+cdef void transpose_weight(const Job* job, real* filters) noexcept nogil:
+    """Orders a backward pass's weight by target plane, tap and source plane."""
+    cdef WeightTranspose transposition = WeightTranspose(job=job, filters=filters)
+    for_each(transpose_strip, &transposition, ceil_div(job.targets * job.taps, STRIP),
+             filter_threads(job))

@@ -1,0 +1,55 @@
+"""Applies a frozen layer's shortcut and activation to outputs while they are in cache."""
+
+from .common cimport for_each, idx, real
+from .convolution cimport Finish
+from .gemm cimport Activation
+from .reorder cimport View
+
+include "geometry.pxi"
+include "job.pxi"
+
+
+cdef void finish_run(const Job* job, idx first, idx length, idx plane, idx planes) noexcept nogil:
+    """`first` is where in the target the run of plane `plane` starts."""
+    cdef const Finish* finish = job.finish
+    cdef Activation activation = Activation(low=finish.low, high=finish.high, slopes=NULL)
+    cdef real* y = job.target + first
+    cdef const real* shortcut = NULL
+    if finish.slopes:
+        activation.slopes = finish.slopes + job.group * job.targets + plane
+    if finish.shortcut:
+        shortcut = finish.shortcut + job.group * job.targets * job.target_volume + first
+    job.gemm.activate(y, shortcut, job.target_volume, planes, length, &activation)
+
+
+cdef inline bint has_plain_target(const Geometry* geometry) noexcept nogil:
+    """Whether a box's rows are runs of the target, and the boxes cover all of it."""
+    return (geometry.target.axis[0].step == geometry.target.axis[1].step
+            == geometry.target.axis[2].step == 1)
+
+
+cdef void finish_box(
+    const Job* job, const Geometry* geometry, const Box* box, idx plane, idx planes
+) noexcept nogil:
+    cdef idx frame, y, rows, length
+    cdef View view
+    for frame in range(box.frames if job.finish and has_plain_target(geometry) else 0):
+        view = view_part(geometry, &geometry.target, plane, 0, box.frame + frame, box)
+        rows, length = view.y_end - view.y_begin, view.x_end - view.x_begin
+        if view.row_step == length:
+            rows, length = 1, rows * length
+        for y in range(rows):
+            finish_run(job, view.first + y * view.row_step, length, plane, planes)
+
+
+cdef void finish_plane(const void* context, idx number, int worker) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef idx plane = next_digit(&number, job.targets)
+    finish_run(job, (number * job.groups * job.targets + plane) * job.target_volume,
+               job.target_volume, plane, 1)
+
+
+cdef void finish_group(const Job* job) noexcept nogil:
+    """For the routes that do not finish each box."""
+    if job.finish:
+        for_each(finish_plane, job, job.batch * job.targets, job.threads)

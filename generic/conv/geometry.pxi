@@ -1,0 +1,289 @@
+"""Restates a convolution, or its transpose, as unit-stride correlations on one grid.
+
+Both arrays are seen as planes cut into *parts*: strided, zero-padded views with one element per
+grid position. A tap of the kernel reads one part of the source at a small offset, and adds to one
+part of the target. A strided convolution has a source part for each phase of its stride, and its
+transpose has a target part for each. Cutting the source further limits the offsets, down to none
+at all, which is im2col.
+"""
+
+from .common cimport Axis, State, ceil_div, idx, scratch
+from .convolution cimport BACKWARD, Direction
+from .reorder cimport View, Walk, view_of
+
+
+# One axis of a pass. Tap j of grid position g reads the source at g * step + shift_of(j).
+cdef struct Sweep:
+    Axis axis
+    bint backward
+    idx step
+    idx period  # taps this far apart have the same phase
+    idx weave  # the grid is this many interleaved ones, each with frames of its own
+    idx skew  # how much of the padding the shifts take up; the target's origins take the rest
+
+
+cdef inline idx floor_div(idx a, idx b) noexcept nogil:
+    return a if b == 1 else a // b if a >= 0 else -ceil_div(-a, b)
+
+
+cdef inline idx shift_of(const Sweep* sweep, idx tap) noexcept nogil:
+    cdef idx position = tap * sweep.axis.dilation - sweep.skew
+    return -floor_div(position, sweep.axis.stride) if sweep.backward else position
+
+
+cdef inline idx least_shift(const Sweep* sweep) noexcept nogil:
+    return shift_of(sweep, sweep.axis.kernel - 1 if sweep.backward else 0)
+
+
+cdef inline idx full_reach(const Sweep* sweep) noexcept nogil:
+    """How many grid positions the kernel spans."""
+    cdef idx greatest = shift_of(sweep, 0 if sweep.backward else sweep.axis.kernel - 1)
+    return floor_div(greatest - least_shift(sweep), sweep.step) + 1
+
+
+cdef inline idx grid_length(const Sweep* sweep) noexcept nogil:
+    if not sweep.backward:
+        return -floor_div(-sweep.axis.out, sweep.weave)
+    return -floor_div(sweep.skew - sweep.axis.pad - sweep.axis.size,
+                      sweep.axis.stride * sweep.weave)
+
+
+cdef inline idx phases_of(const Sweep* sweep) noexcept nogil:
+    return min(sweep.period, sweep.axis.kernel)
+
+
+cdef Sweep sweep_along(Axis axis, Direction direction) noexcept nogil:
+    cdef idx divisor = axis.stride, rest = axis.dilation
+    while rest > 1 and divisor > 1:
+        divisor, rest = rest, divisor % rest
+    return Sweep(
+        axis=axis,
+        backward=direction == BACKWARD,
+        step=1 if direction == BACKWARD else axis.stride,
+        period=axis.stride if rest else axis.stride // divisor,
+        weave=1,
+        skew=axis.pad,
+    )
+
+
+# Along one axis, element g of part p is element g * step + origin[p] of the array.
+cdef struct Cut:
+    idx size
+    idx step
+    idx parts
+    idx* origin
+
+
+cdef struct Side:
+    Cut axis[3]
+    idx planes
+    idx parts
+    idx volume
+
+
+cdef struct Tap:
+    idx source_part
+    idx target_part
+    idx offset
+
+
+cdef struct Geometry:
+    Side source
+    Side target
+    Tap* taps[3]
+    idx kernel[3]
+    idx reach[3]  # every offset is below this
+    idx grid[3]
+    idx weave[3]
+    idx frames  # the (H, W) grids that there are: by sample, T and phase of the weave
+
+
+cdef void cut_axis(Geometry* geometry, int i, const Sweep* sweep, idx reach) noexcept nogil:
+    cdef Cut* source = &geometry.source.axis[i]
+    cdef Cut* target = &geometry.target.axis[i]
+    cdef Tap* taps = geometry.taps[i]
+    cdef const Axis* axis = &sweep.axis
+    cdef idx j, shift, origin, least = least_shift(sweep)
+    cdef idx before = 1 if sweep.backward else sweep.period  # the last tap that may share a part
+    source.size = axis.out if sweep.backward else axis.size
+    source.step, source.parts = sweep.step, 0
+    target.size = axis.size if sweep.backward else axis.out
+    target.step = (axis.stride if sweep.backward else 1) * sweep.weave
+    target.parts = phases_of(sweep) if sweep.backward else 1
+    geometry.reach[i] = 1
+    for j in range(axis.kernel):
+        shift = shift_of(sweep, j)
+        taps[j].offset = floor_div(shift - least, sweep.step)
+        if taps[j].offset >= reach:
+            taps[j].offset %= reach
+        geometry.reach[i] = max(geometry.reach[i], taps[j].offset + 1)
+        origin = shift - taps[j].offset * sweep.step
+        if j >= before and source.origin[taps[j - before].source_part] == origin:
+            taps[j].source_part = taps[j - before].source_part
+        else:
+            taps[j].source_part = source.parts
+            source.origin[source.parts] = origin
+            source.parts += 1
+        if j >= target.parts:
+            taps[j].target_part = taps[j - target.parts].target_part
+        else:
+            taps[j].target_part = j
+            target.origin[j] = sweep.backward * (j * axis.dilation - axis.pad + shift * axis.stride)
+
+
+cdef void total_side(Side* side, idx planes) noexcept nogil:
+    side.planes = planes
+    side.parts = side.axis[0].parts * side.axis[1].parts * side.axis[2].parts
+    side.volume = side.axis[0].size * side.axis[1].size * side.axis[2].size
+
+
+cdef void cut_geometry(
+    State* state, Geometry* geometry, const Sweep* sweeps, const idx* reach, idx batch,
+    idx sources, idx targets,
+) noexcept nogil:
+    """Cuts the source so that every offset along axis i is below reach[i]."""
+    cdef idx taps = sweeps[0].axis.kernel + sweeps[1].axis.kernel + sweeps[2].axis.kernel
+    cdef Tap* tables = <Tap*>scratch(state, taps, sizeof(Tap) + 2 * sizeof(idx))
+    cdef int i
+    if not tables:
+        return
+    cdef idx* origins = <idx*>(tables + taps)
+    for i in range(3):
+        geometry.kernel[i] = sweeps[i].axis.kernel
+        geometry.grid[i] = grid_length(&sweeps[i])
+        geometry.weave[i] = sweeps[i].weave
+        geometry.taps[i] = tables
+        geometry.source.axis[i].origin = origins
+        geometry.target.axis[i].origin = origins + geometry.kernel[i]
+        cut_axis(geometry, i, &sweeps[i], reach[i])
+        tables += geometry.kernel[i]
+        origins += 2 * geometry.kernel[i]
+    total_side(&geometry.source, sources)
+    total_side(&geometry.target, targets)
+    geometry.frames = batch * geometry.grid[0] * geometry.weave[1] * geometry.weave[2]
+
+
+cdef struct Placement:
+    idx source_part
+    idx target_part
+    idx y
+    idx x
+
+
+cdef void place_taps(const Geometry* geometry, Placement* places) noexcept nogil:
+    """Where each tap of the whole kernel reads and writes, in the order of the weight."""
+    cdef const Cut* source = &geometry.source.axis[0]
+    cdef const Cut* target = &geometry.target.axis[0]
+    cdef Tap t, y, x
+    for t in geometry.taps[0][:geometry.kernel[0]]:
+        for y in geometry.taps[1][:geometry.kernel[1]]:
+            for x in geometry.taps[2][:geometry.kernel[2]]:
+                places.source_part = (
+                    t.source_part * source[1].parts + y.source_part
+                ) * source[2].parts + x.source_part
+                places.target_part = (
+                    t.target_part * target[1].parts + y.target_part
+                ) * target[2].parts + x.target_part
+                places.y, places.x = y.offset, x.offset
+                places += 1
+
+
+# A box of grid positions, or of Winograd's tiles.
+cdef struct Box:
+    idx frame, frames
+    idx y, rows
+    idx x, columns
+
+
+# (frames, rows, columns) divided into boxes of at most `size`.
+cdef struct Boxes:
+    idx total[3]
+    idx size[3]
+    idx count[3]
+    idx number
+    idx volume
+
+
+cdef inline idx even_share(idx total, idx most) noexcept nogil:
+    """The size of the fewest equal shares that are no larger than `most`."""
+    return total if total <= most else ceil_div(total, ceil_div(total, max(most, 1)))
+
+
+cdef Boxes divide(idx frames, idx rows, idx columns, idx volume, idx width) noexcept nogil:
+    """Boxes of at most `volume` that are `width` wide. One that spans frames holds them whole."""
+    cdef Boxes boxes
+    cdef int i
+    boxes.total = [frames, rows, columns]
+    boxes.size[2] = min(width, columns)
+    boxes.size[1] = even_share(rows, volume // boxes.size[2])
+    boxes.size[0] = 1
+    if boxes.size[1] == rows and boxes.size[2] == columns and frames > 1:
+        boxes.size[0] = even_share(frames, volume // (rows * columns))
+    for i in range(3):
+        boxes.count[i] = (
+            1 if boxes.total[i] == boxes.size[i] else ceil_div(boxes.total[i], boxes.size[i])
+        )
+    boxes.number = boxes.count[0] * boxes.count[1] * boxes.count[2]
+    boxes.volume = boxes.size[0] * boxes.size[1] * boxes.size[2]
+    return boxes
+
+
+cdef Box box_at(const Boxes* boxes, idx number) noexcept nogil:
+    cdef Box box
+    box.frame = box.y = box.x = 0
+    if number:
+        box.x = number % boxes.count[2] * boxes.size[2]
+        box.y = number // boxes.count[2] % boxes.count[1] * boxes.size[1]
+        box.frame = number // (boxes.count[2] * boxes.count[1]) * boxes.size[0]
+    box.frames = min(boxes.size[0], boxes.total[0] - box.frame)
+    box.rows = min(boxes.size[1], boxes.total[1] - box.y)
+    box.columns = min(boxes.size[2], boxes.total[2] - box.x)
+    return box
+
+
+cdef inline Box with_halo(const Geometry* geometry, Box box) noexcept nogil:
+    """The elements of a source part that a box of positions reads."""
+    box.rows += geometry.reach[1] - 1
+    box.columns += geometry.reach[2] - 1
+    return box
+
+
+cdef inline idx next_digit(idx* number, idx base) noexcept nogil:
+    cdef idx digit = 0
+    if base > 1:
+        digit = number[0] % base
+        number[0] //= base
+    return digit
+
+
+cdef View view_part(
+    const Geometry* geometry, const Side* side, idx plane, idx part, idx frame, const Box* box,
+    bint zipped=False,
+) noexcept nogil:
+    """One frame of a box in one part of a plane. `first` counts from the start of the array.
+
+    If `zipped`, the view also holds the columns that the part's stride of 2 steps over.
+    """
+    cdef const Cut* axis = &side.axis[0]
+    cdef idx x = box.x * axis[2].step + axis[2].origin[next_digit(&part, axis[2].parts)]
+    cdef idx y = box.y * axis[1].step + axis[1].origin[next_digit(&part, axis[1].parts)]
+    x += next_digit(&frame, geometry.weave[2])
+    y += next_digit(&frame, geometry.weave[1])
+    cdef idx t = next_digit(&frame, geometry.grid[0]) * axis[0].step + axis[0].origin[part]
+    cdef View view = view_of(
+        Walk(start=y, step=axis[1].step, count=box.rows, size=axis[1].size),
+        Walk(start=x, step=axis[2].step >> zipped, count=box.columns << zipped, size=axis[2].size),
+    )
+    if 0 <= t < axis[0].size:
+        view.first += (frame * side.planes + plane) * side.volume + t * axis[1].size * axis[2].size
+    else:
+        view.y_end = view.y_begin
+    return view
+
+
+cdef inline bint is_one_run(const View* view) noexcept nogil:
+    """Whether a view's elements are all inside the array, and consecutive there."""
+    return (
+        view.y_end - view.y_begin == view.rows and view.x_end - view.x_begin == view.columns
+        and view.x_step == 1 and (view.rows == 1 or view.row_step == view.columns)
+    )

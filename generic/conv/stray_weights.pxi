@@ -1,0 +1,90 @@
+"""Keeps an infinite or NaN weight of a transposed convolution from outputs that it does not reach.
+
+Most algorithms pad the source with zeros, and such a weight times one of those zeros is NaN.
+"""
+
+from libc.math cimport isfinite, isnan
+
+from .common cimport Axis, idx, real
+
+include "finish.pxi"
+include "geometry.pxi"
+include "job.pxi"
+
+
+cdef inline idx next_at_ends(const Axis* axis, idx position) noexcept nogil:
+    """Steps through the first and the last stride of an axis."""
+    position += 1
+    return max(position, axis.size - axis.stride) if position == axis.stride else position
+
+
+cdef bint has_nan_corner(const Job* job) noexcept nogil:
+    """A tap that meets the zeros anywhere does so within a stride of a corner, in every sample."""
+    cdef const Axis* t = &job.sweeps[0].axis
+    cdef const Axis* h = &job.sweeps[1].axis
+    cdef const Axis* w = &job.sweeps[2].axis
+    cdef const real* corner
+    cdef idx z = 0, y, x, plane
+    while z < t.size:
+        y = 0
+        while y < h.size:
+            x = 0
+            while x < w.size:
+                corner = job.target + (z * h.size + y) * w.size + x
+                for plane in range(job.groups * job.targets):
+                    if isnan(corner[plane * job.target_volume]):
+                        return True
+                x = next_at_ends(w, x)
+            y = next_at_ends(h, y)
+        z = next_at_ends(t, z)
+    return False
+
+
+cdef idx source_position(const Job* job, idx position, idx tap) noexcept nogil:
+    """Where in a source plane the tap reads for a position of the target, or -1 for nowhere."""
+    cdef const Axis* axis
+    cdef idx at = 0, step = 1, along
+    cdef int i
+    for i in range(2, -1, -1):
+        axis = &job.sweeps[i].axis
+        along = next_digit(&position, axis.size) + axis.pad
+        along -= next_digit(&tap, axis.kernel) * axis.dilation
+        if along < 0 or along % axis.stride or along // axis.stride >= axis.out:
+            return -1
+        at += along // axis.stride * step
+        step *= axis.out
+    return at
+
+
+cdef void redo_output(const Job* job, idx sample, idx plane, idx position) noexcept nogil:
+    """Computes one output of the group from the definition, if it is NaN."""
+    cdef idx at = (sample * job.groups * job.targets + plane) * job.target_volume + position
+    if not isnan(job.target[at]):
+        return
+    cdef const real* source = job.source + sample * job.groups * job.sources * job.source_volume
+    cdef double total = job.bias[plane] if job.bias else 0
+    cdef idx tap, read, c
+    for tap in range(job.taps):
+        read = source_position(job, position, tap)
+        for c in range(job.sources if read >= 0 else 0):
+            total += (<double>source[c * job.source_volume + read]
+                      * job.weight[(c * job.targets + plane) * job.taps + tap])
+            if isnan(total):
+                return
+    job.target[at] = total
+    if job.finish:
+        finish_run(job, at, 1, plane, 1)
+
+
+cdef void confine_weights(const Job* job) noexcept nogil:
+    """Goes over the target of one group, if it has a weight that is not finite."""
+    cdef idx i, sample, plane, position
+    for i in range(job.sources * job.targets * job.taps):
+        if not isfinite(job.weight[i]):
+            break
+    else:
+        return
+    for sample in range(job.batch):
+        for plane in range(job.targets):
+            for position in range(job.target_volume):
+                redo_output(job, sample, plane, position)

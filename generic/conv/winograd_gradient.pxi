@@ -1,0 +1,206 @@
+"""The weight's gradient by Winograd's algorithm.
+
+The inverse transform spreads the rounding error of a filter's largest term over all its taps,
+which is wrong for a tap whose windows miss an outlier. Such a tap comes out far smaller than the
+terms, in all the filters of the outlier's plane, and the caller then takes an exact algorithm.
+"""
+
+from libc.math cimport INFINITY, exp2, log2
+from libc.string cimport memset
+
+from .common cimport State, ceil_div, idx, real, round_up, scratch
+from .reorder cimport View, whole
+
+include "geometry.pxi"
+include "gradient.pxi"
+include "job.pxi"
+include "winograd_tiles.pxi"
+
+
+cdef enum:
+    SMALL_TAP = 24 * HEADROOM  # how far below its plane's terms a tap may be
+    ORDINARY = 32  # how far above the planes' geometric mean a tap may be, and hold no outlier
+
+
+cdef struct WinogradGradient:
+    Gradient gradient
+    Tiling tiling
+    Transformed inputs, outputs, filters
+    Buffers input_memory, output_memory, filter_memory
+    Buffers collected
+    Buffers peaks
+    bint* distrusted  # by worker
+
+
+cdef void plan_winograd_gradient(
+    State* state, WinogradGradient* winograd, const Job* job, const idx* reach
+) noexcept nogil:
+    cdef Tiling* tiling = &winograd.tiling
+    cdef Gradient* gradient = &winograd.gradient
+    cut_tiling(state, tiling, job, reach)
+    if state.status:
+        return
+    cdef idx parts = tiling.geometry.source.parts
+    divide_tiles(state, tiling, <idx>max(48.0, min(128.0, tile_count(tiling) / 8)))
+    gradient.job, gradient.algorithm, gradient.transposed = job, winograd, True
+    gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
+    gradient.sources = even_share(job.sources, 128 // parts)
+    if parts == 1:
+        gradient.sources = min(job.sources, round_up(gradient.sources, tiling.lanes))
+    plan_gradient(state, gradient, 256 * tiling.height * tiling.width)
+
+    cdef idx channels = gradient.sources * parts
+    winograd.inputs = spectra_for(tiling, channels, tiling.boxes.volume)
+    winograd.outputs = spectra_for(tiling, gradient.targets, tiling.boxes.volume)
+    winograd.filters = spectra_for(tiling, gradient.targets, channels)
+    winograd.input_memory = buffers_for(state, job, size_of(winograd.inputs))
+    winograd.output_memory = buffers_for(state, job, size_of(winograd.outputs))
+    winograd.filter_memory = buffers_for(state, job, size_of(winograd.filters))
+    winograd.collected = buffers_for(state, job, channels * tiling.slots * tiling.lanes)
+    winograd.peaks = buffers_for(
+        state, job,
+        (2 * channels + 2 * gradient.sources * job.taps) * tiling.lanes
+        + (job.taps + 3) * gradient.pitch + 2 * gradient.sources + channels * gradient.pitch,
+    )
+    winograd.distrusted = <bint*>scratch(state, job.threads, sizeof(bint))
+
+
+cdef bint taps_are_sound(
+    const real* terms, const real* taps, idx planes, idx filters, idx kernel
+) noexcept nogil:
+    """Compares each plane's largest term with its smallest tap, or else with an ordinary plane's.
+
+    A plane that is zero but for a few places has small taps too, but harms no other. Each tap is
+    the largest of `filters` values, and with few of those one of the kernel's is small by chance.
+    """
+    cdef double limit = SMALL_TAP * exp2(log2(kernel) / filters)
+    cdef double exponents = 0
+    cdef idx i, count = 0
+    for i in range(planes):
+        if taps[i] > 0:
+            exponents += log2(taps[i])
+            count += 1
+    cdef double typical = 0, ordinary = ORDINARY * exp2(exponents / max(count, 1))
+    for i in range(planes):
+        if taps[i] <= ordinary:
+            typical = max(typical, <double>taps[i])
+    for i in range(planes):
+        if not terms[i] / limit <= max(<double>taps[i], typical):
+            return False
+    return True
+
+
+cdef inline real largest(const real* values, idx step, idx count) noexcept nogil:
+    cdef real peak = 0
+    cdef idx i
+    for i in range(count):
+        peak = max(peak, values[i * step])
+    return peak
+
+
+cdef bint block_is_sound(
+    const WinogradGradient* winograd, Transformed filters, const real* sums, const Block* block,
+    int worker,
+) noexcept nogil:
+    cdef const Tiling* tiling = &winograd.tiling
+    cdef idx lanes = tiling.lanes, taps = tiling.job.taps, pitch = winograd.gradient.pitch
+    cdef idx parts = tiling.geometry.source.parts, channels = block.sources * parts
+    cdef idx i, tap, groups = ceil_div(block.targets, lanes)
+    cdef real* terms = own(winograd.peaks, worker)  # by group, channel and lane
+    cdef real* peaks = terms + channels * pitch
+    cdef real* plane_terms = peaks + max(channels * lanes, taps * pitch)
+    cdef real* plane_taps = plane_terms + max(pitch, block.sources)
+    for i in range(groups):
+        tiling.kernels.peaks(terms + i * channels * lanes, filters.data + i * filters.group_step,
+                             filters.point_step, POINTS * POINTS, channels * lanes)
+
+    for i in range(groups):
+        tiling.kernels.peaks(plane_terms + i * lanes, terms + i * channels * lanes, lanes, channels,
+                             lanes)
+    for tap in range(taps):
+        tiling.kernels.peaks(peaks + tap * pitch, sums + tap * pitch, taps * pitch, block.sources,
+                             groups * lanes)
+    for i in range(block.targets):
+        plane_taps[i] = INFINITY
+        for tap in range(taps):
+            if not peaks[tap * pitch + i] < INFINITY:
+                return False
+            plane_taps[i] = min(plane_taps[i], peaks[tap * pitch + i])
+    if not taps_are_sound(plane_terms, plane_taps, block.targets, block.sources, taps):
+        return False
+
+    tiling.kernels.peaks(peaks, terms, channels * lanes, groups, channels * lanes)
+    for i in range(block.sources):
+        plane_terms[i] = largest(peaks + i * parts * lanes, 1, parts * lanes)
+    for i in range(block.sources):
+        plane_taps[i] = INFINITY
+        for tap in range(taps):
+            tiling.kernels.peaks(peaks, sums + (i * taps + tap) * pitch, lanes, groups, lanes)
+            plane_taps[i] = min(plane_taps[i], largest(peaks, 1, lanes))
+    return taps_are_sound(plane_terms, plane_taps, block.sources, block.targets, taps)
+
+
+cdef void collect_filters(
+    const WinogradGradient* winograd, real* sums, Transformed filters, const Block* block, int worker
+) noexcept nogil:
+    cdef const Tiling* tiling = &winograd.tiling
+    cdef const idx* reach = &tiling.geometry.reach[0]
+    cdef idx lanes = tiling.lanes, parts = tiling.geometry.source.parts
+    cdef idx group, run, channel, slot, slots = parts * tiling.slots
+    cdef real* collected = own(winograd.collected, worker)
+    cdef real* row
+    cdef idx pitch = winograd.gradient.pitch
+    cdef View view = whole(block.sources, lanes)
+    view.row_step = tiling.job.taps * pitch
+    cdef Patches patches = Patches(data=NULL, count=0, step=tiling.slots * lanes,
+                                   pitch=reach[2] * lanes, height=reach[1], width=reach[2])
+    for group in range(ceil_div(block.targets, lanes)):
+        for run in range(ceil_div(block.sources * parts, FILTER_RUN)):
+            channel = run * FILTER_RUN
+            patches.data = collected + channel * patches.step
+            patches.count = min(<idx>FILTER_RUN, block.sources * parts - channel)
+            tiling.kernels.transform_output(&patches, from_group(filters, group, channel * lanes), NULL,
+                                   own(tiling.work, worker))
+        for slot in range(slots):
+            if tiling.taps[slot] >= 0:
+                row = sums + tiling.taps[slot] * pitch + group * lanes
+                tiling.job.reorder.scatter(collected + slot * lanes, 0, slots * lanes, row, 0, 1,
+                                        &view, False)
+
+
+cdef void winograd_block(
+    const void* context, real* sums, const Block* block, idx first, idx stop, int worker
+) noexcept nogil:
+    cdef const WinogradGradient* winograd = <const WinogradGradient*>context
+    cdef const Tiling* tiling = &winograd.tiling
+    cdef Transformed inputs = placed(winograd.inputs, own(winograd.input_memory, worker))
+    cdef Transformed outputs = placed(winograd.outputs, own(winograd.output_memory, worker))
+    cdef Transformed filters = placed(winograd.filters, own(winograd.filter_memory, worker))
+    cdef idx number, parts = tiling.geometry.source.parts
+    cdef Box tiles
+    if winograd.distrusted[worker]:
+        return
+    for number in range(first, stop):
+        tiles = box_at(&tiling.boxes, number)
+        transform_tiles(tiling, inputs, True, &tiles, block.source * parts, block.sources * parts,
+                        NULL, worker)
+        transform_tiles(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
+        sum_bias(tiling.job, &tiling.geometry, block, positions_of(tiling, tiles))
+        tiling.kernels.multiply_transposed(
+            filters, inputs, outputs, block.sources * parts, ceil_div(block.targets, tiling.lanes),
+            tiles.frames * tiles.rows * tiles.columns, number > first,
+        )
+    collect_filters(winograd, sums, filters, block, worker)
+    if not block_is_sound(winograd, filters, sums, block, worker):
+        winograd.distrusted[worker] = True
+
+
+cdef bint sum_winograd_gradient(const WinogradGradient* winograd) noexcept nogil:
+    """Returns whether the parts can be trusted."""
+    cdef int worker, threads = winograd.tiling.job.threads
+    memset(winograd.distrusted, 0, threads * sizeof(bint))
+    sum_parts(&winograd.gradient)
+    for worker in range(threads):
+        if winograd.distrusted[worker]:
+            return False
+    return True

@@ -1,0 +1,252 @@
+"""Moves boxes of Winograd's tiles between the arrays and the transformed domain.
+
+A *group* is as many channels as a vector has lanes.
+"""
+
+from libc.string cimport memset
+
+from .common cimport State, ceil_div, idx, real, scratch, times
+from .reorder cimport View, whole
+
+include "channels.pxi"
+include "geometry.pxi"
+include "job.pxi"
+
+
+cdef extern from "conv/winograd.h" nogil:
+    enum:
+        POINTS "WINOGRAD_POINTS"
+
+    ctypedef struct Patches:
+        real* data
+        idx count, step, pitch
+        int height, width
+
+    ctypedef struct Transformed:
+        real* data
+        idx point_step, group_step
+
+    ctypedef struct Idle:
+        unsigned last_row, last_column
+
+    ctypedef struct WinogradKernels:
+        void load(real* vectors, idx pitch, const real* image, idx plane_step, const View* view,
+                  real* loudness) nogil
+        real store(const real* vectors, idx pitch, real* image, idx plane_step,
+                   const View* view) nogil
+        void transform_input(Transformed to, const Patches* source, real* work) nogil
+        void transform_filter(Transformed to, const Patches* source, real* work) nogil
+        real transform_output(const Patches* to, Transformed source, const real* bias, real* work) nogil
+        void multiply(Transformed c, Transformed a, Transformed b, idx rows, idx groups, idx depth, Idle idle,
+                      bint add) nogil
+        void multiply_transposed(Transformed c, Transformed a, Transformed b, idx rows, idx groups, idx depth,
+                                 bint add) nogil
+        real loudest(const real* loudness, idx pitch, idx rows, idx columns) nogil
+        real quietest(const real* loudness, idx pitch, idx rows, idx columns) nogil
+        void peaks(real* peak, const real* x, idx step, idx count, idx length) nogil
+
+    const WinogradKernels* winograd_kernels(int isa)
+
+
+cdef enum:
+    QUAD = 16 // sizeof(real)
+    # float64's promise leaves it this many times float32's room for cancellation.
+    HEADROOM = 1 + 3 * (sizeof(real) // 8)
+    FILTER_RUN = 16  # filters are transformed this many at a time, which L1 holds
+
+
+cdef struct Tiling:
+    const Job* job
+    const WinogradKernels* kernels
+    Geometry geometry
+    idx lanes
+    int height, width  # of a tile's outputs
+    idx slots  # reach[1] * reach[2]: the size of a filter between two channels
+    idx* taps  # by target part, source part and slot: the weight's tap, or -1
+    Boxes boxes
+    idx pitch  # of `vectors`
+    Buffers vectors  # one frame of a box, with a group in the lanes
+    Buffers planar  # the same, channel by channel
+    Buffers work
+
+
+cdef inline Sweep winograd_sweep(const Job* job, int i) noexcept nogil:
+    """Unweaves dilation, and aligns a transposed pass to whole strides, for the least reach."""
+    cdef Sweep sweep = job.sweeps[i]
+    if i and sweep.axis.stride == 1 and sweep.axis.kernel > 1:
+        sweep.weave = sweep.step = sweep.axis.dilation
+    if sweep.backward:
+        sweep.skew -= sweep.skew % sweep.axis.stride
+    return sweep
+
+
+cdef void cut_tiling(State* state, Tiling* tiling, const Job* job, const idx* reach) noexcept nogil:
+    cdef Geometry* geometry = &tiling.geometry
+    cdef Sweep sweeps[3]
+    cdef idx i
+    for i in range(3):
+        sweeps[i] = winograd_sweep(job, i)
+    tiling.job, tiling.kernels, tiling.lanes = job, winograd_kernels(job.isa), job.gemm.lanes
+    cut_geometry(state, geometry, sweeps, reach, job.batch, job.groups * job.sources,
+                 job.groups * job.targets)
+    if state.status:
+        return
+    tiling.height = POINTS + 1 - geometry.reach[1]
+    tiling.width = POINTS + 1 - geometry.reach[2]
+    tiling.slots = geometry.reach[1] * geometry.reach[2]
+
+    cdef idx count = geometry.target.parts * geometry.source.parts * tiling.slots
+    cdef Placement* places = <Placement*>scratch(state, job.taps, sizeof(Placement))
+    tiling.taps = <idx*>scratch(state, count, sizeof(idx))
+    if state.status:
+        return
+    place_taps(geometry, places)
+    memset(tiling.taps, -1, count * sizeof(idx))
+    for i in range(job.taps):
+        tiling.taps[(places[i].target_part * geometry.source.parts + places[i].source_part)
+                    * tiling.slots + places[i].y * geometry.reach[2] + places[i].x] = i
+
+
+cdef inline double tile_count(const Tiling* tiling) noexcept nogil:
+    cdef const Geometry* geometry = &tiling.geometry
+    return (<double>geometry.frames * ceil_div(geometry.grid[1], tiling.height)
+            * ceil_div(geometry.grid[2], tiling.width))
+
+
+cdef void divide_tiles(State* state, Tiling* tiling, idx volume) noexcept nogil:
+    """Makes boxes of at most `volume` tiles."""
+    cdef const Geometry* geometry = &tiling.geometry
+    cdef idx rows = ceil_div(geometry.grid[1], tiling.height)
+    cdef idx columns = ceil_div(geometry.grid[2], tiling.width)
+    tiling.boxes = divide(geometry.frames, rows, columns, volume, even_share(columns, volume))
+    rows = (tiling.boxes.size[1] - 1) * tiling.height + POINTS
+    columns = (tiling.boxes.size[2] - 1) * tiling.width + POINTS
+    tiling.pitch = odd_lines(columns * tiling.lanes)
+    tiling.vectors = buffers_for(state, tiling.job, rows * tiling.pitch)
+    tiling.planar = buffers_for(state, tiling.job, odd_lines(rows * columns) * tiling.lanes)
+    tiling.work = buffers_for(
+        state, tiling.job, POINTS * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes
+    )
+
+
+cdef inline Transformed spectra_for(const Tiling* tiling, idx channels, idx items) noexcept nogil:
+    """The steps of `channels` channels of `items` patches, without their memory."""
+    cdef idx group_step = odd_lines(items * tiling.lanes)
+    return Transformed(data=NULL, group_step=group_step,
+                   point_step=odd_lines(times(group_step, ceil_div(channels, tiling.lanes))))
+
+
+cdef inline idx size_of(Transformed spectra) noexcept nogil:
+    return times(spectra.point_step, POINTS * POINTS)
+
+
+cdef inline Transformed placed(Transformed spectra, real* data) noexcept nogil:
+    spectra.data = data
+    return spectra
+
+
+cdef inline Transformed from_group(Transformed spectra, idx group, idx offset=0) noexcept nogil:
+    return placed(spectra, spectra.data + group * spectra.group_step + offset)
+
+
+cdef inline Box positions_of(const Tiling* tiling, Box box) noexcept nogil:
+    """The grid positions of a box of tiles. The last tiles may overhang the grid."""
+    return Box(frame=box.frame, frames=box.frames, y=box.y * tiling.height,
+               rows=box.rows * tiling.height, x=box.x * tiling.width,
+               columns=box.columns * tiling.width)
+
+
+cdef inline bint suits_lanes(const Tiling* tiling, const Side* side, const View* view,
+                             idx channels) noexcept nogil:
+    """Whether load and store can work on the array itself."""
+    return (side.parts == 1 and channels == tiling.lanes and view.x_step == 1
+            and view.x_end - view.x_begin >= QUAD)
+
+
+cdef void load_group(
+    const Tiling* tiling, const Side* side, const real* array, idx channel, idx channels,
+    idx frame, const Box* box, real* loudness, int worker,
+) noexcept nogil:
+    """Fills the worker's `vectors`. The box has at least QUAD columns."""
+    cdef real* vectors = own(tiling.vectors, worker)
+    cdef View view = view_part(&tiling.geometry, side, channel, 0, frame, box)
+    if suits_lanes(tiling, side, &view, channels):
+        tiling.kernels.load(vectors, tiling.pitch, array, side.volume, &view, loudness)
+        return
+    cdef real* planar = own(tiling.planar, worker)
+    cdef Packing layout = layout_for(1, box.rows, max(box.columns, <idx>QUAD))
+    cdef idx step = layout.part_step
+    move_channels(tiling.job, &tiling.geometry, True, Channels(
+        side=side, array=<real*>array, first=channel, count=channels, parts=side.parts,
+        buffer=planar, layout=layout,
+    ), frame, box)
+    memset(planar + channels * step, 0, (tiling.lanes - channels) * step * sizeof(real))
+    view = whole(box.rows, layout.pitch)
+    tiling.kernels.load(vectors, tiling.pitch, planar, step, &view, loudness)
+
+
+cdef real store_group(
+    const Tiling* tiling, idx channel, idx channels, idx frame, const Box* box, int worker
+) noexcept nogil:
+    """Writes the worker's `vectors` to the target, and returns their size as `store` does."""
+    cdef const Side* side = &tiling.geometry.target
+    cdef real* vectors = own(tiling.vectors, worker)
+    cdef View view = view_part(&tiling.geometry, side, channel, 0, frame, box)
+    if suits_lanes(tiling, side, &view, channels):
+        return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.volume, &view)
+    cdef real* planar = own(tiling.planar, worker)
+    cdef Packing layout = layout_for(1, box.rows, max(box.columns, <idx>QUAD))
+    cdef idx i
+    for i in range(box.rows if layout.pitch > box.columns else 0):
+        memset(vectors + i * tiling.pitch + box.columns * tiling.lanes, 0,
+               (layout.pitch - box.columns) * tiling.lanes * sizeof(real))
+    view = whole(box.rows, layout.pitch)
+    cdef real size = tiling.kernels.store(vectors, tiling.pitch, planar, layout.part_step, &view)
+    move_channels(tiling.job, &tiling.geometry, False, Channels(
+        side=side, array=tiling.job.target, first=channel, count=channels, parts=side.parts,
+        buffer=planar, layout=layout,
+    ), frame, box)
+    return size
+
+
+cdef inline Patches tile_row(
+    const Tiling* tiling, const Box* tiles, idx row, int worker
+) noexcept nogil:
+    return Patches(data=own(tiling.vectors, worker) + row * tiling.height * tiling.pitch,
+                   count=tiles.columns, step=tiling.width * tiling.lanes, pitch=tiling.pitch,
+                   height=tiling.height, width=tiling.width)
+
+
+cdef void transform_tiles(
+    const Tiling* tiling, Transformed to, bint of_source, const Box* tiles, idx first, idx channels,
+    real* loudness, int worker,
+) noexcept nogil:
+    """Spreads channels of the source, or evaluates those of the target, which is gradOutput.
+
+    `loudness`, unless NULL, is raised to the largest magnitude at each place of the haloed box.
+    """
+    cdef const Geometry* geometry = &tiling.geometry
+    cdef Box box = positions_of(tiling, tiles[0])
+    cdef real* work = own(tiling.work, worker)
+    cdef idx group, frame, row
+    cdef Patches patches
+    cdef Transformed items = to
+    if of_source:
+        box = with_halo(geometry, box)
+    for group in range(ceil_div(channels, tiling.lanes)):
+        items.data = to.data + group * to.group_step
+        for frame in range(box.frames):
+            load_group(
+                tiling, &geometry.source if of_source else &geometry.target,
+                tiling.job.source if of_source else <const real*>tiling.job.target,
+                first + group * tiling.lanes, min(tiling.lanes, channels - group * tiling.lanes),
+                box.frame + frame, &box,
+                loudness + frame * box.rows * box.columns if loudness else NULL, worker,
+            )
+            for row in range(tiles.rows):
+                patches = tile_row(tiling, tiles, row, worker)
+                if of_source:
+                    tiling.kernels.transform_input(items, &patches, work)
+                else:
+                    tiling.kernels.transform_filter(items, &patches, work)
+                items.data += tiles.columns * tiling.lanes

@@ -1,0 +1,310 @@
+#include "local/patches.h"
+#include "simd/vec.h"
+
+/* Every product works on tiles of up to this many filters by samples, or samples by filters. */
+#define LONG_SIDE 4
+#define SHORT_SIDE 3
+
+/* A longer dot product is summed in parts, which keeps float32 accurate. */
+#define SEGMENT (256 * LANES)
+
+static void load(const Strip *s, real *row, idx plane_step, idx step)
+{
+    for (idx n = 0; n < s->samples; n++)
+        for (idx c = 0; c < s->planes; c++)
+            memcpy(row + c * plane_step + n * step,
+                   s->data + n * s->sample_step + c * s->plane_step, s->columns * sizeof(real));
+}
+
+static void store(const Strip *s, const real *row, idx plane_step, idx step)
+{
+    for (idx n = 0; n < s->samples; n++)
+        for (idx c = 0; c < s->planes; c++)
+            memcpy(s->data + n * s->sample_step + c * s->plane_step,
+                   row + c * plane_step + n * step, s->columns * sizeof(real));
+}
+
+INLINE idx patch_step(const Run *r) { return (r->length + LOCAL_SLACK) / LANES * LANES; }
+
+INLINE real *patch_of(const Run *r, idx position, idx sample)
+{
+    return r->buffer + (position * r->y.samples + sample) * patch_step(r);
+}
+
+/* Rows of the kernel are copied in whole vectors, and each overwrites the last one's excess. */
+INLINE void unfold_window(const int wide, real *to, const real *x, const idx *offsets, idx entries,
+                          idx kernel_width)
+{
+    for (idx e = 0; e < entries; e++, to += kernel_width) {
+        const real *from = x + offsets[e];
+        vec_store(to, vec_load(from));
+        for (idx j = LANES; wide && j < kernel_width; j += LANES) {
+            vec_store(to + j, vec_load(from + j));
+            __asm__(""); /* keeps the compiler from calling memcpy */
+        }
+    }
+    vec_store(to, (vec){0});
+}
+
+static void unfold(const Run *given)
+{
+    const Run r = *given;
+    for (idx n = 0; n < r.y.samples; n++)
+        for (idx p = 0; p < r.y.columns; p++) {
+            const real *x = r.ring + n * r.step + window_column(&r, p);
+            if (r.kernel_width > LANES)
+                unfold_window(1, patch_of(&r, p, n), x, r.offsets, r.entries, r.kernel_width);
+            else
+                unfold_window(0, patch_of(&r, p, n), x, r.offsets, r.entries, r.kernel_width);
+        }
+}
+
+/* Adds the patches to the ring. A vector's lanes past the kernel's row add zero. */
+static void fold(const Run *given)
+{
+    const Run r = *given;
+    const idx whole = (r.kernel_width - 1) / LANES * LANES;
+    const ivec kept = (ivec)(LANE_NUMBERS < (ireal)(r.kernel_width - whole));
+    for (idx p = 0; p < r.y.columns; p++)
+        for (idx n = 0; n < r.y.samples; n++) {
+            real *x = r.ring + n * r.step + window_column(&r, p);
+            const real *patch = patch_of(&r, p, n);
+            for (idx e = 0; e < r.entries; e++) {
+                real *to = x + r.offsets[e];
+                const real *from = patch + r.taps[e];
+                for (idx j = 0; j < whole; j += LANES)
+                    vec_store(to + j, vec_load(to + j) + vec_load(from + j));
+                const vec rest = (vec)((ivec)vec_load(from + whole) & kept);
+                vec_store(to + whole, vec_load(to + whole) + rest);
+            }
+        }
+}
+
+/* The height of the next tile when `left` remain: four is better cut in halves. */
+INLINE int short_side(idx left) { return left == 4 ? 2 : (int)MIN(left, SHORT_SIDE); }
+
+/* Runs `step(count)`, a macro, with a count of at most SHORT_SIDE as a constant. */
+#define WITH_SHORT_SIDE(count, step) \
+    switch (count) {                 \
+    case 1: step(1); break;          \
+    case 2: step(2); break;          \
+    default: step(3);                \
+    }
+
+/* Rows that lie `step` apart, and how far apart their values lie in y. */
+typedef struct {
+    real *first;
+    idx count, step, y_step;
+} Rows;
+
+/* Tile t of a position takes filters t, t + tiles, t + 2 * tiles and so on, so that each row of
+ * the tiles reads one long stretch of memory. The first `tallest` tiles have one row more. */
+typedef struct {
+    idx tiles, tallest, height;
+    idx ahead; /* from a weight to the one to prefetch */
+} Streams;
+
+INLINE Streams streams_of(const Run *r, idx side)
+{
+    const idx tiles = (r->y.planes + side - 1) / side, position = r->y.planes * r->length;
+    /* Short stretches look ahead to a later position, and long ones within themselves. */
+    idx ahead = 8 * LINE;
+    if (position <= 8 * LEAD)
+        ahead = (LEAD / position + 1) * r->position_step;
+    else if (r->length < r->filter_step)
+        ahead = (ahead / r->length + 1) * r->filter_step;
+    return (Streams){tiles, r->y.planes % tiles, r->y.planes / tiles, ahead};
+}
+
+INLINE Rows filters_of(const Run *r, Streams s, idx position, idx tile)
+{
+    return (Rows){r->weight + position * r->position_step + tile * r->filter_step,
+                  s.height + (tile < s.tallest), s.tiles * r->filter_step,
+                  s.tiles * r->y.plane_step};
+}
+
+/* Element i is the sum of the lanes of v[i]. It uses v up. */
+INLINE quad sums_of(vec v[QUAD])
+{
+    vec_transpose_quads(v);
+    return vec_fold(QUAD == 2 ? v[0] + v[1] : (v[0] + v[QUAD / 2]) + (v[1] + v[QUAD - 1]));
+}
+
+/* The dot products of patch n and filter i over [k, stop). Zeros follow a patch. */
+INLINE void dot_tile(const int samples, quad result[SHORT_SIDE][LONG_SIDE / QUAD], Rows filters,
+                     const real *patch, idx step, idx k, idx stop, idx ahead)
+{
+    const real *w[LONG_SIDE];
+    UNROLLED for (int i = 0; i < LONG_SIDE; i++)
+        w[i] = filters.first + (i < filters.count ? i * filters.step : 0);
+    vec sum[SHORT_SIDE][LONG_SIDE] = {{{0}}}, x[SHORT_SIDE];
+    for (; k + LANES <= stop; k += LANES) {
+        UNROLLED for (int n = 0; n < samples; n++) x[n] = vec_load(patch + n * step + k);
+        UNROLLED for (int i = 0; i < LONG_SIDE; i++) {
+            __builtin_prefetch(w[i] + k + ahead);
+            const vec v = vec_load(w[i] + k);
+            UNROLLED for (int n = 0; n < samples; n++) sum[n][i] = vec_fma(v, x[n], sum[n][i]);
+        }
+    }
+    if (k < stop)
+        UNROLLED for (int i = 0; i < LONG_SIDE; i++) {
+            const vec v = vec_load_first(w[i] + k, stop - k);
+            UNROLLED for (int n = 0; n < samples; n++)
+                sum[n][i] = vec_fma(v, vec_load(patch + n * step + k), sum[n][i]);
+        }
+    UNROLLED for (int n = 0; n < samples; n++)
+        UNROLLED for (int i = 0; i < LONG_SIDE; i += QUAD)
+            result[n][i / QUAD] = sums_of(sum[n] + i);
+}
+
+/* y(n, i) = bias(i) + the dot product of patch n and filter i. */
+INLINE void forward_tile(const int samples, const int in_parts, const Run *r, real *y,
+                         const real *bias, Rows filters, const real *patch, idx ahead)
+{
+    quad sum[SHORT_SIDE][LONG_SIDE / QUAD];
+    double total[SHORT_SIDE][LONG_SIDE] = {{0}};
+    idx k = 0;
+    do {
+        const idx stop = in_parts ? MIN(k + SEGMENT, r->length) : r->length;
+        dot_tile(samples, sum, filters, patch, patch_step(r), k, stop, ahead);
+        UNROLLED for (int n = 0; n < samples; n++)
+            UNROLLED for (int i = 0; i < LONG_SIDE; i++) total[n][i] += sum[n][i / QUAD][i % QUAD];
+        k = stop;
+    } while (in_parts && k < r->length);
+
+    UNROLLED for (int i = 0; i < LONG_SIDE; i++) {
+        if (i >= filters.count) break;
+        const real start = bias[i * filters.y_step];
+        UNROLLED for (int n = 0; n < samples; n++)
+            y[n * r->y.sample_step + i * filters.y_step] =
+                start + (in_parts ? (real)total[n][i] : sum[n][i / QUAD][i % QUAD]);
+    }
+}
+
+INLINE void forward_with(const int in_parts, const Run r)
+{
+    const Streams streams = streams_of(&r, LONG_SIDE);
+    for (idx p = 0; p < r.y.columns; p++)
+        for (idx tile = 0; tile < streams.tiles; tile++) {
+            const Rows filters = filters_of(&r, streams, p, tile);
+            const idx at = tile * r.y.plane_step + p;
+            for (idx n = 0, count; n < r.y.samples; n += count) {
+                real *y = r.y.data + n * r.y.sample_step + at;
+                count = short_side(r.y.samples - n);
+#define STEP(samples) \
+    forward_tile(samples, in_parts, &r, y, r.bias + at, filters, patch_of(&r, p, n), streams.ahead)
+                WITH_SHORT_SIDE(count, STEP)
+#undef STEP
+            }
+        }
+}
+
+static void forward(const Run *r)
+{
+    unfold(r);
+    if (r->length > SEGMENT)
+        forward_with(1, *r);
+    else
+        forward_with(0, *r);
+}
+
+/* One vector of mix_tile, of which `valid` lanes lie inside the filters. */
+INLINE void mix_vector(const int to_filters, const int targets, const int sources,
+                       vec factor[SHORT_SIDE][LONG_SIDE], real *to, idx to_step, const real *from,
+                       idx from_step, const idx valid)
+{
+    const int partial = valid < LANES;
+    vec sum[SHORT_SIDE];
+    UNROLLED for (int t = 0; t < targets; t++)
+        sum[t] = partial && to_filters ? vec_load_first(to + t * to_step, valid)
+                                       : vec_load(to + t * to_step);
+    UNROLLED for (int s = 0; s < sources; s++) {
+        const real *source = from + s * from_step;
+        const vec v = partial && !to_filters ? vec_load_first(source, valid) : vec_load(source);
+        UNROLLED for (int t = 0; t < targets; t++) sum[t] = vec_fma(factor[t][s], v, sum[t]);
+    }
+    UNROLLED for (int t = 0; t < targets; t++)
+        vec_store_first(to + t * to_step, sum[t], to_filters ? valid : LANES);
+}
+
+/* to[t] += the sum over s of g(t, s) * from[s], times the scale if `to` is the filters. */
+INLINE void mix_tile(const int to_filters, const int targets, const int sources, const Run *r,
+                     Rows to, Rows from, const real *g, idx ahead)
+{
+    vec factor[SHORT_SIDE][LONG_SIDE];
+    UNROLLED for (int t = 0; t < targets; t++)
+        UNROLLED for (int s = 0; s < sources; s++) {
+            const real value = g[t * to.y_step + s * from.y_step];
+            factor[t][s] = vec_splat(to_filters ? r->scale * value : value);
+        }
+    const int filters = to_filters ? targets : sources;
+    const real *next = (to_filters ? to.first : from.first) + ahead;
+    idx k = 0;
+    for (; k + LANES <= r->length; k += LANES) {
+        UNROLLED for (int i = 0; i < filters; i++)
+            __builtin_prefetch(next + i * (to_filters ? to.step : from.step) + k);
+        mix_vector(to_filters, targets, sources, factor, to.first + k, to.step, from.first + k,
+                   from.step, LANES);
+    }
+    if (k < r->length)
+        mix_vector(to_filters, targets, sources, factor, to.first + k, to.step, from.first + k,
+                   from.step, (r->length - k) & (LANES - 1));
+}
+
+/* Adds to each row of `to` every row of `from` times its factor. One of them is a position's
+ * filters, which are walked once, and the other its patches. */
+INLINE void mix(const int to_filters, const Run *r)
+{
+    const Streams streams = streams_of(r, to_filters ? SHORT_SIDE : LONG_SIDE);
+    for (idx p = 0; p < r->y.columns; p++)
+        for (idx tile = 0; tile < streams.tiles; tile++) {
+            const Rows filters = filters_of(r, streams, p, tile);
+            for (idx n = 0, samples; n < r->y.samples; n += samples) {
+                const idx left = r->y.samples - n;
+                samples = to_filters ? MIN(LONG_SIDE, left) : short_side(left);
+                const Rows patches = {patch_of(r, p, n), samples, patch_step(r), r->y.sample_step};
+                const Rows to = to_filters ? filters : patches;
+                const Rows from = to_filters ? patches : filters;
+                const real *g = r->y.data + n * r->y.sample_step + tile * r->y.plane_step + p;
+#define TILE(targets, sources) mix_tile(to_filters, targets, sources, r, to, from, g, streams.ahead)
+#define STEP(targets)                 \
+    switch (from.count) {             \
+    case 1: TILE(targets, 1); break;  \
+    case 2: TILE(targets, 2); break;  \
+    case 3: TILE(targets, 3); break;  \
+    default: TILE(targets, 4);        \
+    }
+                WITH_SHORT_SIDE(to.count, STEP)
+#undef STEP
+#undef TILE
+            }
+        }
+}
+
+static void backward(const Run *given)
+{
+    const Run r = *given;
+    memset(r.buffer, 0, r.y.columns * r.y.samples * patch_step(&r) * sizeof(real));
+    mix(0, &r);
+    fold(given);
+}
+
+static void accumulate(const Run *given)
+{
+    const Run r = *given;
+    unfold(given);
+    mix(1, &r);
+    for (idx o = 0; r.bias && o < r.y.planes; o++)
+        for (idx p = 0; p < r.y.columns; p += LANES) {
+            const idx count = MIN(LANES, r.y.columns - p);
+            const real *g = r.y.data + o * r.y.plane_step + p;
+            real *bias = r.bias + o * r.bias_step + p;
+            vec sum = {0};
+            for (idx n = 0; n < r.y.samples; n++)
+                sum += vec_load_first(g + n * r.y.sample_step, count);
+            sum = vec_fma(sum, vec_splat(r.scale), vec_load_first(bias, count));
+            vec_store_first(bias, sum, count);
+        }
+}
+
+KERNELS(LocalKernels, local_patches_kernels) = {LANES, load, store, forward, backward, accumulate};

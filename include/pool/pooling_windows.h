@@ -1,0 +1,82 @@
+/* The part of pooling.c that pools whole windows at once, one in each lane. */
+#include "pool/pooling_peaks.h"
+
+/* Takes `taps` taps of each window's row, from tap `first` on, out of one quad per window.
+ * They lie `spacing` apart in it: that is the dilation, or QUAD if a quad gives only one tap. */
+INLINE Peak take_quad(Peak best, const real *row, const idx at[LANES], idx first, idx dilation,
+                      const int spacing, const int taps, const int begins)
+{
+    vec tap[QUAD];
+    if (spacing * (taps - 1) < 2) {
+        vec_gather_neighbours(tap, row + first * dilation, at);
+    } else {
+        UNROLLED for (int q = 0; q < QUAD; q++)
+            tap[q] = vec_gather_quads(row + first * dilation, at + q);
+        vec_transpose_quads(tap);
+    }
+    UNROLLED for (int q = 0; q < taps; q++) {
+        const Peak later = {tap[q * spacing], (ivec){0} + (ireal)((first + q) * dilation)};
+        best = begins && q == 0 ? later : higher(best, later);
+    }
+    return best;
+}
+
+/* One row of each window: whole quads of taps if it is `wide`, and then `rest` taps. */
+INLINE Peak window_row(const Windows *w, const real *x, const idx at[LANES], idx number,
+                       const int spacing, const int wide, const int rest)
+{
+    const int group = QUAD / spacing;
+    const idx dilation = spacing < QUAD ? spacing : w->dilation, last = wide ? w->taps - rest : 0;
+    const real *row = x + w->offsets[number];
+    Peak best = {0};
+    __builtin_prefetch(row + w->ahead + at[0]);
+    __builtin_prefetch(row + w->ahead + at[LANES / 2]);
+    if (wide) best = take_quad(best, row, at, 0, dilation, spacing, group, 1);
+    for (idx j = group; j < last; j += group)
+        best = take_quad(best, row, at, j, dilation, spacing, group, 0);
+    best = take_quad(best, row, at, last, dilation, spacing, rest, !wide);
+    best.index += (ireal)w->offsets[number];
+    return best;
+}
+
+/* `rows` is w.rows as a constant, or 0. */
+INLINE void pool_windows(real *y, idx *indices, const real *x, idx position, const Windows w,
+                         idx count, const int rows, const int spacing, const int wide,
+                         const int rest)
+{
+    for (idx next = 0; next < count; next += LANES) {
+        const idx i = MIN(next, count - LANES);
+        idx at[LANES];
+        UNROLLED for (int lane = 0; lane < LANES; lane++) at[lane] = w.starts[i + lane];
+        Peak best = window_row(&w, x, at, 0, spacing, wide, rest);
+        UNROLLED for (int row = 1; row < rows; row++)
+            best = higher(best, window_row(&w, x, at, row, spacing, wide, rest));
+        for (idx row = 1; !rows && row < w.rows; row++)
+            best = higher(best, window_row(&w, x, at, row, spacing, wide, rest));
+        int32_t __attribute__((vector_size(LANES * sizeof(int32_t)))) positions;
+        memcpy(&positions, w.positions + i, sizeof positions);
+        best.index += __builtin_convertvector(positions, ivec) + (ireal)position;
+        store_outputs(y + i, indices + i, best);
+    }
+}
+
+static void whole_windows(real *y, idx *indices, const real *x, idx position, const Windows *w,
+                          idx count)
+{
+    const int spacing = w->dilation <= 2 ? w->dilation : QUAD, group = QUAD / spacing;
+    const int wide = w->taps > group, rest = (w->taps - 1) % group + 1;
+#define POOL(...) pool_windows(y, indices, x, position, *w, count, __VA_ARGS__)
+#define IF_SHAPE(SPACING, REST)               \
+    if (spacing == SPACING && rest == REST) { \
+        if (wide)                             \
+            POOL(0, SPACING, 1, REST);        \
+        else if (REST == 2 && w->rows == 4)   \
+            POOL(4, SPACING, 0, REST);        \
+        else                                  \
+            POOL(0, SPACING, 0, REST);        \
+    }
+    IF_SHAPE(1, 1) IF_SHAPE(1, 2) IF_SHAPE(2, 1)
+#if QUAD == 4
+    IF_SHAPE(1, 3) IF_SHAPE(1, 4) IF_SHAPE(2, 2) IF_SHAPE(4, 1)
+#endif
+}

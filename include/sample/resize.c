@@ -1,0 +1,266 @@
+#include "sample/resize_rows.h"
+
+/* Padding */
+
+INLINE vec reversed(vec v)
+{
+#define PICK_REVERSED(i) (LANES - 1 - (i))
+    return SHUFFLE(v, v, PICK_REVERSED);
+}
+
+/* to[j] = from[-j], or += with `add`. */
+INLINE void mirror(real *to, const real *from, idx n, const int add)
+{
+    idx j = 0;
+    for (; j + LANES <= n; j += LANES) {
+        const vec v = reversed(vec_load(from - j - (LANES - 1)));
+        vec_store(to + j, add ? v + vec_load(to + j) : v);
+    }
+    for (; j < n; j++) to[j] = add ? from[-j] + to[j] : from[-j];
+}
+
+NOINLINE real long_sum(const real *from, idx n)
+{
+    if (n > SHORT_SUM * LANES) return long_sum(from, n / 2) + long_sum(from + n / 2, n - n / 2);
+    vec sum = vec_load_first(from + n - n % LANES, n % LANES);
+    for (idx j = 0; j + LANES <= n; j += LANES) sum += vec_load(from + j);
+    return vec_sum(sum);
+}
+
+INLINE void pad_margin(real *to, const real *from, Run run, const int mirrored)
+{
+    if (run.count == 1)
+        to[run.padded] = from[run.plain];
+    else if (mirrored)
+        mirror(to + run.padded, from + run.plain, run.count, 0);
+    else if (run.count)
+        fill(to + run.padded, from[run.plain], run.count);
+}
+
+static void pad(const Resize *given, idx row, idx rows)
+{
+    const Resize r = *given;
+    Cursor c = cursor_at(&r, row);
+    for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
+        const real *from = source_row(&r, c.plane, c.t, c.h);
+        prefetch(&r, from, r.source_width);
+        prefetch(&r, to, r.width);
+        pad_margin(to, from, r.margins[0], r.mirrored);
+        copy(to + r.middle.padded, from + r.middle.plain, r.middle.count);
+        pad_margin(to, from, r.margins[1], r.mirrored);
+    }
+}
+
+INLINE void add_margin(real *to, const real *from, Run run, const int mirrored)
+{
+    from += run.padded;
+    to += run.plain;
+    if (run.count == 1) {
+        *to += *from;
+    } else if (run.count && mirrored) {
+        mirror(to - (run.count - 1), from + run.count - 1, run.count, 1);
+    } else if (run.count >= LANES) {
+        *to += long_sum(from, run.count);
+    } else if (run.count) {
+        real sum = *from;
+        for (idx j = 1; j < run.count; j++) sum += from[j];
+        *to += sum;
+    }
+}
+
+static void unpad(const Resize *given, idx row, idx rows, real *buffer)
+{
+    const Resize r = *given;
+    Cursor c = cursor_at(&r, row);
+    for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
+        const real *from = buffer;
+        if (taps_at(&r.t, c.t) * taps_at(&r.h, c.h) == 1)
+            from = source_row(&r, c.plane, r.t.start[c.t], r.h.start[c.h]);
+        else
+            sum_rows(given, c, buffer, r.source_width);
+        prefetch(&r, from, r.source_width);
+        prefetch(&r, to, r.width);
+        if (r.middle.count < r.width) fill(to, 0, r.width);
+        copy(to + r.middle.plain, from + r.middle.padded, r.middle.count);
+        add_margin(to, from, r.margins[0], r.mirrored);
+        add_margin(to, from, r.margins[1], r.mirrored);
+    }
+}
+
+/* Repeating */
+
+/* Writes each of LANES elements `scale` times, with one shuffle for each vector. */
+INLINE void repeat_vector(real *to, vec v, const int scale)
+{
+    UNROLLED for (int part = 0; part < scale; part++) {
+#define LANE_REPEATED(i) v[(part * LANES + (i)) / scale]
+        vec_store(to + part * LANES, (vec){EACH_LANE(LANE_REPEATED)});
+    }
+}
+
+INLINE void repeat_row(real *to, const real *from, idx n, const int scale)
+{
+    for (idx j = 0; j < n - LANES; j += LANES)
+        repeat_vector(to + j * scale, vec_load(from + j), scale);
+    repeat_vector(to + (n - LANES) * scale, vec_load(from + n - LANES), scale);
+}
+
+/* For any scale and length. Stores run on into what later ones overwrite, but not past the row. */
+INLINE void spread_row(real *to, const real *from, idx n, idx scale)
+{
+    const real *last = to + n * scale - LANES;
+    idx j = 0;
+    for (; scale <= LANES && to <= last; j++, to += scale) vec_store(to, vec_splat(from[j]));
+    for (; j < n; j++, to += scale) fill(to, from[j], scale);
+}
+
+INLINE void repeat_rows(const Resize r, idx row, idx rows, const int scale)
+{
+    Cursor c = cursor_at(&r, row);
+    const real *before = 0;
+    const idx any_scale = r.width / r.source_width;
+    for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
+        const real *from = source_row(&r, c.plane, c.t, c.h);
+        prefetch(&r, to, r.width);
+        if (scale)
+            repeat_row(to, from, r.source_width, scale);
+        else if (from == before)
+            copy(to, to - r.width, r.width);
+        else
+            spread_row(to, from, r.source_width, any_scale);
+        before = from;
+    }
+}
+
+static void repeat(const Resize *r, idx row, idx rows)
+{
+    switch (r->source_width < LANES ? 0 : r->width / r->source_width) {
+    case 2: repeat_rows(*r, row, rows, 2); break;
+    case 3: repeat_rows(*r, row, rows, 3); break;
+    case 4: repeat_rows(*r, row, rows, 4); break;
+    default: repeat_rows(*r, row, rows, 0);
+    }
+}
+
+/* Weighted sums of columns, with a row in each lane */
+
+INLINE vec weigh_columns(const vec *columns, const idx *at, const real *weight, const idx taps)
+{
+    vec sum = columns[at[0]] * weight[0];
+    _Pragma("GCC unroll 4") for (idx k = 1; k < taps; k++)
+        sum = vec_fma(columns[at[k]], vec_splat(weight[k]), sum);
+    return sum;
+}
+
+NOINLINE vec sum_many_columns(const vec *columns, const idx *at, const real *weight, idx taps)
+{
+    if (taps <= SHORT_SUM) return weigh_columns(columns, at, weight, taps);
+    const idx half = taps / 2;
+    return sum_many_columns(columns, at, weight, half)
+           + sum_many_columns(columns, at + half, weight + half, taps - half);
+}
+
+INLINE vec sum_columns(const vec *columns, const idx *at, const real *weight, const idx taps)
+{
+    return taps > SHORT_SUM ? sum_many_columns(columns, at, weight, taps)
+                            : weigh_columns(columns, at, weight, taps);
+}
+
+/* For LANES rows and a strip of at least QUAD columns. The last quad overlaps the one before it. */
+INLINE void mix_columns(const Resize *r, const Strip strip, const vec *columns, real *to,
+                        const idx depth)
+{
+    const idx *column = r->column, width = r->width;
+    const real *weight = r->weight;
+    for (idx next = strip.left; next < strip.right; next += QUAD) {
+        const idx j = MIN(next, strip.right - QUAD), k = j * depth;
+        vec sum[QUAD];
+        UNROLLED for (int q = 0; q < QUAD; q++)
+            sum[q] = sum_columns(columns, column + k + q * depth, weight + k + q * depth, depth);
+        vec_store_columns(to + j, width, sum);
+    }
+}
+
+static void mix(const Resize *r, idx row, idx rows, const Strip *given, real *buffer)
+{
+    const Strip strip = *given;
+    const idx n = strip.stop - strip.first, pitch = (n + LANES - 1) / LANES * LANES;
+    vec *columns = (vec *)(buffer + LANES * pitch);
+    real *to = r->result + row * r->width;
+    Cursor c = cursor_at(r, row);
+    c.plane += strip.first;
+    columns[0] = (vec){0};
+    for (; rows > 0; rows -= LANES, to += LANES * r->width) {
+        const idx group = MIN(rows, LANES);
+        for (idx i = 0; n && i < group; i++, advance(r, &c)) {
+            const real *next = to + (i + LANES) * r->width + strip.left;
+            prefetch(r, next - AHEAD, strip.right - strip.left);
+            sum_rows(r, c, buffer + i * pitch, n);
+        }
+        for (idx j = 0; j < n; j += QUAD) vec_load_columns(columns + 1 + j, buffer + j, pitch);
+        if (group < LANES || strip.right - strip.left < QUAD) {
+            for (idx j = strip.left, k = j * r->depth; j < strip.right; j++, k += r->depth) {
+                const vec sum = sum_columns(columns, r->column + k, r->weight + k, r->depth);
+                for (idx i = 0; i < group; i++) to[i * r->width + j] = sum[i];
+            }
+            continue;
+        }
+        switch (r->depth) {
+        case 2: mix_columns(r, strip, columns, to, 2); break;
+        case 4: mix_columns(r, strip, columns, to, 4); break;
+        default: mix_columns(r, strip, columns, to, r->depth);
+        }
+    }
+}
+
+/* Pairs of columns, read and written where they lie */
+
+/* No share leaves nothing, even of NaN. */
+INLINE vec share_of(vec v, vec share) { return (vec)((ivec)(v * share) & (share != 0)); }
+
+static void pick(const Resize *given, idx row, idx rows)
+{
+    const Resize r = *given;
+    Cursor c = cursor_at(&r, row);
+    for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
+        const real *from[4];
+        real weight[4];
+        const idx taps = list_rows(&r, c, from, weight);
+        for (idx j = 0; j < r.width; j += LANES) {
+            vec left = {0}, right = {0};
+            for (idx k = 0; k < taps; k++) {
+                vec pair[2];
+                vec_gather_neighbours(pair, from[k], r.column + j);
+                left = vec_fma(pair[0], vec_splat(weight[k]), left);
+                right = vec_fma(pair[1], vec_splat(weight[k]), right);
+            }
+            const vec sum = share_of(left, vec_load(r.shares[0] + j))
+                            + share_of(right, vec_load(r.shares[1] + j));
+            vec_store_first(to + j, sum, MIN(LANES, r.width - j));
+        }
+    }
+}
+
+static void unpick(const Resize *given, idx row, idx rows, real *buffer)
+{
+    const Resize r = *given;
+    Cursor c = cursor_at(&r, row);
+    real *to = r.result + row * r.width;
+    memset(to, 0, rows * r.width * sizeof(real));
+    for (; rows--; to += r.width, advance(&r, &c)) {
+        if (!taps_at(&r.t, c.t) || !taps_at(&r.h, c.h)) continue;
+        sum_rows(given, c, buffer, r.source_width);
+        for (idx j = 0; j < r.source_width; j += LANES) {
+            const vec left = share_of(vec_load(buffer + j), vec_load(r.shares[0] + j));
+            const vec right = share_of(vec_load(buffer + j), vec_load(r.shares[1] + j));
+            real pairs[2 * LANES];
+            vec_store(pairs, vec_zip_low(left, right));
+            vec_store(pairs + LANES, vec_zip_high(left, right));
+            UNROLLED for (int i = 0; i < LANES; i++)
+                if (j + i < r.source_width)
+                    memcpy(to + r.column[j + i], pairs + 2 * i, 2 * sizeof(real));
+        }
+    }
+}
+
+KERNELS(ResizeKernels, resize_kernels) = {pad, repeat, pick, unpad, unpick, mix};

@@ -1,0 +1,193 @@
+#include "sparse/sparse.h"
+
+#include "simd/summation.h"
+
+enum { WIDTH = 8 /* vectors in flight */, COLUMNS = 512, ROWS_AHEAD = 16 };
+#define EACH_VECTOR UNROLLED for (int v = 0; v < count; v++)
+
+/* Lanes from n on repeat the last element. */
+INLINE vec load_strided(const real *p, idx step, idx n)
+{
+#define STRIDED_LANE(i) p[MIN(i, n - 1) * step]
+    return (vec){EACH_LANE(STRIDED_LANE)};
+}
+
+/* Asks for `count` vectors of n lanes from column i, of a term some way after term k. */
+INLINE void fetch_ahead(const Terms *t, idx k, idx i, const int count, const idx n)
+{
+    if (k + ROWS_AHEAD >= t->known) return;
+    const real *later = t->x + t->rows[k + ROWS_AHEAD] * t->row_step + i;
+    UNROLLED for (int j = 0; j < count * LANES; j += 64 / sizeof(real))
+        __builtin_prefetch(later + j);
+    __builtin_prefetch(later + (count - 1) * LANES + n - 1);
+}
+
+/* Where the sums of a block of columns go. */
+typedef struct {
+    real *y;
+    const real *start;
+    real scale;
+    double *totals;
+} Target;
+
+/* Adds the chain of terms from `first` on, for `count` vectors of n lanes from column i. */
+INLINE void add_chain(const Target *to, const Terms *t, idx first, idx i, const int count,
+                      const idx n, const int strided)
+{
+    const idx stop = MIN(first + LONGEST_CHAIN, t->count);
+    vec sum[WIDTH];
+    EACH_VECTOR sum[v] = (vec){0};
+    for (idx k = first; k < stop; k++) {
+        const real *x = t->x + (t->rows ? t->rows[k] : k) * t->row_step;
+        const vec factor = vec_splat(t->factors ? t->factors[k] : 1);
+        if (!strided) fetch_ahead(t, k, i, count, n);
+        EACH_VECTOR {
+            const idx at = i + v * LANES;
+            const vec term = strided ? load_strided(x + at * t->column_step, t->column_step, n)
+                                     : vec_load_some(x + at, n);
+            sum[v] = vec_fma(term, factor, sum[v]);
+        }
+    }
+    if (t->count > LONGEST_CHAIN) {
+        EACH_VECTOR vec_add_to_totals(to->totals + i + v * LANES, sum[v]);
+        if (stop < t->count) return;
+        EACH_VECTOR sum[v] = vec_from_totals(to->totals + i + v * LANES);
+    }
+    EACH_VECTOR {
+        const vec before = vec_load_some(to->start + i + v * LANES, n);
+        vec_store_some(to->y + i + v * LANES, vec_fma(sum[v], vec_splat(to->scale), before), n);
+    }
+}
+
+/* A single chain needs none. */
+INLINE void clear_totals(double *totals, const Terms *t)
+{
+    if (t->count > LONGEST_CHAIN)
+        memset(totals, 0, (t->width + LANES - 1) / LANES * LANES * sizeof(double));
+}
+
+INLINE void add_columns(const Target *to, const Terms *t)
+{
+    idx first = 0;
+    clear_totals(to->totals, t);
+    do {
+        idx i = 0;
+        if (t->column_step != 1)
+            for (; i < t->width; i += LANES)
+                add_chain(to, t, first, i, 1, MIN(LANES, t->width - i), 1);
+        for (; i + WIDTH * LANES <= t->width; i += WIDTH * LANES)
+            add_chain(to, t, first, i, WIDTH, LANES, 0);
+        for (; i + 2 * LANES <= t->width; i += 2 * LANES) add_chain(to, t, first, i, 2, LANES, 0);
+        for (; i < t->width; i += LANES) add_chain(to, t, first, i, 1, MIN(LANES, t->width - i), 0);
+        first += LONGEST_CHAIN;
+    } while (first < t->count);
+}
+
+static void add_terms(real *y, const real *start, real scale, const Terms *terms)
+{
+    double totals[COLUMNS] __attribute__((aligned(64)));
+    Terms t = *terms;
+    for (idx left = 0; left < terms->width; left += COLUMNS) {
+        t.x = terms->x + left * t.column_step, t.width = MIN(COLUMNS, terms->width - left);
+        add_columns(&(Target){y + left, start + left, scale, totals}, &t);
+    }
+}
+
+/* A block of columns that descends. */
+typedef struct {
+    real *y;
+    const real *probes;
+    real decay, rate;
+    double *totals; /* of the changes so far. With decay they include y, or they would cancel it */
+} Descent;
+
+/* Takes the chain of steps from `first` on, as add_chain adds one, and returns the dot products. */
+INLINE real descend_chain(const Descent *d, const Terms *t, idx first, idx i, const int count,
+                          const idx n)
+{
+    const idx stop = MIN(first + LONGEST_CHAIN, t->count);
+    vec start[WIDTH], change[WIDTH], dots = {0};
+    EACH_VECTOR {
+        start[v] = first && d->decay ? (vec){0} : vec_load_some(d->y + i + v * LANES, n);
+        if (first) start[v] += vec_from_totals(d->totals + i + v * LANES);
+        change[v] = (vec){0};
+    }
+    for (idx k = first; k < stop; k++) {
+        const idx at = t->rows[k] * t->row_step + i;
+        const vec rate = vec_splat(-d->rate * t->factors[k]);
+        fetch_ahead(t, k, i, count, n);
+        EACH_VECTOR {
+            const vec now = start[v] + change[v];
+            if (d->probes) dots += vec_load_some(d->probes + at + v * LANES, n) * now;
+            change[v] = vec_fma(vec_load_some(t->x + at + v * LANES, n), rate, change[v]);
+            if (d->decay) change[v] -= d->decay * now;
+        }
+    }
+    EACH_VECTOR {
+        if (d->decay && !first && stop < t->count)
+            vec_add_to_totals(d->totals + i + v * LANES, start[v]);
+        if (stop < t->count) vec_add_to_totals(d->totals + i + v * LANES, change[v]);
+        else vec_store_some(d->y + i + v * LANES, start[v] + change[v], n);
+    }
+    return d->probes ? vec_sum(vec_keep_some(dots, n)) : 0;
+}
+
+static double descend(real *y, real decay, real rate, const Terms *terms, const real *probes)
+{
+    double totals[COLUMNS] __attribute__((aligned(64))), dots = 0;
+    Terms t = *terms;
+    for (idx left = 0; left < terms->width; left += COLUMNS) {
+        const Descent d = {y + left, probes ? probes + left : NULL, decay, rate, totals};
+        t.x = terms->x + left, t.width = MIN(COLUMNS, terms->width - left);
+        clear_totals(totals, &t);
+        for (idx first = 0; first < t.count; first += LONGEST_CHAIN) {
+            idx i = 0;
+            for (; i + 4 * LANES <= t.width; i += 4 * LANES)
+                dots += descend_chain(&d, &t, first, i, 4, LANES);
+            for (; i < t.width; i += LANES)
+                dots += descend_chain(&d, &t, first, i, 1, MIN(LANES, t.width - i));
+        }
+    }
+    return dots;
+}
+
+INLINE vec products(const real *a, const real *b, idx i, const idx n)
+{
+    return vec_load_some(a + i, n) * vec_load_some(b + i, n);
+}
+
+static double dot(const real *a, const real *b, idx length)
+{
+    double total;
+    SUM_VECTORS(total, length, 2, products, a, b);
+    return total;
+}
+
+INLINE vec magnitudes(const real *a, idx i, const idx n)
+{
+    return vec_abs(vec_load_some(a + i, n));
+}
+
+static double magnitude(const real *a, idx length)
+{
+    double total;
+    SUM_VECTORS(total, length, 2, magnitudes, a);
+    return total;
+}
+
+static void blend(real *y, real keep, real rate, const real *x, idx length)
+{
+    idx i = 0;
+    for (; i + LANES <= length; i += LANES)
+        vec_store(y + i, keep * vec_load(y + i) + rate * vec_load(x + i));
+    for (; i < length; i++) y[i] = keep * y[i] + rate * x[i];
+}
+
+static void multiply(real *y, real factor, const real *x, idx length)
+{
+    idx i = 0;
+    for (; i + LANES <= length; i += LANES) vec_store(y + i, factor * vec_load(x + i));
+    for (; i < length; i++) y[i] = factor * x[i];
+}
+
+KERNELS(SparseKernels, sparse_kernels) = {add_terms, descend, dot, magnitude, blend, multiply};
