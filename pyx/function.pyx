@@ -1,9 +1,9 @@
 """One row of the signature table, in the form that calls use."""
 
-from importlib import import_module
-
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.unicode cimport PyUnicode_AsUTF8
+
+from .._fork import import_module
 
 TRAITS = {
     "in": REALS | READ,

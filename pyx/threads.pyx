@@ -3,7 +3,6 @@
 import operator
 import os
 
-from .. import _fork  # no-cython-lint (It registers its handlers.)
 from .._quota import cpu_quota
 
 

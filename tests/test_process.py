@@ -219,6 +219,30 @@ def test_a_fork_can_come_while_another_thread_is_at_work(work):
     assert in_new_process(code, OMP_NUM_THREADS="2") == "True"
 
 
+@pytest.mark.parametrize(
+    ("work", "module"), [("convolve(8)", "._double.convolution"), ("thnn_cy.nn", ".nn._layer")]
+)
+def test_a_fork_can_come_while_another_thread_loads_a_module(work, module):
+    code = f"""
+        import importlib.machinery, threading, thnn_cy
+        loading, forking = threading.Event(), threading.Event()
+        def held_up(load):
+            def exec_module(loader, module):
+                if module.__name__ == "thnn_cy{module}":
+                    loading.set()
+                    forking.wait()
+                load(loader, module)
+            return exec_module
+        for kind in (importlib.machinery.ExtensionFileLoader, importlib.machinery.SourceFileLoader):
+            kind.exec_module = held_up(kind.exec_module)
+        os.register_at_fork(before=forking.set)
+        threading.Thread(target=lambda: {work}).start()
+        loading.wait()
+        print(in_child(lambda: {work}))
+    """
+    assert in_new_process(code) == "True"
+
+
 @linux
 @openmp
 def test_the_scratch_memory_of_many_threads_is_kept():

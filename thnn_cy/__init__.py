@@ -5,7 +5,6 @@ Each function has THNN's name and argument order, such as `SpatialConvolutionMM_
 """
 
 import os
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from . import _functions
@@ -15,6 +14,7 @@ from ._core.isa import get_isa
 from ._core.threads import get_num_threads, set_num_threads
 from ._dispatch import accGradParameters, updateGradInput, updateOutput
 from ._dispatch import suggest as _suggest
+from ._fork import import_module as _import_module
 from ._functions import *  # noqa: F403
 
 __version__ = "0.2.0"
