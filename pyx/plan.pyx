@@ -25,7 +25,7 @@ cdef int raise_failure(State* state) except -1:
     cdef int status = state.status
     state.status = 0
     if status < 0:
-        raise ERRORS[status](state.message.decode(errors="replace"))
+        raise (<dict>ERRORS)[status](state.message.decode(errors="replace"))
     return 0
 
 
