@@ -17,7 +17,7 @@ test: .venv/has-test build
 	$(BIN)/python -m pytest $(ARGS)
 
 fuzz: .venv/has-test build
-	$(BIN)/python tests/fuzz.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(ARGS)
 
 # These two builds each have a copy of the tree, so that they leave the ordinary one alone.
 COPY = mkdir -p build/$@ && tar --create --exclude '*.so' --exclude __pycache__ setup.py \
@@ -39,13 +39,13 @@ sanitize: .venv/has-test
 
 neon: .venv/has-test
 	$(COPY)
-	cd build/$@ && tests/neon.sh $(abspath $(BIN))/python $(ARGS)
+	cd build/$@ && tests/support/neon.sh $(abspath $(BIN))/python $(ARGS)
 
 bench: .venv/has-bench .venv/has-openvino build
 	$(BIN)/python -m benchmarks $(ARGS)
 
 nvrtc: .venv/has-test .venv/has-nvrtc build
-	$(BIN)/python -m pytest tests/test_cuda_calls.py -k compiles_for_real_gpus $(ARGS)
+	$(BIN)/python -m pytest tests/interop/test_cuda_calls.py -k compiles_for_real_gpus $(ARGS)
 
 # The tests would skip themselves without a GPU, so its absence is an error first.
 cuda: .venv/has-test .venv/has-bench .venv/has-cuda$(CUDA) build
@@ -53,7 +53,7 @@ cuda: .venv/has-test .venv/has-bench .venv/has-cuda$(CUDA) build
 	$(BIN)/python -m pytest -m cuda
 	for tool in memcheck initcheck; do \
 		compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
-			$(BIN)/python -m pytest -q -m cuda tests/test_cuda_kernels.py -k 'not 2_to_the_31' \
+			$(BIN)/python -m pytest -q -m cuda tests/interop/test_cuda_kernels.py -k 'not 2_to_the_31' \
 			|| exit; \
 	done
 	$(BIN)/python -m benchmarks cuda $(ARGS)

@@ -2,7 +2,7 @@ import zlib
 
 import numpy as np
 import pytest
-from cuda_cases import host_cupy, real_cupy
+from support.cuda_cases import host_cupy, real_cupy
 
 import thnn_cy
 from thnn_cy._core import isa as isa_module

@@ -1,0 +1,289 @@
+"""thnn_cy.torch agrees with PyTorch, and works with its autograd, compiler and data loader."""
+
+import pickle
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import pytest
+from system.test_docs import samples
+from system.test_process import in_new_process, linux, openmp
+
+import thnn_cy
+from thnn_cy._quota import cpu_quota
+
+torch = pytest.importorskip("torch")
+ours = pytest.importorskip("thnn_cy.torch")
+F = torch.nn.functional
+assert_close = torch.testing.assert_close
+
+IMAGES, FILTERS, VOLUMES, GRID = (2, 4, 6, 7), (6, 4, 3, 2), (2, 2, 5, 6, 7), (2, 3, 5, 2)
+# A function, its tensors' shapes and its other arguments.
+CASES = [
+    ("conv2d", [IMAGES, FILTERS, (6,)], {"stride": (2, 1), "padding": (0, 2)}),
+    ("conv2d", [IMAGES[1:], FILTERS], {"dilation": (1, 2), "padding": "valid"}),
+    ("conv2d", [IMAGES, (6, 2, 3, 2), (6,)], {"groups": 2, "padding": "same", "dilation": [1]}),
+    ("max_pool3d", [VOLUMES], {"kernel_size": (2, 3, 1), "stride": (1, 2, 3)}),
+    ("max_pool3d", [VOLUMES], {"kernel_size": 2, "padding": 1, "ceil_mode": True}),
+    ("max_pool3d", [VOLUMES[1:]], {"kernel_size": 2, "padding": (1, 0, 0), "dilation": (1, 2, 3)}),
+    ("max_pool3d", [VOLUMES], {"kernel_size": 3, "ceil_mode": True, "return_indices": True}),
+    ("grid_sample", [IMAGES, GRID], {"align_corners": True}),
+    ("grid_sample", [IMAGES, GRID], {"padding_mode": "border"}),
+    ("grid_sample", [IMAGES, GRID], {"padding_mode": "reflection", "align_corners": False}),
+]
+cases = pytest.mark.parametrize(("name", "shapes", "options"), CASES)
+pytestmark = pytest.mark.filterwarnings("ignore:Default grid_sample", "ignore:Using padding='same'")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def draw(*shapes, dtype=torch.float64):
+    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
+def results_and_gradients(function, tensors):
+    results = function(*tensors)
+    output = results[0] if isinstance(results, tuple) else results
+    wanted = [tensor for tensor in tensors if tensor.requires_grad]
+    return results, torch.autograd.grad(output.sin().sum(), wanted)
+
+
+def assert_agree(name, tensors, options):
+    got, want = (
+        results_and_gradients(partial(getattr(module, name), **options), tensors)
+        for module in (ours, F)
+    )
+    assert_close(got, want, **({"rtol": 0, "atol": 2e-4} if tensors[0].itemsize == 4 else {}))
+
+
+@cases
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_results_and_gradients_are_pytorchs(name, shapes, options, dtype):
+    tensors = draw(*shapes, dtype=dtype)
+    assert_agree(name, tensors, options)
+    with torch.inference_mode():
+        got, want = (getattr(module, name)(*tensors, **options) for module in (ours, F))
+    assert_close(got, want, rtol=0, atol=2e-5)
+
+
+@cases
+def test_any_one_tensor_may_need_a_gradient(name, shapes, options):
+    for wanted in range(len(shapes)):
+        tensors = [each.requires_grad_(i == wanted) for i, each in enumerate(draw(*shapes))]
+        assert_agree(name, tensors, options)
+
+
+@cases
+def test_tensors_may_have_any_strides(name, shapes, options):
+    tensors = draw(*(shape[::-1] for shape in shapes))
+    assert_agree(name, [each.permute(*range(each.ndim)[::-1]) for each in tensors], options)
+
+
+@pytest.mark.parametrize(("name", "shapes", "options"), [CASES[0], CASES[3]])
+def test_the_batch_may_be_empty(name, shapes, options):
+    assert_agree(name, draw((0, *shapes[0][1:]), *shapes[1:]), options)
+
+
+@cases
+def test_gradcheck(name, shapes, options):
+    function = partial(getattr(ours, name), **options)
+    assert torch.autograd.gradcheck(function, draw(*shapes), fast_mode=True)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_the_local_layer_filters_each_patch_with_its_own_weights(bias, batch):
+    layer = ours.LocallyConnected2d(4, 5, (6, 7), (3, 2), (2, 1), (1, 0), bias).double()
+    names = [name for name, _ in layer.named_parameters()]
+
+    def run(x, *parameters):
+        return torch.func.functional_call(layer, dict(zip(names, parameters, strict=True)), x)
+
+    def definition(x, weight, bias=0):
+        patches = F.pad(x, (0, 0, 1, 1)).unfold(-2, 3, 2).unfold(-2, 2, 1)
+        return torch.einsum("...ihwyx,hwoiyx->...ohw", patches, weight) + bias
+
+    tensors = [*draw((*batch, 4, 6, 7)), *layer.parameters()]
+    assert_close(results_and_gradients(run, tensors), results_and_gradients(definition, tensors))
+    assert torch.autograd.gradcheck(run, tensors, fast_mode=True)
+    assert_close(pickle.loads(pickle.dumps(layer))(tensors[0]), layer(tensors[0]))
+
+
+POOL = [2, 3, 2], [2, 2, 1], [1, 0, 0], [1, 1, 2], True
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "scalars"),
+    [
+        ("conv2d", [IMAGES, (6, 2, 3, 2), (6,)], ([2, 1], [1, 0], [1, 2], 2)),
+        ("local2d", [IMAGES, (3, 6, *FILTERS), (6, 3, 6)], ([2, 1], [1, 0])),
+        ("max_pool3d", [VOLUMES], POOL),
+        ("max_pool3d_with_indices", [VOLUMES], POOL),
+        ("grid_sample", [IMAGES, GRID], ("zeros", False)),
+    ],
+)
+def test_opcheck(name, shapes, scalars):
+    torch.library.opcheck(getattr(torch.ops.thnn_cy, name), (*draw(*shapes), *scalars))
+
+
+def test_a_network_compiles_into_one_graph():
+    layer = ours.LocallyConnected2d(6, 2, (3, 5), 2, bias=False).double()
+
+    def network(x, weight, grid):
+        x = ours.grid_sample(ours.conv2d(x, weight, padding="same"), grid)
+        return ours.max_pool3d(layer(x)[:, None], 2, ceil_mode=True)
+
+    compiled = torch.compile(network, backend="aot_eager", fullgraph=True)
+    for batch in (2, 3):  # A second size makes the batch symbolic.
+        tensors = draw((batch, *IMAGES[1:]), FILTERS, (batch, *GRID[1:]))
+        want = results_and_gradients(network, tensors)
+        assert_close(results_and_gradients(compiled, tensors), want)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_data_loader_workers_can_call_it(start):
+    images, weight = torch.randn(2, 32, 64, 64), torch.randn(32, 32, 3, 3)
+    convolve = partial(ours.conv2d, weight=weight)
+    want = [convolve(image) for image in images]  # This starts threads, which a fork loses.
+    loader = torch.utils.data.DataLoader(
+        images, None, collate_fn=convolve, num_workers=1, multiprocessing_context=start, timeout=60
+    )
+    assert_close(list(loader), want, rtol=0, atol=0)
+
+
+@linux
+@openmp
+@pytest.mark.parametrize(
+    ("parent", "child"),
+    [
+        ("convolve()", "theirs(); convolve()"),
+        ("import thnn_cy; theirs()", "convolve(); theirs()"),
+        ("theirs(); convolve()", "theirs(); convolve()"),
+        ("convolve(); theirs(); import thnn_cy.torch", "convolve(); theirs()"),
+    ],
+)
+def test_both_libraries_use_threads_after_a_fork(parent, child):
+    code = f"""
+        def theirs():
+            import torch
+            assert torch.ones(10**6).add(1).sum() == 2e6 and torch.get_num_threads() == 2
+        def work():
+            {child}
+            return len(threads()) > 1
+        {parent}
+        print(in_child(work), work())
+    """
+    assert in_new_process(code, OMP_NUM_THREADS="2").split() == ["True", "True"]
+
+
+@linux
+@openmp
+def test_a_child_can_be_the_first_to_import_it():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import torch
+        torch.ones(10**6).add(1)
+        def work():
+            result = convolve()
+            in_thread = ThreadPoolExecutor(1).submit(convolve).result()
+            return result == in_thread and in_child(lambda: convolve() == result)
+        print(in_child(work))
+    """
+    assert in_new_process(code, OMP_NUM_THREADS="2") == "True"
+
+
+@cases
+def test_the_inputs_can_still_be_resized(name, shapes, options):
+    tensors = [torch.randn(shape) for shape in shapes]
+    getattr(ours, name)(*tensors, **options)
+    for tensor in tensors:
+        assert tensor.resize_(10_000).shape == (10_000,)
+
+
+def test_only_the_result_is_allocated():
+    x, weight = torch.ones(1, 64, 128, 128), torch.ones(1, 64, 1, 1)
+    ours.conv2d(x, weight)
+    tracemalloc.start()
+    try:
+        y = ours.conv2d(x, weight)
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert y.nbytes <= held <= peak < 2 * y.nbytes
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "call"),
+    [
+        (NotImplementedError, "mode is 'nearest'", lambda x: ours.grid_sample(x, x, "nearest")),
+        (NotImplementedError, "5 axes", lambda x: ours.grid_sample(x[None], x[None])),
+        (ValueError, "padding_mode", lambda x: ours.grid_sample(x, x, padding_mode="wrap")),
+        (NotImplementedError, "weight is on meta", lambda x: ours.conv2d(x, x.to("meta"))),
+        (TypeError, "input is torch.bfloat16", lambda x: ours.conv2d(x.bfloat16(), x)),
+        (TypeError, "weight is float32", lambda x: ours.conv2d(x, x.float())),
+        (TypeError, "weight is a list", lambda x: ours.conv2d(x, [1.0])),
+        (TypeError, "stride is 1.5", lambda x: ours.conv2d(x, x, stride=1.5)),
+        (ValueError, "weight has shape", lambda x: ours.conv2d(x, x[0])),
+        (ValueError, "stride of 1", lambda x: ours.conv2d(x, x, stride=2, padding="same")),
+        (ValueError, "kernel_size is", lambda x: ours.max_pool3d(x, (1, 1))),
+        (ValueError, "stride is 0", lambda x: ours.max_pool3d(x, 1, 0)),
+        (ValueError, "to fit", lambda x: ours.LocallyConnected2d(2, 2, 2, 3)),
+        (ValueError, "in_channels is 0", lambda x: ours.LocallyConnected2d(0, 2, 2, 1)),
+        (ValueError, "to end with", lambda x: ours.LocallyConnected2d(2, 2, 1, 1, 2)(x.float())),
+    ],
+)
+def test_what_is_not_supported_raises(error, message, call):
+    with pytest.raises(error, match=message):
+        call(*draw((2, 2, 2, 2)))
+
+
+def test_other_derivatives_raise():
+    x, weight = draw(IMAGES, FILTERS)
+    (grad,) = torch.autograd.grad(ours.conv2d(x, weight).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        grad.sum().backward()
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(partial(ours.conv2d, weight=weight.detach()), (x,), (x,))
+
+
+def test_the_plain_functions_read_and_write_tensors():
+    x, output = torch.randn(3, 4), torch.empty(4, 3).T
+    assert thnn_cy.Abs_updateOutput(x, output) is output
+    assert_close(output, x.abs())
+    with pytest.raises(TypeError, match="detach"):
+        thnn_cy.Abs_updateOutput(x.requires_grad_())
+
+
+def test_a_lazily_negated_tensor_keeps_its_sign():
+    x = torch.tensor([1j]).conj().imag
+    assert ours.max_pool3d(x.view(1, 1, 1, 1), 1).item() == -1
+    with pytest.raises(TypeError, match="resolve_neg"):
+        thnn_cy.Tanh_updateOutput(x)
+    assert np.isclose(thnn_cy.Tanh_updateOutput(x.resolve_neg()), np.tanh(-1))
+
+
+@linux
+@openmp
+@pytest.mark.parametrize("imports", ["torch, thnn_cy", "thnn_cy, torch"])
+def test_pytorchs_thread_count_applies(imports):
+    code = f"""
+        import {imports}
+        import thnn_cy.torch
+        x, weight = (torch.from_numpy(np.ones((64, 64, n, n))) for n in (16, 3))
+        for count in (1, 6):
+            torch.set_num_threads(count)
+            before = len(os.listdir("/proc/self/task"))
+            thnn_cy.torch.conv2d(x, weight)
+            print(len(os.listdir("/proc/self/task")) - before, torch.get_num_threads())
+    """
+    started_for_1, one, started_for_6, six = map(int, in_new_process(code).split())
+    assert (started_for_1, one, six) == (0, 1, 6)
+    assert started_for_6 >= min(6, cpu_quota() or 6) - 1
+
+
+def test_the_manuals_samples_run():
+    exec("\n".join(samples("pytorch.md", "python")), {})

@@ -1,0 +1,310 @@
+"""SpatialConvolutionLocal against its definition."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from support.checks import assert_close, assert_gradient, guarded, normal, on_any_threads, unwritten
+
+import thnn_cy
+
+forward = thnn_cy.SpatialConvolutionLocal_updateOutput
+backward = thnn_cy.SpatialConvolutionLocal_updateGradInput
+accumulate = thnn_cy.SpatialConvolutionLocal_accGradParameters
+
+# A few samples put a window's taps in the vector lanes, and more put the samples there.
+BOTH_METHODS = pytest.mark.parametrize("batch", [2, 19])
+
+
+class Layer(NamedTuple):
+    """Pairs are (H, W)."""
+
+    batch: int
+    inputs: int
+    outputs: int
+    size: tuple
+    kernel: tuple
+    stride: tuple = (1, 1)
+    pad: tuple = (0, 0)
+
+    @property
+    def out(self):
+        axes = zip(self.size, self.kernel, self.stride, self.pad, strict=True)
+        return tuple((n + 2 * p - k) // d + 1 for n, k, d, p in axes)
+
+    @property
+    def scalars(self):
+        return dict(zip(("dH", "dW", "padH", "padW"), self.stride + self.pad, strict=True))
+
+    def arrays(self, rng, dtype):
+        """input, weight, bias and gradOutput."""
+        shapes = (
+            (self.batch, self.inputs, *self.size),
+            (*self.out, self.outputs, self.inputs, *self.kernel),
+            (self.outputs, *self.out),
+            (self.batch, self.outputs, *self.out),
+        )
+        return [normal(rng, shape, dtype) for shape in shapes]
+
+
+def by_definition(layer, x, weight, bias, g, scale):
+    """output, gradInput, and gradWeight and gradBias added to weight and bias."""
+    x, weight, bias, g = (np.asarray(array, np.float64) for array in (x, weight, bias, g))
+    (dH, dW), (padH, padW), (oH, oW) = layer.stride, layer.pad, layer.out
+    padded = np.pad(x, [(0, 0), (0, 0), (padH, padH), (padW, padW)])
+    windows = sliding_window_view(padded, layer.kernel, (2, 3))[:, :, ::dH, ::dW]
+    patches = windows.transpose(2, 3, 0, 1, 4, 5).reshape(oH, oW, layer.batch, -1)
+    filters = weight.reshape(oH, oW, layer.outputs, -1)
+    g_by_position = g.transpose(2, 3, 0, 1)
+
+    output = (patches @ filters.swapaxes(2, 3)).transpose(2, 3, 0, 1) + bias
+    grad_weight = (g_by_position.swapaxes(2, 3) @ patches).reshape(weight.shape)
+    grad_patches = (g_by_position @ filters).reshape(oH, oW, *x.shape[:2], *layer.kernel)
+    grad_padded = np.zeros_like(padded)
+    for i, j in np.ndindex(layer.kernel):
+        tap = grad_patches[..., i, j].transpose(2, 3, 0, 1)
+        grad_padded[:, :, i : i + oH * dH : dH, j : j + oW * dW : dW] += tap
+    grad_input = grad_padded[:, :, padH : padH + layer.size[0], padW : padW + layer.size[1]]
+    return output, grad_input, weight + scale * grad_weight, bias + scale * g.sum(0)
+
+
+def all_passes(layer, x, weight, bias, g, scale):
+    output, grad_input = unwritten(g.shape, x.dtype), unwritten(x.shape, x.dtype)
+    grad_weight, grad_bias = guarded(weight), guarded(bias)
+    forward(x, output, weight, bias, **layer.scalars)
+    backward(x, g, grad_input, weight, **layer.scalars)
+    accumulate(x, g, grad_weight, grad_bias, scale=scale, **layer.scalars)
+    return output, grad_input, grad_weight, grad_bias
+
+
+def check(layer, arrays):
+    results = on_any_threads(lambda: all_passes(layer, *arrays, scale=-0.75))
+    for got, want in zip(results, by_definition(layer, *arrays, scale=-0.75), strict=True):
+        assert_close(got, want)
+
+
+def random_layer(rng, batch):
+    kernel = rng.choice([1, 2, 3, 3, 4, 5, 9], 2)
+    pad = rng.choice([0, 0, 1, 2, 6], 2)
+    size = np.maximum(kernel - 2 * pad, 1) + rng.integers(0, 10, 2)
+    pairs = (tuple(pair.tolist()) for pair in (size, kernel, rng.choice([1, 1, 2, 3, 5], 2), pad))
+    return Layer(batch, int(rng.integers(1, 6)), int(rng.integers(1, 15)), *pairs)
+
+
+def test_random_shapes_match_the_definition(dtype, isa, rng):
+    for batch in (1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 16, 17, 24, 33, 64, 70, 131):
+        layer = random_layer(rng, batch)
+        check(layer, layer.arrays(rng, dtype))
+
+
+HAZARDS = {
+    "kernel wider than a vector": Layer(2, 2, 3, (3, 40), (2, 35), pad=(0, 1)),
+    "long filters, few samples": Layer(2, 500, 5, (3, 7), (3, 3)),
+    "long filters, many samples": Layer(18, 950, 7, (3, 4), (3, 3)),
+    "long filters cut by padding": Layer(18, 1100, 7, (2, 3), (3, 3), pad=(1, 1)),
+    "kernel wider than the image": Layer(10, 3, 7, (2, 3), (6, 9), pad=(3, 4)),
+    "windows wholly in the padding": Layer(17, 2, 50, (3, 3), (2, 2), pad=(3, 3)),
+    "long filters, one sample": Layer(1, 500, 2, (3, 4), (3, 3)),
+    "many output planes, few samples": Layer(1, 2, 1030, (3, 7), (2, 2)),
+    "many output planes, many samples": Layer(20, 2, 530, (2, 7), (2, 2)),
+    "threads share one plane": Layer(1, 1, 3, (70, 60), (5, 4), (2, 1), (3, 1)),
+    "threads share one plane of a batch": Layer(9, 1, 3, (50, 40), (5, 4), (1, 2), (1, 3)),
+    "threads share one row": Layer(1, 1, 2, (1, 9000), (1, 7), (1, 2), (0, 3)),
+    "threads share one position": Layer(1, 50, 150, (4, 4), (4, 4)),
+    "row wider than a ring": Layer(64, 40, 1, (2, 150), (2, 3), (1, 2), (0, 4)),
+    "batch summed in rounds": Layer(4200, 3, 2, (3, 4), (2, 2), pad=(0, 1)),
+    "rounds shared by input planes": Layer(2100, 8, 3, (2, 2), (2, 2)),
+}
+
+
+@pytest.mark.parametrize("hazard", HAZARDS)
+def test_hazard_matches_the_definition(hazard, dtype, isa, rng):
+    check(HAZARDS[hazard], HAZARDS[hazard].arrays(rng, dtype))
+
+
+@pytest.mark.parametrize("outputs", [1, 40])
+@pytest.mark.parametrize("batch", range(1, 10))
+def test_either_method_on_small_batches(batch, outputs, dtype, isa, rng):
+    """Few filters favour samples in the lanes, and many favour taps."""
+    layer = Layer(batch, 3, outputs, (5, 7), (3, 3), pad=(1, 1))
+    check(layer, layer.arrays(rng, dtype))
+
+
+@BOTH_METHODS
+def test_gradients_match_finite_differences(batch, rng):
+    layer = Layer(batch, 2, 3, (4, 5), (3, 2), (1, 2), (1, 1))
+    x, weight, bias, g = layer.arrays(rng, np.float64)
+    grad_input = backward(x, g, None, weight, **layer.scalars)
+    grad_weight, grad_bias = np.zeros_like(weight), np.zeros_like(bias)
+    accumulate(x, g, grad_weight, grad_bias, **layer.scalars)
+    for array, gradient in ((x, grad_input), (weight, grad_weight), (bias, grad_bias)):
+        assert_gradient(lambda: forward(x, None, weight, bias, **layer.scalars), array, g, gradient)
+
+
+def test_flat_weight_and_single_image_give_the_same_bits(dtype, rng):
+    layer = Layer(1, 3, 4, (6, 7), (3, 2))
+    x, weight, bias, g = layer.arrays(rng, dtype)
+    output, grad_input, grad_weight, grad_bias = all_passes(layer, x, weight, bias, g, scale=1)
+    flat = weight.reshape(4 * 6, 4, 3 * 3 * 2)
+    np.testing.assert_array_equal(forward(x[0], None, flat, bias, kW=2, kH=3), output[0])
+    np.testing.assert_array_equal(backward(x[0], g[0], None, flat, kW=2, kH=3), grad_input[0])
+    accumulate(x[0], g[0], flat, bias, kW=2, kH=3)
+    np.testing.assert_array_equal(weight, grad_weight)
+    np.testing.assert_array_equal(bias, grad_bias)
+
+
+@BOTH_METHODS
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1e30])
+@pytest.mark.parametrize("poisoned", [0, 1, 3], ids=["input", "weight", "gradOutput"])
+def test_a_bad_value_touches_only_its_own_windows(batch, value, poisoned, dtype, isa, rng):
+    layer = Layer(batch, 3, 5, (7, 9), (3, 3))
+    arrays = layer.arrays(rng, dtype)
+    clean = all_passes(layer, *arrays, scale=1)
+    spot = tuple(length // 2 for length in arrays[poisoned].shape)
+    arrays[poisoned][spot] = np.nan
+    reached = [np.isnan(result) for result in by_definition(layer, *arrays, scale=1)]
+    arrays[poisoned][spot] = value
+    for got, before, mask in zip(all_passes(layer, *arrays, scale=1), clean, reached, strict=True):
+        np.testing.assert_array_equal(got != before, mask)
+
+
+@BOTH_METHODS
+def test_an_infinite_weight_over_padding_is_skipped(batch, dtype, isa):
+    weight = np.ones((2, 2, 1, 1, 3, 3), dtype)
+    weight[..., 0, 0] = np.inf
+    x, bias = np.ones((batch, 1, 2, 2), dtype), np.zeros((1, 2, 2), dtype)
+    output = forward(x, None, weight, bias, padW=1, padH=1).reshape(batch, 4)
+    assert (output[:, :3] == 4).all()
+    assert (output[:, 3] == np.inf).all()
+
+
+@BOTH_METHODS
+def test_huge_stride_and_padding(batch, dtype, rng):
+    """Only the middle one of 3 x 3 windows meets the image."""
+    huge = 2**31 - 1
+    layer = Layer(batch, 2, 3, (4, 5), (2, 3), (huge, huge), (huge, huge))
+    arrays = layer.arrays(rng, dtype)
+    alike = layer._replace(stride=(10, 10), pad=(10, 10))
+    wanted = by_definition(alike, *arrays, scale=1)
+    for got, want in zip(all_passes(layer, *arrays, scale=1), wanted, strict=True):
+        assert_close(got, want)
+
+
+def test_strided_arrays(dtype):
+    x = np.arange(9, dtype=dtype).reshape(1, 3, 3)
+    weight = np.broadcast_to(np.array([[1, 2], [3, 4]], dtype).T, (2, 2, 1, 1, 2, 2))
+    g = np.broadcast_to(dtype(1), (1, 2, 2))
+    assert forward(x, None, weight, np.zeros_like(g)).ravel().tolist() == [25, 35, 55, 65]
+    assert backward(x, g, None, weight).ravel().tolist() == [1, 4, 3, 3, 10, 7, 2, 6, 4]
+    grad_weight = np.zeros(weight.shape, dtype, order="F")
+    accumulate(x, g, grad_weight, np.zeros_like(g))
+    assert grad_weight.sum((0, 1)).ravel().tolist() == [8, 12, 20, 24]
+
+
+def test_empty_batch(dtype):
+    x, g = np.ones((0, 2, 4, 4), dtype), np.ones((0, 3, 2, 2), dtype)
+    weight, bias = np.ones((2, 2, 3, 2, 3, 3), dtype), np.ones((3, 2, 2), dtype)
+    assert forward(x, None, weight, bias).shape == g.shape
+    assert backward(x, g, None, weight).shape == x.shape
+    accumulate(x, g, weight, bias)
+    assert (weight == 1).all()
+    assert (bias == 1).all()
+
+
+@BOTH_METHODS
+def test_denormal_weights_are_not_flushed(batch, isa):
+    weight = np.full((1, 1, 1, 1, 3, 3), 1e-40, np.float32)
+    x, bias = np.ones((batch, 1, 3, 3), np.float32), np.zeros((1, 1, 1), np.float32)
+    np.testing.assert_array_equal(forward(x, None, weight, bias), 9 * np.float32(1e-40))
+
+
+def test_a_sum_over_a_long_batch_does_not_drift(isa):
+    g = np.full((2**20, 1, 1, 1), 0.1, np.float32)
+    grad_weight, grad_bias = np.zeros((1,) * 6, np.float32), np.zeros((1,) * 3, np.float32)
+    accumulate(np.ones_like(g), g, grad_weight, grad_bias)
+    np.testing.assert_allclose([grad_weight.item(), grad_bias.item()], 104857.6, rtol=1e-6)
+
+
+def test_infinity_survives_a_long_batch():
+    g = np.ones((5000, 1, 1, 1), np.float32)
+    g[0] = np.inf
+    grad_weight, grad_bias = np.zeros((1,) * 6, np.float32), np.zeros((1,) * 3, np.float32)
+    accumulate(np.ones_like(g), g, grad_weight, grad_bias)
+    assert grad_weight.item() == grad_bias.item() == np.inf
+
+
+@BOTH_METHODS
+def test_a_sum_over_a_long_filter_does_not_drift(batch, isa):
+    x = np.full((batch, 1, 512, 512), 0.1, np.float32)
+    weight, bias = np.ones((1, 1, 1, 1, 512, 512), np.float32), np.zeros((1, 1, 1), np.float32)
+    assert_close(forward(x, None, weight, bias), np.full((batch, 1, 1, 1), 26214.4))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"input": (5, 6)}, "input has shape (5, 6), expected ([N,] C, H, W)"),
+        ({"input": (7, 5, 6)}, "weight has shape (3, 5, 4, 2, 3, 2), expected (3, 5, 4, 7, 3, 2)"),
+        ({"input": (2, 2, 6)}, "input has length 2 along H and padding 0, too short for kH = 3"),
+        ({"weight": (4, 2, 3, 2)}, "weight has shape (4, 2, 3, 2), expected (oH, oW, O, I, kH"),
+        ({"weight": (3, 5, 0, 2, 3, 2)}, "not empty"),
+        ({"weight": (15, 4, 12)}, "kW and kH are needed, since weight is flattened to 3 axes"),
+        ({"weight": (15, 4, 13), "kW": 2, "kH": 3}, "(15, 4, 13), expected (15, 4, 12)"),
+        ({"bias": (4,)}, "bias has shape (4,), expected (4, 3, 5)"),
+        ({"output": (4, 5, 3)}, "output has shape (4, 5, 3), expected (4, 3, 5)"),
+        ({"kW": 3}, "kW is 3, expected 2"),
+        ({"dH": 0}, "dH is 0, expected 1 to"),
+        ({"padW": -1}, "padW is -1, expected 0 to"),
+        ({"inputWidth": 5}, "inputWidth is 5, expected 6"),
+        ({"inputHeight": 6}, "inputHeight is 6, expected 5"),
+        ({"outputWidth": 3}, "outputWidth is 3, expected 5"),
+        ({"outputHeight": 5}, "outputHeight is 5, expected 3"),
+    ],
+)
+def test_errors_name_the_argument(change, message):
+    given = {"input": (2, 5, 6), "weight": (3, 5, 4, 2, 3, 2), "bias": (4, 3, 5)} | change
+    arguments = {
+        name: np.ones(value) if isinstance(value, tuple) else value for name, value in given.items()
+    }
+    with pytest.raises(ValueError, match=re.escape(message)):
+        forward(**arguments)
+
+
+def test_a_wrong_grad_output_is_refused_before_anything_is_written():
+    x, g = np.ones((2, 2, 5, 6)), np.ones((3, 4, 3, 5))
+    weight, bias = np.ones((3, 5, 4, 2, 3, 2)), np.ones((4, 3, 5))
+    message = re.escape("gradOutput has shape (3, 4, 3, 5), expected (2, 4, 3, 5)")
+    with pytest.raises(ValueError, match=message):
+        backward(x, g, None, weight)
+    with pytest.raises(ValueError, match=message):
+        accumulate(x, g, weight, bias)
+    assert (weight == 1).all()
+    assert (bias == 1).all()
+
+
+@BOTH_METHODS
+def test_a_huge_filter_does_not_drift(batch):
+    x, weight = np.ones((batch, 1, 1, 2**23), np.float32), np.full((1, 1, 2**23), 0.1, np.float32)
+    output = forward(x, None, weight, np.zeros((1, 1, 1), np.float32), kW=2**23, kH=1)
+    np.testing.assert_allclose(output, 0.1 * 2**23, rtol=5e-6)
+
+
+@BOTH_METHODS
+@pytest.mark.parametrize(("outputs", "kernel"), [(1, (48, 48)), (1, (1, 2000)), (2**17, (1, 1))])
+def test_the_gradient_of_many_windows_does_not_drift(outputs, kernel, batch, dtype, isa):
+    weight = np.full((*kernel, outputs, 1, *kernel), 0.1, dtype)
+    windows = np.outer(*(np.convolve(np.ones(k), np.ones(k)) for k in kernel))
+    x, g = np.ones((batch, 1, *windows.shape), dtype), np.ones((batch, outputs, *kernel), dtype)
+    got = on_any_threads(lambda: backward(x, g, unwritten(x.shape, dtype), weight))
+    assert_close(got, 0.1 * outputs * windows * x)
+
+
+@BOTH_METHODS
+def test_many_windows_give_the_same_bits_on_any_threads(batch, dtype, isa, rng):
+    layer = Layer(batch, 2, 600, (9, 45), (4, 5))
+    arrays = layer.arrays(rng, dtype)
+    got = on_any_threads(lambda: tuple(all_passes(layer, *arrays, scale=1)))
+    for result, want in zip(got, by_definition(layer, *arrays, scale=1), strict=True):
+        assert_close(result, want)
