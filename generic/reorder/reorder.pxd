@@ -1,6 +1,11 @@
-"""The declarations of include/reorder/reorder.h, and the arithmetic of its views."""
+"""Transposes, changes of layout, and copies of strided and padded views. Nothing here computes.
 
-from .common cimport State, ceil_div, idx, real
+There are two levels. `ReorderKernels` are single-threaded inner loops, which an engine calls from
+its own pieces of work; include/reorder/reorder.h gives their contracts. The functions after them
+move a whole array, and divide it among threads in patches that fit the L1 cache.
+"""
+
+from .common cimport Layout, State, ceil_div, idx, real
 
 
 cdef extern from "reorder/reorder.h" nogil:
@@ -25,7 +30,8 @@ cdef extern from "reorder/reorder.h" nogil:
 cdef const ReorderKernels* reorder_kernels(int isa) noexcept nogil
 
 
-# `count` positions along an axis of length `size`: start, start + step, ...
+# The `count` positions start, start + step, ... along an axis of length `size`. Those that fall
+# outside the axis are padding.
 cdef struct Walk:
     idx start
     idx step
@@ -40,6 +46,7 @@ cdef inline idx steps_before(Walk walk, idx position) noexcept nogil:
 
 
 cdef inline View view_of(Walk y, Walk x) noexcept nogil:
+    """The view that these walks take of a contiguous image of y.size rows and x.size columns."""
     cdef View view
     view.rows, view.columns = y.count, x.count
     view.y_begin, view.y_end = steps_before(y, 0), steps_before(y, y.size)
@@ -55,19 +62,33 @@ cdef inline View view_of(Walk y, Walk x) noexcept nogil:
 
 
 cdef inline View whole(idx rows, idx columns) noexcept nogil:
+    """The view of all of a contiguous image."""
     return view_of(Walk(start=0, step=1, count=rows, size=rows),
                    Walk(start=0, step=1, count=columns, size=columns))
 
 
-# An array of shape (outer, first, second, inner).
+# Copies `batch` images of `channels` by `volume` elements from one layout to another, on at most
+# `threads` threads. It allocates nothing and leaves the gaps alone, so a plan can run it.
+cdef void convert_layout(
+    const ReorderKernels* kernels, real* to, Layout to_layout, const real* source,
+    Layout source_layout, idx batch, idx channels, idx volume, int threads,
+) noexcept nogil
+
+
+# The shape (outer, first, second, inner) of a contiguous array whose middle axes are exchanged.
 cdef struct Transposition:
     idx outer, first, second, inner
 
 
-cdef void transpose_axes(State* state, real* to, const real* source, Transposition shape) noexcept nogil
+# Writes an array of shape (outer, second, first, inner).
+cdef void transpose_axes(
+    State* state, real* to, const real* source, Transposition shape
+) noexcept nogil
 
-
+# Returns the transposed array in scratch memory, or `source` if that is NULL or would not change.
 cdef real* transposed_copy(State* state, real* source, Transposition shape) noexcept nogil
 
-
-cdef void transpose_back(State* state, real* original, const real* copy, Transposition shape) noexcept nogil
+# Writes a transposed_copy of the same `shape` back to the array that it came from.
+cdef void transpose_back(
+    State* state, real* original, const real* copy, Transposition shape
+) noexcept nogil
