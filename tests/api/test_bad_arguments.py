@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import itertools
-import re
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from support.calls import (
     REALS,
     RETURNED,
     WRITTEN,
-    assert_same,
+    assert_refused,
     copied,
     has_any_rank,
     having,
@@ -28,15 +27,6 @@ from support.checks import guarded
 import thnn_cy
 
 EXTREMES = (-(2**63) + 1, -(2**31), -1, 0, 2**31 - 1, 2**31, 2**32 + 1, 2**62, 2**63 - 1)
-
-
-def assert_refused(name, values, error, *words):
-    before = copied(values)
-    with pytest.raises(error, match=f"^{name}: ") as raised:
-        run(name, values)
-    for word in words:
-        assert re.search(rf"(?<!\w){re.escape(word)}(?!\w)", str(raised.value)), raised.value
-    assert_same(values, before)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

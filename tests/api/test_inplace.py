@@ -1,14 +1,21 @@
 """`inplace`, and outputs that are exactly an input."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
-from api.test_bad_arguments import assert_refused
-from api.test_layouts import WRITABLE, broadcast, peak_bytes, read_only, sliced
-from support.calls import ARRAYS, FUNCTIONS, assert_same, copied, named, run, sample
+from support.calls import (
+    ARRAYS,
+    FUNCTIONS,
+    assert_refused,
+    assert_same,
+    copied,
+    named,
+    peak_bytes,
+    run,
+    sample,
+)
 from support.extensions import c_function
+from support.layouts import WRITABLE, broadcast, read_only, sliced
+from support.processes import in_new_process, linux
 
 IN_PLACE = [name for name in FUNCTIONS if "inplace" in named(name, "bool")]
 each_function = pytest.mark.parametrize("name", IN_PLACE)
@@ -71,10 +78,10 @@ def test_a_plain_array_is_not_copied(name):
     assert peak_bytes(name, values | {target: None}) < 10_000
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@linux
 def test_an_output_that_is_an_input_takes_no_scratch_memory():
-    script = """if True:
-        import numpy as np, thnn_cy
+    code = """
+        import thnn_cy
         peak_kb = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
         thnn_cy.Abs_updateOutput(np.ones(2**20, np.float32))
         x = np.full((2**12, 2**12), -1, np.float32)
@@ -83,6 +90,6 @@ def test_an_output_that_is_an_input_takes_no_scratch_memory():
         thnn_cy.SoftMax_updateOutput(x, x)
         thnn_cy.Tanh_updateGradInput(None, x, x, x)
         thnn_cy.LeakyReLU_updateOutput(x, inplace=True)
-        assert peak_kb() - before < 10_000
+        print(peak_kb() - before)
     """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    assert int(in_new_process(code)) < 10_000

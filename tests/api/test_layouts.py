@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 import sys
-import tempfile
 import tracemalloc
 
 import numpy as np
@@ -18,59 +17,24 @@ from support.calls import (
     copied,
     having,
     named,
+    peak_bytes,
     run,
     sample,
     without_outputs,
 )
 from support.checks import Foreign, guarded
+from support.layouts import (
+    WRITABLE,
+    broadcast,
+    buffer,
+    filled,
+    fortran,
+    memory_mapped,
+    read_only,
+    sliced,
+)
 
 import thnn_cy
-
-
-def filled(view, array):
-    view[...] = array
-    return view
-
-
-def fortran(array):
-    return array.copy(order="F")
-
-
-def sliced(array):
-    whole = np.zeros([2 * length + 1 for length in array.shape], array.dtype)
-    return filled(whole[(slice(1, None, 2),) * array.ndim], array)
-
-
-def reversed_strides(array):
-    return np.flip(np.flip(array).copy())
-
-
-def unaligned(array):
-    return filled(np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), 1), array)
-
-
-def byte_swapped(array):
-    return array.astype(array.dtype.newbyteorder())
-
-
-def memory_mapped(array):
-    with tempfile.TemporaryFile() as file:
-        return filled(np.memmap(file, array.dtype, "w+", shape=array.shape), array)
-
-
-def buffer(array):
-    return memoryview(array.copy())
-
-
-def read_only(array):
-    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
-
-
-def broadcast(array):
-    return np.broadcast_to(array[:1], array.shape)
-
-
-WRITABLE = (fortran, sliced, reversed_strides, unaligned, byte_swapped, memory_mapped, buffer)
 
 
 def assert_layouts_agree(name, values, layout, keys):
@@ -222,15 +186,6 @@ def test_ignored_arguments_are_never_touched(name):
         assert_same(run(name, given), want)
     assert scratch.shape == (3, 50)
     assert np.isnan(scratch).all()
-
-
-def peak_bytes(name, values):
-    tracemalloc.start()
-    try:
-        run(name, values)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("layout", [np.copy, memory_mapped, buffer, read_only])

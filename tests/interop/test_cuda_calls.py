@@ -3,18 +3,17 @@
 import ctypes
 import mmap
 import re
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
-from pathlib import Path
 
 import numpy as np
 import pytest
 from support import calls, cuda_shim
 from support.checks import Foreign
 from support.cuda_cases import bits, converted, fetched, host_cupy, on_gpu, real_cupy
-from system.test_docs import samples
+from support.docs import samples
+from support.processes import in_new_process, linux
 
 import thnn_cy
 from thnn_cy import SpatialGridSamplerBilinear_updateGradInput as sample_back
@@ -179,8 +178,8 @@ def test_the_error_says_what_is_missing(monkeypatch):
 
 @pytest.mark.cuda_host
 def test_importing_the_package_leaves_the_back_end_alone():
-    code = "import sys, thnn_cy; assert not {'cupy', 'thnn_cy.cuda'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], cwd=Path(thnn_cy.__file__).parents[1], check=True)
+    modules = in_new_process("import thnn_cy; print(*sys.modules)").split()
+    assert not {"cupy", "thnn_cy.cuda"} & set(modules)
 
 
 @pytest.mark.cuda_host
@@ -213,9 +212,12 @@ def compile_with(nvrtc, code, architecture):
 
 
 @pytest.mark.cuda_host
-@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed only on Linux")
+@linux
 def test_every_kernel_compiles_for_real_gpus_without_a_warning():
-    files = metadata.files("nvidia-cuda-nvrtc")
+    try:
+        files = metadata.files("nvidia-cuda-nvrtc")
+    except metadata.PackageNotFoundError:
+        pytest.skip("needs the nvrtc extra")
     libraries = {
         file.name.partition(".")[0]: ctypes.CDLL(file.locate(), ctypes.RTLD_GLOBAL)
         for file in files

@@ -1,17 +1,14 @@
 """The Dask example sends a frozen network to a local cluster of two processes."""
 
-import subprocess
-import sys
-
 import pytest
 from support import ROOT
+from support.processes import run_python
 
 
 def test_the_workers_give_the_same_scores():
     pytest.importorskip("distributed")
     example = ROOT / "examples/map_with_dask.py"
-    command = [sys.executable, example, "--images", "1700"]
-    assert subprocess.check_output(command, text=True, timeout=120).splitlines() == [
+    assert run_python(example, "--images", "1700").splitlines() == [
         "Labelled 1700 images (21 MB) on 2 workers.",
         "The last chunk's scores equal this process's.",
     ]

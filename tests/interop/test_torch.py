@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from system.test_docs import samples
-from system.test_process import in_new_process, linux, openmp
+from support.docs import samples
+from support.processes import in_new_process, linux, openmp
 
 import thnn_cy
 from thnn_cy._quota import cpu_quota

@@ -4,10 +4,12 @@ import inspect
 import json
 import keyword
 import re
+import tracemalloc
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import thnn_cy
 from support import DATA
@@ -164,3 +166,21 @@ def assert_same(got, want):
     for key in want:
         np.testing.assert_array_equal(got[key], want[key], err_msg=key)
         assert np.shape(got[key]) == np.shape(want[key]), key
+
+
+def assert_refused(name, values, error, *words):
+    before = copied(values)
+    with pytest.raises(error, match=f"^{name}: ") as raised:
+        run(name, values)
+    for word in words:
+        assert re.search(rf"(?<!\w){re.escape(word)}(?!\w)", str(raised.value)), raised.value
+    assert_same(values, before)
+
+
+def peak_bytes(name, values):
+    tracemalloc.start()
+    try:
+        run(name, values)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -3,7 +3,6 @@
 import importlib.util
 import shlex
 import subprocess
-import sys
 import sysconfig
 import tempfile
 from functools import cache
@@ -14,6 +13,7 @@ import numpy as np
 
 import thnn_cy
 from support.calls import REALS, RETURNED, named, parameters
+from support.processes import run_python
 from thnn_cy._functions import FUNCTIONS
 
 OK, NEEDS_OUTPUT, VALUE_ERROR, INDEX_ERROR, MEMORY_ERROR, IMPORT_ERROR = 0, 1, -1, -2, -3, -4
@@ -31,8 +31,7 @@ def compile_module(*sources, flags=STRICT):
 
 
 def compile_cython(source):
-    packages = Path(thnn_cy.__file__).parents[1]  # An editable install is not on sys.path.
-    subprocess.run([sys.executable, "-m", "cython", "-3", f"-I{packages}", source], check=True)
+    run_python("-m", "cython", "-3", source)
     return compile_module(source.with_suffix(".c"), flags=())
 
 

@@ -1,21 +1,13 @@
 """The documentation's samples run, and its generated page is current."""
 
-import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 from support import ROOT
+from support.docs import samples
+from support.processes import run_python
 
 import thnn_cy
-
-
-def samples(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert blocks
-    return blocks
 
 
 def test_the_readme_sample_runs(tmp_path, monkeypatch):
@@ -44,10 +36,8 @@ def test_the_c_api_samples_build_and_run(tmp_path):
     (tmp_path / "setup.py").write_text(build)
     (tmp_path / "from_c.c").write_text(*samples("c-api.md", "c"))
     (tmp_path / "from_cython.pyx").write_text(*samples("c-api.md", "cython"))
-    # Cython looks on sys.path, which an editable install is not on.
-    variables = os.environ | {"PYTHONPATH": str(Path(thnn_cy.__file__).parents[1]), "CFLAGS": "-O0"}
-    for command in (["setup.py", "--quiet", "build_ext", "--inplace"], ["-c", use]):
-        subprocess.run([sys.executable, *command], cwd=tmp_path, env=variables, check=True)
+    run_python("setup.py", "--quiet", "build_ext", "--inplace", cwd=tmp_path, CFLAGS="-O0")
+    run_python("-c", use, cwd=tmp_path)
 
 
 def test_the_reference_is_current():

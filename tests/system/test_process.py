@@ -1,63 +1,18 @@
 """Threads, forks, the instruction set, and what the package leaves alone in its process."""
 
 import os
-import subprocess
 import sys
-import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from support.calls import FUNCTIONS, assert_same, copied, run, sample
+from support.processes import SANITIZED, in_new_process, linux, openmp
 
 import thnn_cy
 from thnn_cy._core.isa import AVAILABLE, FASTEST, NAMES
 from thnn_cy._quota import cpu_quota
-
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-openmp = pytest.mark.usefixtures("_openmp")
-
-HELPERS = """
-import os, signal, sys, traceback
-import numpy as np
-
-def convolve(size=64):
-    import thnn_cy
-    rng = np.random.default_rng(0)
-    x, weight = rng.standard_normal((1, size, size, size)), rng.standard_normal((size, size, 3, 3))
-    return thnn_cy.SpatialConvolutionMM_updateOutput(x, weight=weight).tobytes()
-
-def threads():
-    return set(os.listdir("/proc/self/task"))
-
-def in_child(work):
-    # Whether work() returns a true value in a forked child. The alarm ends a child that hangs.
-    if child := os.fork():
-        return os.waitpid(child, 0)[1] == 0
-    signal.alarm(50)
-    try:
-        os._exit(not work())
-    finally:
-        traceback.print_exc()
-        os._exit(1)
-"""
-
-
-def in_new_process(code, **variables):
-    """What the code prints. It can call the HELPERS, and sees none of our own settings."""
-    settings = ("OMP_", "GOMP_", "THNN_CY_")
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(settings)}
-    process = subprocess.run(
-        [sys.executable, "-c", HELPERS + textwrap.dedent(code)],
-        env=inherited | variables,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    if process.returncode:
-        raise RuntimeError(process.stderr)
-    return process.stdout.strip()
 
 
 @openmp
@@ -245,9 +200,8 @@ def test_a_fork_can_come_while_another_thread_loads_a_module(work, module):
 
 @linux
 @openmp
+@pytest.mark.skipif(SANITIZED, reason="a sanitized build keeps none")
 def test_the_scratch_memory_of_many_threads_is_kept():
-    if "ASAN_OPTIONS" in os.environ:
-        pytest.skip("a sanitized build keeps none")
     code = """
         import ctypes, resource, thnn_cy
         ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE makes a fault one small page.

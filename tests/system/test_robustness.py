@@ -2,38 +2,22 @@
 
 import contextlib
 import gc
-import os
 import random
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SUPPORT
 from support.calls import ARRAYS, FUNCTIONS, copied, named, run, sample, without_outputs
-from support.checks import memory_cap, memory_in_use
+from support.checks import memory_in_use
 from support.fuzz import OPERATORS, arguments_for
 from support.fuzz_layers import Draw, TooLargeError, draw_layer
+from support.processes import SANITIZED, in_new_process, linux, run_python
 
 import thnn_cy
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-plain_malloc = pytest.mark.skipif(
-    "ASAN_OPTIONS" in os.environ, reason="AddressSanitizer holds on to freed memory"
-)
-
-
-def in_new_process(*arguments, **variables):
-    folder = SUPPORT.parent
-    path = os.pathsep.join([str(folder), str(Path(thnn_cy.__file__).parents[1])])
-    variables = os.environ | variables | {"PYTHONPATH": path}
-    process = subprocess.run(
-        [sys.executable, "-P", *arguments], env=variables, capture_output=True, text=True
-    )
-    assert process.returncode == 0, process.stderr
-    return process.stdout
+pytestmark = linux
+plain_malloc = pytest.mark.skipif(SANITIZED, reason="AddressSanitizer holds on to freed memory")
 
 
 def bits(name, values):
@@ -60,7 +44,7 @@ def large_calls(operator):
 
 
 def test_a_slice_of_the_fuzzer():
-    assert "calls, seeds 0 to" in in_new_process("-m", "fuzz", "--calls", "5000")
+    assert "calls, seeds 0 to" in run_python("-P", "-m", "support.fuzz", "--calls", "5000")
 
 
 def test_eight_python_threads_get_the_same_bits_as_one():
@@ -102,24 +86,24 @@ def test_memory_is_flat_over_100_000_calls():
     assert later[2] == references
 
 
-def convolve_short_of_memory():
-    """Raises the cap until the call works, and prints what it could not allocate until then."""
-    x, weight = np.ones((1, 512, 12, 12), np.float32), np.ones((512, 512, 3, 3), np.float32)
-    grad_weight, grad_output = np.zeros_like(weight), np.ones((1, 512, 10, 10), np.float32)
-    thnn_cy.SpatialConvolutionMM_updateOutput(x[:, :1], weight=weight[:1, :1])  # loads the module
-    for headroom in range(0, 256 << 20, 256 << 10):
-        try:
-            with memory_cap(headroom):
-                thnn_cy.SpatialConvolutionMM_accGradParameters(x, grad_output, grad_weight)
-            break
-        except MemoryError as error:
-            print(error)
-            assert not grad_weight.any()
-    assert np.allclose(grad_weight, 100)
-
-
 @plain_malloc
 @pytest.mark.parametrize("threads", ["1", "2"])
 def test_a_memory_cap_gives_a_memory_error_and_the_next_call_works(threads):
-    code = "import test_robustness; test_robustness.convolve_short_of_memory()"
-    assert "bytes of scratch memory" in in_new_process("-c", code, OMP_NUM_THREADS=threads)
+    """Raises the cap until the call works, and prints what it could not allocate until then."""
+    code = """
+        import thnn_cy
+        from support.checks import memory_cap
+        x, weight = np.ones((1, 512, 12, 12), "f"), np.ones((512, 512, 3, 3), "f")
+        grad_weight, grad_output = np.zeros_like(weight), np.ones((1, 512, 10, 10), "f")
+        thnn_cy.SpatialConvolutionMM_updateOutput(x[:, :1], weight=weight[:1, :1])  # loads it
+        for headroom in range(0, 256 << 20, 256 << 10):
+            try:
+                with memory_cap(headroom):
+                    thnn_cy.SpatialConvolutionMM_accGradParameters(x, grad_output, grad_weight)
+                break
+            except MemoryError as error:
+                print(error)
+                assert not grad_weight.any()
+        assert np.allclose(grad_weight, 100)
+    """
+    assert "bytes of scratch memory" in in_new_process(code, OMP_NUM_THREADS=threads)

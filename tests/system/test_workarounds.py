@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import SUPPORT
 from support.extensions import compile_module
-from system.test_process import in_new_process, linux
+from support.processes import SANITIZED, in_new_process, linux
 
 from thnn_cy._core import parallel
 
@@ -28,10 +28,9 @@ def test_the_loop_has_no_opening_barrier():
     assert b"GOMP_barrier" not in LOOP
 
 
-@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="AddressSanitizer needs more memory")
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer needs more memory")
 def test_a_team_shrinks_to_the_threads_that_can_start():
-    code = f"""
-        sys.path.insert(0, {str(SUPPORT.parent)!r})
+    code = """
         import thnn_cy
         from support.checks import memory_cap
         x = np.linspace(-1, 1, 10**7, dtype="f")
