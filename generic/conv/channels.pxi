@@ -1,4 +1,4 @@
-"""Copies channels between the arrays and buffers. A *channel* is one part of one plane."""
+"""Copies channels between the arrays and buffers. A *channel* is one phase of one plane."""
 
 from .common cimport ceil_div, idx, real
 from .reorder cimport View
@@ -9,52 +9,52 @@ include "job.pxi"
 
 # How channels lie in a buffer: element (frame, y, x) of channel c is at
 # c * part_step + frame * frame_step + y * pitch + x.
-cdef struct Packing:
+cdef struct PackedSteps:
     idx pitch
     idx frame_step
-    idx part_step
+    idx channel_step
 
 
-cdef inline Packing layout_for(idx frames, idx rows, idx columns) noexcept nogil:
-    return Packing(pitch=columns, frame_step=rows * columns,
-                  part_step=odd_lines(frames * rows * columns))
+cdef inline PackedSteps packed_steps(idx frames, idx rows, idx columns) noexcept nogil:
+    return PackedSteps(pitch=columns, frame_step=rows * columns,
+                  channel_step=odd_lines(frames * rows * columns))
 
 
 # `count` channels of a side, from `first` on, and their buffer. If `parts` is less than the side's,
 # they are that many neighbouring parts of each plane.
-cdef struct Channels:
-    const Side* side
+cdef struct ChannelRange:
+    const PhasedArray* side
     real* array
-    idx first, count, parts
+    idx first, count, phases
     real* buffer
-    Packing layout
+    PackedSteps layout
 
 
-cdef inline idx neighbour(const Side* side, idx part) noexcept nogil:
-    """1 or -1 if the next part holds the columns that this one steps over, on that side."""
-    cdef const Cut* cut = &side.axis[2]
-    if cut.step != 2 or part % cut.parts + 1 == cut.parts:
+cdef inline idx neighbour(const PhasedArray* side, idx phase) noexcept nogil:
+    """1 or -1 if the next phase holds the columns that this one steps over, on that side."""
+    cdef const AxisPhases* cut = &side.axis[2]
+    if cut.step != 2 or phase % cut.phases + 1 == cut.phases:
         return 0
-    cdef idx distance = cut.origin[part % cut.parts + 1] - cut.origin[part % cut.parts]
+    cdef idx distance = cut.origin[phase % cut.phases + 1] - cut.origin[phase % cut.phases]
     return distance if distance == 1 or distance == -1 else 0
 
 
 cdef void move_channels(
-    const Job* job, const Geometry* geometry, bint loading, Channels channels, idx frame,
-    const Box* box,
+    const ConvJob* job, const PhaseGeometry* geometry, bint loading, ChannelRange channels, idx frame,
+    const GridBox* box,
 ) noexcept nogil:
-    """Moves one frame of a box. Two parts that fill each other's gaps go in one sweep."""
-    cdef const Side* side = channels.side
-    cdef idx step = channels.layout.part_step, pitch = channels.layout.pitch
-    cdef idx plane_step = channels.parts * step, i = 0, plane, part, planes, other
+    """Moves one frame of a box. Two phases that fill each other's gaps go in one sweep."""
+    cdef const PhasedArray* side = channels.side
+    cdef idx step = channels.layout.channel_step, pitch = channels.layout.pitch
+    cdef idx plane_step = channels.phases * step, i = 0, plane, phase, planes, other
     cdef real* block
     cdef View view
-    while i < min(channels.count, channels.parts):
-        plane, planes = channels.first + i, ceil_div(channels.count - i, channels.parts)
-        part, block = next_digit(&plane, side.parts), channels.buffer + i * step
-        other = neighbour(side, part)
-        if other and i + 1 < min(channels.parts, channels.count - (planes - 1) * channels.parts):
-            view = view_part(geometry, side, plane, part + (other < 0), frame, box, True)
+    while i < min(channels.count, channels.phases):
+        plane, planes = channels.first + i, ceil_div(channels.count - i, channels.phases)
+        phase, block = next_digit(&plane, side.phases), channels.buffer + i * step
+        other = neighbour(side, phase)
+        if other and i + 1 < min(channels.phases, channels.count - (planes - 1) * channels.phases):
+            view = view_phase(geometry, side, plane, phase + (other < 0), frame, box, True)
             if view.x_end // 2 - (view.x_begin + 1) // 2 >= job.gemm.lanes:
                 block += (other < 0) * step
                 if loading:
@@ -65,7 +65,7 @@ cdef void move_channels(
                                  side.volume, planes, &view)
                 i += 2
                 continue
-        view = view_part(geometry, side, plane, part, frame, box)
+        view = view_phase(geometry, side, plane, phase, frame, box)
         if loading:
             job.reorder.gather(block, plane_step, pitch, channels.array, side.volume, planes, &view)
         else:
@@ -74,15 +74,15 @@ cdef void move_channels(
         i += 1
 
 
-cdef void stage(
-    const Job* job, const Geometry* geometry, real* buffer, Packing layout, Box box, idx plane,
+cdef void pack_box(
+    const ConvJob* job, const PhaseGeometry* geometry, real* buffer, PackedSteps layout, GridBox box, idx plane,
     idx planes,
 ) noexcept nogil:
     """Copies what a box of positions reads from these source planes."""
-    cdef idx frame, parts = geometry.source.parts
-    cdef Channels channels = Channels(
-        side=&geometry.source, array=<real*>job.source, first=plane * parts, count=planes * parts,
-        parts=parts, buffer=buffer, layout=layout,
+    cdef idx frame, phases = geometry.source.phases
+    cdef ChannelRange channels = ChannelRange(
+        side=&geometry.source, array=<real*>job.source, first=plane * phases, count=planes * phases,
+        phases=phases, buffer=buffer, layout=layout,
     )
     box = with_halo(geometry, box)
     for frame in range(box.frames):

@@ -1,18 +1,18 @@
-"""The convolution engine's entry points. docs/architecture.md explains how its parts fit."""
+"""The convolution engine's entry points. docs/architecture.md explains how its phases fit."""
 
 from .common cimport State, for_each, idx, real, scratch
 
 include "depthwise.pxi"
 include "depthwise_gradient.pxi"
-include "group.pxi"
+include "algorithms.pxi"
 include "job.pxi"
-include "stray_weights.pxi"
+include "nonfinite_weights.pxi"
 
 
 cdef struct Plan:
     Direction direction
     Arrays arrays
-    Job job  # of all the groups
+    ConvJob job  # of all the groups
     DepthwiseGradient* depthwise
     Pass* passes  # one for each worker that takes whole groups
     int workers
@@ -25,7 +25,7 @@ cdef void* plan_convolution(
     cdef Plan* plan = <Plan*>scratch(state, 1, sizeof(Plan))
     if not plan:
         return NULL
-    cdef Job* job = &plan.job
+    cdef ConvJob* job = &plan.job
     cdef int worker, threads = describe_job(state, job, convolution, direction)
     plan.direction, plan.depthwise, plan.workers = direction, NULL, 1
     if not job.batch:
@@ -59,10 +59,10 @@ cdef void pack_convolution(void* opaque, const real* weight) noexcept nogil:
     cdef Plan* plan = <Plan*>opaque
     if plan.job.batch and plan.job.groups == 1:
         plan.passes.job.weight = weight
-        prepare_filters(plan.passes, plan.passes.choice.winograd)
+        pack_weights(plan.passes, plan.passes.choice.winograd)
 
 
-cdef void point_at_group(Job* job, const Arrays* arrays, idx group) noexcept nogil:
+cdef void point_at_group(ConvJob* job, const Arrays* arrays, idx group) noexcept nogil:
     job.group, job.finish = group, arrays.finish
     job.source, job.target = arrays.input, arrays.output
     if job.sweeps[0].backward:
@@ -78,7 +78,7 @@ cdef void point_at_group(Job* job, const Arrays* arrays, idx group) noexcept nog
 cdef void run_group(const void* context, idx group, int worker) noexcept nogil:
     cdef const Plan* plan = <const Plan*>context
     cdef Pass* own_pass = &plan.passes[worker]
-    cdef Job* job = &own_pass.job
+    cdef ConvJob* job = &own_pass.job
     point_at_group(job, &plan.arrays, group)
     if plan.direction == PARAMETERS:
         add_to_parameters(own_pass, <real*>job.weight, <real*>job.bias, plan.arrays.scale)

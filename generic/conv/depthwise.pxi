@@ -12,7 +12,7 @@ from .common cimport (
 )
 from .reorder cimport View, Walk, view_of
 
-include "finish.pxi"
+include "epilogue.pxi"
 include "geometry.pxi"
 include "job.pxi"
 include "winograd_tiles.pxi"
@@ -22,48 +22,48 @@ cdef extern from "conv/depthwise.h" nogil:
     enum:
         DEPTHWISE_TILE, DEPTHWISE_RUN
 
-    ctypedef struct Windows:
+    ctypedef struct DepthwiseWindows:
         idx rows, columns, taps
         const real* source
         idx row_step, x_step
         const idx* steps
 
-    ctypedef struct Filters:
+    ctypedef struct DepthwiseFilters:
         const real* weight
         const real* bias
         const idx* slots
         const idx* runs
 
     ctypedef struct DepthwiseKernels:
-        void filter(real* target, idx row_step, idx x_step, const Windows* windows,
-                    const Filters* filters) nogil
-        void correlate(double* sums, const Windows* windows, const real* gradient, idx pitch) nogil
+        void filter(real* target, idx row_step, idx x_step, const DepthwiseWindows* windows,
+                    const DepthwiseFilters* filters) nogil
+        void correlate(double* sums, const DepthwiseWindows* windows, const real* gradient, idx pitch) nogil
 
     const DepthwiseKernels* depthwise_kernels(int isa)
 
 
 cdef enum:
-    BUNDLE_BYTES = 64 << 10
+    DEPTHWISE_BOX_BYTES = 64 << 10
 
 
 # One axis of a pass. Grid position g has the targets from g * phases on, and reads `window`
 # elements of the source from g * step + origin on.
-cdef struct Slide:
+cdef struct DepthwiseAxis:
     idx source_size, target_size
     idx phases, step, origin, window
     idx grid, box, boxes
 
 
 # Where a box lies along one axis.
-cdef struct Extent:
+cdef struct BoxExtent:
     idx start, length, size
 
 
 cdef struct Depthwise:
-    const Job* job
+    const ConvJob* job
     const DepthwiseKernels* kernels
-    Slide axis[3]
-    idx bundles, boxes
+    DepthwiseAxis axis[3]
+    idx channel_blocks, boxes
     idx source_vectors, target_vectors  # of one plane's box
     idx target_pitch
     idx* first  # where each phase starts in the next three tables
@@ -73,10 +73,10 @@ cdef struct Depthwise:
     Buffers sources, targets, filters
 
 
-cdef Slide slide_along(const Sweep* sweep) noexcept nogil:
+cdef DepthwiseAxis slide_along(const AxisSweep* sweep) noexcept nogil:
     cdef Axis axis = sweep.axis
     cdef idx span = (axis.kernel - 1) * axis.dilation + 1
-    cdef Slide slide = Slide(source_size=axis.size, target_size=axis.out, phases=1,
+    cdef DepthwiseAxis slide = DepthwiseAxis(source_size=axis.size, target_size=axis.out, phases=1,
                              step=axis.stride, origin=-axis.pad, window=span, grid=0, box=0,
                              boxes=1)
     if sweep.backward:
@@ -88,11 +88,11 @@ cdef Slide slide_along(const Sweep* sweep) noexcept nogil:
     return slide
 
 
-cdef inline idx source_length(const Slide* slide, idx positions) noexcept nogil:
+cdef inline idx source_length(const DepthwiseAxis* slide, idx positions) noexcept nogil:
     return (positions - 1) * slide.step + slide.window
 
 
-cdef bint suits_depthwise(const Job* job, int asked) noexcept nogil:
+cdef bint suits_depthwise(const ConvJob* job, int asked) noexcept nogil:
     """With more planes in a group, the product's register tile is faster."""
     cdef double vectors = job.sources
     cdef const Axis* axis
@@ -106,8 +106,8 @@ cdef bint suits_depthwise(const Job* job, int asked) noexcept nogil:
 
 cdef void shrink_boxes(Depthwise* depthwise) noexcept nogil:
     """Halves the axis whose halo costs least, until a box fits in cache."""
-    cdef const Job* job = depthwise.job
-    cdef Slide* axis = &depthwise.axis[0]
+    cdef const ConvJob* job = depthwise.job
+    cdef DepthwiseAxis* axis = &depthwise.axis[0]
     cdef double room, most, sources, targets
     cdef int i, widest
     while True:
@@ -119,7 +119,7 @@ cdef void shrink_boxes(Depthwise* depthwise) noexcept nogil:
             if axis[i].box > 1 and room > most:
                 most, widest = room, i
         if widest < 0 or ((sources * job.sources + targets) * job.gemm.lanes * sizeof(real)
-                          <= BUNDLE_BYTES):
+                          <= DEPTHWISE_BOX_BYTES):
             break
         axis[widest].boxes *= 2
         axis[widest].box = ceil_div(axis[widest].grid, axis[widest].boxes)
@@ -133,8 +133,8 @@ cdef void shrink_boxes(Depthwise* depthwise) noexcept nogil:
 
 cdef idx tap_offset(const Depthwise* depthwise, idx phase, idx tap) noexcept nogil:
     """Where in a window of vectors a tap reads, or -1 if it misses this phase of the target."""
-    cdef const Sweep* sweep
-    cdef const Slide* slide
+    cdef const AxisSweep* sweep
+    cdef const DepthwiseAxis* slide
     cdef idx at, offset = 0, step = 1
     cdef int i
     for i in range(2, -1, -1):
@@ -155,10 +155,10 @@ cdef inline idx phase_count(const Depthwise* depthwise) noexcept nogil:
     return depthwise.axis[0].phases * depthwise.axis[1].phases * depthwise.axis[2].phases
 
 
-cdef void plan_depthwise(State* state, Depthwise* depthwise, const Job* job) noexcept nogil:
+cdef void plan_depthwise(State* state, Depthwise* depthwise, const ConvJob* job) noexcept nogil:
     cdef idx i, lanes = job.gemm.lanes, depth = job.sources * job.taps
     depthwise.job, depthwise.kernels = job, depthwise_kernels(job.isa)
-    depthwise.bundles = ceil_div(job.groups, lanes)
+    depthwise.channel_blocks = ceil_div(job.groups, lanes)
     for i in range(3):
         depthwise.axis[i] = slide_along(&job.sweeps[i])
     shrink_boxes(depthwise)
@@ -178,7 +178,7 @@ cdef void plan_depthwise(State* state, Depthwise* depthwise, const Job* job) noe
 
 cdef void list_taps(Depthwise* depthwise) noexcept nogil:
     """Lists each phase's taps in the order of their places, and joins neighbours into runs."""
-    cdef const Job* job = depthwise.job
+    cdef const ConvJob* job = depthwise.job
     cdef idx i, j, phase, tap, offset, run = 0, count = 0, lanes = job.gemm.lanes
     cdef idx source_step = job.taps * (job.targets if job.sweeps[0].backward else 1)
     for phase in range(phase_count(depthwise)):
@@ -200,15 +200,15 @@ cdef void list_taps(Depthwise* depthwise) noexcept nogil:
     depthwise.first[phase_count(depthwise)] = count
 
 
-cdef inline idx first_group(const Depthwise* depthwise, idx bundle) noexcept nogil:
+cdef inline idx first_group(const Depthwise* depthwise, idx channel_block) noexcept nogil:
     """The last bundle overlaps the one before it."""
     cdef idx lanes = depthwise.job.gemm.lanes
-    return min(bundle * lanes, depthwise.job.groups - lanes)
+    return min(channel_block * lanes, depthwise.job.groups - lanes)
 
 
 cdef void move_box(
-    const Job* job, bint loading, real* vectors, idx height, idx pitch, real* plane, idx planes,
-    const Extent* box,
+    const ConvJob* job, bint loading, real* vectors, idx height, idx pitch, real* plane, idx planes,
+    const BoxExtent* box,
 ) noexcept nogil:
     """Transposes a box of one plane of each group, given how many `planes` a group has."""
     cdef const WinogradKernels* kernels = winograd_kernels(job.isa)
@@ -245,65 +245,65 @@ cdef void move_box(
         vectors += height * pitch
 
 
-cdef Windows load_box(
-    const Depthwise* depthwise, Extent* target, idx group, idx unit, int worker
+cdef DepthwiseWindows load_box(
+    const Depthwise* depthwise, BoxExtent* target, idx group, idx unit, int worker
 ) noexcept nogil:
-    """Stages the sources of a box, which `unit` counts over the batch. Returns its first frame."""
-    cdef const Job* job = depthwise.job
-    cdef const Slide* axis = &depthwise.axis[0]
-    cdef Extent source[3]
+    """Packs the sources of a box, which `unit` counts over the batch. Returns its first frame."""
+    cdef const ConvJob* job = depthwise.job
+    cdef const DepthwiseAxis* axis = &depthwise.axis[0]
+    cdef BoxExtent source[3]
     cdef idx count[3]
     cdef idx i, start, lanes = job.gemm.lanes
     for i in range(2, -1, -1):
         start = next_digit(&unit, axis[i].boxes) * axis[i].box
         count[i] = min(axis[i].box, axis[i].grid - start)
-        source[i] = Extent(start=start * axis[i].step + axis[i].origin,
+        source[i] = BoxExtent(start=start * axis[i].step + axis[i].origin,
                            length=source_length(&axis[i], count[i]), size=axis[i].source_size)
-        target[i] = Extent(start=start * axis[i].phases, length=count[i] * axis[i].phases,
+        target[i] = BoxExtent(start=start * axis[i].phases, length=count[i] * axis[i].phases,
                            size=axis[i].target_size)
 
     cdef idx height = source_length(&axis[1], axis[1].box)
     cdef idx pitch = source_length(&axis[2], axis[2].box)
-    cdef real* staged = own(depthwise.sources, worker)
+    cdef real* packed = own(depthwise.sources, worker)
     cdef idx first = (unit * job.groups + group) * job.sources
     for i in range(job.sources):
-        move_box(job, True, staged + i * depthwise.source_vectors * lanes, height, pitch,
+        move_box(job, True, packed + i * depthwise.source_vectors * lanes, height, pitch,
                  <real*>job.source + (first + i) * job.source_volume, job.sources, source)
-    return Windows(rows=count[1], columns=count[2], taps=job.sources * job.taps, source=staged,
+    return DepthwiseWindows(rows=count[1], columns=count[2], taps=job.sources * job.taps, source=packed,
                    row_step=axis[1].step * pitch * lanes, x_step=axis[2].step * lanes,
                    steps=depthwise.steps)
 
 
 cdef inline idx frame_step(const Depthwise* depthwise) noexcept nogil:
     """From the windows of one frame of a box to those of the next."""
-    cdef const Slide* axis = &depthwise.axis[0]
+    cdef const DepthwiseAxis* axis = &depthwise.axis[0]
     return (axis[0].step * source_length(&axis[1], axis[1].box)
             * source_length(&axis[2], axis[2].box) * depthwise.job.gemm.lanes)
 
 
 cdef void move_target(
-    const Depthwise* depthwise, bint loading, const Extent* box, idx group, idx unit, idx plane,
+    const Depthwise* depthwise, bint loading, const BoxExtent* box, idx group, idx unit, idx plane,
     int worker,
 ) noexcept nogil:
-    cdef const Job* job = depthwise.job
+    cdef const ConvJob* job = depthwise.job
     plane += (unit // depthwise.boxes * job.groups + group) * job.targets
     move_box(job, loading, own(depthwise.targets, worker), box[1].length, depthwise.target_pitch,
              job.target + plane * job.target_volume, job.targets, box)
 
 
 cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker) noexcept nogil:
-    cdef const Job* job = depthwise.job
+    cdef const ConvJob* job = depthwise.job
     cdef idx lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
     cdef idx target_step = job.taps * (1 if job.sweeps[0].backward else job.sources) * lanes
     cdef real* filters = own(depthwise.filters, worker)
     cdef real* bias = filters + weights * lanes
     job.reorder.transpose(filters, lanes, job.weight + group * weights, weights, lanes, weights, NULL)
 
-    cdef Extent box[3]
-    cdef Windows windows = load_box(depthwise, box, group, unit, worker)
-    cdef const Slide* axis = &depthwise.axis[0]
+    cdef BoxExtent box[3]
+    cdef DepthwiseWindows windows = load_box(depthwise, box, group, unit, worker)
+    cdef const DepthwiseAxis* axis = &depthwise.axis[0]
     cdef idx plane, phase, first, t, y, x, lane, pitch = depthwise.target_pitch * lanes
-    cdef Filters taps
+    cdef DepthwiseFilters taps
     for plane in range(job.targets):
         for lane in range(lanes):
             bias[lane] = job.bias[(group + lane) * job.targets + plane] if job.bias else 0
@@ -311,7 +311,7 @@ cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker
             t, first = phase, depthwise.first[phase]
             x = next_digit(&t, axis[2].phases)
             y = next_digit(&t, axis[1].phases)
-            taps = Filters(weight=filters + plane * target_step, bias=bias,
+            taps = DepthwiseFilters(weight=filters + plane * target_step, bias=bias,
                            slots=depthwise.slots + first, runs=depthwise.runs + first)
             windows.steps = depthwise.steps + first
             windows.taps = depthwise.first[phase + 1] - first
@@ -329,17 +329,17 @@ cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker
 cdef void depthwise_piece(const void* context, idx piece, int worker) noexcept nogil:
     """A piece takes the bundle that overlaps its own as well, so that one thread writes both."""
     cdef const Depthwise* depthwise = <const Depthwise*>context
-    cdef const Job* job = depthwise.job
+    cdef const ConvJob* job = depthwise.job
     cdef idx box = next_digit(&piece, depthwise.boxes), full = job.groups // job.gemm.lanes
-    cdef idx bundle = next_digit(&piece, full)
-    for bundle in range(bundle, bundle + 1 if bundle + 1 < full else depthwise.bundles):
-        filter_box(depthwise, first_group(depthwise, bundle), piece * depthwise.boxes + box, worker)
+    cdef idx channel_block = next_digit(&piece, full)
+    for channel_block in range(channel_block, channel_block + 1 if channel_block + 1 < full else depthwise.channel_blocks):
+        filter_box(depthwise, first_group(depthwise, channel_block), piece * depthwise.boxes + box, worker)
 
 
 cdef void run_depthwise(const Depthwise* depthwise) noexcept nogil:
-    cdef const Job* job = depthwise.job
+    cdef const ConvJob* job = depthwise.job
     for_each(depthwise_piece, depthwise,
              job.batch * (job.groups // job.gemm.lanes) * depthwise.boxes, job.threads)
-    cdef Job all_groups = job[0]
+    cdef ConvJob all_groups = job[0]
     all_groups.groups, all_groups.targets = 1, job.groups * job.targets
-    finish_group(&all_groups)
+    apply_epilogue_to_group(&all_groups)

@@ -1,9 +1,9 @@
 """Restates a convolution, or its transpose, as unit-stride correlations on one grid.
 
-Both arrays are seen as planes cut into *parts*: strided, zero-padded views with one element per
-grid position. A tap of the kernel reads one part of the source at a small offset, and adds to one
-part of the target. A strided convolution has a source part for each phase of its stride, and its
-transpose has a target part for each. Cutting the source further limits the offsets, down to none
+Both arrays are seen as planes cut into *phases*: strided, zero-padded views with one element per
+grid position. A tap of the kernel reads one phase of the source at a small offset, and adds to one
+phase of the target. A strided convolution has a source phase for each phase of its stride, and its
+transpose has a target phase for each. Cutting the source further limits the offsets, down to none
 at all, which is im2col.
 """
 
@@ -13,12 +13,12 @@ from .reorder cimport View, Walk, view_of
 
 
 # One axis of a pass. Tap j of grid position g reads the source at g * step + shift_of(j).
-cdef struct Sweep:
+cdef struct AxisSweep:
     Axis axis
     bint backward
     idx step
     idx period  # taps this far apart have the same phase
-    idx weave  # the grid is this many interleaved ones, each with frames of its own
+    idx dilation_phases  # the grid is this many interleaved ones, each with frames of its own
     idx skew  # how much of the padding the shifts take up; the target's origins take the rest
 
 
@@ -26,90 +26,90 @@ cdef inline idx floor_div(idx a, idx b) noexcept nogil:
     return a if b == 1 else a // b if a >= 0 else -ceil_div(-a, b)
 
 
-cdef inline idx shift_of(const Sweep* sweep, idx tap) noexcept nogil:
+cdef inline idx shift_of(const AxisSweep* sweep, idx tap) noexcept nogil:
     cdef idx position = tap * sweep.axis.dilation - sweep.skew
     return -floor_div(position, sweep.axis.stride) if sweep.backward else position
 
 
-cdef inline idx least_shift(const Sweep* sweep) noexcept nogil:
+cdef inline idx least_shift(const AxisSweep* sweep) noexcept nogil:
     return shift_of(sweep, sweep.axis.kernel - 1 if sweep.backward else 0)
 
 
-cdef inline idx full_reach(const Sweep* sweep) noexcept nogil:
+cdef inline idx full_reach(const AxisSweep* sweep) noexcept nogil:
     """How many grid positions the kernel spans."""
     cdef idx greatest = shift_of(sweep, 0 if sweep.backward else sweep.axis.kernel - 1)
     return floor_div(greatest - least_shift(sweep), sweep.step) + 1
 
 
-cdef inline idx grid_length(const Sweep* sweep) noexcept nogil:
+cdef inline idx grid_length(const AxisSweep* sweep) noexcept nogil:
     if not sweep.backward:
-        return -floor_div(-sweep.axis.out, sweep.weave)
+        return -floor_div(-sweep.axis.out, sweep.dilation_phases)
     return -floor_div(sweep.skew - sweep.axis.pad - sweep.axis.size,
-                      sweep.axis.stride * sweep.weave)
+                      sweep.axis.stride * sweep.dilation_phases)
 
 
-cdef inline idx phases_of(const Sweep* sweep) noexcept nogil:
+cdef inline idx stride_phases(const AxisSweep* sweep) noexcept nogil:
     return min(sweep.period, sweep.axis.kernel)
 
 
-cdef Sweep sweep_along(Axis axis, Direction direction) noexcept nogil:
+cdef AxisSweep sweep_along(Axis axis, Direction direction) noexcept nogil:
     cdef idx divisor = axis.stride, rest = axis.dilation
     while rest > 1 and divisor > 1:
         divisor, rest = rest, divisor % rest
-    return Sweep(
+    return AxisSweep(
         axis=axis,
         backward=direction == BACKWARD,
         step=1 if direction == BACKWARD else axis.stride,
         period=axis.stride if rest else axis.stride // divisor,
-        weave=1,
+        dilation_phases=1,
         skew=axis.pad,
     )
 
 
 # Along one axis, element g of part p is element g * step + origin[p] of the array.
-cdef struct Cut:
+cdef struct AxisPhases:
     idx size
     idx step
-    idx parts
+    idx phases
     idx* origin
 
 
-cdef struct Side:
-    Cut axis[3]
+cdef struct PhasedArray:
+    AxisPhases axis[3]
     idx planes
-    idx parts
+    idx phases
     idx volume
 
 
-cdef struct Tap:
-    idx source_part
-    idx target_part
+cdef struct AxisTap:
+    idx source_phase
+    idx target_phase
     idx offset
 
 
-cdef struct Geometry:
-    Side source
-    Side target
-    Tap* taps[3]
+cdef struct PhaseGeometry:
+    PhasedArray source
+    PhasedArray target
+    AxisTap* taps[3]
     idx kernel[3]
     idx reach[3]  # every offset is below this
     idx grid[3]
-    idx weave[3]
+    idx dilation_phases[3]
     idx frames  # the (H, W) grids that there are: by sample, T and phase of the weave
 
 
-cdef void cut_axis(Geometry* geometry, int i, const Sweep* sweep, idx reach) noexcept nogil:
-    cdef Cut* source = &geometry.source.axis[i]
-    cdef Cut* target = &geometry.target.axis[i]
-    cdef Tap* taps = geometry.taps[i]
+cdef void cut_axis(PhaseGeometry* geometry, int i, const AxisSweep* sweep, idx reach) noexcept nogil:
+    cdef AxisPhases* source = &geometry.source.axis[i]
+    cdef AxisPhases* target = &geometry.target.axis[i]
+    cdef AxisTap* taps = geometry.taps[i]
     cdef const Axis* axis = &sweep.axis
     cdef idx j, shift, origin, least = least_shift(sweep)
     cdef idx before = 1 if sweep.backward else sweep.period  # the last tap that may share a part
     source.size = axis.out if sweep.backward else axis.size
-    source.step, source.parts = sweep.step, 0
+    source.step, source.phases = sweep.step, 0
     target.size = axis.size if sweep.backward else axis.out
-    target.step = (axis.stride if sweep.backward else 1) * sweep.weave
-    target.parts = phases_of(sweep) if sweep.backward else 1
+    target.step = (axis.stride if sweep.backward else 1) * sweep.dilation_phases
+    target.phases = stride_phases(sweep) if sweep.backward else 1
     geometry.reach[i] = 1
     for j in range(axis.kernel):
         shift = shift_of(sweep, j)
@@ -118,32 +118,32 @@ cdef void cut_axis(Geometry* geometry, int i, const Sweep* sweep, idx reach) noe
             taps[j].offset %= reach
         geometry.reach[i] = max(geometry.reach[i], taps[j].offset + 1)
         origin = shift - taps[j].offset * sweep.step
-        if j >= before and source.origin[taps[j - before].source_part] == origin:
-            taps[j].source_part = taps[j - before].source_part
+        if j >= before and source.origin[taps[j - before].source_phase] == origin:
+            taps[j].source_phase = taps[j - before].source_phase
         else:
-            taps[j].source_part = source.parts
-            source.origin[source.parts] = origin
-            source.parts += 1
-        if j >= target.parts:
-            taps[j].target_part = taps[j - target.parts].target_part
+            taps[j].source_phase = source.phases
+            source.origin[source.phases] = origin
+            source.phases += 1
+        if j >= target.phases:
+            taps[j].target_phase = taps[j - target.phases].target_phase
         else:
-            taps[j].target_part = j
+            taps[j].target_phase = j
             target.origin[j] = sweep.backward * (j * axis.dilation - axis.pad + shift * axis.stride)
 
 
-cdef void total_side(Side* side, idx planes) noexcept nogil:
+cdef void total_side(PhasedArray* side, idx planes) noexcept nogil:
     side.planes = planes
-    side.parts = side.axis[0].parts * side.axis[1].parts * side.axis[2].parts
+    side.phases = side.axis[0].phases * side.axis[1].phases * side.axis[2].phases
     side.volume = side.axis[0].size * side.axis[1].size * side.axis[2].size
 
 
 cdef void cut_geometry(
-    State* state, Geometry* geometry, const Sweep* sweeps, const idx* reach, idx batch,
+    State* state, PhaseGeometry* geometry, const AxisSweep* sweeps, const idx* reach, idx batch,
     idx sources, idx targets,
 ) noexcept nogil:
     """Cuts the source so that every offset along axis i is below reach[i]."""
     cdef idx taps = sweeps[0].axis.kernel + sweeps[1].axis.kernel + sweeps[2].axis.kernel
-    cdef Tap* tables = <Tap*>scratch(state, taps, sizeof(Tap) + 2 * sizeof(idx))
+    cdef AxisTap* tables = <AxisTap*>scratch(state, taps, sizeof(AxisTap) + 2 * sizeof(idx))
     cdef int i
     if not tables:
         return
@@ -151,7 +151,7 @@ cdef void cut_geometry(
     for i in range(3):
         geometry.kernel[i] = sweeps[i].axis.kernel
         geometry.grid[i] = grid_length(&sweeps[i])
-        geometry.weave[i] = sweeps[i].weave
+        geometry.dilation_phases[i] = sweeps[i].dilation_phases
         geometry.taps[i] = tables
         geometry.source.axis[i].origin = origins
         geometry.target.axis[i].origin = origins + geometry.kernel[i]
@@ -160,43 +160,43 @@ cdef void cut_geometry(
         origins += 2 * geometry.kernel[i]
     total_side(&geometry.source, sources)
     total_side(&geometry.target, targets)
-    geometry.frames = batch * geometry.grid[0] * geometry.weave[1] * geometry.weave[2]
+    geometry.frames = batch * geometry.grid[0] * geometry.dilation_phases[1] * geometry.dilation_phases[2]
 
 
-cdef struct Placement:
-    idx source_part
-    idx target_part
+cdef struct TapPlace:
+    idx source_phase
+    idx target_phase
     idx y
     idx x
 
 
-cdef void place_taps(const Geometry* geometry, Placement* places) noexcept nogil:
+cdef void place_taps(const PhaseGeometry* geometry, TapPlace* places) noexcept nogil:
     """Where each tap of the whole kernel reads and writes, in the order of the weight."""
-    cdef const Cut* source = &geometry.source.axis[0]
-    cdef const Cut* target = &geometry.target.axis[0]
-    cdef Tap t, y, x
+    cdef const AxisPhases* source = &geometry.source.axis[0]
+    cdef const AxisPhases* target = &geometry.target.axis[0]
+    cdef AxisTap t, y, x
     for t in geometry.taps[0][:geometry.kernel[0]]:
         for y in geometry.taps[1][:geometry.kernel[1]]:
             for x in geometry.taps[2][:geometry.kernel[2]]:
-                places.source_part = (
-                    t.source_part * source[1].parts + y.source_part
-                ) * source[2].parts + x.source_part
-                places.target_part = (
-                    t.target_part * target[1].parts + y.target_part
-                ) * target[2].parts + x.target_part
+                places.source_phase = (
+                    t.source_phase * source[1].phases + y.source_phase
+                ) * source[2].phases + x.source_phase
+                places.target_phase = (
+                    t.target_phase * target[1].phases + y.target_phase
+                ) * target[2].phases + x.target_phase
                 places.y, places.x = y.offset, x.offset
                 places += 1
 
 
 # A box of grid positions, or of Winograd's tiles.
-cdef struct Box:
+cdef struct GridBox:
     idx frame, frames
     idx y, rows
     idx x, columns
 
 
 # (frames, rows, columns) divided into boxes of at most `size`.
-cdef struct Boxes:
+cdef struct GridBoxes:
     idx total[3]
     idx size[3]
     idx count[3]
@@ -209,9 +209,9 @@ cdef inline idx even_share(idx total, idx most) noexcept nogil:
     return total if total <= most else ceil_div(total, ceil_div(total, max(most, 1)))
 
 
-cdef Boxes divide(idx frames, idx rows, idx columns, idx volume, idx width) noexcept nogil:
+cdef GridBoxes divide(idx frames, idx rows, idx columns, idx volume, idx width) noexcept nogil:
     """Boxes of at most `volume` that are `width` wide. One that spans frames holds them whole."""
-    cdef Boxes boxes
+    cdef GridBoxes boxes
     cdef int i
     boxes.total = [frames, rows, columns]
     boxes.size[2] = min(width, columns)
@@ -228,8 +228,8 @@ cdef Boxes divide(idx frames, idx rows, idx columns, idx volume, idx width) noex
     return boxes
 
 
-cdef Box box_at(const Boxes* boxes, idx number) noexcept nogil:
-    cdef Box box
+cdef GridBox box_at(const GridBoxes* boxes, idx number) noexcept nogil:
+    cdef GridBox box
     box.frame = box.y = box.x = 0
     if number:
         box.x = number % boxes.count[2] * boxes.size[2]
@@ -241,8 +241,8 @@ cdef Box box_at(const Boxes* boxes, idx number) noexcept nogil:
     return box
 
 
-cdef inline Box with_halo(const Geometry* geometry, Box box) noexcept nogil:
-    """The elements of a source part that a box of positions reads."""
+cdef inline GridBox with_halo(const PhaseGeometry* geometry, GridBox box) noexcept nogil:
+    """The elements of a source phase that a box of positions reads."""
     box.rows += geometry.reach[1] - 1
     box.columns += geometry.reach[2] - 1
     return box
@@ -256,20 +256,20 @@ cdef inline idx next_digit(idx* number, idx base) noexcept nogil:
     return digit
 
 
-cdef View view_part(
-    const Geometry* geometry, const Side* side, idx plane, idx part, idx frame, const Box* box,
+cdef View view_phase(
+    const PhaseGeometry* geometry, const PhasedArray* side, idx plane, idx phase, idx frame, const GridBox* box,
     bint zipped=False,
 ) noexcept nogil:
-    """One frame of a box in one part of a plane. `first` counts from the start of the array.
+    """One frame of a box in one phase of a plane. `first` counts from the start of the array.
 
-    If `zipped`, the view also holds the columns that the part's stride of 2 steps over.
+    If `zipped`, the view also holds the columns that the phase's stride of 2 steps over.
     """
-    cdef const Cut* axis = &side.axis[0]
-    cdef idx x = box.x * axis[2].step + axis[2].origin[next_digit(&part, axis[2].parts)]
-    cdef idx y = box.y * axis[1].step + axis[1].origin[next_digit(&part, axis[1].parts)]
-    x += next_digit(&frame, geometry.weave[2])
-    y += next_digit(&frame, geometry.weave[1])
-    cdef idx t = next_digit(&frame, geometry.grid[0]) * axis[0].step + axis[0].origin[part]
+    cdef const AxisPhases* axis = &side.axis[0]
+    cdef idx x = box.x * axis[2].step + axis[2].origin[next_digit(&phase, axis[2].phases)]
+    cdef idx y = box.y * axis[1].step + axis[1].origin[next_digit(&phase, axis[1].phases)]
+    x += next_digit(&frame, geometry.dilation_phases[2])
+    y += next_digit(&frame, geometry.dilation_phases[1])
+    cdef idx t = next_digit(&frame, geometry.grid[0]) * axis[0].step + axis[0].origin[phase]
     cdef View view = view_of(
         Walk(start=y, step=axis[1].step, count=box.rows, size=axis[1].size),
         Walk(start=x, step=axis[2].step >> zipped, count=box.columns << zipped, size=axis[2].size),

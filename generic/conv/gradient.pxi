@@ -16,7 +16,7 @@ include "job.pxi"
 
 
 # The planes of one block of the weight.
-cdef struct Block:
+cdef struct WeightBlock:
     idx source, sources
     idx target, targets
     double* bias  # the sums of gradOutput's planes, which the first block of sources takes
@@ -24,12 +24,12 @@ cdef struct Block:
 
 # Writes a block's gradient over boxes [first, stop) to `sums`.
 ctypedef void (*BlockSum)(
-    const void* algorithm, real* sums, const Block* block, idx first, idx stop, int worker
+    const void* algorithm, real* sums, const WeightBlock* block, idx first, idx stop, int worker
 ) noexcept nogil
 
 
-cdef struct Gradient:
-    const Job* job
+cdef struct WeightGradient:
+    const ConvJob* job
     BlockSum sum_block
     const void* algorithm
     idx sources, targets  # per block
@@ -52,9 +52,9 @@ cdef enum:
     PARTS_BYTES = 16 << 20
 
 
-cdef void plan_gradient(State* state, Gradient* gradient, idx share_positions) noexcept nogil:
+cdef void plan_gradient(State* state, WeightGradient* gradient, idx share_positions) noexcept nogil:
     """Completes a Gradient. A share of `share_positions` outweighs the cost of having it."""
-    cdef const Job* job = gradient.job
+    cdef const ConvJob* job = gradient.job
     cdef idx depth = gradient.sources * job.taps
     cdef idx pieces, wanted = pieces_wanted(job)
     cdef idx source_blocks = ceil_div(job.sources, gradient.sources)
@@ -86,8 +86,8 @@ cdef void plan_gradient(State* state, Gradient* gradient, idx share_positions) n
         gradient.totals = <double*>scratch(state, job.threads * gradient.size, sizeof(double))
 
 
-cdef Block block_at(const Gradient* gradient, idx number) noexcept nogil:
-    cdef Block block
+cdef WeightBlock block_at(const WeightGradient* gradient, idx number) noexcept nogil:
+    cdef WeightBlock block
     block.target = next_digit(&number, gradient.target_blocks) * gradient.targets
     block.source = number * gradient.sources
     block.targets = min(gradient.targets, gradient.job.targets - block.target)
@@ -97,18 +97,18 @@ cdef Block block_at(const Gradient* gradient, idx number) noexcept nogil:
 
 
 cdef void sum_bias(
-    const Job* job, const Geometry* geometry, const Block* block, Box box
+    const ConvJob* job, const PhaseGeometry* geometry, const WeightBlock* block, GridBox box
 ) noexcept nogil:
     """Called while the box of gradOutput is in cache."""
     cdef idx frame, y, rows, length
     cdef View view
-    cdef idx weave = geometry.weave[2]
+    cdef idx dilation_phases = geometry.dilation_phases[2]
     for frame in range(box.frames if block.bias else 0):
         # Of the frames that are woven along a row, the first sums the row for all.
-        if (box.frame + frame) % weave:
+        if (box.frame + frame) % dilation_phases:
             continue
-        view = view_part(geometry, &geometry.target, block.target, 0, box.frame + frame, &box)
-        view.x_end = min(view.x_end * weave, geometry.target.axis[2].size - box.x * weave)
+        view = view_phase(geometry, &geometry.target, block.target, 0, box.frame + frame, &box)
+        view.x_end = min(view.x_end * dilation_phases, geometry.target.axis[2].size - box.x * dilation_phases)
         rows, length = view.y_end, view.x_end
         if view.row_step == length:
             rows, length = 1, rows * length
@@ -118,9 +118,9 @@ cdef void sum_bias(
 
 
 cdef void sum_part(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const Gradient* gradient = <const Gradient*>context
+    cdef const WeightGradient* gradient = <const WeightGradient*>context
     cdef idx number = next_digit(&piece, gradient.blocks)
-    cdef Block block = block_at(gradient, number)
+    cdef WeightBlock block = block_at(gradient, number)
     cdef idx first = gradient.boxes * piece // gradient.shares
     cdef idx stop = gradient.boxes * (piece + 1) // gradient.shares
     cdef real* part = gradient.parts + (number * gradient.shares + piece) * gradient.size
@@ -138,15 +138,15 @@ cdef void sum_part(const void* context, idx piece, int worker) noexcept nogil:
         settle(part, gradient.totals + at, gradient.size)
 
 
-cdef void sum_parts(const Gradient* gradient) noexcept nogil:
+cdef void sum_parts(const WeightGradient* gradient) noexcept nogil:
     for_each(sum_part, gradient, gradient.blocks * gradient.shares, gradient.job.threads)
 
 
 cdef void add_strip(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const Gradient* gradient = <const Gradient*>context
-    cdef const Job* job = gradient.job
+    cdef const WeightGradient* gradient = <const WeightGradient*>context
+    cdef const ConvJob* job = gradient.job
     cdef idx start = next_digit(&piece, ceil_div(gradient.sources * job.taps, STRIP)) * STRIP
-    cdef Block block = block_at(gradient, piece)
+    cdef WeightBlock block = block_at(gradient, piece)
     cdef idx i, length = min(<idx>STRIP, block.sources * job.taps - start)
     cdef idx shares = gradient.shares, pitch = gradient.pitch
     cdef const real* rows = gradient.parts + piece * shares * gradient.size
@@ -171,9 +171,9 @@ cdef void add_strip(const void* context, idx piece, int worker) noexcept nogil:
 
 
 cdef void add_parts(
-    Gradient* gradient, real* grad_weight, real* grad_bias, accreal scale
+    WeightGradient* gradient, real* grad_weight, real* grad_bias, accreal scale
 ) noexcept nogil:
-    cdef const Job* job = gradient.job
+    cdef const ConvJob* job = gradient.job
     cdef idx plane, share
     cdef double total
     gradient.grad_weight, gradient.scale = grad_weight, <real>scale

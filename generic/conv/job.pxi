@@ -20,8 +20,8 @@ cdef struct Buffers:
     idx step
 
 
-cdef struct Job:
-    Sweep sweeps[3]
+cdef struct ConvJob:
+    AxisSweep sweeps[3]
     idx batch
     idx groups
     idx sources, targets  # the planes of one group
@@ -45,7 +45,7 @@ cdef struct Job:
 
 
 cdef int describe_job(
-    State* state, Job* job, const Convolution* convolution, Direction direction
+    State* state, ConvJob* job, const Convolution* convolution, Direction direction
 ) noexcept nogil:
     """Returns the threads that suit all the groups together."""
     cdef Window window = convolution.window
@@ -86,7 +86,7 @@ cdef enum:
     STRIP = 128  # how many of each filter's weights one piece of a pass over them takes
 
 
-cdef inline idx pieces_wanted(const Job* job) noexcept nogil:
+cdef inline idx pieces_wanted(const ConvJob* job) noexcept nogil:
     """How finely to divide the work. Some sums follow this, so it ignores the thread count."""
     return <idx>max(1.0, min(<double>ENOUGH_PIECES, job.cycles / 20000))
 
@@ -100,7 +100,7 @@ cdef inline real* reals_for(State* state, idx count) noexcept nogil:
     return <real*>scratch(state, count, sizeof(real))
 
 
-cdef Buffers buffers_for(State* state, const Job* job, idx count) noexcept nogil:
+cdef Buffers buffers_for(State* state, const ConvJob* job, idx count) noexcept nogil:
     """Each has room for a read of one panel past its end."""
     cdef idx step = odd_lines(count) + 2 * LINE
     return Buffers(memory=reals_for(state, times(step, job.threads)), step=step)
@@ -110,13 +110,13 @@ cdef inline real* own(Buffers buffers, int worker) noexcept nogil:
     return buffers.memory + worker * buffers.step
 
 
-cdef inline Buffers spot_buffers(State* state, const Job* job, idx columns) noexcept nogil:
+cdef inline Buffers indirection_buffers(State* state, const ConvJob* job, idx columns) noexcept nogil:
     cdef idx indirection = columns // job.gemm.lanes + 1
     return buffers_for(state, job, indirection * sizeof(Indirection) // sizeof(real))
 
 
 cdef void fill_plane(const void* context, idx plane, int worker) noexcept nogil:
-    cdef const Job* job = <const Job*>context
+    cdef const ConvJob* job = <const ConvJob*>context
     cdef idx i, volume = job.target_volume, sample = plane // job.targets
     cdef real* target = job.target + (plane + sample * (job.groups - 1) * job.targets) * volume
     if job.bias:
@@ -126,10 +126,10 @@ cdef void fill_plane(const void* context, idx plane, int worker) noexcept nogil:
         memset(target, 0, volume * sizeof(real))
 
 
-cdef void fill_unreached(const Job* job) noexcept nogil:
+cdef void fill_unreached(const ConvJob* job) noexcept nogil:
     """A transposed convolution whose taps miss a phase of the stride never writes that phase."""
     cdef int i
     for i in range(3):
-        if job.sweeps[i].backward and phases_of(&job.sweeps[i]) < job.sweeps[i].axis.stride:
+        if job.sweeps[i].backward and stride_phases(&job.sweeps[i]) < job.sweeps[i].axis.stride:
             for_each(fill_plane, job, job.batch * job.targets, job.threads)
             return

@@ -1,22 +1,22 @@
 """A 1x1 convolution by direct or mm, which is a plain matrix product for each sample.
 
 The batch is one sequence of vectors of positions, and a box is a run of them. Each vector's planes
-are staged one after another, so that the product reads them as a stream.
+are packed one after another, so that the product reads them as a stream.
 """
 
 from .common cimport State, ceil_div, for_each, idx, real, round_up, scratch, times
 from .gemm cimport Gemm, Indirection, fill_indirection
 from .reorder cimport View, whole
 
-include "filters.pxi"
-include "finish.pxi"
+include "filter_packing.pxi"
+include "epilogue.pxi"
 include "geometry.pxi"
 include "job.pxi"
-include "staging.pxi"
+include "source_packing.pxi"
 
 
 cdef struct Pointwise:
-    const Job* job
+    const ConvJob* job
     idx length  # of a plane
     idx per_sample  # vectors; a plane's last one may overlap the one before it
     idx boxes
@@ -24,24 +24,24 @@ cdef struct Pointwise:
     idx vector_step
     real* filters  # the transposed weight, for the backward pass
     idx* steps
-    Buffers staged, indirection, partial
+    Buffers packed, indirection, partial
     Held* held
 
 
-cdef inline bint is_plain_product(const Job* job) noexcept nogil:
+cdef inline bint suits_pointwise(const ConvJob* job) noexcept nogil:
     return (is_pointwise(&job.sweeps[0].axis) and is_pointwise(&job.sweeps[1].axis)
             and is_pointwise(&job.sweeps[2].axis) and job.sweeps[2].axis.size >= job.gemm.lanes)
 
 
-cdef void plan_pointwise(State* state, Pointwise* pointwise, const Job* job) noexcept nogil:
+cdef void plan_pointwise(State* state, Pointwise* pointwise, const ConvJob* job) noexcept nogil:
     cdef idx i, lanes = job.gemm.lanes, wanted = pieces_wanted(job)
     pointwise.job, pointwise.length = job, job.sweeps[2].axis.size
     pointwise.per_sample = ceil_div(pointwise.length, lanes)
     pointwise.vector_step = odd_lines(job.sources * lanes)
     cdef idx bytes_ = pointwise.vector_step * sizeof(real)
     cdef idx vectors = job.batch * pointwise.per_sample
-    cdef idx most = max(min(STAGED_BYTES // bytes_, vectors // wanted),
-                        min(16, 32 * STAGED_BYTES // bytes_), 2)
+    cdef idx most = max(min(PACKED_BYTES // bytes_, vectors // wanted),
+                        min(16, 32 * PACKED_BYTES // bytes_), 2)
     pointwise.boxes = ceil_div(vectors, most)
     if wanted > 1 and vectors > 4:
         pointwise.boxes += pointwise.boxes % 2
@@ -53,8 +53,8 @@ cdef void plan_pointwise(State* state, Pointwise* pointwise, const Job* job) noe
     pointwise.blocks = ceil_div(job.targets, pointwise.block)
 
     most = ceil_div(vectors, pointwise.boxes) + 3
-    pointwise.staged = buffers_for(state, job, times(most, pointwise.vector_step))
-    pointwise.indirection = spot_buffers(state, job, most * lanes)
+    pointwise.packed = buffers_for(state, job, times(most, pointwise.vector_step))
+    pointwise.indirection = indirection_buffers(state, job, most * lanes)
     pointwise.partial = buffers_for(state, job, most * lanes * pointwise.block)
     pointwise.held = <Held*>scratch(state, job.threads, sizeof(Held))
     pointwise.filters = filter_memory(state, job,
@@ -65,7 +65,7 @@ cdef void plan_pointwise(State* state, Pointwise* pointwise, const Job* job) noe
 
 
 cdef inline idx box_start(const Pointwise* pointwise, idx box) noexcept nogil:
-    """Boxes hold pairs of vectors where they can, and never part two that overlap."""
+    """Boxes hold pairs of vectors where they can, and never phase two that overlap."""
     cdef idx vectors = pointwise.job.batch * pointwise.per_sample
     if box >= pointwise.boxes:
         return vectors
@@ -75,74 +75,74 @@ cdef inline idx box_start(const Pointwise* pointwise, idx box) noexcept nogil:
 
 
 # Some of one sample's positions.
-cdef struct Stretch:
+cdef struct PositionRun:
     idx sample, x, length
 
 
-cdef inline Stretch next_run(const Pointwise* pointwise, idx* vector, idx stop) noexcept nogil:
+cdef inline PositionRun next_run(const Pointwise* pointwise, idx* vector, idx stop) noexcept nogil:
     cdef idx lanes = pointwise.job.gemm.lanes, first = vector[0] % pointwise.per_sample
     cdef idx count = min(stop - vector[0], pointwise.per_sample - first)
     vector[0] += count
-    return Stretch(sample=(vector[0] - 1) // pointwise.per_sample, x=first * lanes,
+    return PositionRun(sample=(vector[0] - 1) // pointwise.per_sample, x=first * lanes,
                    length=min(count * lanes, pointwise.length - first * lanes))
 
 
-cdef void stage_run(const Pointwise* pointwise, real* staged, Stretch run) noexcept nogil:
-    cdef const Job* job = pointwise.job
+cdef void pack_run(const Pointwise* pointwise, real* packed, PositionRun run) noexcept nogil:
+    cdef const ConvJob* job = pointwise.job
     cdef idx lanes = job.gemm.lanes
     cdef View view = whole(run.length // lanes, lanes)
     view.first = run.sample * job.groups * job.sources * pointwise.length + run.x
-    job.reorder.gather(staged, lanes, pointwise.vector_step, job.source, pointwise.length, job.sources,
+    job.reorder.gather(packed, lanes, pointwise.vector_step, job.source, pointwise.length, job.sources,
                     &view)
     if run.length % lanes:
-        staged += view.rows * pointwise.vector_step
+        packed += view.rows * pointwise.vector_step
         view.first += run.length - lanes
         view.rows = view.y_end = 1
-        job.reorder.gather(staged, lanes, 0, job.source, pointwise.length, job.sources, &view)
+        job.reorder.gather(packed, lanes, 0, job.source, pointwise.length, job.sources, &view)
 
 
-cdef inline idx run_start(const Pointwise* pointwise, Stretch run, idx plane) noexcept nogil:
-    cdef const Job* job = pointwise.job
+cdef inline idx run_start(const Pointwise* pointwise, PositionRun run, idx plane) noexcept nogil:
+    cdef const ConvJob* job = pointwise.job
     return (run.sample * job.groups * job.targets + plane) * pointwise.length + run.x
 
 
 cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Pointwise* pointwise = <const Pointwise*>context
-    cdef const Job* job = pointwise.job
+    cdef const ConvJob* job = pointwise.job
     cdef idx target = next_digit(&piece, pointwise.blocks) * pointwise.block
     cdef idx i, vector = box_start(pointwise, piece), stop = box_start(pointwise, piece + 1)
-    cdef real* staged = own(pointwise.staged, worker)
+    cdef real* packed = own(pointwise.packed, worker)
     cdef Indirection* indirection = <Indirection*>own(pointwise.indirection, worker)
     cdef const real* filters = pointwise.filters if job.sweeps[0].backward else <real*>job.weight
-    cdef Gemm product = Gemm(
+    cdef Gemm gemm = Gemm(
         rows=min(pointwise.block, job.targets - target), vectors=0, depth=job.sources,
-        a=filters + target * job.sources, b=staged, a_row=job.sources, a_rows=NULL,
+        a=filters + target * job.sources, b=packed, a_row=job.sources, a_rows=NULL,
         a_steps=NULL, b_steps=pointwise.steps, indirection=indirection, c=job.target, c_row=pointwise.length,
         accumulate=job.adds, row_bias=NULL, partial=own(pointwise.partial, worker),
     )
-    cdef Stretch run
+    cdef PositionRun run
     if job.bias:
-        product.row_bias = job.bias + target
+        gemm.row_bias = job.bias + target
     while vector < stop:
         run = next_run(pointwise, &vector, stop)
         if pointwise.held[worker].box != piece:
-            stage_run(pointwise, staged + product.vectors * pointwise.vector_step, run)
-        product.vectors += fill_indirection(
-            indirection + product.vectors, job.gemm.lanes, run.length, 0,
+            pack_run(pointwise, packed + gemm.vectors * pointwise.vector_step, run)
+        gemm.vectors += fill_indirection(
+            indirection + gemm.vectors, job.gemm.lanes, run.length, 0,
             run_start(pointwise, run, target),
         )
     pointwise.held[worker].box = piece
-    for i in range(product.vectors):
+    for i in range(gemm.vectors):
         indirection[i].b = i * pointwise.vector_step
-    job.gemm.multiply(&product)
+    job.gemm.multiply(&gemm)
 
     vector = box_start(pointwise, piece)
     while job.finish and vector < stop:
         run = next_run(pointwise, &vector, stop)
-        finish_run(job, run_start(pointwise, run, target), run.length, target, product.rows)
+        apply_epilogue(job, run_start(pointwise, run, target), run.length, target, gemm.rows)
 
 
 cdef void run_pointwise(const Pointwise* pointwise) noexcept nogil:
-    cdef const Job* job = pointwise.job
+    cdef const ConvJob* job = pointwise.job
     hold_nothing(pointwise.held, job.threads)
     for_each(pointwise_piece, pointwise, pointwise.boxes * pointwise.blocks, job.threads)

@@ -23,40 +23,40 @@ cdef enum:
 
 
 cdef struct WinogradGradient:
-    Gradient gradient
-    Tiling tiling
+    WeightGradient gradient
+    WinogradTiling tiling
     Transformed inputs, outputs, filters
     Buffers input_memory, output_memory, filter_memory
-    Buffers collected
+    Buffers taps_by_channel
     Buffers peaks
     bint* distrusted  # by worker
 
 
 cdef void plan_winograd_gradient(
-    State* state, WinogradGradient* winograd, const Job* job, const idx* reach
+    State* state, WinogradGradient* winograd, const ConvJob* job, const idx* reach
 ) noexcept nogil:
-    cdef Tiling* tiling = &winograd.tiling
-    cdef Gradient* gradient = &winograd.gradient
+    cdef WinogradTiling* tiling = &winograd.tiling
+    cdef WeightGradient* gradient = &winograd.gradient
     cut_tiling(state, tiling, job, reach)
     if state.status:
         return
-    cdef idx parts = tiling.geometry.source.parts
+    cdef idx phases = tiling.geometry.source.phases
     divide_tiles(state, tiling, <idx>max(48.0, min(128.0, tile_count(tiling) / 8)))
     gradient.job, gradient.algorithm, gradient.transposed = job, winograd, True
     gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
-    gradient.sources = even_share(job.sources, 128 // parts)
-    if parts == 1:
+    gradient.sources = even_share(job.sources, 128 // phases)
+    if phases == 1:
         gradient.sources = min(job.sources, round_up(gradient.sources, tiling.lanes))
     plan_gradient(state, gradient, 256 * tiling.height * tiling.width)
 
-    cdef idx channels = gradient.sources * parts
-    winograd.inputs = spectra_for(tiling, channels, tiling.boxes.volume)
-    winograd.outputs = spectra_for(tiling, gradient.targets, tiling.boxes.volume)
-    winograd.filters = spectra_for(tiling, gradient.targets, channels)
+    cdef idx channels = gradient.sources * phases
+    winograd.inputs = transformed_steps(tiling, channels, tiling.boxes.volume)
+    winograd.outputs = transformed_steps(tiling, gradient.targets, tiling.boxes.volume)
+    winograd.filters = transformed_steps(tiling, gradient.targets, channels)
     winograd.input_memory = buffers_for(state, job, size_of(winograd.inputs))
     winograd.output_memory = buffers_for(state, job, size_of(winograd.outputs))
     winograd.filter_memory = buffers_for(state, job, size_of(winograd.filters))
-    winograd.collected = buffers_for(state, job, channels * tiling.slots * tiling.lanes)
+    winograd.taps_by_channel = buffers_for(state, job, channels * tiling.slots * tiling.lanes)
     winograd.peaks = buffers_for(
         state, job,
         (2 * channels + 2 * gradient.sources * job.taps) * tiling.lanes
@@ -99,27 +99,27 @@ cdef inline real largest(const real* values, idx step, idx count) noexcept nogil
 
 
 cdef bint block_is_sound(
-    const WinogradGradient* winograd, Transformed filters, const real* sums, const Block* block,
+    const WinogradGradient* winograd, Transformed filters, const real* sums, const WeightBlock* block,
     int worker,
 ) noexcept nogil:
-    cdef const Tiling* tiling = &winograd.tiling
+    cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx lanes = tiling.lanes, taps = tiling.job.taps, pitch = winograd.gradient.pitch
-    cdef idx parts = tiling.geometry.source.parts, channels = block.sources * parts
-    cdef idx i, tap, groups = ceil_div(block.targets, lanes)
+    cdef idx phases = tiling.geometry.source.phases, channels = block.sources * phases
+    cdef idx i, tap, channel_blocks = ceil_div(block.targets, lanes)
     cdef real* terms = own(winograd.peaks, worker)  # by group, channel and lane
     cdef real* peaks = terms + channels * pitch
     cdef real* plane_terms = peaks + max(channels * lanes, taps * pitch)
     cdef real* plane_taps = plane_terms + max(pitch, block.sources)
-    for i in range(groups):
+    for i in range(channel_blocks):
         tiling.kernels.peaks(terms + i * channels * lanes, filters.data + i * filters.group_step,
                              filters.point_step, POINTS * POINTS, channels * lanes)
 
-    for i in range(groups):
+    for i in range(channel_blocks):
         tiling.kernels.peaks(plane_terms + i * lanes, terms + i * channels * lanes, lanes, channels,
                              lanes)
     for tap in range(taps):
         tiling.kernels.peaks(peaks + tap * pitch, sums + tap * pitch, taps * pitch, block.sources,
-                             groups * lanes)
+                             channel_blocks * lanes)
     for i in range(block.targets):
         plane_taps[i] = INFINITY
         for tap in range(taps):
@@ -129,74 +129,74 @@ cdef bint block_is_sound(
     if not taps_are_sound(plane_terms, plane_taps, block.targets, block.sources, taps):
         return False
 
-    tiling.kernels.peaks(peaks, terms, channels * lanes, groups, channels * lanes)
+    tiling.kernels.peaks(peaks, terms, channels * lanes, channel_blocks, channels * lanes)
     for i in range(block.sources):
-        plane_terms[i] = largest(peaks + i * parts * lanes, 1, parts * lanes)
+        plane_terms[i] = largest(peaks + i * phases * lanes, 1, phases * lanes)
     for i in range(block.sources):
         plane_taps[i] = INFINITY
         for tap in range(taps):
-            tiling.kernels.peaks(peaks, sums + (i * taps + tap) * pitch, lanes, groups, lanes)
+            tiling.kernels.peaks(peaks, sums + (i * taps + tap) * pitch, lanes, channel_blocks, lanes)
             plane_taps[i] = min(plane_taps[i], largest(peaks, 1, lanes))
     return taps_are_sound(plane_terms, plane_taps, block.sources, block.targets, taps)
 
 
-cdef void collect_filters(
-    const WinogradGradient* winograd, real* sums, Transformed filters, const Block* block, int worker
+cdef void transform_to_filters(
+    const WinogradGradient* winograd, real* sums, Transformed filters, const WeightBlock* block, int worker
 ) noexcept nogil:
-    cdef const Tiling* tiling = &winograd.tiling
+    cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const idx* reach = &tiling.geometry.reach[0]
-    cdef idx lanes = tiling.lanes, parts = tiling.geometry.source.parts
-    cdef idx group, run, channel, slot, slots = parts * tiling.slots
-    cdef real* collected = own(winograd.collected, worker)
+    cdef idx lanes = tiling.lanes, phases = tiling.geometry.source.phases
+    cdef idx channel_block, run, channel, slot, slots = phases * tiling.slots
+    cdef real* taps_by_channel = own(winograd.taps_by_channel, worker)
     cdef real* row
     cdef idx pitch = winograd.gradient.pitch
     cdef View view = whole(block.sources, lanes)
     view.row_step = tiling.job.taps * pitch
     cdef Patches patches = Patches(data=NULL, count=0, step=tiling.slots * lanes,
                                    pitch=reach[2] * lanes, height=reach[1], width=reach[2])
-    for group in range(ceil_div(block.targets, lanes)):
-        for run in range(ceil_div(block.sources * parts, FILTER_RUN)):
+    for channel_block in range(ceil_div(block.targets, lanes)):
+        for run in range(ceil_div(block.sources * phases, FILTER_RUN)):
             channel = run * FILTER_RUN
-            patches.data = collected + channel * patches.step
-            patches.count = min(<idx>FILTER_RUN, block.sources * parts - channel)
-            tiling.kernels.transform_output(&patches, from_group(filters, group, channel * lanes), NULL,
+            patches.data = taps_by_channel + channel * patches.step
+            patches.count = min(<idx>FILTER_RUN, block.sources * phases - channel)
+            tiling.kernels.transform_output(&patches, at_channel_block(filters, channel_block, channel * lanes), NULL,
                                    own(tiling.work, worker))
         for slot in range(slots):
             if tiling.taps[slot] >= 0:
-                row = sums + tiling.taps[slot] * pitch + group * lanes
-                tiling.job.reorder.scatter(collected + slot * lanes, 0, slots * lanes, row, 0, 1,
+                row = sums + tiling.taps[slot] * pitch + channel_block * lanes
+                tiling.job.reorder.scatter(taps_by_channel + slot * lanes, 0, slots * lanes, row, 0, 1,
                                         &view, False)
 
 
 cdef void winograd_block(
-    const void* context, real* sums, const Block* block, idx first, idx stop, int worker
+    const void* context, real* sums, const WeightBlock* block, idx first, idx stop, int worker
 ) noexcept nogil:
     cdef const WinogradGradient* winograd = <const WinogradGradient*>context
-    cdef const Tiling* tiling = &winograd.tiling
+    cdef const WinogradTiling* tiling = &winograd.tiling
     cdef Transformed inputs = placed(winograd.inputs, own(winograd.input_memory, worker))
     cdef Transformed outputs = placed(winograd.outputs, own(winograd.output_memory, worker))
     cdef Transformed filters = placed(winograd.filters, own(winograd.filter_memory, worker))
-    cdef idx number, parts = tiling.geometry.source.parts
-    cdef Box tiles
+    cdef idx number, phases = tiling.geometry.source.phases
+    cdef GridBox tiles
     if winograd.distrusted[worker]:
         return
     for number in range(first, stop):
         tiles = box_at(&tiling.boxes, number)
-        transform_tiles(tiling, inputs, True, &tiles, block.source * parts, block.sources * parts,
+        transform_tiles(tiling, inputs, True, &tiles, block.source * phases, block.sources * phases,
                         NULL, worker)
         transform_tiles(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
         sum_bias(tiling.job, &tiling.geometry, block, positions_of(tiling, tiles))
         tiling.kernels.multiply_transposed(
-            filters, inputs, outputs, block.sources * parts, ceil_div(block.targets, tiling.lanes),
+            filters, inputs, outputs, block.sources * phases, ceil_div(block.targets, tiling.lanes),
             tiles.frames * tiles.rows * tiles.columns, number > first,
         )
-    collect_filters(winograd, sums, filters, block, worker)
+    transform_to_filters(winograd, sums, filters, block, worker)
     if not block_is_sound(winograd, filters, sums, block, worker):
         winograd.distrusted[worker] = True
 
 
 cdef bint sum_winograd_gradient(const WinogradGradient* winograd) noexcept nogil:
-    """Returns whether the parts can be trusted."""
+    """Returns whether the phases can be trusted."""
     cdef int worker, threads = winograd.tiling.job.threads
     memset(winograd.distrusted, 0, threads * sizeof(bint))
     sum_parts(&winograd.gradient)

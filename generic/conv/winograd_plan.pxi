@@ -14,31 +14,31 @@ cdef enum:
     BOX_BYTES = 6 << 20
 
 
-cdef struct Progress:
+cdef struct WinogradProgress:
     idx box  # the one whose spectra the worker holds
-    idx quiet  # how many of its outputs need repair
+    idx spoilt  # how many of its outputs need repair
     real largest_output
     real largest_term
     char rest_of_cache_line[64]
 
 
 cdef struct Winograd:
-    Tiling tiling
+    WinogradTiling tiling
     idx sources, targets  # channels
     idx block, blocks  # the target channels of one piece
     idx span  # the target channels of one product
     idx chunk  # the source channels of one product
     Idle idle
     real* filters  # by target channel, source channel and slot; NULL if the weight is that
-    real* in_lanes  # the same with a group of targets in the lanes, if there is a store to keep it
+    real* blocked  # the same with a group of targets in the lanes, if there is a store to keep it
     Transformed shared  # of all the filters; without data, each piece transforms its own
     Transformed inputs, own_filters, outputs
     Buffers input_memory, filter_memory, output_memory
-    Buffers packed
-    Buffers loudness
-    Buffers quiet  # of int: the places of the haloed box whose outputs need repair
+    Buffers filter_run
+    Buffers max_abs
+    Buffers spoilt  # of int: the places of the haloed box whose outputs need repair
     Buffers patches
-    Progress* progress
+    WinogradProgress* progress
 
 
 cdef inline const real* filter_of(const Winograd* winograd, idx channel) noexcept nogil:
@@ -50,5 +50,5 @@ cdef inline const real* filter_of(const Winograd* winograd, idx channel) noexcep
 
 cdef inline real bias_of(const Winograd* winograd, idx channel) noexcept nogil:
     cdef const real* bias = winograd.tiling.job.bias
-    cdef idx parts = winograd.tiling.geometry.target.parts
-    return 0 if not bias else bias[channel] if parts == 1 else bias[channel // parts]
+    cdef idx phases = winograd.tiling.geometry.target.phases
+    return 0 if not bias else bias[channel] if phases == 1 else bias[channel // phases]

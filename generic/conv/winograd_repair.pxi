@@ -1,7 +1,7 @@
 """Finds the outputs that Winograd's algorithm has spoilt, and computes them from the definition.
 
 A transform spreads the rounding error of a tile's largest value over all its outputs, so it spoils
-an output whose window is much quieter than its tile. A place's loudness is its largest magnitude
+an output whose window is much quieter than its tile. A place's max-abs is its largest magnitude
 in any source channel.
 """
 
@@ -20,31 +20,31 @@ include "winograd_tiles.pxi"
 
 
 cdef enum:
-    QUIET = 32  # how far below its tile's loudness an output's window may be
+    SPOILING_RATIO = 32  # how far below its tile's loudness an output's window may be
 
 
-cdef struct Range:
+cdef struct OffsetRange:
     idx first
     idx length
 
 
-cdef Range core_of(const Tiling* tiling, int i, idx position) noexcept nogil:
+cdef OffsetRange core_of(const WinogradTiling* tiling, int i, idx position) noexcept nogil:
     """The offsets along axis i at which every filter of a grid position has a tap.
 
-    Filters of target parts that lie outside the array there do not count. -1 counts them all.
+    Filters of target phases that lie outside the array there do not count. -1 counts them all.
     """
-    cdef const Geometry* geometry = &tiling.geometry
-    cdef const Cut* target = &geometry.target.axis[i]
+    cdef const PhaseGeometry* geometry = &tiling.geometry
+    cdef const AxisPhases* target = &geometry.target.axis[i]
     cdef idx counts[POINTS]
-    cdef idx part, offset, filters = 0
-    cdef Tap tap
-    cdef Range core = Range(first=0, length=0)
+    cdef idx phase, offset, filters = 0
+    cdef AxisTap tap
+    cdef OffsetRange core = OffsetRange(first=0, length=0)
     memset(counts, 0, sizeof(counts))
-    for part in range(target.parts):
-        if position < 0 or 0 <= position * target.step + target.origin[part] < target.size:
-            filters += geometry.source.axis[i].parts
+    for phase in range(target.phases):
+        if position < 0 or 0 <= position * target.step + target.origin[phase] < target.size:
+            filters += geometry.source.axis[i].phases
             for tap in geometry.taps[i][:geometry.kernel[i]]:
-                counts[tap.offset] += tap.target_part == part
+                counts[tap.offset] += tap.target_phase == phase
     for offset in range(geometry.reach[i]):
         if counts[offset] == filters:
             core.first = core.first if core.length else offset
@@ -52,23 +52,23 @@ cdef Range core_of(const Tiling* tiling, int i, idx position) noexcept nogil:
     return core
 
 
-cdef inline bint is_quiet(
-    const Tiling* tiling, const real* window, idx pitch, Range y, Range x, real limit
+cdef inline bint is_below(
+    const WinogradTiling* tiling, const real* window, idx pitch, OffsetRange y, OffsetRange x, real limit
 ) noexcept nogil:
     return not y.length or not x.length or limit > tiling.kernels.loudest(
         window + y.first * pitch + x.first, pitch, y.length, x.length
     )
 
 
-cdef idx list_quiet(const Winograd* winograd, const Box* tiles, int worker) noexcept nogil:
+cdef idx list_spoilt(const Winograd* winograd, const GridBox* tiles, int worker) noexcept nogil:
     """Lists the spoilt outputs of a box, and returns their number."""
-    cdef const Tiling* tiling = &winograd.tiling
+    cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const WinogradKernels* kernels = tiling.kernels
     cdef const idx* grid = &tiling.geometry.grid[0]
-    cdef Box box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const real* loudness = own(winograd.loudness, worker)
-    cdef int* quiet = <int*>own(winograd.quiet, worker)
-    cdef Range down = core_of(tiling, 1, -1), across = core_of(tiling, 2, -1)
+    cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
+    cdef const real* max_abs = own(winograd.max_abs, worker)
+    cdef int* spoilt = <int*>own(winograd.spoilt, worker)
+    cdef OffsetRange down = core_of(tiling, 1, -1), across = core_of(tiling, 2, -1)
     cdef idx pitch = box.columns, columns = min(tiles.columns * tiling.width, grid[2] - box.x)
     cdef idx middle = (down.first + down.length // 2) * pitch + across.first + across.length // 2
     cdef bint has_core = down.length and across.length
@@ -79,62 +79,62 @@ cdef idx list_quiet(const Winograd* winograd, const Box* tiles, int worker) noex
         rows = min(<idx>tiling.height, grid[1] - box.y - top)
         start = (band // tiles.rows * box.rows + top) * pitch
         # Most rows of tiles are cleared at once, by the middles of their windows.
-        if has_core and (kernels.quietest(loudness + start + middle, pitch, rows, columns)
-                         >= kernels.loudest(loudness + start, pitch, POINTS, pitch) / QUIET):
+        if has_core and (kernels.quietest(max_abs + start + middle, pitch, rows, columns)
+                         >= kernels.loudest(max_abs + start, pitch, POINTS, pitch) / SPOILING_RATIO):
             continue
         for x in range(columns):
             if x % tiling.width == 0:
-                limit = kernels.loudest(loudness + start + x, pitch, POINTS, POINTS) / QUIET
+                limit = kernels.loudest(max_abs + start + x, pitch, POINTS, POINTS) / SPOILING_RATIO
             for y in range(rows if limit else 0):
                 place = start + y * pitch + x
-                if has_core and loudness[place + middle] >= limit:
+                if has_core and max_abs[place + middle] >= limit:
                     continue
-                if is_quiet(tiling, loudness + place, pitch, down, across, limit) and (
-                    tiling.geometry.target.parts == 1
-                    or is_quiet(tiling, loudness + place, pitch,
+                if is_below(tiling, max_abs + place, pitch, down, across, limit) and (
+                    tiling.geometry.target.phases == 1
+                    or is_below(tiling, max_abs + place, pitch,
                                 core_of(tiling, 1, box.y + top + y), core_of(tiling, 2, box.x + x),
                                 limit)
                 ):
-                    quiet[count] = place
+                    spoilt[count] = place
                     count += 1
     return count
 
 
 cdef void write_position(
-    const Winograd* winograd, const Box* position, const real* sums, idx first, idx stop
+    const Winograd* winograd, const GridBox* position, const real* sums, idx first, idx stop
 ) noexcept nogil:
     """Stores the bias plus `sums`, or the bias alone, in channels [first, stop)."""
-    cdef const Geometry* geometry = &winograd.tiling.geometry
-    cdef idx parts = geometry.target.parts, i, channel, at
+    cdef const PhaseGeometry* geometry = &winograd.tiling.geometry
+    cdef idx phases = geometry.target.phases, i, channel, at
     cdef View view
-    for i in range(first, min(first + parts, stop)):
-        view = view_part(geometry, &geometry.target, i // parts, i % parts, position.frame,
+    for i in range(first, min(first + phases, stop)):
+        view = view_phase(geometry, &geometry.target, i // phases, i % phases, position.frame,
                          position)
         channel, at = i, view.first
         while channel < stop and view.y_begin < view.y_end:
             winograd.tiling.job.target[at] = (
                 bias_of(winograd, channel) + (sums[channel - first] if sums else 0)
             )
-            channel += parts
+            channel += phases
             at += geometry.target.volume
 
 
 cdef void repair(
-    const Winograd* winograd, const Box* tiles, idx first, idx stop, int worker
+    const Winograd* winograd, const GridBox* tiles, idx first, idx stop, int worker
 ) noexcept nogil:
     """Computes the listed outputs of channels [first, stop) from the definition."""
-    cdef const Tiling* tiling = &winograd.tiling
-    cdef const Job* job = tiling.job
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef const ConvJob* job = tiling.job
     cdef const idx* reach = &tiling.geometry.reach[0]
-    cdef Box box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const int* quiet = <int*>own(winograd.quiet, worker)
-    cdef const real* loudness = own(winograd.loudness, worker)
-    cdef idx i, j, place, count = winograd.progress[worker].quiet, pending = 0
+    cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
+    cdef const int* spoilt = <int*>own(winograd.spoilt, worker)
+    cdef const real* max_abs = own(winograd.max_abs, worker)
+    cdef idx i, j, place, count = winograd.progress[worker].spoilt, pending = 0
     cdef idx depth = winograd.sources * tiling.slots
     cdef real* patches = own(winograd.patches, worker)
     cdef real* sums = patches + REPAIR_RUN * depth
-    cdef Packing layout = Packing(pitch=reach[2], frame_step=0, part_step=tiling.slots)
-    cdef Box positions[REPAIR_RUN]
+    cdef PackedSteps layout = PackedSteps(pitch=reach[2], frame_step=0, channel_step=tiling.slots)
+    cdef GridBox positions[REPAIR_RUN]
     cdef idx filters[4]
     cdef Dots dots = Dots(
         rows=0, columns=0, lines=1, length=depth, a=patches, b=NULL, a_row=depth, a_line=0,
@@ -142,16 +142,16 @@ cdef void repair(
     )
     filters = [0, depth, 2 * depth, 3 * depth]
     for i in range(count):
-        place = quiet[i]
-        positions[pending] = Box(
+        place = spoilt[i]
+        positions[pending] = GridBox(
             frame=box.frame + place // box.columns // box.rows, frames=1,
             y=box.y + place // box.columns % box.rows, rows=1, x=box.x + place % box.columns,
             columns=1,
         )
-        if not tiling.kernels.loudest(loudness + place, box.columns, reach[1], reach[2]):
+        if not tiling.kernels.loudest(max_abs + place, box.columns, reach[1], reach[2]):
             write_position(winograd, &positions[pending], NULL, first, stop)
         else:
-            stage(job, &tiling.geometry, patches + pending * depth, layout, positions[pending], 0,
+            pack_box(job, &tiling.geometry, patches + pending * depth, layout, positions[pending], 0,
                   job.sources)
             pending += 1
         if pending == REPAIR_RUN or pending and i == count - 1:

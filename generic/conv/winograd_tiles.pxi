@@ -31,18 +31,18 @@ cdef extern from "conv/winograd.h" nogil:
 
     ctypedef struct WinogradKernels:
         void load(real* vectors, idx pitch, const real* image, idx plane_step, const View* view,
-                  real* loudness) nogil
+                  real* max_abs) nogil
         real store(const real* vectors, idx pitch, real* image, idx plane_step,
                    const View* view) nogil
         void transform_input(Transformed to, const Patches* source, real* work) nogil
         void transform_filter(Transformed to, const Patches* source, real* work) nogil
         real transform_output(const Patches* to, Transformed source, const real* bias, real* work) nogil
-        void multiply(Transformed c, Transformed a, Transformed b, idx rows, idx groups, idx depth, Idle idle,
+        void multiply(Transformed c, Transformed a, Transformed b, idx rows, idx channel_blocks, idx depth, Idle idle,
                       bint add) nogil
-        void multiply_transposed(Transformed c, Transformed a, Transformed b, idx rows, idx groups, idx depth,
+        void multiply_transposed(Transformed c, Transformed a, Transformed b, idx rows, idx channel_blocks, idx depth,
                                  bint add) nogil
-        real loudest(const real* loudness, idx pitch, idx rows, idx columns) nogil
-        real quietest(const real* loudness, idx pitch, idx rows, idx columns) nogil
+        real loudest(const real* max_abs, idx pitch, idx rows, idx columns) nogil
+        real quietest(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         void peaks(real* peak, const real* x, idx step, idx count, idx length) nogil
 
     const WinogradKernels* winograd_kernels(int isa)
@@ -55,34 +55,34 @@ cdef enum:
     FILTER_RUN = 16  # filters are transformed this many at a time, which L1 holds
 
 
-cdef struct Tiling:
-    const Job* job
+cdef struct WinogradTiling:
+    const ConvJob* job
     const WinogradKernels* kernels
-    Geometry geometry
+    PhaseGeometry geometry
     idx lanes
     int height, width  # of a tile's outputs
     idx slots  # reach[1] * reach[2]: the size of a filter between two channels
     idx* taps  # by target part, source part and slot: the weight's tap, or -1
-    Boxes boxes
+    GridBoxes boxes
     idx pitch  # of `vectors`
     Buffers vectors  # one frame of a box, with a group in the lanes
     Buffers planar  # the same, channel by channel
     Buffers work
 
 
-cdef inline Sweep winograd_sweep(const Job* job, int i) noexcept nogil:
+cdef inline AxisSweep winograd_sweep(const ConvJob* job, int i) noexcept nogil:
     """Unweaves dilation, and aligns a transposed pass to whole strides, for the least reach."""
-    cdef Sweep sweep = job.sweeps[i]
+    cdef AxisSweep sweep = job.sweeps[i]
     if i and sweep.axis.stride == 1 and sweep.axis.kernel > 1:
-        sweep.weave = sweep.step = sweep.axis.dilation
+        sweep.dilation_phases = sweep.step = sweep.axis.dilation
     if sweep.backward:
         sweep.skew -= sweep.skew % sweep.axis.stride
     return sweep
 
 
-cdef void cut_tiling(State* state, Tiling* tiling, const Job* job, const idx* reach) noexcept nogil:
-    cdef Geometry* geometry = &tiling.geometry
-    cdef Sweep sweeps[3]
+cdef void cut_tiling(State* state, WinogradTiling* tiling, const ConvJob* job, const idx* reach) noexcept nogil:
+    cdef PhaseGeometry* geometry = &tiling.geometry
+    cdef AxisSweep sweeps[3]
     cdef idx i
     for i in range(3):
         sweeps[i] = winograd_sweep(job, i)
@@ -95,27 +95,27 @@ cdef void cut_tiling(State* state, Tiling* tiling, const Job* job, const idx* re
     tiling.width = POINTS + 1 - geometry.reach[2]
     tiling.slots = geometry.reach[1] * geometry.reach[2]
 
-    cdef idx count = geometry.target.parts * geometry.source.parts * tiling.slots
-    cdef Placement* places = <Placement*>scratch(state, job.taps, sizeof(Placement))
+    cdef idx count = geometry.target.phases * geometry.source.phases * tiling.slots
+    cdef TapPlace* places = <TapPlace*>scratch(state, job.taps, sizeof(TapPlace))
     tiling.taps = <idx*>scratch(state, count, sizeof(idx))
     if state.status:
         return
     place_taps(geometry, places)
     memset(tiling.taps, -1, count * sizeof(idx))
     for i in range(job.taps):
-        tiling.taps[(places[i].target_part * geometry.source.parts + places[i].source_part)
+        tiling.taps[(places[i].target_phase * geometry.source.phases + places[i].source_phase)
                     * tiling.slots + places[i].y * geometry.reach[2] + places[i].x] = i
 
 
-cdef inline double tile_count(const Tiling* tiling) noexcept nogil:
-    cdef const Geometry* geometry = &tiling.geometry
+cdef inline double tile_count(const WinogradTiling* tiling) noexcept nogil:
+    cdef const PhaseGeometry* geometry = &tiling.geometry
     return (<double>geometry.frames * ceil_div(geometry.grid[1], tiling.height)
             * ceil_div(geometry.grid[2], tiling.width))
 
 
-cdef void divide_tiles(State* state, Tiling* tiling, idx volume) noexcept nogil:
+cdef void divide_tiles(State* state, WinogradTiling* tiling, idx volume) noexcept nogil:
     """Makes boxes of at most `volume` tiles."""
-    cdef const Geometry* geometry = &tiling.geometry
+    cdef const PhaseGeometry* geometry = &tiling.geometry
     cdef idx rows = ceil_div(geometry.grid[1], tiling.height)
     cdef idx columns = ceil_div(geometry.grid[2], tiling.width)
     tiling.boxes = divide(geometry.frames, rows, columns, volume, even_share(columns, volume))
@@ -129,88 +129,88 @@ cdef void divide_tiles(State* state, Tiling* tiling, idx volume) noexcept nogil:
     )
 
 
-cdef inline Transformed spectra_for(const Tiling* tiling, idx channels, idx items) noexcept nogil:
+cdef inline Transformed transformed_steps(const WinogradTiling* tiling, idx channels, idx items) noexcept nogil:
     """The steps of `channels` channels of `items` patches, without their memory."""
     cdef idx group_step = odd_lines(items * tiling.lanes)
     return Transformed(data=NULL, group_step=group_step,
                    point_step=odd_lines(times(group_step, ceil_div(channels, tiling.lanes))))
 
 
-cdef inline idx size_of(Transformed spectra) noexcept nogil:
-    return times(spectra.point_step, POINTS * POINTS)
+cdef inline idx size_of(Transformed transformed) noexcept nogil:
+    return times(transformed.point_step, POINTS * POINTS)
 
 
-cdef inline Transformed placed(Transformed spectra, real* data) noexcept nogil:
-    spectra.data = data
-    return spectra
+cdef inline Transformed placed(Transformed transformed, real* data) noexcept nogil:
+    transformed.data = data
+    return transformed
 
 
-cdef inline Transformed from_group(Transformed spectra, idx group, idx offset=0) noexcept nogil:
-    return placed(spectra, spectra.data + group * spectra.group_step + offset)
+cdef inline Transformed at_channel_block(Transformed transformed, idx channel_block, idx offset=0) noexcept nogil:
+    return placed(transformed, transformed.data + channel_block * transformed.group_step + offset)
 
 
-cdef inline Box positions_of(const Tiling* tiling, Box box) noexcept nogil:
+cdef inline GridBox positions_of(const WinogradTiling* tiling, GridBox box) noexcept nogil:
     """The grid positions of a box of tiles. The last tiles may overhang the grid."""
-    return Box(frame=box.frame, frames=box.frames, y=box.y * tiling.height,
+    return GridBox(frame=box.frame, frames=box.frames, y=box.y * tiling.height,
                rows=box.rows * tiling.height, x=box.x * tiling.width,
                columns=box.columns * tiling.width)
 
 
-cdef inline bint suits_lanes(const Tiling* tiling, const Side* side, const View* view,
+cdef inline bint suits_lanes(const WinogradTiling* tiling, const PhasedArray* side, const View* view,
                              idx channels) noexcept nogil:
     """Whether load and store can work on the array itself."""
-    return (side.parts == 1 and channels == tiling.lanes and view.x_step == 1
+    return (side.phases == 1 and channels == tiling.lanes and view.x_step == 1
             and view.x_end - view.x_begin >= QUAD)
 
 
-cdef void load_group(
-    const Tiling* tiling, const Side* side, const real* array, idx channel, idx channels,
-    idx frame, const Box* box, real* loudness, int worker,
+cdef void load_channel_block(
+    const WinogradTiling* tiling, const PhasedArray* side, const real* array, idx channel, idx channels,
+    idx frame, const GridBox* box, real* max_abs, int worker,
 ) noexcept nogil:
     """Fills the worker's `vectors`. The box has at least QUAD columns."""
     cdef real* vectors = own(tiling.vectors, worker)
-    cdef View view = view_part(&tiling.geometry, side, channel, 0, frame, box)
+    cdef View view = view_phase(&tiling.geometry, side, channel, 0, frame, box)
     if suits_lanes(tiling, side, &view, channels):
-        tiling.kernels.load(vectors, tiling.pitch, array, side.volume, &view, loudness)
+        tiling.kernels.load(vectors, tiling.pitch, array, side.volume, &view, max_abs)
         return
     cdef real* planar = own(tiling.planar, worker)
-    cdef Packing layout = layout_for(1, box.rows, max(box.columns, <idx>QUAD))
-    cdef idx step = layout.part_step
-    move_channels(tiling.job, &tiling.geometry, True, Channels(
-        side=side, array=<real*>array, first=channel, count=channels, parts=side.parts,
+    cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
+    cdef idx step = layout.channel_step
+    move_channels(tiling.job, &tiling.geometry, True, ChannelRange(
+        side=side, array=<real*>array, first=channel, count=channels, phases=side.phases,
         buffer=planar, layout=layout,
     ), frame, box)
     memset(planar + channels * step, 0, (tiling.lanes - channels) * step * sizeof(real))
     view = whole(box.rows, layout.pitch)
-    tiling.kernels.load(vectors, tiling.pitch, planar, step, &view, loudness)
+    tiling.kernels.load(vectors, tiling.pitch, planar, step, &view, max_abs)
 
 
-cdef real store_group(
-    const Tiling* tiling, idx channel, idx channels, idx frame, const Box* box, int worker
+cdef real store_channel_block(
+    const WinogradTiling* tiling, idx channel, idx channels, idx frame, const GridBox* box, int worker
 ) noexcept nogil:
     """Writes the worker's `vectors` to the target, and returns their size as `store` does."""
-    cdef const Side* side = &tiling.geometry.target
+    cdef const PhasedArray* side = &tiling.geometry.target
     cdef real* vectors = own(tiling.vectors, worker)
-    cdef View view = view_part(&tiling.geometry, side, channel, 0, frame, box)
+    cdef View view = view_phase(&tiling.geometry, side, channel, 0, frame, box)
     if suits_lanes(tiling, side, &view, channels):
         return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.volume, &view)
     cdef real* planar = own(tiling.planar, worker)
-    cdef Packing layout = layout_for(1, box.rows, max(box.columns, <idx>QUAD))
+    cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
     cdef idx i
     for i in range(box.rows if layout.pitch > box.columns else 0):
         memset(vectors + i * tiling.pitch + box.columns * tiling.lanes, 0,
                (layout.pitch - box.columns) * tiling.lanes * sizeof(real))
     view = whole(box.rows, layout.pitch)
-    cdef real size = tiling.kernels.store(vectors, tiling.pitch, planar, layout.part_step, &view)
-    move_channels(tiling.job, &tiling.geometry, False, Channels(
-        side=side, array=tiling.job.target, first=channel, count=channels, parts=side.parts,
+    cdef real size = tiling.kernels.store(vectors, tiling.pitch, planar, layout.channel_step, &view)
+    move_channels(tiling.job, &tiling.geometry, False, ChannelRange(
+        side=side, array=tiling.job.target, first=channel, count=channels, phases=side.phases,
         buffer=planar, layout=layout,
     ), frame, box)
     return size
 
 
 cdef inline Patches tile_row(
-    const Tiling* tiling, const Box* tiles, idx row, int worker
+    const WinogradTiling* tiling, const GridBox* tiles, idx row, int worker
 ) noexcept nogil:
     return Patches(data=own(tiling.vectors, worker) + row * tiling.height * tiling.pitch,
                    count=tiles.columns, step=tiling.width * tiling.lanes, pitch=tiling.pitch,
@@ -218,30 +218,30 @@ cdef inline Patches tile_row(
 
 
 cdef void transform_tiles(
-    const Tiling* tiling, Transformed to, bint of_source, const Box* tiles, idx first, idx channels,
-    real* loudness, int worker,
+    const WinogradTiling* tiling, Transformed to, bint of_source, const GridBox* tiles, idx first, idx channels,
+    real* max_abs, int worker,
 ) noexcept nogil:
     """Spreads channels of the source, or evaluates those of the target, which is gradOutput.
 
-    `loudness`, unless NULL, is raised to the largest magnitude at each place of the haloed box.
+    `max-abs`, unless NULL, is raised to the largest magnitude at each place of the haloed box.
     """
-    cdef const Geometry* geometry = &tiling.geometry
-    cdef Box box = positions_of(tiling, tiles[0])
+    cdef const PhaseGeometry* geometry = &tiling.geometry
+    cdef GridBox box = positions_of(tiling, tiles[0])
     cdef real* work = own(tiling.work, worker)
-    cdef idx group, frame, row
+    cdef idx channel_block, frame, row
     cdef Patches patches
     cdef Transformed items = to
     if of_source:
         box = with_halo(geometry, box)
-    for group in range(ceil_div(channels, tiling.lanes)):
-        items.data = to.data + group * to.group_step
+    for channel_block in range(ceil_div(channels, tiling.lanes)):
+        items.data = to.data + channel_block * to.group_step
         for frame in range(box.frames):
-            load_group(
+            load_channel_block(
                 tiling, &geometry.source if of_source else &geometry.target,
                 tiling.job.source if of_source else <const real*>tiling.job.target,
-                first + group * tiling.lanes, min(tiling.lanes, channels - group * tiling.lanes),
+                first + channel_block * tiling.lanes, min(tiling.lanes, channels - channel_block * tiling.lanes),
                 box.frame + frame, &box,
-                loudness + frame * box.rows * box.columns if loudness else NULL, worker,
+                max_abs + frame * box.rows * box.columns if max_abs else NULL, worker,
             )
             for row in range(tiles.rows):
                 patches = tile_row(tiling, tiles, row, worker)

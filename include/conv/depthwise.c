@@ -19,8 +19,8 @@ INLINE void add_run(const int count, vec sum[TILE], const real *x, idx x_step, c
     }
 }
 
-INLINE void filter_with(const idx step, real *target, idx row_step, idx x_step, const Windows w,
-                        const Filters f)
+INLINE void filter_with(const idx step, real *target, idx row_step, idx x_step, const DepthwiseWindows w,
+                        const DepthwiseFilters f)
 {
     for (idx y = 0; y < w.rows; y++)
         for (idx x = 0; x < w.columns; x += TILE) {
@@ -45,7 +45,7 @@ INLINE void filter_with(const idx step, real *target, idx row_step, idx x_step, 
         }
 }
 
-static void filter(real *target, idx row_step, idx x_step, const Windows *w, const Filters *f)
+static void filter(real *target, idx row_step, idx x_step, const DepthwiseWindows *w, const DepthwiseFilters *f)
 {
     if (w->x_step == LANES)
         filter_with(LANES, target, row_step, x_step, *w, *f);
@@ -54,7 +54,7 @@ static void filter(real *target, idx row_step, idx x_step, const Windows *w, con
 }
 
 /* Taps [k, k + count) over rows [y, y + rows) and columns [x, x + columns). */
-INLINE void correlate_patch(const int count, double *sums, const Windows *w, const real *gradient,
+INLINE void correlate_patch(const int count, double *sums, const DepthwiseWindows *w, const real *gradient,
                             idx pitch, idx k, idx y, idx rows, idx x, idx columns)
 {
     const real *tap[9];
@@ -73,7 +73,7 @@ INLINE void correlate_patch(const int count, double *sums, const Windows *w, con
     if (k == 0) vec_add_to_totals(sums + w->taps * LANES, total);
 }
 
-static void correlate(double *sums, const Windows *w, const real *gradient, idx pitch)
+static void correlate(double *sums, const DepthwiseWindows *w, const real *gradient, idx pitch)
 {
     const idx rows = MAX(LONGEST_SUM / w->columns, 1);
     for (idx y = 0; y < w->rows; y += rows)

@@ -11,24 +11,24 @@ typedef struct {
     const real *source;
     idx row_step, x_step;
     const idx *steps;
-} Windows;
+} DepthwiseWindows;
 
 /* Tap k's weight is the vector at weight + slots[k]. A run of taps that starts at k has runs[k] of
  * them, up to DEPTHWISE_RUN, and each lies x_step after the last. */
 typedef struct {
     const real *weight, *bias;
     const idx *slots, *runs;
-} Filters;
+} DepthwiseFilters;
 
 typedef struct {
     /* Position (y, x) goes to target + y * row_step + x * x_step. Both sides need room for the
      * columns to be rounded up to whole tiles. */
-    void (*filter)(real *target, idx row_step, idx x_step, const Windows *windows,
-                   const Filters *filters);
+    void (*filter)(real *target, idx row_step, idx x_step, const DepthwiseWindows *windows,
+                   const DepthwiseFilters *filters);
 
     /* Lane by lane, sums[k] += the sum of tap k of each position times the position's vector of
      * `gradient`, whose rows lie `pitch` apart. sums[taps] += the sum of those vectors. */
-    void (*correlate)(double *sums, const Windows *windows, const real *gradient, idx pitch);
+    void (*correlate)(double *sums, const DepthwiseWindows *windows, const real *gradient, idx pitch);
 } DepthwiseKernels;
 
 KERNEL_TABLE(DepthwiseKernels, depthwise_kernels)

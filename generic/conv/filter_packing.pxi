@@ -7,7 +7,7 @@ from .common cimport State, ceil_div, for_each, idx, real, round_up
 include "job.pxi"
 
 
-cdef real* filter_memory(State* state, const Job* job, idx count) noexcept nogil:
+cdef real* filter_memory(State* state, const ConvJob* job, idx count) noexcept nogil:
     """Room for rearranged filters, which lasts beyond the call if the job has a store."""
     if not job.store:
         return reals_for(state, count)
@@ -17,13 +17,13 @@ cdef real* filter_memory(State* state, const Job* job, idx count) noexcept nogil
     return job.store.memory + start if job.store.memory else <real*>job
 
 
-cdef inline int filter_threads(const Job* job) noexcept nogil:
+cdef inline int filter_threads(const ConvJob* job) noexcept nogil:
     """The threads for a pass over the weight."""
     return job.threads if job.sources * job.targets * job.taps > 30000 else 1
 
 
 cdef void select_taps(
-    const Job* job, real* filters, idx filter_step, const idx* taps, idx count, idx first,
+    const ConvJob* job, real* filters, idx filter_step, const idx* taps, idx count, idx first,
     idx targets,
 ) noexcept nogil:
     """Lays out the filters of `targets` target planes, from plane `first` on.
@@ -49,7 +49,7 @@ cdef void select_taps(
 
 
 cdef void pack_filters(
-    const Job* job, real* packed, idx width, const real* filters, idx filter_step, idx count,
+    const ConvJob* job, real* packed, idx width, const real* filters, idx filter_step, idx count,
     idx depth,
 ) noexcept nogil:
     """Puts `count` filters side by side in rows of `width`, which zeros fill up."""
@@ -59,19 +59,19 @@ cdef void pack_filters(
 
 
 cdef struct WeightTranspose:
-    const Job* job
+    const ConvJob* job
     real* filters
 
 
 cdef void transpose_strip(const void* context, idx piece, int worker) noexcept nogil:
     cdef const WeightTranspose* transposition = <const WeightTranspose*>context
-    cdef const Job* job = transposition.job
+    cdef const ConvJob* job = transposition.job
     cdef idx first = piece * STRIP, length = job.targets * job.taps
     job.reorder.transpose(transposition.filters + first * job.sources, job.sources, job.weight + first,
                        length, job.sources, min(<idx>STRIP, length - first), NULL)
 
 
-cdef void transpose_weight(const Job* job, real* filters) noexcept nogil:
+cdef void transpose_weight(const ConvJob* job, real* filters) noexcept nogil:
     """Orders a backward pass's weight by target plane, tap and source plane."""
     cdef WeightTranspose transposition = WeightTranspose(job=job, filters=filters)
     for_each(transpose_strip, &transposition, ceil_div(job.targets * job.taps, STRIP),

@@ -9,7 +9,7 @@ include "geometry.pxi"
 include "job.pxi"
 
 
-cdef void finish_run(const Job* job, idx first, idx length, idx plane, idx planes) noexcept nogil:
+cdef void apply_epilogue(const ConvJob* job, idx first, idx length, idx plane, idx planes) noexcept nogil:
     """`first` is where in the target the run of plane `plane` starts."""
     cdef const Finish* finish = job.finish
     cdef Activation activation = Activation(low=finish.low, high=finish.high, slopes=NULL)
@@ -22,34 +22,34 @@ cdef void finish_run(const Job* job, idx first, idx length, idx plane, idx plane
     job.gemm.activate(y, shortcut, job.target_volume, planes, length, &activation)
 
 
-cdef inline bint has_plain_target(const Geometry* geometry) noexcept nogil:
+cdef inline bint has_plain_target(const PhaseGeometry* geometry) noexcept nogil:
     """Whether a box's rows are runs of the target, and the boxes cover all of it."""
     return (geometry.target.axis[0].step == geometry.target.axis[1].step
             == geometry.target.axis[2].step == 1)
 
 
-cdef void finish_box(
-    const Job* job, const Geometry* geometry, const Box* box, idx plane, idx planes
+cdef void apply_epilogue_to_box(
+    const ConvJob* job, const PhaseGeometry* geometry, const GridBox* box, idx plane, idx planes
 ) noexcept nogil:
     cdef idx frame, y, rows, length
     cdef View view
     for frame in range(box.frames if job.finish and has_plain_target(geometry) else 0):
-        view = view_part(geometry, &geometry.target, plane, 0, box.frame + frame, box)
+        view = view_phase(geometry, &geometry.target, plane, 0, box.frame + frame, box)
         rows, length = view.y_end - view.y_begin, view.x_end - view.x_begin
         if view.row_step == length:
             rows, length = 1, rows * length
         for y in range(rows):
-            finish_run(job, view.first + y * view.row_step, length, plane, planes)
+            apply_epilogue(job, view.first + y * view.row_step, length, plane, planes)
 
 
-cdef void finish_plane(const void* context, idx number, int worker) noexcept nogil:
-    cdef const Job* job = <const Job*>context
+cdef void apply_epilogue_to_plane(const void* context, idx number, int worker) noexcept nogil:
+    cdef const ConvJob* job = <const ConvJob*>context
     cdef idx plane = next_digit(&number, job.targets)
-    finish_run(job, (number * job.groups * job.targets + plane) * job.target_volume,
+    apply_epilogue(job, (number * job.groups * job.targets + plane) * job.target_volume,
                job.target_volume, plane, 1)
 
 
-cdef void finish_group(const Job* job) noexcept nogil:
+cdef void apply_epilogue_to_group(const ConvJob* job) noexcept nogil:
     """For the routes that do not finish each box."""
     if job.finish:
-        for_each(finish_plane, job, job.batch * job.targets, job.threads)
+        for_each(apply_epilogue_to_plane, job, job.batch * job.targets, job.threads)

@@ -7,7 +7,7 @@ from libc.math cimport isfinite, isnan
 
 from .common cimport Axis, idx, real
 
-include "finish.pxi"
+include "epilogue.pxi"
 include "geometry.pxi"
 include "job.pxi"
 
@@ -18,7 +18,7 @@ cdef inline idx next_at_ends(const Axis* axis, idx position) noexcept nogil:
     return max(position, axis.size - axis.stride) if position == axis.stride else position
 
 
-cdef bint has_nan_corner(const Job* job) noexcept nogil:
+cdef bint has_nan_corner(const ConvJob* job) noexcept nogil:
     """A tap that meets the zeros anywhere does so within a stride of a corner, in every sample."""
     cdef const Axis* t = &job.sweeps[0].axis
     cdef const Axis* h = &job.sweeps[1].axis
@@ -40,7 +40,7 @@ cdef bint has_nan_corner(const Job* job) noexcept nogil:
     return False
 
 
-cdef idx source_position(const Job* job, idx position, idx tap) noexcept nogil:
+cdef idx source_position(const ConvJob* job, idx position, idx tap) noexcept nogil:
     """Where in a source plane the tap reads for a position of the target, or -1 for nowhere."""
     cdef const Axis* axis
     cdef idx at = 0, step = 1, along
@@ -56,7 +56,7 @@ cdef idx source_position(const Job* job, idx position, idx tap) noexcept nogil:
     return at
 
 
-cdef void redo_output(const Job* job, idx sample, idx plane, idx position) noexcept nogil:
+cdef void redo_output(const ConvJob* job, idx sample, idx plane, idx position) noexcept nogil:
     """Computes one output of the group from the definition, if it is NaN."""
     cdef idx at = (sample * job.groups * job.targets + plane) * job.target_volume + position
     if not isnan(job.target[at]):
@@ -73,10 +73,10 @@ cdef void redo_output(const Job* job, idx sample, idx plane, idx position) noexc
                 return
     job.target[at] = total
     if job.finish:
-        finish_run(job, at, 1, plane, 1)
+        apply_epilogue(job, at, 1, plane, 1)
 
 
-cdef void confine_weights(const Job* job) noexcept nogil:
+cdef void confine_weights(const ConvJob* job) noexcept nogil:
     """Goes over the target of one group, if it has a weight that is not finite."""
     cdef idx i, sample, plane, position
     for i in range(job.sources * job.targets * job.taps):

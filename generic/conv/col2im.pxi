@@ -1,0 +1,128 @@
+"""mm's input gradient: multiplies gradOutput by every tap, and folds the strips into the input.
+
+The other algorithms compute each element of the input from a padded gradOutput, which is mostly
+zeros when the kernel is nearly as large as the image. Folding forms no such products.
+"""
+
+from .common cimport State, ceil_div, for_each, idx, real, round_up, scratch, times
+from .convolution cimport FORWARD
+from .gemm cimport Gemm, Indirection, fill_indirection
+from .reorder cimport View
+
+include "channels.pxi"
+include "filter_packing.pxi"
+include "epilogue.pxi"
+include "geometry.pxi"
+include "job.pxi"
+include "source_packing.pxi"
+
+
+cdef enum:
+    MOST_COL2IM_TAPS = 256  # the taps are added one by one, so a longer sum would drift
+    COLUMN_BYTES = 96 << 10
+
+
+# A piece of work owns some planes of some samples.
+cdef struct Col2im:
+    const ConvJob* job
+    PhaseGeometry geometry  # the forward pass's, unfolded: its source is this pass's target
+    GridBoxes boxes  # of one piece's samples
+    PackedSteps layout
+    idx samples
+    idx block, blocks
+    idx run  # the planes of one product
+    real* filters  # by target plane, tap and source plane
+    idx* steps
+    Buffers packed, sums, indirection
+
+
+cdef inline bint suits_col2im(const ConvJob* job) noexcept nogil:
+    return job.sweeps[0].backward and 1 < job.taps <= MOST_COL2IM_TAPS
+
+
+cdef void plan_col2im(State* state, Col2im* col2im, const ConvJob* job) noexcept nogil:
+    cdef const idx* grid = &col2im.geometry.grid[0]
+    cdef AxisSweep sweeps[3]
+    cdef idx reach[3]
+    cdef idx i
+    for i in range(3):
+        sweeps[i], reach[i] = sweep_along(job.sweeps[i].axis, FORWARD), 1
+    cut_geometry(state, &col2im.geometry, sweeps, reach, job.batch, job.groups * job.targets,
+                 job.groups * job.sources)
+    if state.status:
+        return
+    cdef idx room = COLUMN_BYTES // sizeof(real), wanted = pieces_wanted(job)
+    cdef idx volume = max(room // max(job.sources, job.taps), <idx>SMALL_BOX)
+    col2im.job = job
+    col2im.samples = even_share(job.batch, SMALL_BOX // col2im.geometry.target.volume)
+    col2im.block = ceil_div(job.targets, ceil_div(wanted, ceil_div(job.batch, col2im.samples)))
+    col2im.blocks = ceil_div(job.targets, col2im.block)
+    col2im.boxes = divide(col2im.samples * grid[0], grid[1], grid[2], volume,
+                        even_share(grid[2], volume))
+    col2im.layout = packed_steps(col2im.boxes.size[0], col2im.boxes.size[1], col2im.boxes.size[2])
+    col2im.run = even_share(col2im.block, room // (job.taps * col2im.layout.channel_step))
+
+    col2im.filters = filter_memory(state, job, job.targets * job.taps * job.sources)
+    col2im.packed = buffers_for(state, job, times(job.sources, col2im.layout.channel_step))
+    col2im.sums = buffers_for(state, job, col2im.run * job.taps * col2im.layout.channel_step)
+    col2im.indirection = indirection_buffers(state, job, col2im.layout.channel_step)
+    col2im.steps = <idx*>scratch(state, job.sources, sizeof(idx))
+    for i in range(job.sources if col2im.steps else 0):
+        col2im.steps[i] = i * col2im.layout.channel_step
+
+
+cdef void col2im_box(const Col2im* col2im, GridBox box, idx plane, idx stop, int worker) noexcept nogil:
+    cdef const ConvJob* job = col2im.job
+    cdef const PhaseGeometry* geometry = &col2im.geometry
+    cdef idx area = box.rows * box.columns, step = col2im.layout.channel_step, lanes = job.gemm.lanes
+    cdef idx frame, tap, planes
+    cdef View view
+    for frame in range(box.frames):
+        view = view_phase(geometry, &geometry.target, 0, 0, box.frame + frame, &box)
+        if is_one_run(&view):
+            view.rows = view.y_end = 1
+            view.columns = view.x_end = area
+        job.reorder.gather(own(col2im.packed, worker) + frame * area, step, box.columns, job.source,
+                        geometry.target.volume, job.sources, &view)
+
+    cdef Indirection* indirection = <Indirection*>own(col2im.indirection, worker)
+    cdef Gemm gemm = Gemm(
+        rows=0, vectors=fill_indirection(indirection, lanes, round_up(box.frames * area, lanes), 0, 0),
+        depth=job.sources, a=NULL, b=own(col2im.packed, worker), a_row=job.sources, a_rows=NULL,
+        a_steps=NULL, b_steps=col2im.steps, indirection=indirection, c=own(col2im.sums, worker), c_row=step,
+        accumulate=False, row_bias=NULL, partial=NULL,
+    )
+    while plane < stop:
+        planes = min(col2im.run, stop - plane)
+        gemm.rows, gemm.a = planes * job.taps, col2im.filters + plane * job.taps * job.sources
+        job.gemm.multiply(&gemm)
+        for frame in range(box.frames):
+            for tap in range(job.taps):
+                view = view_phase(geometry, &geometry.source, plane, tap, box.frame + frame, &box)
+                job.reorder.scatter(gemm.c + tap * step + frame * area, job.taps * step,
+                                 box.columns, job.target, geometry.source.volume, planes, &view,
+                                 True)
+        plane += planes
+
+
+cdef void col2im_piece(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const Col2im* col2im = <const Col2im*>context
+    cdef const ConvJob* job = col2im.job
+    cdef idx first = next_digit(&piece, col2im.blocks) * col2im.block
+    cdef idx sample, plane, number, stop = min(first + col2im.block, job.targets)
+    cdef GridBox box
+    for sample in range(piece * col2im.samples, min((piece + 1) * col2im.samples, job.batch)):
+        for plane in range(first, stop):
+            fill_plane(job, sample * job.targets + plane, worker)
+    for number in range(col2im.boxes.number):
+        box = box_at(&col2im.boxes, number)
+        box.frame += piece * col2im.boxes.total[0]
+        box.frames = min(box.frames, col2im.geometry.frames - box.frame)
+        if box.frames > 0:
+            col2im_box(col2im, box, first, stop, worker)
+
+
+cdef void run_col2im(const Col2im* col2im) noexcept nogil:
+    cdef const ConvJob* job = col2im.job
+    for_each(col2im_piece, col2im, ceil_div(job.batch, col2im.samples) * col2im.blocks, job.threads)
+    apply_epilogue_to_group(job)

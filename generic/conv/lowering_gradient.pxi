@@ -1,0 +1,134 @@
+"""The weight's gradient by the three exact algorithms.
+
+direct and mm take dot products of gradOutput's rows with the packed source. virtual_mm is its own
+forward product with the tables of positions and of taps exchanged.
+"""
+
+from libc.string cimport memset
+
+from .common cimport THNN_CONVOLUTION_VIRTUAL_MM, State, ceil_div, idx, real, round_up, times
+from .gemm cimport Dots, Gemm
+from .reorder cimport View
+from .summation cimport LONGEST_CHAIN
+
+include "channels.pxi"
+include "geometry.pxi"
+include "gradient.pxi"
+include "job.pxi"
+include "source_packing.pxi"
+
+
+cdef struct LoweringGradient:
+    WeightGradient gradient
+    SourcePacking packing
+    Buffers transposed  # virtual_mm: a box of gradOutput, by panel, position and plane
+
+
+cdef void plan_lowering_gradient(
+    State* state, LoweringGradient* lowering, const ConvJob* job, int algorithm
+) noexcept nogil:
+    cdef WeightGradient* gradient = &lowering.gradient
+    cdef bint implicit = algorithm == THNN_CONVOLUTION_VIRTUAL_MM
+    cut_for_lowering(state, &lowering.packing, job, algorithm)
+    if state.status:
+        return
+    cdef idx phases = lowering.packing.geometry.source.phases
+    cdef idx volume = 256 if implicit else 128 * job.gemm.lanes
+    gradient.job, gradient.algorithm, gradient.transposed = job, lowering, implicit
+    gradient.sum_block = multiply_block if implicit else dot_block
+    gradient.sources = even_share(
+        job.sources, min(PACKED_BYTES // (phases * volume * <idx>sizeof(real)), 576 // job.taps)
+    )
+    if not implicit:  # Every row of a box lengthens the sums, however narrow it is.
+        volume = min(volume, times(LONGEST_CHAIN, lowering.packing.geometry.grid[2]))
+    volume = max(1, min(volume, 32 * PACKED_BYTES // (phases * <idx>sizeof(real))))
+    plan_source_packing(state, &lowering.packing, job, algorithm, gradient.sources, volume)
+    gradient.boxes, gradient.run = lowering.packing.boxes.number, RUN
+    if not implicit:  # dot_block adds to the sums once for each frame.
+        gradient.run = max(1, min(gradient.run, LONGEST_CHAIN // lowering.packing.boxes.size[0]))
+    plan_gradient(state, gradient, 1024)
+    if implicit:
+        lowering.transposed = buffers_for(
+            state, job, lowering.packing.boxes.volume * round_up(gradient.targets, job.gemm.panel)
+        )
+
+
+cdef void dot_block(
+    const void* context, real* sums, const WeightBlock* block, idx first, idx stop, int worker
+) noexcept nogil:
+    cdef const LoweringGradient* lowering = <const LoweringGradient*>context
+    cdef const ConvJob* job = lowering.gradient.job
+    cdef const SourcePacking* packing = &lowering.packing
+    cdef const PhaseGeometry* geometry = &packing.geometry
+    cdef real* packed = own(packing.packed, worker)
+    cdef idx number, frame
+    cdef GridBox box
+    cdef View view
+    cdef Dots dots
+    dots.rows, dots.a_row = block.targets, geometry.target.volume
+    dots.columns, dots.b_rows = block.sources * job.taps, packing.steps
+    dots.c, dots.c_row = sums, lowering.gradient.pitch
+    memset(sums, 0, lowering.gradient.size * sizeof(real))
+    for number in range(first, stop):
+        box = box_at(&packing.boxes, number)
+        pack_box(job, geometry, packed, packing.layout, box, block.source, block.sources)
+        for frame in range(box.frames):
+            view = view_phase(geometry, &geometry.target, block.target, 0, box.frame + frame, &box)
+            dots.a, dots.a_line = job.target + view.first, view.row_step
+            dots.b, dots.b_line = packed + frame * packing.layout.frame_step, packing.layout.pitch
+            dots.lines, dots.length = box.rows, box.columns
+            if dots.a_line == dots.b_line == box.columns:
+                dots.lines, dots.length = 1, box.rows * box.columns
+            job.gemm.dots(&dots)
+        sum_bias(job, geometry, block, box)
+
+
+cdef void transpose_gradient(
+    const ConvJob* job, const PhaseGeometry* geometry, real* panels, const WeightBlock* block, const GridBox* box
+) noexcept nogil:
+    cdef idx panel = job.gemm.panel, volume = geometry.target.volume
+    cdef idx frame, y, planes, rows, length, plane = 0
+    cdef View view
+    while plane < block.targets:
+        planes = min(panel, block.targets - plane)
+        if planes % job.gemm.lanes:
+            memset(panels, 0, box.frames * box.rows * box.columns * panel * sizeof(real))
+        for frame in range(box.frames):
+            view = view_phase(geometry, &geometry.target, block.target + plane, 0, box.frame + frame,
+                             box)
+            rows, length = box.rows, box.columns
+            if is_one_run(&view):
+                rows, length = 1, rows * length
+            for y in range(rows):
+                job.reorder.transpose(panels, panel, job.target + view.first + y * view.row_step,
+                                   volume, planes, length, NULL)
+                panels += length * panel
+        plane += panel
+
+
+cdef void multiply_block(
+    const void* context, real* sums, const WeightBlock* block, idx first, idx stop, int worker
+) noexcept nogil:
+    cdef const LoweringGradient* lowering = <const LoweringGradient*>context
+    cdef const ConvJob* job = lowering.gradient.job
+    cdef const SourcePacking* packing = &lowering.packing
+    cdef const PhaseGeometry* geometry = &packing.geometry
+    cdef real* packed = own(packing.packed, worker)
+    cdef real* panels = own(lowering.transposed, worker)
+    cdef idx number
+    cdef GridBox box
+    cdef Gemm gemm
+    gemm.rows = block.sources * job.taps
+    gemm.vectors = ceil_div(block.targets, job.gemm.lanes)
+    gemm.a, gemm.a_rows = packed, packing.steps
+    gemm.b, gemm.b_steps, gemm.partial = panels, NULL, NULL
+    gemm.c, gemm.c_row, gemm.row_bias = sums, lowering.gradient.pitch, NULL
+    for number in range(first, stop):
+        box = box_at(&packing.boxes, number)
+        pack_box(job, geometry, packed, packing.layout, box, block.source, block.sources)
+        transpose_gradient(job, geometry, panels, block, &box)
+        sum_bias(job, geometry, block, box)
+        gemm.depth = box.frames * box.rows * box.columns
+        gemm.a_steps = list_positions(packing, &box, worker)
+        gemm.accumulate = number > first
+        job.gemm.multiply(&gemm)
