@@ -1,25 +1,29 @@
-"""Long sums that do not drift: short chains of `real` additions join totals in double."""
+"""Long sums whose error does not grow with their length. include/simd/summation.h gives the bound.
+
+Code that accumulates into an array of `real` calls `carry` after every CARRY_PERIOD additions to an
+element, and `settle` at the end if it has carried.
+"""
 
 from .common cimport idx, real
 
 
-cdef extern from "common/sums.h" nogil:
+cdef extern from "common/summation.h" nogil:
     ctypedef struct SumKernels:
         void sum_rows(double* total, const real* x, idx x_row, idx rows, idx length) nogil
         void combine(real* y, real beta, real alpha, const real* x, idx part_step, idx parts,
                      idx length) nogil
 
 
+cdef enum:
+    CARRY_PERIOD = 128
+    LONGEST_CHAIN = CARRY_PERIOD
+
+
 cdef const SumKernels* sum_kernels(int isa) noexcept nogil
 
 
-
-cdef enum:
-    LONGEST_CHAIN = 128  # of additions to one `real`, which lose up to 2e-6 of a float32 sum
-
-
 cdef inline void carry(double* totals, real* sums, idx count, bint first) noexcept nogil:
-    """Moves the sums into the totals, which are not read the `first` time."""
+    """Adds the sums to the totals and clears them. The `first` time, the totals are not read."""
     cdef idx i
     for i in range(count):
         totals[i] = sums[i] if first else totals[i] + sums[i]
@@ -27,7 +31,7 @@ cdef inline void carry(double* totals, real* sums, idx count, bint first) noexce
 
 
 cdef inline void settle(real* sums, const double* totals, idx count) noexcept nogil:
-    """Gives back what was carried."""
+    """Adds the totals back to the sums, which then hold the result."""
     cdef idx i
     for i in range(count):
         sums[i] = <real>(totals[i] + sums[i])

@@ -1,7 +1,7 @@
-"""Links the sums of include/common/sums.c."""
+"""Links the sums of include/common/summation.c."""
 
 
-cdef extern from "common/sums.h" nogil:
+cdef extern from "common/summation.h" nogil:
     const SumKernels* table_for "sum_kernels"(int isa)
 
 

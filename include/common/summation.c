@@ -1,22 +1,14 @@
-#include "common/sums.h"
+#include "common/summation.h"
 
-#include "simd/partial.h"
+#include "simd/summation.h"
+
+INLINE vec element(const real *x, idx i, const idx n) { return vec_load_some(x + i, n); }
 
 static void sum_rows(double *total, const real *x, idx x_row, idx rows, idx length)
 {
-    /* No `real` sum has more than eight terms before it joins the double one. */
-    enum { CHAINS = 4, RUN = 8 * CHAINS * LANES };
     for (idx i = 0; i < rows; i++, x += x_row) {
-        double row = 0;
-        for (idx start = 0; start < length; start += RUN) {
-            const idx stop = MIN(start + RUN, length);
-            vec sum[CHAINS] = {{0}};
-            idx j = start;
-            for (; j + CHAINS * LANES <= stop; j += CHAINS * LANES)
-                UNROLLED for (int c = 0; c < CHAINS; c++) sum[c] += vec_load(x + j + c * LANES);
-            for (; j < stop; j += LANES) sum[0] += vec_load_first(x + j, MIN(LANES, stop - j));
-            row += vec_sum((sum[0] + sum[1]) + (sum[2] + sum[3]));
-        }
+        double row;
+        SUM_VECTORS(row, length, 4, element, x);
         total[i] += row;
     }
 }
