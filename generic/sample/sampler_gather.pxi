@@ -1,71 +1,61 @@
-"""Divides the grid sampler's output, or its grid's gradient, into tiles of points.
+"""The gather: the output, or the grid's gradient, for one chunk of points and all planes.
 
-Each point is worked out alone, so the tiling changes no bits.
+Each point is worked out alone, so the size of the chunks changes no bits.
 """
 
-from .common cimport State, ceil_div, idx, real
+from .common cimport ceil_div, idx, real
+from .sampler cimport SAMPLED_OUTPUT
+
+include "sampler_schedule.pxi"
 
 
 cdef extern from "sample/sampler_gather.h" nogil:
     enum:
-        TILE_POINTS
+        CHUNK_POINTS
 
-    ctypedef struct Tile:
+    ctypedef struct GatherChunk:
         idx count, planes, lead
 
     ctypedef struct GatherKernels:
-        void blend(real* output, const real* input, const real* grid, const Sampling* sampling,
-                   const Tile* tile) nogil
-        void slopes(real* grad_grid, const real* input, const real* grid, const real* grad_output,
-                    const Sampling* sampling, const Tile* tile) nogil
+        void interpolate(real*, const real*, const real*, const Sampling*, const GatherChunk*) nogil
+        void grid_gradient(real* grad_grid, const real* input, const real* grid,
+                           const real* grad_output, const Sampling*, const GatherChunk*) nogil
 
     const GatherKernels* gather_kernels(int isa)
 
 
-cdef struct Gather:
-    const GatherKernels* kernels
-    const Problem* problem
-    real* result  # the grid's gradient if the problem has a grad_output, or else the output
-    idx pieces  # in a sample
-
-
-cdef Gather gather_of(State* state, const Problem* p, real* result) noexcept nogil:
-    return Gather(kernels=gather_kernels(state.isa), problem=p, result=result,
-                  pieces=ceil_div(p.sampling.points, TILE_POINTS))
-
-
 cdef inline idx pixels_between(real here, real there, idx size) noexcept nogil:
+    """How many pixels lie between two coordinates, or 0 if one is far away or NaN."""
     cdef double way = <double>there - here
     return <idx>(way * size / 2) if -4 < way < 4 else 0
 
 
-cdef idx lead_at(const Problem* p, idx point) noexcept nogil:
-    """How far the input is to be prefetched, for the points from this one of the batch on.
+cdef idx prefetch_lead(const SamplerSchedule* s, const real* grid, idx point) noexcept nogil:
+    """How far ahead in the input to prefetch, for the points from this one of the batch on.
 
     The CPU's own prefetcher loses track of points that cross the image's rows. They are all taken
-    to move as this one does, from its row of the grid to one that comes a few tiles later.
+    to move as this one does, from its row of the grid to one that comes a few chunks later.
     """
-    cdef idx height = p.sampling.height, width = p.sampling.width, points = p.sampling.points
-    cdef idx rows = max(ceil_div((4 if p.planes <= 4 else 2) * TILE_POINTS, p.columns), 6)
-    cdef idx later = point + min(rows, p.rows) * p.columns
-    if later >= p.batch * points:
+    cdef idx height = s.sampling.height, width = s.sampling.width, points = s.sampling.points
+    cdef idx rows = max(ceil_div((4 if s.planes <= 4 else 2) * CHUNK_POINTS, s.columns), 6)
+    cdef idx later = point + min(rows, s.rows) * s.columns
+    if later >= s.batch * points:
         return 0
-    return ((later // points - point // points) * p.planes * height * width
-            + pixels_between(p.grid[2 * point + 1], p.grid[2 * later + 1], height) * width
-            + pixels_between(p.grid[2 * point], p.grid[2 * later], width))
+    return ((later // points - point // points) * s.planes * height * width
+            + pixels_between(grid[2 * point + 1], grid[2 * later + 1], height) * width
+            + pixels_between(grid[2 * point], grid[2 * later], width))
 
 
-cdef void gather_piece(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const Gather* job = <const Gather*>context
-    cdef const Problem* p = job.problem
-    cdef idx points = p.sampling.points
-    cdef idx n = piece // job.pieces, point = piece % job.pieces * TILE_POINTS
-    cdef Tile tile = Tile(count=min(TILE_POINTS, points - point), planes=p.planes,
-                          lead=lead_at(p, n * points + point))
-    cdef idx in_grid = 2 * (n * points + point), in_output = n * p.planes * points + point
-    cdef const real* image = p.input + n * p.planes * p.sampling.height * p.sampling.width
-    if p.grad_output:
-        job.kernels.slopes(job.result + in_grid, image, p.grid + in_grid, p.grad_output + in_output,
-                           &p.sampling, &tile)
+cdef void gather_chunk(const SamplerJob* job, idx n, idx piece) noexcept nogil:
+    cdef const SamplerSchedule* s = job.schedule
+    cdef idx points = s.sampling.points, point = piece * CHUNK_POINTS, at = n * points + point
+    cdef GatherChunk chunk = GatherChunk(count=min(CHUNK_POINTS, points - point), planes=s.planes,
+                                         lead=prefetch_lead(s, job.arrays.grid, at))
+    cdef const real* image = job.arrays.input + n * s.planes * image_area(s)
+    cdef const real* grid = job.arrays.grid + 2 * at
+    cdef real* output = job.arrays.output + n * s.planes * points + point
+    if s.kind == SAMPLED_OUTPUT:
+        gather_kernels(s.isa).interpolate(output, image, grid, &s.sampling, &chunk)
     else:
-        job.kernels.blend(job.result + in_output, image, p.grid + in_grid, &p.sampling, &tile)
+        gather_kernels(s.isa).grid_gradient(job.arrays.grad_grid + 2 * at, image, grid, output,
+                                            &s.sampling, &chunk)

@@ -1,108 +1,91 @@
-"""Divides the grid sampler's output into stacks of planes, and packs each one planes-innermost.
+"""The packed gather: the output, from a channels-last copy of one channel block at a time.
 
-Packing reads the input in order, and a point then touches a few cache lines for a whole stack.
+Packing reads the input in order, and a point then touches a few cache lines for a whole block.
 Each point is worked out alone, so the division changes no bits and may follow the thread count.
 """
 
-from .common cimport State, ceil_div, idx, real, round_up, scratch, times
-from .overflow cimport for_each_watched
+from .common cimport ceil_div, idx, real, reserve, round_up, times
+
+include "sampler_schedule.pxi"
 
 
 cdef extern from "sample/sampler_packed.h" nogil:
     enum:
-        PACK_UNIT
+        PACKED_QUAD
 
-    ctypedef struct Pack:
+    ctypedef struct PackedImage:
         real* pixels
         idx planes, depth
 
     ctypedef struct PackedKernels:
-        void fill(const Pack* pack, const real* input, const Sampling* sampling) nogil
-        void blend(real* output, const Pack* pack, const real* grid, idx count,
-                   const Sampling* sampling) nogil
+        void pack(const PackedImage*, const real* input, const Sampling*) nogil
+        void interpolate(real*, const PackedImage*, const real*, idx count, const Sampling*) nogil
 
     const PackedKernels* packed_kernels(int isa)
 
 
 cdef enum:
-    LARGEST_PACK = 6 << 20  # bytes, which also keeps each side within what a Pack allows
+    LARGEST_PACKED_IMAGE = 6 << 20  # bytes, which also keeps each side within a PackedImage's limit
 
 
-cdef struct Packing:
-    const PackedKernels* kernels
-    const Problem* problem
-    real* output
-    idx depth  # of a whole stack
-    idx stacks, parts  # in a sample, and of a stack's points
-    real* packs  # each worker's, `size` apart
-    idx size
-    idx* held  # which of the batch's stacks each worker has packed
+cdef inline idx packed_pixels(const SamplerSchedule* s) noexcept nogil:
+    return times(s.sampling.height + 3, s.sampling.width + 1)
 
 
-cdef inline idx pack_size(const Problem* p, idx depth) noexcept nogil:
-    return times(times(p.sampling.height + 3, p.sampling.width + 1), depth)
+cdef inline bint can_pack(const SamplerSchedule* s, idx depth) noexcept nogil:
+    return times(packed_pixels(s), depth) <= LARGEST_PACKED_IMAGE // <idx>sizeof(real)
 
 
-cdef inline bint can_pack(const Problem* p, idx depth) noexcept nogil:
-    return pack_size(p, depth) <= LARGEST_PACK // <idx>sizeof(real)
-
-
-cdef bint is_scattered(const Problem* p) noexcept nogil:
+cdef bint is_scattered(const SamplerSchedule* s, const real* grid) noexcept nogil:
     """Whether most of a few points lie many rows of the image away from the next point."""
-    cdef idx probes = 15, step = (p.batch * p.sampling.points - 1) // (probes + 1), i, jumps = 0
+    cdef idx probes = 15, step = (s.batch * s.sampling.points - 1) // (probes + 1), i, jumps = 0
     cdef const real* y
-    for i in range(probes if step else 0):
-        y = p.grid + 2 * (i + 1) * step + 1
-        jumps += not -16 < (y[2] - y[0]) * p.sampling.height < 16
+    for i in range(probes if step and grid else 0):
+        y = grid + 2 * (i + 1) * step + 1
+        jumps += not -16 < (y[2] - y[0]) * s.sampling.height < 16
     return 2 * jumps > probes
 
 
-cdef bint packing_pays(const Problem* p) noexcept nogil:
-    """It takes enough planes and points to repay the copy, and a second stack for a second thread.
+cdef bint packing_pays(const SamplerSchedule* s, const real* grid) noexcept nogil:
+    """It takes enough planes and points to repay the copy, and a second block for a second thread.
 
-    Scattered points repay even a copy for each thread. The two ways round differently, so the
+    Scattered points repay even a copy for each thread. The two gathers round differently, so the
     thread count has no say.
     """
-    return (can_pack(p, PACK_UNIT) and 2 * p.planes > PACK_UNIT
-            and 2 * p.sampling.points >= p.sampling.height * p.sampling.width
-            and (p.batch > 1 or p.planes > PACK_UNIT or is_scattered(p)))
+    return (can_pack(s, PACKED_QUAD) and 2 * s.planes > PACKED_QUAD
+            and 2 * s.sampling.points >= image_area(s)
+            and (s.batch > 1 or s.planes > PACKED_QUAD or is_scattered(s, grid)))
 
 
-cdef void packed_piece(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const Packing* job = <const Packing*>context
-    cdef const Problem* p = job.problem
-    cdef idx stack = piece // job.parts, part = piece % job.parts, points = p.sampling.points
-    cdef idx n = stack // job.stacks, plane = stack % job.stacks * job.depth
-    cdef idx planes = min(job.depth, p.planes - plane)
-    cdef idx start = points * part // job.parts, stop = points * (part + 1) // job.parts
-    cdef Pack pack = Pack(pixels=job.packs + worker * job.size, planes=planes,
-                          depth=round_up(planes, PACK_UNIT))
-    plane += n * p.planes
-    if job.held[worker] != stack:
-        job.held[worker] = stack
-        job.kernels.fill(&pack, p.input + plane * p.sampling.height * p.sampling.width, &p.sampling)
-    job.kernels.blend(job.output + plane * points + start, &pack, p.grid + 2 * (n * points + start),
-                      stop - start, &p.sampling)
+cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
+    """Threads that divide a block each pack all of it, which is faster than sharing one copy."""
+    # Two quads share the cost of indexing points. With more, the output's rows evict each other.
+    s.depth = 2 * PACKED_QUAD
+    if (s.planes <= PACKED_QUAD or s.batch * ceil_div(s.planes, s.depth) < 2 * s.threads
+            or not can_pack(s, 2 * s.depth)):
+        s.depth = PACKED_QUAD
+    cdef idx blocks = s.batch * ceil_div(s.planes, s.depth)
+    s.parts = 1 if blocks % s.threads == 0 or blocks >= 8 * s.threads else s.threads
+    s.packed_gathers = ceil_div(s.planes, s.depth) * s.parts
+    s.pixels = round_up(packed_pixels(s), 4)  # keeps each worker's image on its own cache lines
+    s.images = reserve(&s.plan.workspace, s.threads * s.pixels, s.depth * sizeof(real))
+    s.held = reserve(&s.plan.workspace, s.threads, sizeof(idx))
+    s.plan.algorithm = "packed gather"
 
 
-cdef void blend_packed(State* state, const Problem* p, real* output, int threads) noexcept nogil:
-    """Threads that divide a stack each pack all of it, which is faster than sharing one copy."""
-    cdef Packing job
-    cdef int worker
-    job.kernels, job.problem, job.output = packed_kernels(state.isa), p, output
-    # Two units share the cost of placing the points. With more, the output's rows evict each other.
-    job.depth = 2 * PACK_UNIT
-    if (p.planes <= PACK_UNIT or p.batch * ceil_div(p.planes, job.depth) < 2 * threads
-            or not can_pack(p, 2 * job.depth)):
-        job.depth = PACK_UNIT
-    job.stacks = ceil_div(p.planes, job.depth)
-    cdef idx stacks = p.batch * job.stacks
-    job.parts = 1 if stacks % threads == 0 or stacks >= 8 * threads else threads
-    job.size = round_up(pack_size(p, job.depth), 16)
-    job.packs = <real*>scratch(state, threads * job.size, sizeof(real))
-    job.held = <idx*>scratch(state, threads, sizeof(idx))
-    if state.status:
-        return
-    for worker in range(threads):
-        job.held[worker] = -1
-    for_each_watched(packed_piece, &job, stacks * job.parts, threads)
+cdef void gather_packed(const SamplerJob* job, idx n, idx piece, int worker) noexcept nogil:
+    cdef const SamplerSchedule* s = job.schedule
+    cdef idx plane = piece // s.parts * s.depth, part = piece % s.parts, points = s.sampling.points
+    cdef idx planes = min(s.depth, s.planes - plane), start = points * part // s.parts
+    cdef idx* held = <idx*>(job.workspace + s.held) + worker
+    cdef PackedImage image = PackedImage(
+        pixels=<real*>(job.workspace + s.images) + worker * s.pixels * s.depth, planes=planes,
+        depth=round_up(planes, PACKED_QUAD))
+    plane += n * s.planes
+    if held[0] != plane:
+        held[0] = plane
+        packed_kernels(s.isa).pack(&image, job.arrays.input + plane * image_area(s), &s.sampling)
+    packed_kernels(s.isa).interpolate(
+        job.arrays.output + plane * points + start, &image,
+        job.arrays.grid + 2 * (n * points + start), points * (part + 1) // s.parts - start,
+        &s.sampling)

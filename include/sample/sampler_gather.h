@@ -1,20 +1,21 @@
-/* The grid sampler's passes that read the image: the output and the grid's gradient. */
+/* The grid sampler's kernels that read the image where it lies: the output and the grid's
+ * gradient. */
 #include "sample/sampling.h"
 
-enum { TILE_POINTS = 1024 };
+enum { CHUNK_POINTS = 1024 };
 
-/* Up to TILE_POINTS neighbouring points, in all planes of their sample. */
+/* Up to CHUNK_POINTS neighbouring points, in all planes of their sample. */
 typedef struct {
     idx count, planes;
-    idx lead; /* from a pixel that is being read to one that will be, for prefetching */
-} Tile;
+    idx lead; /* the offset from a pixel that is being read to one that is worth prefetching */
+} GatherChunk;
 
 typedef struct {
-    /* grid, output, grad_grid and grad_output point at the tile's first point. */
-    void (*blend)(real *output, const real *input, const real *grid, const Sampling *sampling,
-                  const Tile *tile);
-    void (*slopes)(real *grad_grid, const real *input, const real *grid, const real *grad_output,
-                   const Sampling *sampling, const Tile *tile);
+    /* grid, output, grad_grid and grad_output point at the chunk's first point. */
+    void (*interpolate)(real *output, const real *input, const real *grid, const Sampling *,
+                        const GatherChunk *);
+    void (*grid_gradient)(real *grad_grid, const real *input, const real *grid,
+                          const real *grad_output, const Sampling *, const GatherChunk *);
 } GatherKernels;
 
 KERNEL_TABLE(GatherKernels, gather_kernels)

@@ -3,11 +3,11 @@
 #include "reorder/interleave.h"
 
 enum {
-    RUN = 64,    /* points that are placed at a time */
-    AHEAD = 128, /* and how far on the grid and the output are prefetched */
+    RUN_POINTS = 64, /* the points that are indexed at a time */
+    AHEAD = 128,     /* how many points on the grid and the output are prefetched */
 };
 
-INLINE void fill_rows(real *row, const real *input, idx height, idx width, idx planes,
+INLINE void pack_rows(real *row, const real *input, idx height, idx width, idx planes,
                       const idx depth)
 {
     const idx area = height * width;
@@ -26,31 +26,34 @@ INLINE void fill_rows(real *row, const real *input, idx height, idx width, idx p
     }
 }
 
-static void fill(const Pack *pack, const real *input, const Sampling *sampling)
+static void pack(const PackedImage *image, const real *input, const Sampling *sampling)
 {
-    const idx height = sampling->height, width = sampling->width, pitch = (width + 1) * pack->depth;
-    memset(pack->pixels, 0, pitch * sizeof(real));
-    if (pack->depth == QUAD)
-        fill_rows(pack->pixels + pitch, input, height, width, pack->planes, QUAD);
+    const idx height = sampling->height, width = sampling->width;
+    const idx pitch = (width + 1) * image->depth;
+    memset(image->pixels, 0, pitch * sizeof(real));
+    if (image->depth == QUAD)
+        pack_rows(image->pixels + pitch, input, height, width, image->planes, QUAD);
     else
-        fill_rows(pack->pixels + pitch, input, height, width, pack->planes, 2 * QUAD);
-    memset(pack->pixels + (height + 1) * pitch, 0, 2 * pitch * sizeof(real));
+        pack_rows(image->pixels + pitch, input, height, width, image->planes, 2 * QUAD);
+    memset(image->pixels + (height + 1) * pitch, 0, 2 * pitch * sizeof(real));
 }
 
-/* A vector of points: where their cells start in the pack, and the shares of the four pixels. */
+/* One vector of points: where their cells start in the packed image, and their pixels' weights. */
 typedef struct {
     ivec at;
-    vec share[4];
-} Group;
+    vec weight[4];
+} PackedBundle;
 
-INLINE void plan_group(Group *group, const real *grid, idx n, const Box *box, ivec nowhere,
-                       uint32_t depth)
+/* A point that touches no pixel reads the cell `nowhere`, which holds zeros. */
+INLINE void index_bundle(PackedBundle *bundle, const real *grid, idx n, const CellBox *box,
+                         ivec nowhere, uint32_t depth)
 {
-    Places x, y;
+    CellCoords x, y;
     locate(&x, &y, grid, n, box);
-    const ivec outside = margin(x.cell, y.cell, box) < 0, cell = number_of(x.cell, y.cell, box);
-    group->at = (ivec)((wrapping)vec_select(outside, (vec)nowhere, (vec)cell) * depth);
-    share_out(group->share, x.fraction, y.fraction);
+    const ivec outside = box_margin(x.cell, y.cell, box) < 0;
+    const ivec cell = cell_number(x.cell, y.cell, box);
+    bundle->at = (ivec)((wrapping)vec_select(outside, (vec)nowhere, (vec)cell) * depth);
+    bilinear_weights(bundle->weight, x.fraction, y.fraction);
 }
 
 /* Every lane of each quad becomes its lane q. */
@@ -65,18 +68,18 @@ INLINE vec repeat_lane(vec v, const int q)
 }
 
 /* Writes n <= LANES points of up to QUAD planes. corner[k] is pixel k of the first cell. */
-INLINE void blend_group(real *output, idx points, const idx planes, const real *const corner[4],
-                        const Group *group, const idx n)
+INLINE void interpolate_bundle(real *output, idx points, const idx planes,
+                               const real *const corner[4], const PackedBundle *bundle, const idx n)
 {
     vec value[QUAD]; /* at first, quad j of value[q] holds the planes of point j * QUAD + q */
     UNROLLED for (int q = 0; q < QUAD; q++) {
         idx at[LANES];
         UNROLLED for (int i = 0; i < LANES; i += QUAD)
-            at[i] = ((const volatile ireal *)&group->at)[i + q];
+            at[i] = ((const volatile ireal *)&bundle->at)[i + q];
         UNROLLED for (int k = 0; k < 4; k++) {
             const vec pixels = vec_gather_quads(corner[k], at);
-            const vec share = repeat_lane(group->share[k], q);
-            value[q] = k ? vec_fma(pixels, share, value[q]) : pixels * share;
+            const vec weight = repeat_lane(bundle->weight[k], q);
+            value[q] = k ? vec_fma(pixels, weight, value[q]) : pixels * weight;
         }
     }
     vec_transpose_quads(value);
@@ -86,40 +89,42 @@ INLINE void blend_group(real *output, idx points, const idx planes, const real *
     }
 }
 
-static void blend(real *output, const Pack *pack, const real *grid, idx count,
-                  const Sampling *sampling)
+static void interpolate(real *output, const PackedImage *image, const real *grid, idx count,
+                        const Sampling *sampling)
 {
     const idx height = sampling->height, width = sampling->width, points = sampling->points;
-    const idx depth = pack->depth, pitch = width + 1;
+    const idx depth = image->depth, pitch = width + 1;
     const ivec nowhere = (ivec){0} + (ireal)((height + 1) * pitch);
-    Box box;
+    CellBox box;
     set_box(&box, sampling, -1, width - 1, -1, height - 1, pitch);
-    for (idx start = 0; start < count; start += RUN) {
-        const idx whole = MIN(RUN, count - start) / LANES, rest = MIN(RUN, count - start) % LANES;
+    for (idx start = 0; start < count; start += RUN_POINTS) {
+        const idx length = MIN(RUN_POINTS, count - start);
+        const idx whole = length / LANES, rest = length % LANES;
         const real *from = grid + 2 * start;
-        Group group[RUN / LANES];
-        for (idx g = 0; g < whole; g++) {
-            __builtin_prefetch(from + 2 * (g * LANES + 2 * AHEAD));
-            plan_group(&group[g], from + 2 * g * LANES, LANES, &box, nowhere, depth);
+        PackedBundle bundle[RUN_POINTS / LANES];
+        for (idx b = 0; b < whole; b++) {
+            __builtin_prefetch(from + 2 * (b * LANES + 2 * AHEAD));
+            index_bundle(&bundle[b], from + 2 * b * LANES, LANES, &box, nowhere, depth);
         }
-        if (rest) plan_group(&group[whole], from + 2 * whole * LANES, rest, &box, nowhere, depth);
-        for (idx c = 0; c < pack->planes; c += QUAD) {
-            const idx planes = pack->planes - c;
+        if (rest)
+            index_bundle(&bundle[whole], from + 2 * whole * LANES, rest, &box, nowhere, depth);
+        for (idx c = 0; c < image->planes; c += QUAD) {
+            const idx planes = image->planes - c;
             const real *corner[4];
             real *to = output + c * points + start;
             UNROLLED for (int k = 0; k < 4; k++) {
-                corner[k] = pack->pixels + (k / 2 * pitch + k % 2) * depth + c;
+                corner[k] = image->pixels + (k / 2 * pitch + k % 2) * depth + c;
                 __asm__("" : "+r"(corner[k])); /* so that the loads do the additions */
             }
-            for (idx g = 0; g < whole; g++, to += LANES) {
-                /* A cache line takes more than one group, so the planes take turns. */
+            for (idx b = 0; b < whole; b++, to += LANES) {
+                /* A cache line takes more than one bundle, so the planes take turns. */
                 UNROLLED for (int k = 0; k < QUAD; k += 2)
-                    __builtin_prefetch(to + (k + (g & 1)) * points + AHEAD);
-                blend_group(to, points, planes, corner, &group[g], LANES);
+                    __builtin_prefetch(to + (k + (b & 1)) * points + AHEAD);
+                interpolate_bundle(to, points, planes, corner, &bundle[b], LANES);
             }
-            if (rest) blend_group(to, points, planes, corner, &group[whole], rest);
+            if (rest) interpolate_bundle(to, points, planes, corner, &bundle[whole], rest);
         }
     }
 }
 
-KERNELS(PackedKernels, packed_kernels) = {fill, blend};
+KERNELS(PackedKernels, packed_kernels) = {pack, interpolate};

@@ -1,7 +1,8 @@
-/* The grid sampler's output from a copy of a few planes, in which one load reads several. */
+/* The grid sampler's output from a packed, channels-last copy of a few planes, in which one load
+ * reads a pixel of several planes. */
 #include "sample/sampling.h"
 
-enum { PACK_UNIT = 16 / sizeof(real) };
+enum { PACKED_QUAD = 16 / sizeof(real) };
 
 /* Up to `depth` planes, kept as (height + 3, width + 1, depth).
  *
@@ -11,14 +12,15 @@ typedef struct {
     real *pixels;
     idx planes;
     idx depth; /* one or two PACK_UNITs */
-} Pack;
+} PackedImage;
 
 typedef struct {
-    void (*fill)(const Pack *pack, const real *input, const Sampling *sampling);
+    /* Copies the planes from `input` on into the image. */
+    void (*pack)(const PackedImage *image, const real *input, const Sampling *sampling);
 
     /* output and grid point at the first of `count` neighbouring points. */
-    void (*blend)(real *output, const Pack *pack, const real *grid, idx count,
-                  const Sampling *sampling);
+    void (*interpolate)(real *output, const PackedImage *image, const real *grid, idx count,
+                        const Sampling *sampling);
 } PackedKernels;
 
 KERNEL_TABLE(PackedKernels, packed_kernels)

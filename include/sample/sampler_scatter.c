@@ -3,24 +3,24 @@
 #include "reorder/interleave.h"
 
 enum {
-    RUN = 64,   /* points that are placed at a time: one bit of a word each */
-    SPILL = 32, /* A cell's sums move to double precision whenever it has had this many points. */
+    RUN_POINTS = 64, /* the points that are placed at a time, with one bit of a word each */
+    CHAIN = 32,      /* A cell's sums join the totals whenever it has had this many points. */
 };
 
-static Reach reach(const real *grid, idx count, const Sampling *sampling)
+static RowRange row_range(const real *grid, idx count, const Sampling *sampling)
 {
     vec low = vec_splat(FAR), high = vec_splat(-FAR);
     real lowest = FAR, highest = -FAR;
-    const Padding padding = sampling->padding;
+    const SamplerPadding padding = sampling->padding;
     idx j = 0;
     for (; j + LANES <= count; j += LANES) {
         const vec first = vec_load(grid + 2 * j), second = vec_load(grid + 2 * j + LANES);
-        const vec y = folded(SHUFFLE(first, second, PICK_QUAD_ODD), padding);
+        const vec y = apply_reflection(SHUFFLE(first, second, PICK_QUAD_ODD), padding);
         low = vec_min(y, low);
         high = vec_max(y, high);
     }
     for (; j < count; j++) {
-        const vec y = folded(vec_splat(grid[2 * j + 1]), padding);
+        const vec y = apply_reflection(vec_splat(grid[2 * j + 1]), padding);
         low = vec_min(y, low);
         high = vec_max(y, high);
     }
@@ -29,19 +29,21 @@ static Reach reach(const real *grid, idx count, const Sampling *sampling)
         highest = MAX(high[i], highest);
     }
     /* One row more on each side covers the cast's rounding towards zero. */
-    return (Reach){(idx)pixel_at(lowest, sampling->height, sampling->align_corners, padding) - 1,
-                   (idx)pixel_at(highest, sampling->height, sampling->align_corners, padding) + 1};
+    const idx height = sampling->height;
+    return (RowRange){(idx)pixel_at(lowest, height, sampling->align_corners, padding) - 1,
+                      (idx)pixel_at(highest, height, sampling->align_corners, padding) + 1};
 }
 
-INLINE idx sums_in(const Band *band, idx pitch)
+INLINE idx sums_in(const ScatterBand *band, idx pitch)
 {
     return (band->bottom - band->top + 2) * pitch * band->depth;
 }
 
-NOINLINE void spill(Band *band, idx cell, idx pitch)
+/* Moves the sums that a cell adds to into the totals, which are cleared on first use. */
+NOINLINE void carry_cell(ScatterBand *band, idx cell, idx pitch)
 {
-    if (!band->spilled) memset(band->totals, 0, sums_in(band, pitch) * sizeof(double));
-    band->spilled = 1;
+    if (!band->carried) memset(band->totals, 0, sums_in(band, pitch) * sizeof(double));
+    band->carried = 1;
     const int side = band->by_cell ? 1 : 2;
     for (int row = 0; row < side; row++) {
         const idx start = (cell + row * pitch) * band->depth;
@@ -52,27 +54,28 @@ NOINLINE void spill(Band *band, idx cell, idx pitch)
     }
 }
 
-/* pixel[0..depth) += share * value[0..depth) */
-INLINE void add_share(real *restrict pixel, real share, const real *restrict value, const idx depth)
+/* pixel[0..depth) += weight * value[0..depth) */
+INLINE void add_scaled(real *restrict pixel, real weight, const real *restrict value,
+                       const idx depth)
 {
     if (depth == 1)
-        *pixel += share * *value;
+        *pixel += weight * *value;
     else if (depth < LANES)
         UNROLLED for (int c = 0; c < depth; c += QUAD)
-            *(unaligned_quad *)(pixel + c) += share * *(const unaligned_quad *)(value + c);
+            *(unaligned_quad *)(pixel + c) += weight * *(const unaligned_quad *)(value + c);
     else
         UNROLLED for (int c = 0; c < depth; c += LANES)
             vec_store(pixel + c,
-                      vec_fma(vec_splat(share), vec_load(value + c), vec_load(pixel + c)));
+                      vec_fma(vec_splat(weight), vec_load(value + c), vec_load(pixel + c)));
 }
 
-/* What a run of points adds: value[i * depth + c] to plane c, times share[k][i] at pixel k of cell
- * at[i]. By cell, the values are those of the four pixels, and need no shares. */
+/* What a run of points adds: value[i * depth + c] to plane c, times weight[k][i] at pixel k of
+ * cell at[i]. By cell, the values are those of the four pixels, and need no weights. */
 typedef struct {
-    real value[RUN * DEEPEST_BAND], share[4][RUN];
-    vec fraction[RUN / LANES][2];
-    idx at[RUN];
-} Run;
+    real value[RUN_POINTS * DEEPEST_BAND], weight[4][RUN_POINTS];
+    vec fraction[RUN_POINTS / LANES][2];
+    idx at[RUN_POINTS];
+} ScatterRun;
 
 /* Widens a vector of numbers that are not negative. */
 INLINE void store_numbers(idx *at, ivec number)
@@ -86,57 +89,58 @@ INLINE void store_numbers(idx *at, ivec number)
     memcpy(at + LANES / 2, &high, sizeof high);
 }
 
-/* Places n <= LANES points from point i on, and returns a bit for each that lies in the box. */
-INLINE uint64_t place_group(Run *run, idx i, const real *grid, const idx n, const Box *box,
-                            const int huge)
+/* CellCoords n <= LANES points from point i on, and returns a bit for each that lies in the box. */
+INLINE uint64_t place_bundle(ScatterRun *run, idx i, const real *grid, const idx n,
+                             const CellBox *box, const int huge)
 {
-    Places x, y;
+    CellCoords x, y;
     ivec outside;
     if (huge) {
         locate_huge(&x, &y, run->at + i, grid + 2 * i, n, box);
         outside = (x.cell | y.cell) != 0;
     } else {
         locate(&x, &y, grid + 2 * i, n, box);
-        store_numbers(run->at + i, number_of(x.cell, y.cell, box));
-        outside = margin(x.cell, y.cell, box) < 0;
+        store_numbers(run->at + i, cell_number(x.cell, y.cell, box));
+        outside = box_margin(x.cell, y.cell, box) < 0;
     }
     run->fraction[i / LANES][0] = x.fraction, run->fraction[i / LANES][1] = y.fraction;
     return (uint64_t)(~vec_bits(outside) & ((1u << n) - 1)) << i;
 }
 
-NOINLINE uint64_t place_run(Run *restrict run, const real *grid, idx length, const Box *box)
+NOINLINE uint64_t place_run(ScatterRun *restrict run, const real *grid, idx length,
+                            const CellBox *box)
 {
     uint64_t hits = 0;
     idx i = 0;
     if (box->huge)
         for (; i < length; i += LANES)
-            hits |= place_group(run, i, grid, MIN(LANES, length - i), box, 1);
-    for (; i + LANES <= length; i += LANES) hits |= place_group(run, i, grid, LANES, box, 0);
-    return i < length ? hits | place_group(run, i, grid, length - i, box, 0) : hits;
+            hits |= place_bundle(run, i, grid, MIN(LANES, length - i), box, 1);
+    for (; i + LANES <= length; i += LANES) hits |= place_bundle(run, i, grid, LANES, box, 0);
+    return i < length ? hits | place_bundle(run, i, grid, length - i, box, 0) : hits;
 }
 
-/* Fills in the values and shares of n <= LANES points from point i on. */
-INLINE void weigh_group(Run *run, idx i, const idx n, const real *grad_output, idx points,
-                        idx planes, const idx depth, const int by_cell)
+/* Fills in the values and weights of n <= LANES points from point i on. */
+INLINE void weigh_bundle(ScatterRun *run, idx i, const idx n, const real *grad_output, idx points,
+                         idx planes, const idx depth, const int by_cell)
 {
-    vec share[4];
-    share_out(share, run->fraction[i / LANES][0], run->fraction[i / LANES][1]);
+    vec weight[4];
+    bilinear_weights(weight, run->fraction[i / LANES][0], run->fraction[i / LANES][1]);
     if (by_cell) {
         const vec value = load_up_to(grad_output + i, n);
-        vec term[4] = {share[0] * value, share[2] * value, share[1] * value, share[3] * value};
+        vec term[4] = {weight[0] * value, weight[2] * value, weight[1] * value, weight[3] * value};
         UNROLLED for (int k = 0; k < 4; k += QUAD)
             vec_store_columns(run->value + i * depth + k, depth, term + k);
         return;
     }
-    UNROLLED for (int k = 0; k < 4; k++) vec_store(run->share[k] + i, share[k]);
+    UNROLLED for (int k = 0; k < 4; k++) vec_store(run->weight[k] + i, weight[k]);
     if (depth == 1)
         vec_store(run->value + i, load_up_to(grad_output + i, n));
     else
         interleave(run->value + i * depth, grad_output + i, points, planes, n, depth);
 }
 
-INLINE void add_point(Band *band, real *const row[2], uint8_t *counts, idx pitch, const Run *run,
-                      idx i, const idx depth, const int by_cell)
+INLINE void add_point(ScatterBand *band, real *const row[2], uint8_t *counts, idx pitch,
+                      const ScatterRun *run, idx i, const idx depth, const int by_cell)
 {
     const idx cell = run->at[i];
     const real *value = run->value + i * depth;
@@ -145,58 +149,58 @@ INLINE void add_point(Band *band, real *const row[2], uint8_t *counts, idx pitch
             *(unaligned_quad *)(row[0] + cell * depth + k) += *(const unaligned_quad *)(value + k);
     else
         UNROLLED for (int k = 0; k < 4; k++)
-            add_share(row[k / 2] + cell * depth + k % 2 * depth, run->share[k][i], value, depth);
-    /* The count wraps round to zero at every SPILL-th point. */
-    if (__builtin_expect((counts[cell] += 256 / SPILL) == 0, 0)) spill(band, cell, pitch);
+            add_scaled(row[k / 2] + cell * depth + k % 2 * depth, run->weight[k][i], value, depth);
+    /* The count wraps round to zero at every CHAIN-th point. */
+    if (__builtin_expect((counts[cell] += 256 / CHAIN) == 0, 0)) carry_cell(band, cell, pitch);
 }
 
-INLINE void add_run(Band *band, const Run *run, uint64_t hits, idx pitch, const idx depth,
-                    const int by_cell)
+INLINE void add_run(ScatterBand *band, const ScatterRun *run, uint64_t hits, idx pitch,
+                    const idx depth, const int by_cell)
 {
     real *row[2] = {band->sums, band->sums + pitch * depth};
     uint8_t *counts = band->counts;
     __asm__("" : "+r"(row[0]), "+r"(row[1]), "+r"(counts)); /* so that they stay in registers */
     if (hits == UINT64_MAX)
-        _Pragma("GCC unroll 4") for (idx i = 0; i < RUN; i++)
+        _Pragma("GCC unroll 4") for (idx i = 0; i < RUN_POINTS; i++)
             add_point(band, row, counts, pitch, run, i, depth, by_cell);
     else
         for (; hits; hits &= hits - 1)
             add_point(band, row, counts, pitch, run, __builtin_ctzll(hits), depth, by_cell);
 }
 
-INLINE void spread_with(const idx depth, const int by_cell, Band *band, const real *grid,
-                        const real *grad_output, idx count, const Sampling *sampling)
+INLINE void scatter_with(const idx depth, const int by_cell, ScatterBand *band, const real *grid,
+                         const real *grad_output, idx count, const Sampling *sampling)
 {
     const idx pitch = sampling->width + 2, points = sampling->points, planes = band->planes;
-    Box box;
+    CellBox box;
     set_box(&box, sampling, -1, sampling->width - 1, band->top - 1, band->bottom - 1, pitch);
-    for (; count > 0; count -= RUN, grid += 2 * RUN, grad_output += RUN) {
-        const idx length = MIN(RUN, count);
-        Run run;
+    for (; count > 0; count -= RUN_POINTS, grid += 2 * RUN_POINTS, grad_output += RUN_POINTS) {
+        const idx length = MIN(RUN_POINTS, count);
+        ScatterRun run;
         const uint64_t hits = place_run(&run, grid, length, &box);
         if (!hits) continue;
         idx i = 0;
         for (; i + LANES <= length; i += LANES)
-            weigh_group(&run, i, LANES, grad_output, points, planes, depth, by_cell);
+            weigh_bundle(&run, i, LANES, grad_output, points, planes, depth, by_cell);
         if (i < length)
-            weigh_group(&run, i, length - i, grad_output, points, planes, depth, by_cell);
+            weigh_bundle(&run, i, length - i, grad_output, points, planes, depth, by_cell);
         add_run(band, &run, hits, pitch, depth, by_cell);
     }
 }
 
-static void spread(Band *band, const real *grid, const real *grad_output, idx count,
-                   const Sampling *sampling)
+static void scatter(ScatterBand *band, const real *grid, const real *grad_output, idx count,
+                    const Sampling *sampling)
 {
     if (band->by_cell)
-        spread_with(4, 1, band, grid, grad_output, count, sampling);
+        scatter_with(4, 1, band, grid, grad_output, count, sampling);
     else if (band->depth == 1)
-        spread_with(1, 0, band, grid, grad_output, count, sampling);
+        scatter_with(1, 0, band, grid, grad_output, count, sampling);
     else if (band->depth == QUAD)
-        spread_with(QUAD, 0, band, grid, grad_output, count, sampling);
+        scatter_with(QUAD, 0, band, grid, grad_output, count, sampling);
     else if (band->depth == 2 * QUAD)
-        spread_with(2 * QUAD, 0, band, grid, grad_output, count, sampling);
+        scatter_with(2 * QUAD, 0, band, grid, grad_output, count, sampling);
     else
-        spread_with(DEEPEST_BAND, 0, band, grid, grad_output, count, sampling);
+        scatter_with(DEEPEST_BAND, 0, band, grid, grad_output, count, sampling);
 }
 
 /* to[x] becomes the sum of what four cells hold for pixel x. `from` is pixel 0's own cell. */
@@ -222,7 +226,7 @@ INLINE void join_cells(real *to, const real *from, idx pitch, idx width)
 }
 
 /* to[c * area + x] = from[x * depth + c], for c < planes <= QUAD and x < width. */
-INLINE void separate(real *to, idx area, const real *from, idx depth, idx planes, idx width)
+INLINE void deinterleave(real *to, idx area, const real *from, idx depth, idx planes, idx width)
 {
     if (width < LANES) {
         for (idx c = 0; c < planes; c++)
@@ -238,11 +242,11 @@ INLINE void separate(real *to, idx area, const real *from, idx depth, idx planes
     }
 }
 
-static void collect(real *grad_input, const Band *band, const Sampling *sampling)
+static void unpack(real *grad_input, const ScatterBand *band, const Sampling *sampling)
 {
     const idx width = sampling->width, area = sampling->height * width, pitch = width + 2;
     const idx depth = band->depth, planes = band->planes;
-    if (band->spilled)
+    if (band->carried)
         for (idx i = 0; i < sums_in(band, pitch); i++) band->sums[i] += band->totals[i];
     for (idx y = band->top; y < band->bottom; y++) {
         const real *from = band->sums + ((y - band->top + 1) * pitch + 1) * depth;
@@ -253,8 +257,8 @@ static void collect(real *grad_input, const Band *band, const Sampling *sampling
             memcpy(to, from, width * sizeof(real));
         else
             for (idx c = 0; c < planes; c += QUAD)
-                separate(to + c * area, area, from + c, depth, MIN(QUAD, planes - c), width);
+                deinterleave(to + c * area, area, from + c, depth, MIN(QUAD, planes - c), width);
     }
 }
 
-KERNELS(ScatterKernels, scatter_kernels) = {reach, spread, collect};
+KERNELS(ScatterKernels, scatter_kernels) = {row_range, scatter, unpack};

@@ -1,4 +1,4 @@
-/* The grid sampler's pass that writes to the image: the input's gradient. */
+/* The grid sampler's kernels that write to the image: the input's gradient. */
 #include "sample/sampling.h"
 
 enum { SHALLOWEST_BAND = 16 / sizeof(real), DEEPEST_BAND = 8 };
@@ -14,25 +14,26 @@ typedef struct {
     idx depth;       /* 1, or a power of two from SHALLOWEST_BAND to DEEPEST_BAND */
     int by_cell;
     real *sums;      /* zero to begin with */
-    uint8_t *counts; /* one for each pixel of `sums`, zero to begin with */
-    double *totals;  /* as many as `sums`, holding anything until `spilled` is set */
-    int spilled;
-} Band;
+    uint8_t *counts; /* of each cell's points since its last carry; zero to begin with */
+    double *totals;  /* as many as `sums`, holding anything until `carried` is set */
+    int carried;
+} ScatterBand;
 
 /* The rows of some points' cells lie in [first, last]. */
 typedef struct {
     idx first, last;
-} Reach;
+} RowRange;
 
 typedef struct {
-    Reach (*reach)(const real *grid, idx count, const Sampling *sampling);
+    /* Bounds the rows of `count` neighbouring points. NaN coordinates are left out. */
+    RowRange (*row_range)(const real *grid, idx count, const Sampling *sampling);
 
-    /* Adds the shares of `count` neighbouring points, in order. */
-    void (*spread)(Band *band, const real *grid, const real *grad_output, idx count,
-                   const Sampling *sampling);
+    /* Adds the terms of `count` neighbouring points, in order. */
+    void (*scatter)(ScatterBand *band, const real *grid, const real *grad_output, idx count,
+                    const Sampling *sampling);
 
     /* Writes the band's rows. grad_input points at the start of its first plane. */
-    void (*collect)(real *grad_input, const Band *band, const Sampling *sampling);
+    void (*unpack)(real *grad_input, const ScatterBand *band, const Sampling *sampling);
 } ScatterKernels;
 
 KERNEL_TABLE(ScatterKernels, scatter_kernels)

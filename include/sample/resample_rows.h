@@ -1,25 +1,25 @@
-/* What the kernels of resize.h share: walking through the rows, and summing their sources. */
-#include "sample/resize.h"
+/* What the kernels of resample.h share: walking through the rows, and summing their sources. */
+#include "sample/resample.h"
 #include "simd/partial.h"
 
 /* Longer sums are halved until they are this short, so that they do not drift. */
 enum { SHORT_SUM = 16 };
-enum { AHEAD = 2048 / sizeof(real) };
+enum { AHEAD = 2048 / sizeof(real) }; /* the distance of a prefetch */
 
 /* A row of the result, and the plane of the source that it comes from. */
 typedef struct {
     const real *plane;
     idx t, h;
-} Cursor;
+} RowCursor;
 
-INLINE Cursor cursor_at(const Resize *r, idx row)
+INLINE RowCursor cursor_at(const Resampling *r, idx row)
 {
     const idx slice = row / r->h.size, plane = slice / r->t.size;
     const idx volume = r->t.source_size * r->h.source_size * r->source_width;
-    return (Cursor){r->source + plane * volume, slice % r->t.size, row % r->h.size};
+    return (RowCursor){r->source + plane * volume, slice % r->t.size, row % r->h.size};
 }
 
-INLINE void advance(const Resize *r, Cursor *c)
+INLINE void advance(const Resampling *r, RowCursor *c)
 {
     if (++c->h < r->h.size) return;
     c->h = 0;
@@ -28,15 +28,15 @@ INLINE void advance(const Resize *r, Cursor *c)
     c->plane += r->t.source_size * r->h.source_size * r->source_width;
 }
 
-INLINE idx taps_at(const Taps *taps, idx i) { return taps->start[i + 1] - taps->start[i]; }
+INLINE idx taps_at(const ResampleTaps *taps, idx i) { return taps->start[i + 1] - taps->start[i]; }
 
-INLINE const real *source_row(const Resize *r, const real *plane, idx t_tap, idx h_tap)
+INLINE const real *source_row(const Resampling *r, const real *plane, idx t_tap, idx h_tap)
 {
     return plane + (r->t.at[t_tap] * r->h.source_size + r->h.at[h_tap]) * r->source_width;
 }
 
 /* Asks for the n elements that lie AHEAD of p. Wider rows are left to the CPU's own prefetcher. */
-INLINE void prefetch(const Resize *r, const real *p, idx n)
+INLINE void prefetch(const Resampling *r, const real *p, idx n)
 {
     if (r->prefetches && n <= 2 * AHEAD)
         for (idx j = 0; j < n; j += 64 / sizeof(real)) __builtin_prefetch(p + AHEAD + j);
@@ -44,7 +44,7 @@ INLINE void prefetch(const Resize *r, const real *p, idx n)
 
 /* The last vector overlaps the one before it. Here and below, the barrier keeps the compiler from
  * calling the C library, which is slow on short rows. */
-INLINE void copy(real *to, const real *from, idx n)
+INLINE void copy_row(real *to, const real *from, idx n)
 {
     if (n < LANES) {
         vec_store_first(to, vec_load_first(from, n), n);
@@ -60,7 +60,7 @@ INLINE void copy(real *to, const real *from, idx n)
     vec_store(to + n - LANES, vec_load(from + n - LANES));
 }
 
-INLINE void fill(real *to, real value, idx n)
+INLINE void fill_row(real *to, real value, idx n)
 {
     const vec v = vec_splat(value);
     if (n < LANES) {
@@ -74,6 +74,7 @@ INLINE void fill(real *to, real value, idx n)
     vec_store(to + n - LANES, v);
 }
 
+/* The weighted sum of n <= LANES columns of the rows, from column j on. */
 INLINE vec weigh(const real *const *row, const real *weight, const idx taps, idx j, const idx n)
 {
     vec sum = vec_load_some(row[0] + j, n) * weight[0];
@@ -82,7 +83,7 @@ INLINE vec weigh(const real *const *row, const real *weight, const idx taps, idx
     return sum;
 }
 
-/* Writes a whole vector, however small n is. */
+/* The same for all n columns. It writes a whole vector, however small n is. */
 INLINE void weigh_rows(real *restrict to, const real *const *row, const real *weight,
                        const idx taps, idx n)
 {
@@ -106,7 +107,7 @@ INLINE void weigh_rows(real *restrict to, const real *const *row, const real *we
 enum { CHUNK = 256 }; /* columns of a long sum of rows, whose halves wait on the stack */
 
 /* Sums `count` of a row's pairs of a t tap and an h tap, from the pair `first` on. */
-NOINLINE void sum_many_rows(const Resize *r, Cursor c, real *to, idx n, idx first, idx count)
+NOINLINE void sum_many_rows(const Resampling *r, RowCursor c, real *to, idx n, idx first, idx count)
 {
     if (count > SHORT_SUM) {
         real half[CHUNK];
@@ -128,7 +129,7 @@ NOINLINE void sum_many_rows(const Resize *r, Cursor c, real *to, idx n, idx firs
 }
 
 /* Lists a row's source rows and their weights, and returns how many there are. */
-INLINE idx list_rows(const Resize *r, Cursor c, const real **row, real *weight)
+INLINE idx list_rows(const Resampling *r, RowCursor c, const real **row, real *weight)
 {
     idx k = 0;
     for (idx t = r->t.start[c.t]; t < r->t.start[c.t + 1]; t++)
@@ -140,7 +141,7 @@ INLINE idx list_rows(const Resize *r, Cursor c, const real **row, real *weight)
 }
 
 /* The weighted sum of a row's source rows, over n columns. `to` has room for whole vectors. */
-INLINE void sum_rows(const Resize *r, Cursor c, real *to, idx n)
+INLINE void sum_rows(const Resampling *r, RowCursor c, real *to, idx n)
 {
     const idx taps = taps_at(&r->t, c.t) * taps_at(&r->h, c.h);
     if (taps > SHORT_SUM) {
@@ -153,7 +154,7 @@ INLINE void sum_rows(const Resize *r, Cursor c, real *to, idx n)
     list_rows(r, c, row, weight);
     for (idx k = 0; r->prefetches && k < taps; k++) prefetch(r, row[k], n);
     switch (taps) {
-    case 0: fill(to, 0, n); break;
+    case 0: fill_row(to, 0, n); break;
     case 1: weigh_rows(to, row, weight, 1, n); break;
     case 2: weigh_rows(to, row, weight, 2, n); break;
     case 4: weigh_rows(to, row, weight, 4, n); break;

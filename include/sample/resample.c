@@ -1,4 +1,4 @@
-#include "sample/resize_rows.h"
+#include "sample/resample_rows.h"
 
 /* Padding */
 
@@ -27,51 +27,52 @@ NOINLINE real long_sum(const real *from, idx n)
     return vec_sum(sum);
 }
 
-INLINE void pad_margin(real *to, const real *from, Run run, const int mirrored)
+INLINE void pad_margin(real *to, const real *from, PadSegment part, const int mirrored)
 {
-    if (run.count == 1)
-        to[run.padded] = from[run.plain];
+    if (part.count == 1)
+        to[part.padded] = from[part.plain];
     else if (mirrored)
-        mirror(to + run.padded, from + run.plain, run.count, 0);
-    else if (run.count)
-        fill(to + run.padded, from[run.plain], run.count);
+        mirror(to + part.padded, from + part.plain, part.count, 0);
+    else if (part.count)
+        fill_row(to + part.padded, from[part.plain], part.count);
 }
 
-static void pad(const Resize *given, idx row, idx rows)
+static void pad(const Resampling *given, idx row, idx rows, const ColumnStrip *strip, real *buffer)
 {
-    const Resize r = *given;
-    Cursor c = cursor_at(&r, row);
+    const Resampling r = *given;
+    RowCursor c = cursor_at(&r, row);
     for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
         const real *from = source_row(&r, c.plane, c.t, c.h);
         prefetch(&r, from, r.source_width);
         prefetch(&r, to, r.width);
         pad_margin(to, from, r.margins[0], r.mirrored);
-        copy(to + r.middle.padded, from + r.middle.plain, r.middle.count);
+        copy_row(to + r.middle.padded, from + r.middle.plain, r.middle.count);
         pad_margin(to, from, r.margins[1], r.mirrored);
     }
 }
 
-INLINE void add_margin(real *to, const real *from, Run run, const int mirrored)
+INLINE void add_margin(real *to, const real *from, PadSegment part, const int mirrored)
 {
-    from += run.padded;
-    to += run.plain;
-    if (run.count == 1) {
+    from += part.padded;
+    to += part.plain;
+    if (part.count == 1) {
         *to += *from;
-    } else if (run.count && mirrored) {
-        mirror(to - (run.count - 1), from + run.count - 1, run.count, 1);
-    } else if (run.count >= LANES) {
-        *to += long_sum(from, run.count);
-    } else if (run.count) {
+    } else if (part.count && mirrored) {
+        mirror(to - (part.count - 1), from + part.count - 1, part.count, 1);
+    } else if (part.count >= LANES) {
+        *to += long_sum(from, part.count);
+    } else if (part.count) {
         real sum = *from;
-        for (idx j = 1; j < run.count; j++) sum += from[j];
+        for (idx j = 1; j < part.count; j++) sum += from[j];
         *to += sum;
     }
 }
 
-static void unpad(const Resize *given, idx row, idx rows, real *buffer)
+static void pad_backward(const Resampling *given, idx row, idx rows, const ColumnStrip *strip,
+                         real *buffer)
 {
-    const Resize r = *given;
-    Cursor c = cursor_at(&r, row);
+    const Resampling r = *given;
+    RowCursor c = cursor_at(&r, row);
     for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
         const real *from = buffer;
         if (taps_at(&r.t, c.t) * taps_at(&r.h, c.h) == 1)
@@ -80,8 +81,8 @@ static void unpad(const Resize *given, idx row, idx rows, real *buffer)
             sum_rows(given, c, buffer, r.source_width);
         prefetch(&r, from, r.source_width);
         prefetch(&r, to, r.width);
-        if (r.middle.count < r.width) fill(to, 0, r.width);
-        copy(to + r.middle.plain, from + r.middle.padded, r.middle.count);
+        if (r.middle.count < r.width) fill_row(to, 0, r.width);
+        copy_row(to + r.middle.plain, from + r.middle.padded, r.middle.count);
         add_margin(to, from, r.margins[0], r.mirrored);
         add_margin(to, from, r.margins[1], r.mirrored);
     }
@@ -105,18 +106,18 @@ INLINE void repeat_row(real *to, const real *from, idx n, const int scale)
     repeat_vector(to + (n - LANES) * scale, vec_load(from + n - LANES), scale);
 }
 
-/* For any scale and length. Stores run on into what later ones overwrite, but not past the row. */
-INLINE void spread_row(real *to, const real *from, idx n, idx scale)
+/* For any scale and length. Stores part on into what later ones overwrite, but not past the row. */
+INLINE void repeat_any(real *to, const real *from, idx n, idx scale)
 {
     const real *last = to + n * scale - LANES;
     idx j = 0;
     for (; scale <= LANES && to <= last; j++, to += scale) vec_store(to, vec_splat(from[j]));
-    for (; j < n; j++, to += scale) fill(to, from[j], scale);
+    for (; j < n; j++, to += scale) fill_row(to, from[j], scale);
 }
 
-INLINE void repeat_rows(const Resize r, idx row, idx rows, const int scale)
+INLINE void repeat_rows(const Resampling r, idx row, idx rows, const int scale)
 {
-    Cursor c = cursor_at(&r, row);
+    RowCursor c = cursor_at(&r, row);
     const real *before = 0;
     const idx any_scale = r.width / r.source_width;
     for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
@@ -125,14 +126,14 @@ INLINE void repeat_rows(const Resize r, idx row, idx rows, const int scale)
         if (scale)
             repeat_row(to, from, r.source_width, scale);
         else if (from == before)
-            copy(to, to - r.width, r.width);
+            copy_row(to, to - r.width, r.width);
         else
-            spread_row(to, from, r.source_width, any_scale);
+            repeat_any(to, from, r.source_width, any_scale);
         before = from;
     }
 }
 
-static void repeat(const Resize *r, idx row, idx rows)
+static void repeat(const Resampling *r, idx row, idx rows, const ColumnStrip *strip, real *buffer)
 {
     switch (r->source_width < LANES ? 0 : r->width / r->source_width) {
     case 2: repeat_rows(*r, row, rows, 2); break;
@@ -167,8 +168,8 @@ INLINE vec sum_columns(const vec *columns, const idx *at, const real *weight, co
 }
 
 /* For LANES rows and a strip of at least QUAD columns. The last quad overlaps the one before it. */
-INLINE void mix_columns(const Resize *r, const Strip strip, const vec *columns, real *to,
-                        const idx depth)
+INLINE void resample_columns(const Resampling *r, const ColumnStrip strip, const vec *columns,
+                             real *to, const idx depth)
 {
     const idx *column = r->column, width = r->width;
     const real *weight = r->weight;
@@ -181,47 +182,49 @@ INLINE void mix_columns(const Resize *r, const Strip strip, const vec *columns, 
     }
 }
 
-static void mix(const Resize *r, idx row, idx rows, const Strip *given, real *buffer)
+static void rows_in_lanes(const Resampling *r, idx row, idx rows, const ColumnStrip *given,
+                          real *buffer)
 {
-    const Strip strip = *given;
+    const ColumnStrip strip = *given;
     const idx n = strip.stop - strip.first, pitch = (n + LANES - 1) / LANES * LANES;
     vec *columns = (vec *)(buffer + LANES * pitch);
     real *to = r->result + row * r->width;
-    Cursor c = cursor_at(r, row);
+    RowCursor c = cursor_at(r, row);
     c.plane += strip.first;
     columns[0] = (vec){0};
     for (; rows > 0; rows -= LANES, to += LANES * r->width) {
-        const idx group = MIN(rows, LANES);
-        for (idx i = 0; n && i < group; i++, advance(r, &c)) {
+        const idx lanes = MIN(rows, LANES);
+        for (idx i = 0; n && i < lanes; i++, advance(r, &c)) {
             const real *next = to + (i + LANES) * r->width + strip.left;
             prefetch(r, next - AHEAD, strip.right - strip.left);
             sum_rows(r, c, buffer + i * pitch, n);
         }
         for (idx j = 0; j < n; j += QUAD) vec_load_columns(columns + 1 + j, buffer + j, pitch);
-        if (group < LANES || strip.right - strip.left < QUAD) {
+        if (lanes < LANES || strip.right - strip.left < QUAD) {
             for (idx j = strip.left, k = j * r->depth; j < strip.right; j++, k += r->depth) {
                 const vec sum = sum_columns(columns, r->column + k, r->weight + k, r->depth);
-                for (idx i = 0; i < group; i++) to[i * r->width + j] = sum[i];
+                for (idx i = 0; i < lanes; i++) to[i * r->width + j] = sum[i];
             }
             continue;
         }
         switch (r->depth) {
-        case 2: mix_columns(r, strip, columns, to, 2); break;
-        case 4: mix_columns(r, strip, columns, to, 4); break;
-        default: mix_columns(r, strip, columns, to, r->depth);
+        case 2: resample_columns(r, strip, columns, to, 2); break;
+        case 4: resample_columns(r, strip, columns, to, 4); break;
+        default: resample_columns(r, strip, columns, to, r->depth);
         }
     }
 }
 
 /* Pairs of columns, read and written where they lie */
 
-/* No share leaves nothing, even of NaN. */
-INLINE vec share_of(vec v, vec share) { return (vec)((ivec)(v * share) & (share != 0)); }
+/* Returns v * weight, but 0 where the weight is 0, so that an unused NaN or inf does not spread. */
+INLINE vec weighted(vec v, vec weight) { return (vec)((ivec)(v * weight) & (weight != 0)); }
 
-static void pick(const Resize *given, idx row, idx rows)
+static void gather_pairs(const Resampling *given, idx row, idx rows, const ColumnStrip *strip,
+                         real *buffer)
 {
-    const Resize r = *given;
-    Cursor c = cursor_at(&r, row);
+    const Resampling r = *given;
+    RowCursor c = cursor_at(&r, row);
     for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
         const real *from[4];
         real weight[4];
@@ -234,25 +237,26 @@ static void pick(const Resize *given, idx row, idx rows)
                 left = vec_fma(pair[0], vec_splat(weight[k]), left);
                 right = vec_fma(pair[1], vec_splat(weight[k]), right);
             }
-            const vec sum = share_of(left, vec_load(r.shares[0] + j))
-                            + share_of(right, vec_load(r.shares[1] + j));
+            const vec sum = weighted(left, vec_load(r.pair_weights[0] + j))
+                            + weighted(right, vec_load(r.pair_weights[1] + j));
             vec_store_first(to + j, sum, MIN(LANES, r.width - j));
         }
     }
 }
 
-static void unpick(const Resize *given, idx row, idx rows, real *buffer)
+static void scatter_pairs(const Resampling *given, idx row, idx rows, const ColumnStrip *strip,
+                          real *buffer)
 {
-    const Resize r = *given;
-    Cursor c = cursor_at(&r, row);
+    const Resampling r = *given;
+    RowCursor c = cursor_at(&r, row);
     real *to = r.result + row * r.width;
     memset(to, 0, rows * r.width * sizeof(real));
     for (; rows--; to += r.width, advance(&r, &c)) {
         if (!taps_at(&r.t, c.t) || !taps_at(&r.h, c.h)) continue;
         sum_rows(given, c, buffer, r.source_width);
         for (idx j = 0; j < r.source_width; j += LANES) {
-            const vec left = share_of(vec_load(buffer + j), vec_load(r.shares[0] + j));
-            const vec right = share_of(vec_load(buffer + j), vec_load(r.shares[1] + j));
+            const vec left = weighted(vec_load(buffer + j), vec_load(r.pair_weights[0] + j));
+            const vec right = weighted(vec_load(buffer + j), vec_load(r.pair_weights[1] + j));
             real pairs[2 * LANES];
             vec_store(pairs, vec_zip_low(left, right));
             vec_store(pairs + LANES, vec_zip_high(left, right));
@@ -263,4 +267,5 @@ static void unpick(const Resize *given, idx row, idx rows, real *buffer)
     }
 }
 
-KERNELS(ResizeKernels, resize_kernels) = {pad, repeat, pick, unpad, unpick, mix};
+KERNELS(ResampleKernels, resample_kernels) = {
+    pad, repeat, gather_pairs, pad_backward, scatter_pairs, rows_in_lanes};

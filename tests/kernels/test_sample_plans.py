@@ -1,0 +1,161 @@
+"""The plans of the resampling engine and of the grid sampler: strategies, layouts and reuse."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import sampler_cases
+from support.checks import assert_close, guarded, normal, unwritten
+from support.kept_plans import ARRANGEMENTS, Arranged, engine, latest_algorithm
+from support.resample_cases import linear, nearest, padding
+from support.sampler_cases import definition, flow, scattered
+
+import thnn_cy
+from thnn_cy._core.invoke import latest_report
+
+LAYOUT_PAIRS = list(itertools.product(ARRANGEMENTS, repeat=2))
+BILINEAR = "SpatialUpSamplingBilinear"
+
+# A problem, its rule and leading padding, and the algorithms of its two directions.
+RESAMPLINGS = {
+    "reflect": (
+        padding("SpatialReflectionPadding", (5, 19), [(1, 4), (7, -2)]),
+        ("reflect", (0, 1, 7)),
+        ("pad", "pad backward"),
+    ),
+    "replicate": (
+        padding("VolumetricReplicationPadding", (3, 4, 5), [(2, 0), (-1, 3), (0, 11)]),
+        ("replicate", (2, -1, 0)),
+        ("pad", "pad backward"),
+    ),
+    "nearest": (
+        nearest("SpatialUpSamplingNearest", (4, 17), 3),
+        ("nearest",),
+        ("repeat", "rows in lanes"),
+    ),
+    "enlarge": (linear(BILINEAR, (4, 9), (7, 22)), ("corners",), ("rows in lanes",) * 2),
+    "shrink": (
+        linear(BILINEAR, (9, 61), (4, 11), align_corners=False),
+        ("edges",),
+        ("gather pairs", "scatter pairs"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RESAMPLINGS)
+def test_resampling_calls_report_their_algorithm(name, dtype, isa, rng):
+    problem, _, algorithms = RESAMPLINGS[name]
+    for backward, shape in enumerate(problem.shapes(2, 3)):
+        source = normal(rng, shape, dtype)
+        result = (problem.gradient if backward else problem.output)(source)
+        assert latest_algorithm() == algorithms[backward]
+        assert_close(result, problem.definition(source, transposed=backward))
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("name", RESAMPLINGS)
+def test_a_kept_resampler_takes_every_layout(name, backward, dtype, isa, rng):
+    problem, rule, algorithms = RESAMPLINGS[name]
+    for layouts in LAYOUT_PAIRS:
+        values = [normal(rng, shape, dtype) for shape in problem.shapes(2, 5)]
+        x, y = arranged = list(map(Arranged, values, layouts))
+        plan = engine("resample", dtype).KeptResampler(
+            x.array, y.array, len(problem.matrices), *rule, backward=backward
+        )
+        plan.run(x.array, y.array)
+        assert latest_algorithm() == algorithms[backward]
+        want = problem.definition(values[backward], transposed=backward)
+        assert_close(arranged[not backward].result(), want)
+
+
+def test_nearest_takes_a_scale_for_each_axis(dtype, isa, rng):
+    x, y = normal(rng, (2, 3, 2, 5, 9), dtype), unwritten((2, 3, 2, 15, 18), dtype)
+    engine("resample", dtype).KeptResampler(x, y, 3, "nearest").run(x, y)
+    np.testing.assert_array_equal(y, x.repeat(3, axis=3).repeat(2, axis=4))
+
+
+@pytest.mark.parametrize(
+    ("width", "rule", "pad"), [(7, "nearest", 0), (9, "reflect", 4), (9, "reflect", 1)]
+)
+def test_a_length_that_the_rule_cannot_give_is_refused(width, rule, pad):
+    x, y = np.ones((1, 1, 4)), np.ones((1, 1, width))
+    with pytest.raises(ValueError, match=f"cannot take length 4 to {width}"):
+        engine("resample", x.dtype).KeptResampler(x, y, 1, rule, (0, 0, pad))
+
+
+def test_a_plan_refuses_other_arrays():
+    x, y = np.ones((2, 3, 4)), np.ones((2, 3, 8))
+    plan = engine("resample", x.dtype).KeptResampler(x, y, 1, "nearest")
+    for other in (y[:1], y.astype(np.float32), np.asfortranarray(y), y.tolist()):
+        with pytest.raises(ValueError, match="output lacks the planned dtype, shape and strides"):
+            plan.run(x, other)
+    with pytest.raises(ValueError, match="output is not an aligned, writable array"):
+        plan.run(x, np.broadcast_to(y, y.shape))
+    with pytest.raises(TypeError, match="takes 2 arrays, not 1"):
+        plan.run(x)
+
+
+def test_an_overflow_is_reported():
+    x = np.float32([3e38, 3e38, -3e38, -3e38]).reshape(1, 1, 2, 2)
+    gradient = nearest("SpatialUpSamplingNearest", (1, 1), 2).gradient(x.swapaxes(2, 3))
+    assert latest_report() == ("rows in lanes", True)
+    assert gradient.item() == 0
+
+
+# The input's shape, the grid's, and the algorithms of the output and of both gradients.
+SAMPLINGS = {
+    "few points": ((2, 1, 30, 31), (3, 7), "gather", "scatter"),
+    "one plane": ((2, 1, 9, 11), (13, 17), "gather", "scatter by cell"),
+    "many planes": ((2, 7, 9, 11), (13, 17), "packed gather", "scatter"),
+    "surveyed bands": ((1, 5, 210, 190), (37, 41), "gather", "scatter"),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLINGS)
+def test_sampler_calls_report_their_algorithm(name, dtype, isa, rng):
+    shape, points, forward, backward = SAMPLINGS[name]
+    x, grid = normal(rng, shape, dtype), guarded(flow(rng, shape[0], *points), dtype)
+    output = sampler_cases.sample(x, grid)
+    assert latest_algorithm() == forward
+    for gradients, algorithm in {"both": backward, "input": backward, "grid": "gather"}.items():
+        sampler_cases.gradients(x, grid, output, gradients=gradients)
+        assert latest_algorithm() == algorithm
+
+
+def test_only_a_scattered_grid_repays_packing_one_block(rng):
+    x = normal(rng, (1, 3, 60, 60), np.float32)
+    for make_grid, algorithm in ((flow, "gather"), (scattered, "packed gather")):
+        sampler_cases.sample(x, make_grid(rng, 1, 50, 50).astype(np.float32))
+        assert latest_algorithm() == algorithm
+
+
+@pytest.mark.parametrize("name", SAMPLINGS)
+def test_a_kept_sampler_takes_every_layout_and_any_grid(name, dtype, isa, rng):
+    shape, points, forward, backward = SAMPLINGS[name]
+    kept = engine("sampler", dtype).KeptSampler
+    values = [normal(rng, shape, dtype), normal(rng, shape[:2] + points, dtype)]
+    typical, grid = (guarded(make(rng, shape[0], *points), dtype) for make in (flow, scattered))
+    wanted = definition(values[0], grid, values[1], align_corners=False, padding_mode="border")
+    for layouts in LAYOUT_PAIRS:
+        x, y = map(Arranged, values, layouts)
+        grad_x, grad_grid = Arranged(values[0], layouts[0]), unwritten(grid.shape, dtype)
+        plan = kept(x.array, y.array, typical, False, "border", backward=True)
+        plan.run(x.array, y.array, grid, grad_x.array, grad_grid)
+        assert latest_algorithm() == backward
+        kept(x.array, y.array, typical, False, "border").run(x.array, y.array, grid)
+        assert latest_algorithm() == forward
+        for got, want in zip((y.result(), grad_x.result(), grad_grid), wanted, strict=True):
+            assert_close(got, want)
+
+
+def test_threads_share_a_plan(dtype, rng):
+    thnn_cy.set_num_threads(1)
+    images = [normal(rng, (2, 9, 40, 50), dtype) for _ in range(8)]
+    grid = guarded(scattered(rng, 2, 40, 50), dtype)
+    plan = engine("sampler", dtype).KeptSampler(images[0], images[1], grid, True, "zeros")
+    outputs = [unwritten(x.shape, dtype) for x in images]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda x, y: plan.run(x, y, grid), images, outputs))
+    for x, y in zip(images, outputs, strict=True):
+        np.testing.assert_array_equal(y, sampler_cases.sample(x, grid))
