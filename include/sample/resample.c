@@ -19,12 +19,15 @@ INLINE void mirror(real *to, const real *from, idx n, const int add)
     for (; j < n; j++) to[j] = add ? from[-j] + to[j] : from[-j];
 }
 
+/* The sum of n >= LANES elements. */
 NOINLINE real long_sum(const real *from, idx n)
 {
-    if (n > SHORT_SUM * LANES) return long_sum(from, n / 2) + long_sum(from + n / 2, n - n / 2);
-    vec sum = vec_load_first(from + n - n % LANES, n % LANES);
-    for (idx j = 0; j + LANES <= n; j += LANES) sum += vec_load(from + j);
-    return vec_sum(sum);
+    vec total = {0}, chain = vec_load_first(from + n - n % LANES, n % LANES);
+    for (idx j = 1; j <= n / LANES; j++, from += LANES) {
+        chain += vec_load(from);
+        if (j % LONGEST_CHAIN == 0) vec_add_compensated(&total, &chain);
+    }
+    return vec_sum(total + chain);
 }
 
 INLINE void pad_margin(real *to, const real *from, PadSegment part, const int mirrored)
@@ -155,16 +158,18 @@ INLINE vec weigh_columns(const vec *columns, const idx *at, const real *weight, 
 
 NOINLINE vec sum_many_columns(const vec *columns, const idx *at, const real *weight, idx taps)
 {
-    if (taps <= SHORT_SUM) return weigh_columns(columns, at, weight, taps);
-    const idx half = taps / 2;
-    return sum_many_columns(columns, at, weight, half)
-           + sum_many_columns(columns, at + half, weight + half, taps - half);
+    vec total = {0}, chain = {0};
+    for (idx k = 0; k < taps; k += LONGEST_CHAIN) {
+        chain += weigh_columns(columns, at + k, weight + k, MIN(LONGEST_CHAIN, taps - k));
+        vec_add_compensated(&total, &chain);
+    }
+    return total;
 }
 
 INLINE vec sum_columns(const vec *columns, const idx *at, const real *weight, const idx taps)
 {
-    return taps > SHORT_SUM ? sum_many_columns(columns, at, weight, taps)
-                            : weigh_columns(columns, at, weight, taps);
+    return taps > LONGEST_CHAIN ? sum_many_columns(columns, at, weight, taps)
+                                : weigh_columns(columns, at, weight, taps);
 }
 
 /* For LANES rows and a strip of at least QUAD columns. The last quad overlaps the one before it. */

@@ -1,9 +1,7 @@
 /* What the kernels of resample.h share: walking through the rows, and summing their sources. */
 #include "sample/resample.h"
-#include "simd/partial.h"
+#include "simd/summation.h"
 
-/* Longer sums are halved until they are this short, so that they do not drift. */
-enum { SHORT_SUM = 16 };
 enum { AHEAD = 2048 / sizeof(real) }; /* the distance of a prefetch */
 
 /* A row of the result, and the plane of the source that it comes from. */
@@ -104,28 +102,30 @@ INLINE void weigh_rows(real *restrict to, const real *const *row, const real *we
     if (j < n) vec_store(to + n - LANES, weigh(row, weight, taps, n - LANES, LANES));
 }
 
-enum { CHUNK = 256 }; /* columns of a long sum of rows, whose halves wait on the stack */
+enum { CHAIN_COLUMNS = 256 }; /* the columns of a long sum of rows whose chains are on the stack */
 
-/* Sums `count` of a row's pairs of a t tap and an h tap, from the pair `first` on. */
-NOINLINE void sum_many_rows(const Resampling *r, RowCursor c, real *to, idx n, idx first, idx count)
+/* sum_rows for more than LONGEST_CHAIN source rows and at most CHAIN_COLUMNS columns. */
+NOINLINE void sum_many_rows(const Resampling *r, RowCursor c, real *to, idx n, idx taps)
 {
-    if (count > SHORT_SUM) {
-        real half[CHUNK];
-        sum_many_rows(r, c, to, n, first, count / 2);
-        sum_many_rows(r, c, half, n, first + count / 2, count - count / 2);
-        for (idx j = 0; j < n; j += LANES) vec_store(to + j, vec_load(to + j) + vec_load(half + j));
-        return;
+    vec part[CHAIN_COLUMNS / LANES], lost[CHAIN_COLUMNS / LANES], total[CHAIN_COLUMNS / LANES];
+    const idx vectors = (n + LANES - 1) / LANES;
+    idx t = r->t.start[c.t], h = r->h.start[c.h];
+    for (idx j = 0; j < vectors; j++) total[j] = lost[j] = part[j] = (vec){0};
+    for (; taps > 0; taps -= LONGEST_CHAIN) {
+        const real *row[LONGEST_CHAIN];
+        real weight[LONGEST_CHAIN];
+        for (idx k = 0; k < MIN(taps, LONGEST_CHAIN); k++) {
+            row[k] = source_row(r, c.plane, t, h);
+            weight[k] = r->t.weight[t] * r->h.weight[h];
+            if (++h == r->h.start[c.h + 1]) h = r->h.start[c.h], t++;
+        }
+        weigh_rows((real *)part, row, weight, MIN(taps, LONGEST_CHAIN), n);
+        for (idx j = 0; j < vectors; j++) {
+            lost[j] += part[j];
+            vec_add_compensated(&total[j], &lost[j]);
+            vec_store(to + j * LANES, total[j]);
+        }
     }
-    const real *row[SHORT_SUM];
-    real weight[SHORT_SUM];
-    const idx across = taps_at(&r->h, c.h);
-    idx t = r->t.start[c.t] + first / across, h = r->h.start[c.h] + first % across, k = 0;
-    do {
-        row[k] = source_row(r, c.plane, t, h);
-        weight[k] = r->t.weight[t] * r->h.weight[h];
-        if (++h == r->h.start[c.h + 1]) h -= across, t++;
-    } while (++k < count);
-    weigh_rows(to, row, weight, count, n);
 }
 
 /* Lists a row's source rows and their weights, and returns how many there are. */
@@ -144,13 +144,13 @@ INLINE idx list_rows(const Resampling *r, RowCursor c, const real **row, real *w
 INLINE void sum_rows(const Resampling *r, RowCursor c, real *to, idx n)
 {
     const idx taps = taps_at(&r->t, c.t) * taps_at(&r->h, c.h);
-    if (taps > SHORT_SUM) {
-        for (idx j = 0; j < n; j += CHUNK, c.plane += CHUNK)
-            sum_many_rows(r, c, to + j, MIN(CHUNK, n - j), 0, taps);
+    if (taps > LONGEST_CHAIN) {
+        for (idx j = 0; j < n; j += CHAIN_COLUMNS, c.plane += CHAIN_COLUMNS)
+            sum_many_rows(r, c, to + j, MIN(CHAIN_COLUMNS, n - j), taps);
         return;
     }
-    const real *row[SHORT_SUM];
-    real weight[SHORT_SUM];
+    const real *row[LONGEST_CHAIN];
+    real weight[LONGEST_CHAIN];
     list_rows(r, c, row, weight);
     for (idx k = 0; r->prefetches && k < taps; k++) prefetch(r, row[k], n);
     switch (taps) {

@@ -2,7 +2,7 @@
  * with what weights. Passes over further planes reuse it. A *bundle* is one vector of points. */
 #include "sample/sampler_gather.h"
 #include "sample/cells.h"
-#include "simd/partial.h"
+#include "simd/summation.h"
 
 enum {
     BUNDLES = CHUNK_POINTS / LANES,
@@ -290,14 +290,6 @@ static void interpolate(real *output, const real *input, const real *grid, const
     }
 }
 
-/* Moves what `total` can hold of `sum` into it. What rounding drops stays in `sum`. */
-INLINE void carry(vec *total, vec *sum)
-{
-    const vec both = *total + *sum, dropped = *sum - (both - *total);
-    *total = both;
-    *sum = (vec)((ivec)dropped & (dropped - dropped == 0));
-}
-
 /* Stores the gradient of bundle b's n points, converted from pixels to the grid's units. */
 INLINE void store_slopes(real *grad_grid, const real *grid, const vec slope[2], idx b, const idx n,
                          const CellBox *box)
@@ -315,16 +307,16 @@ static void grid_gradient(real *grad_grid, const real *input, const real *grid,
                           const real *grad_output, const Sampling *sampling,
                           const GatherChunk *chunk)
 {
-    enum { CHAIN = 64 }; /* so many planes are summed between compensated additions */
+    enum { CHAIN_PLANES = 64 }; /* so many planes are summed between compensated additions */
     const idx bundles = (chunk->count + LANES - 1) / LANES;
-    const int carries = chunk->planes > CHAIN;
+    const int carries = chunk->planes > CHAIN_PLANES;
     GatherTable table;
     vec slope[BUNDLES][2], total[BUNDLES][2], (*const sum)[2] = carries ? total : slope;
     GatherPass pass = first_pass(&table, input, grid, sampling, chunk);
     pass.output = grad_grid, pass.slope = slope;
     if (carries) memset(total, 0, bundles * sizeof total[0]);
-    for (idx start = 0; start < chunk->planes; start += CHAIN) {
-        const idx stop = MIN(start + CHAIN, chunk->planes);
+    for (idx start = 0; start < chunk->planes; start += CHAIN_PLANES) {
+        const idx stop = MIN(start + CHAIN_PLANES, chunk->planes);
         for (idx c = start; c < stop; c += PASS_PLANES, pass.grid = 0) {
             pass.input = input + c * pass.area;
             pass.grad_output = grad_output + c * pass.points;
@@ -332,7 +324,7 @@ static void grid_gradient(real *grad_grid, const real *input, const real *grid,
             backward_pass(&pass, &table);
         }
         for (idx i = 0; carries && i < 2 * bundles; i++)
-            carry(&total[i / 2][i % 2], &slope[i / 2][i % 2]);
+            vec_add_compensated(&total[i / 2][i % 2], &slope[i / 2][i % 2]);
     }
     for (int kind = ON_EDGE; kind < KINDS; kind++)
         for (idx k = 0; k < table.listed[kind]; k++) {
