@@ -40,6 +40,7 @@ import thnn_cy
 def assert_layouts_agree(name, values, layout, keys):
     """Lays out each of the arrays alone, and then all at once."""
     for changed in (*itertools.combinations(keys, 1), keys):
+        print(layout.__name__, changed)  # The last line names the case that failed.
         given = copied(values) | {key: layout(values[key]) for key in changed}
         plain = values | {key: np.asarray(given[key]).astype(values[key].dtype) for key in changed}
         want = run(name, copied(plain))
@@ -50,10 +51,11 @@ def assert_layouts_agree(name, values, layout, keys):
         assert_same(given, plain | want)
 
 
-@pytest.mark.parametrize("layout", [*WRITABLE, guarded])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_any_array_may_have_any_layout(name, layout, dtype):
-    assert_layouts_agree(name, sample(name, dtype), layout, named(name, *ARRAYS))
+def test_any_array_may_have_any_layout(name, dtype):
+    values = sample(name, dtype)
+    for layout in (*WRITABLE, guarded):
+        assert_layouts_agree(name, values, layout, named(name, *ARRAYS))
 
 
 @pytest.mark.parametrize("layout", [read_only, broadcast])
@@ -115,20 +117,22 @@ def test_any_output_may_be_left_to_the_call(name, dtype):
         assert written[key].flags.owndata
 
 
-@pytest.mark.parametrize("code", np.typecodes["AllInteger"])
 @pytest.mark.parametrize("name", having("index"))
-def test_indices_may_have_any_integer_type(name, code):
+def test_indices_may_have_any_integer_type(name):
     values = sample(name)
     values |= {key: values[key].clip(0, 127) for key in named(name, "index")}
-    cast = {key: values[key].astype(code) for key in named(name, "index")}
-    assert_same(run(name, copied(values) | cast), run(name, values))
+    want = run(name, copied(values))
+    for code in np.typecodes["AllInteger"]:
+        cast = {key: values[key].astype(code) for key in named(name, "index")}
+        assert_same(run(name, copied(values) | cast), want)
 
 
-@pytest.mark.parametrize(("offset", "step"), [(0, 1), (1, 1), (0, -1)])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_an_output_may_overlap_an_input(name, offset, step, dtype):
+def test_an_output_may_overlap_an_input(name, dtype):
     values = sample(name, dtype)
-    for target, source in itertools.product(named(name, *WRITTEN), named(name, "in", "index")):
+    for target, source, (offset, step) in itertools.product(
+        named(name, *WRITTEN), named(name, "in", "index"), [(0, 1), (1, 1), (0, -1)]
+    ):
         output, read = values[target], values[source]
         memory = np.zeros(max(output.nbytes, read.nbytes) + output.itemsize, np.uint8)
         given = copied(values)

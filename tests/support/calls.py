@@ -68,10 +68,15 @@ class Case(NamedTuple):
 
 
 @cache
+def archive(operator):
+    with np.load(PARITY / f"{operator}.npz") as file:
+        return dict(file)
+
+
+@cache
 def recorded(name):
     """The recorded calls of a function, in float64."""
-    with np.load(PARITY / f"{name.partition('_')[0]}.npz") as file:
-        arrays = dict(file)
+    arrays = archive(name.partition("_")[0])
     return [
         Case(
             {key + "_" * keyword.iskeyword(key): value for key, value in case["scalars"].items()}
@@ -97,7 +102,8 @@ def options(name):
 @cache
 def parameters(name):
     """The (name, kind, may be None) of each argument that Python and C have in common."""
-    return [each for each in FUNCTIONS[name].parameters if each[0] not in options(name)]
+    python_only = options(name)
+    return [each for each in FUNCTIONS[name].parameters if each[0] not in python_only]
 
 
 def having(*kinds):
@@ -164,6 +170,8 @@ def assert_same(got, want):
     """Two dictionaries of arrays hold exactly the same numbers."""
     assert got.keys() == want.keys()
     for key in want:
+        if np.array_equal(got[key], want[key]):
+            continue  # NumPy's slower assertion pairs up NaN, and explains a failure.
         np.testing.assert_array_equal(got[key], want[key], err_msg=key)
         assert np.shape(got[key]) == np.shape(want[key]), key
 

@@ -12,23 +12,29 @@ import thnn_cy
 
 TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
 THREAD_COUNTS = (1, 2, 3, 7)
+LIBC = ctypes.CDLL(None)
+# Linux maps a populated range in one step, which halves the cost of a guarded array.
+MAPPING = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
 
 
 def assert_close(got, want):
     """The promised accuracy: a share of the largest finite value. NaN and inf must match."""
     want = np.asarray(want, np.float64)
     assert got.shape == want.shape
-    largest = np.abs(want[np.isfinite(want)]).max(initial=0)
-    np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCE[got.dtype] * largest)
+    allowed = TOLERANCE[got.dtype] * np.abs(want[np.isfinite(want)]).max(initial=0)
+    with np.errstate(all="ignore"):
+        passes = (abs(got - want) <= allowed).all()
+    if not passes:  # NumPy's slower assertion pairs up NaN and inf, and explains a failure.
+        np.testing.assert_allclose(got, want, rtol=0, atol=allowed)
 
 
 def guarded(values, dtype=None):
     """A copy that ends at a page which cannot be touched, so that an overrun crashes."""
     values = np.asarray(values, dtype)
     size = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE, MAPPING), np.uint8)
     guard = ctypes.c_void_p(memory.ctypes.data + size)
-    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    assert LIBC.mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
     array = memory[size - values.nbytes : size].view(values.dtype).reshape(values.shape)
     array[...] = values
     return array
