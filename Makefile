@@ -1,5 +1,5 @@
 # Needs Python 3.11 or later and a C compiler. Each target installs what it needs into .venv.
-#   make test ARGS="-k parity"    passes options on to pytest; so do example and bench
+#   make test ARGS="-k parity"    passes options on to pytest; so do most other targets
 #   make test PYTHON=python3.13   picks the Python of a new .venv
 #   make cuda CUDA=12             tests and times the GPU kernels with CuPy for CUDA 12, not 13
 
@@ -7,14 +7,20 @@ PYTHON ?= python3
 CUDA ?= 13
 BIN := .venv/bin
 
-.PHONY: example test sanitize fuzz neon nvrtc lint bench cuda reference build clean
+.PHONY: example test test-slow sanitize fuzz neon nvrtc lint bench cuda reference build clean
 .NOTPARALLEL:
 
 example: .venv/has-plot build
 	$(BIN)/python examples/recover_warp.py $(ARGS)
 
+# One process runs on each core, so threads in NumPy's BLAS would only get in the way.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n logical --maxprocesses 8 --dist worksteal
+
 test: .venv/has-test build
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: .venv/has-test build
+	$(PYTEST) -m slow $(ARGS)
 
 fuzz: .venv/has-test build
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(ARGS)
@@ -25,7 +31,7 @@ COPY = mkdir -p build/$@ && tar --create --exclude '*.so' --exclude __pycache__ 
 	| tar --extract --directory build/$@
 
 # The fill byte makes fresh memory NaN, so a result that depends on it is wrong.
-SANITIZED = cd build/sanitize && PYTHONPATH=$$PWD UBSAN_OPTIONS=halt_on_error=1 \
+SANITIZED = cd build/sanitize && PYTHONPATH=$$PWD:$$PWD/tests UBSAN_OPTIONS=halt_on_error=1 \
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS="detect_leaks=0 allocator_may_return_null=1 quarantine_size_mb=16 \
 	malloc_fill_byte=255 max_malloc_fill_size=16777216"

@@ -1,3 +1,4 @@
+import gc
 import zlib
 
 import numpy as np
@@ -6,6 +7,20 @@ from support.cuda_cases import host_cupy, real_cupy
 
 import thnn_cy
 from thnn_cy._core import isa as isa_module
+
+
+@pytest.hookimpl(tryfirst=True)  # The marks must be in place before -m reads them.
+def pytest_collection_modifyitems(items):
+    """On instruction sets other than the one in use, only the recorded answers count as quick."""
+    in_use = isa_module.get_isa()
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("isa", in_use) != in_use and item.originalname != "test_recorded_answers":
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full garbage collection walks over all the collected tests.
 
 
 @pytest.fixture(params=[np.float32, np.float64])

@@ -136,6 +136,7 @@ def test_the_state_chooses_the_algorithm(algorithm, rng):
     assert_same(run(CONVOLUTION, values, function), want)
 
 
+@pytest.mark.slow
 def test_nothing_runs_until_a_matching_library_is_imported(monkeypatch):
     caller, values = new_caller(), sample(CONVOLUTION)
     make_capsule = ctypes.PYFUNCTYPE(
@@ -163,6 +164,7 @@ def test_the_header_is_valid_cpp():
     subprocess.run(command, input=b"#include <thnn_cy.h>\n", check=True)
 
 
+@pytest.mark.slow
 def test_cython_can_call_every_function_without_the_gil(tmp_path):
     blanks = {"int": "THNN_AUTO", "bool": "False", "real": "0.5"}
     lines = [

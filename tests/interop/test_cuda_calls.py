@@ -211,6 +211,7 @@ def compile_with(nvrtc, code, architecture):
     return size.value
 
 
+@pytest.mark.slow
 @pytest.mark.cuda_host
 @linux
 def test_every_kernel_compiles_for_real_gpus_without_a_warning():

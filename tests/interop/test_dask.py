@@ -5,6 +5,7 @@ from support import ROOT
 from support.processes import run_python
 
 
+@pytest.mark.slow
 def test_the_workers_give_the_same_scores():
     pytest.importorskip("distributed")
     example = ROOT / "examples/map_with_dask.py"

@@ -118,6 +118,7 @@ def test_nesting_does_not_depend_on_the_recursion_limit():
     assert encoded(decoded(data)) == data
 
 
+@pytest.mark.slow
 def test_nesting_past_the_limit_is_refused():
     data = b"".join(ints(3, index, 1) for index in range(t7.MAX_DEPTH + 1))
     with pytest.raises(t7.FormatError, match="nested more than 200,000 deep, at byte"):

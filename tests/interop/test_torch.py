@@ -115,6 +115,7 @@ def test_the_local_layer_filters_each_patch_with_its_own_weights(bias, batch):
 POOL = [2, 3, 2], [2, 2, 1], [1, 0, 0], [1, 1, 2], True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shapes", "scalars"),
     [
@@ -129,6 +130,7 @@ def test_opcheck(name, shapes, scalars):
     torch.library.opcheck(getattr(torch.ops.thnn_cy, name), (*draw(*shapes), *scalars))
 
 
+@pytest.mark.slow
 def test_a_network_compiles_into_one_graph():
     layer = ours.LocallyConnected2d(6, 2, (3, 5), 2, bias=False).double()
 
@@ -143,6 +145,7 @@ def test_a_network_compiles_into_one_graph():
         assert_close(results_and_gradients(compiled, tensors), want)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 def test_data_loader_workers_can_call_it(start):
@@ -155,6 +158,7 @@ def test_data_loader_workers_can_call_it(start):
     assert_close(list(loader), want, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @linux
 @openmp
 @pytest.mark.parametrize(
@@ -180,6 +184,7 @@ def test_both_libraries_use_threads_after_a_fork(parent, child):
     assert in_new_process(code, OMP_NUM_THREADS="2").split() == ["True", "True"]
 
 
+@pytest.mark.slow
 @linux
 @openmp
 def test_a_child_can_be_the_first_to_import_it():
@@ -266,6 +271,7 @@ def test_a_lazily_negated_tensor_keeps_its_sign():
     assert np.isclose(thnn_cy.Tanh_updateOutput(x.resolve_neg()), np.tanh(-1))
 
 
+@pytest.mark.slow
 @linux
 @openmp
 @pytest.mark.parametrize("imports", ["torch, thnn_cy", "thnn_cy, torch"])

@@ -226,6 +226,7 @@ def test_fixed_pooling_regions_stay_from_call_to_call(rng):
     assert_array_equal(layer.fixPoolingRegions().forward(x), layer.forward(x))
 
 
+@pytest.mark.slow
 def test_the_digits_example_learns(tmp_path, capsys):
     runpy.run_path(ROOT / "examples/train_digits.py")["main"](tmp_path)
     report = capsys.readouterr().out

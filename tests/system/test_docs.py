@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
 from support.docs import samples
 from support.processes import run_python
@@ -31,6 +32,7 @@ def test_the_network_samples_run():
     exec("\n".join(samples("networks.md", "python")), {})
 
 
+@pytest.mark.slow
 def test_the_c_api_samples_build_and_run(tmp_path):
     build, use = samples("c-api.md", "python")
     (tmp_path / "setup.py").write_text(build)

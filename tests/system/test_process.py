@@ -14,6 +14,8 @@ import thnn_cy
 from thnn_cy._core.isa import AVAILABLE, FASTEST, NAMES
 from thnn_cy._quota import cpu_quota
 
+pytestmark = pytest.mark.slow
+
 
 @openmp
 def test_the_thread_count_can_be_set():
@@ -234,10 +236,10 @@ def test_the_environment_and_floating_point_mode_are_left_alone():
     assert in_new_process(code) == "True True"
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_denormals_survive_a_call(name, dtype, isa):
-    run(name, sample(name, dtype))
-    assert sys.float_info.min / 2 * 2 == sys.float_info.min
+def test_denormals_survive_a_call(dtype, isa):
+    for name in FUNCTIONS:
+        run(name, sample(name, dtype))
+        assert sys.float_info.min / 2 * 2 == sys.float_info.min, name
 
 
 def test_import_needs_only_numpy_and_loads_no_operator():

@@ -16,7 +16,7 @@ from support.processes import SANITIZED, in_new_process, linux, run_python
 
 import thnn_cy
 
-pytestmark = linux
+pytestmark = [pytest.mark.slow, linux]
 plain_malloc = pytest.mark.skipif(SANITIZED, reason="AddressSanitizer holds on to freed memory")
 
 

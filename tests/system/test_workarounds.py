@@ -13,7 +13,11 @@ from support.processes import SANITIZED, in_new_process, linux
 from thnn_cy._core import parallel
 
 LOOP = Path(parallel.__file__).read_bytes()
-pytestmark = [linux, pytest.mark.skipif(b"GOMP_parallel" not in LOOP, reason="needs GNU OpenMP")]
+pytestmark = [
+    pytest.mark.slow,
+    linux,
+    pytest.mark.skipif(b"GOMP_parallel" not in LOOP, reason="needs GNU OpenMP"),
+]
 
 
 @pytest.fixture(scope="module")
