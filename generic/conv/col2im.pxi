@@ -4,14 +4,14 @@ The other algorithms compute each element of the input from a padded gradOutput,
 zeros when the kernel is nearly as large as the image. Folding forms no such products.
 """
 
-from .common cimport State, ceil_div, for_each, idx, real, round_up, scratch, times
+from .common cimport State, ceil_div, for_each, idx, real, times
 from .convolution cimport FORWARD
-from .gemm cimport Gemm, Indirection, fill_indirection
+from .gemm cimport Gemm, plain_gemm
 from .reorder cimport View
 
 include "channels.pxi"
-include "filter_packing.pxi"
 include "epilogue.pxi"
+include "filter_packing.pxi"
 include "geometry.pxi"
 include "job.pxi"
 include "source_packing.pxi"
@@ -32,8 +32,7 @@ cdef struct Col2im:
     idx block, blocks
     idx run  # the planes of one product
     real* filters  # by target plane, tap and source plane
-    idx* steps
-    Buffers packed, sums, indirection
+    Buffers packed, sums
 
 
 cdef inline bint suits_col2im(const ConvJob* job) noexcept nogil:
@@ -65,10 +64,6 @@ cdef void plan_col2im(State* state, Col2im* col2im, const ConvJob* job) noexcept
     col2im.filters = filter_memory(state, job, job.targets * job.taps * job.sources)
     col2im.packed = buffers_for(state, job, times(job.sources, col2im.layout.channel_step))
     col2im.sums = buffers_for(state, job, col2im.run * job.taps * col2im.layout.channel_step)
-    col2im.indirection = indirection_buffers(state, job, col2im.layout.channel_step)
-    col2im.steps = <idx*>scratch(state, job.sources, sizeof(idx))
-    for i in range(job.sources if col2im.steps else 0):
-        col2im.steps[i] = i * col2im.layout.channel_step
 
 
 cdef void col2im_box(const Col2im* col2im, GridBox box, idx plane, idx stop, int worker) noexcept nogil:
@@ -85,13 +80,9 @@ cdef void col2im_box(const Col2im* col2im, GridBox box, idx plane, idx stop, int
         job.reorder.gather(own(col2im.packed, worker) + frame * area, step, box.columns, job.source,
                         geometry.target.volume, job.sources, &view)
 
-    cdef Indirection* indirection = <Indirection*>own(col2im.indirection, worker)
-    cdef Gemm gemm = Gemm(
-        rows=0, vectors=fill_indirection(indirection, lanes, round_up(box.frames * area, lanes), 0, 0),
-        depth=job.sources, a=NULL, b=own(col2im.packed, worker), a_row=job.sources, a_rows=NULL,
-        a_steps=NULL, b_steps=col2im.steps, indirection=indirection, c=own(col2im.sums, worker), c_row=step,
-        accumulate=False, row_bias=NULL, partial=NULL,
-    )
+    cdef Gemm gemm = plain_gemm(job.gemm, 0, ceil_div(box.frames * area, lanes), job.sources)
+    gemm.a_row, gemm.b, gemm.b_step = job.sources, own(col2im.packed, worker), step
+    gemm.c, gemm.c_row = own(col2im.sums, worker), step
     while plane < stop:
         planes = min(col2im.run, stop - plane)
         gemm.rows, gemm.a = planes * job.taps, col2im.filters + plane * job.taps * job.sources

@@ -1,8 +1,8 @@
 """Applies a frozen layer's shortcut and activation to outputs while they are in cache."""
 
-from .common cimport for_each, idx, real
+from .common cimport for_each, idx
 from .convolution cimport Finish
-from .gemm cimport Activation
+from .gemm cimport Epilogue, epilogue_from
 from .reorder cimport View
 
 include "geometry.pxi"
@@ -12,14 +12,13 @@ include "job.pxi"
 cdef void apply_epilogue(const ConvJob* job, idx first, idx length, idx plane, idx planes) noexcept nogil:
     """`first` is where in the target the run of plane `plane` starts."""
     cdef const Finish* finish = job.finish
-    cdef Activation activation = Activation(low=finish.low, high=finish.high, slopes=NULL)
-    cdef real* y = job.target + first
-    cdef const real* shortcut = NULL
-    if finish.slopes:
-        activation.slopes = finish.slopes + job.group * job.targets + plane
-    if finish.shortcut:
-        shortcut = finish.shortcut + job.group * job.targets * job.target_volume + first
-    job.gemm.activate(y, shortcut, job.target_volume, planes, length, &activation)
+    cdef Epilogue epilogue = Epilogue(
+        by_column=False, bias=NULL, residual=finish.shortcut, residual_row=job.target_volume,
+        slopes=finish.slopes, clips=True, low=finish.low, high=finish.high,
+    )
+    epilogue = epilogue_from(epilogue, job.group * job.targets + plane,
+                             job.group * job.targets * job.target_volume + first)
+    job.gemm.activate(job.target + first, job.target_volume, planes, length, &epilogue)
 
 
 cdef inline bint has_plain_target(const PhaseGeometry* geometry) noexcept nogil:

@@ -9,12 +9,12 @@ Each packs a box of the source and multiplies it by the filters.
 from .common cimport (
     THNN_CONVOLUTION_VIRTUAL_MM, State, ceil_div, for_each, idx, real, round_up, scratch,
 )
-from .gemm cimport Gemm, Indirection, fill_indirection
+from .gemm cimport Gemm, Indirection, fill_indirection, plain_gemm, read_panels
 from .reorder cimport View
 
 include "channels.pxi"
-include "filter_packing.pxi"
 include "epilogue.pxi"
+include "filter_packing.pxi"
 include "geometry.pxi"
 include "job.pxi"
 include "source_packing.pxi"
@@ -170,14 +170,12 @@ cdef Gemm direct_gemm(const Lowering* lowering, const LoweringStep* step, idx ph
     cdef const ConvJob* job = lowering.job
     cdef const SourcePacking* packing = &lowering.packing
     cdef idx depth = job.sources * taps_of(lowering, phase)
-    cdef Gemm gemm = Gemm(
-        rows=step.targets, vectors=0, depth=depth, a=filters_of(lowering, phase) + step.target * depth,
-        b=own(packing.packed, step.worker), a_row=depth, a_rows=NULL, a_steps=NULL,
-        b_steps=packing.steps + job.sources * packing.first[phase],
-        indirection=<Indirection*>own(lowering.indirection, step.worker), c=NULL, c_row=0, accumulate=False,
-        row_bias=NULL, partial=NULL,
-    )
-    gemm.row_bias = job.bias + step.target if job.bias else NULL
+    cdef Gemm gemm = plain_gemm(job.gemm, step.targets, 0, depth)
+    gemm.a, gemm.a_row = filters_of(lowering, phase) + step.target * depth, depth
+    gemm.b = own(packing.packed, step.worker)
+    gemm.b_steps = packing.steps + job.sources * packing.first[phase]
+    gemm.indirection = <Indirection*>own(lowering.indirection, step.worker)
+    gemm.epilogue.bias = job.bias + step.target if job.bias else NULL
     return gemm
 
 
@@ -216,20 +214,18 @@ cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) 
     cdef idx i, frame, area = step.box.rows * step.box.columns, planes = step.targets
     cdef const real* bias = job.bias + step.target if job.bias else NULL
     cdef real* planar = own(lowering.planar, step.worker)
-    cdef Gemm gemm
-    gemm.rows, gemm.vectors = step.box.frames * area, ceil_div(planes, job.gemm.lanes)
+    cdef Gemm gemm = plain_gemm(job.gemm, step.box.frames * area, ceil_div(planes, job.gemm.lanes), 0)
     gemm.a = own(packing.packed, step.worker)
     gemm.a_rows = list_positions(packing, &step.box, step.worker)
-    gemm.b_steps = NULL
     gemm.c, gemm.c_row = own(lowering.sums, step.worker), odd_lines(planes)
-    gemm.accumulate, gemm.row_bias, gemm.partial = False, NULL, NULL
 
     cdef View view = target_view(&packing.geometry, step, 0)
     cdef bint in_runs = has_plain_target(&packing.geometry) and is_one_run(&view)
     for i in range(step.phases):
         gemm.depth = job.sources * taps_of(lowering, step.phase + i)
         gemm.a_steps = packing.steps + job.sources * packing.first[step.phase + i]
-        gemm.b = packed_filters_of(lowering, step.phase + i) + step.target * gemm.depth
+        read_panels(job.gemm, &gemm,
+                    packed_filters_of(lowering, step.phase + i) + step.target * gemm.depth)
         job.gemm.multiply(&gemm)
         if not in_runs:
             job.reorder.transpose(planar + i * gemm.rows, step.phases * gemm.rows, gemm.c,

@@ -7,7 +7,7 @@ forward product with the tables of positions and of taps exchanged.
 from libc.string cimport memset
 
 from .common cimport THNN_CONVOLUTION_VIRTUAL_MM, State, ceil_div, idx, real, round_up, times
-from .gemm cimport Dots, Gemm
+from .gemm cimport Dots, Gemm, plain_gemm, read_panels
 from .reorder cimport View
 from .summation cimport LONGEST_CHAIN
 
@@ -117,12 +117,10 @@ cdef void multiply_block(
     cdef real* panels = own(lowering.transposed, worker)
     cdef idx number
     cdef GridBox box
-    cdef Gemm gemm
-    gemm.rows = block.sources * job.taps
-    gemm.vectors = ceil_div(block.targets, job.gemm.lanes)
+    cdef Gemm gemm = plain_gemm(job.gemm, block.sources * job.taps,
+                                ceil_div(block.targets, job.gemm.lanes), 0)
     gemm.a, gemm.a_rows = packed, packing.steps
-    gemm.b, gemm.b_steps, gemm.partial = panels, NULL, NULL
-    gemm.c, gemm.c_row, gemm.row_bias = sums, lowering.gradient.pitch, NULL
+    gemm.c, gemm.c_row = sums, lowering.gradient.pitch
     for number in range(first, stop):
         box = box_at(&packing.boxes, number)
         pack_box(job, geometry, packed, packing.layout, box, block.source, block.sources)
@@ -130,5 +128,6 @@ cdef void multiply_block(
         sum_bias(job, geometry, block, box)
         gemm.depth = box.frames * box.rows * box.columns
         gemm.a_steps = list_positions(packing, &box, worker)
+        read_panels(job.gemm, &gemm, panels)
         gemm.accumulate = number > first
         job.gemm.multiply(&gemm)

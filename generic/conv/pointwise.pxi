@@ -5,11 +5,11 @@ are packed one after another, so that the product reads them as a stream.
 """
 
 from .common cimport State, ceil_div, for_each, idx, real, round_up, scratch, times
-from .gemm cimport Gemm, Indirection, fill_indirection
+from .gemm cimport Gemm, Indirection, fill_indirection, plain_gemm
 from .reorder cimport View, whole
 
-include "filter_packing.pxi"
 include "epilogue.pxi"
+include "filter_packing.pxi"
 include "geometry.pxi"
 include "job.pxi"
 include "source_packing.pxi"
@@ -23,7 +23,6 @@ cdef struct Pointwise:
     idx block, blocks  # the target planes of one piece
     idx vector_step
     real* filters  # the transposed weight, for the backward pass
-    idx* steps
     Buffers packed, indirection, partial
     Held* held
 
@@ -34,7 +33,7 @@ cdef inline bint suits_pointwise(const ConvJob* job) noexcept nogil:
 
 
 cdef void plan_pointwise(State* state, Pointwise* pointwise, const ConvJob* job) noexcept nogil:
-    cdef idx i, lanes = job.gemm.lanes, wanted = pieces_wanted(job)
+    cdef idx lanes = job.gemm.lanes, wanted = pieces_wanted(job)
     pointwise.job, pointwise.length = job, job.sweeps[2].axis.size
     pointwise.per_sample = ceil_div(pointwise.length, lanes)
     pointwise.vector_step = odd_lines(job.sources * lanes)
@@ -59,9 +58,6 @@ cdef void plan_pointwise(State* state, Pointwise* pointwise, const ConvJob* job)
     pointwise.held = <Held*>scratch(state, job.threads, sizeof(Held))
     pointwise.filters = filter_memory(state, job,
                                       job.sweeps[0].backward * job.sources * job.targets)
-    pointwise.steps = <idx*>scratch(state, job.sources, sizeof(idx))
-    for i in range(job.sources if pointwise.steps else 0):
-        pointwise.steps[i] = i * lanes
 
 
 cdef inline idx box_start(const Pointwise* pointwise, idx box) noexcept nogil:
@@ -114,15 +110,14 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
     cdef real* packed = own(pointwise.packed, worker)
     cdef Indirection* indirection = <Indirection*>own(pointwise.indirection, worker)
     cdef const real* filters = pointwise.filters if job.sweeps[0].backward else <real*>job.weight
-    cdef Gemm gemm = Gemm(
-        rows=min(pointwise.block, job.targets - target), vectors=0, depth=job.sources,
-        a=filters + target * job.sources, b=packed, a_row=job.sources, a_rows=NULL,
-        a_steps=NULL, b_steps=pointwise.steps, indirection=indirection, c=job.target, c_row=pointwise.length,
-        accumulate=job.adds, row_bias=NULL, partial=own(pointwise.partial, worker),
-    )
+    cdef Gemm gemm = plain_gemm(job.gemm, min(pointwise.block, job.targets - target), 0, job.sources)
+    gemm.a, gemm.a_row = filters + target * job.sources, job.sources
+    gemm.b, gemm.b_step, gemm.indirection = packed, job.gemm.lanes, indirection
+    gemm.c, gemm.c_row = job.target, pointwise.length
+    gemm.accumulate, gemm.partial = job.adds, own(pointwise.partial, worker)
     cdef PositionRun run
     if job.bias:
-        gemm.row_bias = job.bias + target
+        gemm.epilogue.bias = job.bias + target
     while vector < stop:
         run = next_run(pointwise, &vector, stop)
         if pointwise.held[worker].box != piece:

@@ -9,10 +9,11 @@ from libc.string cimport memset
 
 from .common cimport State, ceil_div, for_each, idx, real, round_up, scratch, times
 
-include "filter_packing.pxi"
 include "epilogue.pxi"
+include "filter_packing.pxi"
 include "geometry.pxi"
 include "job.pxi"
+include "winograd_gemm.pxi"
 include "winograd_plan.pxi"
 include "winograd_repair.pxi"
 include "winograd_tiles.pxi"
@@ -52,7 +53,8 @@ cdef void plan_winograd(
     cdef idx targets = job.targets * geometry.target.phases
     cdef double tiles = tile_count(tiling), tile_bytes = POINTS * POINTS * sizeof(real)
     winograd.sources, winograd.targets = sources, targets
-    winograd.idle = Idle(last_row=short_lanes(tiling, 1), last_column=short_lanes(tiling, 2))
+    winograd.zero_lanes = ZeroLanes(last_row=short_lanes(tiling, 1),
+                                    last_column=short_lanes(tiling, 2))
 
     # Transformed filters are shared if they stay in cache and several boxes use them. Otherwise
     # boxes are large, as each transforms the filters again.
@@ -60,7 +62,7 @@ cdef void plan_winograd(
     cdef double volume = min(100.0, tiles / 2) if share else 128
     divide_tiles(state, tiling, <idx>max(24.0, min(volume, BOX_BYTES / (tile_bytes * sources))))
     winograd.span = min(round_up(targets, panel), 2 * panel)
-    winograd.chunk = min(sources, round_up(even_share(sources, 256), tiling.lanes))
+    winograd.chunk = min(sources, round_up(even_share(sources, MOST_CHANNELS), tiling.lanes))
     winograd.block = round_up(
         ceil_div(targets, ceil_div(pieces_wanted(job), tiling.boxes.number)), winograd.span
     )
@@ -71,10 +73,10 @@ cdef void plan_winograd(
     winograd.input_memory = buffers_for(state, job, size_of(winograd.inputs))
     winograd.output_memory = buffers_for(state, job, size_of(winograd.outputs))
     winograd.shared = transformed_steps(tiling, 1, sources)
-    winograd.shared.group_step = size_of(winograd.shared) + LINE
+    winograd.shared.block_step = size_of(winograd.shared) + LINE
     if share:
         winograd.shared.data = filter_memory(
-            state, job, winograd.shared.group_step * ceil_div(targets, tiling.lanes)
+            state, job, winograd.shared.block_step * ceil_div(targets, tiling.lanes)
         )
     else:
         winograd.own_filters = transformed_steps(tiling, winograd.span, winograd.chunk)
@@ -170,14 +172,14 @@ cdef void multiply_span(
         depth = min(winograd.chunk, winograd.sources - source)
         if winograd.shared.data:
             filters = winograd.shared
-            filters.data += target // tiling.lanes * filters.group_step + source * tiling.lanes
+            filters.data += target // tiling.lanes * filters.block_step + source * tiling.lanes
         else:
             filters = placed(winograd.own_filters, own(winograd.filter_memory, worker))
             for channel_block in range(channel_blocks):
                 transform_filters(winograd, at_channel_block(filters, channel_block),
                                   target + channel_block * tiling.lanes, source, depth, worker)
-        tiling.kernels.multiply(outputs, at_channel_block(inputs, source // tiling.lanes), filters, items,
-                                channel_blocks, depth, winograd.idle, source > 0)
+        multiply_by_filters(tiling.job.gemm, outputs, at_channel_block(inputs, source // tiling.lanes),
+                            filters, items, channel_blocks, depth, winograd.zero_lanes, source > 0)
         source += depth
 
 

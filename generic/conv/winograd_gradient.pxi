@@ -14,6 +14,7 @@ from .reorder cimport View, whole
 include "geometry.pxi"
 include "gradient.pxi"
 include "job.pxi"
+include "winograd_gemm.pxi"
 include "winograd_tiles.pxi"
 
 
@@ -111,14 +112,14 @@ cdef bint block_is_sound(
     cdef real* plane_terms = peaks + max(channels * lanes, taps * pitch)
     cdef real* plane_taps = plane_terms + max(pitch, block.sources)
     for i in range(channel_blocks):
-        tiling.kernels.peaks(terms + i * channels * lanes, filters.data + i * filters.group_step,
+        tiling.kernels.max_abs_of_columns(terms + i * channels * lanes, filters.data + i * filters.block_step,
                              filters.point_step, POINTS * POINTS, channels * lanes)
 
     for i in range(channel_blocks):
-        tiling.kernels.peaks(plane_terms + i * lanes, terms + i * channels * lanes, lanes, channels,
+        tiling.kernels.max_abs_of_columns(plane_terms + i * lanes, terms + i * channels * lanes, lanes, channels,
                              lanes)
     for tap in range(taps):
-        tiling.kernels.peaks(peaks + tap * pitch, sums + tap * pitch, taps * pitch, block.sources,
+        tiling.kernels.max_abs_of_columns(peaks + tap * pitch, sums + tap * pitch, taps * pitch, block.sources,
                              channel_blocks * lanes)
     for i in range(block.targets):
         plane_taps[i] = INFINITY
@@ -129,13 +130,13 @@ cdef bint block_is_sound(
     if not taps_are_sound(plane_terms, plane_taps, block.targets, block.sources, taps):
         return False
 
-    tiling.kernels.peaks(peaks, terms, channels * lanes, channel_blocks, channels * lanes)
+    tiling.kernels.max_abs_of_columns(peaks, terms, channels * lanes, channel_blocks, channels * lanes)
     for i in range(block.sources):
         plane_terms[i] = largest(peaks + i * phases * lanes, 1, phases * lanes)
     for i in range(block.sources):
         plane_taps[i] = INFINITY
         for tap in range(taps):
-            tiling.kernels.peaks(peaks, sums + (i * taps + tap) * pitch, lanes, channel_blocks, lanes)
+            tiling.kernels.max_abs_of_columns(peaks, sums + (i * taps + tap) * pitch, lanes, channel_blocks, lanes)
             plane_taps[i] = min(plane_taps[i], largest(peaks, 1, lanes))
     return taps_are_sound(plane_terms, plane_taps, block.sources, block.targets, taps)
 
@@ -186,8 +187,8 @@ cdef void winograd_block(
                         NULL, worker)
         transform_tiles(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
         sum_bias(tiling.job, &tiling.geometry, block, positions_of(tiling, tiles))
-        tiling.kernels.multiply_transposed(
-            filters, inputs, outputs, block.sources * phases, ceil_div(block.targets, tiling.lanes),
+        multiply_over_tiles(
+            tiling.job.gemm, filters, inputs, outputs, block.sources * phases, ceil_div(block.targets, tiling.lanes),
             tiles.frames * tiles.rows * tiles.columns, number > first,
         )
     transform_to_filters(winograd, sums, filters, block, worker)

@@ -3,6 +3,7 @@
 from .common cimport idx, real
 
 include "job.pxi"
+include "winograd_gemm.pxi"
 include "winograd_tiles.pxi"
 
 
@@ -28,7 +29,7 @@ cdef struct Winograd:
     idx block, blocks  # the target channels of one piece
     idx span  # the target channels of one product
     idx chunk  # the source channels of one product
-    Idle idle
+    ZeroLanes zero_lanes
     real* filters  # by target channel, source channel and slot; NULL if the weight is that
     real* blocked  # the same with a group of targets in the lanes, if there is a store to keep it
     Transformed shared  # of all the filters; without data, each piece transforms its own

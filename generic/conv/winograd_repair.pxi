@@ -55,7 +55,7 @@ cdef OffsetRange core_of(const WinogradTiling* tiling, int i, idx position) noex
 cdef inline bint is_below(
     const WinogradTiling* tiling, const real* window, idx pitch, OffsetRange y, OffsetRange x, real limit
 ) noexcept nogil:
-    return not y.length or not x.length or limit > tiling.kernels.loudest(
+    return not y.length or not x.length or limit > tiling.kernels.max_of_rectangle(
         window + y.first * pitch + x.first, pitch, y.length, x.length
     )
 
@@ -79,12 +79,12 @@ cdef idx list_spoilt(const Winograd* winograd, const GridBox* tiles, int worker)
         rows = min(<idx>tiling.height, grid[1] - box.y - top)
         start = (band // tiles.rows * box.rows + top) * pitch
         # Most rows of tiles are cleared at once, by the middles of their windows.
-        if has_core and (kernels.quietest(max_abs + start + middle, pitch, rows, columns)
-                         >= kernels.loudest(max_abs + start, pitch, POINTS, pitch) / SPOILING_RATIO):
+        if has_core and (kernels.min_of_rectangle(max_abs + start + middle, pitch, rows, columns)
+                         >= kernels.max_of_rectangle(max_abs + start, pitch, POINTS, pitch) / SPOILING_RATIO):
             continue
         for x in range(columns):
             if x % tiling.width == 0:
-                limit = kernels.loudest(max_abs + start + x, pitch, POINTS, POINTS) / SPOILING_RATIO
+                limit = kernels.max_of_rectangle(max_abs + start + x, pitch, POINTS, POINTS) / SPOILING_RATIO
             for y in range(rows if limit else 0):
                 place = start + y * pitch + x
                 if has_core and max_abs[place + middle] >= limit:
@@ -148,7 +148,7 @@ cdef void repair(
             y=box.y + place // box.columns % box.rows, rows=1, x=box.x + place % box.columns,
             columns=1,
         )
-        if not tiling.kernels.loudest(max_abs + place, box.columns, reach[1], reach[2]):
+        if not tiling.kernels.max_of_rectangle(max_abs + place, box.columns, reach[1], reach[2]):
             write_position(winograd, &positions[pending], NULL, first, stop)
         else:
             pack_box(job, &tiling.geometry, patches + pending * depth, layout, positions[pending], 0,

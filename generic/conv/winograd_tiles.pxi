@@ -24,10 +24,7 @@ cdef extern from "conv/winograd.h" nogil:
 
     ctypedef struct Transformed:
         real* data
-        idx point_step, group_step
-
-    ctypedef struct Idle:
-        unsigned last_row, last_column
+        idx point_step, block_step
 
     ctypedef struct WinogradKernels:
         void load(real* vectors, idx pitch, const real* image, idx plane_step, const View* view,
@@ -37,13 +34,9 @@ cdef extern from "conv/winograd.h" nogil:
         void transform_input(Transformed to, const Patches* source, real* work) nogil
         void transform_filter(Transformed to, const Patches* source, real* work) nogil
         real transform_output(const Patches* to, Transformed source, const real* bias, real* work) nogil
-        void multiply(Transformed c, Transformed a, Transformed b, idx rows, idx channel_blocks, idx depth, Idle idle,
-                      bint add) nogil
-        void multiply_transposed(Transformed c, Transformed a, Transformed b, idx rows, idx channel_blocks, idx depth,
-                                 bint add) nogil
-        real loudest(const real* max_abs, idx pitch, idx rows, idx columns) nogil
-        real quietest(const real* max_abs, idx pitch, idx rows, idx columns) nogil
-        void peaks(real* peak, const real* x, idx step, idx count, idx length) nogil
+        real max_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
+        real min_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
+        void max_abs_of_columns(real* max_abs, const real* x, idx step, idx count, idx length) nogil
 
     const WinogradKernels* winograd_kernels(int isa)
 
@@ -131,9 +124,9 @@ cdef void divide_tiles(State* state, WinogradTiling* tiling, idx volume) noexcep
 
 cdef inline Transformed transformed_steps(const WinogradTiling* tiling, idx channels, idx items) noexcept nogil:
     """The steps of `channels` channels of `items` patches, without their memory."""
-    cdef idx group_step = odd_lines(items * tiling.lanes)
-    return Transformed(data=NULL, group_step=group_step,
-                   point_step=odd_lines(times(group_step, ceil_div(channels, tiling.lanes))))
+    cdef idx block_step = odd_lines(items * tiling.lanes)
+    return Transformed(data=NULL, block_step=block_step,
+                   point_step=odd_lines(times(block_step, ceil_div(channels, tiling.lanes))))
 
 
 cdef inline idx size_of(Transformed transformed) noexcept nogil:
@@ -146,7 +139,7 @@ cdef inline Transformed placed(Transformed transformed, real* data) noexcept nog
 
 
 cdef inline Transformed at_channel_block(Transformed transformed, idx channel_block, idx offset=0) noexcept nogil:
-    return placed(transformed, transformed.data + channel_block * transformed.group_step + offset)
+    return placed(transformed, transformed.data + channel_block * transformed.block_step + offset)
 
 
 cdef inline GridBox positions_of(const WinogradTiling* tiling, GridBox box) noexcept nogil:
@@ -234,7 +227,7 @@ cdef void transform_tiles(
     if of_source:
         box = with_halo(geometry, box)
     for channel_block in range(ceil_div(channels, tiling.lanes)):
-        items.data = to.data + channel_block * to.group_step
+        items.data = to.data + channel_block * to.block_step
         for frame in range(box.frames):
             load_channel_block(
                 tiling, &geometry.source if of_source else &geometry.target,

@@ -1,25 +1,51 @@
-"""The declarations of include/gemm/gemm.h."""
+"""The GEMM: one thread's matrix product, with an epilogue. include/gemm/gemm.h explains each field.
+
+It allocates nothing and starts no threads. An engine cuts its result into pieces, packs whichever
+operand needs it, and describes each piece's product to `multiply`, starting from `plain_gemm`.
+"""
 
 from .common cimport idx, real
 
 
 cdef extern from "gemm/gemm.h" nogil:
+    enum:
+        GEMM_KC
+
+    ctypedef struct Epilogue:
+        bint by_column
+        const real* bias
+        const real* residual
+        idx residual_row
+        const real* slopes
+        bint clips
+        real low, high
+
+    const Epilogue NO_EPILOGUE "(Epilogue){0}"
+
     ctypedef struct Indirection:
         idx b, c, overlap
 
+    ctypedef struct PrefetchWalk:
+        const char* start
+        idx per_step, per_tile
+
     ctypedef struct Gemm:
-        idx rows, vectors, depth
+        idx rows, vectors, missing, depth
         const real* a
         const real* b
-        idx a_row
+        real* c
         const idx* a_rows
         const idx* a_steps
         const idx* b_steps
+        const idx* c_rows
+        idx a_row, a_step, b_step, c_row
         const Indirection* indirection
-        real* c
-        idx c_row
+        idx b_vector, b_panel, c_vector
         bint accumulate
-        const real* row_bias
+        real scale
+        Epilogue epilogue
+        idx kc, c_lead
+        PrefetchWalk prefetch
         real* partial
 
     ctypedef struct Dots:
@@ -31,27 +57,43 @@ cdef extern from "gemm/gemm.h" nogil:
         real* c
         idx c_row
 
-    ctypedef struct Activation:
-        real low, high
-        const real* slopes
-
     ctypedef struct GemmKernels:
-        idx lanes, panel
-        void multiply(const Gemm* product) nogil
+        idx lanes, mr, nr, panel "nr"
+        void multiply(const Gemm* gemm) nogil
         void dots(const Dots* dots) nogil
-        void activate(real* y, const real* x, idx step, idx rows, idx length,
-                      const Activation* activation) nogil
+        void activate(real* y, idx y_row, idx rows, idx columns, const Epilogue* epilogue) nogil
+
+    Gemm plain_gemm(const GemmKernels* kernels, idx rows, idx vectors, idx depth)
 
 
 cdef const GemmKernels* gemm_kernels(int isa) noexcept nogil
 
 
-cdef inline idx fill_indirection(Indirection* indirection, idx lanes, idx length, idx b, idx c) noexcept nogil:
-    """Covers a run that is at least a vector long, and returns how many vectors that takes."""
+cdef inline void read_panels(const GemmKernels* kernels, Gemm* gemm, const real* b) noexcept nogil:
+    """Points a GEMM at a packed b, whose axes are (panel, depth, NR columns)."""
+    gemm.b, gemm.b_step, gemm.b_panel = b, kernels.nr, gemm.depth * kernels.nr
+
+
+cdef inline Epilogue epilogue_from(Epilogue epilogue, idx channel, idx offset) noexcept nogil:
+    """The epilogue of a piece that starts at this channel, and at this offset in the residual."""
+    if epilogue.bias:
+        epilogue.bias += channel
+    if epilogue.slopes:
+        epilogue.slopes += channel
+    if epilogue.residual:
+        epilogue.residual += offset
+    return epilogue
+
+
+cdef inline idx fill_indirection(
+    Indirection* table, idx lanes, idx length, idx b, idx c
+) noexcept nogil:
+    """Covers a run of at least `lanes` columns with whole vectors, and returns how many."""
     cdef idx x = 0, count = 0
     while x + lanes < length:
-        indirection[count] = Indirection(b=b + x, c=c + x, overlap=0)
+        table[count] = Indirection(b=b + x, c=c + x, overlap=0)
         x += lanes
         count += 1
-    indirection[count] = Indirection(b=b + length - lanes, c=c + length - lanes, overlap=x + lanes - length)
+    table[count] = Indirection(b=b + length - lanes, c=c + length - lanes,
+                               overlap=x + lanes - length)
     return count + 1

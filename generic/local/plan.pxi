@@ -5,6 +5,7 @@ may follow the thread count.
 """
 
 from .common cimport Axis, Planes, State, ceil_div, idx, real, round_up, threads_for
+from .gemm cimport GemmKernels, gemm_kernels
 
 
 cdef extern from "local/local.h" nogil:
@@ -21,6 +22,7 @@ cdef extern from "local/local.h" nogil:
         real* bias
         idx bias_step
         real scale
+        const GemmKernels* gemm
         real* weight
         idx length, filter_step, position_step
         real* ring
@@ -83,6 +85,7 @@ cdef struct Span:
 cdef struct Plan:
     Pass kind
     const LocalKernels* kernels
+    const GemmKernels* gemm
     bint in_lanes
     bint unfolds  # works on whole windows, where the others skip the taps over padding
     bint in_rounds
@@ -225,7 +228,7 @@ cdef bint lanes_are_faster(const Layer* layer, Pass kind, idx lanes) noexcept no
 cdef Plan plan_for(const State* state, const Layer* layer, Pass kind) noexcept nogil:
     cdef idx batch = layer.input.batch
     cdef Plan plan
-    plan.kind = kind
+    plan.kind, plan.gemm = kind, gemm_kernels(state.isa)
     plan.in_lanes = lanes_are_faster(layer, kind, local_lanes_kernels(state.isa).lanes)
     plan.unfolds = kind == ACCUMULATE or not plan.in_lanes
     plan.in_rounds = kind == ACCUMULATE and batch > ROUND

@@ -241,7 +241,7 @@ cdef void do_row(const Sweep* sweep, idx row) noexcept nogil:
     cdef const Job* job = sweep.job
     cdef const Layer* layer = &job.layer
     cdef Run run
-    run.y.samples = size_of(sweep.samples)
+    run.gemm, run.y.samples = job.plan.gemm, size_of(sweep.samples)
     run.y.sample_step, run.y.plane_step = layer.outputs * layer.positions, layer.positions
     run.scale, run.ring, run.step, run.buffer = job.scale, sweep.ring, sweep.step, sweep.buffer
     run.length = size_of(sweep.inputs) * layer.taps

@@ -1,8 +1,11 @@
+/* Winograd's transforms. Their matrices come from the Toom-Cook construction, which evaluates
+ * polynomials at a few points and interpolates the products. A point and its negative share the
+ * sums of the even and of the odd terms, which halves the work. */
 #include "conv/winograd.h"
 
 #include <math.h>
 
-#include "gemm/microkernel.h"
+#include "simd/vec.h"
 
 /* The points are 0, then each of these with either sign, then infinity. */
 #define POINTS WINOGRAD_POINTS
@@ -25,6 +28,7 @@ INLINE double coefficient(const int i, const int skip)
     return c[i];
 }
 
+/* ROOT[pair] to this power. */
 INLINE double power(const int pair, const int exponent)
 {
     double result = exponent % 2 ? ROOT[pair] : 1;
@@ -42,6 +46,7 @@ INLINE double distances(const int pair)
     return result;
 }
 
+/* sum + factor * v, without the multiplication if the factor is 1 or -1. */
 INLINE vec add_times(vec sum, const double factor, vec v)
 {
     if (factor == 1 || factor == -1) return factor == 1 ? sum + v : sum - v;
@@ -57,7 +62,10 @@ INLINE vec polynomial(const vec *v, const int skip)
     return sum;
 }
 
-INLINE void spread_line(vec *to, const vec *from)
+/* The next three functions transform along one axis. Lavin and Gray write them B'd, Gg and A'm.
+ * A filter has n taps, and an output tile n values. */
+
+INLINE void input_transform_line(vec *to, const vec *from)
 {
     to[0] = polynomial(from, -1);
     to[POINTS - 1] = polynomial(from + 1, -1);
@@ -68,7 +76,7 @@ INLINE void spread_line(vec *to, const vec *from)
     }
 }
 
-INLINE void evaluate_line(vec *to, const vec *from, const int n)
+INLINE void filter_transform_line(vec *to, const vec *from, const int n)
 {
     to[0] = from[0] * (real)(1 / coefficient(0, -1));
     to[POINTS - 1] = from[n - 1];
@@ -86,7 +94,7 @@ INLINE void evaluate_line(vec *to, const vec *from, const int n)
     }
 }
 
-INLINE void collect_line(vec *to, const vec *from, const int n)
+INLINE void output_transform_line(vec *to, const vec *from, const int n)
 {
     UNROLLED for (int i = 0; i < n; i++) {
         const int ends = i == 0 || i == n - 1;
@@ -107,13 +115,14 @@ typedef struct {
     idx outer, inner, step;
 } Lines;
 
-enum { SPREAD, EVALUATE, COLLECT_AND_WATCH, COLLECT_AND_ADD };
+enum { INPUT, FILTER, OUTPUT_WITH_MAX_ABS, OUTPUT_WITH_BIAS }; /* the kinds of pass */
 
-/* Transforms outer x inner lines. `extra` is the peak to raise, or the bias to add. */
+/* Transforms outer x inner lines. `extra` is the bias to add, or else a running max-abs, which is
+ * returned. That watches only the first pair of points, as a cheap sample of the terms' size. */
 INLINE vec transform(const int kind, const int n, Lines to, Lines from, idx outer, idx inner,
                      vec extra)
 {
-    const int inputs = kind == EVALUATE ? n : POINTS, outputs = kind <= EVALUATE ? POINTS : n;
+    const int inputs = kind == FILTER ? n : POINTS, outputs = kind <= FILTER ? POINTS : n;
     for (idx i = 0; i < outer; i++) {
         const real *source = from.data + i * from.outer;
         real *target = to.data + i * to.outer;
@@ -121,21 +130,23 @@ INLINE vec transform(const int kind, const int n, Lines to, Lines from, idx oute
             vec in[POINTS], out[POINTS];
             UNROLLED for (int e = 0; e < inputs; e++)
                 in[e] = vec_load(source + e * from.step);
-            if (kind == SPREAD)
-                spread_line(out, in);
-            else if (kind == EVALUATE)
-                evaluate_line(out, in, n);
+            if (kind == INPUT)
+                input_transform_line(out, in);
+            else if (kind == FILTER)
+                filter_transform_line(out, in, n);
             else
-                collect_line(out, in, n);
-            if (kind == COLLECT_AND_WATCH)
+                output_transform_line(out, in, n);
+            if (kind == OUTPUT_WITH_MAX_ABS)
                 extra = vec_max(extra, vec_max(vec_abs(in[1]), vec_abs(in[2])));
             UNROLLED for (int e = 0; e < outputs; e++)
-                vec_store(target + e * to.step, kind == COLLECT_AND_ADD ? out[e] + extra : out[e]);
+                vec_store(target + e * to.step,
+                          kind == OUTPUT_WITH_BIAS ? out[e] + extra : out[e]);
         }
     }
     return extra;
 }
 
+/* The same for an n that is not a constant. */
 INLINE vec transform_any(const int kind, int n, Lines to, Lines from, idx outer, idx inner,
                          vec extra)
 {
@@ -149,10 +160,11 @@ INLINE vec transform_any(const int kind, int n, Lines to, Lines from, idx outer,
     }
 }
 
-/* `work` holds a row of vectors for each point of the vertical transform. These are the lines of
- * the horizontal one, and those of the vertical one, in the spectra, the work and the patches. */
+/* A 2-D transform is a vertical and a horizontal pass, which meet in `work`. That has a row of
+ * vectors for each point of the vertical pass. The horizontal pass has the ROWS below as its lines,
+ * and the vertical pass the COLUMNS. */
 #define WORK_PITCH(patches) ((((patches)->count * (patches)->width + POINTS - 1) | 1) * LANES)
-#define SPECTRA_ROWS(s) ((Lines){(s).data, POINTS * (s).point_step, LANES, (s).point_step})
+#define TRANSFORMED_ROWS(s) ((Lines){(s).data, POINTS * (s).point_step, LANES, (s).point_step})
 #define WORK_ROWS(p) ((Lines){work, WORK_PITCH(p), (p)->width * LANES, LANES})
 #define WORK_COLUMNS(p) ((Lines){work, LANES, (p)->width * LANES, WORK_PITCH(p)})
 #define PATCH_COLUMNS(p) ((Lines){(p)->data, LANES, (p)->step, (p)->pitch})
@@ -160,17 +172,17 @@ INLINE vec transform_any(const int kind, int n, Lines to, Lines from, idx outer,
 static void transform_input(Transformed to, const Patches *from, real *work)
 {
     /* Neighbouring patches overlap, and share the vertical transforms of their columns. */
-    transform(SPREAD, POINTS, (Lines){work, 0, LANES, WORK_PITCH(from)},
+    transform(INPUT, POINTS, (Lines){work, 0, LANES, WORK_PITCH(from)},
               (Lines){from->data, 0, LANES, from->pitch}, 1,
               (from->count - 1) * from->width + POINTS, (vec){0});
-    transform(SPREAD, POINTS, SPECTRA_ROWS(to), WORK_ROWS(from), POINTS, from->count, (vec){0});
+    transform(INPUT, POINTS, TRANSFORMED_ROWS(to), WORK_ROWS(from), POINTS, from->count, (vec){0});
 }
 
 static void transform_filter(Transformed to, const Patches *from, real *work)
 {
-    transform_any(EVALUATE, from->height, WORK_COLUMNS(from), PATCH_COLUMNS(from), from->width,
+    transform_any(FILTER, from->height, WORK_COLUMNS(from), PATCH_COLUMNS(from), from->width,
                   from->count, (vec){0});
-    transform_any(EVALUATE, from->width, SPECTRA_ROWS(to), WORK_ROWS(from), POINTS, from->count,
+    transform_any(FILTER, from->width, TRANSFORMED_ROWS(to), WORK_ROWS(from), POINTS, from->count,
                   (vec){0});
 }
 
@@ -183,27 +195,28 @@ INLINE real largest_lane(vec v)
 
 static real transform_output(const Patches *to, Transformed from, const real *bias, real *work)
 {
-    const vec peak = transform_any(COLLECT_AND_WATCH, to->width, WORK_ROWS(to), SPECTRA_ROWS(from),
-                                   POINTS, to->count, (vec){0});
-    transform_any(COLLECT_AND_ADD, to->height, PATCH_COLUMNS(to), WORK_COLUMNS(to), to->width,
+    const vec largest = transform_any(OUTPUT_WITH_MAX_ABS, to->width, WORK_ROWS(to),
+                                      TRANSFORMED_ROWS(from), POINTS, to->count, (vec){0});
+    transform_any(OUTPUT_WITH_BIAS, to->height, PATCH_COLUMNS(to), WORK_COLUMNS(to), to->width,
                   to->count, bias ? vec_load(bias) : (vec){0});
-    return largest_lane(peak);
+    return largest_lane(largest);
 }
 
-INLINE void raise_loudness(real *loudness, const vec rows[QUAD])
+/* Raises QUAD elements of max_abs to the largest magnitude at their place in any quad of `rows`. */
+INLINE void raise_max_abs(real *max_abs, const vec rows[QUAD])
 {
-    vec peak = vec_abs(rows[0]);
-    UNROLLED for (int i = 1; i < QUAD; i++) peak = vec_max(peak, vec_abs(rows[i]));
+    vec largest = vec_abs(rows[0]);
+    UNROLLED for (int i = 1; i < QUAD; i++) largest = vec_max(largest, vec_abs(rows[i]));
 #define PICK_OTHER_HALF(i) ((i) ^ LANES / 2)
 #define PICK_OTHER_QUAD(i) (((i) ^ QUAD) % LANES)
-    if (LANES > 2 * QUAD) peak = vec_max(peak, SHUFFLE(peak, peak, PICK_OTHER_HALF));
-    if (LANES > QUAD) peak = vec_max(peak, SHUFFLE(peak, peak, PICK_OTHER_QUAD));
-    peak = vec_max(peak, vec_load_quads(loudness, 0));
-    memcpy(loudness, &peak, sizeof(quad));
+    if (LANES > 2 * QUAD) largest = vec_max(largest, SHUFFLE(largest, largest, PICK_OTHER_HALF));
+    if (LANES > QUAD) largest = vec_max(largest, SHUFFLE(largest, largest, PICK_OTHER_QUAD));
+    largest = vec_max(largest, vec_load_quads(max_abs, 0));
+    memcpy(max_abs, &largest, sizeof(quad));
 }
 
 static void load(real *vectors, idx pitch, const real *image, idx plane_step, const View *given,
-                 real *loudness)
+                 real *max_abs)
 {
     const View view = *given;
     for (idx y = 0; y < view.rows; y++, vectors += pitch) {
@@ -219,7 +232,7 @@ static void load(real *vectors, idx pitch, const real *image, idx plane_step, co
             vec v[QUAD];
             UNROLLED for (int i = 0; i < QUAD; i++)
                 v[i] = vec_load_quads(row + (x - view.x_begin) + i * plane_step, QUAD * plane_step);
-            if (loudness) raise_loudness(loudness + y * view.columns + x, v);
+            if (max_abs) raise_max_abs(max_abs + y * view.columns + x, v);
             vec_transpose_quads(v);
             UNROLLED for (int i = 0; i < QUAD; i++) vec_store(vectors + (x + i) * LANES, v[i]);
         }
@@ -229,7 +242,7 @@ static void load(real *vectors, idx pitch, const real *image, idx plane_step, co
 static real store(const real *vectors, idx pitch, real *image, idx plane_step, const View *given)
 {
     const View view = *given;
-    vec peak = {0}, zero = {0}; /* `zero` turns NaN at anything that is not finite */
+    vec largest = {0}, zero = {0}; /* `zero` turns NaN at anything that is not finite */
     for (idx y = view.y_begin; y < view.y_end; y++) {
         real *row = image + view.first + (y - view.y_begin) * view.row_step;
         for (idx next = view.x_begin; next < view.x_end; next += QUAD) {
@@ -239,117 +252,15 @@ static real store(const real *vectors, idx pitch, real *image, idx plane_step, c
                 v[i] = vec_load(vectors + y * pitch + (x + i) * LANES);
                 size = i ? size + vec_abs(v[i]) : vec_abs(v[i]);
             }
-            peak = vec_max(peak, size);
+            largest = vec_max(largest, size);
             zero = vec_fma(size, (vec){0}, zero);
             vec_store_columns(row + (x - view.x_begin), plane_step, v);
         }
     }
-    return vec_any((ivec)(zero != 0)) ? (real)INFINITY : largest_lane(peak) / QUAD;
+    return vec_any((ivec)(zero != 0)) ? (real)INFINITY : largest_lane(largest) / QUAD;
 }
 
-/* `next_b` is this tile's share of the next point's b, to be prefetched. The lanes of a that have
- * a bit in `idle` may be left out. */
-INLINE void point_tile(const int rows, const int vectors, const int transposed, const unsigned idle,
-                       real *c, idx c_group, const real *a, idx a_group, idx row, const real *b,
-                       idx b_group, idx next_b, idx depth, int add)
-{
-    const real *from[TILE_ROWS];
-    vec sum[TILE_ROWS][MAX_TILE_VECTORS];
-    clear_tile(rows, vectors, sum);
-    c += row * LANES;
-    UNROLLED for (int j = 0; j < vectors; j++)
-        for (int i = 0; i < rows * LANES; i += 64 / sizeof(real))
-            __builtin_prefetch(c + j * c_group + i, 1);
-    if (transposed) {
-        UNROLLED for (int i = 0; i < rows; i++)
-            from[i] = a + (size_t)(row + i) / LANES * a_group + (size_t)(row + i) % LANES;
-        for (idx at = 0; at < depth * LANES; at += LANES)
-            multiply_step(rows, vectors, sum, from, at, b + at, b_group);
-    } else {
-        a += row * LANES;
-        for (; depth >= LANES; depth -= LANES, a += a_group, b += LANES * LANES) {
-            UNROLLED for (int i = 0; i < rows; i++) from[i] = a + i * LANES;
-            UNROLLED for (int j = 0; j < vectors; j++) __builtin_prefetch(b + j * b_group + next_b);
-            UNROLLED for (int k = 0; k < LANES; k++)
-                if (!(idle >> k & 1))
-                    multiply_step(rows, vectors, sum, from, k, b + k * LANES, b_group);
-        }
-        UNROLLED for (int i = 0; i < rows; i++) from[i] = a + i * LANES;
-        for (idx k = 0; k < depth; k++)
-            multiply_step(rows, vectors, sum, from, k, b + k * LANES, b_group);
-    }
-    if (add)
-        UNROLLED for (int j = 0; j < vectors; j++)
-            UNROLLED for (int i = 0; i < rows; i++)
-                sum[i][j] += vec_load(c + j * c_group + i * LANES);
-    UNROLLED for (int j = 0; j < vectors; j++)
-        UNROLLED for (int i = 0; i < rows; i++) vec_store(c + j * c_group + i * LANES, sum[i][j]);
-}
-
-typedef struct {
-    Transformed c, a, b;
-    idx rows, groups, depth;
-    int add;
-} Operands;
-
-/* `points` has a bit for each point to do. */
-INLINE void multiply_points(const int transposed, const unsigned idle, const Operands o,
-                            uint64_t points)
-{
-    enum { LINE = 64 / sizeof(real), RUN = 128 }; /* a longer sum drifts too far */
-    for (; points; points &= points - 1)
-        for (idx k = 0, point = __builtin_ctzll(points); k < o.depth; k += RUN) {
-            real *c = o.c.data + point * o.c.point_step;
-            const real *a = o.a.data + point * o.a.point_step
-                            + (transposed ? k * LANES : k / LANES * o.a.group_step);
-            const real *b = o.b.data + point * o.b.point_step + k * LANES;
-            for (idx group = 0; group < o.groups; group += TILE_VECTORS)
-                for (idx row = 0, line = 0, height; row < o.rows; row += height, line += LINE) {
-                    height = tile_height(o.rows - row);
-#define TILE(rows, vectors)                                                                    \
-    point_tile(rows, vectors, transposed, idle, c + group * o.c.group_step, o.c.group_step, a, \
-               o.a.group_step, row, b + group * o.b.group_step, o.b.group_step,                \
-               o.b.point_step + line % (LANES * LANES), MIN(RUN, o.depth - k), o.add || k)
-#define STEP(rows) if (group + 1 < o.groups) TILE(rows, 2); else TILE(rows, 1)
-                    WITH_TILE_HEIGHT(height, STEP)
-                }
-        }
-}
-
-#define ALL_POINTS (UINT64_MAX >> (64 - POINTS * POINTS))
-#define LAST_ROW (ALL_POINTS ^ ALL_POINTS >> POINTS)
-#define LAST_COLUMN (ALL_POINTS / ((1 << POINTS) - 1) << (POINTS - 1))
-
-/* The lanes that a stride of 2 leaves idle: along the inner axis, and along the outer of two. */
-enum { ODD_LANES = 0xaaaa % (1 << LANES), ODD_PAIRS = 0xcccc % (1 << LANES) };
-
-NOINLINE void on_all_lanes(const Operands *o, uint64_t at) { multiply_points(0, 0, *o, at); }
-NOINLINE void on_evens(const Operands *o, uint64_t at) { multiply_points(0, ODD_LANES, *o, at); }
-NOINLINE void on_pairs(const Operands *o, uint64_t at) { multiply_points(0, ODD_PAIRS, *o, at); }
-
-INLINE uint64_t points_without(unsigned lanes, Idle idle)
-{
-    return (idle.last_row == lanes ? LAST_ROW : 0) | (idle.last_column == lanes ? LAST_COLUMN : 0);
-}
-
-static void multiply(Transformed c, Transformed a, Transformed b, idx rows, idx groups, idx depth, Idle idle,
-                     int add)
-{
-    const Operands o = {c, a, b, rows, groups, depth, add};
-    const uint64_t evens = points_without(ODD_LANES, idle);
-    const uint64_t pairs = LANES > 2 ? points_without(ODD_PAIRS, idle) & ~evens : 0;
-    on_all_lanes(&o, ALL_POINTS & ~evens & ~pairs);
-    if (evens) on_evens(&o, evens);
-    if (pairs) on_pairs(&o, pairs);
-}
-
-static void multiply_transposed(Transformed c, Transformed a, Transformed b, idx rows, idx groups, idx depth,
-                                int add)
-{
-    multiply_points(1, 0, (Operands){c, a, b, rows, groups, depth, add}, ALL_POINTS);
-}
-
-/* The largest of sign * x, for x of at least 0. */
+/* The largest element of a rectangle if `sign` is 1, and the least if it is -1. */
 INLINE real extreme(const real sign, const real *x, idx pitch, idx rows, idx columns)
 {
     const idx whole = columns / LANES * LANES;
@@ -363,17 +274,17 @@ INLINE real extreme(const real sign, const real *x, idx pitch, idx rows, idx col
     return sign * largest_lane(level);
 }
 
-static real loudest(const real *loudness, idx pitch, idx rows, idx columns)
+static real max_of_rectangle(const real *max_abs, idx pitch, idx rows, idx columns)
 {
-    return extreme(1, loudness, pitch, rows, columns);
+    return extreme(1, max_abs, pitch, rows, columns);
 }
 
-static real quietest(const real *loudness, idx pitch, idx rows, idx columns)
+static real min_of_rectangle(const real *max_abs, idx pitch, idx rows, idx columns)
 {
-    return extreme(-1, loudness, pitch, rows, columns);
+    return extreme(-1, max_abs, pitch, rows, columns);
 }
 
-static void peaks(real *peak, const real *x, idx step, idx count, idx length)
+static void max_abs_of_columns(real *max_abs, const real *x, idx step, idx count, idx length)
 {
     for (idx j = 0; j < length; j += LANES) {
         vec largest = {0}, zero = {0};
@@ -382,10 +293,10 @@ static void peaks(real *peak, const real *x, idx step, idx count, idx length)
             largest = vec_max(largest, vec_abs(v));
             zero += v * 0;
         }
-        vec_store(peak + j, largest + zero);
+        vec_store(max_abs + j, largest + zero);
     }
 }
 
 KERNELS(WinogradKernels, winograd_kernels) = {
-    load, store, transform_input, transform_filter, transform_output, multiply, multiply_transposed, loudest, quietest,
-    peaks};
+    load, store, transform_input, transform_filter, transform_output,
+    max_of_rectangle, min_of_rectangle, max_abs_of_columns};

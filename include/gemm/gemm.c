@@ -1,198 +1,161 @@
+/* The loops round the micro-kernel, from the outside in: patches of c, blocks of depth, rows of
+ * tiles, and the tiles of a row. */
 #include "gemm/gemm.h"
 
 #include "gemm/microkernel.h"
-#include "simd/partial.h"
 
-/* A block of depth is summed from zero and then added to c, which keeps long sums accurate.
- * A tile's rows of a stay in L1 while the block of b streams past from L2. */
-#define DEPTH_BLOCK 256
+enum { NR_VECTORS = GEMM_NR / LANES };
 
-/* The blocks' own sum would drift in a deeper product. */
-#define DEEPEST (256 * DEPTH_BLOCK)
-
-/* Which operand finds its steps of depth in a table. */
-enum { A_BY_TABLE, B_BY_TABLE };
-
-/* One tile's height of a product: `tiles` tiles side by side. */
+/* A rectangle of c, in rows and vectors of columns. */
 typedef struct {
-    idx tiles, depth;
-    const real *a[TILE_ROWS], *b;
-    idx b_tile;
-    const idx *table;
-    const Indirection *indirection;
-    real *c;
-    idx c_row;
-    int accumulate;
-    const real *bias;
-    real *partial; /* a tile after another; if `adds_partial`, they hold earlier blocks' sums */
-    int adds_partial, keeps_partial;
-} Strip;
+    idx row, row_stop, vector, vector_stop;
+} GemmArea;
 
-#define EACH_SUM \
-    UNROLLED for (int j = 0; j < vectors; j++) UNROLLED for (int i = 0; i < rows; i++)
-
-/* Adds c to one vector of a tile's sums, but for the columns that the last vector has done. */
-INLINE void add_old(const int rows, const real *c, idx c_row, idx overlap,
-                    vec sum[TILE_ROWS][MAX_TILE_VECTORS], const int j)
+/* Covers an area with tiles of one shape. */
+INLINE void multiply_tiles(const int rows, const int vectors, const idx n, GemmBlock *block,
+                           const GemmArea *area)
 {
-    const ivec fresh = LANE_NUMBERS >= (ireal)overlap;
-    UNROLLED for (int i = 0; i < rows; i++, c = settled(c + c_row))
-        sum[i][j] = vec_select(fresh, sum[i][j] + vec_load(c), vec_load(c));
-}
-
-INLINE void multiply_strip(const int rows, const int vectors, const int lookup, const Strip *given)
-{
-    const Strip s = *given;
-    const idx *table = settled(s.table + s.depth);
-    const real *a[TILE_ROWS], *b[MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++)
-        a[i] = settled(s.a[i] + (lookup == B_BY_TABLE ? s.depth : 0));
-    for (idx tile = 0; tile < s.tiles; tile++) {
-#define SPOT(j)                                                     \
-    (lookup == B_BY_TABLE ? s.indirection[tile * vectors + (j)]           \
-                          : (Indirection){tile * s.b_tile + (j) * LANES, (tile * vectors + (j)) * LANES})
-        UNROLLED for (int j = 0; j < vectors; j++) b[j] = settled(s.b + SPOT(j).b);
-        vec sum[TILE_ROWS][MAX_TILE_VECTORS];
-        clear_tile(rows, vectors, sum);
-        /* One counter, rising to zero, serves every operand. Unrolling would spill the sums. */
-        idx k = -s.depth;
-        do {
-            SETTLE(k);
-            if (lookup == A_BY_TABLE) {
-                multiply_step(rows, vectors, sum, a, table[k], b[0], LANES);
-                b[0] += PANEL;
-            } else {
-                multiply_apart(rows, vectors, sum, a, k, b, table[k]);
-            }
-        } while (++k);
-
-        if (lookup == B_BY_TABLE && (s.adds_partial || s.keeps_partial)) {
-#define PARTIAL (s.partial + ((tile * vectors + j) * rows + i) * LANES)
-            if (s.adds_partial) EACH_SUM sum[i][j] += vec_load(PARTIAL);
-            if (s.keeps_partial) {
-                EACH_SUM vec_store(PARTIAL, sum[i][j]);
-                continue;
-            }
+    for (idx row = area->row; row < area->row_stop; row += rows) {
+        const real *a[MOST_ROWS];
+        EACH_ROW {
+            a[i] = block->a + block->a_rows[row + i];
+            OPAQUE(a[i]);
         }
-        if (s.bias) EACH_SUM sum[i][j] += s.bias[i];
-        /* One vector after another, as they may overlap. */
-        UNROLLED for (int j = 0; j < vectors; j++) {
-            real *c = s.c + SPOT(j).c;
-            if (s.accumulate) add_old(rows, c, s.c_row, SPOT(j).overlap, sum, j);
-            UNROLLED for (int i = 0; i < rows; i++, c += s.c_row) {
-                SETTLE(c);
-                if (j == 0) __builtin_prefetch(c + 3 * PANEL - 1, 1);
-                vec_store(c, sum[i][j]);
+        for (idx vector = area->vector; vector < area->vector_stop; vector += vectors)
+            microkernel(rows, vectors, n, block, a, row, vector);
+    }
+}
+
+/* A low tile is wider than NR, so that it has enough sums to keep the multipliers busy. */
+#define WIDEST(rows) ((rows) * MOST_VECTORS <= GEMM_MR * NR_VECTORS ? MOST_VECTORS : NR_VECTORS)
+
+/* Each shape of tile has a function, and so the registers, to itself. A width of 0 stands for one
+ * vector that lacks some columns. The compiler drops the shapes that the table leaves out. */
+#define TILES(rows, vectors)                                                              \
+    static inline void gemm_##rows##x##vectors(GemmBlock *block, const GemmArea *area)    \
+    {                                                                                     \
+        const idx n = vectors ? LANES : LANES - block->gemm->missing;                     \
+        multiply_tiles(rows, MAX(vectors, 1), n, block, area);                            \
+    }
+#define TILES_ENTRY(rows, vectors) \
+    [rows - 1][vectors] = rows <= GEMM_MR && vectors <= WIDEST(rows) ? gemm_##rows##x##vectors : 0,
+#define WIDTHS(f, rows) f(rows, 0) f(rows, 1) f(rows, 2) f(rows, 3) f(rows, 4)
+#define SHAPES(f) \
+    WIDTHS(f, 1) WIDTHS(f, 2) WIDTHS(f, 3) WIDTHS(f, 4) WIDTHS(f, 5) WIDTHS(f, 6) WIDTHS(f, 7) WIDTHS(f, 8)
+SHAPES(TILES)
+static void (*const TILES_OF[MOST_ROWS][MOST_VECTORS + 1])(GemmBlock *, const GemmArea *) = {
+    SHAPES(TILES_ENTRY)};
+
+/* Does one block of depth of a patch. `ragged` tells whether its last vector lacks columns. */
+INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
+{
+    const idx whole = vectors - ragged;
+    for (idx row = 0, stop; row < rows; row = stop) {
+        /* Fewer than four rows leave the multipliers waiting, so the last two tiles share. */
+        const idx left = rows - row, rest = left % GEMM_MR;
+        idx height = left <= GEMM_MR ? left : (left + 1) / 2;
+        stop = row + height;
+        if (!rest || left >= GEMM_MR + 4)
+            height = GEMM_MR, stop = rows - rest - (rest && rest < 4 ? GEMM_MR : 0);
+
+        const idx width = WIDEST(height);
+        const idx wide = whole - (width == NR_VECTORS ? whole % NR_VECTORS : whole % MOST_VECTORS);
+        if (wide) TILES_OF[height - 1][width](block, &(GemmArea){row, stop, 0, wide});
+        if (wide < whole)
+            TILES_OF[height - 1][whole - wide](block, &(GemmArea){row, stop, wide, whole});
+        if (ragged) TILES_OF[height - 1][0](block, &(GemmArea){row, stop, whole, vectors});
+    }
+}
+
+enum {
+    /* A patch is as much of c as the tables on the stack cover. */
+    PATCH_ROWS = 48 * GEMM_MR,
+    PATCH_VECTORS = 128,
+    /* A sum of more blocks than this would drift in float32, so it gets a total in double. The
+     * patches of such a deep product are smaller, because their totals are on the stack too. */
+    MOST_BLOCKS = 128,
+    DEEP_ROWS = 8 * GEMM_MR,
+    DEEP_VECTORS = MOST_VECTORS,
+    DEEP_SUMS = DEEP_ROWS * DEEP_VECTORS * LANES,
+};
+
+typedef idx offsets __attribute__((vector_size(THNN_VECTOR_BYTES), aligned(sizeof(idx))));
+enum { OFFSET_LANES = sizeof(offsets) / sizeof(idx) };
+
+/* Entries [first, first + count) of a table. If it is NULL, they are made in `room` from a stride. */
+INLINE const idx *table_of(const idx *table, idx stride, idx first, idx count, idx *room)
+{
+    if (table) return table + first;
+    offsets next;
+    UNROLLED for (int i = 0; i < OFFSET_LANES; i++) next[i] = i;
+    next = next * stride + first * stride;
+    for (idx i = 0; i < count; i += OFFSET_LANES, next += OFFSET_LANES * stride)
+        *(offsets *)(room + i) = next;
+    return room;
+}
+
+/* Does all the blocks of depth of a patch. `totals` is NULL unless the product is deep. */
+static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, double *totals)
+{
+    const idx rows = patch->row_stop - patch->row, vectors = patch->vector_stop - patch->vector;
+    idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS], a_steps[GEMM_KC], b_steps[GEMM_KC];
+    Indirection indirection[PATCH_VECTORS];
+    for (size_t j = 0, v = patch->vector; !g->indirection && j < (size_t)vectors; j++, v++)
+        indirection[j] = (Indirection){
+            (idx)(v / NR_VECTORS) * g->b_panel + (idx)(v % NR_VECTORS) * g->b_vector, v * g->c_vector};
+
+    /* The blocks are of nearly equal depth. */
+    const idx blocks = g->depth <= g->kc ? 1 : (g->depth + g->kc - 1) / g->kc;
+    const idx kc = blocks == 1 ? g->depth : (g->depth + blocks - 1) / blocks;
+    if (blocks == 1) partial = 0;
+    GemmBlock block = {
+        .gemm = g, .first_row = patch->row, .first_vector = patch->vector, .a = g->a, .b = g->b,
+        .a_rows = table_of(g->a_rows, g->a_row, patch->row, rows, a_rows),
+        .c_rows = table_of(g->c_rows, g->c_row, patch->row, rows, c_rows),
+        .indirection = g->indirection ? g->indirection + patch->vector : indirection,
+        .spares_overlap = g->accumulate || (blocks > 1 && !partial),
+        .scale = g->accumulate ? g->scale : 1, .prefetch = g->prefetch.start};
+
+    for (idx number = 0, k = 0; number < blocks; number++, k += kc) {
+        const int last = number == blocks - 1;
+        if (totals && number && (last || number % MOST_BLOCKS == 0))
+            for (idx i = 0; i < rows * vectors * LANES; i++) {
+                totals[i] += partial[i];
+                partial[i] = last ? (real)totals[i] : 0;
             }
+        block.depth = MIN(kc, g->depth - k);
+        block.a_steps = table_of(g->a_steps, g->a_step, k, block.depth, a_steps);
+        block.b_steps = table_of(g->b_steps, g->b_step, k, block.depth, b_steps);
+        block.partial = partial, block.adds_partial = number > 0, block.keeps_partial = !last;
+        block.adds_c = g->accumulate || (number && !partial);
+        block.epilogue = last && has_steps(&g->epilogue) ? &g->epilogue : 0;
+        multiply_block(&block, rows, vectors, g->missing && patch->vector_stop == g->vectors);
+    }
+}
+
+NOINLINE void multiply_deep_patch(const Gemm *g, const GemmArea *patch)
+{
+    real partial[DEEP_SUMS];
+    double totals[DEEP_SUMS] = {0};
+    multiply_patch(g, patch, partial, totals);
+}
+
+static void multiply(const Gemm *g)
+{
+    const int deep = g->depth > MOST_BLOCKS * g->kc;
+    const idx rows = deep ? DEEP_ROWS : PATCH_ROWS, vectors = deep ? DEEP_VECTORS : PATCH_VECTORS;
+    for (idx j = 0; j < g->vectors; j += vectors)
+        for (idx i = 0; i < g->rows; i += rows) {
+            const GemmArea patch = {i, MIN(i + rows, g->rows), j, MIN(j + vectors, g->vectors)};
+            if (deep)
+                multiply_deep_patch(g, &patch);
+            else
+                multiply_patch(g, &patch, g->partial, 0);
         }
-    }
 }
 
-/* A function for each shape of tile, so that each has the registers to itself. */
-typedef void StripKernel(const Strip *);
-#define STRIP(rows, vectors, lookup)                                     \
-    static void strip_##rows##x##vectors##_##lookup(const Strip *strip) \
-    {                                                                    \
-        multiply_strip(rows, vectors, lookup, strip);                    \
-    }
-#define STRIP_NAME(rows, vectors, lookup) strip_##rows##x##vectors##_##lookup,
-#define LOW_STRIPS(f, vectors, lookup) \
-    f(1, vectors, lookup) f(2, vectors, lookup) f(3, vectors, lookup)
-#define STRIPS(f, vectors, lookup) \
-    LOW_STRIPS(f, vectors, lookup) f(4, vectors, lookup) f(5, vectors, lookup) f(6, vectors, lookup)
-#define ALL_STRIPS(f)                                     \
-    STRIPS(f, 1, A_BY_TABLE) STRIPS(f, 2, A_BY_TABLE)     \
-    STRIPS(f, 1, B_BY_TABLE) STRIPS(f, 2, B_BY_TABLE) LOW_STRIPS(f, 4, B_BY_TABLE)
-ALL_STRIPS(STRIP)
-static StripKernel *const strips[] = {ALL_STRIPS(STRIP_NAME)};
-
-/* Rows [i, i + height) of a product, over the block of depth that starts at k. */
-static void multiply_rows(const Gemm *p, Strip *s, idx i, int height, idx k)
-{
-    StripKernel *const *kernels = strips + (p->a_steps ? 0 : 2) * TILE_ROWS + height - 1;
-    for (int row = 0; row < height; row++)
-        s->a[row] = p->a + (p->a_steps ? p->a_rows[i + row] : (i + row) * p->a_row + k);
-    s->bias = p->row_bias && !s->accumulate ? p->row_bias + i : 0;
-    idx j = 0;
-    for (int shift = p->b_steps && height <= 3 ? 2 : 1; j < p->vectors; shift--) {
-        s->tiles = (p->vectors - j) >> shift;
-        s->b = p->a_steps ? p->b + j * LANES * p->depth + k * PANEL : p->b;
-        s->c = p->c + i * p->c_row + (p->a_steps ? j * LANES : 0);
-        s->indirection = p->a_steps ? 0 : p->indirection + j;
-        if (p->partial) s->partial = p->partial + (i * p->vectors + j * height) * LANES;
-        if (s->tiles) kernels[shift * TILE_ROWS](s);
-        j += s->tiles << shift;
-    }
-}
-
-/* The product's terms [first, stop). */
-static void multiply_terms(const Gemm *p, idx first, idx stop)
-{
-    const idx blocks = (stop - first + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
-    const idx block = blocks == 1 ? stop - first : (stop - first + blocks - 1) / blocks;
-    Strip s = {.b_tile = p->depth * PANEL, .c_row = p->c_row};
-    for (idx k = first; k < stop; k += block) {
-        s.depth = MIN(block, stop - k);
-        s.table = (p->a_steps ? p->a_steps : p->b_steps) + k;
-        s.accumulate = (k > first && !p->partial) || p->accumulate;
-        s.adds_partial = k > first && p->partial;
-        s.keeps_partial = k + block < stop && p->partial;
-        for (idx i = 0; i < p->rows; i += tile_height(p->rows - i))
-            multiply_rows(p, &s, i, tile_height(p->rows - i), k);
-    }
-}
-
-enum { PATCH_ROWS = 8 * TILE_ROWS, PATCH_COLUMNS = 4 * PANEL };
-
-/* The patch of a deep product that starts at this row and vector, with its totals in double. */
-NOINLINE void multiply_deep(const Gemm *p, idx row, idx vector)
-{
-    real sums[PATCH_ROWS][PATCH_COLUMNS];
-    double totals[PATCH_ROWS][PATCH_COLUMNS];
-    Indirection indirection[PATCH_COLUMNS / LANES];
-    Gemm patch = *p;
-    patch.rows = MIN(PATCH_ROWS, p->rows - row);
-    patch.vectors = MIN(PATCH_COLUMNS / LANES, p->vectors - vector);
-    patch.c = *sums, patch.c_row = PATCH_COLUMNS, patch.indirection = indirection;
-    patch.accumulate = 0, patch.row_bias = patch.partial = 0;
-    if (p->a_steps) {
-        patch.a_rows += row;
-        patch.b += vector * LANES * p->depth;
-    } else {
-        patch.a += row * p->a_row;
-        for (idx j = 0; j < patch.vectors; j++)
-            indirection[j] = (Indirection){p->indirection[vector + j].b, j * LANES};
-    }
-    for (idx k = 0; k < p->depth; k += DEEPEST) {
-        multiply_terms(&patch, k, MIN(k + DEEPEST, p->depth));
-        for (idx i = 0; i < patch.rows; i++)
-            for (idx x = 0; x < patch.vectors * LANES; x++)
-                totals[i][x] = (k ? totals[i][x] : 0) + sums[i][x];
-    }
-    for (idx j = 0; j < patch.vectors; j++) {
-        const Indirection spot = p->a_steps ? (Indirection){.c = (vector + j) * LANES} : p->indirection[vector + j];
-        for (idx i = 0; i < patch.rows; i++) {
-            real *c = p->c + (row + i) * p->c_row + spot.c;
-            const real bias = p->row_bias ? p->row_bias[row + i] : 0;
-            for (idx x = p->accumulate ? spot.overlap : 0; x < LANES; x++)
-                c[x] = (real)(totals[i][j * LANES + x] + (p->accumulate ? c[x] : bias));
-        }
-    }
-}
-
-static void multiply(const Gemm *p)
-{
-    if (p->depth <= DEEPEST) {
-        multiply_terms(p, 0, p->depth);
-        return;
-    }
-    for (idx row = 0; row < p->rows; row += PATCH_ROWS)
-        for (idx vector = 0; vector < p->vectors; vector += PATCH_COLUMNS / LANES)
-            multiply_deep(p, row, vector);
-}
-
-#define DOT_ROWS 3
-#define DOT_COLUMNS 4
+/* Twelve sums, three vectors of a and one of b fill 16 registers. */
+enum { DOT_ROWS = 3, DOT_COLUMNS = 4 };
 
 INLINE void dots_tile(const int rows, const Dots *d, idx i0, idx j0)
 {
@@ -200,30 +163,30 @@ INLINE void dots_tile(const int rows, const Dots *d, idx i0, idx j0)
     const idx whole = d->length / LANES * LANES, rest = d->length - whole;
     const real *a[DOT_ROWS], *b[DOT_COLUMNS];
     vec sum[DOT_ROWS][DOT_COLUMNS], x[DOT_ROWS];
-    UNROLLED for (int i = 0; i < rows; i++) a[i] = d->a + (i0 + i) * d->a_row;
+    EACH_ROW a[i] = d->a + (i0 + i) * d->a_row;
     UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
         b[j] = d->b + d->b_rows[j0 + MIN(j, columns - 1)];
-    UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) sum[i][j] = (vec){0};
+    EACH_ROW UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) sum[i][j] = (vec){0};
 
     for (idx line = 0; line < d->lines; line++) {
         const idx at_a = line * d->a_line, at_b = line * d->b_line;
         for (idx k = 0; k < whole; k += LANES) {
-            UNROLLED for (int i = 0; i < rows; i++) x[i] = vec_load(a[i] + at_a + k);
+            EACH_ROW x[i] = vec_load(a[i] + at_a + k);
             UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
                 const vec y = vec_load(b[j] + at_b + k);
-                UNROLLED for (int i = 0; i < rows; i++) sum[i][j] = vec_fma(x[i], y, sum[i][j]);
+                EACH_ROW sum[i][j] = vec_fma(x[i], y, sum[i][j]);
             }
         }
         if (rest)
             UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
                 const vec y = vec_load_first(b[j] + at_b + whole, rest);
-                UNROLLED for (int i = 0; i < rows; i++)
+                EACH_ROW
                     sum[i][j] = vec_fma(vec_load_first(a[i] + at_a + whole, rest), y, sum[i][j]);
             }
     }
 
-    UNROLLED for (int i = 0; i < rows; i++)
+    /* A transpose lets one chain of additions total the lanes of QUAD sums at once. */
+    EACH_ROW
         UNROLLED for (int j = 0; j < DOT_COLUMNS; j += QUAD) {
             vec_transpose_quads(sum[i] + j);
             UNROLLED for (int q = 1; q < QUAD; q++) sum[i][j] += sum[i][j + q];
@@ -249,23 +212,21 @@ static void dots(const Dots *d)
         }
 }
 
-INLINE void activate_vector(real *y, const real *x, const Activation a, idx row, const idx n)
+INLINE void activate_vector(real *y, const Epilogue *epilogue, idx row, idx column, const idx n)
 {
-    vec v = x ? vec_load_some(y, n) + vec_load_some(x, n) : vec_load_some(y, n);
-    if (a.slopes) v = vec_select(v > 0, v, v * a.slopes[row]);
-    vec_store_some(y, vec_min(vec_splat(a.high), vec_max(vec_splat(a.low), v)), n);
+    vec v = vec_load_some(y + column, n);
+    apply_epilogue(1, &v, epilogue, row, column, column, n);
+    vec_store_some(y + column, v, n);
 }
 
-static void activate(real *y, const real *x, idx step, idx rows, idx length,
-                     const Activation *given)
+static void activate(real *y, idx y_row, idx rows, idx columns, const Epilogue *given)
 {
-    const Activation a = *given;
-    for (idx row = 0; row < rows; row++) {
-        const idx stop = row * step + length;
-        idx j = row * step;
-        for (; j + LANES <= stop; j += LANES) activate_vector(y + j, x ? x + j : 0, a, row, LANES);
-        if (j < stop) activate_vector(y + j, x ? x + j : 0, a, row, stop - j);
+    const Epilogue epilogue = *given;
+    if (!has_steps(&epilogue)) return;
+    for (idx i = 0, j; i < rows; i++, y += y_row) {
+        for (j = 0; j + LANES <= columns; j += LANES) activate_vector(y, &epilogue, i, j, LANES);
+        if (j < columns) activate_vector(y, &epilogue, i, j, columns - j);
     }
 }
 
-KERNELS(GemmKernels, gemm_kernels) = {LANES, PANEL, multiply, dots, activate};
+KERNELS(GemmKernels, gemm_kernels) = {LANES, GEMM_MR, GEMM_NR, multiply, dots, activate};

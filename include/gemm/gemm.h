@@ -1,37 +1,86 @@
-/* Matrix products whose operands are read where they lie. */
+/* The matrix product (GEMM) under every convolution, Linear and the locally connected layers.
+ *
+ * The words are those of BLIS (Van Zee and van de Geijn, 2015). The micro-kernel keeps a tile of MR
+ * rows by NR columns of the result in registers, and adds up at most KC steps of depth at a time.
+ * Unlike BLIS, this GEMM packs nothing itself. As in XNNPACK's indirect convolution (Dukhan, 2019),
+ * the caller says where the operands lie, by strides or by indirection tables.
+ *
+ * All strides and offsets count elements. */
+#ifndef THNN_GEMM_H
+#define THNN_GEMM_H
+
 #include "kernels.h"
 
-/* Where a vector of columns lies in a row of b, and in a row of c. It may repeat the last
- * `overlap` columns of the vector before it. */
+/* What becomes of each finished sum y(i, j), in the order of the fields. Its channel is its row i,
+ * or its column j if `by_column` is set. A NULL array is left out, so all zeros mean no change. */
+typedef struct {
+    int by_column;
+    const real *bias;     /* y += bias[channel] */
+    const real *residual; /* y += residual(i, j), whose columns lie as the result's do */
+    idx residual_row;
+    const real *slopes; /* y *= slopes[channel] if y is negative */
+    int clips;          /* y = min(max(y, low), high), and NaN stays NaN */
+    real low, high;
+} Epilogue;
+
+/* An entry of the indirection table of the columns: where one vector of them starts in a row of b
+ * and in a row of c. Its first `overlap` columns repeat the last ones of the vector before it. */
 typedef struct {
     idx b, c, overlap;
 } Indirection;
 
-/* c = start + a * b, where a is (rows, depth), b is (depth, vectors * lanes) and depth is above 0.
- * One operand finds its steps of depth in a table:
- *
- *   with a_steps   a(i, k) = a[a_rows[i] + a_steps[k]]; b is in panels, by panel, k and column
- *   with b_steps   a(i, k) = a[i * a_row + k]; vector j of row k is at b + b_steps[k] + indirection[j].b
- *
- * An element's sum does not depend on the other rows and columns of the call. */
+/* A walk through memory that the caller will soon need. The micro-kernel prefetches one address at
+ * each step of depth, because a burst of prefetches between tiles would stall the multipliers. The
+ * address moves on by `per_step` bytes after each step, and by `per_tile` more after each tile. */
 typedef struct {
-    idx rows, vectors, depth;
+    const char *start; /* or NULL */
+    idx per_step, per_tile;
+} PrefetchWalk;
+
+/* c = epilogue(a b), or with `accumulate`, c = epilogue(c + scale a b).
+ *
+ * a is (rows, depth), b is (depth, columns) and c is (rows, columns). The columns come in vectors
+ * of neighbouring elements, of which the last lacks `missing`. Lane l of vector v is found thus:
+ *
+ *     a(i, k)    = a[a_rows[i] + a_steps[k]]
+ *     b(k, v, l) = b[b_steps[k] + indirection[v].b + l]
+ *     c(i, v, l) = c[c_rows[i] + indirection[v].c + l]
+ *
+ * Any table may be NULL, and the strides beside it then take its place. Nothing else is read or
+ * written. The bits of a sum depend on `depth` and `kc`, but not on the other rows and columns. */
+typedef struct {
+    idx rows, vectors, missing, depth;
     const real *a, *b;
-    idx a_row;
-    const idx *a_rows, *a_steps, *b_steps;
-    const Indirection *indirection;
     real *c;
-    idx c_row;
-    int accumulate;       /* start from c; otherwise from the bias, or from zero */
-    const real *row_bias; /* or NULL */
-    /* NULL, or with b_steps room for rows x vectors, so that a deep product writes c only once.
-     * Other threads may be writing the cache lines at the ends of c's rows. */
+
+    const idx *a_rows, *a_steps, *b_steps, *c_rows;
+    idx a_row, a_step, b_step, c_row;
+
+    /* Without the table, vector v starts at v * c_vector in c. In b the vectors are b_vector apart
+     * within a panel of NR columns, and the panels are b_panel apart. */
+    const Indirection *indirection;
+    idx b_vector, b_panel, c_vector;
+
+    int accumulate;
+    real scale;
+    Epilogue epilogue;
+
+    /* The rest is tuning. */
+    idx kc;     /* at most GEMM_KC */
+    idx c_lead; /* each store to c prefetches the element this far ahead of it */
+    PrefetchWalk prefetch;
+    /* NULL, or room for rows x vectors in which the sums wait between blocks of depth. c is then
+     * written only once, which pays if other threads write the cache lines at its rows' ends. */
     real *partial;
 } Gemm;
 
-/* c(i, j) += the sum over `lines` lines of `length` elements of a_i * b_j, where line l of a_i
- * starts at a + i * a_row + l * a_line, and that of b_j at b + b_rows[j] + l * b_line.
- * Nothing else is read. */
+/* The usual KC. A tile's rows of a stay in L1 while a block of b streams past them from L2. Each
+ * block is summed from zero and then added to the others, which also keeps long sums accurate. */
+enum { GEMM_KC = 256 };
+
+/* c += a b', for operands that both run along the depth, which therefore lies in the vector lanes.
+ * c(i, j) gains the sum over `lines` lines of `length` elements of a_i * b_j, where line l of a_i
+ * starts at a + i * a_row + l * a_line, and that of b_j at b + b_rows[j] + l * b_line. */
 typedef struct {
     idx rows, columns, lines, length;
     const real *a, *b;
@@ -41,20 +90,23 @@ typedef struct {
     idx c_row;
 } Dots;
 
-/* Multiplies a negative value by its row's slope, unless `slopes` is NULL, and then clips it. */
 typedef struct {
-    real low, high;
-    const real *slopes;
-} Activation;
-
-typedef struct {
-    idx lanes, panel; /* the elements in a vector, and in the register tile's width */
-    void (*multiply)(const Gemm *product);
+    idx lanes, mr, nr; /* the elements of a vector, and the rows and columns of a whole tile */
+    void (*multiply)(const Gemm *gemm);
     void (*dots)(const Dots *dots);
 
-    /* y = activation(y + x) on `rows` rows that lie `step` apart in both. x may be NULL. */
-    void (*activate)(real *y, const real *x, idx step, idx rows, idx length,
-                     const Activation *activation);
+    /* Applies an epilogue in place, for results that no GEMM stores where they belong. */
+    void (*activate)(real *y, idx y_row, idx rows, idx columns, const Epilogue *epilogue);
 } GemmKernels;
 
+/* A GEMM that stores the product of row-major matrices. It lacks their addresses and row strides. */
+static inline Gemm plain_gemm(const GemmKernels *kernels, idx rows, idx vectors, idx depth)
+{
+    return (Gemm){.rows = rows, .vectors = vectors, .depth = depth, .a_step = 1, .scale = 1,
+                  .b_vector = kernels->lanes, .b_panel = kernels->nr, .c_vector = kernels->lanes,
+                  .kc = GEMM_KC, .c_lead = 2 * kernels->nr};
+}
+
 KERNEL_TABLE(GemmKernels, gemm_kernels)
+
+#endif

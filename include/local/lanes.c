@@ -1,27 +1,14 @@
 #include "local/lanes.h"
-#include "gemm/microkernel.h"
-#include "simd/summation.h"
 
-/* Blocks that keep the operands that are used again in L1. */
-#define FORWARD_TAPS 64
+#include "simd/vec.h"
+
+/* These block sizes keep the operand that is used again in L1. */
+#define FORWARD_KC 80
 #define FORWARD_PLANES 48
-#define PATCH_TAPS (4 * LINE)
-
-/* A longer filter is summed in parts, which keeps float32 accurate. */
-#define SEGMENT (64 * FORWARD_TAPS)
+#define PACKED_TAPS (4 * LINE)
 
 /* The most weights that wait in L2 between their prefetch and their use. */
 #define FARTHEST_LEAD (32 * LEAD)
-
-/* Runs the macro TILE(rows, vectors) with both as constants. */
-#define WITH_TILE_SHAPE(height, columns)      \
-    if ((columns) > LANES) {                  \
-        WITH_TILE_HEIGHT(height, WIDE_TILE)   \
-    } else {                                  \
-        WITH_TILE_HEIGHT(height, NARROW_TILE) \
-    }
-#define WIDE_TILE(rows) TILE(rows, 2)
-#define NARROW_TILE(rows) TILE(rows, 1)
 
 /* The length of the fewest equal parts of at most `most`. */
 INLINE idx even_part(idx length, idx most)
@@ -129,230 +116,79 @@ INLINE const Run *clipped(const Run *r, idx position, Run *copy)
     return copy;
 }
 
-/* A walk through the next weights that takes one small step per step of a tile. A burst of
- * prefetches between tiles would stall the multipliers. */
-typedef struct {
-    const char *next;
-    idx pace;
-} Prefetch;
-
-/* y[i] = w[i] * x + (bias[i] if there is one, else y[i]), for `rows` planes and `depth` entries.
- * `whole` says that every tap is listed, which saves looking them up. */
-INLINE void forward_tile(const int rows, const int vectors, const int whole, const Run *r, real *y,
-                         const real *bias, const real *w, const real *x, idx entry, idx depth,
-                         Prefetch ahead)
-{
-    const idx stop = entry + depth;
-    const idx *taps = settled(r->taps + stop), *offsets = settled(r->offsets + stop);
-    const real *a[TILE_ROWS];
-    vec sum[TILE_ROWS][MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++)
-        a[i] = settled(w + i * r->filter_step + (whole ? stop : 0));
-    x = settled(x);
-    clear_tile(rows, vectors, sum);
-    idx k = -depth;
-    do {
-        __builtin_prefetch(ahead.next, 0, 2);
-        ahead.next += ahead.pace;
-        multiply_step(rows, vectors, sum, a, whole ? k : taps[k], x + offsets[k], LANES);
-    } while (++k);
-
-    const idx width = r->step, bias_step = r->bias_step;
-    if (bias) {
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] += bias[i * bias_step];
-    } else {
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++)
-                sum[i][j] += vec_load(y + i * width + j * LANES);
-    }
-    UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int j = 0; j < vectors; j++) vec_store(y + i * width + j * LANES, sum[i][j]);
-}
-
-/* Entries [k, stop) of some filters. The filters after them are prefetched in memory order. */
-INLINE void forward_entries(const int whole, const Run *r, idx planes, real *y, const real *bias,
-                            const real *w, const real *x, idx k, idx stop)
-{
-    const idx width = r->step, filter_step = r->filter_step;
-    const int panels = (width + PANEL - 1) / PANEL;
-    const int entry_bytes = whole ? sizeof(real) : r->length * sizeof(real) / r->entries + 1;
-    const char *next = (const char *)(w + MAX(planes * filter_step, LEAD));
-    next += planes * k * entry_bytes;
-    for (idx depth; k < stop; k += depth, bias = 0) {
-        depth = stop - k < FORWARD_TAPS * 5 / 4 ? stop - k : FORWARD_TAPS;
-        for (idx o = 0, height; o < planes; o += height, next += height * depth * entry_bytes) {
-            height = tile_height(planes - o);
-            Prefetch ahead = {next, ((int)height * entry_bytes + panels - 1) / panels};
-            for (idx n = 0; n < width; n += PANEL, ahead.next += depth * ahead.pace) {
-#define TILE(rows, vectors)                                                                      \
-    forward_tile(rows, vectors, whole, r, y + o * width + n, bias ? bias + o * r->bias_step : 0, \
-                 w + o * filter_step, x + n, k, depth, ahead)
-                WITH_TILE_SHAPE(height, width - n)
-#undef TILE
-            }
-        }
-    }
-}
-
-NOINLINE void forward_segment(const Run *r, idx planes, real *y, const real *bias, const real *w,
-                              const real *x, idx k, idx stop)
-{
-    if (r->entries == r->length)
-        forward_entries(1, r, planes, y, bias, w, x, k, stop);
-    else
-        forward_entries(0, r, planes, y, bias, w, x, k, stop);
-}
-
-/* y = bias + filters * window, for a block of planes. */
-INLINE void forward_block(const Run *r, idx planes, real *y, const real *bias, const real *w,
-                          const real *x)
-{
-    const idx width = r->step;
-    if (!r->entries) {
-        for (idx i = 0; i < planes * width; i += LANES)
-            vec_store(y + i, vec_splat(bias[i / width * r->bias_step]));
-        return;
-    }
-    forward_segment(r, planes, y, bias, w, x, 0, MIN(SEGMENT, r->entries));
-    if (r->entries <= SEGMENT) return;
-    double total[FORWARD_PLANES * LOCAL_SAMPLES];
-    for (idx i = 0; i < planes * width; i++) total[i] = y[i];
-    for (idx k = SEGMENT; k < r->entries; k += SEGMENT) {
-        memset(y, 0, planes * width * sizeof(real));
-        forward_segment(r, planes, y, 0, w, x, k, MIN(k + SEGMENT, r->entries));
-        for (idx i = 0; i < planes * width; i += LANES)
-            vec_add_to_totals(total + i, vec_load(y + i));
-    }
-    for (idx i = 0; i < planes * width; i += LANES) vec_store(y + i, vec_from_totals(total + i));
-}
-
+/* At each position, y (planes, samples) = bias + filters (planes, taps) * window (taps, samples). */
 static void forward(const Run *r)
 {
-    const idx width = r->step;
-    const idx most = MIN(FORWARD_PLANES, MAX(FARTHEST_LEAD / r->length, 2 * TILE_ROWS));
-    const idx block = (even_part(r->y.planes, most) + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+    const idx width = r->step, across = (width + GEMM_NR - 1) / GEMM_NR;
+    const idx most = MIN(FORWARD_PLANES, MAX(FARTHEST_LEAD / r->length, 2 * GEMM_MR));
+    const idx block = (even_part(r->y.planes, most) + GEMM_MR - 1) / GEMM_MR * GEMM_MR;
+    real bias[FORWARD_PLANES + GEMM_MR];
+    Gemm gemm = plain_gemm(r->gemm, 0, width / LANES, 0);
+    gemm.a_row = r->filter_step, gemm.c_row = width, gemm.c_lead = buffer_step(r);
+    gemm.kc = FORWARD_KC, gemm.epilogue.bias = bias;
     for (idx p = 0; p < r->y.columns; p++) {
         Run copy;
         const Run *window = clipped(r, p, &copy);
-        const real *x = r->ring + window_column(r, p) * width;
+        gemm.depth = window->entries, gemm.a_steps = window->taps, gemm.b_steps = window->offsets;
+        gemm.b = r->ring + window_column(r, p) * width;
         for (idx o = 0; o < r->y.planes; o += block) {
-            const real *w = r->weight + p * r->position_step + o * r->filter_step;
-            const real *bias = r->bias + o * r->bias_step + p;
-            real *y = r->buffer + p * buffer_step(r) + o * width;
-            forward_block(window, MIN(block, r->y.planes - o), y, bias, w, x);
+            gemm.rows = MIN(block, r->y.planes - o);
+            gemm.a = r->weight + p * r->position_step + o * r->filter_step;
+            gemm.c = r->buffer + p * buffer_step(r) + o * width;
+            for (idx i = 0; i < gemm.rows; i++) bias[i] = r->bias[(o + i) * r->bias_step + p];
+            /* As many filters after these are prefetched, in memory order. */
+            const idx weights = gemm.rows * r->filter_step;
+            const idx steps = (gemm.rows + GEMM_MR - 1) / GEMM_MR * across * MAX(gemm.depth, 1);
+            gemm.prefetch.start = (const char *)(gemm.a + MAX(weights, LEAD));
+            gemm.prefetch.per_step = (weights * (idx)sizeof(real) + steps - 1) / steps;
+            r->gemm->multiply(&gemm);
         }
     }
     store(&r->y, r->buffer, width, buffer_step(r));
 }
 
-/* What the tiles of the backward pass share: a window, and a block of planes. */
-typedef struct {
-    real *x;
-    const real *w, *g;
-    idx filter_step, width, end; /* `end` is the planes times filter_step */
-    idx ahead;
-} Block;
-
-/* x[tap] += the sum over the planes of w[plane][tap] * g[plane], for `rows` entries. */
-INLINE void backward_tile(const int rows, const int vectors, const Block *b, const idx *taps,
-                          const idx *offsets, idx sample)
-{
-    const real *a[TILE_ROWS], *g = b->g + sample;
-    vec sum[TILE_ROWS][MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++) a[i] = settled(b->w + b->end + taps[i]);
-    const real *next = settled(a[0] + b->ahead);
-    clear_tile(rows, vectors, sum);
-    idx at = -b->end;
-    do {
-        __builtin_prefetch(next + at);
-        multiply_step(rows, vectors, sum, a, at, g, LANES);
-        g += b->width;
-    } while (at += b->filter_step);
-
-    real *x = b->x + sample;
-    UNROLLED for (int i = 0; i < rows; i++) {
-        real *to = x + offsets[i];
-        UNROLLED for (int j = 0; j < vectors; j++)
-            vec_store(to + j * LANES, vec_load(to + j * LANES) + sum[i][j]);
-    }
-}
-
-/* The tiles are short, so the usual height has a loop of its own. */
-NOINLINE void backward_block(const Block b, const idx *taps, const idx *offsets, idx left)
-{
-#define TILE(rows, vectors) backward_tile(rows, vectors, &b, taps, offsets, n)
-    for (; left >= 2 * TILE_ROWS; left -= TILE_ROWS, taps += TILE_ROWS, offsets += TILE_ROWS) {
-        idx n = 0;
-        for (; n + LANES < b.width; n += PANEL) WIDE_TILE(TILE_ROWS);
-        if (n < b.width) NARROW_TILE(TILE_ROWS);
-    }
-    for (idx height; left; left -= height, taps += height, offsets += height) {
-        height = tile_height(left);
-        for (idx n = 0; n < b.width; n += PANEL) WITH_TILE_SHAPE(height, b.width - n)
-    }
-#undef TILE
-}
-
+/* At each position, window (taps, samples) += filters' (taps, planes) * y (planes, samples). */
 static void backward(const Run *r)
 {
     const idx width = r->step, planes = r->y.planes, block = even_part(planes, LOCAL_PLANES);
-    Block b = {.filter_step = r->filter_step, .width = width};
-    b.ahead = MAX(block, LEAD / r->filter_step) * r->filter_step;
+    const idx ahead = MAX(block, LEAD / r->filter_step) * r->filter_step;
+    const idx across = (width + GEMM_NR - 1) / GEMM_NR;
+    Gemm gemm = plain_gemm(r->gemm, 0, width / LANES, 0);
+    gemm.a_step = r->filter_step, gemm.b_step = width, gemm.accumulate = 1, gemm.c_lead = 0;
+    gemm.prefetch.per_step = r->filter_step * sizeof(real);
     load(&r->y, r->buffer, width, buffer_step(r));
     for (idx p = 0; p < r->y.columns; p++) {
         Run copy;
         const Run *window = clipped(r, p, &copy);
-        b.x = r->ring + window_column(r, p) * width;
+        gemm.rows = window->entries, gemm.a_rows = window->taps, gemm.c_rows = window->offsets;
+        gemm.c = r->ring + window_column(r, p) * width;
+        /* Each tile prefetches its share of the taps of every filter in a later block. */
+        const idx tiles = MAX(gemm.rows / GEMM_MR, 1) * across;
+        const idx share = (r->length * (idx)sizeof(real) + tiles - 1) / tiles;
         for (idx o = 0; o < planes; o += block) {
-            b.w = r->weight + p * r->position_step + o * r->filter_step;
-            b.g = r->buffer + p * buffer_step(r) + o * width;
-            b.end = MIN(block, planes - o) * r->filter_step;
-            backward_block(b, window->taps, window->offsets, window->entries);
+            gemm.depth = MIN(block, planes - o);
+            gemm.a = r->weight + p * r->position_step + o * r->filter_step;
+            gemm.b = r->buffer + p * buffer_step(r) + o * width;
+            gemm.prefetch.start = (const char *)(gemm.a + ahead);
+            gemm.prefetch.per_tile = share - gemm.depth * gemm.prefetch.per_step;
+            r->gemm->multiply(&gemm);
         }
     }
 }
 
-/* w[i] += scale * g[i] * patch, for `rows` planes and up to `taps` taps. */
-INLINE void accumulate_tile(const int rows, const int vectors, const Run *r, real *w, const real *g,
-                            const real *patch, idx taps, idx ahead)
-{
-    const idx filter_step = r->filter_step, last = taps - (vectors - 1) * LANES;
-    const real *a[TILE_ROWS];
-    vec sum[TILE_ROWS][MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++) {
-        a[i] = settled(g + i * r->step);
-        UNROLLED for (int j = 0; j < vectors * LANES; j += LINE)
-            __builtin_prefetch(w + ahead + i * filter_step + j);
-    }
-    clear_tile(rows, vectors, sum);
-    idx n = 0;
-    do multiply_step(rows, vectors, sum, a, n, patch + n * PANEL, LANES);
-    while (++n < r->y.samples);
-
-    const vec scale = vec_splat(r->scale);
-    UNROLLED for (int i = 0; i < rows; i++, w += filter_step)
-        UNROLLED for (int j = 0; j < vectors; j++) {
-            real *to = w + j * LANES;
-            if (j + 1 < vectors || last >= LANES)
-                vec_store(to, vec_fma(sum[i][j], scale, vec_load(to)));
-            else
-                vec_store_first(to, vec_fma(sum[i][j], scale, vec_load_first(to, last)), last);
-        }
-}
-
-/* Transposes `taps` taps of a window, rounded up to whole vectors, to (panel, sample, tap). */
-INLINE void unfold(real *patch, const real *x, const idx *offsets, idx taps, idx samples, idx width)
+/* Packs `taps` taps of a window, rounded up to whole vectors, as (panel, sample, tap). */
+INLINE void pack_window(real *panels, const real *x, const idx *offsets, idx taps, idx samples,
+                        idx width)
 {
     for (idx k = 0; k < taps; k += LANES) {
         idx at[LANES];
         UNROLLED for (int j = 0; j < LANES; j++) at[j] = offsets[k + j];
-        real *to = patch + k / PANEL * PANEL * width + k % PANEL;
+        real *to = panels + k / GEMM_NR * GEMM_NR * width + k % GEMM_NR;
         for (idx n = 0; n < samples; n += QUAD) {
             vec row[QUAD];
             UNROLLED for (int i = 0; i < QUAD; i++) row[i] = vec_gather_quads(x + n, at + i);
             vec_transpose_quads(row);
-            UNROLLED for (int i = 0; i < QUAD; i++) vec_store(to + (n + i) * PANEL, row[i]);
+            UNROLLED for (int i = 0; i < QUAD; i++) vec_store(to + (n + i) * GEMM_NR, row[i]);
         }
     }
 }
@@ -373,32 +209,28 @@ INLINE void accumulate_bias(const Run *r)
 INLINE idx lead_of(const Run *r, idx k)
 {
     if (r->position_step <= FARTHEST_LEAD) return MAX(r->position_step, LEAD);
-    return k + PATCH_TAPS < r->length ? PATCH_TAPS : r->position_step - k;
+    return k + PACKED_TAPS < r->length ? PACKED_TAPS : r->position_step - k;
 }
 
+/* At each position, filters (planes, taps) += scale * y (planes, samples) * window' (samples, taps). */
 static void accumulate(const Run *r)
 {
-    const idx width = r->step, planes = r->y.planes;
-    _Alignas(64) real patch[PATCH_TAPS * LOCAL_SAMPLES];
+    const idx width = r->step;
+    _Alignas(64) real panels[(PACKED_TAPS + GEMM_NR - 1) / GEMM_NR * GEMM_NR * LOCAL_SAMPLES];
+    Gemm gemm = plain_gemm(r->gemm, r->y.planes, 0, r->y.samples);
+    gemm.a_row = width, gemm.b = panels, gemm.b_step = GEMM_NR, gemm.b_panel = width * GEMM_NR;
+    gemm.c_row = r->filter_step, gemm.accumulate = 1, gemm.scale = r->scale;
     load(&r->y, r->buffer, width, buffer_step(r));
     if (r->bias) accumulate_bias(r);
     for (idx p = 0; p < r->y.columns; p++)
-        for (idx k = 0; k < r->length; k += PATCH_TAPS) {
-            const idx taps = MIN(PATCH_TAPS, r->length - k);
-            const idx ahead = lead_of(r, k);
+        for (idx k = 0; k < r->length; k += PACKED_TAPS) {
+            const idx taps = MIN(PACKED_TAPS, r->length - k);
             const real *x = r->ring + window_column(r, p) * width;
-            unfold(patch, x, r->offsets + k, taps, r->y.samples, width);
-            for (idx o = 0, height; o < planes; o += height) {
-                height = tile_height(planes - o);
-                real *w = r->weight + p * r->position_step + o * r->filter_step + k;
-                const real *g = r->buffer + p * buffer_step(r) + o * width;
-                for (idx j = 0; j < taps; j += PANEL) {
-#define TILE(rows, vectors) \
-    accumulate_tile(rows, vectors, r, w + j, g, patch + j * width, taps - j, ahead)
-                    WITH_TILE_SHAPE(height, taps - j)
-#undef TILE
-                }
-            }
+            pack_window(panels, x, r->offsets + k, taps, r->y.samples, width);
+            gemm.vectors = (taps + LANES - 1) / LANES, gemm.missing = gemm.vectors * LANES - taps;
+            gemm.a = r->buffer + p * buffer_step(r);
+            gemm.c = r->weight + p * r->position_step + k, gemm.c_lead = lead_of(r, k);
+            r->gemm->multiply(&gemm);
         }
 }
 

@@ -6,7 +6,7 @@
 #ifndef THNN_LOCAL_H
 #define THNN_LOCAL_H
 
-#include "kernels.h"
+#include "gemm/gemm.h"
 
 enum {
     LOCAL_SAMPLES = 64, /* the most samples in a run */
@@ -31,6 +31,7 @@ typedef struct {
     real *bias;    /* of position p and plane o: bias[o * bias_step + p] */
     idx bias_step; /* equals y.plane_step in the forward pass */
     real scale;
+    const GemmKernels *gemm;
 
     /* The filter of position p and plane o is `length` weights, from
      * weight + p * position_step + o * filter_step. */

@@ -53,6 +53,9 @@ INLINE void vec_store_quads(real *p, idx stride, vec v)
 
 #define VEC_FMA_IS_FUSED 1
 
+/* Twelve sums leave four of the 16 registers for the operands. */
+enum { GEMM_MR = 6, GEMM_NR = 2 * LANES };
+
 INLINE unsigned vec_bits(ivec mask) { return AVX(movemask)((vec)mask); }
 
 /* For floats, a broadcast from memory and a blend keep the shuffle units free. */

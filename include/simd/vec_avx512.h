@@ -39,6 +39,8 @@ INLINE void vec_store_quads(real *p, idx stride, vec v)
 
 #define VEC_FMA_IS_FUSED 1
 
+enum { GEMM_MR = 6, GEMM_NR = 2 * LANES };
+
 INLINE unsigned vec_bits(ivec mask) { return MASK_OF(mask); }
 
 INLINE vec vec_gather_pairs(const real *p, const idx *at)

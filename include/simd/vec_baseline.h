@@ -10,6 +10,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 
 INLINE vec vec_select(ivec mask, vec a, vec b)
 {
+#if defined __SSE2__ && defined THNN_DOUBLE
+    /* If GCC 12 sees where the mask came from, it can crash for want of a 64-bit comparison. */
+    __asm__("" : "+x"(mask));
+#endif
     return (vec)((mask & (ivec)a) | (~mask & (ivec)b));
 }
 INLINE vec vec_max(vec a, vec b) { return vec_select((ivec)(a > b), a, b); }
@@ -43,6 +47,8 @@ INLINE vec vec_gather_quads(const real *p, const idx *at) { return vec_load(p + 
 #else
 #define VEC_FMA_IS_FUSED 0
 #endif
+
+enum { GEMM_MR = 6, GEMM_NR = 2 * LANES };
 
 INLINE unsigned vec_bits(ivec mask)
 {

@@ -21,6 +21,7 @@ from ._convolutions import (
 )
 from ._dropout import Dropping
 from ._fused import BUFFERS, INFERENCE, Buffers, Chain, FusedConvolution, Residual
+from ._fused_linear import FusedLinear
 from ._graph import gModule
 from ._models import Inception
 from ._module import GRADIENTS, Module
@@ -56,7 +57,7 @@ def scaling_of(layer: Any, planes: int, rank: int) -> tuple[Array, Any] | None:
     return factors, (0 if layer.bias is None else layer.bias) - layer.running_mean * factors
 
 
-def absorb_activation(fused: FusedConvolution, layer: Any) -> bool:
+def absorb_activation(fused: FusedConvolution | FusedLinear, layer: Any) -> bool:
     if acts_as(layer, Threshold) and layer.threshold == layer.val:
         fused.low = layer.val
     elif acts_as(layer, HardTanh):
@@ -74,16 +75,8 @@ def absorb_activation(fused: FusedConvolution, layer: Any) -> bool:
 
 def absorb(before: Any, layer: Module) -> bool:
     """Makes `before` do the work of the layer that follows it, if it can."""
-    if acts_as(before, Linear):
-        if scaling := scaling_of(layer, len(before.weight), 2):
-            (factors, shifts), dtype = scaling, before.weight.dtype
-            bias = 0 if before.bias is None else before.bias
-            before.bias = (factors * bias + shifts).astype(dtype)
-            if (factors != 1).any():
-                before.weight = (before.weight * factors[:, None]).astype(dtype)
-        return scaling is not None
     fused = before.modules[-1] if isinstance(before, Residual) else before
-    if not isinstance(fused, FusedConvolution) or fused.activates:
+    if not isinstance(fused, FusedConvolution | FusedLinear) or fused.activates:
         return False
     scaling = scaling_of(layer, fused.planes, fused.weight.ndim) if fused is before else None
     if scaling:
@@ -163,7 +156,9 @@ def rewritten(layer: Any) -> Module:
     if any(acts_as(layer, kind) for kind in (Branches, Inception, Bottle)):
         layer = copy.copy(layer)
         layer.modules = [rewritten(child) for child in layer.modules]
-    elif acts_as(layer, Linear) or acts_as(layer, Threshold):
+    elif acts_as(layer, Linear):
+        return FusedLinear(layer)
+    elif acts_as(layer, Threshold):
         layer = copy.copy(layer)
     elif acts_as(layer, LookupTable) and layer.maxNorm is not None:
         layer = copy.copy(layer)  # Scaled once here, as threads that share rows would race.
