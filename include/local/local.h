@@ -1,8 +1,9 @@
-/* A locally connected layer's work on a run of neighbouring output positions in one row.
- * local_lanes.c and local_patches.c are two methods for it.
+/* A locally connected layer's work on a *run* of neighbouring output positions in one row.
+ * lanes.c and patches.c are two algorithms for it, and generic/local/local.pxd describes the
+ * engine.
  *
- * Both read each weight where it lies, and see the input (or its gradient) as a ring: a copy of
- * the kH rows under the run, with the padding filled in. */
+ * Both read each weight where it lies, and see the input (or its gradient) through a ring
+ * buffer: a copy of the kH rows under the run, with the padding filled in. */
 #ifndef THNN_LOCAL_H
 #define THNN_LOCAL_H
 
@@ -38,8 +39,9 @@ typedef struct {
     real *weight;
     idx length, filter_step, position_step;
 
-    /* Entry e of the tables pairs weight taps[e] with ring[offsets[e]], for a window in column 0.
-     * Whole rows of the kernel are listed in order, and all of them if the windows are unfolded. */
+    /* Entry e of the indirection tables pairs weight taps[e] with ring[offsets[e]], for a window
+     * in column 0. Whole rows of the kernel are listed in order. Those over padding are left out,
+     * except for patches.c and for `accumulate`, which take whole windows. */
     real *ring;
     const idx *taps, *offsets;
     idx entries, kernel_width;
@@ -48,7 +50,7 @@ typedef struct {
     idx step;          /* in the ring: between columns for lanes, between samples for patches */
 
     idx first, stride, lowest, highest; /* see window_column */
-    real *buffer;                       /* scratch, whose size each method states */
+    real *buffer;                       /* scratch, whose size each algorithm states */
 } Run;
 
 /* Windows that lie wholly in the padding share the columns just outside the image. */

@@ -1,7 +1,7 @@
 #include "local/patches.h"
 #include "simd/vec.h"
 
-/* Every product works on tiles of up to this many filters by samples, or samples by filters. */
+/* A micro-kernel's tile is up to this many filters by samples, or samples by filters. */
 #define LONG_SIDE 4
 #define SHORT_SIDE 3
 
@@ -24,6 +24,7 @@ static void store(const Strip *s, const real *row, idx plane_step, idx step)
                    row + c * plane_step + n * step, s->columns * sizeof(real));
 }
 
+/* A *patch* is one window of one sample, in the order of a filter. */
 INLINE idx patch_step(const Run *r) { return (r->length + LOCAL_SLACK) / LANES * LANES; }
 
 INLINE real *patch_of(const Run *r, idx position, idx sample)
@@ -31,8 +32,8 @@ INLINE real *patch_of(const Run *r, idx position, idx sample)
     return r->buffer + (position * r->y.samples + sample) * patch_step(r);
 }
 
-/* Rows of the kernel are copied in whole vectors, and each overwrites the last one's excess. */
-INLINE void unfold_window(const int wide, real *to, const real *x, const idx *offsets, idx entries,
+/* TileRows of the kernel are copied in whole vectors, and each overwrites the last one's excess. */
+INLINE void im2col_window(const int wide, real *to, const real *x, const idx *offsets, idx entries,
                           idx kernel_width)
 {
     for (idx e = 0; e < entries; e++, to += kernel_width) {
@@ -46,21 +47,21 @@ INLINE void unfold_window(const int wide, real *to, const real *x, const idx *of
     vec_store(to, (vec){0});
 }
 
-static void unfold(const Run *given)
+static void im2col(const Run *given)
 {
     const Run r = *given;
     for (idx n = 0; n < r.y.samples; n++)
         for (idx p = 0; p < r.y.columns; p++) {
             const real *x = r.ring + n * r.step + window_column(&r, p);
             if (r.kernel_width > LANES)
-                unfold_window(1, patch_of(&r, p, n), x, r.offsets, r.entries, r.kernel_width);
+                im2col_window(1, patch_of(&r, p, n), x, r.offsets, r.entries, r.kernel_width);
             else
-                unfold_window(0, patch_of(&r, p, n), x, r.offsets, r.entries, r.kernel_width);
+                im2col_window(0, patch_of(&r, p, n), x, r.offsets, r.entries, r.kernel_width);
         }
 }
 
 /* Adds the patches to the ring. A vector's lanes past the kernel's row add zero. */
-static void fold(const Run *given)
+static void col2im(const Run *given)
 {
     const Run r = *given;
     const idx whole = (r.kernel_width - 1) / LANES * LANES;
@@ -91,20 +92,21 @@ INLINE int short_side(idx left) { return left == 4 ? 2 : (int)MIN(left, SHORT_SI
     default: step(3);                \
     }
 
-/* Rows that lie `step` apart, and how far apart their values lie in y. */
+/* One side of a tile: `count` rows that lie `step` apart, and whose values lie y_step apart in
+ * y. */
 typedef struct {
     real *first;
     idx count, step, y_step;
-} Rows;
+} TileRows;
 
 /* Tile t of a position takes filters t, t + tiles, t + 2 * tiles and so on, so that each row of
  * the tiles reads one long stretch of memory. The first `tallest` tiles have one row more. */
 typedef struct {
     idx tiles, tallest, height;
     idx ahead; /* from a weight to the one to prefetch */
-} Streams;
+} FilterStreams;
 
-INLINE Streams streams_of(const Run *r, idx side)
+INLINE FilterStreams streams_of(const Run *r, idx side)
 {
     const idx tiles = (r->y.planes + side - 1) / side, position = r->y.planes * r->length;
     /* Short stretches look ahead to a later position, and long ones within themselves. */
@@ -113,14 +115,14 @@ INLINE Streams streams_of(const Run *r, idx side)
         ahead = (LEAD / position + 1) * r->position_step;
     else if (r->length < r->filter_step)
         ahead = (ahead / r->length + 1) * r->filter_step;
-    return (Streams){tiles, r->y.planes % tiles, r->y.planes / tiles, ahead};
+    return (FilterStreams){tiles, r->y.planes % tiles, r->y.planes / tiles, ahead};
 }
 
-INLINE Rows filters_of(const Run *r, Streams s, idx position, idx tile)
+INLINE TileRows filters_of(const Run *r, FilterStreams s, idx position, idx tile)
 {
-    return (Rows){r->weight + position * r->position_step + tile * r->filter_step,
-                  s.height + (tile < s.tallest), s.tiles * r->filter_step,
-                  s.tiles * r->y.plane_step};
+    return (TileRows){r->weight + position * r->position_step + tile * r->filter_step,
+                      s.height + (tile < s.tallest), s.tiles * r->filter_step,
+                      s.tiles * r->y.plane_step};
 }
 
 /* Element i is the sum of the lanes of v[i]. It uses v up. */
@@ -131,8 +133,8 @@ INLINE quad sums_of(vec v[QUAD])
 }
 
 /* The dot products of patch n and filter i over [k, stop). Zeros follow a patch. */
-INLINE void dot_tile(const int samples, quad result[SHORT_SIDE][LONG_SIDE / QUAD], Rows filters,
-                     const real *patch, idx step, idx k, idx stop, idx ahead)
+INLINE void dot_tile(const int samples, quad result[SHORT_SIDE][LONG_SIDE / QUAD],
+                     TileRows filters, const real *patch, idx step, idx k, idx stop, idx ahead)
 {
     const real *w[LONG_SIDE];
     UNROLLED for (int i = 0; i < LONG_SIDE; i++)
@@ -159,7 +161,7 @@ INLINE void dot_tile(const int samples, quad result[SHORT_SIDE][LONG_SIDE / QUAD
 
 /* y(n, i) = bias(i) + the dot product of patch n and filter i. */
 INLINE void forward_tile(const int samples, const int in_parts, const Run *r, real *y,
-                         const real *bias, Rows filters, const real *patch, idx ahead)
+                         const real *bias, TileRows filters, const real *patch, idx ahead)
 {
     quad sum[SHORT_SIDE][LONG_SIDE / QUAD];
     double total[SHORT_SIDE][LONG_SIDE] = {{0}};
@@ -183,10 +185,10 @@ INLINE void forward_tile(const int samples, const int in_parts, const Run *r, re
 
 INLINE void forward_with(const int in_parts, const Run r)
 {
-    const Streams streams = streams_of(&r, LONG_SIDE);
+    const FilterStreams streams = streams_of(&r, LONG_SIDE);
     for (idx p = 0; p < r.y.columns; p++)
         for (idx tile = 0; tile < streams.tiles; tile++) {
-            const Rows filters = filters_of(&r, streams, p, tile);
+            const TileRows filters = filters_of(&r, streams, p, tile);
             const idx at = tile * r.y.plane_step + p;
             for (idx n = 0, count; n < r.y.samples; n += count) {
                 real *y = r.y.data + n * r.y.sample_step + at;
@@ -201,17 +203,17 @@ INLINE void forward_with(const int in_parts, const Run r)
 
 static void forward(const Run *r)
 {
-    unfold(r);
+    im2col(r);
     if (r->length > SEGMENT)
         forward_with(1, *r);
     else
         forward_with(0, *r);
 }
 
-/* One vector of mix_tile, of which `valid` lanes lie inside the filters. */
-INLINE void mix_vector(const int to_filters, const int targets, const int sources,
-                       vec factor[SHORT_SIDE][LONG_SIDE], real *to, idx to_step, const real *from,
-                       idx from_step, const idx valid)
+/* One vector of update_tile, of which `valid` lanes lie inside the filters. */
+INLINE void update_vector(const int to_filters, const int targets, const int sources,
+                          vec factor[SHORT_SIDE][LONG_SIDE], real *to, idx to_step,
+                          const real *from, idx from_step, const idx valid)
 {
     const int partial = valid < LANES;
     vec sum[SHORT_SIDE];
@@ -228,8 +230,8 @@ INLINE void mix_vector(const int to_filters, const int targets, const int source
 }
 
 /* to[t] += the sum over s of g(t, s) * from[s], times the scale if `to` is the filters. */
-INLINE void mix_tile(const int to_filters, const int targets, const int sources, const Run *r,
-                     Rows to, Rows from, const real *g, idx ahead)
+INLINE void update_tile(const int to_filters, const int targets, const int sources, const Run *r,
+                        TileRows to, TileRows from, const real *g, idx ahead)
 {
     vec factor[SHORT_SIDE][LONG_SIDE];
     UNROLLED for (int t = 0; t < targets; t++)
@@ -243,30 +245,32 @@ INLINE void mix_tile(const int to_filters, const int targets, const int sources,
     for (; k + LANES <= r->length; k += LANES) {
         UNROLLED for (int i = 0; i < filters; i++)
             __builtin_prefetch(next + i * (to_filters ? to.step : from.step) + k);
-        mix_vector(to_filters, targets, sources, factor, to.first + k, to.step, from.first + k,
-                   from.step, LANES);
+        update_vector(to_filters, targets, sources, factor, to.first + k, to.step, from.first + k,
+                      from.step, LANES);
     }
     if (k < r->length)
-        mix_vector(to_filters, targets, sources, factor, to.first + k, to.step, from.first + k,
-                   from.step, (r->length - k) & (LANES - 1));
+        update_vector(to_filters, targets, sources, factor, to.first + k, to.step, from.first + k,
+                      from.step, (r->length - k) & (LANES - 1));
 }
 
 /* Adds to each row of `to` every row of `from` times its factor. One of them is a position's
  * filters, which are walked once, and the other its patches. */
-INLINE void mix(const int to_filters, const Run *r)
+INLINE void update_rows(const int to_filters, const Run *r)
 {
-    const Streams streams = streams_of(r, to_filters ? SHORT_SIDE : LONG_SIDE);
+    const FilterStreams streams = streams_of(r, to_filters ? SHORT_SIDE : LONG_SIDE);
     for (idx p = 0; p < r->y.columns; p++)
         for (idx tile = 0; tile < streams.tiles; tile++) {
-            const Rows filters = filters_of(r, streams, p, tile);
+            const TileRows filters = filters_of(r, streams, p, tile);
             for (idx n = 0, samples; n < r->y.samples; n += samples) {
                 const idx left = r->y.samples - n;
                 samples = to_filters ? MIN(LONG_SIDE, left) : short_side(left);
-                const Rows patches = {patch_of(r, p, n), samples, patch_step(r), r->y.sample_step};
-                const Rows to = to_filters ? filters : patches;
-                const Rows from = to_filters ? patches : filters;
+                const TileRows patches = {patch_of(r, p, n), samples, patch_step(r),
+                                          r->y.sample_step};
+                const TileRows to = to_filters ? filters : patches;
+                const TileRows from = to_filters ? patches : filters;
                 const real *g = r->y.data + n * r->y.sample_step + tile * r->y.plane_step + p;
-#define TILE(targets, sources) mix_tile(to_filters, targets, sources, r, to, from, g, streams.ahead)
+#define TILE(targets, sources) \
+    update_tile(to_filters, targets, sources, r, to, from, g, streams.ahead)
 #define STEP(targets)                 \
     switch (from.count) {             \
     case 1: TILE(targets, 1); break;  \
@@ -285,15 +289,15 @@ static void backward(const Run *given)
 {
     const Run r = *given;
     memset(r.buffer, 0, r.y.columns * r.y.samples * patch_step(&r) * sizeof(real));
-    mix(0, &r);
-    fold(given);
+    update_rows(0, &r);
+    col2im(given);
 }
 
 static void accumulate(const Run *given)
 {
     const Run r = *given;
-    unfold(given);
-    mix(1, &r);
+    im2col(given);
+    update_rows(1, &r);
     for (idx o = 0; r.bias && o < r.y.planes; o++)
         for (idx p = 0; p < r.y.columns; p += LANES) {
             const idx count = MIN(LANES, r.y.columns - p);

@@ -1,5 +1,6 @@
 """SpatialConvolutionLocal against its definition."""
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -7,19 +8,22 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from support.checks import assert_close, assert_gradient, guarded, normal, on_any_threads, unwritten
+from support.kept_plans import ARRANGEMENTS, Arranged, engine, latest_algorithm
 
 import thnn_cy
+from thnn_cy._core.invoke import latest_report
 
 forward = thnn_cy.SpatialConvolutionLocal_updateOutput
 backward = thnn_cy.SpatialConvolutionLocal_updateGradInput
 accumulate = thnn_cy.SpatialConvolutionLocal_accGradParameters
 
 # A few samples put a window's taps in the vector lanes, and more put the samples there.
+ALGORITHMS = {1: "taps in lanes", 19: "samples in lanes"}
 BOTH_METHODS = pytest.mark.parametrize("batch", [2, 19])
 
 
 class Layer(NamedTuple):
-    """Pairs are (H, W)."""
+    """Pairs are (H, W). `pad_end` is the padding after the image, where that differs."""
 
     batch: int
     inputs: int
@@ -28,11 +32,16 @@ class Layer(NamedTuple):
     kernel: tuple
     stride: tuple = (1, 1)
     pad: tuple = (0, 0)
+    pad_end: tuple = ()
+
+    @property
+    def pads(self):
+        return list(zip(self.pad, self.pad_end or self.pad, strict=True))
 
     @property
     def out(self):
-        axes = zip(self.size, self.kernel, self.stride, self.pad, strict=True)
-        return tuple((n + 2 * p - k) // d + 1 for n, k, d, p in axes)
+        axes = zip(self.size, self.kernel, self.stride, self.pads, strict=True)
+        return tuple((n + sum(p) - k) // d + 1 for n, k, d, p in axes)
 
     @property
     def scalars(self):
@@ -53,7 +62,7 @@ def by_definition(layer, x, weight, bias, g, scale):
     """output, gradInput, and gradWeight and gradBias added to weight and bias."""
     x, weight, bias, g = (np.asarray(array, np.float64) for array in (x, weight, bias, g))
     (dH, dW), (padH, padW), (oH, oW) = layer.stride, layer.pad, layer.out
-    padded = np.pad(x, [(0, 0), (0, 0), (padH, padH), (padW, padW)])
+    padded = np.pad(x, [(0, 0), (0, 0), *layer.pads])
     windows = sliding_window_view(padded, layer.kernel, (2, 3))[:, :, ::dH, ::dW]
     patches = windows.transpose(2, 3, 0, 1, 4, 5).reshape(oH, oW, layer.batch, -1)
     filters = weight.reshape(oH, oW, layer.outputs, -1)
@@ -130,6 +139,54 @@ def test_either_method_on_small_batches(batch, outputs, dtype, isa, rng):
     """Few filters favour samples in the lanes, and many favour taps."""
     layer = Layer(batch, 3, outputs, (5, 7), (3, 3), pad=(1, 1))
     check(layer, layer.arrays(rng, dtype))
+
+
+@pytest.mark.parametrize("batch", ALGORITHMS)
+def test_each_pass_reports_its_algorithm(batch, dtype, isa, rng):
+    x, weight, bias, g = Layer(batch, 3, 40, (5, 7), (3, 3)).arrays(rng, dtype)
+    forward(x, None, weight, bias)
+    assert latest_algorithm() == ALGORITHMS[batch]
+    backward(x, g, None, weight)
+    assert latest_algorithm() == ALGORITHMS[batch]
+    accumulate(x, g, weight, bias)
+    assert latest_algorithm() == ALGORITHMS[batch]
+
+
+def kept_passes(layer, arrays, layouts):
+    """all_passes with a scale of 1, through kept plans."""
+    axes = [(stride, *pads) for stride, pads in zip(layer.stride, layer.pads, strict=True)]
+    results = {}
+    for direction in ("forward", "backward", "accumulate"):
+        x, y = map(Arranged, arrays[::3], layouts)
+        weight, bias = map(guarded, arrays[1:3])
+        operands = x.array, y.array, weight, bias
+        engine("local", weight.dtype).KeptLocal(*operands, *axes, direction).run(*operands)
+        results[direction] = x.result(), y.result(), weight, bias
+    return results["forward"][1], results["backward"][0], *results["accumulate"][2:]
+
+
+@pytest.mark.parametrize("batch", ALGORITHMS)
+def test_a_kept_plan_takes_every_layout_and_padding_on_each_side(batch, dtype, isa, rng):
+    for layouts in itertools.product(ARRANGEMENTS, repeat=2):
+        layer = random_layer(rng, batch)
+        after = rng.choice([0, 0, 1, 3, 11], 2)
+        size = np.maximum(layer.size, np.subtract(layer.kernel, layer.pad) - after)
+        layer = layer._replace(size=tuple(size.tolist()), pad_end=tuple(after.tolist()))
+        arrays = layer.arrays(rng, dtype)
+        results = kept_passes(layer, arrays, layouts)
+        for got, want in zip(results, by_definition(layer, *arrays, scale=1), strict=True):
+            assert_close(got, want)
+
+
+@pytest.mark.parametrize("batch", ALGORITHMS)
+def test_padding_only_after_the_image_is_skipped_too(batch, dtype, isa):
+    x, y = np.ones((batch, 1, 2, 2), dtype), unwritten((batch, 40, 2, 2), dtype)
+    weight, bias = np.ones((2, 2, 40, 1, 2, 2), dtype), np.zeros((40, 2, 2), dtype)
+    weight[..., 1, 1] = np.inf
+    plan = engine("local", dtype).KeptLocal(x, y, weight, bias, (1, 0, 1), (1, 0, 1))
+    plan.run(x, y, weight, bias)
+    assert latest_report() == (ALGORITHMS[batch], batch == 1)
+    np.testing.assert_array_equal(y, np.broadcast_to([[np.inf, 2], [2, 1]], y.shape))
 
 
 @BOTH_METHODS

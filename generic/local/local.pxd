@@ -1,0 +1,53 @@
+"""The locally connected layer: a convolution in which every output position has its own filters.
+
+The weight is (oH, oW, O, I, kH, kW) and the bias (O, oH, oW), both contiguous. A sample uses each
+weight once, so packing would not pay: the weights are read where they lie, and are given to a run
+like the other arrays. The kernels are planar, and images in other layouts are converted.
+
+A thread owns a box of the array that a pass writes, and goes down it row by row, with the kH rows
+of the image that it needs in a ring buffer. No sum's order depends on the boxes.
+"""
+
+from .common cimport Axis, Layout, Report, State, Window, Workspace, idx, real
+
+
+cdef struct LocalLayer:
+    Axis y, x
+    idx inputs, outputs  # planes
+    idx area, positions  # of an input plane and of an output plane
+    idx taps, filter  # kH * kW, and that times `inputs`
+
+
+cdef enum LocalPass:
+    LOCAL_FORWARD  # output = weight * input + bias
+    LOCAL_BACKWARD  # the input's gradient
+    LOCAL_ACCUMULATE  # adds `scale` times their gradients to `weight` and `bias`
+
+
+cdef struct LocalPlan:
+    const char* algorithm  # "samples in lanes", or for a small batch "taps in lanes"
+    Workspace workspace
+
+
+# An array stands for its gradient where a pass calls for that. LOCAL_BACKWARD takes no bias.
+cdef struct LocalArrays:
+    real* input
+    real* output
+    real* weight
+    real* bias
+    real scale
+
+
+# The window comes from window_over, with any padding on each side, no dilation and no T axis.
+cdef LocalLayer* create_local(
+    State* state, const Window* window, idx inputs, idx outputs
+) noexcept nogil
+
+# The weights fix the image's size, which leaves a `batch` above 0. Returns NULL on failure.
+cdef LocalPlan* reshape_local(
+    State* state, const LocalLayer* layer, idx batch, Layout input, Layout output, LocalPass kind
+) noexcept nogil
+
+cdef void run_local(
+    const LocalPlan* plan, const LocalArrays* arrays, char* workspace, Report* report
+) noexcept nogil

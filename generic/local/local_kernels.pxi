@@ -1,0 +1,46 @@
+"""The declarations of the two tables of kernels, which include/local/local.h explains."""
+
+from .common cimport idx, real
+from .gemm cimport GemmKernels
+
+
+cdef extern from "local/local.h" nogil:
+    enum:
+        LOCAL_SAMPLES, LOCAL_PLANES, LOCAL_SLACK
+
+    ctypedef struct Strip:
+        real* data
+        idx samples, planes, columns
+        idx sample_step, plane_step
+
+    ctypedef struct Run:
+        Strip y
+        real* bias
+        idx bias_step
+        real scale
+        const GemmKernels* gemm
+        real* weight
+        idx length, filter_step, position_step
+        real* ring
+        const idx* taps
+        const idx* offsets
+        idx entries, kernel_width, left, right, step
+        idx* spare_tables
+        idx first, stride, lowest, highest
+        real* buffer
+
+    ctypedef struct LocalKernels:
+        idx lanes
+        void load(const Strip* strip, real* row, idx plane_step, idx step) nogil
+        void store(const Strip* strip, const real* row, idx plane_step, idx step) nogil
+        void forward(const Run* run) nogil
+        void backward(const Run* run) nogil
+        void accumulate(const Run* run) nogil
+
+
+cdef extern from "local/lanes.h" nogil:
+    const LocalKernels* local_lanes_kernels(int isa)
+
+
+cdef extern from "local/patches.h" nogil:
+    const LocalKernels* local_patches_kernels(int isa)
