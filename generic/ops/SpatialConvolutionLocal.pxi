@@ -15,35 +15,34 @@ cdef struct LocalCall:
     Planes x
     Window window
     idx outputs
-    Shape output
 
 
-cdef LocalCall local_call(
-    State* state, const Tensor* input, const Tensor* weight, const Tensor* bias,
+cdef Shape check_local(
+    State* state, LocalCall* call, const Tensor* input, const Tensor* weight, const Tensor* bias,
     idx kW, idx kH, idx dW, idx dH, idx padW, idx padH,
     idx inputWidth, idx inputHeight, idx outputWidth, idx outputHeight,
 ) noexcept nogil:
-    """Checks what the three passes share. `bias` may be NULL."""
-    cdef Planes x = planes_of(state, input, 2)
-    told(state, "inputHeight", inputHeight, x.size[1])
-    told(state, "inputWidth", inputWidth, x.size[2])
+    """Checks what the three passes share, and returns the output's shape. `bias` may be NULL."""
+    call.x, call.outputs = planes_of(state, input, 2), 1
+    told(state, "inputHeight", inputHeight, call.x.size[1])
+    told(state, "inputWidth", inputWidth, call.x.size[2])
     cdef Axis axis[3]
     axis = [sliding(1), sliding(kH, dH, padH), sliding(kW, dW, padW)]
     read_kernel(state, weight, 3, 6, "(oH, oW, O, I, kH, kW) or (oH*oW, O, I*kH*kW), not empty",
                 axis, 2)
-    cdef Window window = window_over(state, &x, axis[0], axis[1], axis[2], CONVOLUTION)
-    told(state, "outputHeight", outputHeight, window.out[1])
-    told(state, "outputWidth", outputWidth, window.out[2])
-    cdef idx outputs = 1
+    call.window = window_over(state, &call.x, axis[0], axis[1], axis[2], CONVOLUTION)
+    cdef const Window* w = &call.window
+    told(state, "outputHeight", outputHeight, w.out[1])
+    told(state, "outputWidth", outputWidth, w.out[2])
     if weight.ndim == 6:
-        outputs = weight.size[2]
-        expect_shape(state, weight, dims(window.out[1], window.out[2], outputs, x.planes,
-                                         window.axis[1].kernel, window.axis[2].kernel))
+        call.outputs = weight.size[2]
+        expect_shape(state, weight, dims(w.out[1], w.out[2], call.outputs, call.x.planes,
+                                         w.axis[1].kernel, w.axis[2].kernel))
     elif weight.ndim == 3:
-        outputs = weight.size[1]
-        expect_shape(state, weight, dims(window.out_volume, outputs, times(x.planes, window.taps)))
-    expect_shape(state, bias, dims(outputs, window.out[1], window.out[2]))
-    return LocalCall(x, window, outputs, shape_like(&x, outputs, window.out))
+        call.outputs = weight.size[1]
+        expect_shape(state, weight, dims(w.out_volume, call.outputs, times(call.x.planes, w.taps)))
+    expect_shape(state, bias, dims(call.outputs, w.out[1], w.out[2]))
+    return shape_like(&call.x, call.outputs, w.out)
 
 
 cdef void local_pass(
@@ -69,9 +68,10 @@ cdef void SpatialConvolutionLocal_updateOutput(
     idx kW, idx kH, idx dW, idx dH, idx padW, idx padH,
     idx inputWidth, idx inputHeight, idx outputWidth, idx outputHeight,
 ) noexcept nogil:
-    cdef LocalCall call = local_call(state, input, weight, bias, kW, kH, dW, dH, padW, padH,
-                                     inputWidth, inputHeight, outputWidth, outputHeight)
-    shape_output(state, output, call.output)
+    cdef LocalCall call
+    shape_output(state, output, check_local(
+        state, &call, input, weight, bias, kW, kH, dW, dH, padW, padH,
+        inputWidth, inputHeight, outputWidth, outputHeight))
     local_pass(state, &call, LOCAL_FORWARD, input, output, weight, bias, 1)
 
 
@@ -81,9 +81,10 @@ cdef void SpatialConvolutionLocal_updateGradInput(
     idx kW, idx kH, idx dW, idx dH, idx padW, idx padH,
     idx inputWidth, idx inputHeight, idx outputWidth, idx outputHeight,
 ) noexcept nogil:
-    cdef LocalCall call = local_call(state, input, weight, NULL, kW, kH, dW, dH, padW, padH,
-                                     inputWidth, inputHeight, outputWidth, outputHeight)
-    expect_shape(state, gradOutput, call.output)
+    cdef LocalCall call
+    expect_shape(state, gradOutput, check_local(
+        state, &call, input, weight, NULL, kW, kH, dW, dH, padW, padH,
+        inputWidth, inputHeight, outputWidth, outputHeight))
     shape_output_as(state, gradInput, input)
     local_pass(state, &call, LOCAL_BACKWARD, gradInput, gradOutput, weight, NULL, 1)
 
@@ -94,8 +95,9 @@ cdef void SpatialConvolutionLocal_accGradParameters(
     idx kW, idx kH, idx dW, idx dH, idx padW, idx padH,
     idx inputWidth, idx inputHeight, idx outputWidth, idx outputHeight, double scale,
 ) noexcept nogil:
-    cdef LocalCall call = local_call(state, input, gradWeight, gradBias, kW, kH, dW, dH, padW,
-                                     padH, inputWidth, inputHeight, outputWidth, outputHeight)
-    expect_shape(state, gradOutput, call.output)
+    cdef LocalCall call
+    expect_shape(state, gradOutput, check_local(
+        state, &call, input, gradWeight, gradBias, kW, kH, dW, dH, padW, padH,
+        inputWidth, inputHeight, outputWidth, outputHeight))
     local_pass(state, &call, LOCAL_ACCUMULATE, input, gradOutput, gradWeight, gradBias,
                <real>scale)

@@ -158,12 +158,13 @@ INLINE vec weigh_columns(const vec *columns, const idx *at, const real *weight, 
 
 NOINLINE vec sum_many_columns(const vec *columns, const idx *at, const real *weight, idx taps)
 {
-    vec total = {0}, chain = {0};
-    for (idx k = 0; k < taps; k += LONGEST_CHAIN) {
-        chain += weigh_columns(columns, at + k, weight + k, MIN(LONGEST_CHAIN, taps - k));
+    vec total = weigh_columns(columns, at, weight, LONGEST_CHAIN), chain = {0};
+    idx k = LONGEST_CHAIN;
+    for (; k + LONGEST_CHAIN < taps; k += LONGEST_CHAIN) {
+        chain += weigh_columns(columns, at + k, weight + k, LONGEST_CHAIN);
         vec_add_compensated(&total, &chain);
     }
-    return total;
+    return total + (chain + weigh_columns(columns, at + k, weight + k, taps - k));
 }
 
 INLINE vec sum_columns(const vec *columns, const idx *at, const real *weight, const idx taps)

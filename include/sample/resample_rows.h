@@ -104,26 +104,29 @@ INLINE void weigh_rows(real *restrict to, const real *const *row, const real *we
 
 enum { CHAIN_COLUMNS = 256 }; /* the columns of a long sum of rows whose chains are on the stack */
 
-/* sum_rows for more than LONGEST_CHAIN source rows and at most CHAIN_COLUMNS columns. */
+/* Does sum_rows' work for more than LONGEST_CHAIN source rows and at most CHAIN_COLUMNS columns.
+ * The first chain starts the total in `to`, and the others join it with compensation. */
 NOINLINE void sum_many_rows(const Resampling *r, RowCursor c, real *to, idx n, idx taps)
 {
-    vec part[CHAIN_COLUMNS / LANES], lost[CHAIN_COLUMNS / LANES], total[CHAIN_COLUMNS / LANES];
-    const idx vectors = (n + LANES - 1) / LANES;
+    real part[CHAIN_COLUMNS];
+    vec lost[CHAIN_COLUMNS / LANES];
     idx t = r->t.start[c.t], h = r->h.start[c.h];
-    for (idx j = 0; j < vectors; j++) total[j] = lost[j] = part[j] = (vec){0};
-    for (; taps > 0; taps -= LONGEST_CHAIN) {
+    for (idx done = 0; done < taps; done += LONGEST_CHAIN) {
+        idx k = 0, count = MIN(taps - done, LONGEST_CHAIN);
         const real *row[LONGEST_CHAIN];
         real weight[LONGEST_CHAIN];
-        for (idx k = 0; k < MIN(taps, LONGEST_CHAIN); k++) {
+        do {
             row[k] = source_row(r, c.plane, t, h);
             weight[k] = r->t.weight[t] * r->h.weight[h];
             if (++h == r->h.start[c.h + 1]) h = r->h.start[c.h], t++;
-        }
-        weigh_rows((real *)part, row, weight, MIN(taps, LONGEST_CHAIN), n);
-        for (idx j = 0; j < vectors; j++) {
-            lost[j] += part[j];
-            vec_add_compensated(&total[j], &lost[j]);
-            vec_store(to + j * LANES, total[j]);
+        } while (++k < count);
+        weigh_rows(done ? part : to, row, weight, count, n);
+        for (idx j = 0; done && j < n; j += LANES) {
+            vec total = vec_load(to + j), chain = vec_load(part + j);
+            if (done > LONGEST_CHAIN) chain += lost[j / LANES];
+            vec_add_compensated(&total, &chain);
+            vec_store(to + j, total);
+            lost[j / LANES] = chain;
         }
     }
 }
