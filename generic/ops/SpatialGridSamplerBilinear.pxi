@@ -74,13 +74,14 @@ cdef void sample(
     cdef Retry retry
     cdef bint watch = start_watch()
     sample_once(state, call, kind)
+    cdef const char* algorithm = state.report.algorithm
     if overflowed(watch) and kind != INPUT_GRADIENT and plan_retry(state, &retry, input, gathered):
         call.arrays.input, call.arrays.grad_grid = reals(&retry.source), reals(&retry.result)
         if kind == SAMPLED_OUTPUT:
             call.arrays.output = reals(&retry.result)
         sample_once(state, call, kind if kind == SAMPLED_OUTPUT else GRID_GRADIENT)
         finish_retry(state, &retry, gathered)
-        state.report.fell_back = True
+        state.report.algorithm, state.report.fell_back = algorithm, True
 
 
 cdef void SpatialGridSamplerBilinear_updateOutput(

@@ -69,8 +69,8 @@ cdef idx rows_of_a_span(const SamplerSchedule* s, const real* grid) noexcept nog
     cdef idx i, rows = 0, probes = min(s.spans, PROBED_SPANS)
     cdef RowRange reached
     for i in range(probes if grid else 0):
-        # The prime keeps the probes from all falling on one column of the grid.
-        reached = span_range(s, grid, i * 40499 % s.spans if s.spans > probes else i)
+        # The probes are spread evenly, and the jitter keeps them off any one column of the grid.
+        reached = span_range(s, grid, i * s.spans // probes + i * i % (s.spans // probes))
         rows += max(0, min(reached.last, s.sampling.height) - max(reached.first, 0))
     return rows // probes if grid else s.sampling.height
 
