@@ -1,156 +1,145 @@
-"""SoftMax and LogSoftMax: a few passes over each block of lines, while it is in the cache."""
+"""Softmax and its logarithm, along lines that run across the channels.
+
+The lines are the rows of a channels-last sample, and the columns of a planar one. The forward pass
+finds each line's maximum, sums the exponentials and writes the result. The backward pass needs only
+a sum and the result.
+"""
 
 from libc.string cimport memcpy
 
-from .common cimport (
-    State, Tensor, ceil_div, count_of, expect_like, for_each, idx, real, reals, refuse_shape,
-    round_up, scratch, shape_output_as,
-)
+from .channelwise cimport ChannelView, ChannelwisePlan
+from .common cimport State, ceil_div, for_each, idx, real, reserve, round_up, scratch, threads_for
 
-include "elementwise.pxi"
+include "channel_view.pxi"
 include "lines.pxi"
 
 
 cdef enum:
-    # With fewer blocks than this, threads share the length of each one that is long enough.
+    # With fewer blocks than FEW_BLOCKS, those of LONG_BLOCK elements or more are cut into parts.
     FEW_BLOCKS = 8
     LONG_BLOCK = 1 << 17
 
 
-cdef struct Normalizing:
+cdef struct SoftmaxJob:
     const LineKernels* kernels
-    Pass passes[3]  # FIND_PEAK, a sum and the result; going backward, only the last two
-    int first_pass
-    Lines all  # every row, or the columns of the first sample
-    bint columns
-    idx block_lines
-    idx blocks  # in `all`
+    LinePass passes[3]
+    bint backward  # which skips the first pass
+    LineSet all  # the lines of the first sample
+    idx samples, x_sample, y_sample
+    idx block_lines, blocks  # `blocks` counts those of one sample
+    int threads
 
 
-# One pass over a block whose length is shared.
-cdef struct SharedPass:
-    Sweep sweep
-    Lines block
-    bint columns
+cdef struct SoftmaxPlan:
+    ChannelwisePlan base
+    SoftmaxJob job
+
+
+# One pass over a block whose length is cut into parts.
+cdef struct SoftmaxParts:
+    LineKernel kernel
+    LineSet block
     idx parts
-    Statistics* statistics  # of each part
+    LineStatistics* statistics  # of each part
 
 
-cdef Lines block_at(const Normalizing* job, idx piece) noexcept nogil:
-    cdef Lines block = job.all
-    cdef idx sample = piece // job.blocks, first = piece % job.blocks * job.block_lines
-    block.lines = min(job.block_lines, block.lines - first)
-    advance(&block, sample * block.length * block.step)
-    advance(&block, first if job.columns else first * block.step)
+cdef inline LineSet softmax_block(const SoftmaxJob* job, idx piece) noexcept nogil:
+    cdef LineSet block = some_lines(job.all, piece % job.blocks * job.block_lines, job.block_lines)
+    advance(&block, piece // job.blocks * job.x_sample, piece // job.blocks * job.y_sample)
     return block
 
 
-cdef void normalize_block(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const Normalizing* job = <const Normalizing*>context
-    cdef Statistics statistics
-    cdef Lines block = block_at(job, piece)
+cdef inline LineKernel start_pass(
+    const SoftmaxJob* job, const LineSet* block, int i
+) noexcept nogil:
+    if i == 2:
+        job.kernels.set_factors(block, job.passes[i])
+    return job.kernels.of[<int>job.passes[i]][block.columns]
+
+
+cdef void softmax_whole_block(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const SoftmaxJob* job = <const SoftmaxJob*>context
+    cdef LineStatistics statistics
+    cdef LineSet block = softmax_block(job, piece)
     cdef int i
     start_statistics(&block, &statistics)
-    for i in range(job.first_pass, 3):
-        if i == 2:
-            job.kernels.prepare(&block, job.passes[i])
-        run_sweep(job.kernels.sweep[<int>job.passes[i]][job.columns], &block, job.columns)
+    for i in range(job.backward, 3):
+        run_pass(start_pass(job, &block, i), &block)
 
 
-cdef void sweep_part(const void* context, idx part, int worker) noexcept nogil:
-    cdef const SharedPass* job = <const SharedPass*>context
-    cdef Lines block = job.block
-    keep_part(&block, job.columns, part, job.parts)
+cdef void softmax_part(const void* context, idx part, int worker) noexcept nogil:
+    cdef const SoftmaxParts* job = <const SoftmaxParts*>context
+    cdef LineSet block = job.block
+    keep_part(&block, part, job.parts)
     start_statistics(&block, &job.statistics[part])
-    memcpy(block.peak, job.block.peak, block.lines * sizeof(real))
+    memcpy(block.maximum, job.block.maximum, block.count * sizeof(real))
     block.factor = job.block.factor
-    run_sweep(job.sweep, &block, job.columns)
+    run_pass(job.kernel, &block)
 
 
-cdef void normalize_in_parts(
-    const Normalizing* job, idx piece, Statistics* of_parts, int threads
-) noexcept nogil:
-    cdef Statistics whole
-    cdef SharedPass shared
+cdef void softmax_in_parts(const SoftmaxJob* job, idx piece, LineStatistics* each) noexcept nogil:
+    cdef LineStatistics whole
+    cdef SoftmaxParts cut
     cdef idx part, line
     cdef int i
-    shared.block, shared.columns, shared.statistics = block_at(job, piece), job.columns, of_parts
-    shared.parts = parts_for(shared.block.lines * shared.block.length)
-    start_statistics(&shared.block, &whole)
-    for i in range(job.first_pass, 3):
-        if i == 2:
-            job.kernels.prepare(&shared.block, job.passes[i])
-        shared.sweep = job.kernels.sweep[<int>job.passes[i]][job.columns]
-        for_each(sweep_part, &shared, shared.parts, threads)
-        for part in range(shared.parts):
-            for line in range(shared.block.lines):
-                whole.peak[line] = max(whole.peak[line], of_parts[part].peak[line])
-                whole.total[line] += of_parts[part].total[line]
+    cut.block, cut.statistics = softmax_block(job, piece), each
+    cut.parts = parts_for(cut.block.count * cut.block.length)
+    start_statistics(&cut.block, &whole)
+    for i in range(job.backward, 3):
+        cut.kernel = start_pass(job, &cut.block, i)
+        for_each(softmax_part, &cut, cut.parts, job.threads)
+        for part in range(cut.parts):
+            for line in range(cut.block.count):
+                whole.maximum[line] = max(whole.maximum[line], each[part].maximum[line])
+                whole.total[line] += each[part].total[line]
 
 
-cdef void normalize(
-    State* state, Pass sum, Pass last, int cost, const Tensor* x, const Tensor* g, Tensor* result
+cdef bint run_softmax(
+    const ChannelwisePlan* plan, const real* x, const real* g, real* y, char* workspace
 ) noexcept nogil:
-    """Going forward, g is x. Going backward, x is the output."""
-    expect_like(state, g, x)
-    shape_output_as(state, result, x)
-    if state.status or not x.count:
-        return
-    cdef int axis = 1 - x.ndim % 2
-    cdef idx samples = count_of(x, 0, axis), length = x.size[axis]
-    cdef idx inner = count_of(x, axis + 1, x.ndim), piece
-    cdef Normalizing job
-    job.kernels = line_kernels(state.isa)
-    job.passes = [FIND_PEAK, sum, last]
-    job.first_pass = sum not in (SUM_EXP, STORE_EXP)
-    job.all.x, job.all.g, job.all.y, job.all.length = reals(x), reals(g), reals(result), length
-    job.columns = inner > 1
-    if job.columns:
-        job.all.lines, job.all.step = inner, inner
-        job.block_lines = min(round_up(max(8 * PIECE // length, 64), 64), <idx>MOST_LINES)
+    cdef SoftmaxJob job = (<const SoftmaxPlan*>plan).job
+    cdef idx piece
+    job.all.x, job.all.g, job.all.y = x, g if job.backward else x, y
+    if plan.workspace.bytes:
+        for piece in range(job.samples * job.blocks):
+            softmax_in_parts(&job, piece, <LineStatistics*>workspace)
     else:
-        job.all.lines, job.all.step, samples = samples, length, 1
-        job.block_lines = min(max(PIECE // 2 // length, 1), <idx>MOST_LINES)
-    job.blocks = ceil_div(job.all.lines, job.block_lines)
-
-    cdef int threads = threads_at(state, x.count, cost)
-    cdef idx pieces = samples * job.blocks
-    if pieces >= FEW_BLOCKS or x.count < pieces * LONG_BLOCK:
-        for_each(normalize_block, &job, pieces, threads)
-        return
-    cdef Statistics* of_parts = <Statistics*>scratch(state, MOST_PARTS, sizeof(Statistics))
-    for piece in range(pieces if of_parts else 0):
-        normalize_in_parts(&job, piece, of_parts, threads)
+        for_each(softmax_whole_block, &job, job.samples * job.blocks, job.threads)
+    return False
 
 
-cdef void expect_classes(State* state, const Tensor* input, const Tensor* output) noexcept nogil:
-    if not 1 <= input.ndim <= 4:
-        refuse_shape(state, input, "(C,), (N, C), (C, H, W) or (N, C, H, W)")
-    expect_like(state, output, input)
-
-
-cdef void SoftMax_updateOutput(State* state, const Tensor* input, Tensor* output) noexcept nogil:
-    expect_classes(state, input, NULL)
-    normalize(state, STORE_EXP, SCALE, EXPONENTIAL + PLAIN, input, input, output)
-
-
-cdef void SoftMax_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* output,
+cdef ChannelwisePlan* reshape_softmax(
+    State* state, ChannelView view, bint backward, bint logarithm
 ) noexcept nogil:
-    expect_classes(state, input, output)
-    normalize(state, SUM_PRODUCT, SOFTMAX_GRADIENT, 2 * PLAIN, output, gradOutput, gradInput)
-
-
-cdef void LogSoftMax_updateOutput(State* state, const Tensor* input, Tensor* output) noexcept nogil:
-    expect_classes(state, input, NULL)
-    normalize(state, SUM_EXP, SUBTRACT, EXPONENTIAL + PLAIN, input, input, output)
-
-
-cdef void LogSoftMax_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* output,
-) noexcept nogil:
-    expect_classes(state, input, output)
-    normalize(state, SUM_GRADIENT, LOG_SOFTMAX_GRADIENT, EXPONENTIAL + PLAIN, output, gradOutput,
-              gradInput)
+    cdef bint rows = is_matrix(state, &view)
+    cdef SoftmaxPlan* plan = <SoftmaxPlan*>scratch(state, 1, sizeof(SoftmaxPlan))
+    if not plan:
+        return NULL
+    cdef SoftmaxJob* job = &plan.job
+    job.kernels, job.backward, job.passes[0] = line_kernels(state.isa), backward, FIND_MAX
+    if backward:
+        job.passes[1] = SUM_GRADIENT if logarithm else SUM_PRODUCT
+        job.passes[2] = LOG_SOFTMAX_GRADIENT if logarithm else SOFTMAX_GRADIENT
+    else:
+        job.passes[1] = SUM_EXP if logarithm else STORE_EXP
+        job.passes[2] = LOG_SOFTMAX_OUTPUT if logarithm else SOFTMAX_OUTPUT
+    job.samples, job.x_sample, job.y_sample = view.samples, view.input.sample, view.output.sample
+    job.all.count, job.all.length, job.all.columns = view.positions, view.channels, not rows
+    # A block of rows fits the L1 cache. One of columns is many cache lines wide, and fits the L2.
+    if rows:
+        job.all.step, job.all.y_step = view.input.position, view.output.position
+        job.block_lines = min(max(2048 // view.channels, 1), <idx>MOST_LINES)
+    else:
+        job.all.step, job.all.y_step = view.input.channel, view.output.channel
+        job.block_lines = min(round_up(max(32768 // view.channels, 64), 64), <idx>MOST_LINES)
+    job.blocks = ceil_div(view.positions, job.block_lines)
+    cdef idx pieces = view.samples * job.blocks
+    cdef idx count = view.samples * view.positions * view.channels
+    # 32 bytes take about 15 cycles with an exponential, and 6 without.
+    job.threads = threads_for(state, (6 if backward and not logarithm else 15) / 32.0
+                              * count * sizeof(real))
+    plan.base.algorithm = b"rows" if rows else b"columns"
+    plan.base.run, plan.base.workspace.bytes = run_softmax, 0
+    if pieces < FEW_BLOCKS and count >= pieces * LONG_BLOCK:
+        reserve(&plan.base.workspace, MOST_PARTS, sizeof(LineStatistics))
+    return &plan.base

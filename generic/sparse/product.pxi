@@ -8,7 +8,7 @@ from libc.string cimport memset
 
 from .common cimport State, ceil_div, for_each, idx, real, threads_for
 
-include "block.pxi"
+include "entry_block.pxi"
 include "terms.pxi"
 
 
@@ -16,31 +16,33 @@ cdef enum:
     STRIDED_STRIP = 16  # few enough of a transposed matrix's rows to stay in cache
 
 
-cdef struct Matrix:
+cdef struct StridedMatrix:
     real* data
     idx row_step, column_step
 
 
-cdef struct Product:
+cdef struct SparseProduct:
     const SparseKernels* kernels
-    Matrix source, result
+    StridedMatrix source, result
     idx width
     double scale
     const idx* divisors  # of the scale, by key; may be NULL
-    Block block  # the entries so far
-    idx strip, runs
+    EntryBlock block  # the entries so far
+    idx strip, runs  # A piece of work is `strip` columns of one of `runs` ranges of groups.
 
 
 cdef void begin_product(
-    State* state, Product* p, Matrix result, Matrix source, idx keys, idx width, idx entries,
-    double scale,
+    State* state, SparseProduct* p, StridedMatrix result, StridedMatrix source, idx keys, idx width,
+    idx entries, double scale,
 ) noexcept nogil:
     p.kernels, p.divisors = sparse_kernels(state.isa), NULL
     p.result, p.source, p.width, p.scale = result, source, width, scale
     begin_block(state, &p.block, keys, entries)
 
 
-cdef inline void add_entry(State* state, Product* p, idx key, idx row, real factor) noexcept nogil:
+cdef inline void add_entry(
+    State* state, SparseProduct* p, idx key, idx row, real factor
+) noexcept nogil:
     if p.block.count == p.block.capacity:
         add_block(state, p)
         clear_block(&p.block)
@@ -48,8 +50,8 @@ cdef inline void add_entry(State* state, Product* p, idx key, idx row, real fact
 
 
 cdef void product_piece(const void* job, idx piece, int _worker) noexcept nogil:
-    cdef const Product* p = <const Product*>job
-    cdef const Block* b = &p.block
+    cdef const SparseProduct* p = <const SparseProduct*>job
+    cdef const EntryBlock* b = &p.block
     cdef idx left = piece // p.runs * p.strip, run = piece % p.runs, group, i
     cdef idx step = p.result.column_step, stop = b.groups * (run + 1) // p.runs
     cdef real* result = p.result.data + left * step
@@ -57,11 +59,10 @@ cdef void product_piece(const void* job, idx piece, int _worker) noexcept nogil:
     cdef real sums[STRIDED_STRIP]
     cdef real zeros[STRIDED_STRIP]
     cdef double scale
-    cdef Terms terms
     memset(zeros, 0, sizeof(zeros))
-    terms.x = p.source.data + left * p.source.column_step
-    terms.row_step, terms.column_step = p.source.row_step, p.source.column_step
-    terms.width = min(p.strip, p.width - left)
+    cdef SparseTerms terms = row_terms(p.source.data + left * p.source.column_step,
+                                       p.source.row_step, min(p.strip, p.width - left), 0)
+    terms.column_step = p.source.column_step
     for group in range(b.groups * run // p.runs, stop):
         select_group(&terms, b, group)
         y = result + b.keys[group] * p.result.row_step
@@ -76,9 +77,9 @@ cdef void product_piece(const void* job, idx piece, int _worker) noexcept nogil:
             y[i * step] += sums[i]
 
 
-cdef void add_block(State* state, Product* p) noexcept nogil:
+cdef void add_block(State* state, SparseProduct* p) noexcept nogil:
     """Adds the entries so far to the result. The caller does this after the last entry."""
-    cdef Block* b = &p.block
+    cdef EntryBlock* b = &p.block
     if not b.count:
         return
     sort_block(b)
@@ -86,5 +87,5 @@ cdef void add_block(State* state, Product* p) noexcept nogil:
     p.strip = min(p.width, <idx>STRIDED_STRIP if strided else 64 if b.groups < 16 else 1024)
     cdef idx strips = ceil_div(p.width, p.strip)
     cdef idx cycles = b.count * (16 + p.strip * (8 if strided else 1) // 2)
-    p.runs = min(b.groups, ceil_div(cycles, PIECE_CYCLES))
+    p.runs = min(b.groups, ceil_div(cycles, SPARSE_PIECE_CYCLES))
     for_each(product_piece, p, strips * p.runs, threads_for(state, <double>strips * cycles))

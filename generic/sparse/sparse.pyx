@@ -1,6 +1,6 @@
-"""The layers whose input is a list of indices: LookupTable, SparseLinear and IndexLinear."""
+"""The engine of sparse.pxd."""
 
-include "IndexLinear.pxi"
-include "IndexLinear_updates.pxi"
-include "LookupTable.pxi"
-include "SparseLinear.pxi"
+include "embedding.pxi"
+include "index_descent.pxi"
+include "index_linear.pxi"
+include "sparse_linear.pxi"

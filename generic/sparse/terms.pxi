@@ -4,7 +4,7 @@ from .common cimport State, idx, real
 
 
 cdef extern from "sparse/sparse.h" nogil:
-    ctypedef struct Terms:
+    ctypedef struct SparseTerms:
         const real* x
         idx row_step, column_step, width
         const idx* rows
@@ -12,8 +12,8 @@ cdef extern from "sparse/sparse.h" nogil:
         idx count, known
 
     ctypedef struct SparseKernels:
-        void add_terms(real* y, const real* start, real scale, const Terms* terms) nogil
-        double descend(real* y, real decay, real rate, const Terms* terms, const real* probes) nogil
+        void add_terms(real* y, const real* start, real scale, const SparseTerms* terms) nogil
+        double descend(real* y, real decay, real rate, const SparseTerms*, const real* probes) nogil
         double dot(const real* a, const real* b, idx length) nogil
         double magnitude(const real* a, idx length) nogil
         void blend(real* y, real keep, real rate, const real* x, idx length) nogil
@@ -27,19 +27,26 @@ cdef extern from * nogil:
 
 
 cdef enum:
-    PIECE_CYCLES = 16384
+    SPARSE_PIECE_CYCLES = 16384  # the work in one piece of a parallel loop
 
 
 cdef inline void prefetch_row(const real* row, idx width) noexcept nogil:
+    """Prefetches a row's first kilobyte. The hardware follows on from there."""
     cdef idx line
     for line in range(min(17, width * <idx>sizeof(real) // 64 + 1)):
         prefetch(<const char*>row + 64 * line)
 
 
+cdef inline SparseTerms row_terms(const real* x, idx row_step, idx width, idx count) noexcept nogil:
+    """The first `count` rows of a matrix, until the caller lists others."""
+    return SparseTerms(x=x, row_step=row_step, column_step=1, width=width, rows=NULL, factors=NULL,
+                       count=count, known=0)
+
+
 cdef inline void add_all_terms(
-    const SparseKernels* kernels, real* y, const real* start, real scale, Terms terms
+    const SparseKernels* kernels, real* y, const real* start, real scale, SparseTerms terms
 ) noexcept nogil:
-    """The kernel's totals are doubles, so a float64 sum is cut into stretches lest it drift."""
+    """A double total would drift on a long float64 sum, so that is cut into stretches."""
     cdef idx left = terms.count, stretch = 1 << 16
     while sizeof(real) == 8 and left > stretch:
         terms.count = stretch
@@ -58,7 +65,5 @@ cdef void add_row_sums(
     State* state, real* y, double scale, const real* x, idx rows, idx width
 ) noexcept nogil:
     """y += scale * (the sum of x's rows)."""
-    cdef Terms terms = Terms(x=x, row_step=width, column_step=1, width=width, rows=NULL,
-                             factors=NULL, count=rows, known=0)
     if rows:
-        add_all_terms(sparse_kernels(state.isa), y, y, scale, terms)
+        add_all_terms(sparse_kernels(state.isa), y, y, scale, row_terms(x, width, width, rows))

@@ -5,19 +5,21 @@
 #define WHERE(condition, a, b) vec_select((ivec)(condition), a, b)
 #define UNLESS(condition, a) vec_where(~(ivec)(condition), a)
 
-/* Block k of an array that has `blocks` of them in a row. An array with 0 serves every row. */
+/* These address block k of an array that has `blocks` blocks in a row. With blocks = 0, the array
+ * is one row that is broadcast, as a bias is. */
 #define AT(k, blocks) ((row * (blocks) + (k)) * o->width + column)
 #define GET(array, k, blocks) vec_load_some(o->read[array] + AT(k, blocks), n)
 #define PUT(array, k, blocks, v) vec_store_some(o->written[array] + AT(k, blocks), v, n)
 
-/* Does the n elements from `column` on: at most a vector, or else two whole ones. */
-typedef void (*Step)(const Operands *o, idx row, idx column, idx n);
+/* Computes the n elements from `column` on, which are at most one vector or exactly two. */
+typedef void (*FormulaStep)(const FormulaOperands *o, idx row, idx column, idx n);
 
-/* The one loop. A long row starts with the part of a vector that aligns its stores. */
-INLINE void traverse(const Step step, const idx most, const Operands *operands, idx top, idx bottom,
-                     idx left, idx right)
+/* The loop that all formulas share. A long row starts with a partial vector, so that the stores
+ * after it are aligned. */
+INLINE void traverse(const FormulaStep step, const idx most, const FormulaOperands *operands,
+                     idx top, idx bottom, idx left, idx right)
 {
-    const Operands copy = *operands, *o = &copy; /* which no store can change */
+    const FormulaOperands copy = *operands, *o = &copy; /* A local copy stays in registers. */
     for (idx row = top; row < bottom; row++) {
         idx column = left, part = 0;
         if (right - left >= 32 * LANES)
@@ -33,72 +35,84 @@ INLINE void traverse(const Step step, const idx most, const Operands *operands, 
     }
 }
 
-/* Declares a formula, whose body follows and does up to `most` elements. */
-#define FORMULA_OF(name, most)                                                    \
-    INLINE void name##_step(const Operands *o, idx row, idx column, const idx n); \
-    static void name(const Operands *o, idx top, idx bottom, idx left, idx right) \
-    {                                                                             \
-        traverse(name##_step, most, o, top, bottom, left, right);                 \
-    }                                                                             \
-    INLINE void name##_step(const Operands *o, idx row, idx column, const idx n)
+/* Defines the kernel of a formula. The body that follows is its step, of up to `most` elements. */
+#define FORMULA_OF(name, most)                                                                    \
+    INLINE void name##_step(const FormulaOperands *o, idx row, idx column, const idx n);          \
+    static void name##_kernel(const FormulaOperands *o, idx top, idx bottom, idx left, idx right) \
+    {                                                                                             \
+        traverse(name##_step, most, o, top, bottom, left, right);                                 \
+    }                                                                                             \
+    INLINE void name##_step(const FormulaOperands *o, idx row, idx column, const idx n)
 #define FORMULA(name) FORMULA_OF(name, LANES)
 
-/* One output from x, which is the input or else the output, g, and the scalars a and b. Going
- * forward, g is x. Two vectors at a time hide more of an exponential's latency. */
-#define ACTIVATION(name, result)                                                    \
-    INLINE vec name##_of(const Operands *o, idx row, idx column, const idx n)       \
-    {                                                                               \
-        __attribute__((unused)) const vec x = GET(0, 0, 1), g = GET(1, 0, 1),       \
-                                          a = vec_splat(o->a), b = vec_splat(o->b); \
-        return result;                                                              \
-    }                                                                               \
-    FORMULA_OF(name, 2 * LANES)                                                     \
-    {                                                                               \
-        if (n <= LANES) {                                                           \
-            PUT(0, 0, 1, name##_of(o, row, column, n));                             \
-            return;                                                                 \
-        }                                                                           \
-        const vec first = name##_of(o, row, column, LANES);                         \
-        const vec second = name##_of(o, row, column + LANES, LANES);                \
-        vec_store(o->written[0] + AT(0, 1), first);                                 \
-        vec_store(o->written[0] + AT(0, 1) + LANES, second);                        \
+/* Defines a formula with one output, as an expression in x = read[0], g = read[1] and the scalars a
+ * and b. Forward, both x and g are the input. Backward, g is the output's gradient, and x is the
+ * input or the output, whichever the derivative is written in. Two vectors are computed before
+ * either is stored, which hides more of an exponential's latency. */
+#define ACTIVATION(name, result)                                                     \
+    INLINE vec name##_of(const FormulaOperands *o, idx row, idx column, const idx n) \
+    {                                                                                \
+        __attribute__((unused)) const vec x = GET(0, 0, 1), g = GET(1, 0, 1),        \
+                                          a = vec_splat(o->a), b = vec_splat(o->b);  \
+        return result;                                                               \
+    }                                                                                \
+    FORMULA_OF(name, 2 * LANES)                                                      \
+    {                                                                                \
+        if (n <= LANES) {                                                            \
+            PUT(0, 0, 1, name##_of(o, row, column, n));                              \
+            return;                                                                  \
+        }                                                                            \
+        const vec first = name##_of(o, row, column, LANES);                          \
+        const vec second = name##_of(o, row, column + LANES, LANES);                 \
+        vec_store(o->written[0] + AT(0, 1), first);                                  \
+        vec_store(o->written[0] + AT(0, 1) + LANES, second);                         \
     }
 
+/* The derivatives of sigmoid and tanh, in terms of their output y. */
 INLINE vec sigmoid_slope(vec y) { return y * (1 - y); }
 INLINE vec tanh_slope(vec y) { return (1 - y) * (1 + y); }
+
 INLINE vec leak(vec x, vec g, vec slope) { return WHERE(x > 0, g, g * slope); }
 
-ACTIVATION(absolute, vec_abs(x))
-ACTIVATION(absolute_gradient, WHERE(x >= 0, g, -g))
-ACTIVATION(square, x * x)
-ACTIVATION(square_gradient, 2 * (x * g))
-ACTIVATION(root, vec_sqrt(x + a))
-ACTIVATION(root_gradient, UNLESS(x == 0, g / (x + x)))
-ACTIVATION(sigmoid, vec_sigmoid(x))
-ACTIVATION(sigmoid_gradient, g * sigmoid_slope(x))
-ACTIVATION(tangent, vec_tanh(x))
-ACTIVATION(tangent_gradient, g * tanh_slope(x))
-ACTIVATION(log_sigmoid, -vec_softplus(-x))
-ACTIVATION(log_sigmoid_gradient, g * vec_sigmoid(-x))
-ACTIVATION(softplus, WHERE(a * x > b, x, vec_softplus(a * x) * (1 / a)))
-ACTIVATION(softplus_gradient, WHERE(a * x > b, g, g * vec_sigmoid(a * x)))
-ACTIVATION(elu, WHERE(x > 0, x, a * vec_expm1_of_negative(vec_negative_abs(x))))
-ACTIVATION(elu_gradient, leak(x, g, x + a))
-ACTIVATION(leaky, leak(x, g, a))
-ACTIVATION(threshold, WHERE(x <= a, b, x))
-ACTIVATION(threshold_gradient, UNLESS(x <= a, g))
-ACTIVATION(clip, vec_min(b, vec_max(a, x)))
-ACTIVATION(clip_gradient, UNLESS((x <= a) | (x >= b), g))
-ACTIVATION(shrink, UNLESS(vec_abs(x) <= a, g))
-ACTIVATION(soft_shrink, UNLESS(vec_abs(x) <= a, x - vec_copysign(a, x)))
-ACTIVATION(product, x * g)
+ACTIVATION(ABS_FORWARD, vec_abs(x))
+ACTIVATION(ABS_BACKWARD, WHERE(x >= 0, g, -g))
+ACTIVATION(SQUARE_FORWARD, x * x)
+ACTIVATION(SQUARE_BACKWARD, 2 * (x * g))
+ACTIVATION(SQRT_FORWARD, vec_sqrt(x + a))
+ACTIVATION(SQRT_BACKWARD, UNLESS(x == 0, g / (x + x)))
+ACTIVATION(SIGMOID_FORWARD, vec_sigmoid(x))
+ACTIVATION(SIGMOID_BACKWARD, g * sigmoid_slope(x))
+ACTIVATION(TANH_FORWARD, vec_tanh(x))
+ACTIVATION(TANH_BACKWARD, g * tanh_slope(x))
+ACTIVATION(LOG_SIGMOID_FORWARD, -vec_softplus(-x))
+ACTIVATION(LOG_SIGMOID_BACKWARD, g * vec_sigmoid(-x))
+ACTIVATION(SOFTPLUS_FORWARD, WHERE(a * x > b, x, vec_softplus(a * x) * (1 / a)))
+ACTIVATION(SOFTPLUS_BACKWARD, WHERE(a * x > b, g, g * vec_sigmoid(a * x)))
+ACTIVATION(ELU_FORWARD, WHERE(x > 0, x, a * vec_expm1_of_negative(vec_negative_abs(x))))
+ACTIVATION(ELU_BACKWARD, leak(x, g, x + a))
+ACTIVATION(LEAKY_RELU, leak(x, g, a))
+ACTIVATION(THRESHOLD_FORWARD, WHERE(x <= a, b, x))
+ACTIVATION(THRESHOLD_BACKWARD, UNLESS(x <= a, g))
+ACTIVATION(CLIP_FORWARD, vec_min(b, vec_max(a, x)))
+ACTIVATION(CLIP_BACKWARD, UNLESS((x <= a) | (x >= b), g))
+ACTIVATION(HARD_SHRINK, UNLESS(vec_abs(x) <= a, g))
+ACTIVATION(SOFT_SHRINK, UNLESS(vec_abs(x) <= a, x - vec_copysign(a, x)))
+ACTIVATION(MULTIPLY, x * g)
+ACTIVATION(AXPY, vec_fma(g, a, x))
 
-/* x, g and the slopes of the planes, which are the rows in turn or else the columns. */
-ACTIVATION(leaky_by_row, leak(x, g, vec_splat(o->read[2][row % o->planes])))
-ACTIVATION(leaky_by_column, leak(x, g, GET(2, 0, 0)))
+/* read[2] holds a slope for each of the `planes` channels. The rows cycle through the channels in
+ * the first formula, and the columns are the channels in the second. */
+ACTIVATION(PRELU_BY_ROW, leak(x, g, vec_splat(o->read[2][row % o->planes])))
+ACTIVATION(PRELU_BY_COLUMN, leak(x, g, GET(2, 0, 0)))
 
-/* Draws from [0, 1) that depend only on the seed and the element's position, so that threads can
- * share the work in any way. The hash is the finaliser of SplitMix64 or, for floats, of
+/* Clears written[0], which must be a single row. */
+static void ZERO_FILL_kernel(const FormulaOperands *o, idx top, idx bottom, idx left, idx right)
+{
+    memset(o->written[0] + left, 0, (right - left) * sizeof(real));
+}
+
+/* A counter-based generator: its numbers in [0, 1) depend only on the seed and the position, so
+ * threads can share the work in any way. The hash is the finaliser of SplitMix64 or, for floats, of
  * MurmurHash3, with more of the seed mixed in halfway. */
 INLINE vec uniform(const uint64_t seed[2], uint64_t position)
 {
@@ -117,8 +131,8 @@ INLINE vec uniform(const uint64_t seed[2], uint64_t position)
     return (vec)(z >> (8 * sizeof(real) - FRACTION_BITS) | (uvec)vec_splat(1)) - 1;
 }
 
-/* x -> y, noise. The noise lies in [a, b]. */
-FORMULA(random_leaky)
+/* Reads x, and writes y and the slopes that it drew from [a, b]. */
+FORMULA(RRELU_FORWARD)
 {
     const vec x = GET(0, 0, 1), a = vec_splat(o->a), b = vec_splat(o->b);
     const vec draw = vec_min(b, vec_fma(uniform(o->seed, AT(0, 1)), b - a, a));
@@ -127,11 +141,12 @@ FORMULA(random_leaky)
     PUT(1, 0, 1, noise);
 }
 
-/* [value, gate] -> y */
-FORMULA(gated) { PUT(0, 0, 1, GET(0, 0, 2) * vec_sigmoid(GET(0, 1, 2))); }
+/* Reads the blocks [value, gate], and writes y. */
+FORMULA(GLU_FORWARD) { PUT(0, 0, 1, GET(0, 0, 2) * vec_sigmoid(GET(0, 1, 2))); }
 
-/* [value, gate], g -> their gradients. The gate's slope does not cancel as 1 - sigmoid would. */
-FORMULA(gated_gradient)
+/* Reads [value, gate] and g, and writes the gradient of both blocks. sigmoid(gate) and its
+ * complement are each computed from the exponential, because 1 - sigmoid(gate) would cancel. */
+FORMULA(GLU_BACKWARD)
 {
     const vec value = GET(0, 0, 2), gate = GET(0, 1, 2), g = GET(1, 0, 1);
     const vec e = vec_exp_of_negative(vec_negative_abs(gate));
@@ -145,35 +160,36 @@ FORMULA(gated_gradient)
     (o->read[2] ? GET(array, k, blocks) + GET(array + 2, k, 0) : GET(array, k, blocks))
 #define BOTH(k, blocks) (BIASED(0, k, blocks) + BIASED(1, k, blocks))
 
-/* input, hidden, bias1, bias2, hx -> output, storage */
-FORMULA(gru)
+/* Reads input, hidden, bias1, bias2 and hx, and writes output and storage. */
+FORMULA(GRU_FORWARD)
 {
     const vec hx = GET(4, 0, 1), h = BIASED(1, 2, 3), a = BIASED(0, 2, 3);
-    const vec to_reset = BOTH(0, 3), to_keep = BOTH(1, 3);
-    const vec reset = vec_sigmoid(to_reset), keep = vec_sigmoid(to_keep);
-    const vec fresh = vec_tanh(vec_fma(reset, h, a));
-    PUT(0, 0, 1, vec_fma(keep, hx - fresh, fresh));
-    const vec stored[] = {reset, keep, fresh, hx, h};
+    const vec to_reset = BOTH(0, 3), to_update = BOTH(1, 3);
+    const vec reset = vec_sigmoid(to_reset), update = vec_sigmoid(to_update);
+    const vec candidate = vec_tanh(vec_fma(reset, h, a));
+    PUT(0, 0, 1, vec_fma(update, hx - candidate, candidate));
+    const vec stored[] = {reset, update, candidate, hx, h};
     UNROLLED for (int k = 0; k < 5; k++) PUT(1, k, 5, stored[k]);
 }
 
-/* storage, gradOutput -> gradInInput, gradInHidden, gradInputHx */
-FORMULA(gru_gradient)
+/* Reads storage and gradOutput, and writes gradInInput, gradInHidden and gradInputHx. */
+FORMULA(GRU_BACKWARD)
 {
-    const vec reset = GET(0, 0, 5), keep = GET(0, 1, 5), fresh = GET(0, 2, 5), g = GET(1, 0, 1);
-    const vec by_fresh = g * (1 - keep) * tanh_slope(fresh);
-    const vec by_reset = by_fresh * GET(0, 4, 5) * sigmoid_slope(reset);
-    const vec by_keep = g * (GET(0, 3, 5) - fresh) * sigmoid_slope(keep);
+    const vec reset = GET(0, 0, 5), update = GET(0, 1, 5), candidate = GET(0, 2, 5);
+    const vec g = GET(1, 0, 1);
+    const vec by_candidate = g * (1 - update) * tanh_slope(candidate);
+    const vec by_reset = by_candidate * GET(0, 4, 5) * sigmoid_slope(reset);
+    const vec by_update = g * (GET(0, 3, 5) - candidate) * sigmoid_slope(update);
     UNROLLED for (int array = 0; array < 2; array++) {
         PUT(array, 0, 3, by_reset);
-        PUT(array, 1, 3, by_keep);
-        PUT(array, 2, 3, array ? by_fresh * reset : by_fresh);
+        PUT(array, 1, 3, by_update);
+        PUT(array, 2, 3, array ? by_candidate * reset : by_candidate);
     }
-    PUT(2, 0, 1, g * keep);
+    PUT(2, 0, 1, g * update);
 }
 
-/* input, hidden, bias1, bias2, cell -> output, outputCell, the gates */
-FORMULA(lstm)
+/* Reads input, hidden, bias1, bias2 and cell, and writes output, outputCell and the gates. */
+FORMULA(LSTM_FORWARD)
 {
     vec gate[4];
     UNROLLED for (int k = 0; k < 4; k++) gate[k] = BOTH(k, 4);
@@ -185,18 +201,18 @@ FORMULA(lstm)
     UNROLLED for (int k = 0; k < 4; k++) PUT(2, k, 4, gate[k]);
 }
 
-/* storage, cx, cy, gradOutput, gradOutputCell -> gradInGates, gradInputCx */
-FORMULA(lstm_gradient)
+/* Reads storage, cx, cy, gradOutput and gradOutputCell, and writes gradInGates and gradInputCx. */
+FORMULA(LSTM_BACKWARD)
 {
-    const vec in = GET(0, 0, 4), forget = GET(0, 1, 4), fresh = GET(0, 2, 4), out = GET(0, 3, 4);
-    const vec cx = GET(1, 0, 1), squashed = vec_tanh(GET(2, 0, 1)), g = GET(3, 0, 1);
+    const vec in = GET(0, 0, 4), forget = GET(0, 1, 4), candidate = GET(0, 2, 4), g = GET(3, 0, 1);
+    const vec out = GET(0, 3, 4), cx = GET(1, 0, 1), squashed = vec_tanh(GET(2, 0, 1));
     const vec by_cell = vec_fma(g * out, tanh_slope(squashed), GET(4, 0, 1));
-    PUT(0, 0, 4, by_cell * (fresh * sigmoid_slope(in)));
+    PUT(0, 0, 4, by_cell * (candidate * sigmoid_slope(in)));
     PUT(0, 1, 4, by_cell * (cx * sigmoid_slope(forget)));
-    PUT(0, 2, 4, by_cell * (in * tanh_slope(fresh)));
+    PUT(0, 2, 4, by_cell * (in * tanh_slope(candidate)));
     PUT(0, 3, 4, g * squashed * sigmoid_slope(out));
     PUT(1, 0, 1, by_cell * forget);
 }
 
-#define FORMULA_NAME(name) name,
-KERNELS(Formulas, formulas) = {EACH_FORMULA(FORMULA_NAME)};
+#define FORMULA_KERNEL(name, cycles) {name##_kernel, cycles},
+KERNELS(FormulaKernels, formula_kernels) = {{EACH_FORMULA(FORMULA_KERNEL)}};

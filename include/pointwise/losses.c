@@ -16,7 +16,8 @@ INLINE vec log_of_normal(vec x)
     return vec_fma(n, vec_splat(LN2), vec_log1p_near_zero(m - 1));
 }
 
-/* Each logarithm gets back what its argument rounded away, which matters where that is near 1. */
+/* log(a + e) is log(a) + e for a near 1, so each logarithm gets back its argument's rounding
+ * error. Elsewhere that correction is negligible. An x outside [0, 1] gives NaN. */
 INLINE vec cross_entropy(vec x, vec t)
 {
     const vec yes = x + BCE_EPSILON, no = (1 - x) + BCE_EPSILON;
@@ -31,7 +32,7 @@ INLINE vec huber(vec distance)
     return inner * vec_fma(inner, vec_splat(-0.5), distance);
 }
 
-INLINE vec formula(const Loss loss, vec x, vec t, real margin)
+INLINE vec formula(const PointwiseLoss loss, vec x, vec t, real margin)
 {
     switch (loss) {
     case ABS_LOSS: return vec_abs(x - t);
@@ -45,7 +46,7 @@ INLINE vec formula(const Loss loss, vec x, vec t, real margin)
     }
 }
 
-INLINE vec derivative(const Loss loss, vec x, vec t, real margin)
+INLINE vec derivative(const PointwiseLoss loss, vec x, vec t, real margin)
 {
     const vec one = vec_splat(1);
     switch (loss) {
@@ -60,20 +61,20 @@ INLINE vec derivative(const Loss loss, vec x, vec t, real margin)
     }
 }
 
-INLINE vec evaluate(const Loss loss, const int derive, const LossOperands *o, idx first, idx i,
-                    const idx n)
+INLINE vec evaluate(const PointwiseLoss loss, const int derive, const LossOperands *o, idx first,
+                    idx i, const idx n)
 {
     const vec x = vec_load_some(o->x + first + i, n), t = vec_load_some(o->target + first + i, n);
     const vec y = derive ? derivative(loss, x, t, o->margin) : formula(loss, x, t, o->margin);
     return loss == BCE_LOSS && o->weights ? y * vec_load_some(o->weights + first + i, n) : y;
 }
 
-INLINE void store_gradient(const Loss loss, const LossOperands *o, idx i, const idx n)
+INLINE void store_gradient(const PointwiseLoss loss, const LossOperands *o, idx i, const idx n)
 {
     vec_store_some(o->gradient + i, o->scale * evaluate(loss, 1, o, 0, i, n), n);
 }
 
-INLINE void differentiate(const Loss loss, const LossOperands o, idx i, idx stop)
+INLINE void differentiate(const PointwiseLoss loss, const LossOperands o, idx i, idx stop)
 {
     const idx head = before_aligned(o.gradient + i, stop - i);
     if (head) store_gradient(loss, &o, i, head);
@@ -87,17 +88,17 @@ INLINE void differentiate(const Loss loss, const LossOperands o, idx i, idx stop
     f(ABS_LOSS, 4) f(BCE_LOSS, 1) f(KL_LOSS, 1) f(L1_LOSS, 4) f(MARGIN_LOSS, 4) f(MSE_LOSS, 4) \
     f(SMOOTH_L1_LOSS, 4) f(SOFT_MARGIN_LOSS, 1)
 
-#define DEFINE_LOSS(loss, chains)                                                  \
+#define DEFINE_LOSS(loss, chains)                                                      \
     static double sum_##loss(const LossOperands *operands, idx first, idx end)         \
-    {                                                                              \
+    {                                                                                  \
         const LossOperands o = *operands;                                              \
-        double total;                                                              \
-        SUM_VECTORS(total, end - first, chains, evaluate, loss, 0, &o, first);     \
-        return total;                                                              \
-    }                                                                              \
+        double total;                                                                  \
+        SUM_VECTORS(total, end - first, chains, evaluate, loss, 0, &o, first);         \
+        return total;                                                                  \
+    }                                                                                  \
     static void differentiate_##loss(const LossOperands *operands, idx first, idx end) \
-    {                                                                              \
-        differentiate(loss, *operands, first, end);                                \
+    {                                                                                  \
+        differentiate(loss, *operands, first, end);                                    \
     }
 EACH_LOSS(DEFINE_LOSS)
 

@@ -1,10 +1,13 @@
-/* The criteria's formulas. */
+/* The formulas of the criteria, and of their derivatives. */
+#ifndef THNN_LOSSES_H
+#define THNN_LOSSES_H
+
 #include "kernels.h"
 
 typedef enum {
     ABS_LOSS, BCE_LOSS, KL_LOSS, L1_LOSS, MARGIN_LOSS, MSE_LOSS, SMOOTH_L1_LOSS, SOFT_MARGIN_LOSS,
     POINTWISE_LOSSES
-} Loss;
+} PointwiseLoss;
 
 /* Only BCE_LOSS reads `weights`, which may be NULL. */
 typedef struct {
@@ -13,8 +16,8 @@ typedef struct {
     real margin, scale;
 } LossOperands;
 
-/* The terms max(0, x[j] - label + margin) of the j below `length` that do not count as labels:
- * j is not `skipped`, and listed[j] is 0 unless `listed` is NULL. */
+/* The terms max(0, x[j] - label + margin) for j < length, or their squares. The labels' own terms
+ * are left out: term `skipped`, or if `listed` is not NULL, those where listed[j] is not 0. */
 typedef struct {
     const real *x, *listed;
     idx length, skipped;
@@ -23,7 +26,7 @@ typedef struct {
 } Hinges;
 
 typedef struct {
-    /* The sum of the terms in [first, stop). It is NaN if BCE_LOSS gets no probability. */
+    /* The sum of the terms in [first, stop). For BCE_LOSS, an x outside [0, 1] makes it NaN. */
     double (*sum[POINTWISE_LOSSES])(const LossOperands *operands, idx first, idx stop);
 
     /* Sets the gradient in [first, stop) to `scale` times the terms' derivatives. */
@@ -37,3 +40,5 @@ typedef struct {
 } LossKernels;
 
 KERNEL_TABLE(LossKernels, loss_kernels)
+
+#endif

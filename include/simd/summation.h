@@ -74,9 +74,8 @@ INLINE void vec_add_compensated(vec *total, vec *chain)
                 const idx left = MIN(LANES, stop - at);                                       \
                 chain[0] += vec_keep_some(term(__VA_ARGS__, at, left), left);                 \
             }                                                                                 \
-            UNROLLED for (int gap = 1; gap < (chains); gap *= 2)                              \
-                UNROLLED for (int c = 0; c < (chains); c += 2 * gap)                          \
-                    chain[c] += chain[c + gap];                                               \
+            UNROLLED for (int c = 1; c < (chains); c += 2) chain[c - 1] += chain[c];          \
+            if ((chains) == 4) chain[0] += chain[(chains) / 2];                               \
             total += vec_sum(chain[0]);                                                       \
         }                                                                                     \
     } while (0)

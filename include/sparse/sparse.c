@@ -2,7 +2,9 @@
 
 #include "simd/summation.h"
 
-enum { WIDTH = 8 /* vectors in flight */, COLUMNS = 512, ROWS_AHEAD = 16 };
+/* WIDTH vectors of sums stay in registers, the totals of COLUMNS columns lie on the stack, and rows
+ * are prefetched ROWS_AHEAD terms before their turn. */
+enum { WIDTH = 8, COLUMNS = 512, ROWS_AHEAD = 16 };
 #define EACH_VECTOR UNROLLED for (int v = 0; v < count; v++)
 
 /* Lanes from n on repeat the last element. */
@@ -12,8 +14,8 @@ INLINE vec load_strided(const real *p, idx step, idx n)
     return (vec){EACH_LANE(STRIDED_LANE)};
 }
 
-/* Asks for `count` vectors of n lanes from column i, of a term some way after term k. */
-INLINE void fetch_ahead(const Terms *t, idx k, idx i, const int count, const idx n)
+/* Prefetches `count` vectors of n lanes from column i on, of term k + ROWS_AHEAD. */
+INLINE void prefetch_term(const SparseTerms *t, idx k, idx i, const int count, const idx n)
 {
     if (k + ROWS_AHEAD >= t->known) return;
     const real *later = t->x + t->rows[k + ROWS_AHEAD] * t->row_step + i;
@@ -28,11 +30,11 @@ typedef struct {
     const real *start;
     real scale;
     double *totals;
-} Target;
+} SumTarget;
 
 /* Adds the chain of terms from `first` on, for `count` vectors of n lanes from column i. */
-INLINE void add_chain(const Target *to, const Terms *t, idx first, idx i, const int count,
-                      const idx n, const int strided)
+INLINE void add_chain(const SumTarget *to, const SparseTerms *t, idx first, idx i,
+                      const int count, const idx n, const int strided)
 {
     const idx stop = MIN(first + LONGEST_CHAIN, t->count);
     vec sum[WIDTH];
@@ -40,7 +42,7 @@ INLINE void add_chain(const Target *to, const Terms *t, idx first, idx i, const 
     for (idx k = first; k < stop; k++) {
         const real *x = t->x + (t->rows ? t->rows[k] : k) * t->row_step;
         const vec factor = vec_splat(t->factors ? t->factors[k] : 1);
-        if (!strided) fetch_ahead(t, k, i, count, n);
+        if (!strided) prefetch_term(t, k, i, count, n);
         EACH_VECTOR {
             const idx at = i + v * LANES;
             const vec term = strided ? load_strided(x + at * t->column_step, t->column_step, n)
@@ -59,14 +61,14 @@ INLINE void add_chain(const Target *to, const Terms *t, idx first, idx i, const 
     }
 }
 
-/* A single chain needs none. */
-INLINE void clear_totals(double *totals, const Terms *t)
+/* A sum that is a single chain needs no totals. */
+INLINE void clear_totals(double *totals, const SparseTerms *t)
 {
     if (t->count > LONGEST_CHAIN)
         memset(totals, 0, (t->width + LANES - 1) / LANES * LANES * sizeof(double));
 }
 
-INLINE void add_columns(const Target *to, const Terms *t)
+INLINE void add_columns(const SumTarget *to, const SparseTerms *t)
 {
     idx first = 0;
     clear_totals(to->totals, t);
@@ -83,27 +85,28 @@ INLINE void add_columns(const Target *to, const Terms *t)
     } while (first < t->count);
 }
 
-static void add_terms(real *y, const real *start, real scale, const Terms *terms)
+static void add_terms(real *y, const real *start, real scale, const SparseTerms *terms)
 {
     double totals[COLUMNS] __attribute__((aligned(64)));
-    Terms t = *terms;
+    SparseTerms t = *terms;
     for (idx left = 0; left < terms->width; left += COLUMNS) {
         t.x = terms->x + left * t.column_step, t.width = MIN(COLUMNS, terms->width - left);
-        add_columns(&(Target){y + left, start + left, scale, totals}, &t);
+        add_columns(&(SumTarget){y + left, start + left, scale, totals}, &t);
     }
 }
 
-/* A block of columns that descends. */
+/* A block of columns under gradient descent. `totals` holds the changes of the chains so far.
+ * With decay it holds y itself, since the changes would otherwise cancel y. */
 typedef struct {
     real *y;
     const real *probes;
     real decay, rate;
-    double *totals; /* of the changes so far. With decay they include y, or they would cancel it */
-} Descent;
+    double *totals;
+} DescentColumns;
 
 /* Takes the chain of steps from `first` on, as add_chain adds one, and returns the dot products. */
-INLINE real descend_chain(const Descent *d, const Terms *t, idx first, idx i, const int count,
-                          const idx n)
+INLINE real descend_chain(const DescentColumns *d, const SparseTerms *t, idx first, idx i,
+                          const int count, const idx n)
 {
     const idx stop = MIN(first + LONGEST_CHAIN, t->count);
     vec start[WIDTH], change[WIDTH], dots = {0};
@@ -115,7 +118,7 @@ INLINE real descend_chain(const Descent *d, const Terms *t, idx first, idx i, co
     for (idx k = first; k < stop; k++) {
         const idx at = t->rows[k] * t->row_step + i;
         const vec rate = vec_splat(-d->rate * t->factors[k]);
-        fetch_ahead(t, k, i, count, n);
+        prefetch_term(t, k, i, count, n);
         EACH_VECTOR {
             const vec now = start[v] + change[v];
             if (d->probes) dots += vec_load_some(d->probes + at + v * LANES, n) * now;
@@ -132,12 +135,12 @@ INLINE real descend_chain(const Descent *d, const Terms *t, idx first, idx i, co
     return d->probes ? vec_sum(vec_keep_some(dots, n)) : 0;
 }
 
-static double descend(real *y, real decay, real rate, const Terms *terms, const real *probes)
+static double descend(real *y, real decay, real rate, const SparseTerms *terms, const real *probes)
 {
     double totals[COLUMNS] __attribute__((aligned(64))), dots = 0;
-    Terms t = *terms;
+    SparseTerms t = *terms;
     for (idx left = 0; left < terms->width; left += COLUMNS) {
-        const Descent d = {y + left, probes ? probes + left : NULL, decay, rate, totals};
+        const DescentColumns d = {y + left, probes ? probes + left : NULL, decay, rate, totals};
         t.x = terms->x + left, t.width = MIN(COLUMNS, terms->width - left);
         clear_totals(totals, &t);
         for (idx first = 0; first < t.count; first += LONGEST_CHAIN) {

@@ -1,0 +1,75 @@
+"""Operators that reduce across the channels or within each: softmax and the normalisations.
+
+Each has its own reshape, and they share one run. Input and output may have different gaps, but are
+both planar or both channels-last. A backward pass also reads the output's gradient g, which is laid
+out as the input is. There are no weights to pack, so nothing is created before a plan.
+
+Softmax takes blocks of positions through all its passes while they are in cache, batch
+normalisation blocks of channels, and LRN strips of pixels. Where blocks are few, the first two cut
+each into parts. The shape alone decides that, so no sum's order depends on the number of threads.
+"""
+
+from .common cimport Layout, Report, State, Workspace, idx, real
+
+
+# The shape of an operator's arrays, in which no size is 0, and where their elements lie.
+cdef struct ChannelView:
+    idx samples, channels, positions
+    Layout input, output
+
+
+cdef struct ChannelwisePlan:
+    const char* algorithm
+    Workspace workspace
+    # Returns whether some results were out of range, and were computed again in long double.
+    bint (*run)(const ChannelwisePlan*, const real* x, const real* g, real* y,
+                char* workspace) noexcept nogil
+
+
+# A batch normalisation layer. Each array has one element for each channel, and must outlive the
+# plan. A pass ignores the arrays that it has no use for. The first four may be NULL.
+cdef struct BatchNorm:
+    const real* weight
+    const real* bias
+    real* grad_weight
+    real* grad_bias
+    real* running_mean
+    real* running_var
+    real* save_mean
+    real* save_std  # 1 / sqrt(variance + eps)
+    bint train
+    double momentum, eps, scale
+
+
+# Each reshape returns NULL if the state holds a failure.
+
+# Softmax or its logarithm, across the channels. Backward, x is the forward pass's output. y may be
+# exactly x or g, which the other two operators do not allow.
+cdef ChannelwisePlan* reshape_softmax(
+    State* state, ChannelView view, bint backward, bint logarithm
+) noexcept nogil
+
+# A kept plan of the forward pass without `train` computes its coefficients here, once, so the
+# layer's arrays must not change afterwards.
+cdef ChannelwisePlan* reshape_batch_norm(
+    State* state, ChannelView view, bint backward, const BatchNorm* layer
+) noexcept nogil
+
+# Local response normalisation over `size` channels. It also takes one layout to the other.
+cdef ChannelwisePlan* reshape_lrn(
+    State* state, ChannelView view, bint backward, idx size, double alpha, double beta, double k
+) noexcept nogil
+
+
+cdef inline void run_channelwise(
+    const ChannelwisePlan* plan, const real* x, const real* g, real* y, char* workspace,
+    Report* report,
+) noexcept nogil:
+    """A forward plan ignores g."""
+    report.algorithm, report.fell_back = plan.algorithm, plan.run(plan, x, g, y, workspace)
+
+
+# Adds `scale` times the gradient of PReLU's slopes, for planar arrays without gaps.
+cdef void add_slope_gradient(
+    State* state, real* gradient, double scale, const real* x, const real* g, ChannelView v
+) noexcept nogil
