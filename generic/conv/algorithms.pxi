@@ -1,96 +1,138 @@
-"""Plans and runs the passes of one group, by the algorithm that is chosen for it."""
+"""Plans, packs for and runs an algorithm, whichever it is.
 
-from .common cimport THNN_CONVOLUTION_MM, THNN_CONVOLUTION_VIRTUAL_MM, State, accreal, real
+    name            file                in the vector lanes   suits
+    direct          lowering.pxi        positions             few planes and wide rows
+    im2col          lowering.pxi        positions             narrow rows
+    implicit_gemm   lowering.pxi        target planes         small images, and strides
+    pointwise       pointwise.pxi       positions             1x1 kernels
+    col2im          col2im.pxi          positions             backward passes with large kernels
+    winograd        winograd.pxi        planes                many planes, and kernels above 1x1
+    depthwise       depthwise.pxi       groups                many small groups
+    depthwise_rows  depthwise_rows.pxi  groups                depthwise channels-last sequences
 
-include "cost_model.pxi"
+The last two take all the groups at once, and the others one at a time. For PARAMETERS, the files
+that end in _gradient stand in for those named here.
+"""
+
+from .common cimport State, idx, real, reserve
+from .convolution cimport PARAMETERS
+
+include "col2im.pxi"
+include "depthwise.pxi"
+include "depthwise_gradient.pxi"
+include "depthwise_rows.pxi"
+include "filter_packing.pxi"
+include "job.pxi"
 include "lowering.pxi"
 include "lowering_gradient.pxi"
-include "filter_packing.pxi"
-include "col2im.pxi"
-include "gradient.pxi"
-include "job.pxi"
 include "pointwise.pxi"
 include "winograd.pxi"
 include "winograd_gradient.pxi"
 include "winograd_plan.pxi"
 
 
-cdef enum Route:
-    BY_BOXES
-    BY_COL2IM
-    POINTWISE
+cdef const char** ALGORITHM_NAMES = [
+    "direct", "im2col", "implicit_gemm", "pointwise", "col2im", "winograd", "depthwise",
+    "depthwise_rows",
+]
 
 
-cdef struct Pass:
-    ConvJob job
-    Choice choice
-    bint packed  # whether the store already holds the chosen algorithm's filters
-    Route route  # of the exact algorithm
-    Col2im col2im
+cdef union AlgorithmPlan:
+    Lowering lowering
     Pointwise pointwise
-    Lowering exact
+    Col2im col2im
     Winograd winograd
+    Depthwise depthwise
+    DepthwiseRows rows
     LoweringGradient lowering_gradient
     WinogradGradient winograd_gradient
+    DepthwiseGradient depthwise_gradient
 
 
-cdef void plan_target(State* state, Pass* plan) noexcept nogil:
-    plan.choice = choose(&plan.job, state.convolution, for_weights=False)
-    plan.packed = plan.job.store != NULL and plan.job.store.filled
-    if plan.choice.winograd:
-        plan_winograd(state, &plan.winograd, &plan.job, plan.choice.reach)
-        plan.job.store = NULL  # The fallback is too rare to keep its filters.
-    if plan.choice.exact == THNN_CONVOLUTION_MM and suits_col2im(&plan.job):
-        plan.route = BY_COL2IM
-        plan_col2im(state, &plan.col2im, &plan.job)
-    elif plan.choice.exact != THNN_CONVOLUTION_VIRTUAL_MM and suits_pointwise(&plan.job):
-        plan.route = POINTWISE
-        plan_pointwise(state, &plan.pointwise, &plan.job)
-    else:
-        plan.route = BY_BOXES
-        plan_lowering(state, &plan.exact, &plan.job, plan.choice.exact)
+# A planned algorithm.
+cdef struct Method:
+    Algorithm algorithm
+    AlgorithmPlan plan
+    idx packed_size  # of one group's packed weights
+    real* kept  # the packed weights of all the groups, or NULL if each run packs its own
+    idx packing_offset  # where in the workspace it then packs them
 
 
-cdef void pack_weights(Pass* plan, bint for_winograd) noexcept nogil:
-    if for_winograd:
-        pack_winograd(&plan.winograd)
-    elif plan.route == BY_COL2IM:
-        transpose_weight(&plan.job, plan.col2im.filters)
-    elif plan.route == BY_BOXES:
-        pack_lowering(&plan.exact)
-    elif plan.job.sweeps[0].backward:
-        transpose_weight(&plan.job, plan.pointwise.filters)
+cdef inline bint takes_all_groups(Algorithm algorithm) noexcept nogil:
+    return algorithm == DEPTHWISE or algorithm == DEPTHWISE_ROWS
 
 
-cdef void write_target(Pass* plan) noexcept nogil:
-    fill_unreached(&plan.job)
-    if not plan.packed:
-        pack_weights(plan, plan.choice.winograd)
-    if plan.choice.winograd:
-        if run_winograd(&plan.winograd):
-            return
-        pack_weights(plan, False)
-    if plan.route == BY_COL2IM:
-        run_col2im(&plan.col2im)
-    elif plan.route == POINTWISE:
-        run_pointwise(&plan.pointwise)
-    else:
-        run_lowering(&plan.exact)
-
-
-cdef void plan_parameters(State* state, Pass* plan) noexcept nogil:
-    plan.choice = choose(&plan.job, state.convolution, for_weights=True)
-    plan_lowering_gradient(state, &plan.lowering_gradient, &plan.job, plan.choice.exact)
-    if plan.choice.winograd:
-        plan_winograd_gradient(state, &plan.winograd_gradient, &plan.job, plan.choice.reach)
-
-
-cdef void add_to_parameters(
-    Pass* plan, real* grad_weight, real* grad_bias, accreal scale
+cdef void plan_method(
+    State* state, Method* method, ConvJob* job, Algorithm algorithm, const idx* reach, bint keeps
 ) noexcept nogil:
-    cdef WeightGradient* gradient = &plan.lowering_gradient.gradient
-    if plan.choice.winograd and sum_winograd_gradient(&plan.winograd_gradient):
-        gradient = &plan.winograd_gradient.gradient
+    """`reach` is Winograd's. If the caller `keeps` packed weights, it has yet to set them."""
+    cdef AlgorithmPlan* plan = &method.plan
+    job.keeps_weights, job.packed_size = keeps, 0
+    if algorithm == DEPTHWISE_ROWS:
+        plan_depthwise_rows(state, &plan.rows, job)
+    elif job.direction == PARAMETERS:
+        if algorithm == DEPTHWISE:
+            plan_depthwise_gradient(state, &plan.depthwise_gradient, job)
+        elif algorithm == WINOGRAD:
+            plan_winograd_gradient(state, &plan.winograd_gradient, job, reach)
+        else:
+            plan_lowering_gradient(state, &plan.lowering_gradient, job, algorithm)
+    elif algorithm == DEPTHWISE:
+        plan_depthwise(state, &plan.depthwise, job)
+    elif algorithm == WINOGRAD:
+        plan_winograd(state, &plan.winograd, job, reach)
+    elif algorithm == COL2IM:
+        plan_col2im(state, &plan.col2im, job)
+    elif algorithm == POINTWISE:
+        plan_pointwise(&plan.pointwise, job)
     else:
-        sum_parts(gradient)
-    add_parts(gradient, grad_weight, grad_bias, scale)
+        plan_lowering(state, &plan.lowering, job, algorithm)
+    method.algorithm, method.packed_size, method.kept = algorithm, job.packed_size, NULL
+    method.packing_offset = 0
+    if job.packed_size and not keeps:
+        method.packing_offset = reserve(job.reserved, job.packed_size, sizeof(real))
+
+
+cdef void pack_weights(const Method* method, const ConvJob* job) noexcept nogil:
+    """Fills `job.packed` from `job.weight`, for a method whose packed size is not zero."""
+    if method.algorithm == DEPTHWISE_ROWS:
+        job.reorder.transpose(job.packed, job.groups, job.weight, job.taps, job.groups, job.taps,
+                              NULL)
+    elif method.algorithm == DEPTHWISE:
+        pack_depthwise(job)
+    elif method.algorithm == WINOGRAD:
+        pack_winograd(method.plan.winograd, job)
+    elif method.algorithm == COL2IM or method.algorithm == POINTWISE:
+        transpose_weight(job)
+    else:
+        pack_lowering(method.plan.lowering, job)
+
+
+cdef bint run_method(const Method* method, ConvJob* job, idx group) noexcept nogil:
+    """Returns False if a guard distrusts the result, which only Winograd's do."""
+    cdef const AlgorithmPlan* plan = &method.plan
+    if method.kept:
+        job.packed = method.kept + group * method.packed_size
+    elif method.packed_size:
+        job.packed = <real*>(job.workspace + method.packing_offset)
+        pack_weights(method, job)
+    if method.algorithm == DEPTHWISE_ROWS:
+        run_depthwise_rows(plan.rows, job)
+    elif job.direction == PARAMETERS:
+        if method.algorithm == DEPTHWISE:
+            run_depthwise_gradient(plan.depthwise_gradient, job)
+        elif method.algorithm == WINOGRAD:
+            return run_winograd_gradient(plan.winograd_gradient, job)
+        else:
+            run_lowering_gradient(plan.lowering_gradient, job)
+    elif method.algorithm == DEPTHWISE:
+        run_depthwise(plan.depthwise, job)
+    elif method.algorithm == WINOGRAD:
+        return run_winograd(plan.winograd, job)
+    elif method.algorithm == COL2IM:
+        run_col2im(plan.col2im, job)
+    elif method.algorithm == POINTWISE:
+        run_pointwise(plan.pointwise, job)
+    else:
+        run_lowering(plan.lowering, job)
+    return True

@@ -8,7 +8,7 @@ include "job.pxi"
 
 
 # How channels lie in a buffer: element (frame, y, x) of channel c is at
-# c * part_step + frame * frame_step + y * pitch + x.
+# c * channel_step + frame * frame_step + y * pitch + x.
 cdef struct PackedSteps:
     idx pitch
     idx frame_step
@@ -17,11 +17,11 @@ cdef struct PackedSteps:
 
 cdef inline PackedSteps packed_steps(idx frames, idx rows, idx columns) noexcept nogil:
     return PackedSteps(pitch=columns, frame_step=rows * columns,
-                  channel_step=odd_lines(frames * rows * columns))
+                       channel_step=odd_lines(frames * rows * columns))
 
 
-# `count` channels of a side, from `first` on, and their buffer. If `parts` is less than the side's,
-# they are that many neighbouring parts of each plane.
+# `count` channels of an array, from `first` on, and their buffer. If `phases` is less than the
+# array's, the channels are that many neighbouring phases of each plane.
 cdef struct ChannelRange:
     const PhasedArray* side
     real* array
@@ -40,8 +40,8 @@ cdef inline idx neighbour(const PhasedArray* side, idx phase) noexcept nogil:
 
 
 cdef void move_channels(
-    const ConvJob* job, const PhaseGeometry* geometry, bint loading, ChannelRange channels, idx frame,
-    const GridBox* box,
+    const ConvJob* job, const PhaseGeometry* geometry, bint loading, ChannelRange channels,
+    idx frame, const GridBox* box,
 ) noexcept nogil:
     """Moves one frame of a box. Two phases that fill each other's gaps go in one sweep."""
     cdef const PhasedArray* side = channels.side
@@ -58,25 +58,26 @@ cdef void move_channels(
             if view.x_end // 2 - (view.x_begin + 1) // 2 >= job.gemm.lanes:
                 block += (other < 0) * step
                 if loading:
-                    job.reorder.unzip(block, block + other * step, plane_step, pitch, channels.array,
-                                   side.volume, planes, &view)
+                    job.reorder.unzip(block, block + other * step, plane_step, pitch,
+                                      channels.array, side.layout.channel, planes, &view)
                 else:
                     job.reorder.zip(block, block + other * step, plane_step, pitch, channels.array,
-                                 side.volume, planes, &view)
+                                    side.layout.channel, planes, &view)
                 i += 2
                 continue
         view = view_phase(geometry, side, plane, phase, frame, box)
         if loading:
-            job.reorder.gather(block, plane_step, pitch, channels.array, side.volume, planes, &view)
+            job.reorder.gather(block, plane_step, pitch, channels.array, side.layout.channel,
+                               planes, &view)
         else:
-            job.reorder.scatter(block, plane_step, pitch, channels.array, side.volume, planes, &view,
-                             job.adds)
+            job.reorder.scatter(block, plane_step, pitch, channels.array, side.layout.channel,
+                                planes, &view, False)
         i += 1
 
 
 cdef void pack_box(
-    const ConvJob* job, const PhaseGeometry* geometry, real* buffer, PackedSteps layout, GridBox box, idx plane,
-    idx planes,
+    const ConvJob* job, const PhaseGeometry* geometry, real* buffer, PackedSteps layout,
+    GridBox box, idx plane, idx planes,
 ) noexcept nogil:
     """Copies what a box of positions reads from these source planes."""
     cdef idx frame, phases = geometry.source.phases

@@ -1,24 +1,23 @@
-"""mm's input gradient: multiplies gradOutput by every tap, and folds the strips into the input.
+"""A backward pass that multiplies the source by every tap, and adds the columns into the target.
 
-The other algorithms compute each element of the input from a padded gradOutput, which is mostly
-zeros when the kernel is nearly as large as the image. Folding forms no such products.
+The other algorithms compute each element of the target from a padded source, which is mostly
+zeros when the kernel is nearly as large as the image. col2im multiplies no padding.
 """
 
 from .common cimport State, ceil_div, for_each, idx, real, times
-from .convolution cimport FORWARD
+from .convolution cimport BACKWARD, FORWARD
 from .gemm cimport Gemm, plain_gemm
 from .reorder cimport View
 
 include "channels.pxi"
 include "epilogue.pxi"
-include "filter_packing.pxi"
 include "geometry.pxi"
 include "job.pxi"
 include "source_packing.pxi"
 
 
 cdef enum:
-    MOST_COL2IM_TAPS = 256  # the taps are added one by one, so a longer sum would drift
+    MOST_COL2IM_TAPS = 256  # The taps are added one by one, so a longer sum would drift.
     COLUMN_BYTES = 96 << 10
 
 
@@ -30,69 +29,69 @@ cdef struct Col2im:
     PackedSteps layout
     idx samples
     idx block, blocks
-    idx run  # the planes of one product
-    real* filters  # by target plane, tap and source plane
+    idx run  # the target planes of one GEMM
     Buffers packed, sums
 
 
 cdef inline bint suits_col2im(const ConvJob* job) noexcept nogil:
-    return job.sweeps[0].backward and 1 < job.taps <= MOST_COL2IM_TAPS
+    return job.direction == BACKWARD and 1 < job.taps <= MOST_COL2IM_TAPS
 
 
-cdef void plan_col2im(State* state, Col2im* col2im, const ConvJob* job) noexcept nogil:
+cdef void plan_col2im(State* state, Col2im* col2im, ConvJob* job) noexcept nogil:
     cdef const idx* grid = &col2im.geometry.grid[0]
     cdef AxisSweep sweeps[3]
     cdef idx reach[3]
     cdef idx i
     for i in range(3):
         sweeps[i], reach[i] = sweep_along(job.sweeps[i].axis, FORWARD), 1
-    cut_geometry(state, &col2im.geometry, sweeps, reach, job.batch, job.groups * job.targets,
-                 job.groups * job.sources)
+    cut_geometry(state, &col2im.geometry, sweeps, reach, job.batch, job.target_layout,
+                 job.source_layout)
     if state.status:
         return
     cdef idx room = COLUMN_BYTES // sizeof(real), wanted = pieces_wanted(job)
     cdef idx volume = max(room // max(job.sources, job.taps), <idx>SMALL_BOX)
-    col2im.job = job
-    col2im.samples = even_share(job.batch, SMALL_BOX // col2im.geometry.target.volume)
+    col2im.samples = even_share(job.batch, SMALL_BOX // (grid[0] * grid[1] * grid[2]))
     col2im.block = ceil_div(job.targets, ceil_div(wanted, ceil_div(job.batch, col2im.samples)))
     col2im.blocks = ceil_div(job.targets, col2im.block)
     col2im.boxes = divide(col2im.samples * grid[0], grid[1], grid[2], volume,
-                        even_share(grid[2], volume))
+                          even_share(grid[2], volume))
     col2im.layout = packed_steps(col2im.boxes.size[0], col2im.boxes.size[1], col2im.boxes.size[2])
     col2im.run = even_share(col2im.block, room // (job.taps * col2im.layout.channel_step))
 
-    col2im.filters = filter_memory(state, job, job.targets * job.taps * job.sources)
-    col2im.packed = buffers_for(state, job, times(job.sources, col2im.layout.channel_step))
-    col2im.sums = buffers_for(state, job, col2im.run * job.taps * col2im.layout.channel_step)
+    reserve_packed(job, job.targets * job.taps * job.sources)
+    col2im.packed = buffers_for(job, times(job.sources, col2im.layout.channel_step))
+    col2im.sums = buffers_for(job, col2im.run * job.taps * col2im.layout.channel_step)
 
 
-cdef void col2im_box(const Col2im* col2im, GridBox box, idx plane, idx stop, int worker) noexcept nogil:
+cdef void col2im_box(
+    const Col2im* col2im, GridBox box, idx plane, idx stop, int worker
+) noexcept nogil:
     cdef const ConvJob* job = col2im.job
     cdef const PhaseGeometry* geometry = &col2im.geometry
-    cdef idx area = box.rows * box.columns, step = col2im.layout.channel_step, lanes = job.gemm.lanes
-    cdef idx frame, tap, planes
+    cdef idx area = box.rows * box.columns, step = col2im.layout.channel_step
+    cdef idx frame, tap, planes, lanes = job.gemm.lanes
     cdef View view
     for frame in range(box.frames):
         view = view_phase(geometry, &geometry.target, 0, 0, box.frame + frame, &box)
         if is_one_run(&view):
             view.rows = view.y_end = 1
             view.columns = view.x_end = area
-        job.reorder.gather(own(col2im.packed, worker) + frame * area, step, box.columns, job.source,
-                        geometry.target.volume, job.sources, &view)
+        job.reorder.gather(own(job, col2im.packed, worker) + frame * area, step, box.columns,
+                           job.source, geometry.target.layout.channel, job.sources, &view)
 
     cdef Gemm gemm = plain_gemm(job.gemm, 0, ceil_div(box.frames * area, lanes), job.sources)
-    gemm.a_row, gemm.b, gemm.b_step = job.sources, own(col2im.packed, worker), step
-    gemm.c, gemm.c_row = own(col2im.sums, worker), step
+    gemm.a_row, gemm.b, gemm.b_step = job.sources, own(job, col2im.packed, worker), step
+    gemm.c, gemm.c_row = own(job, col2im.sums, worker), step
     while plane < stop:
         planes = min(col2im.run, stop - plane)
-        gemm.rows, gemm.a = planes * job.taps, col2im.filters + plane * job.taps * job.sources
+        gemm.rows, gemm.a = planes * job.taps, job.packed + plane * job.taps * job.sources
         job.gemm.multiply(&gemm)
         for frame in range(box.frames):
             for tap in range(job.taps):
                 view = view_phase(geometry, &geometry.source, plane, tap, box.frame + frame, &box)
                 job.reorder.scatter(gemm.c + tap * step + frame * area, job.taps * step,
-                                 box.columns, job.target, geometry.source.volume, planes, &view,
-                                 True)
+                                    box.columns, job.target, geometry.source.layout.channel, planes,
+                                    &view, True)
         plane += planes
 
 
@@ -113,7 +112,8 @@ cdef void col2im_piece(const void* context, idx piece, int worker) noexcept nogi
             col2im_box(col2im, box, first, stop, worker)
 
 
-cdef void run_col2im(const Col2im* col2im) noexcept nogil:
-    cdef const ConvJob* job = col2im.job
-    for_each(col2im_piece, col2im, ceil_div(job.batch, col2im.samples) * col2im.blocks, job.threads)
+cdef void run_col2im(Col2im col2im, const ConvJob* job) noexcept nogil:
+    col2im.job = job
+    for_each(col2im_piece, &col2im, ceil_div(job.batch, col2im.samples) * col2im.blocks,
+             job.threads)
     apply_epilogue_to_group(job)

@@ -1,57 +1,122 @@
-"""The convolution engine: three passes over up to three spatial axes."""
+"""The convolution engine: the three passes of a grouped convolution over up to three axes.
 
-from .common cimport State, Window, accreal, idx, real
+A pass reads a *source* and writes a *target*. A transposed convolution is the backward pass of a
+plain one. The algorithms work on planar arrays where they lie, gaps included. Channels-last arrays
+go through planar copies of a few samples, unless the layer is depthwise along one axis.
 
+Threads take whole groups if there are enough, and otherwise boxes of one group's positions times
+blocks of its planes. The shape alone sets the order of every sum. algorithms.pxi lists the
+algorithms, and cost_model.pxi chooses among them.
+"""
 
-# Input (batch, groups * inputs, T, H, W), output (batch, groups * outputs, oT, oH, oW), and weight
-# (groups * outputs, inputs, kT, kH, kW).
-cdef struct Convolution:
-    Window window
-    idx batch
-    idx groups
-    idx inputs
-    idx outputs
+from .common cimport Axis, Layout, Planes, Report, State, Window, Workspace, accreal, idx, real
+from .gemm cimport Epilogue
 
 
 cdef enum Direction:
-    FORWARD  # writes the output from the input
-    BACKWARD  # the transpose: writes the input from the output
-    PARAMETERS  # adds to the weight and the bias from the input and the output
-    ADDING  # FORWARD that adds to the output, for the direct algorithm only
+    FORWARD  # The source is the input, and the target is the output.
+    BACKWARD  # The transpose: the source has the output's shape, and the target the input's.
+    PARAMETERS  # Adds to the weight and the bias. It reads the input and, as target, gradOutput.
 
 
-# What becomes of each element y of the target: y += shortcut, then y *= its plane's slope if it is
-# negative, then y is clipped. Either array may be NULL.
-cdef struct Finish:
-    const real* shortcut
-    const real* slopes
-    real low, high
+# The operator. Its input has groups * inputs planes and its output groups * outputs, and its weight
+# has the shape (groups * outputs, inputs, kT, kH, kW).
+cdef struct Convolution:
+    Direction direction
+    Axis axis[3]
+    idx groups, inputs, outputs
+    const real* weight
+    Epilogue activation
+    State* owner  # whose memory holds the packed weights
+    void* packed  # a list of them, with an entry for each way of packing that a plan has needed
 
 
-# Keeps a plan's rearranged filters from call to call. Planning counts in `used` how many elements
-# that takes, and pack_convolution fills them.
-cdef struct Store:
-    real* memory
-    idx used
-    bint filled
+cdef struct ConvolutionPlan:
+    const char* algorithm  # NULL for an empty batch
+    Workspace workspace
+    void* details
 
 
-# A pass reads those that it does not write. The bias is per plane of the output, or of the input
-# if the pass writes that, and may be NULL. `scale` multiplies what PARAMETERS adds.
-cdef struct Arrays:
-    real* input
-    real* output
-    real* weight
-    real* bias
-    accreal scale
-    const Finish* finish  # or NULL
+# A run computes target = activation(convolution + bias + residual). No written array may overlap
+# another array.
+cdef struct ConvArrays:
+    const real* source
+    real* target
+    real* weight  # ignored if the operator has its own
+    real* bias  # by plane of the target, or NULL
+    const real* residual  # in the target's layout, if the plan was told to expect one
+    accreal scale  # multiplies what PARAMETERS adds
 
 
-cdef void* plan_convolution(
-    State* state, const Convolution* convolution, Direction direction, Store* store=*
+# A constant `weight` is packed once. With NULL, each run brings a weight and packs it, as
+# PARAMETERS must. `activation` gives the slopes and the clip, and no bias or residual. The arrays
+# have to outlive the operator.
+cdef Convolution* create_convolution(
+    State* state, Direction direction, const Axis* axes, idx groups, idx inputs, idx outputs,
+    const real* weight, Epilogue activation,
 ) noexcept nogil
-cdef void pack_convolution(void* plan, const real* weight) noexcept nogil
-cdef void run_convolution(void* plan, Arrays arrays) noexcept nogil
+
+# `window` is the operator's axes fitted to an input. The plan has the state's threads, instruction
+# set and forced algorithm. Only one thread at a time may reshape an operator.
+cdef ConvolutionPlan* reshape_convolution(
+    State* state, Convolution* convolution, idx batch, const Window* window, Layout source,
+    Layout target, bint residual,
+) noexcept nogil
+
+# Reports a fallback if a guard had a whole pass computed again.
+cdef void run_convolution(
+    const ConvolutionPlan* plan, ConvArrays arrays, char* workspace, Report* report
+) noexcept nogil
+
+# Checks the axes of a transposed convolution of x, and returns the window whose output is x.
+# `adjustment` lengthens the end of each axis. The names are for error messages.
+cdef Window transposed_window(
+    State* state, const Planes* x, const Axis* axes, const idx* adjustment, const char* pad_name,
+    const char* adjustment_name,
+) noexcept nogil
+
+
+# The rest serves single calls on contiguous arrays, and does nothing if the call has failed.
+cdef struct ConvolutionShape:
+    Window window
+    idx batch, groups, inputs, outputs
+    bint channels_last
+
+
+# Creates and reshapes, for a weight that comes with each run.
+cdef ConvolutionPlan* plan_convolution(
+    State* state, const ConvolutionShape* shape, Direction direction
+) noexcept nogil
+
+# Creates, reshapes and runs.
 cdef void convolve(
-    State* state, const Convolution* convolution, Direction direction, Arrays arrays
+    State* state, const ConvolutionShape* shape, Direction direction, ConvArrays arrays
+) noexcept nogil
+
+
+# Adds `scale` times each plane's sum to `bias`, unless that is NULL. `values` is planar, and has
+# `count` elements in all.
+cdef void add_bias_gradient(
+    State* state, real* bias, const real* values, idx batch, idx planes, idx count, accreal scale
+) noexcept nogil
+
+
+# Connection k has a filter of its own between the planes pairs[2 * k] and pairs[2 * k + 1].
+cdef struct ConnectionTable:
+    const real* pairs
+    idx connections
+    idx planes[2]  # how many planes each column counts through
+    int source  # the column that names the source's planes
+
+
+# `shape` is that of one connection. PARAMETERS leaves the bias alone.
+cdef void convolve_connections(
+    State* state, ConvolutionShape shape, const ConnectionTable* table, Direction direction,
+    ConvArrays arrays,
+) noexcept nogil
+
+# im2col of one planar 2-D image into a matrix of planes * taps rows. With `add`, col2im adds the
+# matrix to the image.
+cdef void unfold_image(
+    State* state, const Window* window, idx planes, real* image, real* columns, bint add
 ) noexcept nogil

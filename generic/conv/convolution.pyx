@@ -1,114 +1,118 @@
-"""The convolution engine's entry points. docs/architecture.md explains how its phases fit."""
+"""Create, reshape and run, as convolution.pxd describes them."""
 
-from .common cimport State, for_each, idx, real, scratch
+from .common cimport (
+    CONVOLUTION, IDX_MAX, THNN_VALUE_ERROR, Axis, Layout, Planes, Report, State, Window,
+    channels_last_layout, fail, idx, planar_layout, real, scratch, take_workspace, times,
+    window_over, within,
+)
+from .gemm cimport NO_EPILOGUE, Epilogue
 
-include "depthwise.pxi"
-include "depthwise_gradient.pxi"
 include "algorithms.pxi"
+include "bias_gradient.pxi"
+include "chunks.pxi"
+include "connections.pxi"
 include "job.pxi"
-include "nonfinite_weights.pxi"
+include "kept.pxi"
+include "unfolding.pxi"
 
 
-cdef struct Plan:
-    Direction direction
-    Arrays arrays
-    ConvJob job  # of all the groups
-    DepthwiseGradient* depthwise
-    Pass* passes  # one for each worker that takes whole groups
-    int workers
-
-
-cdef void* plan_convolution(
-    State* state, const Convolution* convolution, Direction direction, Store* store=NULL
+cdef Convolution* create_convolution(
+    State* state, Direction direction, const Axis* axes, idx groups, idx inputs, idx outputs,
+    const real* weight, Epilogue activation,
 ) noexcept nogil:
-    """Gets all the memory that run_convolution needs."""
-    cdef Plan* plan = <Plan*>scratch(state, 1, sizeof(Plan))
+    cdef Convolution* convolution = <Convolution*>scratch(state, 1, sizeof(Convolution))
+    if convolution:
+        convolution[0] = Convolution(
+            direction=direction, axis=[axes[0], axes[1], axes[2]], groups=groups, inputs=inputs,
+            outputs=outputs, weight=weight, activation=activation, owner=state, packed=NULL,
+        )
+    return convolution
+
+
+cdef ConvolutionPlan* reshape_convolution(
+    State* state, Convolution* convolution, idx batch, const Window* window, Layout source,
+    Layout target, bint residual,
+) noexcept nogil:
+    cdef ConvolutionPlan* plan = <ConvolutionPlan*>scratch(
+        state, 1, sizeof(ConvolutionPlan) + sizeof(Chunks)
+    )
     if not plan:
         return NULL
-    cdef ConvJob* job = &plan.job
-    cdef int worker, threads = describe_job(state, job, convolution, direction)
-    plan.direction, plan.depthwise, plan.workers = direction, NULL, 1
-    if not job.batch:
-        return plan
-    if suits_depthwise(job, state.convolution):
-        job.threads = threads
-        plan.depthwise = <DepthwiseGradient*>scratch(state, 1, sizeof(DepthwiseGradient))
-        if plan.depthwise and direction == PARAMETERS:
-            plan_depthwise_gradient(state, plan.depthwise, job)
-        elif plan.depthwise:
-            plan_depthwise(state, &plan.depthwise.depthwise, job)
-        return plan
-
-    if job.groups % threads == 0 or job.groups > 4 * threads or job.threads == 1:
-        plan.workers, job.threads = min(threads, job.groups), 1
-    plan.passes = <Pass*>scratch(state, plan.workers, sizeof(Pass))
-    for worker in range(plan.workers):
-        if state.status:
-            break
-        plan.passes[worker].job = job[0]
-        if job.groups == 1:
-            plan.passes[worker].job.store = store
-        if direction == PARAMETERS:
-            plan_parameters(state, &plan.passes[worker])
-        else:
-            plan_target(state, &plan.passes[worker])
+    cdef Chunks* chunks = <Chunks*>(plan + 1)
+    plan.algorithm, plan.workspace.bytes, plan.details = NULL, 0, chunks
+    chunks.request = Request(convolution=convolution, batch=batch, window=window[0], source=source,
+                             target=target, residual=residual, workspace=&plan.workspace)
+    if batch:
+        plan_chunks(state, chunks)
+    if batch and not state.status:
+        plan.algorithm = ALGORITHM_NAMES[<int>chunks.full.chosen.algorithm]
     return plan
 
 
-cdef void pack_convolution(void* opaque, const real* weight) noexcept nogil:
-    cdef Plan* plan = <Plan*>opaque
-    if plan.job.batch and plan.job.groups == 1:
-        plan.passes.job.weight = weight
-        pack_weights(plan.passes, plan.passes.choice.winograd)
+cdef void run_convolution(
+    const ConvolutionPlan* plan, ConvArrays arrays, char* workspace, Report* report
+) noexcept nogil:
+    cdef const Chunks* chunks = <const Chunks*>plan.details
+    report.algorithm = plan.algorithm
+    if chunks.request.convolution.weight:
+        arrays.weight = <real*>chunks.request.convolution.weight
+    if chunks.request.batch:
+        report.fell_back |= run_chunks(chunks, arrays, workspace)
 
 
-cdef void point_at_group(ConvJob* job, const Arrays* arrays, idx group) noexcept nogil:
-    job.group, job.finish = group, arrays.finish
-    job.source, job.target = arrays.input, arrays.output
-    if job.sweeps[0].backward:
-        job.source, job.target = arrays.output, arrays.input
-    job.source += group * job.sources * job.source_volume
-    job.target += group * job.targets * job.target_volume
-    job.weight = arrays.weight + group * job.sources * job.targets * job.taps
-    job.bias = NULL
-    if arrays.bias:
-        job.bias = arrays.bias + group * job.targets
+cdef Window transposed_window(
+    State* state, const Planes* x, const Axis* axes, const idx* adjustment, const char* pad_name,
+    const char* adjustment_name,
+) noexcept nogil:
+    cdef const char* letters = "THW"
+    cdef Planes endless = x[0]
+    cdef Axis* axis
+    cdef idx span, reached
+    cdef int i
+    endless.size = [IDX_MAX // 2, IDX_MAX // 2, IDX_MAX // 2]
+    cdef Window window = window_over(state, &endless, axes[0], axes[1], axes[2], CONVOLUTION,
+                                     pad_name)
+    for i in range(3):
+        axis = &window.axis[i]
+        within(state, adjustment_name, adjustment[i], 0, max(axis.stride, axis.dilation) - 1,
+               letters[i])
+        span = (axis.kernel - 1) * axis.dilation + 1
+        reached = min(times(x.size[i] - 1, axis.stride), IDX_MAX // 4) + span
+        axis.out = window.out[i] = x.size[i]
+        axis.size = 1 if state.status else reached - axis.pad - axis.pad_end + adjustment[i]
+        if axis.size < 1:
+            fail(state, THNN_VALUE_ERROR, "%s%c is %lld, which leaves nothing of an output of "
+                 "length %lld", pad_name, letters[i], axis.pad, reached + adjustment[i])
+            axis.size = 1
+    window.out_volume = x.volume
+    return window
 
 
-cdef void run_group(const void* context, idx group, int worker) noexcept nogil:
-    cdef const Plan* plan = <const Plan*>context
-    cdef Pass* own_pass = &plan.passes[worker]
-    cdef ConvJob* job = &own_pass.job
-    point_at_group(job, &plan.arrays, group)
-    if plan.direction == PARAMETERS:
-        add_to_parameters(own_pass, <real*>job.weight, <real*>job.bias, plan.arrays.scale)
-    else:
-        write_target(own_pass)
-
-
-cdef void run_convolution(void* opaque, Arrays arrays) noexcept nogil:
-    cdef Plan* plan = <Plan*>opaque
-    cdef idx group
-    if not plan.job.batch:
-        return
-    plan.arrays = arrays
-    point_at_group(&plan.job, &arrays, 0)
-    if not plan.depthwise:
-        for_each(run_group, plan, plan.job.groups, plan.workers)
-    elif plan.direction == PARAMETERS:
-        run_depthwise_gradient(plan.depthwise, arrays.weight, arrays.bias, arrays.scale)
-    else:
-        run_depthwise(&plan.depthwise.depthwise)
-    if plan.direction == BACKWARD and has_nan_corner(&plan.job):
-        for group in range(plan.job.groups):
-            point_at_group(&plan.job, &arrays, group)
-            confine_weights(&plan.job)
+cdef ConvolutionPlan* plan_convolution(
+    State* state, const ConvolutionShape* shape, Direction direction
+) noexcept nogil:
+    if state.status:
+        return NULL
+    cdef Convolution* convolution = create_convolution(state, direction, shape.window.axis,
+                                                       shape.groups, shape.inputs, shape.outputs,
+                                                       NULL, NO_EPILOGUE)
+    cdef Layout layouts[2]
+    cdef idx planes, volume
+    cdef int i
+    for i in range(2):
+        planes = shape.groups * (shape.outputs if i else shape.inputs)
+        volume = volume_of(&shape.window, i)
+        layouts[i] = (channels_last_layout(planes, volume) if shape.channels_last else
+                      planar_layout(planes, volume))
+    i = direction == BACKWARD
+    return reshape_convolution(state, convolution, shape.batch, &shape.window, layouts[i],
+                               layouts[1 - i], False)
 
 
 cdef void convolve(
-    State* state, const Convolution* convolution, Direction direction, Arrays arrays
+    State* state, const ConvolutionShape* shape, Direction direction, ConvArrays arrays
 ) noexcept nogil:
-    """Does nothing if the call has failed."""
-    cdef void* plan = plan_convolution(state, convolution, direction)
+    cdef ConvolutionPlan* plan = plan_convolution(state, shape, direction)
+    cdef char* workspace = take_workspace(state, &plan.workspace) if plan else NULL
     if not state.status:
-        run_convolution(plan, arrays)
+        run_convolution(plan, arrays, workspace, &state.report)

@@ -1,15 +1,13 @@
 """Many small groups, with a group in each vector lane.
 
-A box of a *bundle* of groups is transposed into vectors, with its padding. Strides and dilation
-are then only offsets between whole vectors.
+A *channel block* is as many groups as a vector has lanes. A box of one is transposed into vectors,
+with its padding. Strides and dilation are then only offsets between whole vectors.
 """
 
 from libc.string cimport memset
 
-from .common cimport (
-    THNN_CONVOLUTION_AUTO, THNN_CONVOLUTION_DIRECT, Axis, State, ceil_div, for_each, idx, real,
-    round_up, scratch,
-)
+from .common cimport Axis, State, ceil_div, for_each, idx, real, round_up, scratch
+from .convolution cimport BACKWARD
 from .reorder cimport View, Walk, view_of
 
 include "epilogue.pxi"
@@ -37,7 +35,8 @@ cdef extern from "conv/depthwise.h" nogil:
     ctypedef struct DepthwiseKernels:
         void filter(real* target, idx row_step, idx x_step, const DepthwiseWindows* windows,
                     const DepthwiseFilters* filters) nogil
-        void correlate(double* sums, const DepthwiseWindows* windows, const real* gradient, idx pitch) nogil
+        void correlate(double* sums, const DepthwiseWindows* windows, const real* gradient,
+                       idx pitch) nogil
 
     const DepthwiseKernels* depthwise_kernels(int isa)
 
@@ -70,15 +69,16 @@ cdef struct Depthwise:
     idx* steps
     idx* slots
     idx* runs
-    Buffers sources, targets, filters
+    Buffers sources, targets
+    Buffers filters  # of a channel block, unless the operator keeps them packed
 
 
 cdef DepthwiseAxis slide_along(const AxisSweep* sweep) noexcept nogil:
     cdef Axis axis = sweep.axis
     cdef idx span = (axis.kernel - 1) * axis.dilation + 1
     cdef DepthwiseAxis slide = DepthwiseAxis(source_size=axis.size, target_size=axis.out, phases=1,
-                             step=axis.stride, origin=-axis.pad, window=span, grid=0, box=0,
-                             boxes=1)
+                                             step=axis.stride, origin=-axis.pad, window=span,
+                                             grid=0, box=0, boxes=1)
     if sweep.backward:
         slide.source_size, slide.target_size = axis.out, axis.size
         slide.phases, slide.step = axis.stride, 1
@@ -92,16 +92,15 @@ cdef inline idx source_length(const DepthwiseAxis* slide, idx positions) noexcep
     return (positions - 1) * slide.step + slide.window
 
 
-cdef bint suits_depthwise(const ConvJob* job, int asked) noexcept nogil:
-    """With more planes in a group, the product's register tile is faster."""
+cdef bint suits_depthwise(const ConvJob* job) noexcept nogil:
+    """With more planes in a group, the GEMM's micro-kernel is faster."""
     cdef double vectors = job.sources
     cdef const Axis* axis
     cdef int i
     for i in range(3):
         axis = &job.sweeps[i].axis
         vectors *= (axis.kernel - 1.0) * axis.dilation + axis.stride
-    return (job.groups >= job.gemm.lanes and job.sources * job.targets <= 16 and vectors <= 8192
-            and (asked == THNN_CONVOLUTION_AUTO or asked == THNN_CONVOLUTION_DIRECT))
+    return job.groups >= job.gemm.lanes and job.sources * job.targets <= 16 and vectors <= 8192
 
 
 cdef void shrink_boxes(Depthwise* depthwise) noexcept nogil:
@@ -155,18 +154,20 @@ cdef inline idx phase_count(const Depthwise* depthwise) noexcept nogil:
     return depthwise.axis[0].phases * depthwise.axis[1].phases * depthwise.axis[2].phases
 
 
-cdef void plan_depthwise(State* state, Depthwise* depthwise, const ConvJob* job) noexcept nogil:
+cdef void plan_depthwise(State* state, Depthwise* depthwise, ConvJob* job) noexcept nogil:
     cdef idx i, lanes = job.gemm.lanes, depth = job.sources * job.taps
     depthwise.job, depthwise.kernels = job, depthwise_kernels(job.isa)
     depthwise.channel_blocks = ceil_div(job.groups, lanes)
     for i in range(3):
         depthwise.axis[i] = slide_along(&job.sweeps[i])
     shrink_boxes(depthwise)
-    depthwise.sources = buffers_for(state, job, lanes * (
+    depthwise.sources = buffers_for(job, lanes * (
         job.sources * depthwise.source_vectors + DEPTHWISE_TILE * depthwise.axis[2].step
     ))
-    depthwise.targets = buffers_for(state, job, depthwise.target_vectors * lanes)
-    depthwise.filters = buffers_for(state, job, job.targets * (depth + 1) * lanes)
+    depthwise.targets = buffers_for(job, depthwise.target_vectors * lanes)
+    depthwise.filters = buffers_for(job, job.targets * depth * lanes)
+    if job.keeps_weights:
+        reserve_packed(job, depthwise.channel_blocks * job.targets * depth * lanes)
     depthwise.steps = <idx*>scratch(state, 3 * depth + phase_count(depthwise) + 1, sizeof(idx))
     if state.status:
         return
@@ -180,12 +181,12 @@ cdef void list_taps(Depthwise* depthwise) noexcept nogil:
     """Lists each phase's taps in the order of their places, and joins neighbours into runs."""
     cdef const ConvJob* job = depthwise.job
     cdef idx i, j, phase, tap, offset, run = 0, count = 0, lanes = job.gemm.lanes
-    cdef idx source_step = job.taps * (job.targets if job.sweeps[0].backward else 1)
+    cdef idx source_step = job.taps * (job.targets if job.direction == BACKWARD else 1)
     for phase in range(phase_count(depthwise)):
         depthwise.first[phase] = count
         for i in range(job.sources):
             for j in range(job.taps):
-                tap = job.taps - 1 - j if job.sweeps[0].backward else j
+                tap = job.taps - 1 - j if job.direction == BACKWARD else j
                 offset = tap_offset(depthwise, phase, tap)
                 if offset < 0:
                     continue
@@ -200,20 +201,30 @@ cdef void list_taps(Depthwise* depthwise) noexcept nogil:
     depthwise.first[phase_count(depthwise)] = count
 
 
-cdef inline idx first_group(const Depthwise* depthwise, idx channel_block) noexcept nogil:
-    """The last bundle overlaps the one before it."""
-    cdef idx lanes = depthwise.job.gemm.lanes
-    return min(channel_block * lanes, depthwise.job.groups - lanes)
+cdef inline idx first_group(const ConvJob* job, idx channel_block) noexcept nogil:
+    """The last channel block overlaps the one before it."""
+    return min(channel_block * job.gemm.lanes, job.groups - job.gemm.lanes)
+
+
+cdef void pack_channel_block(const ConvJob* job, real* packed, idx channel_block) noexcept nogil:
+    cdef idx lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
+    job.reorder.transpose(packed, lanes, job.weight + first_group(job, channel_block) * weights,
+                          weights, lanes, weights, NULL)
+
+
+cdef void pack_depthwise(const ConvJob* job) noexcept nogil:
+    cdef idx channel_block, size = job.sources * job.targets * job.taps * job.gemm.lanes
+    for channel_block in range(ceil_div(job.groups, job.gemm.lanes)):
+        pack_channel_block(job, job.packed + channel_block * size, channel_block)
 
 
 cdef void move_box(
-    const ConvJob* job, bint loading, real* vectors, idx height, idx pitch, real* plane, idx planes,
+    const ConvJob* job, bint loading, real* vectors, idx height, idx pitch, real* plane, idx step,
     const BoxExtent* box,
 ) noexcept nogil:
-    """Transposes a box of one plane of each group, given how many `planes` a group has."""
+    """Transposes a box of one plane of each group. Those planes lie `step` apart."""
     cdef const WinogradKernels* kernels = winograd_kernels(job.isa)
-    cdef idx lanes = job.gemm.lanes, area = box[1].size * box[2].size
-    cdef idx t, y, step = planes * box[0].size * area
+    cdef idx lanes = job.gemm.lanes, area = box[1].size * box[2].size, t, y
     cdef View view = view_of(
         Walk(start=box[1].start, step=1, count=box[1].length, size=box[1].size),
         Walk(start=box[2].start, step=1, count=box[2].length, size=box[2].size),
@@ -238,10 +249,10 @@ cdef void move_box(
                 row = vectors + (view.y_begin + y) * pitch + view.x_begin * lanes
                 if loading:
                     job.reorder.transpose(row, lanes, image + view.first + y * view.row_step, step,
-                                       lanes, columns, NULL)
+                                          lanes, columns, NULL)
                 else:
                     job.reorder.transpose(image + view.first + y * view.row_step, step, row, lanes,
-                                       columns, lanes, NULL)
+                                          columns, lanes, NULL)
         vectors += height * pitch
 
 
@@ -258,20 +269,21 @@ cdef DepthwiseWindows load_box(
         start = next_digit(&unit, axis[i].boxes) * axis[i].box
         count[i] = min(axis[i].box, axis[i].grid - start)
         source[i] = BoxExtent(start=start * axis[i].step + axis[i].origin,
-                           length=source_length(&axis[i], count[i]), size=axis[i].source_size)
+                              length=source_length(&axis[i], count[i]), size=axis[i].source_size)
         target[i] = BoxExtent(start=start * axis[i].phases, length=count[i] * axis[i].phases,
-                           size=axis[i].target_size)
+                              size=axis[i].target_size)
 
     cdef idx height = source_length(&axis[1], axis[1].box)
     cdef idx pitch = source_length(&axis[2], axis[2].box)
-    cdef real* packed = own(depthwise.sources, worker)
-    cdef idx first = (unit * job.groups + group) * job.sources
+    cdef real* packed = own(job, depthwise.sources, worker)
+    cdef idx group_step = job.sources * job.source_layout.channel
+    cdef real* first = <real*>job.source + unit * job.source_layout.sample + group * group_step
     for i in range(job.sources):
         move_box(job, True, packed + i * depthwise.source_vectors * lanes, height, pitch,
-                 <real*>job.source + (first + i) * job.source_volume, job.sources, source)
-    return DepthwiseWindows(rows=count[1], columns=count[2], taps=job.sources * job.taps, source=packed,
-                   row_step=axis[1].step * pitch * lanes, x_step=axis[2].step * lanes,
-                   steps=depthwise.steps)
+                 first + i * job.source_layout.channel, group_step, source)
+    return DepthwiseWindows(rows=count[1], columns=count[2], taps=job.sources * job.taps,
+                            source=packed, row_step=axis[1].step * pitch * lanes,
+                            x_step=axis[2].step * lanes, steps=depthwise.steps)
 
 
 cdef inline idx frame_step(const Depthwise* depthwise) noexcept nogil:
@@ -286,18 +298,26 @@ cdef void move_target(
     int worker,
 ) noexcept nogil:
     cdef const ConvJob* job = depthwise.job
-    plane += (unit // depthwise.boxes * job.groups + group) * job.targets
-    move_box(job, loading, own(depthwise.targets, worker), box[1].length, depthwise.target_pitch,
-             job.target + plane * job.target_volume, job.targets, box)
+    cdef idx first = target_offset(job, unit // depthwise.boxes, group * job.targets + plane)
+    move_box(job, loading, own(job, depthwise.targets, worker), box[1].length,
+             depthwise.target_pitch, job.target + first, job.targets * job.target_layout.channel,
+             box)
 
 
-cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker) noexcept nogil:
+cdef void filter_box(
+    const Depthwise* depthwise, idx channel_block, idx unit, int worker
+) noexcept nogil:
     cdef const ConvJob* job = depthwise.job
     cdef idx lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
-    cdef idx target_step = job.taps * (1 if job.sweeps[0].backward else job.sources) * lanes
-    cdef real* filters = own(depthwise.filters, worker)
-    cdef real* bias = filters + weights * lanes
-    job.reorder.transpose(filters, lanes, job.weight + group * weights, weights, lanes, weights, NULL)
+    cdef idx target_step = job.taps * (1 if job.direction == BACKWARD else job.sources) * lanes
+    cdef real* filters = own(job, depthwise.filters, worker)
+    cdef real* targets = own(job, depthwise.targets, worker)
+    cdef real bias[LINE]
+    cdef idx group = first_group(job, channel_block)
+    if job.keeps_weights:
+        filters = job.packed + channel_block * weights * lanes
+    else:
+        pack_channel_block(job, filters, channel_block)
 
     cdef BoxExtent box[3]
     cdef DepthwiseWindows windows = load_box(depthwise, box, group, unit, worker)
@@ -311,14 +331,14 @@ cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker
             t, first = phase, depthwise.first[phase]
             x = next_digit(&t, axis[2].phases)
             y = next_digit(&t, axis[1].phases)
-            taps = DepthwiseFilters(weight=filters + plane * target_step, bias=bias,
-                           slots=depthwise.slots + first, runs=depthwise.runs + first)
+            taps = DepthwiseFilters(weight=filters + plane * target_step, bias=&bias[0],
+                                    slots=depthwise.slots + first, runs=depthwise.runs + first)
             windows.steps = depthwise.steps + first
             windows.taps = depthwise.first[phase + 1] - first
-            windows.source = own(depthwise.sources, worker)
+            windows.source = own(job, depthwise.sources, worker)
             while t < box[0].length:
                 depthwise.kernels.filter(
-                    own(depthwise.targets, worker) + (t * box[1].length + y) * pitch + x * lanes,
+                    targets + (t * box[1].length + y) * pitch + x * lanes,
                     axis[1].phases * pitch, axis[2].phases * lanes, &windows, &taps,
                 )
                 windows.source += frame_step(depthwise)
@@ -327,19 +347,19 @@ cdef void filter_box(const Depthwise* depthwise, idx group, idx unit, int worker
 
 
 cdef void depthwise_piece(const void* context, idx piece, int worker) noexcept nogil:
-    """A piece takes the bundle that overlaps its own as well, so that one thread writes both."""
+    """Two channel blocks that overlap go in one piece, so that one thread writes both."""
     cdef const Depthwise* depthwise = <const Depthwise*>context
     cdef const ConvJob* job = depthwise.job
     cdef idx box = next_digit(&piece, depthwise.boxes), full = job.groups // job.gemm.lanes
-    cdef idx channel_block = next_digit(&piece, full)
-    for channel_block in range(channel_block, channel_block + 1 if channel_block + 1 < full else depthwise.channel_blocks):
-        filter_box(depthwise, first_group(depthwise, channel_block), piece * depthwise.boxes + box, worker)
+    cdef idx block = next_digit(&piece, full)
+    for block in range(block, block + 1 if block + 1 < full else depthwise.channel_blocks):
+        filter_box(depthwise, block, piece * depthwise.boxes + box, worker)
 
 
-cdef void run_depthwise(const Depthwise* depthwise) noexcept nogil:
-    cdef const ConvJob* job = depthwise.job
-    for_each(depthwise_piece, depthwise,
+cdef void run_depthwise(Depthwise depthwise, const ConvJob* job) noexcept nogil:
+    depthwise.job = job
+    for_each(depthwise_piece, &depthwise,
              job.batch * (job.groups // job.gemm.lanes) * depthwise.boxes, job.threads)
     cdef ConvJob all_groups = job[0]
-    all_groups.groups, all_groups.targets = 1, job.groups * job.targets
+    all_groups.targets *= job.groups
     apply_epilogue_to_group(&all_groups)

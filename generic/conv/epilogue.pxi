@@ -1,7 +1,6 @@
-"""Applies a frozen layer's shortcut and activation to outputs while they are in cache."""
+"""Adds the residual and applies the activation, if possible while the target is still in cache."""
 
 from .common cimport for_each, idx
-from .convolution cimport Finish
 from .gemm cimport Epilogue, epilogue_from
 from .reorder cimport View
 
@@ -9,16 +8,12 @@ include "geometry.pxi"
 include "job.pxi"
 
 
-cdef void apply_epilogue(const ConvJob* job, idx first, idx length, idx plane, idx planes) noexcept nogil:
-    """`first` is where in the target the run of plane `plane` starts."""
-    cdef const Finish* finish = job.finish
-    cdef Epilogue epilogue = Epilogue(
-        by_column=False, bias=NULL, residual=finish.shortcut, residual_row=job.target_volume,
-        slopes=finish.slopes, clips=True, low=finish.low, high=finish.high,
-    )
-    epilogue = epilogue_from(epilogue, job.group * job.targets + plane,
-                             job.group * job.targets * job.target_volume + first)
-    job.gemm.activate(job.target + first, job.target_volume, planes, length, &epilogue)
+cdef void apply_epilogue(
+    const ConvJob* job, idx first, idx length, idx plane, idx planes
+) noexcept nogil:
+    """Takes a run of `length` elements in each of these planes. The first starts at `first`."""
+    cdef Epilogue epilogue = epilogue_from(job.epilogue, plane, first)
+    job.gemm.activate(job.target + first, job.target_layout.channel, planes, length, &epilogue)
 
 
 cdef inline bint has_plain_target(const PhaseGeometry* geometry) noexcept nogil:
@@ -32,7 +27,7 @@ cdef void apply_epilogue_to_box(
 ) noexcept nogil:
     cdef idx frame, y, rows, length
     cdef View view
-    for frame in range(box.frames if job.finish and has_plain_target(geometry) else 0):
+    for frame in range(box.frames if job.has_epilogue and has_plain_target(geometry) else 0):
         view = view_phase(geometry, &geometry.target, plane, 0, box.frame + frame, box)
         rows, length = view.y_end - view.y_begin, view.x_end - view.x_begin
         if view.row_step == length:
@@ -44,11 +39,10 @@ cdef void apply_epilogue_to_box(
 cdef void apply_epilogue_to_plane(const void* context, idx number, int worker) noexcept nogil:
     cdef const ConvJob* job = <const ConvJob*>context
     cdef idx plane = next_digit(&number, job.targets)
-    apply_epilogue(job, (number * job.groups * job.targets + plane) * job.target_volume,
-               job.target_volume, plane, 1)
+    apply_epilogue(job, target_offset(job, number, plane), job.target_volume, plane, 1)
 
 
 cdef void apply_epilogue_to_group(const ConvJob* job) noexcept nogil:
-    """For the routes that do not finish each box."""
-    if job.finish:
+    """A pass of its own, for the algorithms whose boxes are not runs of the target."""
+    if job.has_epilogue:
         for_each(apply_epilogue_to_plane, job, job.batch * job.targets, job.threads)

@@ -1,20 +1,11 @@
-"""Lays out the weight as the products need it."""
+"""Packs the weight as the GEMMs read it. A *filter* is all the weights of one target plane."""
 
 from libc.string cimport memset
 
-from .common cimport State, ceil_div, for_each, idx, real, round_up
+from .common cimport ceil_div, for_each, idx, real
+from .convolution cimport BACKWARD
 
 include "job.pxi"
-
-
-cdef real* filter_memory(State* state, const ConvJob* job, idx count) noexcept nogil:
-    """Room for rearranged filters, which lasts beyond the call if the job has a store."""
-    if not job.store:
-        return reals_for(state, count)
-    cdef idx start = job.store.used
-    job.store.used += round_up(count, LINE)
-    # While the store is only being measured, this is never followed, but it must not be NULL.
-    return job.store.memory + start if job.store.memory else <real*>job
 
 
 cdef inline int filter_threads(const ConvJob* job) noexcept nogil:
@@ -30,7 +21,7 @@ cdef void select_taps(
 
     A filter holds, for each source plane, the `count` listed taps; -1 stands for a zero.
     """
-    cdef bint backward = job.sweeps[0].backward
+    cdef bint backward = job.direction == BACKWARD
     cdef idx target_step = job.taps * (1 if backward else job.sources)
     cdef idx source_step = job.taps * (job.targets if backward else 1)
     cdef const real* weight = job.weight + first * target_step
@@ -58,21 +49,13 @@ cdef void pack_filters(
     job.reorder.transpose(packed, width, filters, filter_step, count, depth, NULL)
 
 
-cdef struct WeightTranspose:
-    const ConvJob* job
-    real* filters
-
-
 cdef void transpose_strip(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const WeightTranspose* transposition = <const WeightTranspose*>context
-    cdef const ConvJob* job = transposition.job
+    cdef const ConvJob* job = <const ConvJob*>context
     cdef idx first = piece * STRIP, length = job.targets * job.taps
-    job.reorder.transpose(transposition.filters + first * job.sources, job.sources, job.weight + first,
-                       length, job.sources, min(<idx>STRIP, length - first), NULL)
+    job.reorder.transpose(job.packed + first * job.sources, job.sources, job.weight + first, length,
+                          job.sources, min(<idx>STRIP, length - first), NULL)
 
 
-cdef void transpose_weight(const ConvJob* job, real* filters) noexcept nogil:
-    """Orders a backward pass's weight by target plane, tap and source plane."""
-    cdef WeightTranspose transposition = WeightTranspose(job=job, filters=filters)
-    for_each(transpose_strip, &transposition, ceil_div(job.targets * job.taps, STRIP),
-             filter_threads(job))
+cdef void transpose_weight(const ConvJob* job) noexcept nogil:
+    """Packs a backward pass's weight by target plane, tap and source plane."""
+    for_each(transpose_strip, job, ceil_div(job.targets * job.taps, STRIP), filter_threads(job))

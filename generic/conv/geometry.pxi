@@ -1,13 +1,15 @@
 """Restates a convolution, or its transpose, as unit-stride correlations on one grid.
 
-Both arrays are seen as planes cut into *phases*: strided, zero-padded views with one element per
-grid position. A tap of the kernel reads one phase of the source at a small offset, and adds to one
-phase of the target. A strided convolution has a source phase for each phase of its stride, and its
-transpose has a target phase for each. Cutting the source further limits the offsets, down to none
-at all, which is im2col.
+Each plane of both arrays is cut into *phases*: strided, zero-padded views with one element for each
+position of the grid. A tap of the kernel reads one phase of the source at a small offset, and adds
+to one phase of the target. A convolution of stride s has s stride phases in its source, and its
+transpose has s in its target. So no algorithm needs to know about stride, padding or direction.
+
+The *reach* is how many offsets an axis has. Cutting the source into more phases shortens it, down
+to a phase for each tap and a reach of 1, which is im2col. A *frame* is an (H, W) slice of the grid.
 """
 
-from .common cimport Axis, State, ceil_div, idx, scratch
+from .common cimport Axis, Layout, State, ceil_div, idx, scratch
 from .convolution cimport BACKWARD, Direction
 from .reorder cimport View, Walk, view_of
 
@@ -17,9 +19,9 @@ cdef struct AxisSweep:
     Axis axis
     bint backward
     idx step
-    idx period  # taps this far apart have the same phase
-    idx dilation_phases  # the grid is this many interleaved ones, each with frames of its own
-    idx skew  # how much of the padding the shifts take up; the target's origins take the rest
+    idx period  # Taps this far apart have the same stride phase.
+    idx dilation_phases  # The grid is this many interleaved ones, each with frames of its own.
+    idx skew  # The shifts take up this much of the padding, and the target's origins the rest.
 
 
 cdef inline idx floor_div(idx a, idx b) noexcept nogil:
@@ -53,7 +55,7 @@ cdef inline idx stride_phases(const AxisSweep* sweep) noexcept nogil:
 
 
 cdef AxisSweep sweep_along(Axis axis, Direction direction) noexcept nogil:
-    cdef idx divisor = axis.stride, rest = axis.dilation
+    cdef idx divisor = axis.stride, rest = axis.dilation  # Euclid's algorithm finds their gcd.
     while rest > 1 and divisor > 1:
         divisor, rest = rest, divisor % rest
     return AxisSweep(
@@ -66,7 +68,7 @@ cdef AxisSweep sweep_along(Axis axis, Direction direction) noexcept nogil:
     )
 
 
-# Along one axis, element g of part p is element g * step + origin[p] of the array.
+# Along one axis, element g of phase p is element g * step + origin[p] of the array.
 cdef struct AxisPhases:
     idx size
     idx step
@@ -76,9 +78,8 @@ cdef struct AxisPhases:
 
 cdef struct PhasedArray:
     AxisPhases axis[3]
-    idx planes
     idx phases
-    idx volume
+    Layout layout
 
 
 cdef struct AxisTap:
@@ -92,19 +93,21 @@ cdef struct PhaseGeometry:
     PhasedArray target
     AxisTap* taps[3]
     idx kernel[3]
-    idx reach[3]  # every offset is below this
+    idx reach[3]  # Every offset is below this.
     idx grid[3]
     idx dilation_phases[3]
-    idx frames  # the (H, W) grids that there are: by sample, T and phase of the weave
+    idx frames  # by sample, T and dilation phase
 
 
-cdef void cut_axis(PhaseGeometry* geometry, int i, const AxisSweep* sweep, idx reach) noexcept nogil:
+cdef void cut_axis(
+    PhaseGeometry* geometry, int i, const AxisSweep* sweep, idx reach
+) noexcept nogil:
     cdef AxisPhases* source = &geometry.source.axis[i]
     cdef AxisPhases* target = &geometry.target.axis[i]
     cdef AxisTap* taps = geometry.taps[i]
     cdef const Axis* axis = &sweep.axis
     cdef idx j, shift, origin, least = least_shift(sweep)
-    cdef idx before = 1 if sweep.backward else sweep.period  # the last tap that may share a part
+    cdef idx before = 1 if sweep.backward else sweep.period  # how far back a tap may share a phase
     source.size = axis.out if sweep.backward else axis.size
     source.step, source.phases = sweep.step, 0
     target.size = axis.size if sweep.backward else axis.out
@@ -131,15 +134,14 @@ cdef void cut_axis(PhaseGeometry* geometry, int i, const AxisSweep* sweep, idx r
             target.origin[j] = sweep.backward * (j * axis.dilation - axis.pad + shift * axis.stride)
 
 
-cdef void total_side(PhasedArray* side, idx planes) noexcept nogil:
-    side.planes = planes
+cdef void complete_array(PhasedArray* side, Layout layout) noexcept nogil:
+    side.layout = layout
     side.phases = side.axis[0].phases * side.axis[1].phases * side.axis[2].phases
-    side.volume = side.axis[0].size * side.axis[1].size * side.axis[2].size
 
 
 cdef void cut_geometry(
     State* state, PhaseGeometry* geometry, const AxisSweep* sweeps, const idx* reach, idx batch,
-    idx sources, idx targets,
+    Layout source, Layout target,
 ) noexcept nogil:
     """Cuts the source so that every offset along axis i is below reach[i]."""
     cdef idx taps = sweeps[0].axis.kernel + sweeps[1].axis.kernel + sweeps[2].axis.kernel
@@ -158,11 +160,13 @@ cdef void cut_geometry(
         cut_axis(geometry, i, &sweeps[i], reach[i])
         tables += geometry.kernel[i]
         origins += 2 * geometry.kernel[i]
-    total_side(&geometry.source, sources)
-    total_side(&geometry.target, targets)
-    geometry.frames = batch * geometry.grid[0] * geometry.dilation_phases[1] * geometry.dilation_phases[2]
+    complete_array(&geometry.source, source)
+    complete_array(&geometry.target, target)
+    geometry.frames = batch * geometry.grid[0]
+    geometry.frames *= geometry.dilation_phases[1] * geometry.dilation_phases[2]
 
 
+# The phases that a tap of the whole kernel joins, and its offset in the source.
 cdef struct TapPlace:
     idx source_phase
     idx target_phase
@@ -249,6 +253,7 @@ cdef inline GridBox with_halo(const PhaseGeometry* geometry, GridBox box) noexce
 
 
 cdef inline idx next_digit(idx* number, idx base) noexcept nogil:
+    """Takes the lowest digit off a number that counts through several axes."""
     cdef idx digit = 0
     if base > 1:
         digit = number[0] % base
@@ -257,8 +262,8 @@ cdef inline idx next_digit(idx* number, idx base) noexcept nogil:
 
 
 cdef View view_phase(
-    const PhaseGeometry* geometry, const PhasedArray* side, idx plane, idx phase, idx frame, const GridBox* box,
-    bint zipped=False,
+    const PhaseGeometry* geometry, const PhasedArray* side, idx plane, idx phase, idx frame,
+    const GridBox* box, bint zipped=False,
 ) noexcept nogil:
     """One frame of a box in one phase of a plane. `first` counts from the start of the array.
 
@@ -275,7 +280,8 @@ cdef View view_phase(
         Walk(start=x, step=axis[2].step >> zipped, count=box.columns << zipped, size=axis[2].size),
     )
     if 0 <= t < axis[0].size:
-        view.first += (frame * side.planes + plane) * side.volume + t * axis[1].size * axis[2].size
+        view.first += frame * side.layout.sample + plane * side.layout.channel
+        view.first += t * axis[1].size * axis[2].size
     else:
         view.y_end = view.y_begin
     return view

@@ -1,74 +1,117 @@
-"""What all the algorithms know of a pass, and the steps that they share."""
+"""What all the algorithms know of a pass, and how they find their memory.
 
-from libc.string cimport memset
+A plan holds a ConvJob without arrays, and its buffers are offsets. A run copies the job, points the
+copy at one group's arrays and at the workspace, and binds a copy of the algorithm's plan to it. So
+no run writes to the plan that it was given.
+"""
 
 from .common cimport (
-    IDX_MAX, Axis, State, Window, ceil_div, for_each, idx, real, scratch, sliding, threads_for,
-    times,
+    IDX_MAX, Axis, Layout, State, Window, Workspace, accreal, ceil_div, for_each, idx, real,
+    reserve, round_up, sliding, threads_for, times,
 )
-from .convolution cimport ADDING, BACKWARD, Convolution, Direction, Finish, Store
-from .gemm cimport GemmKernels, Indirection, gemm_kernels
+from .convolution cimport BACKWARD, Convolution, Direction
+from .gemm cimport Epilogue, GemmKernels, Indirection, gemm_kernels
 from .reorder cimport ReorderKernels, reorder_kernels
 from .summation cimport SumKernels, sum_kernels
 
 include "geometry.pxi"
 
 
-# A buffer for each worker.
-cdef struct Buffers:
-    real* memory
-    idx step
+# algorithms.pxi describes them.
+cdef enum Algorithm:
+    DIRECT, IM2COL, IMPLICIT_GEMM, POINTWISE, COL2IM, WINOGRAD, DEPTHWISE, DEPTHWISE_ROWS
+
+
+# What a reshape asks for.
+cdef struct Request:
+    Convolution* convolution
+    idx batch
+    Window window
+    Layout source, target
+    bint residual
+    Workspace* workspace
 
 
 cdef struct ConvJob:
+    Direction direction
     AxisSweep sweeps[3]
-    idx batch
-    idx groups
+    idx batch, groups
     idx sources, targets  # the planes of one group
-    idx source_volume, target_volume
-    idx taps
+    idx target_volume, taps
+    Layout source_layout, target_layout
     double positions  # of the grid, over the whole batch
-    double cycles  # of one group's plain multiplications
-    bint adds
-    const real* source
-    real* target
-    const real* weight
-    const real* bias
-    idx group  # the one that these point at
-    const Finish* finish
-    Store* store
+    double cycles  # of one group's multiplications by the definition
+    bint has_epilogue
+    Epilogue epilogue  # A run adds the residual, and moves the slopes to its group.
     const GemmKernels* gemm
     const ReorderKernels* reorder
     const SumKernels* summation
-    int isa
-    int threads
+    int isa, threads
+
+    # Only planning uses these.
+    Workspace* reserved
+    bint keeps_weights  # whether the packed weights outlast a run
+    idx packed_size  # of one group, so far
+
+    # Only a run sets these, at the group that it is working on.
+    const real* source
+    real* target
+    real* weight
+    real* bias
+    real* packed
+    accreal scale
+    char* workspace
 
 
-cdef int describe_job(
-    State* state, ConvJob* job, const Convolution* convolution, Direction direction
-) noexcept nogil:
-    """Returns the threads that suit all the groups together."""
-    cdef Window window = convolution.window
+cdef inline idx volume_of(const Window* window, bint of_output) noexcept nogil:
+    cdef const Axis* axis = &window.axis[0]
+    if of_output:
+        return times(times(axis[0].out, axis[1].out), axis[2].out)
+    return times(times(axis[0].size, axis[1].size), axis[2].size)
+
+
+cdef inline bint is_pointwise(const Axis* axis) noexcept nogil:
+    return axis.kernel == 1 and axis.stride == 1 and axis.pad == 0 and axis.size == axis.out
+
+
+cdef inline bint is_sequence(const Window* window) noexcept nogil:
+    """Whether the convolution has only its last axis."""
+    return (is_pointwise(&window.axis[0]) and is_pointwise(&window.axis[1])
+            and window.axis[0].size == window.axis[1].size == 1)
+
+
+cdef inline bint has_epilogue(const Request* request) noexcept nogil:
+    cdef const Epilogue* activation = &request.convolution.activation
+    return request.residual or activation.clips or activation.slopes != NULL
+
+
+cdef int describe_job(const State* state, ConvJob* job, const Request* request) noexcept nogil:
+    """Gives the job the threads that suit one group, and returns those that suit all together."""
+    cdef const Convolution* convolution = request.convolution
+    cdef Window window = request.window
+    cdef bint backward = convolution.direction == BACKWARD
     cdef int i
-    # Pointwise axes are one long row.
+    # Neighbouring pointwise axes merge into one long row.
     for _ in range(2):
         if is_pointwise(&window.axis[2]) and is_pointwise(&window.axis[1]):
             window.axis[2].size = window.axis[2].out = window.axis[2].size * window.axis[1].size
             window.axis[1] = window.axis[0]
             window.axis[0] = sliding(1)
-    job.batch, job.groups, job.adds = convolution.batch, convolution.groups, direction == ADDING
-    job.positions = job.batch
-    job.source_volume = job.target_volume = 1
+    job.direction, job.groups = convolution.direction, convolution.groups
+    job.positions = job.batch = request.batch
     for i in range(3):
-        job.source_volume *= window.axis[i].out if direction == BACKWARD else window.axis[i].size
-        job.target_volume *= window.axis[i].size if direction == BACKWARD else window.axis[i].out
-        job.sweeps[i] = sweep_along(window.axis[i], direction)
+        job.sweeps[i] = sweep_along(window.axis[i], job.direction)
         job.positions *= grid_length(&job.sweeps[i])
-    job.sources = convolution.outputs if direction == BACKWARD else convolution.inputs
-    job.targets = convolution.inputs if direction == BACKWARD else convolution.outputs
-    job.taps, job.store = window.taps, NULL
+    job.sources = convolution.outputs if backward else convolution.inputs
+    job.targets = convolution.inputs if backward else convolution.outputs
+    job.target_volume, job.taps = volume_of(&window, not backward), window.taps
+    job.source_layout, job.target_layout = request.source, request.target
+    job.has_epilogue, job.epilogue = has_epilogue(request), convolution.activation
+    job.epilogue.residual_row = request.target.channel
     job.gemm, job.reorder = gemm_kernels(state.isa), reorder_kernels(state.isa)
-    job.summation, job.isa = sum_kernels(state.isa), state.isa
+    job.summation, job.isa, job.reserved = sum_kernels(state.isa), state.isa, request.workspace
+
+    # A core does two vector multiply-adds in a cycle, and copies about four elements.
     job.cycles = job.positions * job.taps * job.sources * job.targets / (2 * job.gemm.lanes)
     cdef double cycles = job.cycles + 0.25 * job.positions * (job.sources * job.taps + job.targets)
     cycles += 0.25 * job.sources * job.targets * job.taps
@@ -76,12 +119,8 @@ cdef int describe_job(
     return threads_for(state, cycles * job.groups)
 
 
-cdef inline bint is_pointwise(const Axis* axis) noexcept nogil:
-    return axis.kernel == 1 and axis.stride == 1 and axis.pad == 0 and axis.size == axis.out
-
-
 cdef enum:
-    LINE = 64 // sizeof(real)
+    LINE = 64 // sizeof(real)  # the elements in a cache line
     ENOUGH_PIECES = 64
     STRIP = 128  # how many of each filter's weights one piece of a pass over them takes
 
@@ -96,40 +135,51 @@ cdef inline idx odd_lines(idx count) noexcept nogil:
     return (ceil_div(min(count, IDX_MAX // 2), LINE) | 1) * LINE
 
 
-cdef inline real* reals_for(State* state, idx count) noexcept nogil:
-    return <real*>scratch(state, count, sizeof(real))
+# A buffer in the workspace for each worker: the first one's offset and their distance, in bytes.
+cdef struct Buffers:
+    idx offset, step
 
 
-cdef Buffers buffers_for(State* state, const ConvJob* job, idx count) noexcept nogil:
-    """Each has room for a read of one panel past its end."""
-    cdef idx step = odd_lines(count) + 2 * LINE
-    return Buffers(memory=reals_for(state, times(step, job.threads)), step=step)
+cdef Buffers buffers_for(const ConvJob* job, idx count, idx itemsize=sizeof(real)) noexcept nogil:
+    """Each has room for a micro-kernel to read one panel past its end."""
+    cdef idx length = odd_lines(times(count, itemsize // sizeof(real)))
+    cdef idx step = times(length + round_up(job.gemm.nr, 2 * LINE), sizeof(real))
+    return Buffers(offset=reserve(job.reserved, job.threads, step), step=step)
 
 
-cdef inline real* own(Buffers buffers, int worker) noexcept nogil:
-    return buffers.memory + worker * buffers.step
+cdef inline real* own(const ConvJob* job, Buffers buffers, int worker) noexcept nogil:
+    return <real*>(job.workspace + buffers.offset + worker * buffers.step)
 
 
-cdef inline Buffers indirection_buffers(State* state, const ConvJob* job, idx columns) noexcept nogil:
-    cdef idx indirection = columns // job.gemm.lanes + 1
-    return buffers_for(state, job, indirection * sizeof(Indirection) // sizeof(real))
+cdef inline Buffers indirection_buffers(const ConvJob* job, idx columns) noexcept nogil:
+    return buffers_for(job, columns // job.gemm.lanes + 1, sizeof(Indirection))
 
 
-cdef void fill_plane(const void* context, idx plane, int worker) noexcept nogil:
+cdef inline idx reserve_packed(ConvJob* job, idx count) noexcept nogil:
+    """Adds room to one group's packed weights, and returns its offset in `job.packed`."""
+    cdef idx start = job.packed_size
+    job.packed_size += round_up(count, LINE)
+    return start
+
+
+cdef inline idx target_offset(const ConvJob* job, idx sample, idx plane) noexcept nogil:
+    return sample * job.target_layout.sample + plane * job.target_layout.channel
+
+
+cdef void fill_plane(const void* context, idx number, int worker) noexcept nogil:
+    """Sets a plane of the target, counted through the batch, to its bias."""
     cdef const ConvJob* job = <const ConvJob*>context
-    cdef idx i, volume = job.target_volume, sample = plane // job.targets
-    cdef real* target = job.target + (plane + sample * (job.groups - 1) * job.targets) * volume
-    if job.bias:
-        for i in range(volume):
-            target[i] = job.bias[plane % job.targets]
-    else:
-        memset(target, 0, volume * sizeof(real))
+    cdef idx i, volume = job.target_volume, plane = next_digit(&number, job.targets)
+    cdef real* target = job.target + target_offset(job, number, plane)
+    cdef real bias = job.bias[plane] if job.bias else 0
+    for i in range(volume):
+        target[i] = bias
 
 
 cdef void fill_unreached(const ConvJob* job) noexcept nogil:
     """A transposed convolution whose taps miss a phase of the stride never writes that phase."""
     cdef int i
-    for i in range(3):
-        if job.sweeps[i].backward and stride_phases(&job.sweeps[i]) < job.sweeps[i].axis.stride:
+    for i in range(3 if job.direction == BACKWARD else 0):
+        if stride_phases(&job.sweeps[i]) < job.sweeps[i].axis.stride:
             for_each(fill_plane, job, job.batch * job.targets, job.threads)
             return

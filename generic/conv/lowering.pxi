@@ -1,14 +1,14 @@
-"""The three algorithms that form every product of the definition.
+"""The three algorithms that lower a convolution to a GEMM of the filters and a box of the source.
 
-Each packs a box of the source and multiplies it by the filters.
-  mm          packs a phase per tap, so the box is an unfolded strip.
-  direct      packs the box with its halo, and slides over it with positions in the vector lanes.
-  virtual_mm  packs the same, but has target planes in the lanes and looks positions up in a table.
+  im2col         packs a phase for each tap, so the box is a strip of the unfolded image.
+  direct         packs the box once, with its halo, and the GEMM reads it at each tap's offset.
+  implicit_gemm  packs the same, but has target planes in the vector lanes instead of positions.
+
+A piece of work takes one box and a block of target planes.
 """
 
-from .common cimport (
-    THNN_CONVOLUTION_VIRTUAL_MM, State, ceil_div, for_each, idx, real, round_up, scratch,
-)
+from .common cimport State, ceil_div, for_each, idx, real, round_up
+from .convolution cimport BACKWARD
 from .gemm cimport Gemm, Indirection, fill_indirection, plain_gemm, read_panels
 from .reorder cimport View
 
@@ -22,20 +22,19 @@ include "source_packing.pxi"
 
 cdef struct Lowering:
     const ConvJob* job
-    int algorithm
+    Algorithm algorithm
     SourcePacking packing
     idx block  # the target planes of one piece
     idx blocks
-    real* filters  # by target part, target plane, source plane and tap; NULL if the weight is that
-    real* panels  # virtual_mm: by target part, panel of planes, source plane, tap and plane
+    idx panels  # where the implicit GEMM's weights start in `job.packed`; see `panels_of`
     idx padded_targets
-    Buffers indirection  # of Indirection; not for virtual_mm
+    Buffers indirection  # of Indirection, unless the GEMM is implicit
     Buffers sums
-    Buffers planar  # virtual_mm: the sums, transposed
-    Held* held
+    Buffers planar  # the implicit GEMM's sums, transposed
+    Buffers held
 
 
-# One or two neighbouring parts of a box of target planes. Each part is a product.
+# One or two neighbouring phases of a box of target planes. Each phase is one GEMM.
 cdef struct LoweringStep:
     GridBox box
     idx phase, phases
@@ -45,18 +44,20 @@ cdef struct LoweringStep:
 
 cdef enum:
     LARGE_BOX = 4096
-    SCATTER_DEPTH = 10  # copying a sum to the target costs as much as this many of its products
+    SCATTER_DEPTH = 10  # Copying a sum to the target costs as much as this many multiply-adds.
 
 
-cdef void plan_lowering(State* state, Lowering* lowering, const ConvJob* job, int algorithm) noexcept nogil:
+cdef void plan_lowering(
+    State* state, Lowering* lowering, ConvJob* job, Algorithm algorithm
+) noexcept nogil:
     cdef const PhaseGeometry* geometry = &lowering.packing.geometry
-    cdef bint implicit = algorithm == THNN_CONVOLUTION_VIRTUAL_MM
-    lowering.job, lowering.algorithm = job, algorithm
+    cdef bint implicit = algorithm == IMPLICIT_GEMM
+    lowering.algorithm = algorithm
     cut_for_lowering(state, &lowering.packing, job, algorithm)
     if state.status:
         return
 
-    cdef idx wanted = pieces_wanted(job), panel = job.gemm.panel
+    cdef idx wanted = pieces_wanted(job), panel = job.gemm.nr
     cdef double packed = <double>job.sources * geometry.source.phases * sizeof(real)
     cdef double volume = min(PACKED_BYTES / (packed + min(job.targets, 64) * sizeof(real)),
                              job.positions / wanted, <double>LARGE_BOX)
@@ -67,53 +68,56 @@ cdef void plan_lowering(State* state, Lowering* lowering, const ConvJob* job, in
     cdef idx blocks = max(ceil_div(wanted, boxes.number), ceil_div(job.targets, 256))
     lowering.block = job.targets
     if blocks > 1:
-        lowering.block = round_up(ceil_div(job.targets, blocks), panel if implicit else 24)
+        lowering.block = round_up(ceil_div(job.targets, blocks),
+                                  panel if implicit else 4 * job.gemm.mr)
         lowering.block = min(lowering.block, job.targets)
     lowering.blocks = ceil_div(job.targets, lowering.block)
 
     cdef idx depth = job.sources * job.taps
-    lowering.filters = NULL
-    if job.sweeps[0].backward:
-        lowering.filters = filter_memory(state, job, depth * job.targets)
+    if job.direction == BACKWARD:
+        reserve_packed(job, depth * job.targets)
     cdef idx channels = lowering.block * min(geometry.target.phases, 2)
-    lowering.held = <Held*>scratch(state, job.threads, sizeof(Held))
+    lowering.held = buffers_for(job, 1, sizeof(idx))
     if implicit:
         lowering.padded_targets = round_up(job.targets, panel)
-        lowering.panels = filter_memory(state, job, depth * lowering.padded_targets)
-        lowering.sums = buffers_for(state, job, boxes.volume * odd_lines(lowering.block))
-        lowering.planar = buffers_for(state, job, boxes.volume * channels)
+        lowering.panels = reserve_packed(job, depth * lowering.padded_targets)
+        lowering.sums = buffers_for(job, boxes.volume * odd_lines(lowering.block))
+        lowering.planar = buffers_for(job, boxes.volume * channels)
     else:
-        lowering.indirection = indirection_buffers(state, job, 2 * lowering.packing.layout.channel_step)
-        lowering.sums = buffers_for(state, job, lowering.packing.layout.channel_step * channels)
+        lowering.indirection = indirection_buffers(job, 2 * lowering.packing.layout.channel_step)
+        lowering.sums = buffers_for(job, lowering.packing.layout.channel_step * channels)
 
 
 cdef inline const real* filters_of(const Lowering* lowering, idx phase) noexcept nogil:
+    """The filters of a target phase. A forward pass has one, which is the weight as it is."""
     cdef const ConvJob* job = lowering.job
-    if not lowering.filters:
+    if job.direction != BACKWARD:
         return job.weight
-    return lowering.filters + lowering.packing.first[phase] * job.sources * job.targets
+    return job.packed + lowering.packing.first[phase] * job.sources * job.targets
 
 
-cdef inline real* packed_filters_of(const Lowering* lowering, idx phase) noexcept nogil:
-    return lowering.panels + lowering.packing.first[phase] * lowering.job.sources * lowering.padded_targets
+cdef inline real* panels_of(const Lowering* lowering, idx phase) noexcept nogil:
+    """The same filters by panel of target planes, source plane, tap and target plane."""
+    cdef idx before = lowering.packing.first[phase] * lowering.job.sources * lowering.padded_targets
+    return lowering.job.packed + lowering.panels + before
 
 
 cdef void pack_panel(const void* context, idx number, int worker) noexcept nogil:
     cdef const Lowering* lowering = <const Lowering*>context
     cdef const ConvJob* job = lowering.job
     cdef const idx* first = lowering.packing.first
-    cdef idx plane = number * job.gemm.panel
-    cdef idx phase, taps, depth, count = min(job.gemm.panel, job.targets - plane)
+    cdef idx plane = number * job.gemm.nr
+    cdef idx phase, taps, depth, count = min(job.gemm.nr, job.targets - plane)
     cdef const real* filters
     for phase in range(lowering.packing.geometry.target.phases):
         taps = taps_of(lowering, phase)
         depth = job.sources * taps
         filters = filters_of(lowering, phase) + plane * depth
-        if lowering.filters:
+        if job.direction == BACKWARD:
             select_taps(job, <real*>filters, depth, lowering.packing.order + first[phase], taps,
                         plane, count)
-        if lowering.algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
-            pack_filters(job, packed_filters_of(lowering, phase) + plane * depth, job.gemm.panel,
+        if lowering.algorithm == IMPLICIT_GEMM:
+            pack_filters(job, panels_of(lowering, phase) + plane * depth, job.gemm.nr,
                          filters, depth, count, depth)
 
 
@@ -141,9 +145,11 @@ cdef idx list_target_vectors(
     return count
 
 
-cdef inline View target_view(const PhaseGeometry* geometry, const LoweringStep* step, idx frame) noexcept nogil:
+cdef inline View target_view(
+    const PhaseGeometry* geometry, const LoweringStep* step, idx frame
+) noexcept nogil:
     return view_phase(geometry, &geometry.target, step.target, step.phase, step.box.frame + frame,
-                     &step.box)
+                      &step.box)
 
 
 cdef inline idx taps_of(const Lowering* lowering, idx phase) noexcept nogil:
@@ -166,26 +172,29 @@ cdef void store_step(
 
 
 cdef Gemm direct_gemm(const Lowering* lowering, const LoweringStep* step, idx phase) noexcept nogil:
-    """Lacks its vectors and c."""
+    """The GEMM of one target phase. The caller still has to say where its columns go."""
     cdef const ConvJob* job = lowering.job
     cdef const SourcePacking* packing = &lowering.packing
     cdef idx depth = job.sources * taps_of(lowering, phase)
     cdef Gemm gemm = plain_gemm(job.gemm, step.targets, 0, depth)
     gemm.a, gemm.a_row = filters_of(lowering, phase) + step.target * depth, depth
-    gemm.b = own(packing.packed, step.worker)
+    gemm.b = own(job, packing.packed, step.worker)
     gemm.b_steps = packing.steps + job.sources * packing.first[phase]
-    gemm.indirection = <Indirection*>own(lowering.indirection, step.worker)
+    gemm.indirection = <Indirection*>own(job, lowering.indirection, step.worker)
     gemm.epilogue.bias = job.bias + step.target if job.bias else NULL
     return gemm
 
 
 cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) noexcept nogil:
-    """direct and mm. Where rows do not suit the vectors, the box is one run with its halo."""
+    """direct and im2col write to the target itself if its rows suit the vectors.
+
+    Otherwise they compute the box as one long row, halo included, and copy out what is wanted.
+    """
     cdef const ConvJob* job = lowering.job
     cdef const GridBox* box = &step.box
     cdef PackedSteps layout = lowering.packing.layout
-    cdef Indirection* indirection = <Indirection*>own(lowering.indirection, step.worker)
-    cdef real* sums = own(lowering.sums, step.worker)
+    cdef Indirection* indirection = <Indirection*>own(job, lowering.indirection, step.worker)
+    cdef real* sums = own(job, lowering.sums, step.worker)
     cdef Gemm gemm = direct_gemm(lowering, step, step.phase)
     cdef idx i, lanes = job.gemm.lanes
     cdef idx run = round_up(
@@ -195,8 +204,7 @@ cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) no
         lowering, step, indirection, run // lanes * (gemm.depth + SCATTER_DEPTH) // gemm.depth
     )
     if gemm.vectors >= 0:
-        gemm.c, gemm.c_row = job.target, lowering.packing.geometry.target.volume
-        gemm.accumulate = job.adds
+        gemm.c, gemm.c_row = job.target, lowering.packing.geometry.target.layout.channel
         job.gemm.multiply(&gemm)
         return
     for i in range(step.phases):
@@ -208,37 +216,36 @@ cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) no
 
 
 cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) noexcept nogil:
-    """virtual_mm."""
+    """Each position is a row of the GEMM, so the sums reach the target through a transpose."""
     cdef const ConvJob* job = lowering.job
     cdef const SourcePacking* packing = &lowering.packing
     cdef idx i, frame, area = step.box.rows * step.box.columns, planes = step.targets
     cdef const real* bias = job.bias + step.target if job.bias else NULL
-    cdef real* planar = own(lowering.planar, step.worker)
-    cdef Gemm gemm = plain_gemm(job.gemm, step.box.frames * area, ceil_div(planes, job.gemm.lanes), 0)
-    gemm.a = own(packing.packed, step.worker)
-    gemm.a_rows = list_positions(packing, &step.box, step.worker)
-    gemm.c, gemm.c_row = own(lowering.sums, step.worker), odd_lines(planes)
+    cdef real* planar = own(job, lowering.planar, step.worker)
+    cdef Gemm gemm = plain_gemm(job.gemm, step.box.frames * area, ceil_div(planes, job.gemm.lanes),
+                                0)
+    gemm.a = own(job, packing.packed, step.worker)
+    gemm.a_rows = list_positions(job, packing, &step.box, step.worker)
+    gemm.c, gemm.c_row = own(job, lowering.sums, step.worker), odd_lines(planes)
 
     cdef View view = target_view(&packing.geometry, step, 0)
     cdef bint in_runs = has_plain_target(&packing.geometry) and is_one_run(&view)
     for i in range(step.phases):
         gemm.depth = job.sources * taps_of(lowering, step.phase + i)
         gemm.a_steps = packing.steps + job.sources * packing.first[step.phase + i]
-        read_panels(job.gemm, &gemm,
-                    packed_filters_of(lowering, step.phase + i) + step.target * gemm.depth)
+        read_panels(job.gemm, &gemm, panels_of(lowering, step.phase + i) + step.target * gemm.depth)
         job.gemm.multiply(&gemm)
         if not in_runs:
             job.reorder.transpose(planar + i * gemm.rows, step.phases * gemm.rows, gemm.c,
-                               gemm.c_row, gemm.rows, planes, bias)
+                                  gemm.c_row, gemm.rows, planes, bias)
     if not in_runs:
         store_step(lowering, step, planar,
                    PackedSteps(pitch=step.box.columns, frame_step=area, channel_step=gemm.rows))
         return
     for frame in range(step.box.frames):
         view = target_view(&packing.geometry, step, frame)
-        job.reorder.transpose(job.target + view.first, packing.geometry.target.volume,
-                           gemm.c + frame * area * gemm.c_row, gemm.c_row, area, planes,
-                           bias)
+        job.reorder.transpose(job.target + view.first, packing.geometry.target.layout.channel,
+                              gemm.c + frame * area * gemm.c_row, gemm.c_row, area, planes, bias)
 
 
 cdef void lowering_piece(const void* context, idx piece, int worker) noexcept nogil:
@@ -250,13 +257,13 @@ cdef void lowering_piece(const void* context, idx piece, int worker) noexcept no
     step.target = next_digit(&piece, lowering.blocks) * lowering.block
     step.targets = min(lowering.block, job.targets - step.target)
     step.box, step.worker = box_at(&packing.boxes, piece), worker
-    if lowering.held[worker].box != piece:
-        lowering.held[worker].box = piece
-        pack_box(job, geometry, own(packing.packed, worker), packing.layout, step.box, 0, job.sources)
+    if not hold_box(job, lowering.held, worker, piece):
+        pack_box(job, geometry, own(job, packing.packed, worker), packing.layout, step.box, 0,
+                 job.sources)
     step.phase = 0
     while step.phase < geometry.target.phases:
         step.phases = 2 if neighbour(&geometry.target, step.phase) else 1
-        if lowering.algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
+        if lowering.algorithm == IMPLICIT_GEMM:
             multiply_implicit(lowering, &step)
         else:
             multiply_direct(lowering, &step)
@@ -264,16 +271,16 @@ cdef void lowering_piece(const void* context, idx piece, int worker) noexcept no
     apply_epilogue_to_box(job, geometry, &step.box, step.target, step.targets)
 
 
-cdef void pack_lowering(const Lowering* lowering) noexcept nogil:
-    cdef const ConvJob* job = lowering.job
-    if lowering.filters or lowering.algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
-        for_each(pack_panel, lowering, ceil_div(job.targets, job.gemm.panel),
-                 filter_threads(job))
+cdef void pack_lowering(Lowering lowering, const ConvJob* job) noexcept nogil:
+    lowering.job = job
+    for_each(pack_panel, &lowering, ceil_div(job.targets, job.gemm.nr), filter_threads(job))
 
 
-cdef void run_lowering(const Lowering* lowering) noexcept nogil:
-    cdef const ConvJob* job = lowering.job
-    hold_nothing(lowering.held, job.threads)
-    for_each(lowering_piece, lowering, lowering.packing.boxes.number * lowering.blocks, job.threads)
+cdef void run_lowering(Lowering lowering, const ConvJob* job) noexcept nogil:
+    lowering.job = job
+    fill_unreached(job)
+    hold_nothing(job, lowering.held)
+    for_each(lowering_piece, &lowering, lowering.packing.boxes.number * lowering.blocks,
+             job.threads)
     if not has_plain_target(&lowering.packing.geometry):
         apply_epilogue_to_group(job)

@@ -1,15 +1,15 @@
-"""The weight's gradient by the three exact algorithms.
+"""The weight's gradient by the three algorithms of lowering.pxi.
 
-direct and mm take dot products of gradOutput's rows with the packed source. virtual_mm is its own
-forward product with the tables of positions and of taps exchanged.
+direct and im2col take dot products of gradOutput's rows with the packed source. The implicit GEMM
+is that of the forward pass, with the tables of positions and of taps exchanged.
 """
 
 from libc.string cimport memset
 
-from .common cimport THNN_CONVOLUTION_VIRTUAL_MM, State, ceil_div, idx, real, round_up, times
+from .common cimport State, ceil_div, idx, real, round_up, times
 from .gemm cimport Dots, Gemm, plain_gemm, read_panels
 from .reorder cimport View
-from .summation cimport LONGEST_CHAIN
+from .summation cimport CARRY_PERIOD
 
 include "channels.pxi"
 include "geometry.pxi"
@@ -21,35 +21,35 @@ include "source_packing.pxi"
 cdef struct LoweringGradient:
     WeightGradient gradient
     SourcePacking packing
-    Buffers transposed  # virtual_mm: a box of gradOutput, by panel, position and plane
+    Buffers transposed  # the implicit GEMM's box of gradOutput, by panel, position and plane
 
 
 cdef void plan_lowering_gradient(
-    State* state, LoweringGradient* lowering, const ConvJob* job, int algorithm
+    State* state, LoweringGradient* lowering, const ConvJob* job, Algorithm algorithm
 ) noexcept nogil:
     cdef WeightGradient* gradient = &lowering.gradient
-    cdef bint implicit = algorithm == THNN_CONVOLUTION_VIRTUAL_MM
+    cdef bint implicit = algorithm == IMPLICIT_GEMM
     cut_for_lowering(state, &lowering.packing, job, algorithm)
     if state.status:
         return
     cdef idx phases = lowering.packing.geometry.source.phases
     cdef idx volume = 256 if implicit else 128 * job.gemm.lanes
-    gradient.job, gradient.algorithm, gradient.transposed = job, lowering, implicit
+    gradient.job, gradient.transposed = job, implicit
     gradient.sum_block = multiply_block if implicit else dot_block
     gradient.sources = even_share(
         job.sources, min(PACKED_BYTES // (phases * volume * <idx>sizeof(real)), 576 // job.taps)
     )
     if not implicit:  # Every row of a box lengthens the sums, however narrow it is.
-        volume = min(volume, times(LONGEST_CHAIN, lowering.packing.geometry.grid[2]))
+        volume = min(volume, times(CARRY_PERIOD, lowering.packing.geometry.grid[2]))
     volume = max(1, min(volume, 32 * PACKED_BYTES // (phases * <idx>sizeof(real))))
     plan_source_packing(state, &lowering.packing, job, algorithm, gradient.sources, volume)
     gradient.boxes, gradient.run = lowering.packing.boxes.number, RUN
     if not implicit:  # dot_block adds to the sums once for each frame.
-        gradient.run = max(1, min(gradient.run, LONGEST_CHAIN // lowering.packing.boxes.size[0]))
-    plan_gradient(state, gradient, 1024)
+        gradient.run = max(1, min(gradient.run, CARRY_PERIOD // lowering.packing.boxes.size[0]))
+    plan_gradient(gradient, 1024)
     if implicit:
         lowering.transposed = buffers_for(
-            state, job, lowering.packing.boxes.volume * round_up(gradient.targets, job.gemm.panel)
+            job, lowering.packing.boxes.volume * round_up(gradient.targets, job.gemm.nr)
         )
 
 
@@ -60,12 +60,12 @@ cdef void dot_block(
     cdef const ConvJob* job = lowering.gradient.job
     cdef const SourcePacking* packing = &lowering.packing
     cdef const PhaseGeometry* geometry = &packing.geometry
-    cdef real* packed = own(packing.packed, worker)
+    cdef real* packed = own(job, packing.packed, worker)
     cdef idx number, frame
     cdef GridBox box
     cdef View view
     cdef Dots dots
-    dots.rows, dots.a_row = block.targets, geometry.target.volume
+    dots.rows, dots.a_row = block.targets, geometry.target.layout.channel
     dots.columns, dots.b_rows = block.sources * job.taps, packing.steps
     dots.c, dots.c_row = sums, lowering.gradient.pitch
     memset(sums, 0, lowering.gradient.size * sizeof(real))
@@ -84,9 +84,10 @@ cdef void dot_block(
 
 
 cdef void transpose_gradient(
-    const ConvJob* job, const PhaseGeometry* geometry, real* panels, const WeightBlock* block, const GridBox* box
+    const ConvJob* job, const PhaseGeometry* geometry, real* panels, const WeightBlock* block,
+    const GridBox* box,
 ) noexcept nogil:
-    cdef idx panel = job.gemm.panel, volume = geometry.target.volume
+    cdef idx panel = job.gemm.nr, volume = geometry.target.layout.channel
     cdef idx frame, y, planes, rows, length, plane = 0
     cdef View view
     while plane < block.targets:
@@ -94,14 +95,14 @@ cdef void transpose_gradient(
         if planes % job.gemm.lanes:
             memset(panels, 0, box.frames * box.rows * box.columns * panel * sizeof(real))
         for frame in range(box.frames):
-            view = view_phase(geometry, &geometry.target, block.target + plane, 0, box.frame + frame,
-                             box)
+            view = view_phase(geometry, &geometry.target, block.target + plane, 0,
+                              box.frame + frame, box)
             rows, length = box.rows, box.columns
             if is_one_run(&view):
                 rows, length = 1, rows * length
             for y in range(rows):
                 job.reorder.transpose(panels, panel, job.target + view.first + y * view.row_step,
-                                   volume, planes, length, NULL)
+                                      volume, planes, length, NULL)
                 panels += length * panel
         plane += panel
 
@@ -113,8 +114,8 @@ cdef void multiply_block(
     cdef const ConvJob* job = lowering.gradient.job
     cdef const SourcePacking* packing = &lowering.packing
     cdef const PhaseGeometry* geometry = &packing.geometry
-    cdef real* packed = own(packing.packed, worker)
-    cdef real* panels = own(lowering.transposed, worker)
+    cdef real* packed = own(job, packing.packed, worker)
+    cdef real* panels = own(job, lowering.transposed, worker)
     cdef idx number
     cdef GridBox box
     cdef Gemm gemm = plain_gemm(job.gemm, block.sources * job.taps,
@@ -127,7 +128,12 @@ cdef void multiply_block(
         transpose_gradient(job, geometry, panels, block, &box)
         sum_bias(job, geometry, block, box)
         gemm.depth = box.frames * box.rows * box.columns
-        gemm.a_steps = list_positions(packing, &box, worker)
+        gemm.a_steps = list_positions(job, packing, &box, worker)
         read_panels(job.gemm, &gemm, panels)
         gemm.accumulate = number > first
         job.gemm.multiply(&gemm)
+
+
+cdef void run_lowering_gradient(LoweringGradient lowering, const ConvJob* job) noexcept nogil:
+    sum_shares(&lowering.gradient, &lowering, job)
+    add_shares(&lowering.gradient)

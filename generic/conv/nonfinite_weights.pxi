@@ -18,7 +18,7 @@ cdef inline idx next_at_ends(const Axis* axis, idx position) noexcept nogil:
     return max(position, axis.size - axis.stride) if position == axis.stride else position
 
 
-cdef bint has_nan_corner(const ConvJob* job) noexcept nogil:
+cdef bint has_nan_corner(const ConvJob* job, const real* target) noexcept nogil:
     """A tap that meets the zeros anywhere does so within a stride of a corner, in every sample."""
     cdef const Axis* t = &job.sweeps[0].axis
     cdef const Axis* h = &job.sweeps[1].axis
@@ -30,9 +30,9 @@ cdef bint has_nan_corner(const ConvJob* job) noexcept nogil:
         while y < h.size:
             x = 0
             while x < w.size:
-                corner = job.target + (z * h.size + y) * w.size + x
+                corner = target + (z * h.size + y) * w.size + x
                 for plane in range(job.groups * job.targets):
-                    if isnan(corner[plane * job.target_volume]):
+                    if isnan(corner[plane * job.target_layout.channel]):
                         return True
                 x = next_at_ends(w, x)
             y = next_at_ends(h, y)
@@ -58,33 +58,34 @@ cdef idx source_position(const ConvJob* job, idx position, idx tap) noexcept nog
 
 cdef void redo_output(const ConvJob* job, idx sample, idx plane, idx position) noexcept nogil:
     """Computes one output of the group from the definition, if it is NaN."""
-    cdef idx at = (sample * job.groups * job.targets + plane) * job.target_volume + position
+    cdef idx at = target_offset(job, sample, plane) + position
     if not isnan(job.target[at]):
         return
-    cdef const real* source = job.source + sample * job.groups * job.sources * job.source_volume
+    cdef const real* source = job.source + sample * job.source_layout.sample
     cdef double total = job.bias[plane] if job.bias else 0
     cdef idx tap, read, c
     for tap in range(job.taps):
         read = source_position(job, position, tap)
         for c in range(job.sources if read >= 0 else 0):
-            total += (<double>source[c * job.source_volume + read]
+            total += (<double>source[c * job.source_layout.channel + read]
                       * job.weight[(c * job.targets + plane) * job.taps + tap])
             if isnan(total):
                 return
     job.target[at] = total
-    if job.finish:
+    if job.has_epilogue:
         apply_epilogue(job, at, 1, plane, 1)
 
 
-cdef void confine_weights(const ConvJob* job) noexcept nogil:
-    """Goes over the target of one group, if it has a weight that is not finite."""
+cdef bint confine_weights(const ConvJob* job) noexcept nogil:
+    """Goes over the target of one group if it has a weight that is not finite, and says whether."""
     cdef idx i, sample, plane, position
     for i in range(job.sources * job.targets * job.taps):
         if not isfinite(job.weight[i]):
             break
     else:
-        return
+        return False
     for sample in range(job.batch):
         for plane in range(job.targets):
             for position in range(job.target_volume):
                 redo_output(job, sample, plane, position)
+    return True

@@ -1,10 +1,8 @@
-"""Copies boxes of the source for the exact algorithms, and finds each tap's place in the copy."""
+"""Packs boxes of the source for lowering.pxi, and finds each tap's place in a packed box."""
 
 from libc.string cimport memset
 
-from .common cimport (
-    THNN_CONVOLUTION_MM, THNN_CONVOLUTION_VIRTUAL_MM, State, idx, round_up, scratch, times,
-)
+from .common cimport State, idx, round_up, scratch, times
 
 include "channels.pxi"
 include "geometry.pxi"
@@ -12,55 +10,58 @@ include "job.pxi"
 
 
 cdef enum:
-    PACKED_BYTES = 160 << 10  # with the sums, this leaves half of a small L2 cache to the filters
-    SMALL_BOX = 96  # below this, fetching the filters again for each box starts to show
+    PACKED_BYTES = 160 << 10  # With the sums, this leaves the filters half of a small L2 cache.
+    SMALL_BOX = 96  # With fewer positions, fetching the filters again for each box starts to show.
 
 
 cdef struct SourcePacking:
     PhaseGeometry geometry
     GridBoxes boxes
     PackedSteps layout
-    idx* order  # the weight's taps, grouped by target part
-    idx* first  # where each target part starts in `order`
-    idx* steps  # by target part, source plane and tap: the offset in a staged box
+    idx* order  # the weight's taps, grouped by target phase
+    idx* first  # where each target phase starts in `order`
+    idx* steps  # by target phase, source plane and tap: the offset in a packed box
     Buffers packed
-    Buffers positions  # of idx; virtual_mm only
+    Buffers positions  # of idx, for the implicit GEMM
 
 
-cdef void lowering_reach(const ConvJob* job, int algorithm, idx* reach) noexcept nogil:
+cdef void lowering_reach(const ConvJob* job, Algorithm algorithm, idx* reach) noexcept nogil:
     """A widely dilated axis is unfolded by every algorithm, as its halo would outgrow the box."""
     cdef int i
     reach[0] = 1
     for i in range(1, 3):
         reach[i] = full_reach(&job.sweeps[i])
-        if algorithm == THNN_CONVOLUTION_MM or reach[i] > 2 * i * job.sweeps[i].axis.kernel:
+        if algorithm == IM2COL or reach[i] > 2 * i * job.sweeps[i].axis.kernel:
             reach[i] = 1
 
 
-cdef void cut_for_lowering(State* state, SourcePacking* packing, const ConvJob* job, int algorithm) noexcept nogil:
+cdef void cut_for_lowering(
+    State* state, SourcePacking* packing, const ConvJob* job, Algorithm algorithm
+) noexcept nogil:
     cdef idx reach[3]
     lowering_reach(job, algorithm, reach)
-    cut_geometry(state, &packing.geometry, job.sweeps, reach, job.batch, job.groups * job.sources,
-                 job.groups * job.targets)
+    cut_geometry(state, &packing.geometry, job.sweeps, reach, job.batch, job.source_layout,
+                 job.target_layout)
 
 
 cdef void plan_source_packing(
-    State* state, SourcePacking* packing, const ConvJob* job, int algorithm, idx planes, idx volume
+    State* state, SourcePacking* packing, const ConvJob* job, Algorithm algorithm, idx planes,
+    idx volume,
 ) noexcept nogil:
     """Prepares to pack `planes` source planes in boxes of at most `volume` positions."""
     cdef const PhaseGeometry* geometry = &packing.geometry
     cdef idx width = geometry.grid[2], most = max(volume // geometry.reach[1], min(volume, 64))
     if width > most:
-        width = round_up(even_share(width, most), job.gemm.panel)
+        width = round_up(even_share(width, most), job.gemm.nr)
     packing.boxes = divide(geometry.frames, geometry.grid[1], geometry.grid[2], volume, width)
     cdef const idx* size = &packing.boxes.size[0]
     packing.layout = packed_steps(
         size[0], size[1] + geometry.reach[1] - 1, size[2] + geometry.reach[2] - 1
     )
     cdef idx plane_step = times(geometry.source.phases, packing.layout.channel_step)
-    packing.packed = buffers_for(state, job, times(planes, plane_step))
-    if algorithm == THNN_CONVOLUTION_VIRTUAL_MM:
-        packing.positions = buffers_for(state, job, packing.boxes.volume * 2)
+    packing.packed = buffers_for(job, times(planes, plane_step))
+    if algorithm == IMPLICIT_GEMM:
+        packing.positions = buffers_for(job, packing.boxes.volume, sizeof(idx))
     cdef TapPlace* places = <TapPlace*>scratch(state, job.taps, sizeof(TapPlace))
     packing.steps = <idx*>scratch(state, (planes + 2) * job.taps + 2, sizeof(idx))
     if state.status:
@@ -69,7 +70,7 @@ cdef void plan_source_packing(
     packing.first = packing.order + job.taps
     place_taps(geometry, places)
 
-    # A counting sort: first[part + 1] runs from where a part starts to where it ends.
+    # A counting sort: first[phase + 1] runs from where a phase starts to where it ends.
     cdef idx* first = packing.first
     cdef idx phase, tap, plane, count
     memset(first, 0, (geometry.target.phases + 2) * sizeof(idx))
@@ -94,9 +95,11 @@ cdef void plan_source_packing(
         steps += planes * count
 
 
-cdef idx* list_positions(const SourcePacking* packing, const GridBox* box, int worker) noexcept nogil:
+cdef idx* list_positions(
+    const ConvJob* job, const SourcePacking* packing, const GridBox* box, int worker
+) noexcept nogil:
     """The offset of each of a box's positions in a packed phase."""
-    cdef idx* table = <idx*>own(packing.positions, worker)
+    cdef idx* table = <idx*>own(job, packing.positions, worker)
     cdef idx frame, y, x, count = 0
     for frame in range(box.frames):
         for y in range(box.rows):
@@ -106,13 +109,15 @@ cdef idx* list_positions(const SourcePacking* packing, const GridBox* box, int w
     return table
 
 
-# The box that each worker has staged, which its next piece may need again.
-cdef struct Held:
-    idx box
-    char rest_of_cache_line[56]
+cdef inline bint hold_box(const ConvJob* job, Buffers held, int worker, idx box) noexcept nogil:
+    """Notes which box a worker has packed, and returns whether it had that one already."""
+    cdef idx* latest = <idx*>own(job, held, worker)
+    cdef bint same = latest[0] == box
+    latest[0] = box
+    return same
 
 
-cdef inline void hold_nothing(Held* held, int threads) noexcept nogil:
+cdef inline void hold_nothing(const ConvJob* job, Buffers held) noexcept nogil:
     cdef int worker
-    for worker in range(threads):
-        held[worker].box = -1
+    for worker in range(job.threads):
+        (<idx*>own(job, held, worker))[0] = -1

@@ -1,14 +1,13 @@
 """The weight's gradient by Winograd's algorithm.
 
-The inverse transform spreads the rounding error of a filter's largest term over all its taps,
+The output transform spreads the rounding error of a filter's largest term over all its taps,
 which is wrong for a tap whose windows miss an outlier. Such a tap comes out far smaller than the
-terms, in all the filters of the outlier's plane, and the caller then takes an exact algorithm.
+terms, in all the filters of the outlier's plane, and the caller then falls back.
 """
 
 from libc.math cimport INFINITY, exp2, log2
-from libc.string cimport memset
 
-from .common cimport State, ceil_div, idx, real, round_up, scratch
+from .common cimport State, ceil_div, idx, real, round_up
 from .reorder cimport View, whole
 
 include "geometry.pxi"
@@ -29,8 +28,8 @@ cdef struct WinogradGradient:
     Transformed inputs, outputs, filters
     Buffers input_memory, output_memory, filter_memory
     Buffers taps_by_channel
-    Buffers peaks
-    bint* distrusted  # by worker
+    Buffers max_abs
+    bint distrusted  # Any worker may set it, in the copy of the plan that belongs to its run.
 
 
 cdef void plan_winograd_gradient(
@@ -42,28 +41,26 @@ cdef void plan_winograd_gradient(
     if state.status:
         return
     cdef idx phases = tiling.geometry.source.phases
-    divide_tiles(state, tiling, <idx>max(48.0, min(128.0, tile_count(tiling) / 8)))
-    gradient.job, gradient.algorithm, gradient.transposed = job, winograd, True
+    divide_tiles(tiling, <idx>max(48.0, min(128.0, tile_count(tiling) / 8)))
+    gradient.job, gradient.transposed, winograd.distrusted = job, True, False
     gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
     gradient.sources = even_share(job.sources, 128 // phases)
     if phases == 1:
         gradient.sources = min(job.sources, round_up(gradient.sources, tiling.lanes))
-    plan_gradient(state, gradient, 256 * tiling.height * tiling.width)
+    plan_gradient(gradient, 256 * tiling.height * tiling.width)
 
     cdef idx channels = gradient.sources * phases
     winograd.inputs = transformed_steps(tiling, channels, tiling.boxes.volume)
     winograd.outputs = transformed_steps(tiling, gradient.targets, tiling.boxes.volume)
     winograd.filters = transformed_steps(tiling, gradient.targets, channels)
-    winograd.input_memory = buffers_for(state, job, size_of(winograd.inputs))
-    winograd.output_memory = buffers_for(state, job, size_of(winograd.outputs))
-    winograd.filter_memory = buffers_for(state, job, size_of(winograd.filters))
-    winograd.taps_by_channel = buffers_for(state, job, channels * tiling.slots * tiling.lanes)
-    winograd.peaks = buffers_for(
-        state, job,
-        (2 * channels + 2 * gradient.sources * job.taps) * tiling.lanes
+    winograd.input_memory = buffers_for(job, size_of(winograd.inputs))
+    winograd.output_memory = buffers_for(job, size_of(winograd.outputs))
+    winograd.filter_memory = buffers_for(job, size_of(winograd.filters))
+    winograd.taps_by_channel = buffers_for(job, channels * tiling.slots * tiling.lanes)
+    winograd.max_abs = buffers_for(
+        job, (2 * channels + 2 * gradient.sources * job.taps) * tiling.lanes
         + (job.taps + 3) * gradient.pitch + 2 * gradient.sources + channels * gradient.pitch,
     )
-    winograd.distrusted = <bint*>scratch(state, job.threads, sizeof(bint))
 
 
 cdef bint taps_are_sound(
@@ -100,55 +97,59 @@ cdef inline real largest(const real* values, idx step, idx count) noexcept nogil
 
 
 cdef bint block_is_sound(
-    const WinogradGradient* winograd, Transformed filters, const real* sums, const WeightBlock* block,
-    int worker,
+    const WinogradGradient* winograd, Transformed filters, const real* sums,
+    const WeightBlock* block, int worker,
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx lanes = tiling.lanes, taps = tiling.job.taps, pitch = winograd.gradient.pitch
     cdef idx phases = tiling.geometry.source.phases, channels = block.sources * phases
     cdef idx i, tap, channel_blocks = ceil_div(block.targets, lanes)
-    cdef real* terms = own(winograd.peaks, worker)  # by group, channel and lane
-    cdef real* peaks = terms + channels * pitch
-    cdef real* plane_terms = peaks + max(channels * lanes, taps * pitch)
+    cdef real* terms = own(tiling.job, winograd.max_abs, worker)  # by block, channel and lane
+    cdef real* maxima = terms + channels * pitch
+    cdef real* plane_terms = maxima + max(channels * lanes, taps * pitch)
     cdef real* plane_taps = plane_terms + max(pitch, block.sources)
     for i in range(channel_blocks):
-        tiling.kernels.max_abs_of_columns(terms + i * channels * lanes, filters.data + i * filters.block_step,
-                             filters.point_step, POINTS * POINTS, channels * lanes)
+        tiling.kernels.max_abs_of_columns(terms + i * channels * lanes,
+                                          filters.data + i * filters.block_step, filters.point_step,
+                                          POINTS * POINTS, channels * lanes)
 
     for i in range(channel_blocks):
-        tiling.kernels.max_abs_of_columns(plane_terms + i * lanes, terms + i * channels * lanes, lanes, channels,
-                             lanes)
+        tiling.kernels.max_abs_of_columns(plane_terms + i * lanes, terms + i * channels * lanes,
+                                          lanes, channels, lanes)
     for tap in range(taps):
-        tiling.kernels.max_abs_of_columns(peaks + tap * pitch, sums + tap * pitch, taps * pitch, block.sources,
-                             channel_blocks * lanes)
+        tiling.kernels.max_abs_of_columns(maxima + tap * pitch, sums + tap * pitch, taps * pitch,
+                                          block.sources, channel_blocks * lanes)
     for i in range(block.targets):
         plane_taps[i] = INFINITY
         for tap in range(taps):
-            if not peaks[tap * pitch + i] < INFINITY:
+            if not maxima[tap * pitch + i] < INFINITY:
                 return False
-            plane_taps[i] = min(plane_taps[i], peaks[tap * pitch + i])
+            plane_taps[i] = min(plane_taps[i], maxima[tap * pitch + i])
     if not taps_are_sound(plane_terms, plane_taps, block.targets, block.sources, taps):
         return False
 
-    tiling.kernels.max_abs_of_columns(peaks, terms, channels * lanes, channel_blocks, channels * lanes)
+    tiling.kernels.max_abs_of_columns(maxima, terms, channels * lanes, channel_blocks,
+                                      channels * lanes)
     for i in range(block.sources):
-        plane_terms[i] = largest(peaks + i * phases * lanes, 1, phases * lanes)
+        plane_terms[i] = largest(maxima + i * phases * lanes, 1, phases * lanes)
     for i in range(block.sources):
         plane_taps[i] = INFINITY
         for tap in range(taps):
-            tiling.kernels.max_abs_of_columns(peaks, sums + (i * taps + tap) * pitch, lanes, channel_blocks, lanes)
-            plane_taps[i] = min(plane_taps[i], largest(peaks, 1, lanes))
+            tiling.kernels.max_abs_of_columns(maxima, sums + (i * taps + tap) * pitch, lanes,
+                                              channel_blocks, lanes)
+            plane_taps[i] = min(plane_taps[i], largest(maxima, 1, lanes))
     return taps_are_sound(plane_terms, plane_taps, block.sources, block.targets, taps)
 
 
 cdef void transform_to_filters(
-    const WinogradGradient* winograd, real* sums, Transformed filters, const WeightBlock* block, int worker
+    const WinogradGradient* winograd, real* sums, Transformed filters, const WeightBlock* block,
+    int worker,
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const idx* reach = &tiling.geometry.reach[0]
     cdef idx lanes = tiling.lanes, phases = tiling.geometry.source.phases
     cdef idx channel_block, run, channel, slot, slots = phases * tiling.slots
-    cdef real* taps_by_channel = own(winograd.taps_by_channel, worker)
+    cdef real* taps_by_channel = own(tiling.job, winograd.taps_by_channel, worker)
     cdef real* row
     cdef idx pitch = winograd.gradient.pitch
     cdef View view = whole(block.sources, lanes)
@@ -160,26 +161,31 @@ cdef void transform_to_filters(
             channel = run * FILTER_RUN
             patches.data = taps_by_channel + channel * patches.step
             patches.count = min(<idx>FILTER_RUN, block.sources * phases - channel)
-            tiling.kernels.transform_output(&patches, at_channel_block(filters, channel_block, channel * lanes), NULL,
-                                   own(tiling.work, worker))
+            tiling.kernels.transform_output(
+                &patches, at_channel_block(filters, channel_block, channel * lanes), NULL,
+                own(tiling.job, tiling.work, worker),
+            )
         for slot in range(slots):
             if tiling.taps[slot] >= 0:
                 row = sums + tiling.taps[slot] * pitch + channel_block * lanes
-                tiling.job.reorder.scatter(taps_by_channel + slot * lanes, 0, slots * lanes, row, 0, 1,
-                                        &view, False)
+                tiling.job.reorder.scatter(taps_by_channel + slot * lanes, 0, slots * lanes, row, 0,
+                                           1, &view, False)
 
 
 cdef void winograd_block(
     const void* context, real* sums, const WeightBlock* block, idx first, idx stop, int worker
 ) noexcept nogil:
-    cdef const WinogradGradient* winograd = <const WinogradGradient*>context
+    cdef WinogradGradient* winograd = <WinogradGradient*>context
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef Transformed inputs = placed(winograd.inputs, own(winograd.input_memory, worker))
-    cdef Transformed outputs = placed(winograd.outputs, own(winograd.output_memory, worker))
-    cdef Transformed filters = placed(winograd.filters, own(winograd.filter_memory, worker))
+    cdef Transformed inputs = placed(winograd.inputs,
+                                     own(tiling.job, winograd.input_memory, worker))
+    cdef Transformed outputs = placed(winograd.outputs,
+                                      own(tiling.job, winograd.output_memory, worker))
+    cdef Transformed filters = placed(winograd.filters,
+                                      own(tiling.job, winograd.filter_memory, worker))
     cdef idx number, phases = tiling.geometry.source.phases
     cdef GridBox tiles
-    if winograd.distrusted[worker]:
+    if winograd.distrusted:
         return
     for number in range(first, stop):
         tiles = box_at(&tiling.boxes, number)
@@ -187,21 +193,18 @@ cdef void winograd_block(
                         NULL, worker)
         transform_tiles(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
         sum_bias(tiling.job, &tiling.geometry, block, positions_of(tiling, tiles))
-        multiply_over_tiles(
-            tiling.job.gemm, filters, inputs, outputs, block.sources * phases, ceil_div(block.targets, tiling.lanes),
-            tiles.frames * tiles.rows * tiles.columns, number > first,
-        )
+        multiply_over_tiles(tiling.job.gemm, filters, inputs, outputs, block.sources * phases,
+                            ceil_div(block.targets, tiling.lanes),
+                            tiles.frames * tiles.rows * tiles.columns, number > first)
     transform_to_filters(winograd, sums, filters, block, worker)
     if not block_is_sound(winograd, filters, sums, block, worker):
-        winograd.distrusted[worker] = True
+        winograd.distrusted = True
 
 
-cdef bint sum_winograd_gradient(const WinogradGradient* winograd) noexcept nogil:
-    """Returns whether the phases can be trusted."""
-    cdef int worker, threads = winograd.tiling.job.threads
-    memset(winograd.distrusted, 0, threads * sizeof(bint))
-    sum_parts(&winograd.gradient)
-    for worker in range(threads):
-        if winograd.distrusted[worker]:
-            return False
-    return True
+cdef bint run_winograd_gradient(WinogradGradient winograd, const ConvJob* job) noexcept nogil:
+    """Adds to the parameters only if the sums can be trusted, and returns whether it did."""
+    winograd.tiling.job = job
+    sum_shares(&winograd.gradient, &winograd, job)
+    if not winograd.distrusted:
+        add_shares(&winograd.gradient)
+    return not winograd.distrusted

@@ -1,8 +1,8 @@
 """Finds the outputs that Winograd's algorithm has spoilt, and computes them from the definition.
 
 A transform spreads the rounding error of a tile's largest value over all its outputs, so it spoils
-an output whose window is much quieter than its tile. A place's max-abs is its largest magnitude
-in any source channel.
+an output whose window holds only much smaller values. A place's max-abs is its largest magnitude in
+any source channel.
 """
 
 from libc.math cimport INFINITY, isfinite
@@ -20,9 +20,10 @@ include "winograd_tiles.pxi"
 
 
 cdef enum:
-    SPOILING_RATIO = 32  # how far below its tile's loudness an output's window may be
+    SPOILING_RATIO = 32  # how far below its tile's max-abs an output's window may be
 
 
+# Some neighbouring offsets within a window.
 cdef struct OffsetRange:
     idx first
     idx length
@@ -53,7 +54,8 @@ cdef OffsetRange core_of(const WinogradTiling* tiling, int i, idx position) noex
 
 
 cdef inline bint is_below(
-    const WinogradTiling* tiling, const real* window, idx pitch, OffsetRange y, OffsetRange x, real limit
+    const WinogradTiling* tiling, const real* window, idx pitch, OffsetRange y, OffsetRange x,
+    real limit,
 ) noexcept nogil:
     return not y.length or not x.length or limit > tiling.kernels.max_of_rectangle(
         window + y.first * pitch + x.first, pitch, y.length, x.length
@@ -66,8 +68,8 @@ cdef idx list_spoilt(const Winograd* winograd, const GridBox* tiles, int worker)
     cdef const WinogradKernels* kernels = tiling.kernels
     cdef const idx* grid = &tiling.geometry.grid[0]
     cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const real* max_abs = own(winograd.max_abs, worker)
-    cdef int* spoilt = <int*>own(winograd.spoilt, worker)
+    cdef const real* max_abs = own(tiling.job, winograd.max_abs, worker)
+    cdef int* spoilt = <int*>own(tiling.job, winograd.spoilt, worker)
     cdef OffsetRange down = core_of(tiling, 1, -1), across = core_of(tiling, 2, -1)
     cdef idx pitch = box.columns, columns = min(tiles.columns * tiling.width, grid[2] - box.x)
     cdef idx middle = (down.first + down.length // 2) * pitch + across.first + across.length // 2
@@ -79,12 +81,14 @@ cdef idx list_spoilt(const Winograd* winograd, const GridBox* tiles, int worker)
         rows = min(<idx>tiling.height, grid[1] - box.y - top)
         start = (band // tiles.rows * box.rows + top) * pitch
         # Most rows of tiles are cleared at once, by the middles of their windows.
-        if has_core and (kernels.min_of_rectangle(max_abs + start + middle, pitch, rows, columns)
-                         >= kernels.max_of_rectangle(max_abs + start, pitch, POINTS, pitch) / SPOILING_RATIO):
+        limit = kernels.max_of_rectangle(max_abs + start, pitch, POINTS, pitch) / SPOILING_RATIO
+        if has_core and limit <= kernels.min_of_rectangle(max_abs + start + middle, pitch, rows,
+                                                          columns):
             continue
         for x in range(columns):
             if x % tiling.width == 0:
-                limit = kernels.max_of_rectangle(max_abs + start + x, pitch, POINTS, POINTS) / SPOILING_RATIO
+                limit = kernels.max_of_rectangle(max_abs + start + x, pitch, POINTS,
+                                                 POINTS) / SPOILING_RATIO
             for y in range(rows if limit else 0):
                 place = start + y * pitch + x
                 if has_core and max_abs[place + middle] >= limit:
@@ -109,14 +113,14 @@ cdef void write_position(
     cdef View view
     for i in range(first, min(first + phases, stop)):
         view = view_phase(geometry, &geometry.target, i // phases, i % phases, position.frame,
-                         position)
+                          position)
         channel, at = i, view.first
         while channel < stop and view.y_begin < view.y_end:
             winograd.tiling.job.target[at] = (
                 bias_of(winograd, channel) + (sums[channel - first] if sums else 0)
             )
             channel += phases
-            at += geometry.target.volume
+            at += geometry.target.layout.channel
 
 
 cdef void repair(
@@ -127,11 +131,11 @@ cdef void repair(
     cdef const ConvJob* job = tiling.job
     cdef const idx* reach = &tiling.geometry.reach[0]
     cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const int* spoilt = <int*>own(winograd.spoilt, worker)
-    cdef const real* max_abs = own(winograd.max_abs, worker)
-    cdef idx i, j, place, count = winograd.progress[worker].spoilt, pending = 0
+    cdef const int* spoilt = <int*>own(tiling.job, winograd.spoilt, worker)
+    cdef const real* max_abs = own(tiling.job, winograd.max_abs, worker)
+    cdef idx i, j, place, count = progress_of(winograd, worker).spoilt, pending = 0
     cdef idx depth = winograd.sources * tiling.slots
-    cdef real* patches = own(winograd.patches, worker)
+    cdef real* patches = own(tiling.job, winograd.patches, worker)
     cdef real* sums = patches + REPAIR_RUN * depth
     cdef PackedSteps layout = PackedSteps(pitch=reach[2], frame_step=0, channel_step=tiling.slots)
     cdef GridBox positions[REPAIR_RUN]
@@ -151,8 +155,8 @@ cdef void repair(
         if not tiling.kernels.max_of_rectangle(max_abs + place, box.columns, reach[1], reach[2]):
             write_position(winograd, &positions[pending], NULL, first, stop)
         else:
-            pack_box(job, &tiling.geometry, patches + pending * depth, layout, positions[pending], 0,
-                  job.sources)
+            pack_box(job, &tiling.geometry, patches + pending * depth, layout, positions[pending],
+                     0, job.sources)
             pending += 1
         if pending == REPAIR_RUN or pending and i == count - 1:
             memset(sums, 0, pending * dots.c_row * sizeof(real))
@@ -163,7 +167,7 @@ cdef void repair(
             # A window's slot that has no tap holds a zero, which an infinite input turns into NaN.
             for j in range(pending * dots.c_row):
                 if not isfinite(sums[j]):
-                    winograd.progress[worker].largest_output = INFINITY
+                    progress_of(winograd, worker).largest_output = INFINITY
             for j in range(pending):
                 write_position(winograd, &positions[j], sums + j * dots.c_row, first, stop)
             pending = 0

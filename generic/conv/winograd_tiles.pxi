@@ -1,6 +1,6 @@
 """Moves boxes of Winograd's tiles between the arrays and the transformed domain.
 
-A *group* is as many channels as a vector has lanes.
+A *channel block* is as many channels as a vector has lanes.
 """
 
 from libc.string cimport memset
@@ -33,7 +33,8 @@ cdef extern from "conv/winograd.h" nogil:
                    const View* view) nogil
         void transform_input(Transformed to, const Patches* source, real* work) nogil
         void transform_filter(Transformed to, const Patches* source, real* work) nogil
-        real transform_output(const Patches* to, Transformed source, const real* bias, real* work) nogil
+        real transform_output(const Patches* to, Transformed source, const real* bias,
+                              real* work) nogil
         real max_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         real min_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         void max_abs_of_columns(real* max_abs, const real* x, idx step, idx count, idx length) nogil
@@ -43,9 +44,9 @@ cdef extern from "conv/winograd.h" nogil:
 
 cdef enum:
     QUAD = 16 // sizeof(real)
-    # float64's promise leaves it this many times float32's room for cancellation.
+    # The promised accuracy leaves float64 four times float32's room for cancellation.
     HEADROOM = 1 + 3 * (sizeof(real) // 8)
-    FILTER_RUN = 16  # filters are transformed this many at a time, which L1 holds
+    FILTER_RUN = 16  # Filters are transformed this many at a time, which the L1 cache holds.
 
 
 cdef struct WinogradTiling:
@@ -55,16 +56,16 @@ cdef struct WinogradTiling:
     idx lanes
     int height, width  # of a tile's outputs
     idx slots  # reach[1] * reach[2]: the size of a filter between two channels
-    idx* taps  # by target part, source part and slot: the weight's tap, or -1
+    idx* taps  # by target phase, source phase and slot: the weight's tap, or -1
     GridBoxes boxes
     idx pitch  # of `vectors`
-    Buffers vectors  # one frame of a box, with a group in the lanes
+    Buffers vectors  # one frame of a box, with a channel block in the lanes
     Buffers planar  # the same, channel by channel
     Buffers work
 
 
 cdef inline AxisSweep winograd_sweep(const ConvJob* job, int i) noexcept nogil:
-    """Unweaves dilation, and aligns a transposed pass to whole strides, for the least reach."""
+    """For the least reach, takes dilation phases apart and aligns a backward pass to strides."""
     cdef AxisSweep sweep = job.sweeps[i]
     if i and sweep.axis.stride == 1 and sweep.axis.kernel > 1:
         sweep.dilation_phases = sweep.step = sweep.axis.dilation
@@ -73,15 +74,16 @@ cdef inline AxisSweep winograd_sweep(const ConvJob* job, int i) noexcept nogil:
     return sweep
 
 
-cdef void cut_tiling(State* state, WinogradTiling* tiling, const ConvJob* job, const idx* reach) noexcept nogil:
+cdef void cut_tiling(
+    State* state, WinogradTiling* tiling, const ConvJob* job, const idx* reach
+) noexcept nogil:
     cdef PhaseGeometry* geometry = &tiling.geometry
     cdef AxisSweep sweeps[3]
     cdef idx i
     for i in range(3):
         sweeps[i] = winograd_sweep(job, i)
     tiling.job, tiling.kernels, tiling.lanes = job, winograd_kernels(job.isa), job.gemm.lanes
-    cut_geometry(state, geometry, sweeps, reach, job.batch, job.groups * job.sources,
-                 job.groups * job.targets)
+    cut_geometry(state, geometry, sweeps, reach, job.batch, job.source_layout, job.target_layout)
     if state.status:
         return
     tiling.height = POINTS + 1 - geometry.reach[1]
@@ -106,7 +108,7 @@ cdef inline double tile_count(const WinogradTiling* tiling) noexcept nogil:
             * ceil_div(geometry.grid[2], tiling.width))
 
 
-cdef void divide_tiles(State* state, WinogradTiling* tiling, idx volume) noexcept nogil:
+cdef void divide_tiles(WinogradTiling* tiling, idx volume) noexcept nogil:
     """Makes boxes of at most `volume` tiles."""
     cdef const PhaseGeometry* geometry = &tiling.geometry
     cdef idx rows = ceil_div(geometry.grid[1], tiling.height)
@@ -115,18 +117,19 @@ cdef void divide_tiles(State* state, WinogradTiling* tiling, idx volume) noexcep
     rows = (tiling.boxes.size[1] - 1) * tiling.height + POINTS
     columns = (tiling.boxes.size[2] - 1) * tiling.width + POINTS
     tiling.pitch = odd_lines(columns * tiling.lanes)
-    tiling.vectors = buffers_for(state, tiling.job, rows * tiling.pitch)
-    tiling.planar = buffers_for(state, tiling.job, odd_lines(rows * columns) * tiling.lanes)
-    tiling.work = buffers_for(
-        state, tiling.job, POINTS * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes
-    )
+    tiling.vectors = buffers_for(tiling.job, rows * tiling.pitch)
+    tiling.planar = buffers_for(tiling.job, odd_lines(rows * columns) * tiling.lanes)
+    tiling.work = buffers_for(tiling.job,
+                              POINTS * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes)
 
 
-cdef inline Transformed transformed_steps(const WinogradTiling* tiling, idx channels, idx items) noexcept nogil:
+cdef inline Transformed transformed_steps(
+    const WinogradTiling* tiling, idx channels, idx items
+) noexcept nogil:
     """The steps of `channels` channels of `items` patches, without their memory."""
     cdef idx block_step = odd_lines(items * tiling.lanes)
     return Transformed(data=NULL, block_step=block_step,
-                   point_step=odd_lines(times(block_step, ceil_div(channels, tiling.lanes))))
+                       point_step=odd_lines(times(block_step, ceil_div(channels, tiling.lanes))))
 
 
 cdef inline idx size_of(Transformed transformed) noexcept nogil:
@@ -138,35 +141,38 @@ cdef inline Transformed placed(Transformed transformed, real* data) noexcept nog
     return transformed
 
 
-cdef inline Transformed at_channel_block(Transformed transformed, idx channel_block, idx offset=0) noexcept nogil:
+cdef inline Transformed at_channel_block(
+    Transformed transformed, idx channel_block, idx offset=0
+) noexcept nogil:
     return placed(transformed, transformed.data + channel_block * transformed.block_step + offset)
 
 
 cdef inline GridBox positions_of(const WinogradTiling* tiling, GridBox box) noexcept nogil:
     """The grid positions of a box of tiles. The last tiles may overhang the grid."""
     return GridBox(frame=box.frame, frames=box.frames, y=box.y * tiling.height,
-               rows=box.rows * tiling.height, x=box.x * tiling.width,
-               columns=box.columns * tiling.width)
+                   rows=box.rows * tiling.height, x=box.x * tiling.width,
+                   columns=box.columns * tiling.width)
 
 
-cdef inline bint suits_lanes(const WinogradTiling* tiling, const PhasedArray* side, const View* view,
-                             idx channels) noexcept nogil:
+cdef inline bint suits_lanes(
+    const WinogradTiling* tiling, const PhasedArray* side, const View* view, idx channels
+) noexcept nogil:
     """Whether load and store can work on the array itself."""
     return (side.phases == 1 and channels == tiling.lanes and view.x_step == 1
             and view.x_end - view.x_begin >= QUAD)
 
 
 cdef void load_channel_block(
-    const WinogradTiling* tiling, const PhasedArray* side, const real* array, idx channel, idx channels,
-    idx frame, const GridBox* box, real* max_abs, int worker,
+    const WinogradTiling* tiling, const PhasedArray* side, const real* array, idx channel,
+    idx channels, idx frame, const GridBox* box, real* max_abs, int worker,
 ) noexcept nogil:
     """Fills the worker's `vectors`. The box has at least QUAD columns."""
-    cdef real* vectors = own(tiling.vectors, worker)
+    cdef real* vectors = own(tiling.job, tiling.vectors, worker)
     cdef View view = view_phase(&tiling.geometry, side, channel, 0, frame, box)
     if suits_lanes(tiling, side, &view, channels):
-        tiling.kernels.load(vectors, tiling.pitch, array, side.volume, &view, max_abs)
+        tiling.kernels.load(vectors, tiling.pitch, array, side.layout.channel, &view, max_abs)
         return
-    cdef real* planar = own(tiling.planar, worker)
+    cdef real* planar = own(tiling.job, tiling.planar, worker)
     cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
     cdef idx step = layout.channel_step
     move_channels(tiling.job, &tiling.geometry, True, ChannelRange(
@@ -179,15 +185,17 @@ cdef void load_channel_block(
 
 
 cdef real store_channel_block(
-    const WinogradTiling* tiling, idx channel, idx channels, idx frame, const GridBox* box, int worker
+    const WinogradTiling* tiling, idx channel, idx channels, idx frame, const GridBox* box,
+    int worker,
 ) noexcept nogil:
     """Writes the worker's `vectors` to the target, and returns their size as `store` does."""
     cdef const PhasedArray* side = &tiling.geometry.target
-    cdef real* vectors = own(tiling.vectors, worker)
+    cdef real* vectors = own(tiling.job, tiling.vectors, worker)
     cdef View view = view_phase(&tiling.geometry, side, channel, 0, frame, box)
     if suits_lanes(tiling, side, &view, channels):
-        return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.volume, &view)
-    cdef real* planar = own(tiling.planar, worker)
+        return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.layout.channel,
+                                    &view)
+    cdef real* planar = own(tiling.job, tiling.planar, worker)
     cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
     cdef idx i
     for i in range(box.rows if layout.pitch > box.columns else 0):
@@ -205,22 +213,24 @@ cdef real store_channel_block(
 cdef inline Patches tile_row(
     const WinogradTiling* tiling, const GridBox* tiles, idx row, int worker
 ) noexcept nogil:
-    return Patches(data=own(tiling.vectors, worker) + row * tiling.height * tiling.pitch,
-                   count=tiles.columns, step=tiling.width * tiling.lanes, pitch=tiling.pitch,
-                   height=tiling.height, width=tiling.width)
+    return Patches(
+        data=own(tiling.job, tiling.vectors, worker) + row * tiling.height * tiling.pitch,
+        count=tiles.columns, step=tiling.width * tiling.lanes, pitch=tiling.pitch,
+        height=tiling.height, width=tiling.width,
+    )
 
 
 cdef void transform_tiles(
-    const WinogradTiling* tiling, Transformed to, bint of_source, const GridBox* tiles, idx first, idx channels,
-    real* max_abs, int worker,
+    const WinogradTiling* tiling, Transformed to, bint of_source, const GridBox* tiles, idx first,
+    idx channels, real* max_abs, int worker,
 ) noexcept nogil:
-    """Spreads channels of the source, or evaluates those of the target, which is gradOutput.
+    """The input transform of the source, or the filter transform of gradOutput, the target.
 
-    `max-abs`, unless NULL, is raised to the largest magnitude at each place of the haloed box.
+    `max_abs`, unless NULL, is raised to the largest magnitude at each place of the haloed box.
     """
     cdef const PhaseGeometry* geometry = &tiling.geometry
     cdef GridBox box = positions_of(tiling, tiles[0])
-    cdef real* work = own(tiling.work, worker)
+    cdef real* work = own(tiling.job, tiling.work, worker)
     cdef idx channel_block, frame, row
     cdef Patches patches
     cdef Transformed items = to
@@ -229,13 +239,13 @@ cdef void transform_tiles(
     for channel_block in range(ceil_div(channels, tiling.lanes)):
         items.data = to.data + channel_block * to.block_step
         for frame in range(box.frames):
-            load_channel_block(
-                tiling, &geometry.source if of_source else &geometry.target,
-                tiling.job.source if of_source else <const real*>tiling.job.target,
-                first + channel_block * tiling.lanes, min(tiling.lanes, channels - channel_block * tiling.lanes),
-                box.frame + frame, &box,
-                max_abs + frame * box.rows * box.columns if max_abs else NULL, worker,
-            )
+            load_channel_block(tiling, &geometry.source if of_source else &geometry.target,
+                               tiling.job.source if of_source else <const real*>tiling.job.target,
+                               first + channel_block * tiling.lanes,
+                               min(tiling.lanes, channels - channel_block * tiling.lanes),
+                               box.frame + frame, &box,
+                               max_abs + frame * box.rows * box.columns if max_abs else NULL,
+                               worker)
             for row in range(tiles.rows):
                 patches = tile_row(tiling, tiles, row, worker)
                 if of_source:

@@ -1,28 +1,31 @@
-"""The shape rules of the convolutions, plain and transposed, and their three verbs."""
+"""The checks that the convolutions share, plain and transposed, and their three verbs."""
 
 from .common cimport (
-    CONVOLUTION, IDX_MAX, THNN_VALUE_ERROR, Axis, Planes, Shape, State, Tensor, Window, accreal,
-    dims, expect_shape, fail, for_each, idx, planes_of, read_kernel, real, reals, shape_like,
-    shape_output, shape_output_as, threads_for, times, window_over, within,
+    CONVOLUTION, THNN_AUTO, THNN_VALUE_ERROR, Axis, Planes, Shape, State, Tensor, accreal, dims,
+    expect_shape, fail, idx, planes_of, read_kernel, reals, shape_like, shape_output,
+    shape_output_as, sliding, times, window_over,
 )
-from .convolution cimport BACKWARD, FORWARD, PARAMETERS, Arrays, Convolution, convolve
-from .summation cimport SumKernels, sum_kernels
+from .convolution cimport (
+    BACKWARD, FORWARD, PARAMETERS, ConvArrays, ConvolutionShape, Direction, add_bias_gradient,
+    convolve, transposed_window,
+)
+from .reorder cimport Transposition, transpose_back, transposed_copy
 
 
 # An operator's scalars. Axes are in (T, H, W) order.
-cdef struct Form:
+cdef struct LayerForm:
     int axes
     Axis axis[3]
     idx groups
-    bint may_be_flat  # the weight
+    bint may_be_flat  # whether the weight may be a matrix
     bint transposed
     idx adjustment[3]
     const char* pad_name
     const char* adjustment_name
 
 
-cdef inline Form plain(int axes, Axis t, Axis h, Axis w, idx groups) noexcept nogil:
-    cdef Form form
+cdef inline LayerForm plain(int axes, Axis t, Axis h, Axis w, idx groups) noexcept nogil:
+    cdef LayerForm form
     form.axes, form.groups, form.may_be_flat, form.transposed = axes, groups, False, False
     form.axis = [t, h, w]
     form.adjustment = [0, 0, 0]
@@ -30,20 +33,47 @@ cdef inline Form plain(int axes, Axis t, Axis h, Axis w, idx groups) noexcept no
     return form
 
 
-cdef inline Form or_flat(Form form) noexcept nogil:
+cdef inline LayerForm or_flat(LayerForm form) noexcept nogil:
     form.may_be_flat = True
     return form
 
 
-cdef inline Form transposed(Form form, idx t, idx h, idx w) noexcept nogil:
+cdef inline LayerForm transposed(LayerForm form, idx t, idx h, idx w) noexcept nogil:
     form.transposed = True
     form.adjustment = [t, h, w]
     return form
 
 
-# A transposed layer's input is its convolution's output.
-cdef struct Layer:
-    Convolution convolution
+cdef inline LayerForm spatial(
+    idx kW, idx kH, idx dW, idx dH, idx padW, idx padH, idx groups, idx dilationW=1, idx dilationH=1
+) noexcept nogil:
+    return plain(2, sliding(1), sliding(kH, dH, padH, dilationH), sliding(kW, dW, padW, dilationW),
+                 groups)
+
+
+cdef inline LayerForm volumetric(
+    idx dT, idx dW, idx dH, idx pT, idx pW, idx pH, idx groups, idx dilationT=1, idx dilationW=1,
+    idx dilationH=1,
+) noexcept nogil:
+    cdef LayerForm form = plain(
+        3, sliding(THNN_AUTO, dT, pT, dilationT), sliding(THNN_AUTO, dH, pH, dilationH),
+        sliding(THNN_AUTO, dW, pW, dilationW), groups,
+    )
+    form.pad_name, form.adjustment_name = "p", "a"
+    return form
+
+
+cdef inline LayerForm sized(
+    LayerForm form, idx kT, idx kW, idx kH, const char* pad_name="p"
+) noexcept nogil:
+    form.axis[0].kernel, form.axis[1].kernel, form.axis[2].kernel = kT, kH, kW
+    form.pad_name = pad_name
+    return form
+
+
+# A checked layer. A transposed one's input is its convolution's output.
+cdef struct ConvLayer:
+    ConvolutionShape convolution
     Shape output
     idx planes  # of the output
 
@@ -54,45 +84,18 @@ cdef const char** WEIGHT_SHAPES = [
 ]
 
 
-cdef Window transposed_window(State* state, const Planes* x, const Form* form) noexcept nogil:
-    """The window whose output is x."""
-    cdef const char* letters = "THW"
-    cdef Planes endless = x[0]
-    cdef Axis* axis
-    cdef idx span, reached
-    cdef int i
-    endless.size = [IDX_MAX // 2, IDX_MAX // 2, IDX_MAX // 2]
-    cdef Window window = window_over(state, &endless, form.axis[0], form.axis[1], form.axis[2],
-                                     CONVOLUTION, form.pad_name)
-    for i in range(3):
-        axis = &window.axis[i]
-        within(state, form.adjustment_name, form.adjustment[i], 0,
-               max(axis.stride, axis.dilation) - 1, letters[i])
-        span = (axis.kernel - 1) * axis.dilation + 1
-        reached = min(times(x.size[i] - 1, axis.stride), IDX_MAX // 4) + span
-        axis.out = window.out[i] = x.size[i]
-        axis.size = 1 if state.status else reached - 2 * axis.pad + form.adjustment[i]
-        if axis.size < 1:
-            fail(state, THNN_VALUE_ERROR, "%s%c is %lld, which leaves nothing of an output of "
-                 "length %lld", form.pad_name, letters[i], axis.pad,
-                 reached + form.adjustment[i])
-            axis.size = 1
-    window.out_volume = x.volume
-    return window
-
-
 cdef void expect_groups(State* state, idx groups, idx planes, const Tensor* weight) noexcept nogil:
     if groups < 1 or planes % groups or weight.size[0] % groups:
         fail(state, THNN_VALUE_ERROR, "groups is %lld, expected a divisor of input's %lld planes "
              "and of %s's %lld filters", groups, planes, weight.name, weight.size[0])
 
 
-cdef Layer check_layer(
-    State* state, const Tensor* input, const Tensor* weight, Form form
+cdef ConvLayer check_layer(
+    State* state, const Tensor* input, const Tensor* weight, LayerForm form
 ) noexcept nogil:
     cdef Planes x = planes_of(state, input, form.axes)
-    cdef Layer layer
-    cdef Convolution* convolution = &layer.convolution
+    cdef ConvLayer layer
+    cdef ConvolutionShape* convolution = &layer.convolution
     layer.planes, layer.output = 1, dims(1)
     read_kernel(state, weight, 2 if form.may_be_flat else form.axes + 2, form.axes + 2,
                 WEIGHT_SHAPES[3 * (form.axes - 2) + form.may_be_flat + 2 * form.transposed],
@@ -100,7 +103,8 @@ cdef Layer check_layer(
     if not state.status and form.groups != 1:
         expect_groups(state, form.groups, x.planes, weight)
     if form.transposed:
-        convolution.window = transposed_window(state, &x, &form)
+        convolution.window = transposed_window(state, &x, form.axis, form.adjustment, form.pad_name,
+                                               form.adjustment_name)
     else:
         convolution.window = window_over(state, &x, form.axis[0], form.axis[1], form.axis[2],
                                          CONVOLUTION, form.pad_name)
@@ -117,7 +121,7 @@ cdef Layer check_layer(
     elif expected != x.planes:
         fail(state, THNN_VALUE_ERROR, "input has %lld planes, but %s expects %lld",
              x.planes, weight.name, expected)
-    convolution.batch, convolution.groups = x.batch, form.groups
+    convolution.batch, convolution.groups, convolution.channels_last = x.batch, form.groups, False
     convolution.outputs = weight.size[0] // form.groups
     if form.transposed:
         convolution.inputs, layer.planes = weight.size[1], weight.size[1] * form.groups
@@ -129,83 +133,62 @@ cdef Layer check_layer(
     return layer
 
 
-cdef inline Arrays arrays_of(
-    const Tensor* input, const Tensor* output, const Tensor* weight, const Tensor* bias,
+cdef inline ConvArrays arrays_of(
+    const Tensor* source, const Tensor* target, const Tensor* weight, const Tensor* bias,
     accreal scale=1,
 ) noexcept nogil:
-    return Arrays(input=reals(input), output=reals(output), weight=reals(weight), bias=reals(bias),
-                  scale=scale, finish=NULL)
+    return ConvArrays(source=reals(source), target=reals(target), weight=reals(weight),
+                      bias=reals(bias), residual=NULL, scale=scale)
+
+
+cdef void convolve_transposing(
+    State* state, const ConvLayer* layer, Direction direction, ConvArrays arrays,
+    Transposition weight, Transposition bias,
+) noexcept nogil:
+    """For a layer whose parameters have two axes in the opposite order to the engine's."""
+    cdef ConvArrays copies = arrays
+    copies.weight = transposed_copy(state, arrays.weight, weight)
+    copies.bias = transposed_copy(state, arrays.bias, bias)
+    convolve(state, &layer.convolution, direction, copies)
+    if direction == PARAMETERS:
+        transpose_back(state, arrays.weight, copies.weight, weight)
+        transpose_back(state, arrays.bias, copies.bias, bias)
 
 
 cdef void forward(
     State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
-    Form form,
+    LayerForm form,
 ) noexcept nogil:
-    cdef Layer layer = check_layer(state, input, weight, form)
+    cdef ConvLayer layer = check_layer(state, input, weight, form)
     expect_shape(state, bias, dims(layer.planes))
     shape_output(state, output, layer.output)
-    if form.transposed:
-        convolve(state, &layer.convolution, BACKWARD, arrays_of(output, input, weight, bias))
-    else:
-        convolve(state, &layer.convolution, FORWARD, arrays_of(input, output, weight, bias))
+    convolve(state, &layer.convolution, BACKWARD if form.transposed else FORWARD,
+             arrays_of(input, output, weight, bias))
 
 
 cdef void backward(
     State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* weight, Form form,
+    const Tensor* weight, LayerForm form,
 ) noexcept nogil:
-    cdef Layer layer = check_layer(state, input, weight, form)
+    cdef ConvLayer layer = check_layer(state, input, weight, form)
     expect_shape(state, gradOutput, layer.output)
     shape_output_as(state, gradInput, input)
-    if form.transposed:
-        convolve(state, &layer.convolution, FORWARD, arrays_of(gradOutput, gradInput, weight, NULL))
-    else:
-        convolve(state, &layer.convolution, BACKWARD,
-                 arrays_of(gradInput, gradOutput, weight, NULL))
-
-
-cdef struct PlaneSums:
-    const SumKernels* summation
-    real* totals
-    const real* values
-    idx batch, planes, volume
-    accreal scale
-
-
-cdef void sum_plane(const void* context, idx plane, int worker) noexcept nogil:
-    cdef const PlaneSums* job = <const PlaneSums*>context
-    cdef double total = 0
-    cdef idx sample
-    for sample in range(job.batch):
-        job.summation.sum_rows(&total, job.values + (sample * job.planes + plane) * job.volume, 0, 1,
-                          job.volume)
-    job.totals[plane] += <real>(job.scale * total)
-
-
-cdef void add_plane_sums(
-    State* state, Tensor* gradBias, const Tensor* gradOutput, idx batch, accreal scale
-) noexcept nogil:
-    """For the layers whose gradOutput is not their convolution's output."""
-    if state.status or not gradBias or not batch:
-        return
-    cdef PlaneSums job = PlaneSums(
-        summation=sum_kernels(state.isa), totals=reals(gradBias), values=reals(gradOutput), batch=batch,
-        planes=gradBias.count, volume=gradOutput.count // batch // gradBias.count, scale=scale,
-    )
-    for_each(sum_plane, &job, job.planes, threads_for(state, 0.3 * gradOutput.count))
+    convolve(state, &layer.convolution, FORWARD if form.transposed else BACKWARD,
+             arrays_of(gradOutput, gradInput, weight, NULL))
 
 
 cdef void accumulate(
     State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, accreal scale, Form form,
+    Tensor* gradBias, accreal scale, LayerForm form,
 ) noexcept nogil:
-    cdef Layer layer = check_layer(state, input, gradWeight, form)
+    cdef ConvLayer layer = check_layer(state, input, gradWeight, form)
     expect_shape(state, gradBias, dims(layer.planes))
     expect_shape(state, gradOutput, layer.output)
     if form.transposed:
         convolve(state, &layer.convolution, PARAMETERS,
                  arrays_of(gradOutput, input, gradWeight, NULL, scale))
-        add_plane_sums(state, gradBias, gradOutput, layer.convolution.batch, scale)
+        add_bias_gradient(state, reals(gradBias), reals(gradOutput), layer.convolution.batch,
+                          layer.planes, gradOutput.count, scale)
     else:
         convolve(state, &layer.convolution, PARAMETERS,
                  arrays_of(input, gradOutput, gradWeight, gradBias, scale))

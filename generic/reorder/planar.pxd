@@ -3,9 +3,7 @@
 An array in another layout, or with gaps, is converted to or from a copy in the plan's workspace.
 """
 
-from .common cimport (
-    Layout, State, Workspace, idx, planar_layout, real, reserve, threads_for, times,
-)
+from .common cimport Layout, State, Workspace, idx, planar_layout, real, reserve, threads_for, times
 from .reorder cimport ReorderKernels, convert_layout, reorder_kernels
 
 

@@ -66,6 +66,9 @@ cdef void convert_layout(
     const ReorderKernels* kernels, real* to, Layout to_layout, const real* source,
     Layout source_layout, idx batch, idx channels, idx volume, int threads,
 ) noexcept nogil:
+    if (source_layout.sample == volume * source_layout.position
+            and to_layout.sample == volume * to_layout.position):
+        batch, volume = 1, batch * volume  # In both arrays, the samples continue one another.
     # A row is a channel of a planar array, and a position of a channels-last one.
     cdef bint from_planar = is_planar(source_layout) and (
         volume > 1 or not is_channels_last(source_layout)

@@ -21,29 +21,39 @@ def algorithm(request):
         yield request.param
 
 
-def assert_passes(got, problem):
+def assert_passes(got, problem, algorithm):
+    problem.assert_took(algorithm)
     for result, expected in zip(got, problem.definition(), strict=True):
         assert_close(result, expected)
 
 
-def test_random_shapes_match_the_definition(dtype, isa, rng):
+def test_random_shapes_match_the_definition(algorithm, dtype, isa, rng):
+    fallbacks = []
     for _ in range(40):
         problem = random_problem(rng, dtype)
-        assert_passes(problem.passes(), problem)
+        assert_passes(problem.passes(), problem, algorithm)
+        fallbacks += problem.fallbacks
+    assert algorithm in ("auto", "winograd") or not fallbacks
+    # Winograd's guards distrust results that are small by chance, or that see only padding.
+    assert fallbacks.count("output") + fallbacks.count("grad_input") <= 4
+    assert fallbacks.count("grad_parameters") <= 15
 
 
 @pytest.mark.parametrize("width", [8, 9, 16, 17, 18, 32, 33, 34, 67])
-def test_a_stride_of_two_at_the_edges_of_its_vectors(width, dtype, isa, rng):
+def test_a_stride_of_two_at_the_edges_of_its_vectors(width, algorithm, dtype, isa, rng):
     for kernel, pad in ((2, 0), (3, 1), (4, 1), (5, 2), (7, 20)):
         problem = Problem.draw(rng, dtype, (2, 3, 5, width), 5, (3, kernel), (1, 2), (1, pad))
-        assert_passes(problem.passes(), problem)
+        assert_passes(problem.passes(), problem, algorithm)
+        assert not problem.fallbacks
 
 
 @pytest.mark.parametrize("stride", [(2, 2), (1, 2), (2, 1), (2, 4)])
 @pytest.mark.parametrize("kernel", [(3, 3), (3, 4), (4, 3), (5, 7), (1, 3)])
-def test_phases_of_unequal_length(kernel, stride, dtype, isa, rng):
+def test_phases_of_unequal_length(kernel, stride, algorithm, dtype, isa, rng):
     problem = Problem.draw(rng, dtype, (1, 11, 13, 14), 9, kernel, stride, (1, 2))
     assert_close(problem.output(), problem.definition()[0])
+    problem.assert_took(algorithm)
+    assert not problem.fallbacks
 
 
 LARGE = {
@@ -62,9 +72,11 @@ LARGE = {
 
 
 @pytest.mark.parametrize("shape", LARGE)
-def test_large_shapes_give_the_same_bits_on_any_threads(shape, dtype, rng):
+def test_large_shapes_give_the_same_bits_on_any_threads(shape, algorithm, dtype, rng):
     problem = Problem.draw(rng, dtype, *LARGE[shape])
-    assert_passes(on_any_threads(problem.passes), problem)
+    assert_passes(on_any_threads(problem.passes), problem, algorithm)
+    # Among the few taps of one plane, a small one is likely, and looks like an outlier's work.
+    assert set(problem.fallbacks) <= ({"grad_parameters"} if problem.x.shape[1] == 1 else set())
 
 
 @pytest.mark.parametrize(("width", "outputs"), [(75, 3), (2, 70)])

@@ -23,9 +23,9 @@ PLACES = {
 
 
 @pytest.fixture(params=["winograd", "direct", "virtual_mm"], autouse=True)
-def _algorithm(request):
+def algorithm(request):
     with thnn_cy.use_convolution(request.param):
-        yield
+        yield request.param
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e4, -1e30, 3e38])
@@ -56,6 +56,18 @@ def test_one_wild_pixel_among_ones(value, nans, isa):
     assert output[0, 0, 2, 2] == pytest.approx(144, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("array", "passes"),
+    [("x", ["output", "grad_parameters"]), ("grad_output", ["grad_input", "grad_parameters"])],
+)
+def test_the_report_tells_which_passes_a_nan_sent_back(array, passes, algorithm, dtype, rng):
+    problem = Problem.draw(rng, dtype, *SHAPES["3x3"])
+    getattr(problem, array)[PLACES["inside"]] = np.nan
+    problem.passes()
+    problem.assert_took(algorithm)
+    assert problem.fallbacks == (passes if algorithm == "winograd" else [])
+
+
 def test_no_data_region_that_the_gradient_masks(dtype, isa, rng):
     problem = Problem.draw(rng, dtype, *SHAPES["3x3"])
     problem.x[:, :, 5:10, 6:] = -1e30
@@ -69,10 +81,12 @@ def test_windows_of_zeros_give_exactly_the_bias(dtype, isa, rng):
     assert (problem.output()[:, :, 4:, 7:] == problem.bias[:, None, None]).all()
 
 
-def test_repaired_outputs_are_the_same_on_any_threads(rng):
+def test_repaired_outputs_are_the_same_on_any_threads(algorithm, rng):
     problem = Problem.draw(rng, np.float32, (3, 32, 40, 40), 48, (3, 3), (1, 1), (1, 1))
     problem.x *= np.exp(4 * rng.standard_normal((3, 1, 40, 40)))
     assert_close(on_any_threads(problem.output), problem.definition()[0])
+    problem.assert_took(algorithm)
+    assert not problem.fallbacks
 
 
 @pytest.mark.parametrize("offset", [1, 3, 10, 30])

@@ -1,13 +1,21 @@
 """A convolution problem, with its three passes by thnn_cy and by the definition."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 import thnn_cy
 from support.checks import guarded, normal, unwritten
+from thnn_cy._core.invoke import latest_report
 
 ALGORITHMS = ["auto", "direct", "mm", "virtual_mm", "winograd"]
+# What a plan may call itself when an algorithm is forced and applies.
+FORCED = {
+    "direct": {"direct", "pointwise", "depthwise"},
+    "mm": {"im2col", "pointwise", "col2im"},
+    "virtual_mm": {"implicit_gemm"},
+    "winograd": {"winograd"},
+}
 
 
 @dataclass
@@ -18,6 +26,7 @@ class Problem:
     grad_output: np.ndarray
     stride: tuple
     pad: tuple
+    reports: dict = field(default_factory=dict)  # each pass's latest (algorithm, fell back)
 
     @classmethod
     def draw(cls, rng, dtype, shape, outputs, kernel, stride=(1, 1), pad=(0, 0)):
@@ -34,22 +43,37 @@ class Problem:
 
     def output(self):
         output = unwritten(self.grad_output.shape, self.x.dtype)
-        return thnn_cy.SpatialConvolutionMM_updateOutput(
+        thnn_cy.SpatialConvolutionMM_updateOutput(
             self.x, output, self.weight, self.bias, **self.scalars
         )
+        self.reports["output"] = latest_report()
+        return output
 
     def grad_input(self):
         grad_input = unwritten(self.x.shape, self.x.dtype)
-        return thnn_cy.SpatialConvolutionMM_updateGradInput(
+        thnn_cy.SpatialConvolutionMM_updateGradInput(
             self.x, self.grad_output, grad_input, self.weight, **self.scalars
         )
+        self.reports["grad_input"] = latest_report()
+        return grad_input
 
     def grad_parameters(self):
         gradients = guarded(np.zeros_like(self.weight)), guarded(np.zeros_like(self.bias))
         thnn_cy.SpatialConvolutionMM_accGradParameters(
             self.x, self.grad_output, *gradients, **self.scalars
         )
+        self.reports["grad_parameters"] = latest_report()
         return gradients
+
+    def assert_took(self, algorithm):
+        """Winograd's has to be taken wherever an axis has a stride of 1 and more than one tap."""
+        slides = any(k > 1 == s for k, s in zip(self.weight.shape[2:], self.stride, strict=True))
+        if algorithm != "auto" and (slides or algorithm != "winograd"):
+            assert {name for name, _ in self.reports.values()} <= FORCED[algorithm]
+
+    @property
+    def fallbacks(self):
+        return [name for name, (_, fell_back) in self.reports.items() if fell_back]
 
     def passes(self):
         return self.output(), self.grad_input(), *self.grad_parameters()

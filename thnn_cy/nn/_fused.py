@@ -3,11 +3,14 @@
 import math
 import weakref
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from .._internal import convolution_pack, convolution_run
+from .._core.bridge import as_array
+from .._core.isa import get_isa
+from .._core.threads import get_num_threads
+from .._fork import import_module
 from ._containers import Router
 from ._layer import Layer
 from ._module import Module
@@ -51,16 +54,34 @@ class Buffers:
 BUFFERS: ContextVar[Buffers] = ContextVar("thnn_cy.buffers")
 
 
-class Packing(NamedTuple):
-    input: Shape
-    output: Shape
-    filters: Array
+def plain(value: Any) -> Array:
+    """The value as an aligned, C-ordered array in the machine's byte order."""
+    array: Array = as_array(value)
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array
+    return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
 class Packings:
-    """A layer's packed filters for its latest shape of input, which its replicas share."""
+    """A layer's native operator, with its packed weights and latest plans. Replicas share them.
 
-    latest: Packing | None = None
+    Threads need no lock: the worst that a race can do is to make an operator or a plan twice.
+    """
+
+    MOST_PLANS = 8
+
+    def __init__(self) -> None:
+        self.operator: Any = None
+        self.plans: dict[tuple[Any, ...], Any] = {}
+
+    def run(self, *arrays: Array) -> None:
+        """Takes the input, the output and perhaps a shortcut."""
+        key = get_num_threads(), get_isa(), *[(a.dtype, a.shape, a.strides) for a in arrays]
+        plan = self.plans.get(key)
+        if plan is None:
+            plan = self.operator.reshape(*arrays)
+            self.plans = dict([*self.plans.items(), (key, plan)][-self.MOST_PLANS :])
+        plan.run(*arrays)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -84,8 +105,8 @@ class FusedConvolution(Layer):
         self.weight = np.ascontiguousarray(layer.weight).reshape(shape)
         self.bias, self.planes = layer.bias, layer.nOutputPlane
         self.groups, self.transposed = layer.groups, transposed
-        plain = {"d": 1, "pad": 0, "dilation": 1, "adj": 0}
-        sizes = [getattr(layer, name + axis, plain[name]) for axis in "THW" for name in plain]
+        usual = {"d": 1, "pad": 0, "dilation": 1, "adj": 0}
+        sizes = [getattr(layer, name + axis, usual[name]) for axis in "THW" for name in usual]
         self.window = np.array([layer.groups, transposed, *sizes], np.int64)
         self.packings, self.parts = Packings(), [layer.describe()]
 
@@ -104,30 +125,40 @@ class FusedConvolution(Layer):
         self.bias = (factors * (0 if self.bias is None else self.bias) + shifts).astype(dtype)
         self.weight = (grouped * spread).astype(dtype).reshape(self.weight.shape)
 
-    def packing(self, input: Array) -> Packing:
-        packing = self.packings.latest
-        if packing is None or packing.input != input.shape:
-            loose = convolution_pack(input, None, self.weight, self.window)
-            filters = aligned_bytes(loose.nbytes).view(loose.dtype)
-            filters[...] = loose
-            # An empty batch tells a sample's output shape at no cost.
-            batch = input.shape[: input.ndim - self.weight.ndim + 1]
-            nothing = np.empty((0, *input.shape[len(batch) :]), input.dtype)
-            sample = self._convolve(nothing, None, filters[:1], None).shape[1:]
-            packing = self.packings.latest = Packing(input.shape, (*batch, *sample), filters)
-        return packing
-
-    def _convolve(self, input: Array, output: Any, filters: Array, shortcut: Any) -> Array:
-        finish = shortcut, self.slopes, self.low, self.high
-        return convolution_run(input, output, self.weight, self.bias, filters, self.window, *finish)
+    def _create(self) -> Any:
+        weight = plain(self.weight)
+        bias, slopes = (None if a is None else plain(a) for a in (self.bias, self.slopes))
+        stride, pad, dilation, adjustment = self.window[2:].reshape(3, 4)[2 - weight.ndim :].T
+        package = "_double" if weight.dtype == np.float64 else "_float"
+        return import_module(f"thnn_cy.{package}.convolution").KeptConvolution(
+            "backward" if self.transposed else "forward",
+            weight,
+            bias,
+            groups=self.groups,
+            stride=stride,
+            pad=pad,
+            pad_end=pad,
+            dilation=dilation,
+            adjustment=adjustment,
+            slopes=slopes,
+            low=self.low,
+            high=self.high,
+        )
 
     def updateOutput(self, input: Array, shortcut: Array | None = None) -> Value:
-        _, shape, filters = self.packing(input)
-        if shortcut is not None and shortcut.size == math.prod(shape):
-            shortcut = shortcut.reshape(shape)  # as CAddTable allows
-        return self._convolve(
-            input, BUFFERS.get().take(shape, self.weight.dtype), filters, shortcut
-        )
+        packings, input = self.packings, plain(input)
+        if packings.operator is None:
+            packings.operator = self._create()
+        output = BUFFERS.get().take(packings.operator.target_shape(input), input.dtype)
+        arrays = [input, output]
+        if shortcut is not None:
+            shortcut = plain(shortcut)  # CAddTable allows any shape of the same size.
+            arrays.append(
+                shortcut.reshape(output.shape) if shortcut.size == output.size else shortcut
+            )
+        if any(array.size for array in arrays):
+            packings.run(*arrays)
+        return output
 
     def describe(self) -> str:
         return " + ".join(self.parts)

@@ -1,23 +1,23 @@
-"""SpatialDepthWiseConvolution: a group for each input plane, and parameters in another order."""
+"""A 2-D convolution with a group for each input plane, and parameters in another order."""
 
 from .common cimport (
     Axis, Shape, State, Tensor, accreal, dims, expect_shape, idx, refuse_shape, shape_output,
     shape_output_as, sliding,
 )
-from .convolution cimport BACKWARD, FORWARD, PARAMETERS, Arrays, Convolution, Direction, convolve
-from .reorder cimport Transposition, transpose_back, transposed_copy
+from .convolution cimport BACKWARD, FORWARD, PARAMETERS, ConvArrays, ConvolutionShape, Direction
+from .reorder cimport Transposition
 
 include "convolution_layer.pxi"
 
 
-cdef Layer check_depthwise(
+cdef ConvLayer check_depthwise(
     State* state, const Tensor* input, const Tensor* weight, const Tensor* bias,
     const Tensor* gradOutput, Axis h, Axis w,
 ) noexcept nogil:
     if weight.ndim != 2 and weight.ndim != 4:
         refuse_shape(state, weight, "(M, I, kH, kW) or (M, I*kH*kW)")
-    cdef Layer layer = check_layer(state, input, weight, or_flat(plain(2, sliding(1), h, w, 1)))
-    cdef Convolution* convolution = &layer.convolution
+    cdef ConvLayer layer = check_layer(state, input, weight, or_flat(plain(2, sliding(1), h, w, 1)))
+    cdef ConvolutionShape* convolution = &layer.convolution
     if state.status:
         return layer
     convolution.groups, convolution.inputs = convolution.inputs, 1
@@ -35,21 +35,15 @@ cdef Layer check_depthwise(
 
 
 cdef void convolve_depthwise(
-    State* state, const Convolution* convolution, Direction direction, Arrays arrays
+    State* state, const ConvLayer* layer, Direction direction, ConvArrays arrays
 ) noexcept nogil:
     if state.status:
         return
-    cdef Transposition weight = Transposition(outer=1, first=convolution.outputs, second=convolution.groups,
-                            inner=convolution.window.taps)
-    cdef Transposition bias = weight
-    bias.inner = 1
-    cdef Arrays grouped = arrays
-    grouped.weight = transposed_copy(state, arrays.weight, weight)
-    grouped.bias = transposed_copy(state, arrays.bias, bias)
-    convolve(state, convolution, direction, grouped)
-    if direction == PARAMETERS:
-        transpose_back(state, arrays.weight, grouped.weight, weight)
-        transpose_back(state, arrays.bias, grouped.bias, bias)
+    cdef Transposition bias = Transposition(outer=1, first=layer.convolution.outputs,
+                                            second=layer.convolution.groups, inner=1)
+    cdef Transposition weight = bias
+    weight.inner = layer.convolution.window.taps
+    convolve_transposing(state, layer, direction, arrays, weight, bias)
 
 
 cdef void SpatialDepthWiseConvolution_updateOutput(
@@ -57,10 +51,10 @@ cdef void SpatialDepthWiseConvolution_updateOutput(
     const Tensor* finput, const Tensor* fgradInput, idx kW, idx kH, idx dW, idx dH, idx padW,
     idx padH,
 ) noexcept nogil:
-    cdef Layer layer = check_depthwise(state, input, weight, bias, NULL,
-                                       sliding(kH, dH, padH), sliding(kW, dW, padW))
+    cdef ConvLayer layer = check_depthwise(state, input, weight, bias, NULL, sliding(kH, dH, padH),
+                                           sliding(kW, dW, padW))
     shape_output(state, output, layer.output)
-    convolve_depthwise(state, &layer.convolution, FORWARD, arrays_of(input, output, weight, bias))
+    convolve_depthwise(state, &layer, FORWARD, arrays_of(input, output, weight, bias))
 
 
 cdef void SpatialDepthWiseConvolution_updateGradInput(
@@ -68,11 +62,10 @@ cdef void SpatialDepthWiseConvolution_updateGradInput(
     const Tensor* weight, const Tensor* finput, const Tensor* fgradInput, idx kW, idx kH, idx dW,
     idx dH, idx padW, idx padH,
 ) noexcept nogil:
-    cdef Layer layer = check_depthwise(state, input, weight, NULL, gradOutput,
-                                       sliding(kH, dH, padH), sliding(kW, dW, padW))
+    cdef ConvLayer layer = check_depthwise(state, input, weight, NULL, gradOutput,
+                                           sliding(kH, dH, padH), sliding(kW, dW, padW))
     shape_output_as(state, gradInput, input)
-    convolve_depthwise(state, &layer.convolution, BACKWARD,
-                       arrays_of(gradInput, gradOutput, weight, NULL))
+    convolve_depthwise(state, &layer, BACKWARD, arrays_of(gradOutput, gradInput, weight, NULL))
 
 
 cdef void SpatialDepthWiseConvolution_accGradParameters(
@@ -80,7 +73,7 @@ cdef void SpatialDepthWiseConvolution_accGradParameters(
     Tensor* gradBias, const Tensor* finput, const Tensor* fgradInput, idx kW, idx kH, idx dW,
     idx dH, idx padW, idx padH, accreal scale,
 ) noexcept nogil:
-    cdef Layer layer = check_depthwise(state, input, gradWeight, gradBias, gradOutput,
-                                       sliding(kH, dH, padH), sliding(kW, dW, padW))
-    convolve_depthwise(state, &layer.convolution, PARAMETERS,
+    cdef ConvLayer layer = check_depthwise(state, input, gradWeight, gradBias, gradOutput,
+                                           sliding(kH, dH, padH), sliding(kW, dW, padW))
+    convolve_depthwise(state, &layer, PARAMETERS,
                        arrays_of(input, gradOutput, gradWeight, gradBias, scale))

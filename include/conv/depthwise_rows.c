@@ -1,8 +1,8 @@
-#include "conv/row_convolution.h"
+#include "conv/depthwise_rows.h"
 
 #include "simd/summation.h"
 
-INLINE void sum_block(const int vectors, real *to, const real *start, Frames a, Frames b, idx count,
+INLINE void sum_block(const int vectors, real *to, const real *start, FeatureRows a, FeatureRows b, idx count,
                       idx at)
 {
     vec sum[8];
@@ -15,14 +15,14 @@ INLINE void sum_block(const int vectors, real *to, const real *start, Frames a, 
 }
 
 /* The last block overlaps the one before it. */
-INLINE void sum_blocks(const int vectors, real *to, const real *start, Frames a, Frames b,
+INLINE void sum_blocks(const int vectors, real *to, const real *start, FeatureRows a, FeatureRows b,
                        idx count, idx width)
 {
     for (idx at = 0; at < width; at += vectors * LANES)
         sum_block(vectors, to, start, a, b, count, MIN(at, width - vectors * LANES));
 }
 
-static void sum_products(real *to, const real *start, Frames a, Frames b, idx count, idx width)
+static void sum_products(real *to, const real *start, FeatureRows a, FeatureRows b, idx count, idx width)
 {
     if (width >= 16 * LANES || width == 8 * LANES)
         sum_blocks(8, to, start, a, b, count, width);
@@ -39,4 +39,4 @@ static void add(double *total, const real *x, idx width)
     for (; i < width; i++) total[i] += x[i];
 }
 
-KERNELS(FrameKernels, frame_kernels) = {sum_products, add};
+KERNELS(DepthwiseRowKernels, depthwise_row_kernels) = {sum_products, add};

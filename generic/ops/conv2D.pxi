@@ -4,9 +4,12 @@ from libc.string cimport strcmp
 
 from .common cimport (
     THNN_AUTO, THNN_VALUE_ERROR, Shape, State, Tensor, accreal, ceil_div, dims, fail, idx, real,
-    reals, refuse_shape, scratch, shape_output, sliding,
+    reals, refuse_shape, scratch, shape_output, sliding, take_workspace,
 )
-from .convolution cimport BACKWARD, FORWARD, Arrays, Convolution, plan_convolution, run_convolution
+from .convolution cimport (
+    BACKWARD, FORWARD, ConvArrays, ConvolutionPlan, ConvolutionShape, plan_convolution,
+    run_convolution,
+)
 from .reorder cimport Transposition, transposed_copy
 from .summation cimport sum_kernels
 
@@ -33,7 +36,7 @@ cdef real* flipped(State* state, const Tensor* kernel) noexcept nogil:
 
 
 cdef enum:
-    CHUNK = 1 << 20  # elements of r that are computed aside before they are added to it
+    ASIDE = 1 << 20  # This many elements of r are computed aside before they are added to it.
 
 
 cdef void conv2D(
@@ -51,13 +54,14 @@ cdef void conv2D(
         refuse_shape(state, kernel, "(O, I, kH, kW)")
     if state.status:
         return
-    cdef Form form = plain(2, sliding(1), sliding(THNN_AUTO, srow), sliding(THNN_AUTO, scol), 1)
+    cdef LayerForm form = plain(2, sliding(1), sliding(THNN_AUTO, srow), sliding(THNN_AUTO, scol),
+                                1)
     cdef Shape shape = dims(kernel.size[full], kernel.size[1 - full], kernel.size[2],
                             kernel.size[3])
     cdef Tensor weight = kernel[0]
     weight.size = &shape.size[0]
-    cdef Layer layer = check_layer(state, input, &weight,
-                                   transposed(form, 0, 0, 0) if full else form)
+    cdef ConvLayer layer = check_layer(state, input, &weight,
+                                       transposed(form, 0, 0, 0) if full else form)
     cdef idx batch = input.size[0] if ndim == 4 else 1
     if beta != 0 and not r.data and batch:
         fail(state, THNN_VALUE_ERROR, "r is required, since beta is %g and not 0", beta)
@@ -65,14 +69,17 @@ cdef void conv2D(
     if state.status or not r.count:
         return
 
-    cdef Convolution convolution = layer.convolution
+    cdef ConvolutionShape convolution = layer.convolution
     cdef idx sample = r.count // batch
     cdef real* aside = NULL
     if beta != 0 or alpha != 1:
-        convolution.batch = ceil_div(batch, ceil_div(batch, max(1, CHUNK // sample)))
+        convolution.batch = ceil_div(batch, ceil_div(batch, max(1, ASIDE // sample)))
         aside = <real*>scratch(state, convolution.batch * sample, sizeof(real))
-    cdef void* plan = plan_convolution(state, &convolution, BACKWARD if full else FORWARD)
-    cdef Arrays arrays = arrays_of(NULL, NULL, NULL, NULL)
+    cdef ConvolutionPlan* plan = plan_convolution(state, &convolution,
+                                                  BACKWARD if full else FORWARD)
+    cdef char* workspace = take_workspace(state, &plan.workspace) if plan else NULL
+    cdef ConvArrays arrays = arrays_of(NULL, NULL, NULL, NULL)
+    arrays.target = aside if aside else reals(r)
     arrays.weight = flipped(state, kernel) if flip else reals(kernel)
     if full:
         arrays.weight = transposed_copy(state, arrays.weight, Transposition(
@@ -83,11 +90,8 @@ cdef void conv2D(
     cdef idx start, done = 0
     while done < batch:
         start = min(done, batch - convolution.batch)  # The last chunk overlaps the one before.
-        arrays.input = reals(input) + start * (input.count // batch)
-        arrays.output = aside if aside else reals(r)
-        if full:
-            arrays.input, arrays.output = arrays.output, arrays.input
-        run_convolution(plan, arrays)
+        arrays.source = reals(input) + start * (input.count // batch)
+        run_convolution(plan, arrays, workspace, &state.report)
         if aside:
             sum_kernels(state.isa).combine(
                 reals(r) + done * sample, <real>beta, <real>alpha, aside + (done - start) * sample,

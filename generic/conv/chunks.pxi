@@ -1,0 +1,129 @@
+"""Serves channels-last arrays through planar copies of a chunk of the batch at a time.
+
+A copy is ordered by plane, sample and position. The sequences of a chunk are then the rows of one
+image, which gives short ones the wide boxes and the 2-D tiles that the algorithms are fastest on.
+"""
+
+from .common cimport Layout, State, ceil_div, idx, is_planar, real, reserve, round_up, threads_for
+from .convolution cimport BACKWARD, PARAMETERS, ConvArrays, Convolution
+from .reorder cimport convert_layout
+from .summation cimport CARRY_PERIOD, carry, settle
+
+include "depthwise_rows.pxi"
+include "groups.pxi"
+include "job.pxi"
+
+
+cdef struct Chunks:
+    Request request
+    GroupSchedule* full
+    GroupSchedule* last  # for the samples that are left over
+    idx samples  # in a full chunk, or 0 if the algorithm works on the arrays themselves
+    idx planes[2]  # of the source and the target
+    idx volume[2]
+    idx copies[3]  # the offsets of the source, the target and the residual in the workspace
+    idx totals  # the offset of PARAMETERS' long sums over the chunks, or -1 if it has few chunks
+    int threads  # for the copying
+
+
+cdef enum:
+    CHUNK = 1 << 19  # About this many elements are copied at a time, in whole stacks of samples,
+    STACK = 24  # each of which is a whole number of Winograd's tiles in both dtypes,
+    LARGEST_CHUNK = 1 << 22  # but no more than this unless one sample is larger.
+
+
+cdef inline Layout copy_layout(const Chunks* chunks, int side, idx samples) noexcept nogil:
+    return Layout(sample=chunks.volume[side], channel=samples * chunks.volume[side], position=1)
+
+
+cdef GroupSchedule* plan_chunk(State* state, const Chunks* chunks, idx samples) noexcept nogil:
+    cdef Request request = chunks.request
+    request.batch = samples
+    request.source, request.target = copy_layout(chunks, 0,
+                                                 samples), copy_layout(chunks, 1, samples)
+    if is_sequence(&request.window):
+        request.batch, request.window.axis[1].size, request.window.axis[1].out = 1, samples, samples
+    return plan_groups(state, &request)
+
+
+cdef inline idx weight_count(const Request* request) noexcept nogil:
+    cdef const Convolution* convolution = request.convolution
+    return convolution.groups * convolution.outputs * convolution.inputs * request.window.taps
+
+
+cdef void plan_chunks(State* state, Chunks* chunks) noexcept nogil:
+    cdef const Request* request = &chunks.request
+    cdef const Convolution* convolution = request.convolution
+    if is_planar(request.source) and is_planar(request.target) or suits_depthwise_rows(request):
+        chunks.samples, chunks.full = 0, plan_groups(state, request)
+        return
+    cdef idx size = 0
+    cdef bint is_output
+    cdef int i
+    for i in range(2):
+        is_output = i != (convolution.direction == BACKWARD)
+        chunks.planes[i] = convolution.outputs if is_output else convolution.inputs
+        chunks.planes[i] *= convolution.groups
+        chunks.volume[i] = volume_of(&request.window, is_output)
+        size += chunks.planes[i] * chunks.volume[i]
+    chunks.samples = min(request.batch, round_up(max(CHUNK // size, 1), STACK),
+                         max(LARGEST_CHUNK // size, 1))
+    chunks.threads = threads_for(state, 0.5 * chunks.samples * size)
+    chunks.full = chunks.last = plan_chunk(state, chunks, chunks.samples)
+    if request.batch % chunks.samples:
+        chunks.last = plan_chunk(state, chunks, request.batch % chunks.samples)
+    for i in range(2 + request.residual):
+        size = chunks.samples * chunks.planes[i > 0] * chunks.volume[i > 0]
+        chunks.copies[i] = reserve(request.workspace, size, sizeof(real))
+    chunks.totals = -1
+    if convolution.direction == PARAMETERS and request.batch // chunks.samples >= CARRY_PERIOD:
+        chunks.totals = reserve(request.workspace, weight_count(request) + chunks.planes[1],
+                                sizeof(double))
+
+
+cdef void copy_chunk(
+    const Chunks* chunks, int side, bint loading, const real* copy, const real* array, idx first,
+    idx samples,
+) noexcept nogil:
+    """Copies samples of the source (side 0) or the target (side 1) into `copy`, or back."""
+    cdef Layout layout = chunks.request.target if side else chunks.request.source
+    cdef Layout to_layout = copy_layout(chunks, side, samples)
+    array += first * layout.sample
+    if not loading:
+        copy, array, to_layout, layout = array, copy, layout, to_layout
+    convert_layout(chunks.full.job.reorder, <real*>copy, to_layout, array, layout, samples,
+                   chunks.planes[side], chunks.volume[side], chunks.threads)
+
+
+cdef bint run_chunks(const Chunks* chunks, ConvArrays arrays, char* workspace) noexcept nogil:
+    """Returns whether a guard fell back."""
+    if not chunks.samples:
+        return run_groups(chunks.full, &arrays, workspace)
+    cdef const Request* request = &chunks.request
+    cdef bint writes_target = request.convolution.direction != PARAMETERS, fell_back = False
+    cdef idx chunk, first, samples, weights = weight_count(request)
+    cdef idx biases = chunks.planes[1] if arrays.bias else 0
+    cdef double* totals = <double*>(workspace + chunks.totals) if chunks.totals >= 0 else NULL
+    cdef ConvArrays copies = arrays
+    copies.source = <real*>(workspace + chunks.copies[0])
+    copies.target = <real*>(workspace + chunks.copies[1])
+    copies.residual = <real*>(workspace + chunks.copies[2]) if request.residual else NULL
+    for chunk in range(ceil_div(request.batch, chunks.samples)):
+        first = chunk * chunks.samples
+        samples = min(chunks.samples, request.batch - first)
+        copy_chunk(chunks, 0, True, copies.source, arrays.source, first, samples)
+        if not writes_target:
+            copy_chunk(chunks, 1, True, copies.target, arrays.target, first, samples)
+        if copies.residual:
+            copy_chunk(chunks, 1, True, copies.residual, arrays.residual, first, samples)
+        fell_back |= run_groups(chunks.full if samples == chunks.samples else chunks.last, &copies,
+                                workspace)
+        if writes_target:
+            copy_chunk(chunks, 1, False, copies.target, arrays.target, first, samples)
+        elif totals and (chunk + 1) % CARRY_PERIOD == 0:
+            carry(totals, arrays.weight, weights, chunk < CARRY_PERIOD)
+            carry(totals + weights, arrays.bias, biases, chunk < CARRY_PERIOD)
+    if totals:
+        settle(arrays.weight, totals, weights)
+        settle(arrays.bias, totals + weights, biases)
+    return fell_back

@@ -1,0 +1,93 @@
+"""Takes the groups of a batch through the chosen algorithm, and falls back if a guard says so."""
+
+from .common cimport State, for_each, idx, reserve, scratch
+from .convolution cimport BACKWARD, ConvArrays
+from .gemm cimport epilogue_from
+
+include "algorithms.pxi"
+include "cost_model.pxi"
+include "job.pxi"
+include "nonfinite_weights.pxi"
+include "packed_weights.pxi"
+
+
+cdef struct GroupSchedule:
+    ConvJob job
+    Method chosen
+    Method fallback  # planned only if the chosen algorithm has guards
+    int workers  # that take whole groups, each on one thread
+    idx worker_bytes  # Each of them has its own copy of the methods' buffers, this far apart.
+
+
+cdef GroupSchedule* plan_groups(State* state, const Request* request) noexcept nogil:
+    cdef GroupSchedule* schedule = <GroupSchedule*>scratch(state, 1, sizeof(GroupSchedule))
+    if not schedule:
+        return NULL
+    cdef ConvJob* job = &schedule.job
+    cdef int threads = describe_job(state, job, request)
+    cdef Choice choice = choose(job, request, state.convolution)
+    cdef idx start = request.workspace.bytes
+    cdef bint keeps = request.convolution.weight != NULL
+    schedule.workers = 1
+    if takes_all_groups(choice.algorithm):
+        job.threads = threads
+    elif job.groups % threads == 0 or job.groups > 4 * threads or job.threads == 1:
+        schedule.workers, job.threads = min(threads, job.groups), 1
+
+    plan_method(state, &schedule.chosen, job, choice.algorithm, choice.reach, keeps)
+    if keeps and job.packed_size and not state.status:
+        schedule.chosen.kept = packed_weights_for(state, request.convolution, &schedule.chosen,
+                                                  job[0])
+    if choice.algorithm == WINOGRAD:  # A fallback is too rare to keep its packed weights.
+        plan_method(state, &schedule.fallback, job, choice.fallback, NULL, False)
+    schedule.worker_bytes = request.workspace.bytes - start
+    if schedule.workers > 1:
+        reserve(request.workspace, schedule.workers - 1, schedule.worker_bytes)
+    return schedule
+
+
+cdef struct GroupRun:
+    const GroupSchedule* schedule
+    const ConvArrays* arrays
+    char* workspace
+    bint fell_back
+
+
+cdef ConvJob job_of_group(const GroupRun* run, idx group, int worker) noexcept nogil:
+    cdef ConvJob job = run.schedule.job
+    cdef const ConvArrays* arrays = run.arrays
+    cdef idx plane = group * job.targets, first = target_offset(&job, 0, plane)
+    job.source = arrays.source + group * job.sources * job.source_layout.channel
+    job.target, job.scale = arrays.target + first, arrays.scale
+    job.weight = arrays.weight + plane * job.sources * job.taps
+    job.bias = arrays.bias + plane if arrays.bias else NULL
+    job.epilogue.residual = arrays.residual
+    job.epilogue = epilogue_from(job.epilogue, plane, first)
+    job.workspace = run.workspace + worker * run.schedule.worker_bytes
+    return job
+
+
+cdef void run_group(const void* context, idx group, int worker) noexcept nogil:
+    cdef GroupRun* run = <GroupRun*>context
+    cdef ConvJob job = job_of_group(run, group, worker)
+    if not run_method(&run.schedule.chosen, &job, group):
+        run_method(&run.schedule.fallback, &job, group)
+        run.fell_back = True
+
+
+cdef bint run_groups(
+    const GroupSchedule* schedule, const ConvArrays* arrays, char* workspace
+) noexcept nogil:
+    """Returns whether a guard fell back."""
+    cdef GroupRun run = GroupRun(schedule=schedule, arrays=arrays, workspace=workspace,
+                                 fell_back=False)
+    cdef ConvJob job
+    cdef idx group, groups = schedule.job.groups
+    for_each(run_group, &run, 1 if takes_all_groups(schedule.chosen.algorithm) else groups,
+             schedule.workers)
+    if (schedule.job.direction == BACKWARD and schedule.chosen.algorithm != DEPTHWISE_ROWS
+            and has_nan_corner(&schedule.job, arrays.target)):
+        for group in range(groups):
+            job = job_of_group(&run, group, 0)
+            run.fell_back |= confine_weights(&job)
+    return run.fell_back

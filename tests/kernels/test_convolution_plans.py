@@ -1,0 +1,270 @@
+"""The convolution engine's kept operators and plans: layouts, padding, epilogues and sharing."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+import numpy as np
+import pytest
+from support.checks import assert_close, guarded, memory_in_use, normal, on_any_threads, unwritten
+from support.convolution_cases import ALGORITHMS, FORCED
+from support.convolution_kinds import LARGE, OPERATORS, Layer, random_layer
+
+from thnn_cy._core import isa as isa_module
+from thnn_cy._core.invoke import latest_report
+
+SHAPES = LARGE | {
+    "deep": ("SpatialConvolutionMM", 1, 1, 150, 170, (8, 9), 3, 1, 1),
+    "pointwise": ("SpatialConvolutionMM", 3, 1, 50, 70, (15, 13), 1),
+    "transposed pointwise": ("SpatialFullConvolution", 3, 1, 50, 70, (15, 13), 1),
+    "strided": ("SpatialConvolutionMM", 1, 1, 64, 96, (12, 12), 3, 2, 1),
+    "from one pixel": ("SpatialFullConvolution", 20, 1, 60, 30, (1, 1), 4),
+}
+LAYOUTS = ["planar", "planar with gaps", "channels-last", "channels-last with gaps"]
+GAP = 7.0
+
+
+def engine(dtype):
+    return import_module(f"thnn_cy._{'float' if dtype == np.float32 else 'double'}.convolution")
+
+
+def create(layer, direction=None, weight=None, bias=None, **options):
+    """By default, the operator of the layer's output."""
+    if direction is None:
+        direction, bias = "backward" if layer.full else "forward", layer.bias
+    names = ("groups", "stride", "pad", "pad_end", "dilation", "adjustment")
+    options = {name: getattr(layer, name) for name in names} | options
+    weight = layer.weight if weight is None else weight
+    return engine(weight.dtype).KeptConvolution(direction, weight, bias, **options)
+
+
+def laid_out(values, layout):
+    """A copy in that layout, and the array that it is a view of, whose gaps hold GAP."""
+    batch, planes, *size = values.shape
+    extra, volume = 3 * ("gaps" in layout), int(np.prod(size))
+    if "planar" in layout:
+        memory = guarded(np.full((batch, planes + extra, volume + extra), GAP), values.dtype)
+        view = memory[:, extra:, extra:]
+    else:
+        memory = guarded(np.full((batch, volume + extra, planes + extra), GAP), values.dtype)
+        view = memory[:, extra:, extra:].mT
+    view = view.reshape(values.shape)
+    assert np.shares_memory(view, memory)
+    view[...] = values
+    return view, memory
+
+
+def run(operator, source, layouts=("planar", "planar"), algorithm="auto", residual=None):
+    """Returns the target, having checked that its gaps are untouched."""
+    source = laid_out(source, layouts[0])[0]
+    target, memory = laid_out(unwritten(operator.target_shape(source), source.dtype), layouts[1])
+    arrays = [source, target] + ([] if residual is None else [laid_out(residual, layouts[1])[0]])
+    plan = operator.reshape(*arrays, algorithm=algorithm)
+    plan.run(*arrays)
+    assert latest_report()[0] == plan.algorithm
+    result, target[...] = target.copy(), GAP
+    assert (memory == GAP).all()
+    return result
+
+
+def check_passes(layer, layouts, algorithm="auto"):
+    """For a plain layer. Returns the report of each pass."""
+    output, grad_x, weight_sum, bias_sum = layer.definition()
+    assert_close(run(create(layer), layer.x, layouts, algorithm), output)
+    reports = [latest_report()]
+
+    span = layer.dilation * (layer.kernel - 1) + 1
+    unread = (layer.pad + layer.size + layer.pad_end - span) % layer.stride
+    backward = create(layer, "backward", adjustment=unread)
+    assert_close(run(backward, layer.grad, layouts, algorithm), grad_x)
+    reports.append(latest_report())
+
+    sums = guarded(layer.weight), guarded(layer.bias)
+    x, grad = laid_out(layer.x, layouts[0])[0], laid_out(layer.grad, layouts[1])[0]
+    create(layer, "parameters", *sums).reshape(x, grad, algorithm=algorithm, scale=-4).run(x, grad)
+    assert_close(sums[0], layer.weight - 4 * weight_sum)
+    assert_close(sums[1], layer.bias - 4 * bias_sum)
+    return [*reports, latest_report()]
+
+
+def unevenly_padded(rng, dtype):
+    axes, groups = rng.integers(1, 4), int(rng.choice([1, 1, 3, 17]))
+    planes = rng.choice([1, 1, 2] if groups > 3 else [1, 3, 9, 17], 2)
+    layer = Layer(
+        "plain",
+        *(rng.integers(1, 4), groups, *planes),
+        size=rng.integers(1, rng.choice([4, 9, 40 // axes], axes)),
+        kernel=rng.choice([1, 2, 3, 3, 4], axes),
+        stride=rng.choice([1, 1, 2, 3], axes),
+        dilation=rng.choice([1, 1, 2], axes),
+        pad=rng.choice([0, 0, 1, 4], axes),
+        pad_end=rng.choice([0, 1, 2, 5], axes),
+    )
+    return layer.draw(rng, dtype) or unevenly_padded(rng, dtype)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_any_layouts_and_padding_match_the_definition(algorithm, dtype, isa, rng):
+    for layouts in itertools.product(LAYOUTS, repeat=2):
+        check_passes(unevenly_padded(rng, dtype), layouts, algorithm)
+
+
+@pytest.mark.parametrize(
+    ("name", "algorithm", "shape", "layout"),
+    [
+        ("direct", "direct", (2, 2, 5, 9, (11, 21), 3), "planar with gaps"),
+        ("im2col", "mm", (2, 2, 5, 9, (11, 21), 1, 2), "planar with gaps"),
+        ("implicit_gemm", "virtual_mm", (2, 2, 5, 9, (11, 21), 3, 2), "planar with gaps"),
+        ("winograd", "winograd", (2, 2, 17, 19, (11, 21), 3), "planar with gaps"),
+        ("winograd", "winograd", (30, 1, 17, 19, (21,), 3), "channels-last with gaps"),
+        ("depthwise", "auto", (2, 19, 1, 2, (11, 21), 3, 2), "planar with gaps"),
+        ("depthwise_rows", "auto", (3, 19, 1, 1, (300,), 5, 2), "channels-last with gaps"),
+    ],
+)
+def test_each_algorithm_takes_gaps_and_uneven_padding(name, algorithm, shape, layout, dtype, rng):
+    layer = Layer("plain", *shape, pad=1, pad_end=3).draw(rng, dtype)
+    assert check_passes(layer, (layout, layout), algorithm) == [(name, False)] * 3
+
+
+@pytest.mark.parametrize(
+    ("kernel", "names"),
+    [(1, ["pointwise", "pointwise", "im2col"]), (3, ["im2col", "col2im", "im2col"])],
+)
+def test_the_special_forms_of_mm_take_gaps(kernel, names, dtype, rng):
+    layer = Layer("plain", 3, 2, 5, 9, (11, 21), kernel).draw(rng, dtype)
+    assert check_passes(layer, ["planar with gaps"] * 2, "mm") == [(name, False) for name in names]
+
+
+def test_a_channels_last_batch_of_several_chunks_and_a_rest(rng):
+    layer = Layer("plain", 53, 1, 4, 6, (50, 50), 2).draw(rng, np.float32)
+    check_passes(layer, ["channels-last with gaps"] * 2)
+    check_epilogue(layer, rng, ["channels-last"] * 2)
+
+
+def check_epilogue(layer, rng, layouts=("planar", "planar")):
+    dtype, plain = layer.x.dtype, layer.definition()[0]
+    residual, slopes = normal(rng, plain.shape, dtype), normal(rng, len(layer.bias), dtype)
+    assert_close(run(create(layer), layer.x, layouts), plain)
+    y, limit = plain + residual, 0.7 * np.nanmax(abs(plain))
+    y = np.where(y > 0, y, y * slopes.reshape(-1, *[1] * len(layer.size)))
+    operator = create(layer, slopes=slopes, low=-limit, high=limit)
+    fused = on_any_threads(lambda: run(operator, layer.x, layouts, residual=residual))
+    assert_close(fused, y.clip(-limit, limit))
+
+
+@pytest.mark.parametrize("operator", OPERATORS[::2])
+def test_epilogues_of_random_shapes(operator, dtype, isa, rng):
+    for _ in range(5):
+        check_epilogue(random_layer(operator, rng, dtype), rng, rng.choice(LAYOUTS, 2))
+
+
+@pytest.mark.parametrize("value", [1, np.nan])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_epilogues_of_large_shapes_and_their_fallback(shape, value, dtype, rng):
+    layer = Layer(*SHAPES[shape]).draw(rng, dtype)
+    layer.x.flat[7] = value
+    check_epilogue(layer, rng)
+    algorithm, fell_back = latest_report()
+    assert fell_back == (algorithm == "winograd" and np.isnan(value))
+
+
+def test_an_infinite_weight_of_a_transposed_layer_spares_the_far_edges(dtype):
+    x, weight = np.ones((1, 1, 2, 2), dtype), np.ones((1, 1, 2, 2), dtype)
+    weight[..., 0, 0] = np.inf
+    operator = engine(dtype).KeptConvolution("backward", weight, dtype([1]), low=0, high=9)
+    output = run(operator, x, residual=np.ones((1, 1, 3, 3), dtype))
+    assert_close(output[0, 0], [[9, 9, 3], [9, 9, 4], [3, 4, 3]])
+    assert latest_report()[1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "algorithm"),
+    [("depthwise", "auto"), ("few groups", "winograd"), ("many groups", "virtual_mm")],
+)
+def test_grouped_plans_share_the_weights_that_the_first_one_packed(shape, algorithm, rng):
+    layer = Layer(*LARGE[shape]).draw(rng, np.float32)
+    operator, output = create(layer), layer.definition()[0]
+    run(operator, layer.x, algorithm=algorithm)
+    layer.weight[...] = np.nan  # A plan that packed or read it again would show this.
+    assert_close(run(operator, layer.x[:1], algorithm=algorithm), output[:1])
+
+
+def test_one_operator_serves_any_shape_algorithm_and_instruction_set(isa, rng):
+    layer = Layer("SpatialFullConvolution", 1, 2, 9, 10, (1, 1), (3, 5), 2).draw(rng, np.float32)
+    operator, weight, bias = create(layer), layer.weight, layer.bias
+    for layer.size in [(3, 2), (40, 37), (6, 30), (4, 4)]:
+        layer.draw(rng, np.float32)
+        layer.weight, layer.bias = weight, bias
+        for algorithm, name in itertools.product(FORCED, isa_module.AVAILABLE):
+            isa_module.set_isa(name)
+            assert_close(run(operator, layer.x, algorithm=algorithm), layer.definition()[0])
+
+
+def test_plans_free_their_memory_and_keep_their_operator(rng):
+    layer = Layer("plain", 1, 1, 256, 256, (4, 4), 3).draw(rng, np.float32)
+    output, used = unwritten(layer.grad.shape, np.float32), []
+    for _ in range(40):  # Each packs 2.4 MB.
+        plan = create(layer).reshape(layer.x, output, algorithm="virtual_mm")
+        plan.run(layer.x, output)
+        used.append(memory_in_use()[1])
+    assert_close(output, layer.definition()[0])
+    assert used[-1] - used[5] < 20e6
+
+
+@pytest.mark.parametrize("algorithm", FORCED)
+def test_threads_run_one_plan_at_once(algorithm, rng):
+    layer = Layer(*LARGE["few groups"]).draw(rng, np.float32)
+    plan = create(layer).reshape(layer.x, layer.grad, algorithm=algorithm)
+    inputs = [normal(rng, layer.x.shape, np.float32) for _ in range(24)]
+    inputs[3].flat[7] = np.nan
+
+    def convolve(x):
+        output = np.empty_like(layer.grad)
+        plan.run(x, output)
+        return output.tobytes(), latest_report()
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(convolve, inputs))
+    assert together == [convolve(x) for x in inputs]
+
+
+def test_a_plan_refuses_other_arrays_and_writes_nothing(rng):
+    layer = Layer("plain", 2, 1, 2, 3, (4, 4), 3).draw(rng, np.float32)
+    x, y, operator = layer.x, unwritten(layer.grad.shape, np.float32), create(layer)
+    plan, last = operator.reshape(x, y), laid_out(y, "channels-last")[0]
+    for call, error, message in [
+        (lambda: plan.run(x[:1], y), ValueError, "input lacks"),
+        (lambda: plan.run(x, last), ValueError, "output lacks"),
+        (lambda: plan.run(x, y, y.copy()), TypeError, "takes 2 arrays"),
+        (lambda: operator.reshape(x.astype(float), y), TypeError, "input .* float32"),
+        (lambda: operator.reshape(x, y, last), ValueError, "residual .* the output's layout"),
+        (lambda: operator.reshape(x, y, y[:1]), ValueError, "residual has shape"),
+        (lambda: operator.reshape(x, y[:1]), ValueError, "output has shape"),
+        (lambda: operator.reshape(x[:, :1], y), ValueError, "1 planes, but weight expects 2"),
+        (lambda: create(layer, stride=0).reshape(x, y), ValueError, "dH is 0"),
+        (lambda: create(layer, groups=2), ValueError, "2 groups"),
+        (lambda: create(layer, slopes=x[0, 0, 0]), ValueError, "slopes has shape"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+    assert np.isnan(y).all()
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward", "parameters"])
+def test_the_choice_is_the_cheapest_by_the_features_and_their_costs(direction, dtype, rng):
+    costs, chosen = engine(dtype).costs(), set()
+    for _ in range(40):
+        planes, size = rng.choice([3, 16, 64], 2), rng.integers(8, 40, 2)
+        layer = Layer("plain", 2, 1, *planes, size, rng.choice([1, 3, 5]), rng.integers(1, 3))
+        operator = create(layer.draw(rng, dtype), direction)
+        source = layer.grad if direction == "backward" else layer.x
+        cycles = {
+            name: sum(costs[feature] * count for feature, count in counts.items())
+            for name, counts in operator.features(source).items()
+        }
+        target = np.empty(operator.target_shape(source), dtype)
+        if layer.grad.size * layer.weight[0].size > 10_000:  # Tiny calls skip the estimates.
+            best = min(cycles, key=cycles.get)
+            assert operator.reshape(source, target).algorithm in FORCED[best]
+            chosen.add(best)
+    assert len(chosen) > 2
