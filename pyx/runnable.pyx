@@ -16,7 +16,7 @@ cdef enum:
 
 
 cdef tuple form_of(cnp.ndarray array):
-    return array.dtype.name, (<object>array).shape, (<object>array).strides
+    return array.dtype, (<object>array).shape, (<object>array).strides
 
 
 cdef class Runnable(Kept):
