@@ -66,14 +66,14 @@ cdef void multiply_by_filters(
     cdef idx a_steps[MOST_CHANNELS]
     cdef idx b_steps[MOST_CHANNELS]
     cdef Gemm gemm = point_gemm(kernels, outputs, filters, tiles, channel_blocks, sources, add)
-    gemm.a_row, gemm.a_steps, gemm.b_steps = kernels.lanes, &a_steps[0], &b_steps[0]
+    gemm.a_row, gemm.a_steps = kernels.lanes, &a_steps[0]
     cdef unsigned skipped, listed = ~0U
     cdef idx point
     for point in range(POINTS * POINTS):
         skipped = (zero.last_row * (point // POINTS == POINTS - 1)
                    | zero.last_column * (point % POINTS == POINTS - 1))
         if skipped != listed:
-            listed = skipped
+            listed, gemm.b_steps = skipped, &b_steps[0] if skipped else NULL
             gemm.depth = list_channels(a_steps, b_steps, sources, kernels.lanes, inputs.block_step,
                                        skipped)
         multiply_at(kernels, &gemm, outputs, inputs, filters, point)

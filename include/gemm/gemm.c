@@ -37,8 +37,9 @@ INLINE void multiply_tiles(const int rows, const int vectors, const idx n, GemmB
         const idx n = vectors ? LANES : LANES - block->gemm->missing;                     \
         multiply_tiles(rows, MAX(vectors, 1), n, block, area);                            \
     }
+#define IS_USED(rows, vectors) (rows <= GEMM_MR && (vectors <= NR_VECTORS || vectors == WIDEST(rows)))
 #define TILES_ENTRY(rows, vectors) \
-    [rows - 1][vectors] = rows <= GEMM_MR && vectors <= WIDEST(rows) ? gemm_##rows##x##vectors : 0,
+    [rows - 1][vectors] = IS_USED(rows, vectors) ? gemm_##rows##x##vectors : 0,
 #define WIDTHS(f, rows) f(rows, 0) f(rows, 1) f(rows, 2) f(rows, 3) f(rows, 4)
 #define SHAPES(f) \
     WIDTHS(f, 1) WIDTHS(f, 2) WIDTHS(f, 3) WIDTHS(f, 4) WIDTHS(f, 5) WIDTHS(f, 6) WIDTHS(f, 7) WIDTHS(f, 8)
@@ -58,11 +59,11 @@ INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
         if (!rest || left >= GEMM_MR + 4)
             height = GEMM_MR, stop = rows - rest - (rest && rest < 4 ? GEMM_MR : 0);
 
-        const idx width = WIDEST(height);
-        const idx wide = whole - (width == NR_VECTORS ? whole % NR_VECTORS : whole % MOST_VECTORS);
-        if (wide) TILES_OF[height - 1][width](block, &(GemmArea){row, stop, 0, wide});
-        if (wide < whole)
-            TILES_OF[height - 1][whole - wide](block, &(GemmArea){row, stop, wide, whole});
+        for (idx width = WIDEST(height), j = 0; j < whole; width = MIN(NR_VECTORS, whole - j)) {
+            const idx first = j;
+            while (j + width <= whole) j += width;
+            if (j > first) TILES_OF[height - 1][width](block, &(GemmArea){row, stop, first, j});
+        }
         if (ragged) TILES_OF[height - 1][0](block, &(GemmArea){row, stop, whole, vectors});
     }
 }
@@ -98,7 +99,7 @@ INLINE const idx *table_of(const idx *table, idx stride, idx first, idx count, i
 static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, double *totals)
 {
     const idx rows = patch->row_stop - patch->row, vectors = patch->vector_stop - patch->vector;
-    idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS], a_steps[GEMM_KC], b_steps[GEMM_KC];
+    idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS];
     Indirection indirection[PATCH_VECTORS];
     for (size_t j = 0, v = patch->vector; !g->indirection && j < (size_t)vectors; j++, v++)
         indirection[j] = (Indirection){
@@ -107,13 +108,13 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
     /* The blocks are of nearly equal depth. */
     const idx blocks = g->depth <= g->kc ? 1 : (g->depth + g->kc - 1) / g->kc;
     const idx kc = blocks == 1 ? g->depth : (g->depth + blocks - 1) / blocks;
-    if (blocks == 1) partial = 0;
     GemmBlock block = {
-        .gemm = g, .first_row = patch->row, .first_vector = patch->vector, .a = g->a, .b = g->b,
+        .gemm = g, .first_row = patch->row, .first_vector = patch->vector,
         .a_rows = table_of(g->a_rows, g->a_row, patch->row, rows, a_rows),
         .c_rows = table_of(g->c_rows, g->c_row, patch->row, rows, c_rows),
         .indirection = g->indirection ? g->indirection + patch->vector : indirection,
-        .spares_overlap = g->accumulate || (blocks > 1 && !partial),
+        .walk = (g->a_steps ? A_BY_TABLE : 0) | (g->b_steps ? B_BY_TABLE : 0)
+                | (g->prefetch.start ? PREFETCHES : 0),
         .scale = g->accumulate ? g->scale : 1, .prefetch = g->prefetch.start};
 
     for (idx number = 0, k = 0; number < blocks; number++, k += kc) {
@@ -123,12 +124,17 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
                 totals[i] += partial[i];
                 partial[i] = last ? (real)totals[i] : 0;
             }
-        block.depth = MIN(kc, g->depth - k);
-        block.a_steps = table_of(g->a_steps, g->a_step, k, block.depth, a_steps);
-        block.b_steps = table_of(g->b_steps, g->b_step, k, block.depth, b_steps);
-        block.partial = partial, block.adds_partial = number > 0, block.keeps_partial = !last;
-        block.adds_c = g->accumulate || (number && !partial);
-        block.epilogue = last && has_steps(&g->epilogue) ? &g->epilogue : 0;
+        const idx stop = MIN(k + kc, g->depth);
+        block.start = (k - stop) * (g->a_steps ? 1 : g->a_step);
+        block.a = g->a + (g->a_steps ? 0 : stop * g->a_step);
+        block.b = g->b + (g->b_steps ? 0 : k * g->b_step);
+        if (g->a_steps) block.a_steps = g->a_steps + stop;
+        if (g->b_steps) block.b_steps = g->b_steps + stop;
+        block.partial = partial;
+        block.finish = (partial && number ? ADDS_PARTIAL : 0) | (partial && !last ? KEEPS_PARTIAL : 0)
+                       | (g->accumulate || (number && !partial) ? ADDS_C : 0)
+                       | (g->accumulate || (blocks > 1 && !partial) ? SPARES_OVERLAP : 0)
+                       | (last && has_steps(&g->epilogue) ? HAS_EPILOGUE : 0);
         multiply_block(&block, rows, vectors, g->missing && patch->vector_stop == g->vectors);
     }
 }
@@ -214,9 +220,10 @@ static void dots(const Dots *d)
 
 INLINE void activate_vector(real *y, const Epilogue *epilogue, idx row, idx column, const idx n)
 {
-    vec v = vec_load_some(y + column, n);
-    apply_epilogue(1, &v, epilogue, row, column, column, n);
-    vec_store_some(y + column, v, n);
+    TileSums sum;
+    sum[0][0] = vec_load_some(y + column, n);
+    apply_epilogue(1, 1, n, sum, epilogue, row, column, &(Indirection){.c = column});
+    vec_store_some(y + column, sum[0][0], n);
 }
 
 static void activate(real *y, idx y_row, idx rows, idx columns, const Epilogue *given)

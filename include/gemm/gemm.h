@@ -46,8 +46,9 @@ typedef struct {
  *     b(k, v, l) = b[b_steps[k] + indirection[v].b + l]
  *     c(i, v, l) = c[c_rows[i] + indirection[v].c + l]
  *
- * Any table may be NULL, and the strides beside it then take its place. Nothing else is read or
- * written. The bits of a sum depend on `depth` and `kc`, but not on the other rows and columns. */
+ * Any table may be NULL, and the strides beside it then take its place. a_step must be above 0, and
+ * must be 1 if b alone has a table of steps. Nothing else is read or written. The bits of a sum
+ * depend on `depth` and `kc`, but not on the other rows and columns. */
 typedef struct {
     idx rows, vectors, missing, depth;
     const real *a, *b;
@@ -66,8 +67,8 @@ typedef struct {
     Epilogue epilogue;
 
     /* The rest is tuning. */
-    idx kc;     /* at most GEMM_KC */
-    idx c_lead; /* each store to c prefetches the element this far ahead of it */
+    idx kc;
+    idx c_lead; /* a store to c prefetches the element this far ahead of it */
     PrefetchWalk prefetch;
     /* NULL, or room for rows x vectors in which the sums wait between blocks of depth. c is then
      * written only once, which pays if other threads write the cache lines at its rows' ends. */

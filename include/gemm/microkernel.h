@@ -4,120 +4,147 @@
 
 #include "gemm/epilogue.h"
 
-/* No instruction set's tile is higher or wider than this. */
-enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
+/* The ways to walk the depth. Each has a loop of its own, since the loop is so short that one more
+ * load in it costs 6% on Zen 3. */
+enum { A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4 };
 
-/* Hides how a value was worked out. GCC would redo that inside the loop over the depth, or keep
- * what follows from it for later, and run out of registers or of instructions per cycle. */
-#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
+/* What follows the loop. The sums may start from, and end in, the GEMM's `partial`. SPARES_OVERLAP
+ * leaves a vector's repeated columns as they are in c. */
+enum { ADDS_PARTIAL = 1, KEEPS_PARTIAL = 2, ADDS_C = 4, SPARES_OVERLAP = 8, HAS_EPILOGUE = 16 };
 
-/* One block of depth of a GEMM, with a table for every axis. The tables of the rows and of the
- * vectors start at `first_row` and `first_vector` of the whole product. */
+/* One block of depth of a patch of c, which starts at `first_row` and `first_vector`. */
 typedef struct {
     const Gemm *gemm;
-    idx first_row, first_vector, depth;
-    const real *a, *b;
-    const idx *a_rows, *a_steps, *b_steps, *c_rows;
+    idx first_row, first_vector;
+    const idx *a_rows, *c_rows;
     const Indirection *indirection;
-
-    int adds_partial, keeps_partial; /* whether the sums start from, and end in, gemm->partial */
-    int adds_c, spares_overlap;      /* the second leaves a vector's repeated columns as they are */
+    int walk, finish;
     real scale;
-    const Epilogue *epilogue; /* NULL until the last block */
+
+    /* A counter rises to zero from `start`. So a, and the tables, point at the end of the block. */
+    idx start;
+    const real *a, *b;
+    const idx *a_steps, *b_steps;
 
     real *partial; /* These two move on as the tiles are done. */
     const char *prefetch;
 } GemmBlock;
 
-/* The outer product of one column of a and one row of b joins the sums. */
-INLINE void rank_one_update(const int rows, const int vectors, vec sum[MOST_VECTORS][MOST_ROWS],
-                            const real *const *a, idx a_at, const real *const *b, idx b_at,
-                            const idx n)
+/* Adds the outer product of a column of a and a row of b to the sums, for each step of depth. */
+INLINE void add_products(const int rows, const int vectors, const idx n, const int walk,
+                         TileSums sum, GemmBlock *block, const real *const *a, const real *const *b)
 {
-    /* The operand that needs fewer registers stays in them, while the other goes past. */
-    UNROLLED for (int term = 0; term < rows * vectors; term++) {
-        const int i = vectors <= rows ? term / vectors : term % rows;
-        const int j = vectors <= rows ? term % vectors : term / rows;
-        sum[j][i] = vec_fma(vec_splat(a[i][a_at]), vec_load_some(b[j] + b_at, n), sum[j][i]);
+    const Gemm *g = block->gemm;
+    const idx *a_steps = block->a_steps, *b_steps = block->b_steps;
+    const idx stride = walk & (A_BY_TABLE | B_BY_TABLE) ? 1 : g->a_step, b_step = g->b_step;
+    const idx pace = g->prefetch.per_step;
+    const char *next = block->prefetch;
+    for (idx k = block->start, b_at = 0; k; k += stride, b_at += b_step, next += pace) {
+        OPAQUE(k);
+        const idx a_at = walk & A_BY_TABLE ? a_steps[k] : k;
+        if (walk & B_BY_TABLE) b_at = b_steps[k];
+        else OPAQUE(b_at);
+        if (walk & PREFETCHES) __builtin_prefetch(next, 0, 2);
+        /* The operand that needs fewer registers stays in them, while the other goes past. */
+        UNROLLED for (int term = 0; term < rows * vectors; term++) {
+            const int i = vectors <= rows ? term / vectors : term % rows;
+            const int j = vectors <= rows ? term % vectors : term / rows;
+            sum[i][j] = vec_fma(vec_splat(a[i][a_at]), vec_load_some(b[j] + b_at, n), sum[i][j]);
+        }
     }
+    if (walk & PREFETCHES) block->prefetch = next + g->prefetch.per_tile;
 }
 
-/* Finishes the sums of one vector of columns and stores them in c. */
-INLINE void store_vector(const int rows, vec *y, const GemmBlock *block, idx row, idx vector,
-                         const idx n)
+/* Finishes the sums of the tile that starts at this row and vector, and stores them. */
+INLINE void store_tile(const int rows, const int vectors, const idx n, TileSums sum,
+                       GemmBlock *block, idx row, idx vector)
 {
-    const Indirection at = block->indirection[vector];
+    const int finish = block->finish;
+    if (finish & (ADDS_PARTIAL | KEEPS_PARTIAL)) {
+        real *partial = block->partial;
+        block->partial += rows * vectors * LANES;
+        if (finish & ADDS_PARTIAL) EACH_SUM sum[i][j] += vec_load(partial + (i * vectors + j) * LANES);
+        if (finish & KEEPS_PARTIAL) {
+            EACH_SUM vec_store(partial + (i * vectors + j) * LANES, sum[i][j]);
+            return;
+        }
+    }
+    const Gemm *g = block->gemm;
+    const Indirection *at = block->indirection + vector;
     const idx *c_rows = block->c_rows + row;
-    real *c = block->gemm->c + at.c;
-    if (block->adds_c) {
-        OPAQUE(c_rows);
-        EACH_ROW y[i] = vec_fma(y[i], vec_splat(block->scale), vec_load_some(c + c_rows[i], n));
+    real *c[MOST_VECTORS];
+    EACH_VECTOR {
+        c[j] = g->c + at[j].c;
+        OPAQUE(c[j]);
     }
-    if (block->epilogue)
-        apply_epilogue(rows, y, block->epilogue, block->first_row + row,
-                       (block->first_vector + vector) * LANES, at.c, n);
-    if (at.overlap && block->spares_overlap) {
-        const ivec fresh = LANE_NUMBERS >= (ireal)at.overlap;
+#define OLD_C(i, j) vec_load_some(c[j] + c_rows[i], n)
+    if (finish & ADDS_C) {
         OPAQUE(c_rows);
-        EACH_ROW y[i] = vec_select(fresh, y[i], vec_load_some(c + c_rows[i], n));
+        EACH_SUM sum[i][j] = vec_fma(sum[i][j], vec_splat(block->scale), OLD_C(i, j));
     }
-    const real *ahead = c + block->gemm->c_lead;
+    if (finish & HAS_EPILOGUE)
+        apply_epilogue(rows, vectors, n, sum, &g->epilogue, block->first_row + row,
+                       (block->first_vector + vector) * LANES, at);
+    /* Only the first vector can repeat columns that another tile has stored. Within the tile, the
+     * stores run from right to left, so that the vector which owns a column has the last word. */
+    if (finish & SPARES_OVERLAP && at->overlap) {
+        OPAQUE(c_rows);
+        EACH_ROW sum[i][0] = vec_select(LANE_NUMBERS >= (ireal)at->overlap, sum[i][0], OLD_C(i, 0));
+    }
+    const real *ahead = c[0] + g->c_lead;
     OPAQUE(ahead);
     OPAQUE(c_rows);
     EACH_ROW {
-        __builtin_prefetch(ahead + c_rows[i], 1);
-        vec_store_some(c + c_rows[i], y[i], n);
+        idx offset = c_rows[i];
+        OPAQUE(offset);
+        UNROLLED for (int j = vectors - 1; j >= 0; j--) {
+            if (j * sizeof(vec) % 64 == 0) __builtin_prefetch(ahead + offset + j * LANES, 1);
+            vec_store_some(c[j] + offset, sum[i][j], n);
+        }
     }
 }
 
-#define EACH_VECTOR UNROLLED for (int j = 0; j < vectors; j++)
+/* The same for a vector that lacks some columns. Its loads and stores take so much code that tiles
+ * of every height share this function. */
+NOINLINE void store_ragged(int rows, idx n, const vec *sums, GemmBlock *block, idx row, idx vector)
+{
+    for (int i = 0; i < rows; i++) {
+        TileSums sum;
+        sum[0][0] = sums[i];
+        store_tile(1, 1, n, sum, block, row + i, vector);
+    }
+}
 
-/* Does the tile that starts at this row and vector. `rows` and `vectors` must be constants, so that
- * the sums are registers. Each vector has n columns. */
+/* Does the tile that starts at this row and vector. */
 INLINE void microkernel(const int rows, const int vectors, const idx n, GemmBlock *block,
                         const real *const *a, idx row, idx vector)
 {
     const real *b[MOST_VECTORS];
-    vec sum[MOST_VECTORS][MOST_ROWS];
+    TileSums sum;
+    OPAQUE(block);
     EACH_VECTOR {
         b[j] = block->b + block->indirection[vector + j].b;
         OPAQUE(b[j]);
-        EACH_ROW sum[j][i] = (vec){0};
     }
-
-    /* One counter, which rises to zero, serves both tables. Unrolling would spill the sums. */
-    const idx *a_steps = block->a_steps + block->depth, *b_steps = block->b_steps + block->depth;
-    idx k = -block->depth;
-    OPAQUE(a_steps);
-    OPAQUE(b_steps);
-    if (block->prefetch) {
-        const char *next = block->prefetch;
-        for (; k; k++, next += block->gemm->prefetch.per_step) {
-            OPAQUE(k);
-            __builtin_prefetch(next, 0, 2);
-            rank_one_update(rows, vectors, sum, a, a_steps[k], b, b_steps[k], n);
-        }
-        block->prefetch = next + block->gemm->prefetch.per_tile;
-    } else {
-        for (; k; k++) {
-            OPAQUE(k);
-            rank_one_update(rows, vectors, sum, a, a_steps[k], b, b_steps[k], n);
-        }
+    EACH_SUM sum[i][j] = (vec){0};
+#define WALK(walk) add_products(rows, vectors, n, walk, sum, block, a, b)
+    switch (block->walk) {
+    case 0: WALK(0); break;
+    case PREFETCHES: WALK(PREFETCHES); break;
+    case B_BY_TABLE: WALK(B_BY_TABLE); break;
+    case B_BY_TABLE | PREFETCHES: WALK(B_BY_TABLE | PREFETCHES); break;
+    case A_BY_TABLE: case A_BY_TABLE | PREFETCHES: WALK(A_BY_TABLE); break;
+    case A_BY_TABLE | B_BY_TABLE: WALK(A_BY_TABLE | B_BY_TABLE); break;
+    default: WALK(A_BY_TABLE | B_BY_TABLE | PREFETCHES);
     }
-
     OPAQUE(block);
-    if (block->partial) {
-        real *partial = block->partial;
-        block->partial += rows * vectors * LANES;
-        if (block->adds_partial)
-            EACH_VECTOR EACH_ROW sum[j][i] += vec_load(partial + (j * rows + i) * LANES);
-        if (block->keeps_partial) {
-            EACH_VECTOR EACH_ROW vec_store(partial + (j * rows + i) * LANES, sum[j][i]);
-            return;
-        }
+    if (IS_WHOLE(n)) {
+        store_tile(rows, vectors, n, sum, block, row, vector);
+    } else {
+        vec sums[MOST_ROWS];
+        EACH_ROW sums[i] = sum[i][0];
+        store_ragged(rows, n, sums, block, row, vector);
     }
-    /* One vector follows another, since they may overlap. */
-    EACH_VECTOR store_vector(rows, sum[j], block, row, vector + j, n);
 }
 
 #endif

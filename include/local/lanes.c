@@ -129,7 +129,8 @@ static void forward(const Run *r)
     for (idx p = 0; p < r->y.columns; p++) {
         Run copy;
         const Run *window = clipped(r, p, &copy);
-        gemm.depth = window->entries, gemm.a_steps = window->taps, gemm.b_steps = window->offsets;
+        gemm.depth = window->entries, gemm.b_steps = window->offsets;
+        gemm.a_steps = window->entries == r->length ? 0 : window->taps;
         gemm.b = r->ring + window_column(r, p) * width;
         for (idx o = 0; o < r->y.planes; o += block) {
             gemm.rows = MIN(block, r->y.planes - o);
