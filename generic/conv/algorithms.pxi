@@ -49,7 +49,7 @@ cdef union AlgorithmPlan:
     DepthwiseGradient depthwise_gradient
 
 
-# A planned algorithm.
+# A planned algorithm. Packing and running bind it to their job, so they are given a copy.
 cdef struct Method:
     Algorithm algorithm
     AlgorithmPlan plan
@@ -58,8 +58,9 @@ cdef struct Method:
     idx packing_offset  # where in the workspace it then packs them
 
 
-cdef inline bint takes_all_groups(Algorithm algorithm) noexcept nogil:
-    return algorithm == DEPTHWISE or algorithm == DEPTHWISE_ROWS
+cdef inline idx groups_in_turn(Algorithm algorithm, const ConvJob* job) noexcept nogil:
+    """How many times an algorithm has to run, or to pack, to cover all the groups."""
+    return 1 if algorithm == DEPTHWISE or algorithm == DEPTHWISE_ROWS else job.groups
 
 
 cdef void plan_method(
@@ -93,7 +94,7 @@ cdef void plan_method(
         method.packing_offset = reserve(job.reserved, job.packed_size, sizeof(real))
 
 
-cdef void pack_weights(const Method* method, const ConvJob* job) noexcept nogil:
+cdef void pack_weights(Method* method, const ConvJob* job) noexcept nogil:
     """Fills `job.packed` from `job.weight`, for a method whose packed size is not zero."""
     if method.algorithm == DEPTHWISE_ROWS:
         job.reorder.transpose(job.packed, job.groups, job.weight, job.taps, job.groups, job.taps,
@@ -101,38 +102,38 @@ cdef void pack_weights(const Method* method, const ConvJob* job) noexcept nogil:
     elif method.algorithm == DEPTHWISE:
         pack_depthwise(job)
     elif method.algorithm == WINOGRAD:
-        pack_winograd(method.plan.winograd, job)
+        pack_winograd(&method.plan.winograd, job)
     elif method.algorithm == COL2IM or method.algorithm == POINTWISE:
         transpose_weight(job)
     else:
-        pack_lowering(method.plan.lowering, job)
+        pack_lowering(&method.plan.lowering, job)
 
 
-cdef bint run_method(const Method* method, ConvJob* job, idx group) noexcept nogil:
+cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
     """Returns False if a guard distrusts the result, which only Winograd's do."""
-    cdef const AlgorithmPlan* plan = &method.plan
+    cdef AlgorithmPlan* plan = &method.plan
     if method.kept:
         job.packed = method.kept + group * method.packed_size
     elif method.packed_size:
         job.packed = <real*>(job.workspace + method.packing_offset)
         pack_weights(method, job)
     if method.algorithm == DEPTHWISE_ROWS:
-        run_depthwise_rows(plan.rows, job)
+        run_depthwise_rows(&plan.rows, job)
     elif job.direction == PARAMETERS:
         if method.algorithm == DEPTHWISE:
-            run_depthwise_gradient(plan.depthwise_gradient, job)
+            run_depthwise_gradient(&plan.depthwise_gradient, job)
         elif method.algorithm == WINOGRAD:
-            return run_winograd_gradient(plan.winograd_gradient, job)
+            return run_winograd_gradient(&plan.winograd_gradient, job)
         else:
-            run_lowering_gradient(plan.lowering_gradient, job)
+            run_lowering_gradient(&plan.lowering_gradient, job)
     elif method.algorithm == DEPTHWISE:
-        run_depthwise(plan.depthwise, job)
+        run_depthwise(&plan.depthwise, job)
     elif method.algorithm == WINOGRAD:
-        return run_winograd(plan.winograd, job)
+        return run_winograd(&plan.winograd, job)
     elif method.algorithm == COL2IM:
-        run_col2im(plan.col2im, job)
+        run_col2im(&plan.col2im, job)
     elif method.algorithm == POINTWISE:
-        run_pointwise(plan.pointwise, job)
+        run_pointwise(&plan.pointwise, job)
     else:
-        run_lowering(plan.lowering, job)
+        run_lowering(&plan.lowering, job)
     return True

@@ -112,8 +112,8 @@ cdef void col2im_piece(const void* context, idx piece, int worker) noexcept nogi
             col2im_box(col2im, box, first, stop, worker)
 
 
-cdef void run_col2im(Col2im col2im, const ConvJob* job) noexcept nogil:
+cdef void run_col2im(Col2im* col2im, const ConvJob* job) noexcept nogil:
     col2im.job = job
-    for_each(col2im_piece, &col2im, ceil_div(job.batch, col2im.samples) * col2im.blocks,
+    for_each(col2im_piece, col2im, ceil_div(job.batch, col2im.samples) * col2im.blocks,
              job.threads)
     apply_epilogue_to_group(job)

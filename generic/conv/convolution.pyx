@@ -1,5 +1,7 @@
 """Create, reshape and run, as convolution.pxd describes them."""
 
+from libc.string cimport memcpy
+
 from .common cimport (
     CONVOLUTION, IDX_MAX, THNN_VALUE_ERROR, Axis, Layout, Planes, Report, State, Window,
     channels_last_layout, fail, idx, planar_layout, real, scratch, take_workspace, times,
@@ -22,10 +24,10 @@ cdef Convolution* create_convolution(
 ) noexcept nogil:
     cdef Convolution* convolution = <Convolution*>scratch(state, 1, sizeof(Convolution))
     if convolution:
-        convolution[0] = Convolution(
-            direction=direction, axis=[axes[0], axes[1], axes[2]], groups=groups, inputs=inputs,
-            outputs=outputs, weight=weight, activation=activation, owner=state, packed=NULL,
-        )
+        memcpy(convolution.axis, axes, 3 * sizeof(Axis))
+        convolution.groups, convolution.inputs, convolution.outputs = groups, inputs, outputs
+        convolution.direction, convolution.activation = direction, activation
+        convolution.weight, convolution.owner, convolution.packed = weight, state, NULL
     return convolution
 
 
@@ -40,8 +42,10 @@ cdef ConvolutionPlan* reshape_convolution(
         return NULL
     cdef Chunks* chunks = <Chunks*>(plan + 1)
     plan.algorithm, plan.workspace.bytes, plan.details = NULL, 0, chunks
-    chunks.request = Request(convolution=convolution, batch=batch, window=window[0], source=source,
-                             target=target, residual=residual, workspace=&plan.workspace)
+    cdef Request* request = &chunks.request
+    request.convolution, request.batch, request.residual = convolution, batch, residual
+    request.source, request.target, request.workspace = source, target, &plan.workspace
+    request.window = window[0]
     if batch:
         plan_chunks(state, chunks)
     if batch and not state.status:

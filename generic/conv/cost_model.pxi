@@ -232,6 +232,8 @@ cdef double estimate(
     Features* f, const ConvJob* job, Algorithm algorithm, idx* reach
 ) noexcept nogil:
     """Fills in the features and returns the cycles, or infinity if the algorithm does not apply."""
+    cdef const double* counts = <const double*>f
+    cdef const double* costs = <const double*>&COSTS
     cdef double cycles = 0
     cdef size_t i
     memset(f, 0, sizeof(Features))
@@ -242,7 +244,8 @@ cdef double estimate(
     elif not count_winograd(f, job, reach):
         return INFINITY
     for i in range(sizeof(Features) // sizeof(double)):
-        cycles += (<double*>f)[i] * (<double*>&COSTS)[i]
+        if counts[i]:  # Most are zero, and a chain of all the additions shows in a small call.
+            cycles += counts[i] * costs[i]
     return cycles
 
 

@@ -356,9 +356,9 @@ cdef void depthwise_piece(const void* context, idx piece, int worker) noexcept n
         filter_box(depthwise, block, piece * depthwise.boxes + box, worker)
 
 
-cdef void run_depthwise(Depthwise depthwise, const ConvJob* job) noexcept nogil:
+cdef void run_depthwise(Depthwise* depthwise, const ConvJob* job) noexcept nogil:
     depthwise.job = job
-    for_each(depthwise_piece, &depthwise,
+    for_each(depthwise_piece, depthwise,
              job.batch * (job.groups // job.gemm.lanes) * depthwise.boxes, job.threads)
     cdef ConvJob all_groups = job[0]
     all_groups.targets *= job.groups

@@ -55,13 +55,13 @@ cdef void correlate_share(const void* context, idx piece, int worker) noexcept n
                 )
 
 
-cdef void run_depthwise_gradient(DepthwiseGradient gradient, const ConvJob* job) noexcept nogil:
+cdef void run_depthwise_gradient(DepthwiseGradient* gradient, const ConvJob* job) noexcept nogil:
     cdef idx blocks = gradient.depthwise.channel_blocks, block, group, plane, i, share
     cdef idx lanes = job.gemm.lanes, depth = job.sources * job.taps
     cdef double* sums = <double*>(job.workspace + gradient.sums)
     cdef const double* own_sums
     gradient.depthwise.job = job
-    for_each(correlate_share, &gradient, blocks * gradient.shares, job.threads)
+    for_each(correlate_share, gradient, blocks * gradient.shares, job.threads)
     for block in range(blocks):
         for share in range(1, gradient.shares):
             for i in range(gradient.size):

@@ -130,14 +130,14 @@ cdef void correlate_rows(const void* context, idx piece, int worker) noexcept no
         row += count
 
 
-cdef void run_depthwise_rows(DepthwiseRows plan, const ConvJob* job) noexcept nogil:
+cdef void run_depthwise_rows(DepthwiseRows* plan, const ConvJob* job) noexcept nogil:
     plan.job = job
     if job.direction != PARAMETERS:
-        for_each(filter_rows, &plan, plan.pieces, job.threads)
+        for_each(filter_rows, plan, plan.pieces, job.threads)
         return
     cdef idx i, piece, tap, width = job.groups, size = (job.taps + 1) * width
     cdef double* totals = <double*>(job.workspace + plan.totals)
-    for_each(correlate_rows, &plan, plan.pieces, job.threads)
+    for_each(correlate_rows, plan, plan.pieces, job.threads)
     for piece in range(1, plan.pieces):
         for i in range(size):
             totals[i] += totals[piece * size + i]

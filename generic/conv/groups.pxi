@@ -29,14 +29,14 @@ cdef GroupSchedule* plan_groups(State* state, const Request* request) noexcept n
     cdef idx start = request.workspace.bytes
     cdef bint keeps = request.convolution.weight != NULL
     schedule.workers = 1
-    if takes_all_groups(choice.algorithm):
+    if groups_in_turn(choice.algorithm, job) == 1:
         job.threads = threads
     elif job.groups % threads == 0 or job.groups > 4 * threads or job.threads == 1:
         schedule.workers, job.threads = min(threads, job.groups), 1
 
     plan_method(state, &schedule.chosen, job, choice.algorithm, choice.reach, keeps)
     if keeps and job.packed_size and not state.status:
-        schedule.chosen.kept = packed_weights_for(state, request.convolution, &schedule.chosen,
+        schedule.chosen.kept = packed_weights_for(state, request.convolution, schedule.chosen,
                                                   job[0])
     if choice.algorithm == WINOGRAD:  # A fallback is too rare to keep its packed weights.
         plan_method(state, &schedule.fallback, job, choice.fallback, NULL, False)
@@ -50,44 +50,49 @@ cdef struct GroupRun:
     const GroupSchedule* schedule
     const ConvArrays* arrays
     char* workspace
+    idx groups, pieces
     bint fell_back
 
 
-cdef ConvJob job_of_group(const GroupRun* run, idx group, int worker) noexcept nogil:
-    cdef ConvJob job = run.schedule.job
+cdef void point_at_group(ConvJob* job, const GroupRun* run, idx group) noexcept nogil:
     cdef const ConvArrays* arrays = run.arrays
-    cdef idx plane = group * job.targets, first = target_offset(&job, 0, plane)
+    cdef idx plane = group * job.targets, first = target_offset(job, 0, plane)
     job.source = arrays.source + group * job.sources * job.source_layout.channel
     job.target, job.scale = arrays.target + first, arrays.scale
     job.weight = arrays.weight + plane * job.sources * job.taps
     job.bias = arrays.bias + plane if arrays.bias else NULL
-    job.epilogue.residual = arrays.residual
-    job.epilogue = epilogue_from(job.epilogue, plane, first)
-    job.workspace = run.workspace + worker * run.schedule.worker_bytes
-    return job
+    job.epilogue = epilogue_from(run.schedule.job.epilogue, plane, 0)
+    job.epilogue.residual = arrays.residual + first if arrays.residual else NULL
 
 
-cdef void run_group(const void* context, idx group, int worker) noexcept nogil:
+cdef void run_some_groups(const void* context, idx piece, int worker) noexcept nogil:
     cdef GroupRun* run = <GroupRun*>context
-    cdef ConvJob job = job_of_group(run, group, worker)
-    if not run_method(&run.schedule.chosen, &job, group):
-        run_method(&run.schedule.fallback, &job, group)
-        run.fell_back = True
+    cdef ConvJob job = run.schedule.job
+    cdef Method chosen = run.schedule.chosen, fallback
+    cdef idx group
+    job.workspace = run.workspace + worker * run.schedule.worker_bytes
+    for group in range(run.groups * piece // run.pieces, run.groups * (piece + 1) // run.pieces):
+        point_at_group(&job, run, group)
+        if not run_method(&chosen, &job, group):
+            fallback, run.fell_back = run.schedule.fallback, True
+            run_method(&fallback, &job, group)
 
 
 cdef bint run_groups(
     const GroupSchedule* schedule, const ConvArrays* arrays, char* workspace
 ) noexcept nogil:
     """Returns whether a guard fell back."""
+    cdef idx group, groups = groups_in_turn(schedule.chosen.algorithm, &schedule.job)
+    # A piece starts by copying the plan, which takes as long as a tiny group does.
+    cdef idx pieces = min(groups, 16 * schedule.workers if schedule.workers > 1 else 1)
     cdef GroupRun run = GroupRun(schedule=schedule, arrays=arrays, workspace=workspace,
-                                 fell_back=False)
+                                 groups=groups, pieces=pieces, fell_back=False)
     cdef ConvJob job
-    cdef idx group, groups = schedule.job.groups
-    for_each(run_group, &run, 1 if takes_all_groups(schedule.chosen.algorithm) else groups,
-             schedule.workers)
+    for_each(run_some_groups, &run, pieces, schedule.workers)
     if (schedule.job.direction == BACKWARD and schedule.chosen.algorithm != DEPTHWISE_ROWS
             and has_nan_corner(&schedule.job, arrays.target)):
-        for group in range(groups):
-            job = job_of_group(&run, group, 0)
+        job = schedule.job
+        for group in range(job.groups):
+            point_at_group(&job, &run, group)
             run.fell_back |= confine_weights(&job)
     return run.fell_back

@@ -171,18 +171,14 @@ cdef void store_step(
         channels.buffer += layout.frame_step
 
 
-cdef Gemm direct_gemm(const Lowering* lowering, const LoweringStep* step, idx phase) noexcept nogil:
-    """The GEMM of one target phase. The caller still has to say where its columns go."""
-    cdef const ConvJob* job = lowering.job
+cdef void select_phase(
+    Gemm* gemm, const Lowering* lowering, const LoweringStep* step, idx phase
+) noexcept nogil:
+    """Gives multiply_direct's GEMM the filters of one target phase, and the places of its taps."""
     cdef const SourcePacking* packing = &lowering.packing
-    cdef idx depth = job.sources * taps_of(lowering, phase)
-    cdef Gemm gemm = plain_gemm(job.gemm, step.targets, 0, depth)
-    gemm.a, gemm.a_row = filters_of(lowering, phase) + step.target * depth, depth
-    gemm.b = own(job, packing.packed, step.worker)
-    gemm.b_steps = packing.steps + job.sources * packing.first[phase]
-    gemm.indirection = <Indirection*>own(job, lowering.indirection, step.worker)
-    gemm.epilogue.bias = job.bias + step.target if job.bias else NULL
-    return gemm
+    gemm.depth = gemm.a_row = lowering.job.sources * taps_of(lowering, phase)
+    gemm.a = filters_of(lowering, phase) + step.target * gemm.depth
+    gemm.b_steps = packing.steps + lowering.job.sources * packing.first[phase]
 
 
 cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) noexcept nogil:
@@ -195,7 +191,10 @@ cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) no
     cdef PackedSteps layout = lowering.packing.layout
     cdef Indirection* indirection = <Indirection*>own(job, lowering.indirection, step.worker)
     cdef real* sums = own(job, lowering.sums, step.worker)
-    cdef Gemm gemm = direct_gemm(lowering, step, step.phase)
+    cdef Gemm gemm = plain_gemm(job.gemm, step.targets, 0, 0)
+    gemm.b, gemm.indirection = own(job, lowering.packing.packed, step.worker), indirection
+    gemm.epilogue.bias = job.bias + step.target if job.bias else NULL
+    select_phase(&gemm, lowering, step, step.phase)
     cdef idx i, lanes = job.gemm.lanes
     cdef idx run = round_up(
         (box.frames - 1) * layout.frame_step + (box.rows - 1) * layout.pitch + box.columns, lanes
@@ -207,9 +206,9 @@ cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) no
         gemm.c, gemm.c_row = job.target, lowering.packing.geometry.target.layout.channel
         job.gemm.multiply(&gemm)
         return
+    gemm.vectors = fill_indirection(indirection, lanes, run, 0, 0)
     for i in range(step.phases):
-        gemm = direct_gemm(lowering, step, step.phase + i)
-        gemm.vectors = fill_indirection(indirection, lanes, run, 0, 0)
+        select_phase(&gemm, lowering, step, step.phase + i)
         gemm.c, gemm.c_row = sums + i * layout.channel_step, step.phases * layout.channel_step
         job.gemm.multiply(&gemm)
     store_step(lowering, step, sums, layout)
@@ -271,16 +270,15 @@ cdef void lowering_piece(const void* context, idx piece, int worker) noexcept no
     apply_epilogue_to_box(job, geometry, &step.box, step.target, step.targets)
 
 
-cdef void pack_lowering(Lowering lowering, const ConvJob* job) noexcept nogil:
+cdef void pack_lowering(Lowering* lowering, const ConvJob* job) noexcept nogil:
     lowering.job = job
-    for_each(pack_panel, &lowering, ceil_div(job.targets, job.gemm.nr), filter_threads(job))
+    for_each(pack_panel, lowering, ceil_div(job.targets, job.gemm.nr), filter_threads(job))
 
 
-cdef void run_lowering(Lowering lowering, const ConvJob* job) noexcept nogil:
+cdef void run_lowering(Lowering* lowering, const ConvJob* job) noexcept nogil:
     lowering.job = job
     fill_unreached(job)
     hold_nothing(job, lowering.held)
-    for_each(lowering_piece, &lowering, lowering.packing.boxes.number * lowering.blocks,
-             job.threads)
+    for_each(lowering_piece, lowering, lowering.packing.boxes.number * lowering.blocks, job.threads)
     if not has_plain_target(&lowering.packing.geometry):
         apply_epilogue_to_group(job)

@@ -134,6 +134,6 @@ cdef void multiply_block(
         job.gemm.multiply(&gemm)
 
 
-cdef void run_lowering_gradient(LoweringGradient lowering, const ConvJob* job) noexcept nogil:
-    sum_shares(&lowering.gradient, &lowering, job)
+cdef void run_lowering_gradient(LoweringGradient* lowering, const ConvJob* job) noexcept nogil:
+    sum_shares(&lowering.gradient, lowering, job)
     add_shares(&lowering.gradient)

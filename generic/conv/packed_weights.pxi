@@ -25,7 +25,7 @@ cdef struct PackedWeights:
 
 
 cdef real* packed_weights_for(
-    State* state, Convolution* convolution, const Method* method, ConvJob job
+    State* state, Convolution* convolution, Method method, ConvJob job
 ) noexcept nogil:
     cdef PackingKey key = PackingKey(method.algorithm, job.isa, 0, 0, 0)
     cdef const Winograd* winograd = &method.plan.winograd
@@ -39,7 +39,7 @@ cdef real* packed_weights_for(
             return <real*>packed + LINE
         packed = packed.next
 
-    cdef idx group, groups = 1 if takes_all_groups(method.algorithm) else job.groups
+    cdef idx group, groups = groups_in_turn(method.algorithm, &job)
     cdef State passing = state[0]  # The plan does not keep the workspace that packing needs.
     passing.scratch, passing.lasting = NULL, False
     job.workspace = take_workspace(&passing, job.reserved)
@@ -49,7 +49,7 @@ cdef real* packed_weights_for(
     for group in range(groups if packed else 0):
         job.weight = <real*>convolution.weight + group * job.sources * job.targets * job.taps
         job.packed = <real*>packed + LINE + group * method.packed_size
-        pack_weights(method, &job)
+        pack_weights(&method, &job)
     release_scratch(&passing)
     if not packed:
         convolution.owner.status = 0  # The plan fails, and the operator stays usable.

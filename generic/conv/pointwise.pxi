@@ -134,7 +134,7 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
                        gemm.rows)
 
 
-cdef void run_pointwise(Pointwise pointwise, const ConvJob* job) noexcept nogil:
+cdef void run_pointwise(Pointwise* pointwise, const ConvJob* job) noexcept nogil:
     pointwise.job = job
     hold_nothing(job, pointwise.held)
-    for_each(pointwise_piece, &pointwise, pointwise.boxes * pointwise.blocks, job.threads)
+    for_each(pointwise_piece, pointwise, pointwise.boxes * pointwise.blocks, job.threads)

@@ -158,12 +158,12 @@ cdef void share_filters(const void* context, idx channel_block, int worker) noex
         transform_filters(winograd, to, target, 0, winograd.sources, worker)
 
 
-cdef void pack_winograd(Winograd winograd, const ConvJob* job) noexcept nogil:
+cdef void pack_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
     winograd.tiling.job = job
     if winograd.selected >= 0:
-        for_each(select_filters, &winograd, ceil_div(job.targets, job.gemm.lanes), job.threads)
+        for_each(select_filters, winograd, ceil_div(job.targets, job.gemm.lanes), job.threads)
     if winograd.transformed >= 0 or winograd.blocked >= 0:
-        for_each(share_filters, &winograd, ceil_div(winograd.targets, job.gemm.lanes), job.threads)
+        for_each(share_filters, winograd, ceil_div(winograd.targets, job.gemm.lanes), job.threads)
 
 
 cdef void multiply_span(
@@ -251,7 +251,7 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
     apply_epilogue_to_box(tiling.job, &tiling.geometry, &box, first, stop - first)
 
 
-cdef bint run_winograd(Winograd winograd, const ConvJob* job) noexcept nogil:
+cdef bint run_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
     """Returns whether the target can be trusted."""
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef real output = 0, term = 0
@@ -259,12 +259,12 @@ cdef bint run_winograd(Winograd winograd, const ConvJob* job) noexcept nogil:
     winograd.tiling.job = job
     fill_unreached(job)
     for worker in range(job.threads):
-        progress_of(&winograd, worker)[0] = WinogradProgress(box=-1, spoilt=0, largest_output=0,
-                                                             largest_term=0)
-    for_each(winograd_piece, &winograd, tiling.boxes.number * winograd.blocks, job.threads)
+        progress_of(winograd, worker)[0] = WinogradProgress(box=-1, spoilt=0, largest_output=0,
+                                                            largest_term=0)
+    for_each(winograd_piece, winograd, tiling.boxes.number * winograd.blocks, job.threads)
     for worker in range(job.threads):
-        output = max(output, progress_of(&winograd, worker).largest_output)
-        term = max(term, progress_of(&winograd, worker).largest_term)
+        output = max(output, progress_of(winograd, worker).largest_output)
+        term = max(term, progress_of(winograd, worker).largest_term)
     if not (output < INFINITY and term / CANCELLATION <= output):
         return False
     if not has_plain_target(&tiling.geometry):

@@ -42,7 +42,7 @@ cdef void plan_winograd_gradient(
         return
     cdef idx phases = tiling.geometry.source.phases
     divide_tiles(tiling, <idx>max(48.0, min(128.0, tile_count(tiling) / 8)))
-    gradient.job, gradient.transposed, winograd.distrusted = job, True, False
+    gradient.job, gradient.transposed = job, True
     gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
     gradient.sources = even_share(job.sources, 128 // phases)
     if phases == 1:
@@ -201,10 +201,10 @@ cdef void winograd_block(
         winograd.distrusted = True
 
 
-cdef bint run_winograd_gradient(WinogradGradient winograd, const ConvJob* job) noexcept nogil:
+cdef bint run_winograd_gradient(WinogradGradient* winograd, const ConvJob* job) noexcept nogil:
     """Adds to the parameters only if the sums can be trusted, and returns whether it did."""
-    winograd.tiling.job = job
-    sum_shares(&winograd.gradient, &winograd, job)
+    winograd.tiling.job, winograd.distrusted = job, False
+    sum_shares(&winograd.gradient, winograd, job)
     if not winograd.distrusted:
         add_shares(&winograd.gradient)
     return not winograd.distrusted

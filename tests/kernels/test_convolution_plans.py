@@ -10,6 +10,7 @@ from support.checks import assert_close, guarded, memory_in_use, normal, on_any_
 from support.convolution_cases import ALGORITHMS, FORCED
 from support.convolution_kinds import LARGE, OPERATORS, Layer, random_layer
 
+from thnn_cy import nn
 from thnn_cy._core import isa as isa_module
 from thnn_cy._core.invoke import latest_report
 
@@ -268,3 +269,14 @@ def test_the_choice_is_the_cheapest_by_the_features_and_their_costs(direction, d
             assert operator.reshape(source, target).algorithm in FORCED[best]
             chosen.add(best)
     assert len(chosen) > 2
+
+
+def test_a_frozen_layer_follows_the_shape_the_threads_and_the_instruction_set(isa, rng):
+    layer = nn.SpatialConvolution(16, 32, 3, 3, groups=2).float()
+    frozen = layer.freeze()
+    for batch, size in [(1, 30), (0, 5), *((2, size) for size in range(3, 12)), (1, 30)]:
+        x = normal(rng, (batch, 16, size, size), np.float32)
+        for name in isa_module.AVAILABLE:
+            isa_module.set_isa(name)
+            output = on_any_threads(lambda x=x: frozen.forward(x.astype(">f4")))
+            np.testing.assert_array_equal(output, layer.forward(x))

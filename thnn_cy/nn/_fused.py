@@ -156,7 +156,7 @@ class FusedConvolution(Layer):
             arrays.append(
                 shortcut.reshape(output.shape) if shortcut.size == output.size else shortcut
             )
-        if any(array.size for array in arrays):
+        if output.size or arrays[-1].size:  # A plan refuses a shortcut of the wrong shape.
             packings.run(*arrays)
         return output
 
