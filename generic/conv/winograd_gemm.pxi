@@ -28,8 +28,10 @@ cdef inline Gemm point_gemm(
     cdef Gemm gemm = plain_gemm(kernels, rows, channel_blocks, depth)
     gemm.b_step = gemm.c_row = kernels.lanes
     gemm.b_vector, gemm.b_panel = b.block_step, kernels.nr // kernels.lanes * b.block_step
-    gemm.c_vector, gemm.c_lead = c.block_step, kernels.mr * kernels.lanes
+    gemm.c_vector, gemm.c_lead = c.block_step, 0
     gemm.accumulate, gemm.kc = add, WINOGRAD_KC
+    if depth >= WINOGRAD_KC:  # A deep panel of b then has L1 to itself, which gains 3%.
+        gemm.nc = kernels.nr
     return gemm
 
 
@@ -67,6 +69,12 @@ cdef void multiply_by_filters(
     cdef idx b_steps[MOST_CHANNELS]
     cdef Gemm gemm = point_gemm(kernels, outputs, filters, tiles, channel_blocks, sources, add)
     gemm.a_row, gemm.a_steps = kernels.lanes, &a_steps[0]
+    cdef idx rows[MOST_CHANNELS]
+    cdef idx tile
+    if tiles <= MOST_CHANNELS:  # The GEMM would make this table again at every point.
+        gemm.a_rows = gemm.c_rows = &rows[0]
+        for tile in range(tiles):
+            rows[tile] = tile * kernels.lanes
     cdef unsigned skipped, listed = ~0U
     cdef idx point
     for point in range(POINTS * POINTS):

@@ -46,6 +46,7 @@ cdef struct FcPlan:
     idx input_row, output_row
     idx rows, columns, depth  # of the product
     idx mc, nc, kc  # the rows and columns of a piece, and the depth of one call of the GEMM
+    bint buffered  # whether a piece is summed in the workspace, and then copied to c
     int threads
     Workspace workspace
     idx packed_a, packed_b, sums, totals, bias_totals  # offsets in a worker's share of it

@@ -20,9 +20,9 @@ cdef enum:
     DOT_DEPTH = 2048  # A longer dot product would drift,
     DEEPEST_DOTS = 512 * DOT_DEPTH  # and so would the sum of more of them.
     STREAMS = 8  # The CPU prefetches this many rows of the weight side by side.
-    STREAMED_COLUMNS = 1024
     MC = 384  # The most rows of a piece, among which the packing of b is shared.
     NC = 16 * LINE  # The most columns of a piece. A packed block of b then takes 256 KB of L2.
+    WIDE_NC = 4 * NC  # The same for a shallow or a streamed b, where long rows load faster.
 
 
 cdef const char* ALGORITHM_NAMES[5]
@@ -55,6 +55,11 @@ cdef inline FcMatrix corner(FcMatrix matrix, idx row, idx column) noexcept nogil
 cdef inline idx padded(idx length) noexcept nogil:
     """An odd number of cache lines. Rows that lie this far apart spread over the cache's sets."""
     return (ceil_div(length, LINE) | 1) * LINE
+
+
+cdef inline idx even_part(idx length, idx most) noexcept nogil:
+    """The length of the fewest equal parts of at most `most`."""
+    return length if length <= most else ceil_div(length, ceil_div(length, most))
 
 
 cdef void copy_matrix(
@@ -106,6 +111,9 @@ cdef FcAlgorithm choose_algorithm(const FullyConnected* layer, FcPass kind, idx 
 cdef void divide_product(FcPlan* plan) noexcept nogil:
     """Cuts c into equal pieces that fit the cache, until every thread has the same number."""
     cdef const GemmKernels* gemm = plan.layer.gemm
+    if plan.threads == 1 and plan.rows <= MC and plan.columns <= plan.nc:
+        plan.nc = round_up(plan.columns, gemm.nr)
+        return
     cdef idx down = ceil_div(plan.rows, MC), across = ceil_div(plan.columns, plan.nc)
     while down * across % plan.threads and down * across < 4 * plan.threads:
         # Each cut across the rows packs b once more, and each cut across the columns rereads a.
@@ -127,10 +135,9 @@ cdef void reserve_buffers(FcPlan* plan) noexcept nogil:
     cdef Workspace* workspace = &plan.workspace
     cdef bint gradient = plan.kind == FC_PARAMETER_GRADIENTS
     cdef bint packs = plan.algorithm in (FC_GEMM, FC_TRANSPOSED)
-    cdef bint buffered = plan.algorithm in (FC_STREAMED, FC_TRANSPOSED)
     plan.packed_a = reserve(workspace, gradient * plan.mc * padded(plan.kc), sizeof(real))
     plan.packed_b = reserve(workspace, packs * plan.kc * plan.nc, sizeof(real))
-    plan.sums = reserve(workspace, buffered * plan.mc * padded(plan.nc), sizeof(real))
+    plan.sums = reserve(workspace, plan.buffered * plan.mc * padded(plan.nc), sizeof(real))
     plan.totals = reserve(workspace, (plan.depth > carry_depth(plan)) * plan.mc * plan.nc,
                           sizeof(double))
     plan.bias_totals = reserve(workspace, gradient * plan.mc, sizeof(double))
@@ -158,9 +165,12 @@ cdef void reshape_fully_connected(
     plan.mc, plan.nc, plan.kc = max(plan.rows, 1), DOT_COLUMNS, DOT_DEPTH
     if plan.algorithm == FC_DOTS or not batch or state.status:
         return
-    plan.nc, plan.kc = NC, ceil_div(plan.depth, ceil_div(plan.depth, GEMM_KC))
-    if plan.algorithm == FC_STREAMED:
-        plan.nc = STREAMED_COLUMNS
+    plan.kc = even_part(plan.depth, GEMM_KC)
+    plan.nc = NC if plan.kc > GEMM_KC // 4 and plan.algorithm != FC_STREAMED else WIDE_NC
+    # Streaming returns to c so often that its rows must not share the cache's sets, or a line.
+    plan.buffered = plan.algorithm == FC_TRANSPOSED or (
+        plan.algorithm == FC_STREAMED and plan.depth > 8 * STREAMS
+    )
     divide_product(plan)
     reserve_buffers(plan)
     if plan.algorithm == FC_PREPACKED and not layer.packed:
@@ -234,10 +244,9 @@ cdef void multiply_piece(const void* context, idx piece, int worker) noexcept no
     cdef double* totals = <double*>(own + plan.totals)
     cdef double* bias_totals = <double*>(own + plan.bias_totals)
     cdef bint gradient = plan.kind == FC_PARAMETER_GRADIENTS
-    cdef bint buffered = plan.algorithm in (FC_STREAMED, FC_TRANSPOSED)
     cdef Gemm gemm = plain_gemm(kernels, rows, ceil_div(columns, kernels.lanes), 0)
     gemm.missing, gemm.c, gemm.c_row = gemm.vectors * kernels.lanes - columns, c.data, c.row
-    if buffered:
+    if plan.buffered:
         gemm.c, gemm.c_row = <real*>(own + plan.sums), padded(plan.nc)
     if gradient:
         gemm.scale = <real>job.arrays.scale
@@ -249,7 +258,7 @@ cdef void multiply_piece(const void* context, idx piece, int worker) noexcept no
         if k + gemm.depth == plan.depth:
             for i in range(rows if carried else 0):
                 settle(gemm.c + i * gemm.c_row, totals + i * columns, columns)
-            if not buffered:
+            if not plan.buffered:
                 gemm.epilogue = epilogue
         elif k >= carried + carry_depth(plan):
             for i in range(rows):
@@ -261,7 +270,7 @@ cdef void multiply_piece(const void* context, idx piece, int worker) noexcept no
     if plan.algorithm == FC_TRANSPOSED:
         copy_matrix(plan.layer, c.data, c.column, FcMatrix(gemm.c, 1, gemm.c_row), columns, rows)
         kernels.activate(c.data, c.column, columns, rows, &epilogue)
-    elif buffered:
+    elif plan.buffered:
         copy_matrix(plan.layer, c.data, c.row, FcMatrix(gemm.c, gemm.c_row, 1), rows, columns)
     for i in range(rows if gradient and job.arrays.grad_bias and column == 0 else 0):
         job.arrays.grad_bias[row + i] += <real>(job.arrays.scale * bias_totals[i])

@@ -44,7 +44,7 @@ cdef extern from "gemm/gemm.h" nogil:
         bint accumulate
         real scale
         Epilogue epilogue
-        idx kc, c_lead
+        idx kc, nc, c_lead
         PrefetchWalk prefetch
         real* partial
 

@@ -11,9 +11,11 @@ typedef struct {
     idx row, row_stop, vector, vector_stop;
 } GemmArea;
 
-/* Covers an area with tiles of one shape. */
-INLINE void multiply_tiles(const int rows, const int vectors, const idx n, GemmBlock *block,
-                           const GemmArea *area)
+enum { ANY = -1 };
+
+/* Covers an area with tiles of one shape. `walk` and `finish` are the block's, or ANY. */
+INLINE void multiply_tiles(const int rows, const int vectors, const idx n, const int walk,
+                           const int finish, GemmBlock *block, const GemmArea *area)
 {
     for (idx row = area->row; row < area->row_stop; row += rows) {
         const real *a[MOST_ROWS];
@@ -21,8 +23,11 @@ INLINE void multiply_tiles(const int rows, const int vectors, const idx n, GemmB
             a[i] = block->a + block->a_rows[row + i];
             OPAQUE(a[i]);
         }
-        for (idx vector = area->vector; vector < area->vector_stop; vector += vectors)
-            microkernel(rows, vectors, n, block, a, row, vector);
+        for (idx vector = area->vector; vector < area->vector_stop; vector += vectors) {
+            if (walk == ANY) OPAQUE(block); /* or GCC copies the code for each walk */
+            microkernel(rows, vectors, n, walk == ANY ? block->walk : walk,
+                        finish == ANY ? block->finish : finish, block, a, row, vector);
+        }
     }
 }
 
@@ -31,21 +36,32 @@ INLINE void multiply_tiles(const int rows, const int vectors, const idx n, GemmB
 
 /* Each shape of tile has a function, and so the registers, to itself. A width of 0 stands for one
  * vector that lacks some columns. The compiler drops the shapes that the table leaves out. */
-#define TILES(rows, vectors)                                                              \
-    static inline void gemm_##rows##x##vectors(GemmBlock *block, const GemmArea *area)    \
-    {                                                                                     \
-        const idx n = vectors ? LANES : LANES - block->gemm->missing;                     \
-        multiply_tiles(rows, MAX(vectors, 1), n, block, area);                            \
+#define TILES(rows, vectors)                                                           \
+    static inline void gemm_##rows##x##vectors(GemmBlock *block, const GemmArea *area) \
+    {                                                                                  \
+        const idx n = vectors ? LANES : LANES - block->gemm->missing;                  \
+        multiply_tiles(rows, MAX(vectors, 1), n, ANY, ANY, block, area);               \
     }
-#define IS_USED(rows, vectors) (rows <= GEMM_MR && (vectors <= NR_VECTORS || vectors == WIDEST(rows)))
+#define IS_USED(rows, vectors) \
+    (rows <= GEMM_MR && (vectors <= NR_VECTORS || vectors == WIDEST(rows)))
 #define TILES_ENTRY(rows, vectors) \
     [rows - 1][vectors] = IS_USED(rows, vectors) ? gemm_##rows##x##vectors : 0,
 #define WIDTHS(f, rows) f(rows, 0) f(rows, 1) f(rows, 2) f(rows, 3) f(rows, 4)
-#define SHAPES(f) \
-    WIDTHS(f, 1) WIDTHS(f, 2) WIDTHS(f, 3) WIDTHS(f, 4) WIDTHS(f, 5) WIDTHS(f, 6) WIDTHS(f, 7) WIDTHS(f, 8)
+#define SHAPES(f)                                       \
+    WIDTHS(f, 1) WIDTHS(f, 2) WIDTHS(f, 3) WIDTHS(f, 4) \
+    WIDTHS(f, 5) WIDTHS(f, 6) WIDTHS(f, 7) WIDTHS(f, 8)
 SHAPES(TILES)
 static void (*const TILES_OF[MOST_ROWS][MOST_VECTORS + 1])(GemmBlock *, const GemmArea *) = {
     SHAPES(TILES_ENTRY)};
+
+/* The tests of `walk` and `finish` cost a tile of depth 16 a tenth of its time. The locally
+ * connected layer's backward pass is made of such tiles, so its combination has its own copy. */
+NOINLINE void gemm_shallow(GemmBlock *given, const GemmArea *area)
+{
+    GemmBlock block = *given;
+    multiply_tiles(GEMM_MR, NR_VECTORS, LANES, PREFETCHES, ADDS_C, &block, area);
+    given->prefetch = block.prefetch;
+}
 
 /* Does one block of depth of a patch. `ragged` tells whether its last vector lacks columns. */
 INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
@@ -62,7 +78,12 @@ INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
         for (idx width = WIDEST(height), j = 0; j < whole; width = MIN(NR_VECTORS, whole - j)) {
             const idx first = j;
             while (j + width <= whole) j += width;
-            if (j > first) TILES_OF[height - 1][width](block, &(GemmArea){row, stop, first, j});
+            const GemmArea area = {row, stop, first, j};
+            if (height == GEMM_MR && width == NR_VECTORS && block->walk == PREFETCHES
+                && block->finish == ADDS_C)
+                gemm_shallow(block, &area);
+            else if (j > first)
+                TILES_OF[height - 1][width](block, &area);
         }
         if (ragged) TILES_OF[height - 1][0](block, &(GemmArea){row, stop, whole, vectors});
     }
@@ -108,14 +129,15 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
     /* The blocks are of nearly equal depth. */
     const idx blocks = g->depth <= g->kc ? 1 : (g->depth + g->kc - 1) / g->kc;
     const idx kc = blocks == 1 ? g->depth : (g->depth + blocks - 1) / blocks;
-    GemmBlock block = {
-        .gemm = g, .first_row = patch->row, .first_vector = patch->vector,
-        .a_rows = table_of(g->a_rows, g->a_row, patch->row, rows, a_rows),
-        .c_rows = table_of(g->c_rows, g->c_row, patch->row, rows, c_rows),
-        .indirection = g->indirection ? g->indirection + patch->vector : indirection,
-        .walk = (g->a_steps ? A_BY_TABLE : 0) | (g->b_steps ? B_BY_TABLE : 0)
-                | (g->prefetch.start ? PREFETCHES : 0),
-        .scale = g->accumulate ? g->scale : 1, .prefetch = g->prefetch.start};
+    const int sums_in_c = blocks > 1 && !partial;
+    GemmBlock block; /* An initializer would clear it first, which is slow. */
+    block.gemm = g, block.first_row = patch->row, block.first_vector = patch->vector;
+    block.a_rows = table_of(g->a_rows, g->a_row, patch->row, rows, a_rows);
+    block.c_rows = table_of(g->c_rows, g->c_row, patch->row, rows, c_rows);
+    block.indirection = g->indirection ? g->indirection + patch->vector : indirection;
+    block.prefetch = g->prefetch.start;
+    block.walk = (g->a_steps ? A_BY_TABLE : 0) | (g->b_steps ? B_BY_TABLE : 0)
+                 | (block.prefetch ? PREFETCHES : 0);
 
     for (idx number = 0, k = 0; number < blocks; number++, k += kc) {
         const int last = number == blocks - 1;
@@ -128,13 +150,15 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
         block.start = (k - stop) * (g->a_steps ? 1 : g->a_step);
         block.a = g->a + (g->a_steps ? 0 : stop * g->a_step);
         block.b = g->b + (g->b_steps ? 0 : k * g->b_step);
-        if (g->a_steps) block.a_steps = g->a_steps + stop;
-        if (g->b_steps) block.b_steps = g->b_steps + stop;
+        block.a_steps = g->a_steps ? g->a_steps + stop : 0;
+        block.b_steps = g->b_steps ? g->b_steps + stop : 0;
         block.partial = partial;
-        block.finish = (partial && number ? ADDS_PARTIAL : 0) | (partial && !last ? KEEPS_PARTIAL : 0)
-                       | (g->accumulate || (number && !partial) ? ADDS_C : 0)
-                       | (g->accumulate || (blocks > 1 && !partial) ? SPARES_OVERLAP : 0)
-                       | (last && has_steps(&g->epilogue) ? HAS_EPILOGUE : 0);
+        block.finish = (partial && number) * ADDS_PARTIAL | (partial && !last) * KEEPS_PARTIAL
+                       | (g->accumulate && g->scale != 1) * SCALES
+                       | (g->accumulate || (sums_in_c && number)) * ADDS_C
+                       | (last && has_steps(&g->epilogue)) * HAS_EPILOGUE
+                       | (g->indirection && (g->accumulate || sums_in_c)) * SPARES_OVERLAP
+                       | (g->c_lead != 0) * PREFETCHES_C;
         multiply_block(&block, rows, vectors, g->missing && patch->vector_stop == g->vectors);
     }
 }
@@ -149,7 +173,8 @@ NOINLINE void multiply_deep_patch(const Gemm *g, const GemmArea *patch)
 static void multiply(const Gemm *g)
 {
     const int deep = g->depth > MOST_BLOCKS * g->kc;
-    const idx rows = deep ? DEEP_ROWS : PATCH_ROWS, vectors = deep ? DEEP_VECTORS : PATCH_VECTORS;
+    const idx rows = deep ? DEEP_ROWS : PATCH_ROWS;
+    const idx vectors = deep ? DEEP_VECTORS : MIN(g->nc / LANES, PATCH_VECTORS);
     for (idx j = 0; j < g->vectors; j += vectors)
         for (idx i = 0; i < g->rows; i += rows) {
             const GemmArea patch = {i, MIN(i + rows, g->rows), j, MIN(j + vectors, g->vectors)};

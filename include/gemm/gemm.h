@@ -67,8 +67,8 @@ typedef struct {
     Epilogue epilogue;
 
     /* The rest is tuning. */
-    idx kc;
-    idx c_lead; /* a store to c prefetches the element this far ahead of it */
+    idx kc, nc; /* nc columns, which are whole vectors, are finished before the next are begun */
+    idx c_lead; /* unless this is 0, a store to c prefetches the element so far ahead */
     PrefetchWalk prefetch;
     /* NULL, or room for rows x vectors in which the sums wait between blocks of depth. c is then
      * written only once, which pays if other threads write the cache lines at its rows' ends. */
@@ -105,7 +105,7 @@ static inline Gemm plain_gemm(const GemmKernels *kernels, idx rows, idx vectors,
 {
     return (Gemm){.rows = rows, .vectors = vectors, .depth = depth, .a_step = 1, .scale = 1,
                   .b_vector = kernels->lanes, .b_panel = kernels->nr, .c_vector = kernels->lanes,
-                  .kc = GEMM_KC, .c_lead = 2 * kernels->nr};
+                  .kc = GEMM_KC, .nc = INT64_MAX, .c_lead = 2 * kernels->nr};
 }
 
 KERNEL_TABLE(GemmKernels, gemm_kernels)

@@ -8,9 +8,12 @@
  * load in it costs 6% on Zen 3. */
 enum { A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4 };
 
-/* What follows the loop. The sums may start from, and end in, the GEMM's `partial`. SPARES_OVERLAP
- * leaves a vector's repeated columns as they are in c. */
-enum { ADDS_PARTIAL = 1, KEEPS_PARTIAL = 2, ADDS_C = 4, SPARES_OVERLAP = 8, HAS_EPILOGUE = 16 };
+/* What follows the loop, in order. The sums may start from, and end in, the GEMM's `partial`.
+ * SPARES_OVERLAP leaves a vector's repeated columns as they are in c. */
+enum {
+    ADDS_PARTIAL = 1, KEEPS_PARTIAL = 2, SCALES = 4, ADDS_C = 8, HAS_EPILOGUE = 16,
+    SPARES_OVERLAP = 32, PREFETCHES_C = 64
+};
 
 /* One block of depth of a patch of c, which starts at `first_row` and `first_vector`. */
 typedef struct {
@@ -19,7 +22,6 @@ typedef struct {
     const idx *a_rows, *c_rows;
     const Indirection *indirection;
     int walk, finish;
-    real scale;
 
     /* A counter rises to zero from `start`. So a, and the tables, point at the end of the block. */
     idx start;
@@ -56,10 +58,9 @@ INLINE void add_products(const int rows, const int vectors, const idx n, const i
 }
 
 /* Finishes the sums of the tile that starts at this row and vector, and stores them. */
-INLINE void store_tile(const int rows, const int vectors, const idx n, TileSums sum,
-                       GemmBlock *block, idx row, idx vector)
+INLINE void store_tile(const int rows, const int vectors, const idx n, const int finish,
+                       TileSums sum, GemmBlock *block, idx row, idx vector)
 {
-    const int finish = block->finish;
     if (finish & (ADDS_PARTIAL | KEEPS_PARTIAL)) {
         real *partial = block->partial;
         block->partial += rows * vectors * LANES;
@@ -80,7 +81,8 @@ INLINE void store_tile(const int rows, const int vectors, const idx n, TileSums 
 #define OLD_C(i, j) vec_load_some(c[j] + c_rows[i], n)
     if (finish & ADDS_C) {
         OPAQUE(c_rows);
-        EACH_SUM sum[i][j] = vec_fma(sum[i][j], vec_splat(block->scale), OLD_C(i, j));
+        if (finish & SCALES) EACH_SUM sum[i][j] *= g->scale;
+        EACH_SUM sum[i][j] += OLD_C(i, j);
     }
     if (finish & HAS_EPILOGUE)
         apply_epilogue(rows, vectors, n, sum, &g->epilogue, block->first_row + row,
@@ -91,16 +93,16 @@ INLINE void store_tile(const int rows, const int vectors, const idx n, TileSums 
         OPAQUE(c_rows);
         EACH_ROW sum[i][0] = vec_select(LANE_NUMBERS >= (ireal)at->overlap, sum[i][0], OLD_C(i, 0));
     }
-    const real *ahead = c[0] + g->c_lead;
-    OPAQUE(ahead);
+    if (finish & PREFETCHES_C) {
+        OPAQUE(c_rows);
+        UNROLLED for (int j = 0; j < vectors; j += 64 / sizeof(vec))
+            EACH_ROW __builtin_prefetch(c[j] + g->c_lead + c_rows[i], 1);
+    }
     OPAQUE(c_rows);
     EACH_ROW {
         idx offset = c_rows[i];
         OPAQUE(offset);
-        UNROLLED for (int j = vectors - 1; j >= 0; j--) {
-            if (j * sizeof(vec) % 64 == 0) __builtin_prefetch(ahead + offset + j * LANES, 1);
-            vec_store_some(c[j] + offset, sum[i][j], n);
-        }
+        UNROLLED for (int j = vectors - 1; j >= 0; j--) vec_store_some(c[j] + offset, sum[i][j], n);
     }
 }
 
@@ -111,24 +113,24 @@ NOINLINE void store_ragged(int rows, idx n, const vec *sums, GemmBlock *block, i
     for (int i = 0; i < rows; i++) {
         TileSums sum;
         sum[0][0] = sums[i];
-        store_tile(1, 1, n, sum, block, row + i, vector);
+        store_tile(1, 1, n, block->finish, sum, block, row + i, vector);
     }
 }
 
 /* Does the tile that starts at this row and vector. */
-INLINE void microkernel(const int rows, const int vectors, const idx n, GemmBlock *block,
-                        const real *const *a, idx row, idx vector)
+INLINE void microkernel(const int rows, const int vectors, const idx n, const int walk,
+                        const int finish, GemmBlock *block, const real *const *a, idx row,
+                        idx vector)
 {
     const real *b[MOST_VECTORS];
     TileSums sum;
-    OPAQUE(block);
     EACH_VECTOR {
         b[j] = block->b + block->indirection[vector + j].b;
         OPAQUE(b[j]);
     }
     EACH_SUM sum[i][j] = (vec){0};
 #define WALK(walk) add_products(rows, vectors, n, walk, sum, block, a, b)
-    switch (block->walk) {
+    switch (walk) {
     case 0: WALK(0); break;
     case PREFETCHES: WALK(PREFETCHES); break;
     case B_BY_TABLE: WALK(B_BY_TABLE); break;
@@ -137,9 +139,8 @@ INLINE void microkernel(const int rows, const int vectors, const idx n, GemmBloc
     case A_BY_TABLE | B_BY_TABLE: WALK(A_BY_TABLE | B_BY_TABLE); break;
     default: WALK(A_BY_TABLE | B_BY_TABLE | PREFETCHES);
     }
-    OPAQUE(block);
     if (IS_WHOLE(n)) {
-        store_tile(rows, vectors, n, sum, block, row, vector);
+        store_tile(rows, vectors, n, finish, sum, block, row, vector);
     } else {
         vec sums[MOST_ROWS];
         EACH_ROW sums[i] = sum[i][0];

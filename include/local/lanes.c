@@ -124,7 +124,7 @@ static void forward(const Run *r)
     const idx block = (even_part(r->y.planes, most) + GEMM_MR - 1) / GEMM_MR * GEMM_MR;
     real bias[FORWARD_PLANES + GEMM_MR];
     Gemm gemm = plain_gemm(r->gemm, 0, width / LANES, 0);
-    gemm.a_row = r->filter_step, gemm.c_row = width, gemm.c_lead = buffer_step(r);
+    gemm.a_row = r->filter_step, gemm.c_row = width, gemm.c_lead = 0;
     gemm.kc = FORWARD_KC, gemm.epilogue.bias = bias;
     for (idx p = 0; p < r->y.columns; p++) {
         Run copy;
