@@ -1,227 +1,233 @@
-"""Max pooling one axis at a time.
+"""Takes a tile through the steps of its plan."""
 
-A piece of work is a tile of one plane's output, or of as many planes as a vector has lanes. Each
-input slice that the tile needs is pooled along W and H once, into a ring of slices from which the
-output slices are then pooled along T. Maxima are exact, so the tiling may follow the thread count.
-"""
+from libc.math cimport isinf
+from libc.string cimport memset
 
-from .common cimport Axis, State, ceil_div, for_each, idx, real, round_up, scratch
+from .common cimport idx, real
+from .pooling cimport ADAPTIVE, POOL_ARGMAX, POOL_ARGMAX_TAP, POOL_MAX, Pooling
+from .reorder cimport reorder_kernels
 
-include "peaks.pxi"
-include "ranges.pxi"
-
-
-# What the lanes of a vector hold while pooling along W. The first three index `along_rows`.
-cdef enum Strategy:
-    NEIGHBOURS  # outputs of one row
-    GATHERED  # outputs at any stride and dilation, of several rows if those are short
-    PLANES  # one output of several planes
-    WINDOWS  # whole windows, along all axes at once: see whole_windows.pxi
-    ONE_BY_ONE  # no vectors: tiny jobs, windows of mostly padding, positions beyond 32 bits
+include "schedule.pxi"
+include "window_lists.pxi"
+include "windows.pxi"
 
 
-cdef enum:
-    WIDEST_TILE = 1024
-    BAND_BYTES = 8 << 10  # with their positions, a band's peaks take half of L1
-    RING_BYTES = 512 << 10
+# The part of an array that a tile covers.
+cdef struct TileView:
+    real* data
+    idx first[TILE_AXES]
+    idx size[TILE_AXES]
+    idx step[TILE_AXES]
 
 
-cdef struct MaxPooling:
-    const PoolingKernels* kernels
-    const real* x
-    real* y
-    idx* indices
-    idx planes, volume, out_volume
-    Axis axis[3]
-    idx slice_step, row_step
-    idx origin  # the position of the first row that is used
-    bint listable  # WINDOWS can do it
-    Strategy layout
-    idx depth  # the planes of a tile
-    idx tile[3]
-    idx tiles[3]
-    char* scratch  # for each worker, the arrays of a Workspace
-    idx worker_bytes, slots, slot_size, gap
+# A step on its way through one tile.
+cdef struct StepCall:
+    const PoolingJob* job
+    const PoolingStep* step
+    PoolPass call
+    TileLoop loops[TILE_AXES]  # Those that the kernel leaves to its caller, innermost first.
+    int loop_count
+    double* totals
 
 
-cdef struct Workspace:
-    idx* held  # the input slice in each slot of the ring
-    const real** stack
-    real* ring
-    real* band
-    real* turned  # a band of the input with its planes in the lanes
-
-
-cdef struct Tile:
-    idx plane
-    idx begin[3]
-    idx end[3]
-    idx ahead  # from the input slice being pooled to the next one, in elements
-
-
-cdef inline idx inputs_under(const Axis* axis, idx outputs) noexcept nogil:
-    return min(axis.size, (outputs - 1) * axis.stride + span_of(axis))
-
-
-cdef inline Workspace workspace_of(const MaxPooling* job, int worker) noexcept nogil:
-    cdef Workspace space
-    space.held = <idx*>(job.scratch + worker * job.worker_bytes)
-    space.stack = <const real**>(space.held + job.slots)
-    space.ring = <real*>(space.held + round_up(2 * job.slots, 8))
-    space.band = space.ring + job.slots * job.slot_size
-    space.turned = space.ring + 2 * job.gap
-    return space
-
-
-cdef inline bint shares_rows(const Axis* h) noexcept nogil:
-    """Whether windows share enough rows for H to be pooled in a pass of its own."""
-    return h.stride < span_of(h) and h.out * min(h.kernel, h.size) > h.size
-
-
-cdef void pool_band(
-    const MaxPooling* job, const Tile* tile, const Workspace* space, real* peaks, idx position,
-    idx rows, idx stride, idx taps,
+cdef void list_loops(
+    StepCall* s, const TileView* x, const TileView* y, const idx* z
 ) noexcept nogil:
-    """Pools rows that lie `stride` apart along W, each with `taps` taps along H."""
-    cdef idx step = job.row_step, before = tile.plane * job.volume + position
-    cdef idx height = (rows - 1) * stride + (taps - 1) * job.axis[1].dilation + 1
-    cdef Band band = Band(
-        x=job.x + before, rows=rows, row_step=stride * step, taps=taps,
-        tap_step=job.axis[1].dilation * step if taps > 1 else 0, position=position, before=before,
-        after=job.planes * job.volume - before,
-        ahead=tile.ahead if job.axis[0].size > 1 or job.tiles[1] == 1 else height * step)
-    if job.layout == PLANES:
-        job.kernels.turn_planes(space.turned, band.x, job.volume, height, step, job.axis[2].size)
-        band.x = space.turned
-    job.kernels.along_rows[<int>job.layout](peaks, job.gap, &band, &job.axis[2], tile.begin[2],
-                                            tile.end[2])
-
-
-cdef void pool_slice(
-    const MaxPooling* job, const Tile* tile, const Workspace* space, idx t, real* peaks
-) noexcept nogil:
-    """Pools the tile's part of input slice t along W and H."""
-    cdef const Axis* h = &job.axis[1]
-    cdef idx o = tile.begin[1], end = tile.end[1], top, rows
-    cdef idx width = (tile.end[2] - tile.begin[2]) * job.depth
-    cdef idx first = job.origin + t * job.slice_step
-    cdef Taps taps
-    if shares_rows(h):
-        top = max(0, o * h.stride - h.pad)
-        rows = min(h.size, (end - 1) * h.stride - h.pad + span_of(h)) - top
-        pool_band(job, tile, space, space.band, first + top * job.row_step, rows, 1, 1)
-        job.kernels.across_rows(peaks, space.band, job.gap, width, top, h, o, end)
-        return
-    while o < end:
-        taps = taps_inside(h, o)
-        rows = windows_alike(h, taps, end - o)
-        pool_band(job, tile, space, peaks, first + taps.first * job.row_step, rows,
-                  h.stride if rows > 1 else taps.count, taps.count)
-        o, peaks = o + rows, peaks + rows * width
-
-
-cdef inline idx slices_to_next(const Axis* axis, idx t, bint ends_window) noexcept nogil:
-    """A guess, for prefetching. After a plane's last slice comes the next plane's first."""
-    cdef idx step = axis.dilation if axis.stride % axis.dilation == 0 else 1
-    if ends_window:
-        step = max(step, axis.stride - span_of(axis) + 1)
-    if t + step >= inputs_under(axis, axis.out):
-        return axis.size - t
-    return step
-
-
-cdef void pool_tile(const MaxPooling* job, Tile* tile, int worker) noexcept nogil:
-    cdef Workspace space = workspace_of(job, worker)
-    cdef Stack stack = Stack(slice=space.stack, count=0, gap=job.gap)
-    cdef idx rows = tile.end[1] - tile.begin[1], width = tile.end[2] - tile.begin[2]
-    cdef idx out_row = job.axis[2].out, o, j, t, slot, at
-    cdef Taps taps
-    for slot in range(job.slots):
-        space.held[slot] = -1
-    for o in range(tile.begin[0], tile.end[0]):
-        taps = taps_inside(&job.axis[0], o)
-        stack.count = taps.count
-        for j in range(taps.count):
-            t = taps.first + j * job.axis[0].dilation
-            slot = t % job.slots
-            space.stack[j] = space.ring + slot * job.slot_size
-            if space.held[slot] != t:
-                space.held[slot] = t
-                tile.ahead = job.slice_step * slices_to_next(&job.axis[0], t, j == taps.count - 1)
-                pool_slice(job, tile, &space, t, space.ring + slot * job.slot_size)
-        at = (tile.plane * job.out_volume + (o * job.axis[1].out + tile.begin[1]) * out_row
-              + tile.begin[2])
-        if job.layout == PLANES:
-            job.kernels.across_slices_of_planes(job.y + at, job.indices + at, job.out_volume,
-                                                &stack, rows * width)
+    """Lists the axes that the step does not pool, and merges those that continue each other."""
+    cdef TileLoop* last = NULL
+    cdef int i = s.step.outermost, _
+    s.loop_count = 0
+    for _ in range(TILE_AXES):
+        i = i - 1 if i else TILE_AXES - 1
+        if i == s.step.axis or y.size[i] == 1:
+            continue
+        if last and (x.step[i] == last.count * last.x and y.step[i] == last.count * last.y
+                     and z[i] == last.count * last.z):
+            last.count *= y.size[i]
         else:
-            job.kernels.across_slices(job.y + at, job.indices + at, out_row, &stack, rows, width)
+            last = &s.loops[s.loop_count]
+            last[0] = TileLoop(count=y.size[i], x=x.step[i], y=y.step[i], z=z[i])
+            s.loop_count += 1
+
+
+cdef inline TileLoop take_loop(StepCall* s, idx x, idx y, bint without_z=False) noexcept nogil:
+    """Removes the innermost loop with these steps, where 0 stands for any.
+
+    If there is none, returns a loop of one round.
+    """
+    cdef TileLoop loop
+    cdef int i, j
+    for i in range(s.loop_count):
+        loop = s.loops[i]
+        if (not x or loop.x == x) and (not y or loop.y == y) and not (loop.z and without_z):
+            s.loop_count -= 1
+            for j in range(i, s.loop_count):
+                s.loops[j] = s.loops[j + 1]
+            return loop
+    return TileLoop(count=1, x=0, y=0, z=0)
+
+
+cdef void call_kernel(StepCall* s, int depth, const real* x, real* y, idx z) noexcept nogil:
+    """Calls the step's kernel in each round of the first `depth` loops."""
+    cdef const PoolingSchedule* plan = s.job.plan
+    cdef const TileLoop* loop = &s.loops[0] + depth - 1
+    cdef PoolPass* call = &s.call
+    cdef idx i
+    if depth:
+        for i in range(loop.count):
+            call_kernel(s, depth - 1, x + i * loop.x, y + i * loop.y, z + i * loop.z)
+    elif s.step.kind == TRANSPOSE:
+        for i in range(2 if call.gap else 1):
+            reorder_kernels(plan.isa).transpose(
+                y + i * call.gap, call.columns.y, x + i * call.gap, call.matrices.x,
+                call.matrices.count, call.columns.count, NULL)
+    else:
+        call.x, call.y, call.weight = x, y, NULL
+        if s.step.weighted:
+            call.weight, call.bias = plan.pooling.weight + z, plan.pooling.bias + z
+        elif s.step.kind == STORE_ARGMAX:
+            call.indices, call.position = s.job.indices + (y - s.job.target), z
+        elif s.step.kind == CORRELATE:
+            call.products, call.sums = s.totals + z, s.totals + plan.totals_size + z
+        separable_kernels(plan.isa).run[<int>s.step.kind](call)
+
+
+cdef void run_step(StepCall* s, const TileView* x, const TileView* y) noexcept nogil:
+    """Gives the kernel the loops that suit it, and goes through the others."""
+    cdef const PoolingSchedule* plan = s.job.plan
+    cdef PassKind kind = s.step.kind
+    cdef int i = s.step.axis, c = plan.channel_axis
+    cdef idx[TILE_AXES] z = [0, 0, 0, 0, 0, 0]
+    cdef idx z_first = 0, x_first = 0, y_first = 0, spacing = 1
+    if s.step.weighted or kind == CORRELATE:
+        z[c], z_first = 1, y.first[c]
+    elif kind == STORE_ARGMAX and s.call.origin:
+        z[<int>AXIS_N], z[c] = plan.source_step[<int>AXIS_N], plan.source_step[c]
+    elif s.call.operation == PASS_FIRST_ARGMAX and s.call.origin:
+        spacing = x.step[<int>AXIS_W]
+    list_loops(s, x, y, &z[0])
+    if kind != REDUCE_PLANES and kind != FILL_PLANES:
+        s.call.columns = take_loop(s, spacing, kind != TRANSPOSE, kind == STORE_ARGMAX)
+    s.call.matrices = take_loop(s, 0, kind == TRANSPOSE)
+    if i >= 0:
+        s.call.axis, s.call.x_row, s.call.y_row = &s.step.table, x.step[i], y.step[i]
+        x_first, y_first = x.first[i] * x.step[i], y.first[i] * y.step[i]
+    call_kernel(s, s.loop_count, x.data - x_first, y.data - y_first, z_first)
+
+
+cdef inline void view_array(TileView* view, const real* array, const idx* step) noexcept nogil:
+    cdef int i
+    view.data = <real*>array
+    for i in range(TILE_AXES):
+        view.step[i] = step[i]
+        view.data += view.first[i] * step[i]
+
+
+cdef inline void view_buffer(TileView* view, real* buffer, int outermost) noexcept nogil:
+    cdef idx step = 1
+    cdef int i = outermost, _
+    view.data = buffer
+    for _ in range(TILE_AXES):
+        i = i - 1 if i else TILE_AXES - 1
+        view.step[i], step = step, step * view.size[i]
+
+
+cdef void settle_outputs(
+    const PoolingJob* job, const idx* begin, const idx* end, int i, RowRange* taps, idx plane,
+    idx output,
+) noexcept nogil:
+    """Works out a tile's infinite maxima by the definition, or all of them for SCALAR.
+
+    This goes along axis i, from these offsets in the arrays. `taps` gathers the window.
+    """
+    cdef const PoolingSchedule* plan = job.plan
+    cdef const idx* step = &plan.source_step[0]
+    cdef idx o
+    if i == TILE_AXES:
+        if plan.strategy == SCALAR or isinf(job.target[output]):
+            argmax_of_window(job.source + plane, &step[<int>AXIS_T], plan.axis, taps,
+                             job.target + output, job.indices + output)
+            job.indices[output] -= taps[2].first if plan.pooling.kind == POOL_ARGMAX_TAP else 0
+        return
+    cdef bint spatial = AXIS_T <= i <= AXIS_W
+    for o in range(begin[i], end[i]):
+        if spatial and plan.axis[i - AXIS_T].kernel == ADAPTIVE:
+            taps[i - AXIS_T] = source_rows(plan.tables[i], o, o + 1)
+        elif spatial:
+            taps[i - AXIS_T] = sliding_window(&plan.axis[i - AXIS_T], o)
+        settle_outputs(job, begin, end, i + 1, taps, plane + (0 if spatial else o * step[i]),
+                       output + o * plan.target_step[i])
+
+
+cdef void start_call(
+    StepCall* s, const PoolingJob* job, const TileView* source, double* totals
+) noexcept nogil:
+    """Sets what all the steps of a tile share."""
+    cdef const PoolingSchedule* plan = job.plan
+    cdef const Pooling* pooling = plan.pooling
+    cdef int c = plan.channel_axis
+    s.job, s.totals, s.call.unsettled = job, totals, plan.strategy == SCALAR
+    s.call.operation = PASS_MAX if pooling.kind == POOL_MAX else PASS_SUM
+    s.call.repeated = pooling.repeated * (pooling.repeated > plan.cells[c] == plan.tile[c])
+    s.call.gap, s.call.origin = 0, NULL
+    if has_indices(pooling):
+        s.call.operation, s.call.gap = PASS_FIRST_ARGMAX, 2 * plan.buffer_size
+    if pooling.kind == POOL_ARGMAX:
+        s.call.origin = (job.source + source.first[<int>AXIS_N] * source.step[<int>AXIS_N]
+                         + source.first[c] * source.step[c])
+
+
+cdef void pool_tile(const PoolingJob* job, idx number, int worker, double* totals) noexcept nogil:
+    cdef const PoolingSchedule* plan = job.plan
+    cdef idx begin[TILE_AXES]
+    cdef idx end[TILE_AXES]
+    cdef TileView x, y
+    cdef RowRange rows
+    cdef RowRange taps[3]
+    cdef StepCall s
+    cdef int i, n
+    locate_tile(plan, number, &begin[0], &end[0])
+    for i in range(TILE_AXES):
+        rows = RowRange(first=begin[i], count=end[i] - begin[i])
+        if plan.tables[i]:
+            rows = source_rows(plan.tables[i], begin[i], end[i])
+        y.first[i], y.size[i] = rows.first, rows.count
+    view_array(&y, job.source + plan.used_start, &plan.used_step[0])
+    start_call(&s, job, &y, totals)
+    cdef real* buffers = <real*>(job.workspace + plan.buffers)
+    buffers += worker * (2 * plan.buffer_size + s.call.gap)
+    for n in range(plan.step_count):
+        s.step = &plan.steps[n]
+        x, i, s.call.wanted = y, s.step.axis, 0
+        if s.step.scales:
+            s.call.begin, s.call.end = x.first[i], x.first[i] + x.size[i]
+        elif i >= 0:
+            s.call.begin, s.call.end = begin[i], end[i]
+            rows = target_rows(&s.step.table, begin[i], end[i])
+            y.first[i], y.size[i] = rows.first, rows.count
+        if n + 1 == plan.step_count or totals:
+            view_array(&y, job.target, &plan.target_step[0])
+        if n + 2 == plan.step_count and totals:  # The correlation that follows reads gradOutput.
+            s.call.wanted = y.data - (buffers + n % 2 * plan.buffer_size)
+        if n + 1 < plan.step_count:
+            view_buffer(&y, buffers + n % 2 * plan.buffer_size, s.step.outermost)
+        run_step(&s, &x, &y)
+        if s.call.gap:
+            s.call.operation = PASS_ARGMAX
+    if s.call.unsettled:
+        settle_outputs(job, &begin[0], &end[0], 0, &taps[0], 0, 0)
 
 
 cdef void pool_piece(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const MaxPooling* job = <const MaxPooling*>context
-    cdef Tile tile
-    cdef int i
-    for i in range(2, -1, -1):
-        tile.begin[i] = piece % job.tiles[i] * job.tile[i]
-        tile.end[i] = min(tile.begin[i] + job.tile[i], job.axis[i].out)
-        piece //= job.tiles[i]
-    tile.plane = piece * job.depth
-    pool_tile(job, &tile, worker)
-    # Planes that fill no vector are pooled with some of the last full vector's, by its thread.
-    if 0 < job.planes - tile.plane - job.depth < job.depth:
-        tile.plane = job.planes - job.depth
-        pool_tile(job, &tile, worker)
+    pool_tile(<const PoolingJob*>context, piece, worker, NULL)
 
 
-cdef inline idx overlap_of(const Axis* axis) noexcept nogil:
-    """How many outputs' worth of input two neighbouring tiles both pool."""
-    return (inputs_under(axis, 1) - 1) // axis.stride
-
-
-cdef inline void cut_axis(MaxPooling* job, int i, idx longest) noexcept nogil:
-    job.tiles[i] = ceil_div(job.axis[i].out, max(1, longest))
-    job.tile[i] = ceil_div(job.axis[i].out, job.tiles[i])
-    job.tiles[i] = ceil_div(job.axis[i].out, job.tile[i])
-
-
-cdef idx cut_tiles(MaxPooling* job, int threads) noexcept nogil:
-    """Sizes the tiles for the caches, and then for the threads. Returns the number of pieces."""
-    cdef const Axis* axis = &job.axis[0]
-    cdef idx item = job.depth * sizeof(real)
-    cdef idx tall = job.slots * (1 + 4 * overlap_of(&axis[1])) + inputs_under(&axis[1], 1)
-    cut_axis(job, 0, axis[0].out)
-    cut_axis(job, 2, axis[2].out if job.layout == PLANES
-             else min(WIDEST_TILE, max(4 * job.kernels.lanes, RING_BYTES // (tall * item))))
-    cdef idx row_bytes = job.tile[2] * item
-    cut_axis(job, 1, min(max(BAND_BYTES // (row_bytes * axis[1].stride), 6 * overlap_of(&axis[1])),
-                         RING_BYTES // (row_bytes * job.slots)))
-
-    cdef idx pieces
-    cdef int i
-    while True:
-        pieces = job.planes // job.depth * job.tiles[0] * job.tiles[1] * job.tiles[2]
-        i = (job.tile[1] // (1 + overlap_of(&axis[1])) > job.tile[0] // (1 + overlap_of(&axis[0]))
-             or job.tile[0] == 1)
-        # Beyond a piece for each thread, balance is not worth much repeated work.
-        if pieces >= (8 * threads if threads > 1 else 1) or job.tile[i] == 1 or (
-            pieces % threads == 0 and job.tile[i] < 16 * overlap_of(&axis[i])
-        ):
-            return pieces
-        cut_axis(job, i, ceil_div(job.tile[i], 2))
-
-
-cdef void pool_tiles(State* state, MaxPooling* job, int threads) noexcept nogil:
-    job.depth = job.kernels.lanes if job.layout == PLANES else 1
-    job.slots = inputs_under(&job.axis[0], 1)
-    cdef idx pieces = cut_tiles(job, threads)
-    cdef idx rows = inputs_under(&job.axis[1], job.tile[1]), width = job.tile[2] * job.depth
-    cdef idx turned = rows * job.row_step * job.depth if job.layout == PLANES else 0
-    # 16 elements are the most that a kernel overruns, and keep everything aligned.
-    job.slot_size = round_up(job.tile[1] * width, 16) + 16
-    job.gap = job.slots * job.slot_size + round_up(rows * width, 16) + 16
-    job.worker_bytes = (round_up(2 * job.slots, 8) * sizeof(idx)
-                        + round_up(2 * job.gap + turned, 16) * sizeof(real))
-    job.scratch = <char*>scratch(state, min(threads, pieces), job.worker_bytes)
-    if not state.status:
-        for_each(pool_piece, job, pieces, threads)
+cdef void correlate_share(const void* context, idx share, int worker) noexcept nogil:
+    cdef const PoolingJob* job = <const PoolingJob*>context
+    cdef const PoolingSchedule* plan = job.plan
+    cdef double* totals = <double*>(job.workspace + plan.totals) + 2 * share * plan.totals_size
+    cdef idx tile
+    memset(totals, 0, 2 * plan.totals_size * sizeof(double))
+    for tile in range(plan.tile_count * share // plan.shares,
+                      plan.tile_count * (share + 1) // plan.shares):
+        pool_tile(job, tile, worker, totals)

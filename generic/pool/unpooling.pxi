@@ -1,22 +1,24 @@
-"""The gradient of a max pooling: each element of gradOutput is added at its index. An unpooling
-stores it there instead, and its own gradient reads it back.
+"""The gradient of a max pooling, which adds each element of gradOutput at its index, and unpooling.
 
 An index may point anywhere in its plane. A piece of work owns a stretch of gradInput and adds to
-it in gradOutput's order, so no division of the work changes a sum. Where a plane is divided, the
-pass that checks the indices notes the bounds of each run of them, and a piece skips the runs that
-miss its stretch.
+it in gradOutput's order, so no division of the work changes a sum. The indices are taken in runs,
+and a piece skips the runs that miss its stretch. The bounds of a run of positions are noted while
+they are checked. Those of a run of offsets follow from its windows.
 """
 
 from libc.string cimport memset
 
 from .checks cimport Bounds, IndexRangeKernels, index_range_kernels
 from .common cimport (
-    THNN_INDEX_ERROR, Axis, Planes, Shape, State, Tensor, Window, ceil_div, expect_shape, fail,
-    for_each, idx, real, reals, scratch, shape_like, shape_output, shape_output_as, threads_for,
+    THNN_INDEX_ERROR, Axis, Planes, State, Tensor, Window, ceil_div, fail, for_each, idx, real,
+    reals, scratch, threads_for,
+)
+from .pooling cimport (
+    ADAPTIVE, ADD_AT_OFFSETS, ADD_AT_TAPS, READ_AT_POSITIONS, STORE_AT_POSITIONS, IndexUse,
 )
 
-include "peaks.pxi"
-include "ranges.pxi"
+include "offsets.pxi"
+include "windows.pxi"
 
 
 cdef extern from "pool/unpooling.h" nogil:
@@ -34,18 +36,18 @@ cdef extern from "pool/unpooling.h" nogil:
         void scatter_wide(double* sums, const Scatter* scatter) nogil
         void fill_planes(real* sums, const Scatter* first, idx planes) nogil
         void read_back(real* y, const real* x, const idx* indices, idx count, idx spread) nogil
-        void add_at_offsets(real* sums, idx pitch, const real* terms, const idx* rows,
-                            const idx* columns, const idx* corners, idx count) nogil
+        void locate(idx* positions, const idx* corners, const idx* rows, idx pitch,
+                    const idx* columns, idx count) nogil
 
     const UnpoolingKernels* unpooling_kernels(int isa)
 
 
 cdef enum:
-    LARGE_PLANE_BYTES = 64 << 10  # beyond this, a plane is cleared just ahead of the additions
-    CACHED_BYTES = 16 << 20  # up to this, prefetching what is read back only costs time
+    LARGE_PLANE_BYTES = 64 << 10  # A larger plane is cleared just ahead of the additions.
+    CACHED_BYTES = 16 << 20  # Up to this size, prefetching what is read back only costs time.
     SHORTEST_RUN = 1024
     MOST_RUNS = 1 << 14
-    MOST_NARROW_TERMS = 512  # a float32 sum of more could drift by 1e-5
+    MOST_NARROW_TERMS = 512  # A float32 sum of more could drift by 1e-5.
     LONGEST_WIDE_STRETCH = 1 << 19
 
 
@@ -53,16 +55,18 @@ cdef struct Unpooling:
     const UnpoolingKernels* kernels
     const IndexRangeKernels* checks
     const idx* indices
-    real* pooled  # an element for each index
-    real* full  # what the indices point into
-    double* wide  # `stretch` sums for each worker, or NULL to add in place
+    real* pooled  # It has an element for each index.
+    real* full  # The indices point into it.
+    double* wide  # `stretch` sums for each worker, or NULL to add in place.
     idx planes, volume, out_volume
-    idx group, groups  # planes in a piece (if above 1, `parts` and `runs` are 1), and such pieces
-    idx parts, stretch  # pieces in a plane, and their length
-    idx runs, run  # runs of indices in a plane, and their length
-    Bounds* bounds  # of each run of each group
+    idx group, groups  # The planes in a piece, and such pieces. Only lone planes have parts.
+    idx parts, stretch  # The pieces in a plane, and their length.
+    idx runs, run  # The runs of indices in a plane, and their length.
+    Bounds* bounds  # Those of each run of each group, if the indices are positions.
+    const OffsetTable* offsets  # Otherwise, the windows of a run.
+    idx* positions  # A run of them for each worker, worked out from the offsets.
     int threads
-    bint stores
+    bint stores, refused
 
 
 cdef void bound_run(const void* context, idx piece, int worker) noexcept nogil:
@@ -82,15 +86,46 @@ cdef void refuse_index(State* state, const Tensor* indices, idx at, Bounds allow
 
 
 cdef void check_indices(
-    State* state, const Unpooling* job, const Tensor* indices, Bounds allowed
+    State* state, Unpooling* job, const Tensor* indices, Bounds allowed
 ) noexcept nogil:
     cdef idx piece, at = 0, pieces = job.groups * job.runs
+    job.bounds = <Bounds*>scratch(state, pieces, sizeof(Bounds))
+    if state.status:
+        return
     for_each(bound_run, job, pieces, job.threads)
     for piece in range(pieces):
         if job.bounds[piece].low < allowed.low or job.bounds[piece].high > allowed.high:
             while at < indices.count - 1 and allowed.low <= job.indices[at] <= allowed.high:
                 at += 1
             refuse_index(state, indices, at, allowed)
+            return
+
+
+cdef void check_offsets_piece(const void* context, idx piece, int worker) noexcept nogil:
+    """A plane is checked in as many parts as it is filled in."""
+    cdef Unpooling* job = <Unpooling*>context
+    cdef idx first = piece // job.parts * job.group, share = ceil_div(job.runs, job.parts) * job.run
+    cdef idx start = min(piece % job.parts * share, job.out_volume), plane
+    cdef idx count = min(share, job.out_volume - start), whole = count // job.run, i
+    cdef const idx* offsets
+    for i in range(2 if job.offsets.columns else 1):
+        for plane in range(first, min(first + job.group, job.planes)):
+            offsets = job.indices + (i * job.planes + plane) * job.out_volume + start
+            if not job.checks.each_below(offsets, job.run, job.offsets.limits[i], whole) or not (
+                job.checks.each_below(offsets + whole * job.run, count % job.run,
+                                      job.offsets.limits[i], 1)
+            ):
+                job.refused = True
+
+
+cdef void check_offsets(State* state, Unpooling* job, const Tensor* indices) noexcept nogil:
+    cdef idx at, limit, outputs = job.planes * job.out_volume
+    job.positions, job.refused = <idx*>scratch(state, job.run, job.threads * sizeof(idx)), False
+    for_each(check_offsets_piece, job, 0 if state.status else job.groups * job.parts, job.threads)
+    for at in range(indices.count if job.refused else 0):
+        limit = job.offsets.limits[at // outputs][at % job.out_volume % job.run]
+        if not 0 <= job.indices[at] < limit:
+            refuse_index(state, indices, at, Bounds(low=0, high=limit - 1))
             return
 
 
@@ -105,23 +140,35 @@ cdef inline Scatter scatter_from(const Unpooling* job, idx plane, idx run, idx l
 
 
 cdef void fill_stretch(
-    const Unpooling* job, idx plane, const Bounds* bounds, idx low, int worker
+    const Unpooling* job, idx plane, idx group, idx low, int worker
 ) noexcept nogil:
     cdef real* sums = job.full + plane * job.volume + low
     cdef double* wide = job.wide + worker * job.stretch if job.wide else NULL
+    cdef const OffsetTable* table = job.offsets
     cdef Scatter scatter
+    cdef Bounds bounds
     cdef idx run, i, needed, cleared = 0, length = min(job.stretch, job.volume - low)
     if wide:
         memset(wide, 0, length * sizeof(double))
     for run in range(job.runs):
-        if bounds[run].high < low or bounds[run].low >= low + length:
+        if table:
+            bounds = Bounds(low=run * table.advance,
+                            high=min(run * table.advance + table.reach, job.volume) - 1)
+        else:
+            bounds = job.bounds[group * job.runs + run]
+        if bounds.high < low or bounds.low >= low + length:
             continue
         scatter = scatter_from(job, plane, run, low)
-        scatter.all_inside = bounds[run].low >= low and bounds[run].high < low + length
+        scatter.all_inside = bounds.low >= low and bounds.high < low + length
+        if table:
+            job.kernels.locate(
+                job.positions + worker * job.run, table.corners, scatter.indices, table.pitch,
+                scatter.indices + job.out_volume if table.columns else NULL, scatter.count)
+            scatter.indices, scatter.low = job.positions + worker * job.run, low - bounds.low
         if wide:
             job.kernels.scatter_wide(wide, &scatter)
             continue
-        needed = min(bounds[run].high + 1 - low, length)
+        needed = min(bounds.high + 1 - low, length)
         if needed > cleared:
             job.kernels.clear(sums + cleared, needed - cleared)
             cleared = needed
@@ -138,29 +185,40 @@ cdef void unpool_piece(const void* context, idx piece, int worker) noexcept nogi
     cdef const Unpooling* job = <const Unpooling*>context
     cdef idx group = piece // job.parts, low = piece % job.parts * job.stretch
     cdef idx first = group * job.group, stop = min(first + job.group, job.planes), plane
-    cdef const Bounds* bounds = job.bounds + group * job.runs
     cdef Scatter scatter
-    if job.parts == 1 and job.runs == 1 and not job.wide and bounds.low >= 0:
+    if job.parts == job.runs == 1 and not job.wide and job.bounds and job.bounds[group].low >= 0:
         scatter = scatter_from(job, first, 0, 0)
         job.kernels.fill_planes(job.full + first * job.volume, &scatter, stop - first)
         return
     for plane in range(first, stop):
-        fill_stretch(job, plane, bounds, low, worker)
+        fill_stretch(job, plane, group, low, worker)
 
 
-cdef inline bint sums_are_long(double sharing) noexcept nogil:
+cdef bint sums_are_long(const Window* window) noexcept nogil:
     """Whether so many windows share an element that float32 cannot add their gradients."""
-    return sizeof(real) < sizeof(double) and sharing > MOST_NARROW_TERMS
-
-
-cdef double windows_sharing(const Window* window) noexcept nogil:
     cdef double sharing = 1
     cdef const Axis* axis
     cdef int i
     for i in range(3):
         axis = &window.axis[i]
-        sharing *= min(axis.out, axis.kernel, ceil_div(span_of(axis), axis.stride))
-    return sharing
+        if axis.kernel == ADAPTIVE:
+            sharing *= min(axis.out, axis.out // axis.size + 2)
+        else:
+            sharing *= min(axis.out, axis.kernel, ceil_div(span_of(axis), axis.stride))
+    return sizeof(real) < sizeof(double) and sharing > MOST_NARROW_TERMS
+
+
+cdef bint only_padding(const Window* window) noexcept nogil:
+    """Whether the windows hold no input, which is true of all of them or of none.
+
+    To step over a whole axis, a window needs a dilation above its length. As padding is the same
+    on both sides and at most half the kernel, that leaves room for one window on the axis.
+    """
+    cdef int i
+    for i in range(3):
+        if window.axis[i].dilation > 1 and sliding_window(&window.axis[i], 0).count == 0:
+            return True
+    return False
 
 
 cdef void divide_unpooling(Unpooling* job, bint wide) noexcept nogil:
@@ -176,56 +234,9 @@ cdef void divide_unpooling(Unpooling* job, bint wide) noexcept nogil:
         job.run = max(SHORTEST_RUN, ceil_div(job.planes * job.out_volume, MOST_RUNS))
     else:
         job.group = ceil_div(job.planes, 32 * threads if threads > 1 else 1)
+    if job.offsets:
+        job.run = job.offsets.outputs
     job.groups, job.runs = ceil_div(job.planes, job.group), ceil_div(job.out_volume, job.run)
-
-
-cdef bint plan_unpooling(
-    State* state, Unpooling* job, idx planes, const Tensor* pooled, const Tensor* full,
-    const Tensor* indices, bint wide=False, idx lowest=0,
-) noexcept nogil:
-    """Divides the work and checks the indices. Returns whether there is anything to do."""
-    if state.status or not planes:
-        return False
-    job.kernels, job.checks = unpooling_kernels(state.isa), index_range_kernels(state.isa)
-    job.stores = False
-    job.pooled, job.indices, job.full = reals(pooled), <idx*>indices.data, reals(full)
-    job.planes, job.volume, job.out_volume = planes, full.count // planes, pooled.count // planes
-    job.threads = threads_for(state, 2.0 * indices.count + full.count * sizeof(real) / 16.0)
-    divide_unpooling(job, wide)
-    job.bounds = <Bounds*>scratch(state, job.groups * job.runs, sizeof(Bounds))
-    job.wide = <double*>scratch(state, job.threads * job.stretch, sizeof(double)) if wide else NULL
-    if not state.status:
-        check_indices(state, job, indices, Bounds(low=lowest, high=job.volume - 1))
-    return not state.status
-
-
-cdef void max_pool_gradient(
-    State* state, const Planes* x, const Window* window, const Tensor* input,
-    const Tensor* gradOutput, Tensor* gradInput, const Tensor* indices,
-) noexcept nogil:
-    """Checks the arrays, and shapes and fills gradInput."""
-    cdef Shape shape = shape_like(x, x.planes, &window.out[0])
-    cdef Unpooling job
-    expect_shape(state, gradOutput, shape)
-    expect_shape(state, indices, shape)
-    shape_output_as(state, gradInput, input)
-    if not state.status and plan_unpooling(
-        state, &job, x.batch * x.planes, gradOutput, gradInput, indices,
-        sums_are_long(windows_sharing(window)), -only_padding(window),
-    ):
-        for_each(unpool_piece, &job, job.groups * job.parts, job.threads)
-
-
-cdef void unpool(
-    State* state, const Planes* x, const idx* size, const Tensor* input, Tensor* output,
-    const Tensor* indices,
-) noexcept nogil:
-    cdef Unpooling job
-    expect_shape(state, indices, shape_like(x, x.planes, &x.size[0]))
-    shape_output(state, output, shape_like(x, x.planes, size))
-    if plan_unpooling(state, &job, x.batch * x.planes, input, output, indices):
-        job.stores = True
-        for_each(unpool_piece, &job, job.groups * job.parts, job.threads)
 
 
 cdef void read_back_run(const void* context, idx piece, int worker) noexcept nogil:
@@ -240,13 +251,38 @@ cdef void read_back_run(const void* context, idx piece, int worker) noexcept nog
                               count, spread)
 
 
-cdef void unpool_gradient(
-    State* state, const Planes* x, const idx* size, const Tensor* input, const Tensor* gradOutput,
-    Tensor* gradInput, const Tensor* indices,
+cdef void follow_indices(
+    State* state, IndexUse use, const Planes* x, const Window* window, const Tensor* pooled,
+    const Tensor* full, const Tensor* indices,
 ) noexcept nogil:
     cdef Unpooling job
-    expect_shape(state, indices, shape_like(x, x.planes, &x.size[0]))
-    expect_shape(state, gradOutput, shape_like(x, x.planes, size))
-    shape_output_as(state, gradInput, input)
-    if plan_unpooling(state, &job, x.batch * x.planes, gradInput, gradOutput, indices):
+    cdef OffsetTable table
+    if state.status or not x.batch:
+        return
+    job.planes, job.offsets, job.bounds = x.batch * x.planes, &table, NULL
+    # A whole sequence, or a whole batch of adaptive planes, counts as one plane.
+    if use == ADD_AT_TAPS:
+        list_frame_offsets(state, &table, &window.axis[2], x.planes)
+        job.planes = x.batch
+    elif use == ADD_AT_OFFSETS:
+        list_adaptive_offsets(state, &table, window, job.planes)
+        job.planes = 1
+    else:
+        job.offsets = NULL
+    cdef bint adds = use <= ADD_AT_OFFSETS, wide = adds and sums_are_long(window)
+    job.kernels, job.checks = unpooling_kernels(state.isa), index_range_kernels(state.isa)
+    job.pooled, job.indices, job.full = reals(pooled), <idx*>indices.data, reals(full)
+    job.volume, job.out_volume = full.count // job.planes, pooled.count // job.planes
+    job.threads = threads_for(state, 2.0 * indices.count + full.count * sizeof(real) / 16.0)
+    job.stores = use == STORE_AT_POSITIONS
+    divide_unpooling(&job, wide)
+    job.wide = <double*>scratch(state, job.threads * job.stretch, sizeof(double)) if wide else NULL
+    if job.offsets:
+        check_offsets(state, &job, indices)
+    else:
+        check_indices(state, &job, indices,
+                      Bounds(low=-(adds and only_padding(window)), high=job.volume - 1))
+    if use == READ_AT_POSITIONS and not state.status:
         for_each(read_back_run, &job, job.groups * job.runs, job.threads)
+    elif not state.status:
+        for_each(unpool_piece, &job, job.groups * job.parts, job.threads)

@@ -103,59 +103,21 @@ static void read_back(real *y, const real *x, const idx *indices, idx count, idx
     for (; i < count; i++) y[i] = x[indices[i]];
 }
 
-INLINE void add_at_rows(real *sums, idx pitch, const real *terms, const idx *rows,
-                        const idx *corners, idx count, const int has_corners)
+static void locate(idx *positions, const idx *corners, const idx *rows, idx pitch,
+                   const idx *columns, idx count)
 {
-#define POSITION(i) (rows[i] * pitch + (has_corners ? corners[i] : i))
-    idx i = 0;
-    for (; i + GROUP <= count; i += GROUP) {
-        idx at[GROUP];
-        __builtin_prefetch(rows + i + LOAD_AHEAD);
-        __builtin_prefetch(terms + i + LOAD_AHEAD);
-        UNROLLED for (int u = 0; u < GROUP; u++) at[u] = POSITION(i + u);
-        UNROLLED for (int u = 0; u < GROUP; u++) sums[at[u]] += terms[i + u];
-    }
-    for (; i < count; i++) sums[POSITION(i)] += terms[i];
-}
-
-/* With three lists to read, it pays to work out a batch of positions in vectors first. */
-static void add_at_rows_and_columns(real *sums, idx pitch, const real *terms, const idx *rows,
-                                    const idx *columns, const idx *corners, idx count)
-{
-    enum { BATCH = 256, WORDS = THNN_VECTOR_BYTES / sizeof(idx) };
+    enum { WORDS = THNN_VECTOR_BYTES / sizeof(idx) };
     typedef idx words __attribute__((vector_size(THNN_VECTOR_BYTES), aligned(sizeof(idx))));
-#define WORDS_OF(list) (*(const words *)(list + i + j + u))
+#define WORDS_OF(list) (*(words *)(list + i))
     idx i = 0;
-    for (idx n; i + GROUP <= count; i += n) {
-        idx at[BATCH];
-        n = MIN(BATCH, (count - i) / GROUP * GROUP);
-        for (idx j = 0; j < n; j += GROUP)
-            UNROLLED for (int u = 0; u < GROUP; u += WORDS)
-                *(words *)(at + j + u) =
-                    WORDS_OF(rows) * pitch + WORDS_OF(columns) + WORDS_OF(corners);
-        for (idx j = 0; j < n; j += GROUP) {
-            idx group[GROUP];
-            __builtin_prefetch(terms + i + j + LOAD_AHEAD);
-            __builtin_prefetch(rows + i + j + LOAD_AHEAD);
-            __builtin_prefetch(columns + i + j + LOAD_AHEAD);
-            UNROLLED for (int u = 0; u < GROUP; u++) group[u] = at[j + u];
-            UNROLLED for (int u = 0; u < GROUP; u++) sums[group[u]] += terms[i + j + u];
-        }
+    for (; i + WORDS <= count; i += WORDS) {
+        const words row_starts = WORDS_OF(corners) + WORDS_OF(rows) * pitch;
+        __builtin_prefetch(rows + i + LOAD_AHEAD);
+        WORDS_OF(positions) = columns ? row_starts + WORDS_OF(columns) : row_starts;
     }
-    for (; i < count; i++) sums[rows[i] * pitch + columns[i] + corners[i]] += terms[i];
-}
-
-static void add_at_offsets(real *sums, idx pitch, const real *terms, const idx *rows,
-                           const idx *columns, const idx *corners, idx count)
-{
-    if (columns)
-        add_at_rows_and_columns(sums, pitch, terms, rows, columns, corners, count);
-    else if (corners)
-        add_at_rows(sums, pitch, terms, rows, corners, count, 1);
-    else
-        add_at_rows(sums, pitch, terms, rows, corners, count, 0);
+    for (; i < count; i++) positions[i] = corners[i] + rows[i] * pitch + (columns ? columns[i] : 0);
 }
 
 KERNELS(UnpoolingKernels, unpooling_kernels) = {
-    clear, scatter, scatter_wide, fill_planes, read_back, add_at_offsets,
+    clear, scatter, scatter_wide, fill_planes, read_back, locate,
 };

@@ -24,10 +24,9 @@ typedef struct {
     /* y[i] = x[indices[i]], for count > 0 indices. Prefetches `spread` elements of x for each. */
     void (*read_back)(real *y, const real *x, const idx *indices, idx count, idx spread);
 
-    /* sums[corners[i] + rows[i] * pitch + columns[i]] += terms[i], for i < count in order.
-     * NULL `columns` are all 0, and then NULL `corners` are 0, 1, 2, ... */
-    void (*add_at_offsets)(real *sums, idx pitch, const real *terms, const idx *rows,
-                           const idx *columns, const idx *corners, idx count);
+    /* positions[i] = corners[i] + rows[i] * pitch + columns[i]. NULL `columns` are all 0. */
+    void (*locate)(idx *positions, const idx *corners, const idx *rows, idx pitch,
+                   const idx *columns, idx count);
 } UnpoolingKernels;
 
 KERNEL_TABLE(UnpoolingKernels, unpooling_kernels)

@@ -1,10 +1,24 @@
-/* The part of pooling.c that pools whole windows at once, one in each lane. */
-#include "pool/pooling_peaks.h"
+#include "pool/gathered.h"
+#include "simd/vec.h"
+
+enum { STORE_AHEAD = 128 }; /* How far to prefetch the outputs, in elements. */
+
+typedef struct {
+    vec value;
+    ivec index;
+} Argmax;
+
+INLINE Argmax higher(Argmax best, Argmax later)
+{
+    const ivec wins = (ivec)(later.value > best.value) | (ivec)(later.value != later.value);
+    return (Argmax){vec_select(wins, later.value, best.value),
+                    (ivec)vec_select(wins, (vec)later.index, (vec)best.index)};
+}
 
 /* Takes `taps` taps of each window's row, from tap `first` on, out of one quad per window.
  * They lie `spacing` apart in it: that is the dilation, or QUAD if a quad gives only one tap. */
-INLINE Peak take_quad(Peak best, const real *row, const idx at[LANES], idx first, idx dilation,
-                      const int spacing, const int taps, const int begins)
+INLINE Argmax take_quad(Argmax best, const real *row, const idx at[LANES], idx first, idx dilation,
+                        const int spacing, const int taps, const int begins)
 {
     vec tap[QUAD];
     if (spacing * (taps - 1) < 2) {
@@ -15,20 +29,20 @@ INLINE Peak take_quad(Peak best, const real *row, const idx at[LANES], idx first
         vec_transpose_quads(tap);
     }
     UNROLLED for (int q = 0; q < taps; q++) {
-        const Peak later = {tap[q * spacing], (ivec){0} + (ireal)((first + q) * dilation)};
+        const Argmax later = {tap[q * spacing], (ivec){0} + (ireal)((first + q) * dilation)};
         best = begins && q == 0 ? later : higher(best, later);
     }
     return best;
 }
 
 /* One row of each window: whole quads of taps if it is `wide`, and then `rest` taps. */
-INLINE Peak window_row(const Windows *w, const real *x, const idx at[LANES], idx number,
-                       const int spacing, const int wide, const int rest)
+INLINE Argmax window_row(const WindowList *w, const real *x, const idx at[LANES], idx number,
+                         const int spacing, const int wide, const int rest)
 {
     const int group = QUAD / spacing;
     const idx dilation = spacing < QUAD ? spacing : w->dilation, last = wide ? w->taps - rest : 0;
     const real *row = x + w->offsets[number];
-    Peak best = {0};
+    Argmax best = {0};
     __builtin_prefetch(row + w->ahead + at[0]);
     __builtin_prefetch(row + w->ahead + at[LANES / 2]);
     if (wide) best = take_quad(best, row, at, 0, dilation, spacing, group, 1);
@@ -40,7 +54,7 @@ INLINE Peak window_row(const Windows *w, const real *x, const idx at[LANES], idx
 }
 
 /* `rows` is w.rows as a constant, or 0. */
-INLINE void pool_windows(real *y, idx *indices, const real *x, idx position, const Windows w,
+INLINE void pool_windows(real *y, idx *indices, const real *x, idx position, const WindowList w,
                          idx count, const int rows, const int spacing, const int wide,
                          const int rest)
 {
@@ -48,7 +62,7 @@ INLINE void pool_windows(real *y, idx *indices, const real *x, idx position, con
         const idx i = MIN(next, count - LANES);
         idx at[LANES];
         UNROLLED for (int lane = 0; lane < LANES; lane++) at[lane] = w.starts[i + lane];
-        Peak best = window_row(&w, x, at, 0, spacing, wide, rest);
+        Argmax best = window_row(&w, x, at, 0, spacing, wide, rest);
         UNROLLED for (int row = 1; row < rows; row++)
             best = higher(best, window_row(&w, x, at, row, spacing, wide, rest));
         for (idx row = 1; !rows && row < w.rows; row++)
@@ -56,12 +70,17 @@ INLINE void pool_windows(real *y, idx *indices, const real *x, idx position, con
         int32_t __attribute__((vector_size(LANES * sizeof(int32_t)))) positions;
         memcpy(&positions, w.positions + i, sizeof positions);
         best.index += __builtin_convertvector(positions, ivec) + (ireal)position;
-        store_outputs(y + i, indices + i, best);
+        __builtin_prefetch(y + i + STORE_AHEAD, 1);
+        __builtin_prefetch(indices + i + STORE_AHEAD, 1);
+        vec_store(y + i, best.value);
+        idx __attribute__((vector_size(LANES * sizeof(idx)))) wide;
+        wide = __builtin_convertvector(best.index, __typeof__(wide));
+        UNROLLED for (int lane = 0; lane < LANES; lane++) indices[i + lane] = wide[lane];
     }
 }
 
-static void whole_windows(real *y, idx *indices, const real *x, idx position, const Windows *w,
-                          idx count)
+static void pool_list(real *y, idx *indices, const real *x, idx position, const WindowList *w,
+                      idx count)
 {
     const int spacing = w->dilation <= 2 ? w->dilation : QUAD, group = QUAD / spacing;
     const int wide = w->taps > group, rest = (w->taps - 1) % group + 1;
@@ -80,3 +99,5 @@ static void whole_windows(real *y, idx *indices, const real *x, idx position, co
     IF_SHAPE(1, 3) IF_SHAPE(1, 4) IF_SHAPE(2, 2) IF_SHAPE(4, 1)
 #endif
 }
+
+KERNELS(GatheredKernels, gathered_kernels) = {LANES, pool_list};

@@ -1,28 +1,8 @@
-"""The unpoolings, which put each maximum back at its index."""
+"""VolumetricMaxUnpooling: puts each maximum back at its index."""
 
 from .common cimport IDX_MAX, Planes, State, Tensor, idx, planes_of, told, within
 
-include "unpooling.pxi"
-
-
-cdef void SpatialMaxUnpooling_updateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* indices, idx owidth,
-    idx oheight,
-) noexcept nogil:
-    cdef Planes x = planes_of(state, input, 2)
-    within(state, "owidth", owidth, 1, IDX_MAX)
-    within(state, "oheight", oheight, 1, IDX_MAX)
-    unpool(state, &x, [1, oheight, owidth], input, output, indices)
-
-
-cdef void SpatialMaxUnpooling_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* indices, idx owidth, idx oheight,
-) noexcept nogil:
-    cdef Planes x = planes_of(state, input, 2), y = planes_of(state, gradOutput, 2)
-    told(state, "owidth", owidth, y.size[2])
-    told(state, "oheight", oheight, y.size[1])
-    unpool_gradient(state, &x, &y.size[0], input, gradOutput, gradInput, indices)
+include "pooling_calls.pxi"
 
 
 cdef void check_unused_window(State* state, const idx* stride, const idx* pad) noexcept nogil:
@@ -43,7 +23,7 @@ cdef void VolumetricMaxUnpooling_updateOutput(
     within(state, "oW", oW, 1, IDX_MAX)
     within(state, "oH", oH, 1, IDX_MAX)
     check_unused_window(state, [dT, dW, dH], [pT, pW, pH])
-    unpool(state, &x, [oT, oH, oW], input, output, indices)
+    max_unpool(state, &x, [oT, oH, oW], input, output, indices)
 
 
 cdef void VolumetricMaxUnpooling_updateGradInput(
@@ -55,4 +35,4 @@ cdef void VolumetricMaxUnpooling_updateGradInput(
     told(state, "oW", oW, y.size[2])
     told(state, "oH", oH, y.size[1])
     check_unused_window(state, [dT, dW, dH], [pT, pW, pH])
-    unpool_gradient(state, &x, &y.size[0], input, gradOutput, gradInput, indices)
+    max_unpool_gradient(state, &x, &y.size[0], input, gradOutput, gradInput, indices)
