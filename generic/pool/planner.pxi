@@ -5,11 +5,11 @@ over those of 1,000 random planar shapes on which it is picked, in float32 on on
 
 direct (1.30): Each axis is pooled where it lies, with what is contiguous behind it in the lanes.
     That is the channels of a channels-last array. In a planar one, W fills the lanes at stride 1.
-transposed rows (1.29): As direct for T and H. The rows of a tile are then transposed, so that they
+transposed rows (1.31): As direct for T and H. The rows of a tile are then transposed, so that they
     become the channels of a channels-last pooling along W, and the result is transposed back.
-transposed planes (1.30): The same from H on, for rows that are too short to fill the lanes.
-global (1.33): A window that covers its plane is one contiguous run of elements.
-gathered (1.54): An argmax of unpadded windows that overlap little takes one pass: gathered.pxi.
+transposed planes (1.21): The same from H on, for rows that are too short to fill the lanes.
+global (1.41): A window that covers its plane is one contiguous run of elements.
+gathered (1.61): An argmax of unpadded windows that overlap little takes one pass: gathered.pxi.
 scalar: The definition, for an argmax whose positions fit no score: in a plane of 2**30 elements or
     more, or in a channels-last array.
 """
@@ -78,7 +78,9 @@ cdef PoolingStrategy fastest_strategy(const PoolingSchedule* plan) noexcept nogi
         return GLOBAL
     if not can_take(plan, DIRECT):
         return SCALAR
-    cdef double most = 1.4 if w.out > lanes else 2.4 if 2 * w.out > lanes else 4.5
+    cdef double most = 1.4 if w.out > lanes else 2.2  # The shorter the rows, the more it pays.
+    if w.kernel == 2 and 2 * w.out <= lanes:
+        most = 4.5
     if reads < most and w.kernel <= (4 if w.out > 4 else 8) and can_gather(plan):
         return GATHERED
     if not can_take(plan, TRANSPOSED_ROWS):
@@ -89,9 +91,9 @@ cdef PoolingStrategy fastest_strategy(const PoolingSchedule* plan) noexcept nogi
         cut = 2 * (w.kernel - 1) - cut
     if w.stride == 1 and is_pooled(w) and w.size >= lanes * max(vectors * cut, vectors - 1):
         return DIRECT
-    if w.size < vectors * lanes and slices >= lanes and is_pooled(&axis[1]) and (
-        kind != POOL_ARGMAX or axis[1].out > 1
-    ):
+    cdef bint narrow = w.size < (3 if w.out < lanes else vectors) * lanes
+    narrow &= slices >= lanes and is_pooled(&axis[1])
+    if narrow and (kind != POOL_ARGMAX or axis[1].out > 1):
         return TRANSPOSED_PLANES
     return TRANSPOSED_ROWS if is_pooled(w) and slices * axis[1].out >= lanes else DIRECT
 
@@ -261,7 +263,7 @@ cdef void plan_tiles(State* state, PoolingSchedule* plan) noexcept nogil:
     if pooling.kind == POOL_SUM_CORRELATION:
         # One thread adds up the shares' totals, so each must stand for much more work than that.
         plan.totals_size = round_up(pooling.repeated, 16) + 16
-        pieces = plan.shares = <idx>min(1 + work / (128 * plan.totals_size), pieces, MOST_SHARES)
+        pieces = plan.shares = <idx>min(1 + work / (512 * plan.totals_size), pieces, MOST_SHARES)
         plan.totals = reserve(&plan.head.workspace, 2 * pieces * plan.totals_size, sizeof(double))
     work *= (3 if has_indices(pooling) else 1.5) / plan.lanes  # In cycles.
     plan.threads, plan.buffer_size = min(pieces, threads_for(state, work)), 0
