@@ -1,8 +1,8 @@
-"""Picks the algorithm with the fewest estimated cycles, which only the shape sets.
+"""Picks the algorithm with the least estimated time, which only the shape sets.
 
-An estimate is linear: it counts how often an algorithm does each thing in `Features`, and COSTS
-holds the cycles of each. The costs are a least-squares fit to the times of random shapes on Zen 3
-with AVX2. `KeptConvolution.features` gives the counts to a script that fits them again.
+An estimate is linear: it counts how often an algorithm does each thing in `Features`, and
+multiplies each count by its entry in COSTS. The thread count plays no part, so that it cannot
+change a result's bits.
 """
 
 from libc.math cimport INFINITY
@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from .common cimport (
     THNN_CONVOLUTION_AUTO, THNN_CONVOLUTION_DIRECT, THNN_CONVOLUTION_MM,
-    THNN_CONVOLUTION_VIRTUAL_MM, THNN_CONVOLUTION_WINOGRAD, Axis, ceil_div, idx, real,
+    THNN_CONVOLUTION_VIRTUAL_MM, THNN_CONVOLUTION_WINOGRAD, Axis, ceil_div, idx,
 )
 from .convolution cimport BACKWARD, PARAMETERS
 
@@ -27,53 +27,34 @@ include "winograd_tiles.pxi"
 
 # How often an algorithm does each thing for one group. A *vector* is a full register of elements.
 cdef struct Features:
-    # Several algorithms have these.
-    double multiply_adds  # of vectors, in a GEMM with planes in the lanes or in dot products
-    double packed_vectors, gradient_packed_vectors  # of the source
+    double multiply_adds  # of vectors
+    double narrow_multiply_adds  # those of them that wait on their sums, in a tile one vector wide
+    double col2im_multiply_adds  # which come in shallow GEMMs
+    double source_loads  # of unaligned vectors, by direct and im2col
+    double dot_products  # each of which ends in a sum across the lanes
+    double moved_vectors  # that are packed, fetched from the weight or stored
+    double transposed_vectors  # by the implicit GEMM, or on their way through Winograd's transforms
     double copied_rows  # each of which starts a loop
-    double weight_vectors, reordered_weights  # that are read, and that are moved one by one
-    double strided_stores  # of single elements of the target
-
-    double direct_multiply_adds, direct_source_loads, direct_stores
-    double direct_scattered_rows, direct_strided_rows  # that go to the target through a buffer
-    double dot_products, dot_output_vectors, dot_calls
-
-    double implicit_output_vectors, implicit_positions
-    double implicit_gradient_vectors, implicit_gradient_weights
-
-    double col2im_multiply_adds, col2im_source_vectors, col2im_added_vectors, col2im_weights
-    double col2im_taps, col2im_block_taps, col2im_cleared_elements
-
-    double tile_points_float, tile_points_double  # vectors through input and output transforms
-    double filter_points, gradient_filter_points  # vectors through the filter transform
-    double winograd_frames, winograd_calls, winograd_gradient_calls
-    double winograd_strided_elements, repaired_taps, repaired_multiply_adds
+    double strided_elements  # that are copied one at a time
+    double reordered_weights  # likewise
+    double col2im_scatters  # of one tap's columns
+    double filter_points, gradient_filter_points  # vectors through Winograd's filter transforms
+    double winograd_frames, winograd_calls
 
 
+# Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
+# count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
 cdef Features COSTS = Features(
-    multiply_adds=0.59, packed_vectors=4.2, gradient_packed_vectors=3.0, copied_rows=10,
-    weight_vectors=9, reordered_weights=3.75, strided_stores=1.4,
-
-    direct_multiply_adds=0.566, direct_source_loads=0.4, direct_stores=3.9,
-    direct_scattered_rows=14, direct_strided_rows=8,
-    dot_products=4, dot_output_vectors=3, dot_calls=15000,
-
-    implicit_output_vectors=5.4, implicit_positions=14,
-    implicit_gradient_vectors=8, implicit_gradient_weights=2.6,
-
-    col2im_multiply_adds=0.708, col2im_source_vectors=10, col2im_added_vectors=1.7,
-    col2im_weights=1.5, col2im_taps=55, col2im_block_taps=85, col2im_cleared_elements=0.3,
-
-    tile_points_float=7.3, tile_points_double=11, filter_points=5.7, gradient_filter_points=15,
-    winograd_frames=650, winograd_calls=12000, winograd_gradient_calls=25000,
-    winograd_strided_elements=2, repaired_taps=25, repaired_multiply_adds=0.7,
+    multiply_adds=0.171, narrow_multiply_adds=0.0738, col2im_multiply_adds=0.21,
+    source_loads=0.0823, dot_products=1.2, moved_vectors=1.1, transposed_vectors=2.34,
+    copied_rows=1.92, strided_elements=0.444, reordered_weights=0.747, col2im_scatters=30.7,
+    filter_points=1.51, gradient_filter_points=4.38, winograd_frames=214, winograd_calls=1570,
 )
 
-# These shape the counts, so a linear fit cannot find them. They come from single profiles.
-cdef double STRIDE_TWO_SHARE = 0.55  # of a stride's cost, if shuffles of whole vectors can serve it
-cdef double NARROWEST_TILE = 1.3  # A tile of one vector waits on its sums, and costs this many.
-cdef double TINY_CYCLES = 200  # A smaller job would not repay the estimates.
-cdef double DEEPEST_WINOGRAD = 8192  # Sums over more channels drift beyond the promised accuracy.
+
+cdef enum:
+    TINY_CYCLES = 200  # A smaller job would not repay the estimates.
+    DEEPEST_WINOGRAD = 8192  # Sums over more channels drift beyond the promised accuracy.
 
 
 cdef double source_phases(const AxisSweep* sweep, idx reach) noexcept nogil:
@@ -88,12 +69,10 @@ cdef double target_phases(const ConvJob* job) noexcept nogil:
             * stride_phases(&job.sweeps[2]))
 
 
-cdef inline double stride_share(const ConvJob* job) noexcept nogil:
-    """0 for rows that are copied whole, and 1 for those copied an element at a time."""
+cdef inline bint has_strided_rows(const ConvJob* job) noexcept nogil:
+    """Whether rows are copied an element at a time. Shuffles serve long ones at a stride of 2."""
     cdef const Axis* axis = &job.sweeps[2].axis
-    if axis.stride == 2 and axis.size >= 2 * job.gemm.lanes:
-        return STRIDE_TWO_SHARE
-    return axis.stride > 1
+    return axis.stride > 2 or axis.stride == 2 and axis.size < 2 * job.gemm.lanes
 
 
 cdef void count_col2im(Features* f, const ConvJob* job) noexcept nogil:
@@ -101,14 +80,11 @@ cdef void count_col2im(Features* f, const ConvJob* job) noexcept nogil:
     cdef idx volume = job.sweeps[0].axis.out * job.sweeps[1].axis.out * columns
     cdef idx box = volume * min(job.batch, max(1, SMALL_BOX // volume))
     cdef double positions = <double>job.batch * volume, added = positions * job.taps * job.targets
-    f.col2im_weights = <double>job.sources * job.targets * job.taps
-    f.col2im_multiply_adds = positions * f.col2im_weights / box * ceil_div(box, lanes)
-    f.col2im_source_vectors, f.copied_rows = positions * job.sources / lanes, added / columns
-    f.col2im_added_vectors = added if job.sweeps[2].axis.stride > 1 else added / lanes
-    f.col2im_taps = <double>job.batch * job.taps
-    f.col2im_block_taps = f.col2im_taps * min(<double>job.targets,
-                                              max(1.0, pieces_wanted(job) * box / positions))
-    f.col2im_cleared_elements = <double>job.batch * job.targets * job.target_volume
+    cdef double blocks = min(<double>job.targets, max(1.0, pieces_wanted(job) * box / positions))
+    f.col2im_multiply_adds = added * job.sources / box * ceil_div(box, lanes)
+    f.col2im_scatters, f.copied_rows = blocks * job.batch * job.taps, added / columns
+    f.strided_elements = added * (job.sweeps[2].axis.stride > 1)
+    f.moved_vectors = (positions * job.sources + added - f.strided_elements) / lanes
 
 
 cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) noexcept nogil:
@@ -117,6 +93,7 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
     cdef idx rows = grid_length(&job.sweeps[1]), columns = grid_length(&job.sweeps[2])
     cdef double frames = job.positions / rows / columns, phases = target_phases(job)
     cdef double depth = <double>job.sources * job.taps, weights = depth * job.targets
+    cdef double outputs = job.positions * job.targets * phases
     cdef idx reach[3]
     cdef int i
     lowering_reach(job, algorithm, reach)
@@ -124,39 +101,28 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
     f.copied_rows = frames * job.sources * height
     for i in range(3):
         f.copied_rows *= source_phases(&job.sweeps[i], reach[i])
-    cdef double vectors = f.copied_rows * pitch / lanes * (1 + stride_share(job) * (not backward))
-    if gradient:
-        f.gradient_packed_vectors = vectors
-    else:
-        f.packed_vectors, f.weight_vectors = vectors, weights / lanes
-        f.reordered_weights = weights * (backward and job.taps > 1)
-        f.strided_stores = job.positions * job.targets * phases * stride_share(job) * backward
-
+    f.moved_vectors = (f.copied_rows * pitch + weights * (not gradient)) / lanes
+    f.strided_elements = has_strided_rows(job) * (outputs if backward else f.copied_rows * pitch)
+    f.reordered_weights = weights * (backward and job.taps > 1
+                                     or gradient and algorithm == IMPLICIT_GEMM)
     if algorithm == IMPLICIT_GEMM:
-        vectors = ceil_div(job.targets, lanes)
-        f.multiply_adds = job.positions * depth * max(vectors, NARROWEST_TILE)
-        if gradient:
-            f.implicit_gradient_vectors = job.positions * vectors
-            f.implicit_gradient_weights = weights
-        else:
-            f.implicit_positions = job.positions * phases
-            f.implicit_output_vectors = f.implicit_positions * vectors
+        f.multiply_adds = job.positions * depth * ceil_div(job.targets, lanes)
+        f.narrow_multiply_adds = f.multiply_adds * (job.targets <= lanes)
+        f.transposed_vectors = job.positions * phases * ceil_div(job.targets, lanes)
+        f.copied_rows += job.positions * phases * (not gradient)
         return
 
     cdef idx line = columns if reach[2] > 1 else rows * columns
-    vectors = job.positions / line * ceil_div(line, lanes)
-    if gradient:
-        f.multiply_adds, f.dot_products = vectors * weights, frames * weights
-        f.dot_output_vectors, f.dot_calls = job.positions * job.targets / lanes, 1
-        return
+    cdef double vectors = job.positions / line * ceil_div(line, lanes)
     # Like multiply_direct, this asks whether a box is better taken as one run with its halo.
     cdef double run = (frames * height - reach[1] + 1) * pitch / lanes
-    if backward and job.sweeps[2].axis.stride > 1:
-        vectors, f.direct_strided_rows = max(run, 1.0), frames * rows * job.targets * phases
-    elif line < lanes or vectors * depth > run * (depth + SCATTER_DEPTH * phases):
-        vectors, f.direct_scattered_rows = max(run, 1.0), frames * rows * job.targets * phases
-    f.direct_multiply_adds, f.direct_source_loads = vectors * weights, vectors * depth
-    f.direct_stores = vectors * job.targets * phases
+    if not gradient and (backward and job.sweeps[2].axis.stride > 1 or line < lanes
+                         or vectors * depth > run * (depth + SCATTER_DEPTH * phases)):
+        vectors = max(run, 1.0)
+        f.copied_rows += outputs / columns
+    f.multiply_adds = vectors * weights
+    f.moved_vectors += vectors * job.targets * phases
+    f.source_loads, f.dot_products = vectors * depth * (not gradient), frames * weights * gradient
 
 
 cdef bint count_winograd(Features* f, const ConvJob* job, idx* reach) noexcept nogil:
@@ -165,14 +131,15 @@ cdef bint count_winograd(Features* f, const ConvJob* job, idx* reach) noexcept n
     cdef double tiles = job.batch, frames = job.batch
     cdef double phases, count, best_phases = 0, best_count = 0
     cdef double sources = job.sources, targets = job.targets * target_phases(job), busy = 1
-    cdef const Axis* axis
+    cdef double repairs = 0
     cdef AxisSweep sweep
+    cdef const Axis* axis = &sweep.axis
     cdef idx length
     cdef int i
     for i in range(3):
         sweep = winograd_sweep(job, i)
-        if i and (sweep.axis.dilation > sweep.dilation_phases and sweep.axis.kernel > 1
-                  or sweep.dilation_phases > min(sweep.axis.size, sweep.axis.out)):
+        if i and (axis.dilation > sweep.dilation_phases and axis.kernel > 1
+                  or sweep.dilation_phases > min(axis.size, axis.out)):
             return False
         for length in range(1, (min(full_reach(&sweep), POINTS - 1) if i else 1) + 1):
             phases = source_phases(&sweep, length)
@@ -182,41 +149,34 @@ cdef bint count_winograd(Features* f, const ConvJob* job, idx* reach) noexcept n
         tiles *= best_count * sweep.dilation_phases
         frames *= sweep.dilation_phases if i else best_count
         sources *= best_phases
-        if i and best_phases == 2 and sweep.axis.kernel % 2 and not gradient:
+        if i and best_phases == 2 and axis.kernel % 2 and not gradient:
             busy *= 1 - 0.5 / POINTS  # Half of the channels skip the last point; see short_lanes.
+        # The last positions need repair if a stride leaves them out of every window.
+        if i and backward and (axis.out - 1) * axis.stride + axis.kernel - axis.pad < axis.size:
+            repairs += job.positions / grid_length(&job.sweeps[i])
     if reach[1] == 1 and reach[2] == 1 or sources > DEEPEST_WINOGRAD and not gradient:
         return False
 
-    cdef double target_blocks = ceil_div(<idx>targets, job.gemm.lanes)
+    cdef double target_blocks = ceil_div(<idx>targets, job.gemm.lanes), slots = reach[1] * reach[2]
     cdef double blocks = ceil_div(<idx>sources, job.gemm.lanes) + target_blocks
-    cdef double filter_points = POINTS * POINTS * sources * target_blocks
-    f.multiply_adds, f.winograd_frames = tiles * busy * filter_points, blocks * frames
-    if sizeof(real) == 4:
-        f.tile_points_float = POINTS * POINTS * tiles * blocks
-    else:
-        f.tile_points_double = POINTS * POINTS * tiles * blocks
+    cdef double points = POINTS * POINTS, filters = sources * target_blocks
+    f.multiply_adds = (tiles * busy * points + repairs * slots) * filters
+    f.transposed_vectors, f.winograd_frames = tiles * points * blocks, frames * blocks
+    f.winograd_calls = 1
     if gradient:
-        f.gradient_filter_points, f.winograd_gradient_calls = filter_points, 1
+        f.gradient_filter_points = filters * points
     else:
-        f.filter_points, f.winograd_calls = filter_points, 1
-        if backward or sources > job.sources:
-            f.reordered_weights = sources * targets * reach[1] * reach[2]
-    for i in range(1, 3):
-        # The last positions need repair if a stride leaves them out of every window.
-        axis = &job.sweeps[i].axis
-        if backward and (axis.out - 1) * axis.stride + axis.kernel - axis.pad < axis.size:
-            count = job.positions / grid_length(&job.sweeps[i])
-            f.repaired_taps += count * sources * reach[1] * reach[2]
-    f.repaired_multiply_adds = f.repaired_taps * target_blocks
-    # Rows that do not fill a vector cost twice as much.
-    count = (targets if backward else sources) * (1 + (grid_length(&sweep) <= job.gemm.lanes))
-    count = stride_share(job) * count + (sweep.dilation_phases > 1) * (sources + targets)
-    f.winograd_strided_elements = job.positions * count
+        f.filter_points = filters * points
+        f.reordered_weights = sources * targets * slots * (backward or sources > job.sources)
+    f.strided_elements = job.positions * (
+        has_strided_rows(job) * (targets if backward else sources)
+        + (sweep.dilation_phases > 1) * (sources + targets)
+    )
     return True
 
 
 cdef Algorithm algorithm_for(const ConvJob* job, int asked) noexcept nogil:
-    """What a THNN_CONVOLUTION_ value other than AUTO means for a job that is not depthwise."""
+    """What a THNN_CONVOLUTION_ value means for a job that is not depthwise. AUTO means DIRECT."""
     if asked == THNN_CONVOLUTION_WINOGRAD:
         return WINOGRAD
     if asked == THNN_CONVOLUTION_VIRTUAL_MM:
@@ -231,10 +191,10 @@ cdef Algorithm algorithm_for(const ConvJob* job, int asked) noexcept nogil:
 cdef double estimate(
     Features* f, const ConvJob* job, Algorithm algorithm, idx* reach
 ) noexcept nogil:
-    """Fills in the features and returns the cycles, or infinity if the algorithm does not apply."""
+    """Fills in the features and returns the time, or infinity if the algorithm does not apply."""
     cdef const double* counts = <const double*>f
     cdef const double* costs = <const double*>&COSTS
-    cdef double cycles = 0
+    cdef double time = 0
     cdef size_t i
     memset(f, 0, sizeof(Features))
     if algorithm == COL2IM:
@@ -244,9 +204,8 @@ cdef double estimate(
     elif not count_winograd(f, job, reach):
         return INFINITY
     for i in range(sizeof(Features) // sizeof(double)):
-        if counts[i]:  # Most are zero, and a chain of all the additions shows in a small call.
-            cycles += counts[i] * costs[i]
-    return cycles
+        time += counts[i] * costs[i]
+    return time
 
 
 cdef struct Choice:
@@ -258,23 +217,23 @@ cdef struct Choice:
 cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexcept nogil:
     cdef Choice choice = Choice(algorithm=DIRECT, fallback=DIRECT, reach=[1, 1, 1])
     cdef bint automatic = asked == THNN_CONVOLUTION_AUTO
-    cdef double cycles, least = INFINITY
+    cdef bint winograd = asked == THNN_CONVOLUTION_WINOGRAD
+    cdef double time, least = INFINITY
     cdef Features features
     cdef int candidate
     if suits_depthwise_rows(request):
         choice.algorithm = DEPTHWISE_ROWS
     elif (automatic or asked == THNN_CONVOLUTION_DIRECT) and suits_depthwise(job):
         choice.algorithm = DEPTHWISE
-    elif automatic and job.cycles < TINY_CYCLES:
-        choice.algorithm = algorithm_for(job, THNN_CONVOLUTION_DIRECT)
-    elif not automatic and asked != THNN_CONVOLUTION_WINOGRAD:
+    elif automatic and job.cycles < TINY_CYCLES or not automatic and not winograd:
         choice.algorithm = algorithm_for(job, asked)
     else:
         for candidate in range(THNN_CONVOLUTION_DIRECT, THNN_CONVOLUTION_WINOGRAD):
-            cycles = estimate(&features, job, algorithm_for(job, candidate), NULL)
-            if cycles < least:
-                choice.fallback, least = algorithm_for(job, candidate), cycles
-        cycles = estimate(&features, job, WINOGRAD, choice.reach)
-        least = least if automatic else INFINITY
-        choice.algorithm = WINOGRAD if cycles < least else choice.fallback
+            time = estimate(&features, job, algorithm_for(job, candidate), NULL)
+            if time < least:
+                choice.algorithm, least = algorithm_for(job, candidate), time
+        choice.fallback, least = choice.algorithm, INFINITY if winograd else least
+        if least > COSTS.winograd_calls and estimate(&features, job, WINOGRAD,
+                                                     choice.reach) < least:
+            choice.algorithm = WINOGRAD
     return choice

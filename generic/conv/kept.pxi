@@ -28,7 +28,7 @@ DIRECTIONS = {"forward": FORWARD, "backward": BACKWARD, "parameters": PARAMETERS
 
 
 def costs() -> dict:
-    """The cost model's cycles for each feature."""
+    """The cost model's nanoseconds for each feature."""
     return COSTS
 
 

@@ -259,13 +259,13 @@ def test_the_choice_is_the_cheapest_by_the_features_and_their_costs(direction, d
         layer = Layer("plain", 2, 1, *planes, size, rng.choice([1, 3, 5]), rng.integers(1, 3))
         operator = create(layer.draw(rng, dtype), direction)
         source = layer.grad if direction == "backward" else layer.x
-        cycles = {
+        times = {
             name: sum(costs[feature] * count for feature, count in counts.items())
             for name, counts in operator.features(source).items()
         }
         target = np.empty(operator.target_shape(source), dtype)
         if layer.grad.size * layer.weight[0].size > 10_000:  # Tiny calls skip the estimates.
-            best = min(cycles, key=cycles.get)
+            best = min(times, key=times.get)
             assert operator.reshape(source, target).algorithm in FORCED[best]
             chosen.add(best)
     assert len(chosen) > 2
