@@ -49,7 +49,7 @@ cdef union AlgorithmPlan:
     DepthwiseGradient depthwise_gradient
 
 
-# A planned algorithm. Packing and running bind it to their job, so they are given a copy.
+# A planned algorithm. Packing and running store their job's address in it, so they take a copy.
 cdef struct Method:
     Algorithm algorithm
     AlgorithmPlan plan
@@ -66,7 +66,7 @@ cdef inline idx groups_in_turn(Algorithm algorithm, const ConvJob* job) noexcept
 cdef void plan_method(
     State* state, Method* method, ConvJob* job, Algorithm algorithm, const idx* reach, bint keeps
 ) noexcept nogil:
-    """`reach` is Winograd's. If the caller `keeps` packed weights, it has yet to set them."""
+    """Only Winograd reads `reach`. A caller that `keeps` packed weights then sets `kept`."""
     cdef AlgorithmPlan* plan = &method.plan
     job.keeps_weights, job.packed_size = keeps, 0
     if algorithm == DEPTHWISE_ROWS:
@@ -89,7 +89,6 @@ cdef void plan_method(
     else:
         plan_lowering(state, &plan.lowering, job, algorithm)
     method.algorithm, method.packed_size, method.kept = algorithm, job.packed_size, NULL
-    method.packing_offset = 0
     if job.packed_size and not keeps:
         method.packing_offset = reserve(job.reserved, job.packed_size, sizeof(real))
 
@@ -97,14 +96,13 @@ cdef void plan_method(
 cdef void pack_weights(Method* method, const ConvJob* job) noexcept nogil:
     """Fills `job.packed` from `job.weight`, for a method whose packed size is not zero."""
     if method.algorithm == DEPTHWISE_ROWS:
-        job.reorder.transpose(job.packed, job.groups, job.weight, job.taps, job.groups, job.taps,
-                              NULL)
+        transpose_weight(job, job.groups, job.taps)
     elif method.algorithm == DEPTHWISE:
         pack_depthwise(job)
     elif method.algorithm == WINOGRAD:
         pack_winograd(&method.plan.winograd, job)
     elif method.algorithm == COL2IM or method.algorithm == POINTWISE:
-        transpose_weight(job)
+        transpose_weight(job, job.sources, job.targets * job.taps)
     else:
         pack_lowering(&method.plan.lowering, job)
 

@@ -20,14 +20,19 @@ cdef inline PackedSteps packed_steps(idx frames, idx rows, idx columns) noexcept
                        channel_step=odd_lines(frames * rows * columns))
 
 
-# `count` channels of an array, from `first` on, and their buffer. If `phases` is less than the
-# array's, the channels are that many neighbouring phases of each plane.
+# `count` channels of the source or the target, from `first` on, and their buffer. If `phases` is
+# less than the array's, the channels are that many neighbouring phases of each plane.
 cdef struct ChannelRange:
     const PhasedArray* side
-    real* array
     idx first, count, phases
     real* buffer
     PackedSteps layout
+
+
+cdef inline real* array_of(
+    const ConvJob* job, const PhaseGeometry* geometry, const PhasedArray* side
+) noexcept nogil:
+    return <real*>job.source if side == &geometry.source else job.target
 
 
 cdef inline idx neighbour(const PhasedArray* side, idx phase) noexcept nogil:
@@ -39,40 +44,51 @@ cdef inline idx neighbour(const PhasedArray* side, idx phase) noexcept nogil:
     return distance if distance == 1 or distance == -1 else 0
 
 
-cdef void move_channels(
-    const ConvJob* job, const PhaseGeometry* geometry, bint loading, ChannelRange channels,
-    idx frame, const GridBox* box,
+cdef inline idx move_phases(
+    const ConvJob* job, const PhaseGeometry* geometry, bint loading, const GridBox* box,
+    const ChannelRange* channels, idx frame, idx i,
 ) noexcept nogil:
-    """Moves one frame of a box. Two phases that fill each other's gaps go in one sweep."""
+    """Moves one frame of the range's channel i, and of the same phase of the later planes.
+
+    Takes the next phase along if the two fill each other's gaps. Returns how many phases it moved.
+    """
     cdef const PhasedArray* side = channels.side
     cdef idx step = channels.layout.channel_step, pitch = channels.layout.pitch
-    cdef idx plane_step = channels.phases * step, i = 0, plane, phase, planes, other
-    cdef real* block
+    cdef idx plane = channels.first + i, planes = ceil_div(channels.count - i, channels.phases)
+    cdef idx phase = next_digit(&plane, side.phases), other = neighbour(side, phase)
+    cdef idx plane_step = channels.phases * step, array_step = side.layout.channel
+    cdef real* array = array_of(job, geometry, side)
+    cdef real* block = channels.buffer + i * step + frame * channels.layout.frame_step
     cdef View view
-    while i < min(channels.count, channels.phases):
-        plane, planes = channels.first + i, ceil_div(channels.count - i, channels.phases)
-        phase, block = next_digit(&plane, side.phases), channels.buffer + i * step
-        other = neighbour(side, phase)
-        if other and i + 1 < min(channels.phases, channels.count - (planes - 1) * channels.phases):
-            view = view_phase(geometry, side, plane, phase + (other < 0), frame, box, True)
-            if view.x_end // 2 - (view.x_begin + 1) // 2 >= job.gemm.lanes:
-                block += (other < 0) * step
-                if loading:
-                    job.reorder.unzip(block, block + other * step, plane_step, pitch,
-                                      channels.array, side.layout.channel, planes, &view)
-                else:
-                    job.reorder.zip(block, block + other * step, plane_step, pitch, channels.array,
-                                    side.layout.channel, planes, &view)
-                i += 2
-                continue
-        view = view_phase(geometry, side, plane, phase, frame, box)
-        if loading:
-            job.reorder.gather(block, plane_step, pitch, channels.array, side.layout.channel,
-                               planes, &view)
-        else:
-            job.reorder.scatter(block, plane_step, pitch, channels.array, side.layout.channel,
-                                planes, &view, False)
-        i += 1
+    if other and i + 1 < min(channels.phases, channels.count - (planes - 1) * channels.phases):
+        view = view_phase(geometry, side, plane, phase + (other < 0), frame, box, True)
+        if view.x_end // 2 - (view.x_begin + 1) // 2 >= job.gemm.lanes:
+            block += (other < 0) * step
+            if loading:
+                job.reorder.unzip(block, block + other * step, plane_step, pitch, array, array_step,
+                                  planes, &view)
+            else:
+                job.reorder.zip(block, block + other * step, plane_step, pitch, array, array_step,
+                                planes, &view)
+            return 2
+    view = view_phase(geometry, side, plane, phase, frame, box)
+    if loading:
+        job.reorder.gather(block, plane_step, pitch, array, array_step, planes, &view)
+    else:
+        job.reorder.scatter(block, plane_step, pitch, array, array_step, planes, &view, False)
+    return 1
+
+
+cdef void move_channels(
+    const ConvJob* job, const PhaseGeometry* geometry, bint loading, const GridBox* box,
+    ChannelRange channels,
+) noexcept nogil:
+    """Copies a box into the buffer if `loading`, and otherwise out of it."""
+    cdef idx frame, i
+    for frame in range(box.frames):
+        i = 0
+        while i < min(channels.count, channels.phases):
+            i += move_phases(job, geometry, loading, box, &channels, frame, i)
 
 
 cdef void pack_box(
@@ -80,12 +96,9 @@ cdef void pack_box(
     GridBox box, idx plane, idx planes,
 ) noexcept nogil:
     """Copies what a box of positions reads from these source planes."""
-    cdef idx frame, phases = geometry.source.phases
-    cdef ChannelRange channels = ChannelRange(
-        side=&geometry.source, array=<real*>job.source, first=plane * phases, count=planes * phases,
-        phases=phases, buffer=buffer, layout=layout,
-    )
+    cdef idx phases = geometry.source.phases
     box = with_halo(geometry, box)
-    for frame in range(box.frames):
-        move_channels(job, geometry, True, channels, box.frame + frame, &box)
-        channels.buffer += layout.frame_step
+    move_channels(job, geometry, True, &box, ChannelRange(
+        side=&geometry.source, first=plane * phases, count=planes * phases, phases=phases,
+        buffer=buffer, layout=layout,
+    ))

@@ -39,8 +39,8 @@ cdef inline Layout copy_layout(const Chunks* chunks, int side, idx samples) noex
 cdef GroupSchedule* plan_chunk(State* state, const Chunks* chunks, idx samples) noexcept nogil:
     cdef Request request = chunks.request
     request.batch = samples
-    request.source, request.target = copy_layout(chunks, 0,
-                                                 samples), copy_layout(chunks, 1, samples)
+    request.source = copy_layout(chunks, 0, samples)
+    request.target = copy_layout(chunks, 1, samples)
     if is_sequence(&request.window):
         request.batch, request.window.axis[1].size, request.window.axis[1].out = 1, samples, samples
     return plan_groups(state, &request)

@@ -24,7 +24,7 @@ cdef enum:
 # A piece of work owns some planes of some samples.
 cdef struct Col2im:
     const ConvJob* job
-    PhaseGeometry geometry  # the forward pass's, unfolded: its source is this pass's target
+    PhaseGeometry geometry  # of the forward pass by im2col, so its source is this pass's target
     GridBoxes boxes  # of one piece's samples
     PackedSteps layout
     idx samples
@@ -72,7 +72,7 @@ cdef void col2im_box(
     cdef idx frame, tap, planes, lanes = job.gemm.lanes
     cdef View view
     for frame in range(box.frames):
-        view = view_phase(geometry, &geometry.target, 0, 0, box.frame + frame, &box)
+        view = target_view(geometry, 0, frame, &box)
         if is_one_run(&view):
             view.rows = view.y_end = 1
             view.columns = view.x_end = area
@@ -88,7 +88,7 @@ cdef void col2im_box(
         job.gemm.multiply(&gemm)
         for frame in range(box.frames):
             for tap in range(job.taps):
-                view = view_phase(geometry, &geometry.source, plane, tap, box.frame + frame, &box)
+                view = view_phase(geometry, &geometry.source, plane, tap, frame, &box)
                 job.reorder.scatter(gemm.c + tap * step + frame * area, job.taps * step,
                                     box.columns, job.target, geometry.source.layout.channel, planes,
                                     &view, True)

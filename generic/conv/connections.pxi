@@ -97,11 +97,10 @@ cdef void convolve_connections(
     if state.status:
         return
 
+    memset(sums, 0, weights * sizeof(real))
     for sample in range(batch):
         if writes:
             fill_planes(target, arrays.bias)
-        else:
-            memset(sums, 0, weights * sizeof(real))
         first = 0
         while first < table.connections:
             count = min(most, table.connections - first)
@@ -114,8 +113,8 @@ cdef void convolve_connections(
             first += count
         if writes:
             settle_planes(target)
-        for i in range(0 if writes else weights):
-            totals[i] = sums[i] + (totals[i] if sample else 0)
+        else:
+            carry(totals, sums, weights, sample == 0)
         for i in range(2):
             sides[i].array += sides[i].planes * sides[i].area
     for i in range(0 if writes else weights):

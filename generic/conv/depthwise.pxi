@@ -7,7 +7,7 @@ with its padding. Strides and dilation are then only offsets between whole vecto
 from libc.string cimport memset
 
 from .common cimport Axis, State, ceil_div, for_each, idx, real, round_up, scratch
-from .convolution cimport BACKWARD
+from .convolution cimport BACKWARD, PARAMETERS
 from .reorder cimport View, Walk, view_of
 
 include "epilogue.pxi"
@@ -70,7 +70,6 @@ cdef struct Depthwise:
     idx* slots
     idx* runs
     Buffers sources, targets
-    Buffers filters  # of a channel block, unless the operator keeps them packed
 
 
 cdef DepthwiseAxis slide_along(const AxisSweep* sweep) noexcept nogil:
@@ -165,8 +164,7 @@ cdef void plan_depthwise(State* state, Depthwise* depthwise, ConvJob* job) noexc
         job.sources * depthwise.source_vectors + DEPTHWISE_TILE * depthwise.axis[2].step
     ))
     depthwise.targets = buffers_for(job, depthwise.target_vectors * lanes)
-    depthwise.filters = buffers_for(job, job.targets * depth * lanes)
-    if job.keeps_weights:
+    if job.direction != PARAMETERS:
         reserve_packed(job, depthwise.channel_blocks * job.targets * depth * lanes)
     depthwise.steps = <idx*>scratch(state, 3 * depth + phase_count(depthwise) + 1, sizeof(idx))
     if state.status:
@@ -206,16 +204,13 @@ cdef inline idx first_group(const ConvJob* job, idx channel_block) noexcept nogi
     return min(channel_block * job.gemm.lanes, job.groups - job.gemm.lanes)
 
 
-cdef void pack_channel_block(const ConvJob* job, real* packed, idx channel_block) noexcept nogil:
-    cdef idx lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
-    job.reorder.transpose(packed, lanes, job.weight + first_group(job, channel_block) * weights,
-                          weights, lanes, weights, NULL)
-
-
 cdef void pack_depthwise(const ConvJob* job) noexcept nogil:
-    cdef idx channel_block, size = job.sources * job.targets * job.taps * job.gemm.lanes
-    for channel_block in range(ceil_div(job.groups, job.gemm.lanes)):
-        pack_channel_block(job, job.packed + channel_block * size, channel_block)
+    """Packs the weight by channel block, a group's weight and lane."""
+    cdef idx block, lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
+    for block in range(ceil_div(job.groups, lanes)):
+        job.reorder.transpose(job.packed + block * weights * lanes, lanes,
+                              job.weight + first_group(job, block) * weights, weights, lanes,
+                              weights, NULL)
 
 
 cdef void move_box(
@@ -310,15 +305,10 @@ cdef void filter_box(
     cdef const ConvJob* job = depthwise.job
     cdef idx lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
     cdef idx target_step = job.taps * (1 if job.direction == BACKWARD else job.sources) * lanes
-    cdef real* filters = own(job, depthwise.filters, worker)
+    cdef const real* filters = job.packed + channel_block * weights * lanes
     cdef real* targets = own(job, depthwise.targets, worker)
     cdef real bias[LINE]
     cdef idx group = first_group(job, channel_block)
-    if job.keeps_weights:
-        filters = job.packed + channel_block * weights * lanes
-    else:
-        pack_channel_block(job, filters, channel_block)
-
     cdef BoxExtent box[3]
     cdef DepthwiseWindows windows = load_box(depthwise, box, group, unit, worker)
     cdef const DepthwiseAxis* axis = &depthwise.axis[0]

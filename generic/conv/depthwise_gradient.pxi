@@ -5,7 +5,7 @@ A piece of work sums one channel block over a share of the boxes, in double.
 
 from libc.string cimport memset
 
-from .common cimport State, ceil_div, for_each, idx, reserve
+from .common cimport State, ceil_div, for_each, idx, real, reserve
 
 include "depthwise.pxi"
 include "geometry.pxi"
@@ -56,16 +56,14 @@ cdef void correlate_share(const void* context, idx piece, int worker) noexcept n
 
 
 cdef void run_depthwise_gradient(DepthwiseGradient* gradient, const ConvJob* job) noexcept nogil:
-    cdef idx blocks = gradient.depthwise.channel_blocks, block, group, plane, i, share
+    cdef idx blocks = gradient.depthwise.channel_blocks, block, group, plane, i
     cdef idx lanes = job.gemm.lanes, depth = job.sources * job.taps
     cdef double* sums = <double*>(job.workspace + gradient.sums)
     cdef const double* own_sums
     gradient.depthwise.job = job
     for_each(correlate_share, gradient, blocks * gradient.shares, job.threads)
     for block in range(blocks):
-        for share in range(1, gradient.shares):
-            for i in range(gradient.size):
-                sums[i] += sums[share * gradient.size + i]
+        add_parts(sums, gradient.shares, gradient.size)
         for group in range(block * lanes, min((block + 1) * lanes, job.groups)):
             own_sums = sums + group - first_group(job, block)
             for plane in range(group * job.targets, (group + 1) * job.targets):

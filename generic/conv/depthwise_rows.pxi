@@ -135,12 +135,10 @@ cdef void run_depthwise_rows(DepthwiseRows* plan, const ConvJob* job) noexcept n
     if job.direction != PARAMETERS:
         for_each(filter_rows, plan, plan.pieces, job.threads)
         return
-    cdef idx i, piece, tap, width = job.groups, size = (job.taps + 1) * width
+    cdef idx i, tap, width = job.groups
     cdef double* totals = <double*>(job.workspace + plan.totals)
     for_each(correlate_rows, plan, plan.pieces, job.threads)
-    for piece in range(1, plan.pieces):
-        for i in range(size):
-            totals[i] += totals[piece * size + i]
+    add_parts(totals, plan.pieces, (job.taps + 1) * width)
     for i in range(width):
         for tap in range(job.taps):
             job.weight[i * job.taps + tap] += <real>(job.scale * totals[tap * width + i])

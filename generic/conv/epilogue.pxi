@@ -25,15 +25,12 @@ cdef inline bint has_plain_target(const PhaseGeometry* geometry) noexcept nogil:
 cdef void apply_epilogue_to_box(
     const ConvJob* job, const PhaseGeometry* geometry, const GridBox* box, idx plane, idx planes
 ) noexcept nogil:
-    cdef idx frame, y, rows, length
+    cdef idx frame, y
     cdef View view
     for frame in range(box.frames if job.has_epilogue and has_plain_target(geometry) else 0):
-        view = view_phase(geometry, &geometry.target, plane, 0, box.frame + frame, box)
-        rows, length = view.y_end - view.y_begin, view.x_end - view.x_begin
-        if view.row_step == length:
-            rows, length = 1, rows * length
-        for y in range(rows):
-            apply_epilogue(job, view.first + y * view.row_step, length, plane, planes)
+        view = as_runs(target_view(geometry, plane, frame, box))
+        for y in range(view.rows):
+            apply_epilogue(job, view.first + y * view.row_step, view.columns, plane, planes)
 
 
 cdef void apply_epilogue_to_plane(const void* context, idx number, int worker) noexcept nogil:

@@ -2,8 +2,9 @@
 
 from libc.string cimport memset
 
-from .common cimport ceil_div, for_each, idx, real
+from .common cimport channels_last_layout, idx, planar_layout, real
 from .convolution cimport BACKWARD
+from .reorder cimport convert_layout
 
 include "job.pxi"
 
@@ -49,13 +50,7 @@ cdef void pack_filters(
     job.reorder.transpose(packed, width, filters, filter_step, count, depth, NULL)
 
 
-cdef void transpose_strip(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const ConvJob* job = <const ConvJob*>context
-    cdef idx first = piece * STRIP, length = job.targets * job.taps
-    job.reorder.transpose(job.packed + first * job.sources, job.sources, job.weight + first, length,
-                          job.sources, min(<idx>STRIP, length - first), NULL)
-
-
-cdef void transpose_weight(const ConvJob* job) noexcept nogil:
-    """Packs a backward pass's weight by target plane, tap and source plane."""
-    for_each(transpose_strip, job, ceil_div(job.targets * job.taps, STRIP), filter_threads(job))
+cdef void transpose_weight(const ConvJob* job, idx rows, idx columns) noexcept nogil:
+    """Packs the transpose of the weight, taken as a matrix of this shape."""
+    convert_layout(job.reorder, job.packed, channels_last_layout(rows, columns), job.weight,
+                   planar_layout(rows, columns), 1, rows, columns, filter_threads(job))

@@ -134,11 +134,6 @@ cdef void cut_axis(
             target.origin[j] = sweep.backward * (j * axis.dilation - axis.pad + shift * axis.stride)
 
 
-cdef void complete_array(PhasedArray* side, Layout layout) noexcept nogil:
-    side.layout = layout
-    side.phases = side.axis[0].phases * side.axis[1].phases * side.axis[2].phases
-
-
 cdef void cut_geometry(
     State* state, PhaseGeometry* geometry, const AxisSweep* sweeps, const idx* reach, idx batch,
     Layout source, Layout target,
@@ -150,6 +145,8 @@ cdef void cut_geometry(
     if not tables:
         return
     cdef idx* origins = <idx*>(tables + taps)
+    geometry.source.layout, geometry.target.layout, geometry.frames = source, target, batch
+    geometry.source.phases = geometry.target.phases = 1
     for i in range(3):
         geometry.kernel[i] = sweeps[i].axis.kernel
         geometry.grid[i] = grid_length(&sweeps[i])
@@ -158,12 +155,11 @@ cdef void cut_geometry(
         geometry.source.axis[i].origin = origins
         geometry.target.axis[i].origin = origins + geometry.kernel[i]
         cut_axis(geometry, i, &sweeps[i], reach[i])
+        geometry.source.phases *= geometry.source.axis[i].phases
+        geometry.target.phases *= geometry.target.axis[i].phases
+        geometry.frames *= geometry.dilation_phases[i] if i else geometry.grid[0]
         tables += geometry.kernel[i]
         origins += 2 * geometry.kernel[i]
-    complete_array(&geometry.source, source)
-    complete_array(&geometry.target, target)
-    geometry.frames = batch * geometry.grid[0]
-    geometry.frames *= geometry.dilation_phases[1] * geometry.dilation_phases[2]
 
 
 # The phases that a tap of the whole kernel joins, and its offset in the source.
@@ -192,7 +188,7 @@ cdef void place_taps(const PhaseGeometry* geometry, TapPlace* places) noexcept n
                 places += 1
 
 
-# A box of grid positions, or of Winograd's tiles.
+# A box of grid positions, or of Winograd's tiles: its start and its length along each axis.
 cdef struct GridBox:
     idx frame, frames
     idx y, rows
@@ -224,9 +220,7 @@ cdef GridBoxes divide(idx frames, idx rows, idx columns, idx volume, idx width) 
     if boxes.size[1] == rows and boxes.size[2] == columns and frames > 1:
         boxes.size[0] = even_share(frames, volume // (rows * columns))
     for i in range(3):
-        boxes.count[i] = (
-            1 if boxes.total[i] == boxes.size[i] else ceil_div(boxes.total[i], boxes.size[i])
-        )
+        boxes.count[i] = ceil_div(boxes.total[i], boxes.size[i])
     boxes.number = boxes.count[0] * boxes.count[1] * boxes.count[2]
     boxes.volume = boxes.size[0] * boxes.size[1] * boxes.size[2]
     return boxes
@@ -234,11 +228,9 @@ cdef GridBoxes divide(idx frames, idx rows, idx columns, idx volume, idx width) 
 
 cdef GridBox box_at(const GridBoxes* boxes, idx number) noexcept nogil:
     cdef GridBox box
-    box.frame = box.y = box.x = 0
-    if number:
-        box.x = number % boxes.count[2] * boxes.size[2]
-        box.y = number // boxes.count[2] % boxes.count[1] * boxes.size[1]
-        box.frame = number // (boxes.count[2] * boxes.count[1]) * boxes.size[0]
+    box.x = next_digit(&number, boxes.count[2]) * boxes.size[2]
+    box.y = next_digit(&number, boxes.count[1]) * boxes.size[1]
+    box.frame = number * boxes.size[0]
     box.frames = min(boxes.size[0], boxes.total[0] - box.frame)
     box.rows = min(boxes.size[1], boxes.total[1] - box.y)
     box.columns = min(boxes.size[2], boxes.total[2] - box.x)
@@ -265,13 +257,15 @@ cdef View view_phase(
     const PhaseGeometry* geometry, const PhasedArray* side, idx plane, idx phase, idx frame,
     const GridBox* box, bint zipped=False,
 ) noexcept nogil:
-    """One frame of a box in one phase of a plane. `first` counts from the start of the array.
+    """A frame, counted from the box's first, in one phase of a plane.
 
+    The view's `first` counts from the start of the array.
     If `zipped`, the view also holds the columns that the phase's stride of 2 steps over.
     """
     cdef const AxisPhases* axis = &side.axis[0]
     cdef idx x = box.x * axis[2].step + axis[2].origin[next_digit(&phase, axis[2].phases)]
     cdef idx y = box.y * axis[1].step + axis[1].origin[next_digit(&phase, axis[1].phases)]
+    frame += box.frame
     x += next_digit(&frame, geometry.dilation_phases[2])
     y += next_digit(&frame, geometry.dilation_phases[1])
     cdef idx t = next_digit(&frame, geometry.grid[0]) * axis[0].step + axis[0].origin[phase]
@@ -285,6 +279,20 @@ cdef View view_phase(
     else:
         view.y_end = view.y_begin
     return view
+
+
+cdef inline View as_runs(View view) noexcept nogil:
+    """Sets the rows and columns to those inside the array, as one row if they are consecutive."""
+    view.rows, view.columns = view.y_end - view.y_begin, view.x_end - view.x_begin
+    if view.row_step == view.columns:
+        view.rows, view.columns = 1, view.rows * view.columns
+    return view
+
+
+cdef inline View target_view(
+    const PhaseGeometry* geometry, idx plane, idx frame, const GridBox* box, idx phase=0
+) noexcept nogil:
+    return view_phase(geometry, &geometry.target, plane, phase, frame, box)
 
 
 cdef inline bint is_one_run(const View* view) noexcept nogil:

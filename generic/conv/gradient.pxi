@@ -22,16 +22,16 @@ cdef struct WeightBlock:
     double* bias  # the sums of gradOutput's planes, which the first block of sources takes
 
 
-# Writes a block's gradient over boxes [first, stop) to `sums`.
+# Writes a block's gradient over boxes [first, stop) to `sums`. `plan` is the algorithm's own, whose
+# first member is a WeightGradient.
 ctypedef void (*BlockSum)(
-    const void* algorithm, real* sums, const WeightBlock* block, idx first, idx stop, int worker
+    const void* plan, real* sums, const WeightBlock* block, idx first, idx stop, int worker
 ) noexcept nogil
 
 
 cdef struct WeightGradient:
     const ConvJob* job
     BlockSum sum_block
-    const void* algorithm
     idx sources, targets  # per block
     idx target_blocks, blocks
     idx boxes, shares
@@ -96,22 +96,19 @@ cdef WeightBlock block_at(const WeightGradient* gradient, idx number) noexcept n
 cdef void sum_bias(
     const ConvJob* job, const PhaseGeometry* geometry, const WeightBlock* block, GridBox box
 ) noexcept nogil:
-    """Called while the box of gradOutput is in cache."""
-    cdef idx frame, y, rows, length
+    """Adds a box of gradOutput to the block's bias, if it has one, while the box is in cache."""
+    cdef idx frame, y, phases = geometry.dilation_phases[2]
     cdef View view
-    cdef idx phases = geometry.dilation_phases[2]
     for frame in range(box.frames if block.bias else 0):
         # Of the dilation phases that share a row, the first sums the row for all.
         if (box.frame + frame) % phases:
             continue
-        view = view_phase(geometry, &geometry.target, block.target, 0, box.frame + frame, &box)
+        view = target_view(geometry, block.target, frame, &box)
         view.x_end = min(view.x_end * phases, geometry.target.axis[2].size - box.x * phases)
-        rows, length = view.y_end, view.x_end
-        if view.row_step == length:
-            rows, length = 1, rows * length
-        for y in range(rows):
+        view = as_runs(view)
+        for y in range(view.rows):
             job.summation.sum_rows(block.bias, job.target + view.first + y * view.row_step,
-                                   geometry.target.layout.channel, block.targets, length)
+                                   geometry.target.layout.channel, block.targets, view.columns)
 
 
 cdef void sum_share(const void* context, idx piece, int worker) noexcept nogil:
@@ -129,19 +126,16 @@ cdef void sum_share(const void* context, idx piece, int worker) noexcept nogil:
         block.bias += piece * job.targets + block.target
         memset(block.bias, 0, block.targets * sizeof(double))
     while stop - done > gradient.run:
-        gradient.sum_block(gradient.algorithm, sums, &block, done, done + gradient.run, worker)
+        gradient.sum_block(gradient, sums, &block, done, done + gradient.run, worker)
         carry(totals, sums, gradient.size, done == first)
         done += gradient.run
-    gradient.sum_block(gradient.algorithm, sums, &block, done, stop, worker)
+    gradient.sum_block(gradient, sums, &block, done, stop, worker)
     if done > first:
         settle(sums, totals, gradient.size)
 
 
-cdef void sum_shares(
-    WeightGradient* gradient, const void* algorithm, const ConvJob* job
-) noexcept nogil:
-    """`gradient` lies in the run's own copy of the algorithm's plan."""
-    gradient.algorithm, gradient.job = algorithm, job
+cdef void sum_shares(WeightGradient* gradient, const ConvJob* job) noexcept nogil:
+    gradient.job = job
     for_each(sum_share, gradient, gradient.blocks * gradient.shares, job.threads)
 
 
@@ -176,13 +170,10 @@ cdef void add_strip(const void* context, idx piece, int worker) noexcept nogil:
 cdef void add_shares(const WeightGradient* gradient) noexcept nogil:
     """Adds the partial sums to the weight and the bias."""
     cdef const ConvJob* job = gradient.job
-    cdef const double* partial = <double*>(job.workspace + gradient.partial_bias)
-    cdef idx plane, share
-    cdef double total
+    cdef double* totals = <double*>(job.workspace + gradient.partial_bias)
+    cdef idx plane
     for_each(add_strip, gradient, gradient.blocks * ceil_div(gradient.sources * job.taps, STRIP),
              job.threads if gradient.blocks * gradient.shares * gradient.size > 100000 else 1)
+    add_parts(totals, gradient.shares, job.targets)
     for plane in range(job.targets if job.bias else 0):
-        total = 0
-        for share in range(gradient.shares):
-            total += partial[share * job.targets + plane]
-        job.bias[plane] += <real>(job.scale * total)
+        job.bias[plane] += <real>(job.scale * totals[plane])

@@ -1,5 +1,7 @@
 """Takes the groups of a batch through the chosen algorithm, and falls back if a guard says so."""
 
+from libc.string cimport memcpy
+
 from .common cimport State, for_each, idx, reserve, scratch
 from .convolution cimport BACKWARD, ConvArrays
 from .gemm cimport epilogue_from
@@ -67,9 +69,12 @@ cdef void point_at_group(ConvJob* job, const GroupRun* run, idx group) noexcept 
 
 cdef void run_some_groups(const void* context, idx piece, int worker) noexcept nogil:
     cdef GroupRun* run = <GroupRun*>context
-    cdef ConvJob job = run.schedule.job
-    cdef Method chosen = run.schedule.chosen, fallback
+    cdef ConvJob job
+    cdef Method chosen, fallback
     cdef idx group
+    # An assignment would copy each of these twice, which shows in a tiny call.
+    memcpy(&job, &run.schedule.job, sizeof(job))
+    memcpy(&chosen, &run.schedule.chosen, sizeof(chosen))
     job.workspace = run.workspace + worker * run.schedule.worker_bytes
     for group in range(run.groups * piece // run.pieces, run.groups * (piece + 1) // run.pieces):
         point_at_group(&job, run, group)
@@ -90,7 +95,7 @@ cdef bint run_groups(
     cdef ConvJob job
     for_each(run_some_groups, &run, pieces, schedule.workers)
     if (schedule.job.direction == BACKWARD and schedule.chosen.algorithm != DEPTHWISE_ROWS
-            and has_nan_corner(&schedule.job, arrays.target)):
+            and has_nan_corner(&schedule.job, arrays.target, 0, 0)):
         job = schedule.job
         for group in range(job.groups):
             point_at_group(&job, &run, group)

@@ -40,7 +40,7 @@ cdef struct ConvJob:
     idx target_volume, taps
     Layout source_layout, target_layout
     double positions  # of the grid, over the whole batch
-    double cycles  # of one group's multiplications by the definition
+    double cycles  # that one group's multiply-adds take at the peak rate, without Winograd
     bint has_epilogue
     Epilogue epilogue  # A run adds the residual, and moves the slopes to its group.
     const GemmKernels* gemm
@@ -50,8 +50,8 @@ cdef struct ConvJob:
 
     # Only planning uses these.
     Workspace* reserved
-    bint keeps_weights  # whether the packed weights outlast a run
-    idx packed_size  # of one group, so far
+    bint keeps_weights  # whether the packed weights will outlast a run
+    idx packed_size  # what reserve_packed has handed out for one group
 
     # Only a run sets these, at the group that it is working on.
     const real* source
@@ -164,6 +164,14 @@ cdef inline idx reserve_packed(ConvJob* job, idx count) noexcept nogil:
 
 cdef inline idx target_offset(const ConvJob* job, idx sample, idx plane) noexcept nogil:
     return sample * job.target_layout.sample + plane * job.target_layout.channel
+
+
+cdef inline void add_parts(double* sums, idx parts, idx size) noexcept nogil:
+    """Adds the other parts of `size` sums to the first part, in order."""
+    cdef idx i, part
+    for part in range(1, parts):
+        for i in range(size):
+            sums[i] += sums[part * size + i]
 
 
 cdef void fill_plane(const void* context, idx number, int worker) noexcept nogil:

@@ -31,7 +31,7 @@ cdef struct Lowering:
     Buffers indirection  # of Indirection, unless the GEMM is implicit
     Buffers sums
     Buffers planar  # the implicit GEMM's sums, transposed
-    Buffers held
+    Buffers held  # of one idx: the box that the worker has packed
 
 
 # One or two neighbouring phases of a box of target planes. Each phase is one GEMM.
@@ -43,7 +43,7 @@ cdef struct LoweringStep:
 
 
 cdef enum:
-    LARGE_BOX = 4096
+    LARGE_BOX = 4096  # the most positions in a box
     SCATTER_DEPTH = 10  # Copying a sum to the target costs as much as this many multiply-adds.
 
 
@@ -130,7 +130,7 @@ cdef idx list_target_vectors(
     cdef idx frame, y, rows, length, count = 0, lanes = lowering.job.gemm.lanes
     cdef View view
     for frame in range(step.box.frames):
-        view = target_view(geometry, step, frame)
+        view = target_view(geometry, step.target, frame, &step.box, step.phase)
         rows, length = view.y_end - view.y_begin, view.x_end - view.x_begin
         if length == layout.pitch == view.row_step:
             rows, length = 1, rows * length
@@ -145,13 +145,6 @@ cdef idx list_target_vectors(
     return count
 
 
-cdef inline View target_view(
-    const PhaseGeometry* geometry, const LoweringStep* step, idx frame
-) noexcept nogil:
-    return view_phase(geometry, &geometry.target, step.target, step.phase, step.box.frame + frame,
-                      &step.box)
-
-
 cdef inline idx taps_of(const Lowering* lowering, idx phase) noexcept nogil:
     return lowering.packing.first[phase + 1] - lowering.packing.first[phase]
 
@@ -160,15 +153,10 @@ cdef void store_step(
     const Lowering* lowering, const LoweringStep* step, real* sums, PackedSteps layout
 ) noexcept nogil:
     cdef const PhaseGeometry* geometry = &lowering.packing.geometry
-    cdef ChannelRange channels = ChannelRange(
-        side=&geometry.target, array=lowering.job.target,
-        first=step.target * geometry.target.phases + step.phase, count=step.targets * step.phases,
-        phases=step.phases, buffer=sums, layout=layout,
-    )
-    cdef idx frame
-    for frame in range(step.box.frames):
-        move_channels(lowering.job, geometry, False, channels, step.box.frame + frame, &step.box)
-        channels.buffer += layout.frame_step
+    move_channels(lowering.job, geometry, False, &step.box, ChannelRange(
+        side=&geometry.target, first=step.target * geometry.target.phases + step.phase,
+        count=step.targets * step.phases, phases=step.phases, buffer=sums, layout=layout,
+    ))
 
 
 cdef void select_phase(
@@ -227,7 +215,7 @@ cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) 
     gemm.a_rows = list_positions(job, packing, &step.box, step.worker)
     gemm.c, gemm.c_row = own(job, lowering.sums, step.worker), odd_lines(planes)
 
-    cdef View view = target_view(&packing.geometry, step, 0)
+    cdef View view = target_view(&packing.geometry, step.target, 0, &step.box)
     cdef bint in_runs = has_plain_target(&packing.geometry) and is_one_run(&view)
     for i in range(step.phases):
         gemm.depth = job.sources * taps_of(lowering, step.phase + i)
@@ -242,7 +230,7 @@ cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) 
                    PackedSteps(pitch=step.box.columns, frame_step=area, channel_step=gemm.rows))
         return
     for frame in range(step.box.frames):
-        view = target_view(&packing.geometry, step, frame)
+        view = target_view(&packing.geometry, step.target, frame, &step.box)
         job.reorder.transpose(job.target + view.first, packing.geometry.target.layout.channel,
                               gemm.c + frame * area * gemm.c_row, gemm.c_row, area, planes, bias)
 

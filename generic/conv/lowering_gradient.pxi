@@ -73,7 +73,7 @@ cdef void dot_block(
         box = box_at(&packing.boxes, number)
         pack_box(job, geometry, packed, packing.layout, box, block.source, block.sources)
         for frame in range(box.frames):
-            view = view_phase(geometry, &geometry.target, block.target, 0, box.frame + frame, &box)
+            view = target_view(geometry, block.target, frame, &box)
             dots.a, dots.a_line = job.target + view.first, view.row_step
             dots.b, dots.b_line = packed + frame * packing.layout.frame_step, packing.layout.pitch
             dots.lines, dots.length = box.rows, box.columns
@@ -88,22 +88,18 @@ cdef void transpose_gradient(
     const GridBox* box,
 ) noexcept nogil:
     cdef idx panel = job.gemm.nr, volume = geometry.target.layout.channel
-    cdef idx frame, y, planes, rows, length, plane = 0
+    cdef idx frame, y, planes, plane = 0
     cdef View view
     while plane < block.targets:
         planes = min(panel, block.targets - plane)
         if planes % job.gemm.lanes:
             memset(panels, 0, box.frames * box.rows * box.columns * panel * sizeof(real))
         for frame in range(box.frames):
-            view = view_phase(geometry, &geometry.target, block.target + plane, 0,
-                              box.frame + frame, box)
-            rows, length = box.rows, box.columns
-            if is_one_run(&view):
-                rows, length = 1, rows * length
-            for y in range(rows):
+            view = as_runs(target_view(geometry, block.target + plane, frame, box))
+            for y in range(view.rows):
                 job.reorder.transpose(panels, panel, job.target + view.first + y * view.row_step,
-                                      volume, planes, length, NULL)
-                panels += length * panel
+                                      volume, planes, view.columns, NULL)
+                panels += view.columns * panel
         plane += panel
 
 
@@ -135,5 +131,5 @@ cdef void multiply_block(
 
 
 cdef void run_lowering_gradient(LoweringGradient* lowering, const ConvJob* job) noexcept nogil:
-    sum_shares(&lowering.gradient, lowering, job)
+    sum_shares(&lowering.gradient, job)
     add_shares(&lowering.gradient)

@@ -12,31 +12,24 @@ include "geometry.pxi"
 include "job.pxi"
 
 
-cdef inline idx next_at_ends(const Axis* axis, idx position) noexcept nogil:
-    """Steps through the first and the last stride of an axis."""
-    position += 1
-    return max(position, axis.size - axis.stride) if position == axis.stride else position
+cdef bint has_nan_corner(const ConvJob* job, const real* target, int i, idx at) noexcept nogil:
+    """A tap that meets the zeros anywhere does so within a stride of a corner, in every sample.
 
-
-cdef bint has_nan_corner(const ConvJob* job, const real* target) noexcept nogil:
-    """A tap that meets the zeros anywhere does so within a stride of a corner, in every sample."""
-    cdef const Axis* t = &job.sweeps[0].axis
-    cdef const Axis* h = &job.sweeps[1].axis
-    cdef const Axis* w = &job.sweeps[2].axis
-    cdef const real* corner
-    cdef idx z = 0, y, x, plane
-    while z < t.size:
-        y = 0
-        while y < h.size:
-            x = 0
-            while x < w.size:
-                corner = target + (z * h.size + y) * w.size + x
-                for plane in range(job.groups * job.targets):
-                    if isnan(corner[plane * job.target_layout.channel]):
-                        return True
-                x = next_at_ends(w, x)
-            y = next_at_ends(h, y)
-        z = next_at_ends(t, z)
+    This looks along the axes from i on. `at` is the position over the axes before.
+    """
+    cdef idx plane, position = 0
+    if i == 3:
+        for plane in range(job.groups * job.targets):
+            if isnan(target[plane * job.target_layout.channel + at]):
+                return True
+        return False
+    cdef const Axis* axis = &job.sweeps[i].axis
+    while position < axis.size:
+        if has_nan_corner(job, target, i + 1, at * axis.size + position):
+            return True
+        position += 1
+        if position == axis.stride:
+            position = max(position, axis.size - axis.stride)
     return False
 
 
@@ -77,7 +70,7 @@ cdef void redo_output(const ConvJob* job, idx sample, idx plane, idx position) n
 
 
 cdef bint confine_weights(const ConvJob* job) noexcept nogil:
-    """Goes over the target of one group if it has a weight that is not finite, and says whether."""
+    """Returns whether the group has a weight that is not finite, and if so redoes its NaNs."""
     cdef idx i, sample, plane, position
     for i in range(job.sources * job.targets * job.taps):
         if not isfinite(job.weight[i]):

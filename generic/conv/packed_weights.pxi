@@ -1,7 +1,6 @@
 """Keeps an operator's constant weight packed, once for all the plans that pack it the same way."""
 
 from libc.string cimport memcmp
-
 from thnn_cy._core.scratch cimport release_scratch
 
 from .common cimport THNN_MEMORY_ERROR, State, fail, idx, real, scratch, take_workspace

@@ -70,20 +70,17 @@ cdef void plan_winograd(
     )
     winograd.blocks = ceil_div(targets, winograd.block)
 
-    winograd.inputs = transformed_steps(tiling, sources, tiling.boxes.volume)
-    winograd.outputs = transformed_steps(tiling, winograd.span, tiling.boxes.volume)
-    winograd.input_memory = buffers_for(job, size_of(winograd.inputs))
-    winograd.output_memory = buffers_for(job, size_of(winograd.outputs))
+    winograd.inputs = transformed_buffers(tiling, sources, tiling.boxes.volume)
+    winograd.outputs = transformed_buffers(tiling, winograd.span, tiling.boxes.volume)
     winograd.selected = winograd.transformed = winograd.blocked = -1
+    cdef Transformed* steps = &winograd.filters.steps
     if share:
-        winograd.filters = transformed_steps(tiling, 1, sources)
-        winograd.filters.block_step = size_of(winograd.filters) + LINE
-        winograd.transformed = reserve_packed(
-            job, winograd.filters.block_step * ceil_div(targets, tiling.lanes)
-        )
+        steps[0] = transformed_steps(tiling, 1, sources)
+        steps.block_step = POINTS * POINTS * steps.point_step + LINE
+        winograd.transformed = reserve_packed(job,
+                                              steps.block_step * ceil_div(targets, tiling.lanes))
     else:
-        winograd.filters = transformed_steps(tiling, winograd.span, winograd.chunk)
-        winograd.filter_memory = buffers_for(job, size_of(winograd.filters))
+        winograd.filters = transformed_buffers(tiling, winograd.span, winograd.chunk)
 
     cdef idx i, depth = sources * tiling.slots
     cdef bint as_is = job.direction != BACKWARD and depth == job.sources * job.taps
@@ -144,18 +141,25 @@ cdef void transform_filters(
         source += patches.count
 
 
+cdef inline Transformed shared_filters(
+    const Winograd* winograd, idx target, idx source
+) noexcept nogil:
+    cdef Transformed filters = winograd.filters.steps
+    cdef idx lanes = winograd.tiling.lanes
+    filters.data = winograd.tiling.job.packed + winograd.transformed
+    return at_channel_block(filters, target // lanes, source * lanes)
+
+
 cdef void share_filters(const void* context, idx channel_block, int worker) noexcept nogil:
     cdef const Winograd* winograd = <const Winograd*>context
     cdef idx target = channel_block * winograd.tiling.lanes
     cdef idx depth = winograd.sources * winograd.tiling.slots
-    cdef real* packed = winograd.tiling.job.packed
-    cdef Transformed to = winograd.filters
     if winograd.blocked >= 0:
-        block_filters(winograd, packed + winograd.blocked + target * depth, target, 0,
-                      winograd.sources)
+        block_filters(winograd, winograd.tiling.job.packed + winograd.blocked + target * depth,
+                      target, 0, winograd.sources)
     else:
-        to.data = packed + winograd.transformed + channel_block * to.block_step
-        transform_filters(winograd, to, target, 0, winograd.sources, worker)
+        transform_filters(winograd, shared_filters(winograd, target, 0), target, 0,
+                          winograd.sources, worker)
 
 
 cdef void pack_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
@@ -171,17 +175,15 @@ cdef void multiply_span(
     int worker,
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef Transformed inputs = placed(winograd.inputs,
-                                     own(tiling.job, winograd.input_memory, worker))
+    cdef Transformed inputs = own_transformed(tiling, winograd.inputs, worker)
     cdef Transformed filters
     cdef idx channel_block, depth, source = 0
     while source < winograd.sources:
         depth = min(winograd.chunk, winograd.sources - source)
         if winograd.transformed >= 0:
-            filters = placed(winograd.filters, tiling.job.packed + winograd.transformed)
-            filters.data += target // tiling.lanes * filters.block_step + source * tiling.lanes
+            filters = shared_filters(winograd, target, source)
         else:
-            filters = placed(winograd.filters, own(tiling.job, winograd.filter_memory, worker))
+            filters = own_transformed(tiling, winograd.filters, worker)
             for channel_block in range(channel_blocks):
                 transform_filters(winograd, at_channel_block(filters, channel_block),
                                   target + channel_block * tiling.lanes, source, depth, worker)
@@ -205,14 +207,15 @@ cdef void store_outputs(
     for i in range(tiling.lanes):
         bias[i] = bias_of(winograd, target + i) if i < channels else 0
     cdef real size
-    for frame in range(box.frames):
+    for frame in range(tiles.frames):
+        box.frame, box.frames = tiles.frame + frame, 1
         for row in range(tiles.rows):
             patches = tile_row(tiling, tiles, row, worker)
             size = tiling.kernels.transform_output(&patches, outputs, bias,
                                                    own(tiling.job, tiling.work, worker))
             progress.largest_term = max(progress.largest_term, size)
             outputs.data += tiles.columns * tiling.lanes
-        size = store_channel_block(tiling, target, channels, box.frame + frame, &box, worker)
+        size = store_channel_block(tiling, target, channels, &box, worker)
         progress.largest_output = max(progress.largest_output, size)
 
 
@@ -229,13 +232,11 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
         return
     if progress.box != piece:
         memset(max_abs, 0, box.frames * box.rows * box.columns * sizeof(real))
-        transform_tiles(tiling,
-                        placed(winograd.inputs, own(tiling.job, winograd.input_memory, worker)),
-                        True, &tiles, 0, winograd.sources, max_abs, worker)
+        transform_tiles(tiling, own_transformed(tiling, winograd.inputs, worker), True, &tiles, 0,
+                        winograd.sources, max_abs, worker)
         progress.box, progress.spoilt = piece, list_spoilt(winograd, &tiles, worker)
 
-    cdef Transformed outputs = placed(winograd.outputs,
-                                      own(tiling.job, winograd.output_memory, worker))
+    cdef Transformed outputs = own_transformed(tiling, winograd.outputs, worker)
     cdef idx channel_block, channel_blocks, target = first
     while target < stop:
         channel_blocks = ceil_div(min(winograd.span, stop - target), tiling.lanes)

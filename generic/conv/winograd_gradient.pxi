@@ -25,8 +25,7 @@ cdef enum:
 cdef struct WinogradGradient:
     WeightGradient gradient
     WinogradTiling tiling
-    Transformed inputs, outputs, filters
-    Buffers input_memory, output_memory, filter_memory
+    TransformedBuffers inputs, outputs, filters
     Buffers taps_by_channel
     Buffers max_abs
     bint distrusted  # Any worker may set it, in the copy of the plan that belongs to its run.
@@ -50,12 +49,9 @@ cdef void plan_winograd_gradient(
     plan_gradient(gradient, 256 * tiling.height * tiling.width)
 
     cdef idx channels = gradient.sources * phases
-    winograd.inputs = transformed_steps(tiling, channels, tiling.boxes.volume)
-    winograd.outputs = transformed_steps(tiling, gradient.targets, tiling.boxes.volume)
-    winograd.filters = transformed_steps(tiling, gradient.targets, channels)
-    winograd.input_memory = buffers_for(job, size_of(winograd.inputs))
-    winograd.output_memory = buffers_for(job, size_of(winograd.outputs))
-    winograd.filter_memory = buffers_for(job, size_of(winograd.filters))
+    winograd.inputs = transformed_buffers(tiling, channels, tiling.boxes.volume)
+    winograd.outputs = transformed_buffers(tiling, gradient.targets, tiling.boxes.volume)
+    winograd.filters = transformed_buffers(tiling, gradient.targets, channels)
     winograd.taps_by_channel = buffers_for(job, channels * tiling.slots * tiling.lanes)
     winograd.max_abs = buffers_for(
         job, (2 * channels + 2 * gradient.sources * job.taps) * tiling.lanes
@@ -86,14 +82,6 @@ cdef bint taps_are_sound(
         if not terms[i] / limit <= max(<double>taps[i], typical):
             return False
     return True
-
-
-cdef inline real largest(const real* values, idx step, idx count) noexcept nogil:
-    cdef real peak = 0
-    cdef idx i
-    for i in range(count):
-        peak = max(peak, values[i * step])
-    return peak
 
 
 cdef bint block_is_sound(
@@ -131,13 +119,14 @@ cdef bint block_is_sound(
     tiling.kernels.max_abs_of_columns(maxima, terms, channels * lanes, channel_blocks,
                                       channels * lanes)
     for i in range(block.sources):
-        plane_terms[i] = largest(maxima + i * phases * lanes, 1, phases * lanes)
+        plane_terms[i] = tiling.kernels.max_of_rectangle(maxima + i * phases * lanes, 0, 1,
+                                                         phases * lanes)
     for i in range(block.sources):
         plane_taps[i] = INFINITY
         for tap in range(taps):
             tiling.kernels.max_abs_of_columns(maxima, sums + (i * taps + tap) * pitch, lanes,
                                               channel_blocks, lanes)
-            plane_taps[i] = min(plane_taps[i], largest(maxima, 1, lanes))
+            plane_taps[i] = min(plane_taps[i], tiling.kernels.max_of_rectangle(maxima, 0, 1, lanes))
     return taps_are_sound(plane_terms, plane_taps, block.sources, block.targets, taps)
 
 
@@ -177,12 +166,9 @@ cdef void winograd_block(
 ) noexcept nogil:
     cdef WinogradGradient* winograd = <WinogradGradient*>context
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef Transformed inputs = placed(winograd.inputs,
-                                     own(tiling.job, winograd.input_memory, worker))
-    cdef Transformed outputs = placed(winograd.outputs,
-                                      own(tiling.job, winograd.output_memory, worker))
-    cdef Transformed filters = placed(winograd.filters,
-                                      own(tiling.job, winograd.filter_memory, worker))
+    cdef Transformed inputs = own_transformed(tiling, winograd.inputs, worker)
+    cdef Transformed outputs = own_transformed(tiling, winograd.outputs, worker)
+    cdef Transformed filters = own_transformed(tiling, winograd.filters, worker)
     cdef idx number, phases = tiling.geometry.source.phases
     cdef GridBox tiles
     if winograd.distrusted:
@@ -204,7 +190,7 @@ cdef void winograd_block(
 cdef bint run_winograd_gradient(WinogradGradient* winograd, const ConvJob* job) noexcept nogil:
     """Adds to the parameters only if the sums can be trusted, and returns whether it did."""
     winograd.tiling.job, winograd.distrusted = job, False
-    sum_shares(&winograd.gradient, winograd, job)
+    sum_shares(&winograd.gradient, job)
     if not winograd.distrusted:
         add_shares(&winograd.gradient)
     return not winograd.distrusted

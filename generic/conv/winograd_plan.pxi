@@ -33,8 +33,8 @@ cdef struct Winograd:
     idx selected  # by target channel, source channel and slot, unless the weight is that already
     idx transformed  # shared by all the pieces, each of which otherwise transforms its own
     idx blocked  # `selected` with a channel block in the lanes, kept to speed up those transforms
-    Transformed inputs, filters, outputs
-    Buffers input_memory, filter_memory, output_memory
+    TransformedBuffers inputs, outputs
+    TransformedBuffers filters  # Shared ones have only the steps.
     Buffers filter_run
     Buffers max_abs  # at each place of the haloed box, over all the source channels
     Buffers spoilt  # of int: the places of the haloed box whose outputs need repair

@@ -112,8 +112,7 @@ cdef void write_position(
     cdef idx phases = geometry.target.phases, i, channel, at
     cdef View view
     for i in range(first, min(first + phases, stop)):
-        view = view_phase(geometry, &geometry.target, i // phases, i % phases, position.frame,
-                          position)
+        view = target_view(geometry, i // phases, 0, position, i % phases)
         channel, at = i, view.first
         while channel < stop and view.y_begin < view.y_end:
             winograd.tiling.job.target[at] = (

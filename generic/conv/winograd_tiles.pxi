@@ -43,7 +43,7 @@ cdef extern from "conv/winograd.h" nogil:
 
 
 cdef enum:
-    QUAD = 16 // sizeof(real)
+    QUAD = 16 // sizeof(real)  # the fewest columns that the kernels `load` and `store` can take
     # The promised accuracy leaves float64 four times float32's room for cancellation.
     HEADROOM = 1 + 3 * (sizeof(real) // 8)
     FILTER_RUN = 16  # Filters are transformed this many at a time, which the L1 cache holds.
@@ -123,6 +123,12 @@ cdef void divide_tiles(WinogradTiling* tiling, idx volume) noexcept nogil:
                               POINTS * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes)
 
 
+# Transformed patches in a buffer for each worker.
+cdef struct TransformedBuffers:
+    Transformed steps  # whose `data` is NULL
+    Buffers memory
+
+
 cdef inline Transformed transformed_steps(
     const WinogradTiling* tiling, idx channels, idx items
 ) noexcept nogil:
@@ -132,19 +138,26 @@ cdef inline Transformed transformed_steps(
                        point_step=odd_lines(times(block_step, ceil_div(channels, tiling.lanes))))
 
 
-cdef inline idx size_of(Transformed transformed) noexcept nogil:
-    return times(transformed.point_step, POINTS * POINTS)
+cdef TransformedBuffers transformed_buffers(
+    const WinogradTiling* tiling, idx channels, idx items
+) noexcept nogil:
+    cdef Transformed steps = transformed_steps(tiling, channels, items)
+    cdef idx size = times(steps.point_step, POINTS * POINTS)
+    return TransformedBuffers(steps=steps, memory=buffers_for(tiling.job, size))
 
 
-cdef inline Transformed placed(Transformed transformed, real* data) noexcept nogil:
-    transformed.data = data
-    return transformed
+cdef inline Transformed own_transformed(
+    const WinogradTiling* tiling, TransformedBuffers buffers, int worker
+) noexcept nogil:
+    buffers.steps.data = own(tiling.job, buffers.memory, worker)
+    return buffers.steps
 
 
 cdef inline Transformed at_channel_block(
     Transformed transformed, idx channel_block, idx offset=0
 ) noexcept nogil:
-    return placed(transformed, transformed.data + channel_block * transformed.block_step + offset)
+    transformed.data += channel_block * transformed.block_step + offset
+    return transformed
 
 
 cdef inline GridBox positions_of(const WinogradTiling* tiling, GridBox box) noexcept nogil:
@@ -163,35 +176,34 @@ cdef inline bint suits_lanes(
 
 
 cdef void load_channel_block(
-    const WinogradTiling* tiling, const PhasedArray* side, const real* array, idx channel,
-    idx channels, idx frame, const GridBox* box, real* max_abs, int worker,
+    const WinogradTiling* tiling, const PhasedArray* side, idx channel, idx channels,
+    const GridBox* box, real* max_abs, int worker,
 ) noexcept nogil:
-    """Fills the worker's `vectors`. The box has at least QUAD columns."""
+    """Fills the worker's `vectors` from a box of one frame."""
     cdef real* vectors = own(tiling.job, tiling.vectors, worker)
-    cdef View view = view_phase(&tiling.geometry, side, channel, 0, frame, box)
+    cdef View view = view_phase(&tiling.geometry, side, channel, 0, 0, box)
     if suits_lanes(tiling, side, &view, channels):
-        tiling.kernels.load(vectors, tiling.pitch, array, side.layout.channel, &view, max_abs)
+        tiling.kernels.load(vectors, tiling.pitch, array_of(tiling.job, &tiling.geometry, side),
+                            side.layout.channel, &view, max_abs)
         return
     cdef real* planar = own(tiling.job, tiling.planar, worker)
     cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
     cdef idx step = layout.channel_step
-    move_channels(tiling.job, &tiling.geometry, True, ChannelRange(
-        side=side, array=<real*>array, first=channel, count=channels, phases=side.phases,
-        buffer=planar, layout=layout,
-    ), frame, box)
+    move_channels(tiling.job, &tiling.geometry, True, box, ChannelRange(
+        side=side, first=channel, count=channels, phases=side.phases, buffer=planar, layout=layout
+    ))
     memset(planar + channels * step, 0, (tiling.lanes - channels) * step * sizeof(real))
     view = whole(box.rows, layout.pitch)
     tiling.kernels.load(vectors, tiling.pitch, planar, step, &view, max_abs)
 
 
 cdef real store_channel_block(
-    const WinogradTiling* tiling, idx channel, idx channels, idx frame, const GridBox* box,
-    int worker,
+    const WinogradTiling* tiling, idx channel, idx channels, const GridBox* box, int worker
 ) noexcept nogil:
-    """Writes the worker's `vectors` to the target, and returns their size as `store` does."""
+    """Writes the worker's `vectors` to one frame of the target. Returns what `store` does."""
     cdef const PhasedArray* side = &tiling.geometry.target
     cdef real* vectors = own(tiling.job, tiling.vectors, worker)
-    cdef View view = view_phase(&tiling.geometry, side, channel, 0, frame, box)
+    cdef View view = target_view(&tiling.geometry, channel, 0, box)
     if suits_lanes(tiling, side, &view, channels):
         return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.layout.channel,
                                     &view)
@@ -203,10 +215,9 @@ cdef real store_channel_block(
                (layout.pitch - box.columns) * tiling.lanes * sizeof(real))
     view = whole(box.rows, layout.pitch)
     cdef real size = tiling.kernels.store(vectors, tiling.pitch, planar, layout.channel_step, &view)
-    move_channels(tiling.job, &tiling.geometry, False, ChannelRange(
-        side=side, array=tiling.job.target, first=channel, count=channels, phases=side.phases,
-        buffer=planar, layout=layout,
-    ), frame, box)
+    move_channels(tiling.job, &tiling.geometry, False, box, ChannelRange(
+        side=side, first=channel, count=channels, phases=side.phases, buffer=planar, layout=layout
+    ))
     return size
 
 
@@ -233,17 +244,16 @@ cdef void transform_tiles(
     cdef real* work = own(tiling.job, tiling.work, worker)
     cdef idx channel_block, frame, row
     cdef Patches patches
-    cdef Transformed items = to
+    cdef Transformed items
     if of_source:
         box = with_halo(geometry, box)
     for channel_block in range(ceil_div(channels, tiling.lanes)):
-        items.data = to.data + channel_block * to.block_step
-        for frame in range(box.frames):
+        items = at_channel_block(to, channel_block)
+        for frame in range(tiles.frames):
+            box.frame, box.frames = tiles.frame + frame, 1
             load_channel_block(tiling, &geometry.source if of_source else &geometry.target,
-                               tiling.job.source if of_source else <const real*>tiling.job.target,
                                first + channel_block * tiling.lanes,
-                               min(tiling.lanes, channels - channel_block * tiling.lanes),
-                               box.frame + frame, &box,
+                               min(tiling.lanes, channels - channel_block * tiling.lanes), &box,
                                max_abs + frame * box.rows * box.columns if max_abs else NULL,
                                worker)
             for row in range(tiles.rows):
