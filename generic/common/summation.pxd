@@ -16,7 +16,6 @@ cdef extern from "common/summation.h" nogil:
 
 cdef enum:
     CARRY_PERIOD = 128
-    LONGEST_CHAIN = CARRY_PERIOD
 
 
 cdef const SumKernels* sum_kernels(int isa) noexcept nogil
