@@ -61,7 +61,10 @@ cdef void plan_winograd(
     # Transformed filters are shared if they stay in cache and several boxes use them. Otherwise
     # boxes are large, as each transforms the filters again.
     cdef bint share = tiles > 24 and tile_bytes * sources * targets <= SHARED_BYTES
-    cdef double volume = min(100.0, tiles / 2) if share else 128
+    # A job that is worth dividing gets two boxes or more. Half a row more rounds them up to whole
+    # rows of tiles, as a short third box would make a slow GEMM.
+    cdef double half = (tiles + ceil_div(geometry.grid[2], tiling.width)) / 2
+    cdef double volume = min(100.0, half if pieces_wanted(job) > 1 else tiles) if share else 128
     divide_tiles(tiling, <idx>max(24.0, min(volume, BOX_BYTES / (tile_bytes * sources))))
     winograd.span = min(round_up(targets, panel), 2 * panel)
     winograd.chunk = min(sources, round_up(even_share(sources, MOST_CHANNELS), tiling.lanes))
