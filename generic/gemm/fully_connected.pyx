@@ -99,7 +99,9 @@ cdef FullyConnected create_fully_connected(
     )
 
 
-cdef FcAlgorithm choose_algorithm(const FullyConnected* layer, FcPass kind, idx batch) noexcept nogil:
+cdef FcAlgorithm choose_algorithm(
+    const FullyConnected* layer, FcPass kind, idx batch
+) noexcept nogil:
     cdef bint kept = layer.owner.lasting
     if kind != FC_OUTPUT:
         return FC_STREAMED if kind == FC_INPUT_GRADIENT and batch <= FEW_SAMPLES else FC_GEMM
@@ -226,6 +228,7 @@ cdef void multiply_block(
 
 
 cdef void multiply_piece(const void* context, idx piece, int worker) noexcept nogil:
+    """Computes one block of c."""
     cdef const FcJob* job = <const FcJob*>context
     cdef const FcPlan* plan = job.plan
     cdef const GemmKernels* kernels = plan.layer.gemm
@@ -252,6 +255,7 @@ cdef void multiply_piece(const void* context, idx piece, int worker) noexcept no
         gemm.scale = <real>job.arrays.scale
         memset(bias_totals, 0, rows * sizeof(double))
 
+    # A long sum moves to `totals` now and then, and comes back before the last block of depth.
     cdef idx i, k = 0, carried = 0
     while k < plan.depth:
         gemm.depth, gemm.accumulate = min(plan.kc, plan.depth - k), gradient or k > 0
@@ -294,6 +298,6 @@ cdef void run_fully_connected(
     if plan.algorithm == FC_TRANSPOSED:
         job.a, job.b, job.c = weight, flipped(x), flipped(y)
     report[0] = Report(algorithm=ALGORITHM_NAMES[<int>plan.algorithm], fell_back=False)
+    cdef idx pieces = ceil_div(plan.rows, plan.mc) * ceil_div(plan.columns, plan.nc)
     if plan.depth:
-        for_each(multiply_piece, &job, ceil_div(plan.rows, plan.mc) * ceil_div(plan.columns, plan.nc),
-                 plan.threads)
+        for_each(multiply_piece, &job, pieces, plan.threads)

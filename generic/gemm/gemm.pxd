@@ -58,7 +58,7 @@ cdef extern from "gemm/gemm.h" nogil:
         idx c_row
 
     ctypedef struct GemmKernels:
-        idx lanes, mr, nr, panel "nr"
+        idx lanes, mr, nr
         void multiply(const Gemm* gemm) nogil
         void dots(const Dots* dots) nogil
         void activate(real* y, idx y_row, idx rows, idx columns, const Epilogue* epilogue) nogil

@@ -16,7 +16,9 @@ cdef struct LinearSizes:
     Shape output
 
 
-cdef LinearSizes check_linear(State* state, const Tensor* input, const Tensor* weight) noexcept nogil:
+cdef LinearSizes check_linear(
+    State* state, const Tensor* input, const Tensor* weight
+) noexcept nogil:
     if not 1 <= input.ndim <= 2:
         refuse_shape(state, input, "([N,] I)")
     elif weight.ndim != 2 or not weight.count:

@@ -31,6 +31,21 @@ INLINE void multiply_tiles(const int rows, const int vectors, const idx n, const
     }
 }
 
+/* The tests of `walk` and `finish` cost a tile of depth 16 a tenth of its time. The locally
+ * connected layer's backward pass is made of such tiles, so it has a copy without the tests. */
+INLINE void multiply_area(const int rows, const int vectors, GemmBlock *block, const GemmArea *area)
+{
+    if (!vectors) {
+        multiply_tiles(rows, 1, LANES - block->gemm->missing, ANY, ANY, block, area);
+    } else if (rows == GEMM_MR && block->walk == PREFETCHES && block->finish == ADDS_C) {
+        GemmBlock copy = *block;
+        multiply_tiles(rows, vectors, LANES, PREFETCHES, ADDS_C, &copy, area);
+        block->prefetch = copy.prefetch;
+    } else {
+        multiply_tiles(rows, vectors, LANES, ANY, ANY, block, area);
+    }
+}
+
 /* A low tile is wider than NR, so that it has enough sums to keep the multipliers busy. */
 #define WIDEST(rows) ((rows) * MOST_VECTORS <= GEMM_MR * NR_VECTORS ? MOST_VECTORS : NR_VECTORS)
 
@@ -39,8 +54,7 @@ INLINE void multiply_tiles(const int rows, const int vectors, const idx n, const
 #define TILES(rows, vectors)                                                           \
     static inline void gemm_##rows##x##vectors(GemmBlock *block, const GemmArea *area) \
     {                                                                                  \
-        const idx n = vectors ? LANES : LANES - block->gemm->missing;                  \
-        multiply_tiles(rows, MAX(vectors, 1), n, ANY, ANY, block, area);               \
+        multiply_area(rows, vectors, block, area);                                     \
     }
 #define IS_USED(rows, vectors) \
     (rows <= GEMM_MR && (vectors <= NR_VECTORS || vectors == WIDEST(rows)))
@@ -53,15 +67,6 @@ INLINE void multiply_tiles(const int rows, const int vectors, const idx n, const
 SHAPES(TILES)
 static void (*const TILES_OF[MOST_ROWS][MOST_VECTORS + 1])(GemmBlock *, const GemmArea *) = {
     SHAPES(TILES_ENTRY)};
-
-/* The tests of `walk` and `finish` cost a tile of depth 16 a tenth of its time. The locally
- * connected layer's backward pass is made of such tiles, so its combination has its own copy. */
-NOINLINE void gemm_shallow(GemmBlock *given, const GemmArea *area)
-{
-    GemmBlock block = *given;
-    multiply_tiles(GEMM_MR, NR_VECTORS, LANES, PREFETCHES, ADDS_C, &block, area);
-    given->prefetch = block.prefetch;
-}
 
 /* Does one block of depth of a patch. `ragged` tells whether its last vector lacks columns. */
 INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
@@ -78,12 +83,7 @@ INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
         for (idx width = WIDEST(height), j = 0; j < whole; width = MIN(NR_VECTORS, whole - j)) {
             const idx first = j;
             while (j + width <= whole) j += width;
-            const GemmArea area = {row, stop, first, j};
-            if (height == GEMM_MR && width == NR_VECTORS && block->walk == PREFETCHES
-                && block->finish == ADDS_C)
-                gemm_shallow(block, &area);
-            else if (j > first)
-                TILES_OF[height - 1][width](block, &area);
+            if (j > first) TILES_OF[height - 1][width](block, &(GemmArea){row, stop, first, j});
         }
         if (ragged) TILES_OF[height - 1][0](block, &(GemmArea){row, stop, whole, vectors});
     }
@@ -104,7 +104,7 @@ enum {
 typedef idx offsets __attribute__((vector_size(THNN_VECTOR_BYTES), aligned(sizeof(idx))));
 enum { OFFSET_LANES = sizeof(offsets) / sizeof(idx) };
 
-/* Entries [first, first + count) of a table. If it is NULL, they are made in `room` from a stride. */
+/* Entries [first, first + count) of a table, or else of a stride, which are made in `room`. */
 INLINE const idx *table_of(const idx *table, idx stride, idx first, idx count, idx *room)
 {
     if (table) return table + first;
@@ -116,15 +116,18 @@ INLINE const idx *table_of(const idx *table, idx stride, idx first, idx count, i
     return room;
 }
 
-/* Does all the blocks of depth of a patch. `totals` is NULL unless the product is deep. */
-static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, double *totals)
+/* Does all the blocks of depth of a patch, and moves `prefetch` on. `totals` is NULL unless the
+ * product is deep. */
+static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, double *totals,
+                           const char **prefetch)
 {
     const idx rows = patch->row_stop - patch->row, vectors = patch->vector_stop - patch->vector;
     idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS];
     Indirection indirection[PATCH_VECTORS];
     for (size_t j = 0, v = patch->vector; !g->indirection && j < (size_t)vectors; j++, v++)
         indirection[j] = (Indirection){
-            (idx)(v / NR_VECTORS) * g->b_panel + (idx)(v % NR_VECTORS) * g->b_vector, v * g->c_vector};
+            .b = (idx)(v / NR_VECTORS) * g->b_panel + (idx)(v % NR_VECTORS) * g->b_vector,
+            .c = (idx)v * g->c_vector};
 
     /* The blocks are of nearly equal depth. */
     const idx blocks = g->depth <= g->kc ? 1 : (g->depth + g->kc - 1) / g->kc;
@@ -135,7 +138,7 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
     block.a_rows = table_of(g->a_rows, g->a_row, patch->row, rows, a_rows);
     block.c_rows = table_of(g->c_rows, g->c_row, patch->row, rows, c_rows);
     block.indirection = g->indirection ? g->indirection + patch->vector : indirection;
-    block.prefetch = g->prefetch.start;
+    block.prefetch = *prefetch;
     block.walk = (g->a_steps ? A_BY_TABLE : 0) | (g->b_steps ? B_BY_TABLE : 0)
                  | (block.prefetch ? PREFETCHES : 0);
 
@@ -146,6 +149,7 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
                 totals[i] += partial[i];
                 partial[i] = last ? (real)totals[i] : 0;
             }
+
         const idx stop = MIN(k + kc, g->depth);
         block.start = (k - stop) * (g->a_steps ? 1 : g->a_step);
         block.a = g->a + (g->a_steps ? 0 : stop * g->a_step);
@@ -161,13 +165,14 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
                        | (g->c_lead != 0) * PREFETCHES_C;
         multiply_block(&block, rows, vectors, g->missing && patch->vector_stop == g->vectors);
     }
+    *prefetch = block.prefetch;
 }
 
-NOINLINE void multiply_deep_patch(const Gemm *g, const GemmArea *patch)
+NOINLINE void multiply_deep_patch(const Gemm *g, const GemmArea *patch, const char **prefetch)
 {
     real partial[DEEP_SUMS];
     double totals[DEEP_SUMS] = {0};
-    multiply_patch(g, patch, partial, totals);
+    multiply_patch(g, patch, partial, totals, prefetch);
 }
 
 static void multiply(const Gemm *g)
@@ -175,13 +180,14 @@ static void multiply(const Gemm *g)
     const int deep = g->depth > MOST_BLOCKS * g->kc;
     const idx rows = deep ? DEEP_ROWS : PATCH_ROWS;
     const idx vectors = deep ? DEEP_VECTORS : MIN(g->nc / LANES, PATCH_VECTORS);
+    const char *prefetch = g->prefetch.start;
     for (idx j = 0; j < g->vectors; j += vectors)
         for (idx i = 0; i < g->rows; i += rows) {
             const GemmArea patch = {i, MIN(i + rows, g->rows), j, MIN(j + vectors, g->vectors)};
             if (deep)
-                multiply_deep_patch(g, &patch);
+                multiply_deep_patch(g, &patch, &prefetch);
             else
-                multiply_patch(g, &patch, g->partial, 0);
+                multiply_patch(g, &patch, g->partial, 0, &prefetch);
         }
 }
 

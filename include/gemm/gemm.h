@@ -100,7 +100,8 @@ typedef struct {
     void (*activate)(real *y, idx y_row, idx rows, idx columns, const Epilogue *epilogue);
 } GemmKernels;
 
-/* A GEMM that stores the product of row-major matrices. It lacks their addresses and row strides. */
+/* A GEMM that stores the product of row-major matrices. The caller fills in their addresses,
+ * a_row, b_step and c_row. */
 static inline Gemm plain_gemm(const GemmKernels *kernels, idx rows, idx vectors, idx depth)
 {
     return (Gemm){.rows = rows, .vectors = vectors, .depth = depth, .a_step = 1, .scale = 1,

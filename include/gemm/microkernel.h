@@ -64,7 +64,8 @@ INLINE void store_tile(const int rows, const int vectors, const idx n, const int
     if (finish & (ADDS_PARTIAL | KEEPS_PARTIAL)) {
         real *partial = block->partial;
         block->partial += rows * vectors * LANES;
-        if (finish & ADDS_PARTIAL) EACH_SUM sum[i][j] += vec_load(partial + (i * vectors + j) * LANES);
+        if (finish & ADDS_PARTIAL)
+            EACH_SUM sum[i][j] += vec_load(partial + (i * vectors + j) * LANES);
         if (finish & KEEPS_PARTIAL) {
             EACH_SUM vec_store(partial + (i * vectors + j) * LANES, sum[i][j]);
             return;

@@ -5,7 +5,7 @@
 /* These block sizes keep the operand that is used again in L1. */
 #define FORWARD_KC 80
 #define FORWARD_PLANES 48
-#define PACKED_TAPS (4 * LINE)
+#define PACKED_ELEMENTS (6 * LINE * LOCAL_SAMPLES)
 
 /* The most weights that wait in L2 between their prefetch and their use. */
 #define FARTHEST_LEAD (32 * LEAD)
@@ -116,7 +116,7 @@ INLINE const Run *clipped(const Run *r, idx position, Run *copy)
     return copy;
 }
 
-/* At each position, y (planes, samples) = bias + filters (planes, taps) * window (taps, samples). */
+/* At a position, y (planes, samples) = bias + filters (planes, taps) * window (taps, samples). */
 static void forward(const Run *r)
 {
     const idx width = r->step, across = (width + GEMM_NR - 1) / GEMM_NR;
@@ -148,7 +148,7 @@ static void forward(const Run *r)
     store(&r->y, r->buffer, width, buffer_step(r));
 }
 
-/* At each position, window (taps, samples) += filters' (taps, planes) * y (planes, samples). */
+/* At a position, window (taps, samples) += filters' (taps, planes) * y (planes, samples). */
 static void backward(const Run *r)
 {
     const idx width = r->step, planes = r->y.planes, block = even_part(planes, LOCAL_PLANES);
@@ -177,14 +177,17 @@ static void backward(const Run *r)
     }
 }
 
-/* Packs `taps` taps of a window, rounded up to whole vectors, as (panel, sample, tap). */
-INLINE void pack_window(real *panels, const real *x, const idx *offsets, idx taps, idx samples,
-                        idx width)
+/* Packs `taps` taps of a window as (panel, sample, tap), and lists where each vector of them lies.
+ * The last vector overlaps the one before it, if there is one. */
+INLINE void pack_window(real *panels, Indirection *table, const real *x, const idx *offsets,
+                        idx taps, idx samples, idx width)
 {
     for (idx k = 0; k < taps; k += LANES) {
+        const idx first = MAX(MIN(k, taps - LANES), 0);
         idx at[LANES];
-        UNROLLED for (int j = 0; j < LANES; j++) at[j] = offsets[k + j];
+        UNROLLED for (int j = 0; j < LANES; j++) at[j] = offsets[first + j];
         real *to = panels + k / GEMM_NR * GEMM_NR * width + k % GEMM_NR;
+        *table++ = (Indirection){to - panels, first, k - first};
         for (idx n = 0; n < samples; n += QUAD) {
             vec row[QUAD];
             UNROLLED for (int i = 0; i < QUAD; i++) row[i] = vec_gather_quads(x + n, at + i);
@@ -207,30 +210,31 @@ INLINE void accumulate_bias(const Run *r)
 }
 
 /* How far ahead of the block at tap k to prefetch: a position, or a block if that is too far. */
-INLINE idx lead_of(const Run *r, idx k)
+INLINE idx lead_of(const Run *r, idx k, idx block)
 {
     if (r->position_step <= FARTHEST_LEAD) return MAX(r->position_step, LEAD);
-    return k + PACKED_TAPS < r->length ? PACKED_TAPS : r->position_step - k;
+    return k + block < r->length ? block : r->position_step - k;
 }
 
-/* At each position, filters (planes, taps) += scale * y (planes, samples) * window' (samples, taps). */
+/* At a position, filters (planes, taps) += scale y (planes, samples) window' (samples, taps). */
 static void accumulate(const Run *r)
 {
-    const idx width = r->step;
-    _Alignas(64) real panels[(PACKED_TAPS + GEMM_NR - 1) / GEMM_NR * GEMM_NR * LOCAL_SAMPLES];
+    const idx width = r->step, block = PACKED_ELEMENTS / GEMM_NR / width * GEMM_NR;
+    _Alignas(64) real panels[PACKED_ELEMENTS];
+    Indirection table[PACKED_ELEMENTS / LANES / LANES];
     Gemm gemm = plain_gemm(r->gemm, r->y.planes, 0, r->y.samples);
-    gemm.a_row = width, gemm.b = panels, gemm.b_step = GEMM_NR, gemm.b_panel = width * GEMM_NR;
+    gemm.a_row = width, gemm.b = panels, gemm.b_step = GEMM_NR, gemm.indirection = table;
     gemm.c_row = r->filter_step, gemm.accumulate = 1, gemm.scale = r->scale;
     load(&r->y, r->buffer, width, buffer_step(r));
     if (r->bias) accumulate_bias(r);
     for (idx p = 0; p < r->y.columns; p++)
-        for (idx k = 0; k < r->length; k += PACKED_TAPS) {
-            const idx taps = MIN(PACKED_TAPS, r->length - k);
+        for (idx k = 0; k < r->length; k += block) {
+            const idx taps = MIN(block, r->length - k);
             const real *x = r->ring + window_column(r, p) * width;
-            pack_window(panels, x, r->offsets + k, taps, r->y.samples, width);
-            gemm.vectors = (taps + LANES - 1) / LANES, gemm.missing = gemm.vectors * LANES - taps;
+            pack_window(panels, table, x, r->offsets + k, taps, r->y.samples, width);
+            gemm.vectors = (taps + LANES - 1) / LANES, gemm.missing = MAX(LANES - taps, 0);
             gemm.a = r->buffer + p * buffer_step(r);
-            gemm.c = r->weight + p * r->position_step + k, gemm.c_lead = lead_of(r, k);
+            gemm.c = r->weight + p * r->position_step + k, gemm.c_lead = lead_of(r, k, block);
             r->gemm->multiply(&gemm);
         }
 }

@@ -80,7 +80,7 @@ INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
  *   vec_gather_pairs(p, at)    quad j holds p[a], p[a + 1] for each a of the QUAD / 2 offsets
  *                              from at[j * QUAD] on
  *   VEC_FMA_IS_FUSED           whether vec_fma rounds only once
- *   GEMM_MR, GEMM_NR           the rows and the columns of the GEMM's tile, at most 8 and 4 vectors */
+ *   GEMM_MR, GEMM_NR           the GEMM's tile: 4 to 8 rows, by up to 4 vectors of columns */
 #if THNN_VECTOR_BYTES == 64
 #include "simd/vec_avx512.h"
 #elif THNN_VECTOR_BYTES == 32

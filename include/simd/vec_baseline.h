@@ -48,7 +48,14 @@ INLINE vec vec_gather_quads(const real *p, const idx *at) { return vec_load(p + 
 #define VEC_FMA_IS_FUSED 0
 #endif
 
-enum { GEMM_MR = 6, GEMM_NR = 2 * LANES };
+#ifdef __aarch64__
+/* 24 sums and four vectors of b take 28 of NEON's 32 registers. */
+enum { GEMM_MR = 6, GEMM_NR = 4 * LANES };
+#else
+/* SSE2 needs a shuffle to broadcast an element of a, so a low and wide tile suits it. On a Xeon
+ * this one ran most layers 2 to 5% faster than 6 rows by 2 vectors, 5 by 2, or 4 by 2. */
+enum { GEMM_MR = 4, GEMM_NR = 3 * LANES };
+#endif
 
 INLINE unsigned vec_bits(ivec mask)
 {
