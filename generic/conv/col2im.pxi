@@ -81,6 +81,7 @@ cdef void col2im_box(
 
     cdef Gemm gemm = plain_gemm(job.gemm, 0, ceil_div(box.frames * area, lanes), job.sources)
     gemm.a_row, gemm.b, gemm.b_step = job.sources, own(job, col2im.packed, worker), step
+    gemm.missing = gemm.vectors * lanes - box.frames * area  # Stale subnormals there are slow.
     gemm.c, gemm.c_row = own(job, col2im.sums, worker), step
     while plane < stop:
         planes = min(col2im.run, stop - plane)

@@ -8,6 +8,14 @@ include "geometry.pxi"
 include "job.pxi"
 
 
+cdef inline Epilogue gemm_epilogue(const ConvJob* job, idx plane) noexcept nogil:
+    """The bias and all that follows, for a GEMM that stores planes from this one on at offsets
+    from the start of the target."""
+    cdef Epilogue epilogue = job.epilogue
+    epilogue.bias = job.bias
+    return epilogue_from(epilogue, plane, 0)
+
+
 cdef void apply_epilogue(
     const ConvJob* job, idx first, idx length, idx plane, idx planes
 ) noexcept nogil:

@@ -169,10 +169,11 @@ cdef void select_phase(
     gemm.b_steps = packing.steps + lowering.job.sources * packing.first[phase]
 
 
-cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) noexcept nogil:
+cdef bint multiply_direct(const Lowering* lowering, const LoweringStep* step) noexcept nogil:
     """direct and im2col write to the target itself if its rows suit the vectors.
 
     Otherwise they compute the box as one long row, halo included, and copy out what is wanted.
+    Returns whether the GEMM has applied the epilogue.
     """
     cdef const ConvJob* job = lowering.job
     cdef const GridBox* box = &step.box
@@ -183,6 +184,7 @@ cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) no
     gemm.b, gemm.indirection = own(job, lowering.packing.packed, step.worker), indirection
     gemm.epilogue.bias = job.bias + step.target if job.bias else NULL
     select_phase(&gemm, lowering, step, step.phase)
+    cdef bint is_final = has_plain_target(&lowering.packing.geometry)
     cdef idx i, lanes = job.gemm.lanes
     cdef idx run = round_up(
         (box.frames - 1) * layout.frame_step + (box.rows - 1) * layout.pitch + box.columns, lanes
@@ -192,14 +194,17 @@ cdef void multiply_direct(const Lowering* lowering, const LoweringStep* step) no
     )
     if gemm.vectors >= 0:
         gemm.c, gemm.c_row = job.target, lowering.packing.geometry.target.layout.channel
+        if is_final:
+            gemm.epilogue = gemm_epilogue(job, step.target)
         job.gemm.multiply(&gemm)
-        return
+        return is_final
     gemm.vectors = fill_indirection(indirection, lanes, run, 0, 0)
     for i in range(step.phases):
         select_phase(&gemm, lowering, step, step.phase + i)
         gemm.c, gemm.c_row = sums + i * layout.channel_step, step.phases * layout.channel_step
         job.gemm.multiply(&gemm)
     store_step(lowering, step, sums, layout)
+    return False
 
 
 cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) noexcept nogil:
@@ -247,15 +252,17 @@ cdef void lowering_piece(const void* context, idx piece, int worker) noexcept no
     if not hold_box(job, lowering.held, worker, piece):
         pack_box(job, geometry, own(job, packing.packed, worker), packing.layout, step.box, 0,
                  job.sources)
+    cdef bint finished = False
     step.phase = 0
     while step.phase < geometry.target.phases:
         step.phases = 2 if neighbour(&geometry.target, step.phase) else 1
         if lowering.algorithm == IMPLICIT_GEMM:
             multiply_implicit(lowering, &step)
         else:
-            multiply_direct(lowering, &step)
+            finished = multiply_direct(lowering, &step)
         step.phase += step.phases
-    apply_epilogue_to_box(job, geometry, &step.box, step.target, step.targets)
+    if not finished:
+        apply_epilogue_to_box(job, geometry, &step.box, step.target, step.targets)
 
 
 cdef void pack_lowering(Lowering* lowering, const ConvJob* job) noexcept nogil:

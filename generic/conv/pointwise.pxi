@@ -113,8 +113,7 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
     gemm.partial = own(job, pointwise.partial, worker)
     cdef PositionRun run
     cdef bint is_packed = hold_box(job, pointwise.held, worker, piece)
-    if job.bias:
-        gemm.epilogue.bias = job.bias + target
+    gemm.epilogue = gemm_epilogue(job, target)
     while vector < stop:
         run = next_run(pointwise, &vector, stop)
         if not is_packed:
@@ -126,12 +125,6 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
     for i in range(gemm.vectors):
         indirection[i].b = i * pointwise.vector_step
     job.gemm.multiply(&gemm)
-
-    vector = box_start(pointwise, piece)
-    while job.has_epilogue and vector < stop:
-        run = next_run(pointwise, &vector, stop)
-        apply_epilogue(job, target_offset(job, run.sample, target) + run.x, run.length, target,
-                       gemm.rows)
 
 
 cdef void run_pointwise(Pointwise* pointwise, const ConvJob* job) noexcept nogil:
