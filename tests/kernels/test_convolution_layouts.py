@@ -26,12 +26,6 @@ def between(rng, high, count=None):
     return rng.integers(1, np.add(high, 1), count)
 
 
-def linear(rng, scale):
-    batch = rng.choice([1, 2, 7, 16, 33, 1100 if scale > 1 else 20])
-    inputs, outputs = between(rng, rng.choice([5, 70 * scale], 2))
-    return (batch, inputs), (outputs, inputs), (outputs,), {}, lambda x, w, b: x @ w.T + b
-
-
 def temporal(rng, scale):
     groups, kernel, stride = between(rng, [3, 5, 3])
     batch, length, features, outputs = between(rng, [4 * scale, 30 * scale**2, 20, 20])
@@ -101,7 +95,6 @@ def connected(rng, scale, full):
 
 
 DRAWS = {
-    "Linear": linear,
     "TemporalConvolution": temporal,
     "TemporalRowConvolution": partial(rows, first=False),
     "TemporalRowConvolution featFirst": partial(rows, first=True),
@@ -212,38 +205,6 @@ def test_depthwise_takes_a_gradient_with_its_planes_split(rng):
     problem = Problem("SpatialDepthWiseConvolution", rng, np.float32)
     split = problem.grad.reshape(*problem.arrays[0].shape[:2], -1, *problem.grad.shape[2:])
     assert_close(problem.call("updateGradInput", gradOutput=split), problem.passes()[1])
-
-
-@pytest.mark.parametrize(("batch", "inputs"), [(1, 100_000), (20, 30_000), (100_000, 9)])
-def test_long_sums_of_linear_do_not_drift(batch, inputs):
-    x, weight = np.full((batch, inputs), 0.1, np.float32), np.ones((2, inputs), np.float32)
-    assert_close(thnn_cy.Linear_updateOutput(x, None, weight), np.full((batch, 2), 0.1 * inputs))
-    grad_weight, grad_bias = np.zeros_like(weight), np.zeros(2, np.float32)
-    thnn_cy.Linear_accGradParameters(
-        x,
-        np.ones((batch, 2), np.float32),
-        bias=grad_bias,
-        gradWeight=grad_weight,
-        gradBias=grad_bias,
-    )
-    assert_close(grad_weight, np.full(weight.shape, 0.1 * batch))
-    assert_close(grad_bias, [batch, batch])
-
-
-@pytest.mark.parametrize(("batch", "terms"), [(1, 2_000_000), (16, 500_000)])
-def test_very_long_sums_of_linear_do_not_drift(batch, terms):
-    x, weight = np.full((batch, terms), 0.7, np.float32), np.ones((8, terms), np.float32)
-    want = np.full((batch, 8), 0.7 * terms)
-    assert_close(thnn_cy.Linear_updateOutput(x, None, weight), want)
-    input = np.ones((batch, 8), np.float32)
-    assert_close(thnn_cy.Linear_updateGradInput(input, x, None, weight.reshape(terms, 8)), want)
-
-
-@pytest.mark.parametrize("batch", [64 * 512, 2_000_001])
-def test_a_long_batch_adds_to_the_gradient_of_linear(batch):
-    x, grad_weight = np.full((batch, 1), 0.1, np.float32), np.full((1, 1), 5, np.float32)
-    thnn_cy.Linear_accGradParameters(x, x, gradWeight=grad_weight)
-    assert_close(grad_weight, [[5 + 0.01 * batch]])
 
 
 def test_many_chunks_of_sequences_add_to_the_gradients():

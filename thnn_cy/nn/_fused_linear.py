@@ -8,6 +8,7 @@ import numpy as np
 from .._fork import import_module
 from .._functions import Linear_updateOutput
 from ._connected import Linear
+from ._fused import plain
 from ._layer import Layer
 from ._values import Array, Value
 
@@ -45,33 +46,24 @@ class FusedLinear(Layer):
         if (factors != 1).any():
             self.weight = (self.weight * factors[:, None]).astype(dtype)
 
-    def engine(self, input: Array) -> Any:
-        if self.shared.engine is None:
-            # An empty batch has the operator check the parameters, at no cost.
-            nothing = np.empty((0, input.shape[-1]), input.dtype)
-            Linear_updateOutput(nothing, None, self.weight, self.bias)
-            package = "_float" if input.itemsize == 4 else "_double"
-            module = import_module(f"..{package}.fully_connected", __package__)
-            arrays = (a if a is None else plain(a) for a in (self.weight, self.bias, self.slopes))
-            self.shared.engine = module.KeptFullyConnected(*arrays, self.low, self.high)
-        return self.shared.engine
+    def _create(self, input: Array) -> Any:
+        # An empty batch has the operator check the parameters, at no cost.
+        Linear_updateOutput(np.atleast_2d(input)[:0], None, self.weight, self.bias)
+        package = "_float" if input.itemsize == 4 else "_double"
+        module = import_module(f"thnn_cy.{package}.fully_connected")
+        arrays = (a if a is None else plain(a) for a in (self.weight, self.bias, self.slopes))
+        return module.KeptFullyConnected(*arrays, self.low, self.high)
 
     def updateOutput(self, input: Array) -> Value:
+        input = plain(input)
         if input.ndim not in (1, 2) or input.shape[-1:] != self.weight.shape[1:]:
-            return Linear_updateOutput(
-                input, None, self.weight, self.bias
-            )  # It says what is wrong.
-        output = np.empty((*input.shape[:-1], self.planes), input.dtype.type)
-        result: Array = self.engine(input).run(plain(input), output)
-        return result
+            # The operator's error says what is wrong.
+            return Linear_updateOutput(input, None, self.weight, self.bias)
+        if self.shared.engine is None:
+            self.shared.engine = self._create(input)
+        output = np.empty((*input.shape[:-1], self.planes), input.dtype)
+        self.shared.engine.run(input, output)
+        return output
 
     def describe(self) -> str:
         return " + ".join(self.parts)
-
-
-def plain(array: Array) -> Array:
-    """The array, or a copy if it is not contiguous, aligned and in the machine's byte order."""
-    flags = array.flags
-    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
-        return array
-    return np.array(array, array.dtype.type, order="C")
