@@ -66,7 +66,7 @@ cdef void plan_winograd(
     cdef double half = (tiles + ceil_div(geometry.grid[2], tiling.width)) / 2
     cdef double volume = min(100.0, half if pieces_wanted(job) > 1 else tiles) if share else 128
     divide_tiles(tiling, <idx>max(24.0, min(volume, BOX_BYTES / (tile_bytes * sources))))
-    winograd.span = min(round_up(targets, panel), 2 * panel)
+    winograd.span = min(round_up(targets, panel), round_up(4 * tiling.lanes, panel))
     winograd.chunk = min(sources, round_up(even_share(sources, MOST_CHANNELS), tiling.lanes))
     winograd.block = round_up(
         ceil_div(targets, ceil_div(pieces_wanted(job), tiling.boxes.number)), winograd.span

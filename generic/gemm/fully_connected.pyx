@@ -162,8 +162,10 @@ cdef void reshape_fully_connected(
     elif kind == FC_PARAMETER_GRADIENTS:
         plan.rows, plan.columns, plan.depth = layer.outputs, layer.inputs, batch
 
-    # A weight takes about 0.3 cycles to fetch, and a cycle does two vectors of multiplications.
-    plan.threads = threads_for(state, (0.3 + 0.6 * batch / lanes) * layer.inputs * layer.outputs)
+    # An element takes about 0.3 cycles to move, and a vector of multiplications 0.6.
+    cdef double weights = <double>layer.inputs * layer.outputs
+    cdef double moved = weights + <double>batch * (layer.inputs + layer.outputs)
+    plan.threads = threads_for(state, 0.3 * moved + 0.6 * weights * batch / lanes)
     plan.mc, plan.nc, plan.kc = max(plan.rows, 1), DOT_COLUMNS, DOT_DEPTH
     if plan.algorithm == FC_DOTS or not batch or state.status:
         return
@@ -221,6 +223,9 @@ cdef void multiply_block(
     elif plan.algorithm == FC_PREPACKED:
         read_panels(layer.gemm, gemm, layer.packed + column * plan.depth + k * layer.gemm.nr)
         gemm.b_panel = plan.depth * layer.gemm.nr
+    elif columns < layer.gemm.nr:  # A panel with gaps would crowd into a few of the cache's sets.
+        gemm.b, gemm.b_step = <real*>(own + plan.packed_b), gemm.vectors * layer.gemm.lanes
+        copy_matrix(layer, <real*>gemm.b, gemm.b_step, b, gemm.depth, columns)
     else:
         pack_panels(layer, <real*>(own + plan.packed_b), b, gemm.depth, columns)
         read_panels(layer.gemm, gemm, <real*>(own + plan.packed_b))

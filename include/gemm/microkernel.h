@@ -140,7 +140,7 @@ INLINE void microkernel(const int rows, const int vectors, const idx n, const in
     case A_BY_TABLE | B_BY_TABLE: WALK(A_BY_TABLE | B_BY_TABLE); break;
     default: WALK(A_BY_TABLE | B_BY_TABLE | PREFETCHES);
     }
-    if (IS_WHOLE(n)) {
+    if (vectors > 1 || IS_WHOLE(n)) {
         store_tile(rows, vectors, n, finish, sum, block, row, vector);
     } else {
         vec sums[MOST_ROWS];
