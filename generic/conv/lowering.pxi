@@ -186,11 +186,13 @@ cdef bint multiply_direct(const Lowering* lowering, const LoweringStep* step) no
     select_phase(&gemm, lowering, step, step.phase)
     cdef bint is_final = has_plain_target(&lowering.packing.geometry)
     cdef idx i, lanes = job.gemm.lanes
-    cdef idx run = round_up(
+    # Rounding this up would read past the box, where stale subnormals can slow the CPU.
+    cdef idx run = max(
         (box.frames - 1) * layout.frame_step + (box.rows - 1) * layout.pitch + box.columns, lanes
     )
     gemm.vectors = list_target_vectors(
-        lowering, step, indirection, run // lanes * (gemm.depth + SCATTER_DEPTH) // gemm.depth
+        lowering, step, indirection,
+        ceil_div(run, lanes) * (gemm.depth + SCATTER_DEPTH) // gemm.depth,
     )
     if gemm.vectors >= 0:
         gemm.c, gemm.c_row = job.target, lowering.packing.geometry.target.layout.channel
