@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-from table import Function, read_functions
+from table import Family, Function, read_families, read_functions
 
 DTYPES = ("float", "double")
 EXPANDED = Path("build/expanded")
@@ -53,13 +53,26 @@ def with_includes(sources: Iterable[Path]) -> list[Path]:
     return list(TopologicalSorter(needs).static_order())
 
 
-def expand_module(path: Path, sources: Iterable[Path], functions: list[Function]) -> Module:
+def source_of(function: Function) -> Path:
+    return Path("generic/ops", f"{function.operator}.pxi")
+
+
+def entry_point(function: Function) -> str:
+    """The cdef function that serves it: its own, or else its operator's."""
+    text = source_of(function).read_text(encoding="utf-8")
+    for name in (function.name, function.operator):
+        if f"\ncdef void {name}(" in text:
+            return name
+    raise ValueError(f"{source_of(function)} has no entry point for {function.name}")
+
+
+def expand_module(path: Path, sources: Iterable[Path], family: Family | None = None) -> Module:
     """Cython has no include guards, so the module includes copies with those lines left blank."""
     sources = with_includes(sources)
     for source in sources:
         write(EXPANDED / source, INCLUDE.sub("", source.read_text(encoding="utf-8")))
     included = [EXPANDED / source for source in sources]
-    write(path, render("module.pyx", sources=included, functions=functions))
+    write(path, render("module.pyx", sources=included, family=family, entry_point=entry_point))
     return Module(path, sources)
 
 
@@ -68,7 +81,7 @@ def expand_modules() -> list[Module]:
 
     Each .pyx is a module. So are the entry points of each family in the signature table.
     """
-    functions, modules = read_functions() + read_functions(internal=True), []
+    families, modules = read_families(), []
     roots = {"_core": "pyx/*", **{f"_{dtype}": "generic/*/*" for dtype in DTYPES}}
     write(EXPANDED / PACKAGE / "__init__.pxd", "")
     for package, pattern in roots.items():
@@ -76,16 +89,14 @@ def expand_modules() -> list[Module]:
         write(folder / "__init__.pxd", "")
         for declarations in Path().glob(f"{pattern}.pxd"):
             write(folder / declarations.name, declarations.read_text(encoding="utf-8"))
-        sources = {path.stem: [path] for path in sorted(Path().glob(f"{pattern}.pyx"))}
+        for source in sorted(Path().glob(f"{pattern}.pyx")):
+            modules.append(expand_module(folder / source.name, [source]))
         if package != "_core":
             write(folder / "dtype.pxd", f"ctypedef {package[1:]} real\n")
-            for function in functions:
-                if function.template.endswith("_ops"):
-                    source = Path("generic/ops", f"{function.operator}.pxi")
-                    sources.setdefault(function.template, []).append(source)
-        for name, files in sources.items():
-            own = [function for function in functions if function.template == name]
-            modules.append(expand_module(folder / f"{name}.pyx", files, own))
+            write(folder / "calls.pxd", render("calls.pxd", families=families))
+            for family in families:
+                path = folder / f"{family.functions[0].module}.pyx"
+                modules.append(expand_module(path, map(source_of, family.functions), family))
     return modules
 
 

@@ -38,7 +38,7 @@ cdef class Function:
     cdef Signature signature
     cdef readonly str name
     cdef readonly tuple parameters
-    cdef str template
+    cdef str module  # the name of its family's module
     cdef Function overwriting  # the same function with its source declared `inout`
 
     cdef void load(self, bint is_double)

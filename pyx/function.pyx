@@ -28,12 +28,12 @@ cdef class Function:
     """
 
     def __init__(
-        self, name: str, template: str, parameters: tuple, elementwise: bool, overwrites: tuple
+        self, name: str, module: str, parameters: tuple, elementwise: bool, overwrites: tuple
     ) -> None:
         if len(parameters) > MAX_ARGUMENTS:
             raise ValueError(f"{name} has more than {MAX_ARGUMENTS} parameters")
         self.name = name
-        self.template = template
+        self.module = module
         self.parameters = parameters
         self.signature.name = PyUnicode_AsUTF8(name)
         self.signature.count = len(parameters)
@@ -54,10 +54,10 @@ cdef class Function:
         if overwrites and parameters[source][1] == "in":
             changed = list(parameters)
             changed[source] = (parameters[source][0], "inout", False)
-            self.overwriting = Function(name, template, tuple(changed), elementwise, overwrites)
+            self.overwriting = Function(name, module, tuple(changed), elementwise, overwrites)
 
     cdef void load(self, bint is_double):
-        """Imports the operator's module on first use, which keeps `import thnn_cy` quick."""
-        module = import_module(f"thnn_cy._{'double' if is_double else 'float'}.{self.template}")
+        """Imports the family's module on first use, which keeps `import thnn_cy` quick."""
+        module = import_module(f"thnn_cy._{'double' if is_double else 'float'}.{self.module}")
         entry = PyCapsule_GetPointer(module.ENTRIES[self.name], NULL)
         self.signature.entries[is_double] = <Entry>entry

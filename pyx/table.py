@@ -5,6 +5,7 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 TABLE = Path(__file__).with_name("signatures.toml")
 ARGUMENT = re.compile(r"(\w+)(?::(\w+))?(\?)?(?:=(\S+))?")
@@ -55,10 +56,14 @@ class Argument:
 class Function:
     name: str
     operator: str
-    template: str
+    family: str
     about: str
     arguments: tuple[Argument, ...]
     elementwise: bool
+
+    @property
+    def module(self) -> str:
+        return f"{self.family}_ops"
 
     @property
     def overwrites(self) -> tuple[int, ...]:
@@ -84,6 +89,59 @@ class Function:
         return pairs
 
 
+@dataclass(frozen=True)
+class Field:
+    """A member of a family's struct of arguments."""
+
+    kind: str  # a scalar kind, or "array"
+    is_returned: bool  # by any function of the family
+    absent: str  # its value in a function that lacks it
+
+
+@dataclass(frozen=True)
+class Family:
+    """The functions that share a module, and a struct of arguments."""
+
+    name: str
+    functions: list[Function]
+    absent: dict[str, str]
+    synonyms: dict[str, str]
+
+    @property
+    def struct(self) -> str:
+        return f"{self.name.capitalize()}Call"
+
+    def field_name(self, argument: Argument) -> str:
+        return self.synonyms.get(argument.name, argument.name)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        uses: dict[str, list[Argument]] = {}
+        for function in self.functions:
+            for argument in function.arguments:
+                if argument.kind != "ignored":
+                    uses.setdefault(self.field_name(argument), []).append(argument)
+        fields = {}
+        for name, arguments in uses.items():
+            kinds = sorted({"array" if each.is_array else each.kind for each in arguments})
+            if len(kinds) > 1:
+                raise ValueError(f"{TABLE.name}: {name} is {' and '.join(kinds)} in {self.name}")
+            is_returned = any(each.is_returned for each in arguments)
+            fields[name] = Field(kinds[0], is_returned, self.absent.get(name, "0"))
+        for name in self.absent:
+            if name not in fields or fields[name].kind != "int":
+                raise ValueError(f"{TABLE.name}: {name} is no int argument of {self.name}")
+        return fields
+
+
+def read_table() -> dict[str, Any]:
+    return tomllib.loads(TABLE.read_text(encoding="utf-8"))
+
+
+def parse_pairs(text: str) -> dict[str, str]:
+    return dict(word.split("=") for word in text.split())
+
+
 def parse_argument(text: str, shapes: dict[str, str], is_option: bool) -> Argument:
     match = ARGUMENT.fullmatch(text)
     if not match or match[2] not in (None, *SCALAR_KINDS, *ARRAY_KINDS):
@@ -102,12 +160,13 @@ def parse_argument(text: str, shapes: dict[str, str], is_option: bool) -> Argume
 
 def read_functions(internal: bool = False) -> list[Function]:
     """The public functions, or the internal ones."""
-    functions = []
-    for operator, section in tomllib.loads(TABLE.read_text(encoding="utf-8")).items():
+    functions, table = [], read_table()
+    families = table.pop("families")
+    for operator, section in table.items():
         if section.pop("internal", False) != internal:
             continue
-        family = section.pop("family", None)
-        template = f"{family}_ops" if family else section.pop("template", operator)
+        if (family := section.pop("family", None)) not in families:
+            raise ValueError(f"{TABLE.name}: {operator} needs a family from {', '.join(families)}")
         about, shapes = section.pop("about"), section.pop("shapes")
         elementwise = section.pop("elementwise", False)
         scalars = section.pop("scalars", "")
@@ -117,5 +176,18 @@ def read_functions(internal: bool = False) -> list[Function]:
             own, _, options = line.replace("$scalars", scalars).partition("*")
             arguments = tuple(parse_argument(word, shapes, False) for word in own.split())
             arguments += tuple(parse_argument(word, shapes, True) for word in options.split())
-            functions.append(Function(name, operator, template, about, arguments, elementwise))
+            functions.append(Function(name, operator, family, about, arguments, elementwise))
     return functions
+
+
+def read_families() -> list[Family]:
+    functions = read_functions() + read_functions(internal=True)
+    return [
+        Family(
+            name,
+            [function for function in functions if function.family == name],
+            parse_pairs(section.get("absent", "")),
+            parse_pairs(section.get("synonyms", "")),
+        )
+        for name, section in read_table()["families"].items()
+    ]

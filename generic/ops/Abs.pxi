@@ -1,16 +1,14 @@
-"""Abs: |x|."""
+"""Abs: |x|.
 
-from .common cimport State, Tensor
+Its arguments are under [Abs] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .elementwise cimport ABS_BACKWARD, ABS_FORWARD
 
 include "activation.pxi"
 
 
-cdef void Abs_updateOutput(State* state, const Tensor* input, Tensor* output) noexcept nogil:
-    activate(state, ABS_FORWARD, input, input, output)
-
-
-cdef void Abs_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput
-) noexcept nogil:
-    activate(state, ABS_BACKWARD, input, gradOutput, gradInput)
+cdef void Abs(State* state, const PointwiseCall* call) noexcept nogil:
+    activate(state, call, ABS_FORWARD, ABS_BACKWARD)

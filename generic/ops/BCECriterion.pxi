@@ -1,20 +1,14 @@
-"""BCECriterion: the binary cross-entropy of probabilities."""
+"""BCECriterion: the binary cross-entropy of probabilities.
 
-from .common cimport State, Tensor
+Its arguments are under [BCECriterion] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .losses cimport BCE_LOSS
 
 include "criterion.pxi"
 
 
-cdef void BCECriterion_updateOutput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage,
-    const Tensor* weights,
-) noexcept nogil:
-    criterion(state, BCE_LOSS, input, target, output, False, sizeAverage, weights)
-
-
-cdef void BCECriterion_updateGradInput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage,
-    const Tensor* weights,
-) noexcept nogil:
-    criterion(state, BCE_LOSS, input, target, gradInput, True, sizeAverage, weights)
+cdef void BCECriterion(State* state, const PointwiseCall* call) noexcept nogil:
+    criterion(state, call, BCE_LOSS)

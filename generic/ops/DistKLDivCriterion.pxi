@@ -1,18 +1,14 @@
-"""DistKLDivCriterion: target * (log(target) - x), where the target is positive."""
+"""DistKLDivCriterion: target * (log(target) - x), where the target is positive.
 
-from .common cimport State, Tensor
+Its arguments are under [DistKLDivCriterion] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .losses cimport KL_LOSS
 
 include "criterion.pxi"
 
 
-cdef void DistKLDivCriterion_updateOutput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage
-) noexcept nogil:
-    criterion(state, KL_LOSS, input, target, output, False, sizeAverage)
-
-
-cdef void DistKLDivCriterion_updateGradInput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage
-) noexcept nogil:
-    criterion(state, KL_LOSS, input, target, gradInput, True, sizeAverage)
+cdef void DistKLDivCriterion(State* state, const PointwiseCall* call) noexcept nogil:
+    criterion(state, call, KL_LOSS)

@@ -1,18 +1,14 @@
-"""HardShrink: x where |x| is above lambda, and 0 elsewhere."""
+"""HardShrink: x where |x| is above lambda, and 0 elsewhere.
 
-from .common cimport State, Tensor
+Its arguments are under [HardShrink] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .elementwise cimport HARD_SHRINK
 
 include "activation.pxi"
 
 
-cdef void HardShrink_updateOutput(
-    State* state, const Tensor* input, Tensor* output, double lambda_
-) noexcept nogil:
-    activate(state, HARD_SHRINK, input, input, output, lambda_)
-
-
-cdef void HardShrink_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, double lambda_
-) noexcept nogil:
-    activate(state, HARD_SHRINK, input, gradOutput, gradInput, lambda_)
+cdef void HardShrink(State* state, const PointwiseCall* call) noexcept nogil:
+    activate(state, call, HARD_SHRINK, HARD_SHRINK, call.lambda_)

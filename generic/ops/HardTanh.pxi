@@ -1,21 +1,15 @@
-"""HardTanh: x clipped to [min_val, max_val]."""
+"""HardTanh: x clipped to [min_val, max_val].
 
-from .common cimport State, Tensor, expect_at_least
+Its arguments are under [HardTanh] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State, expect_at_least
 from .elementwise cimport CLIP_BACKWARD, CLIP_FORWARD
 
 include "activation.pxi"
 
 
-cdef void HardTanh_updateOutput(
-    State* state, const Tensor* input, Tensor* output, double min_val, double max_val, bint inplace
-) noexcept nogil:
-    expect_at_least(state, "max_val", max_val, min_val, " (min_val)")
-    activate(state, CLIP_FORWARD, input, input, output, min_val, max_val)
-
-
-cdef void HardTanh_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, double min_val,
-    double max_val, bint inplace,
-) noexcept nogil:
-    expect_at_least(state, "max_val", max_val, min_val, " (min_val)")
-    activate(state, CLIP_BACKWARD, input, gradOutput, gradInput, min_val, max_val)
+cdef void HardTanh(State* state, const PointwiseCall* call) noexcept nogil:
+    expect_at_least(state, "max_val", call.max_val, call.min_val, " (min_val)")
+    activate(state, call, CLIP_FORWARD, CLIP_BACKWARD, call.min_val, call.max_val)

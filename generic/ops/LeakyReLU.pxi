@@ -1,23 +1,16 @@
-"""LeakyReLU: x above 0, and negval * x below."""
+"""LeakyReLU: x above 0, and negval * x below.
 
-from .common cimport State, Tensor, expect_at_least
+Its arguments are under [LeakyReLU] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State, expect_at_least
 from .elementwise cimport LEAKY_RELU
 
 include "activation.pxi"
 
 
-cdef void LeakyReLU_updateOutput(
-    State* state, const Tensor* input, Tensor* output, double negval, bint inplace
-) noexcept nogil:
-    if inplace:
-        expect_at_least(state, "negval", negval, 0, " with inplace")
-    activate(state, LEAKY_RELU, input, input, output, negval)
-
-
-cdef void LeakyReLU_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, double negval,
-    bint inplace,
-) noexcept nogil:
-    if inplace:
-        expect_at_least(state, "negval", negval, 0, " with inplace")
-    activate(state, LEAKY_RELU, input, gradOutput, gradInput, negval)
+cdef void LeakyReLU(State* state, const PointwiseCall* call) noexcept nogil:
+    if call.inplace:
+        expect_at_least(state, "negval", call.negval, 0, " with inplace")
+    activate(state, call, LEAKY_RELU, LEAKY_RELU, call.negval)

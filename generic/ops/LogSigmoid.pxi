@@ -1,19 +1,14 @@
-"""LogSigmoid: -log(1 + exp(-x))."""
+"""LogSigmoid: -log(1 + exp(-x)).
 
-from .common cimport State, Tensor
+Its arguments are under [LogSigmoid] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .elementwise cimport LOG_SIGMOID_BACKWARD, LOG_SIGMOID_FORWARD
 
 include "activation.pxi"
 
 
-cdef void LogSigmoid_updateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* buffer
-) noexcept nogil:
-    activate(state, LOG_SIGMOID_FORWARD, input, input, output)
-
-
-cdef void LogSigmoid_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* buffer,
-) noexcept nogil:
-    activate(state, LOG_SIGMOID_BACKWARD, input, gradOutput, gradInput)
+cdef void LogSigmoid(State* state, const PointwiseCall* call) noexcept nogil:
+    activate(state, call, LOG_SIGMOID_FORWARD, LOG_SIGMOID_BACKWARD)

@@ -1,18 +1,14 @@
-"""MSECriterion: (x - target) ** 2."""
+"""MSECriterion: (x - target) ** 2.
 
-from .common cimport State, Tensor
+Its arguments are under [MSECriterion] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .losses cimport MSE_LOSS
 
 include "criterion.pxi"
 
 
-cdef void MSECriterion_updateOutput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage
-) noexcept nogil:
-    criterion(state, MSE_LOSS, input, target, output, False, sizeAverage)
-
-
-cdef void MSECriterion_updateGradInput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage
-) noexcept nogil:
-    criterion(state, MSE_LOSS, input, target, gradInput, True, sizeAverage)
+cdef void MSECriterion(State* state, const PointwiseCall* call) noexcept nogil:
+    criterion(state, call, MSE_LOSS)

@@ -1,20 +1,14 @@
-"""MarginCriterion: max(0, margin - x * target)."""
+"""MarginCriterion: max(0, margin - x * target).
 
-from .common cimport State, Tensor
+Its arguments are under [MarginCriterion] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .losses cimport MARGIN_LOSS
 
 include "criterion.pxi"
 
 
-cdef void MarginCriterion_updateOutput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage,
-    double margin,
-) noexcept nogil:
-    criterion(state, MARGIN_LOSS, input, target, output, False, sizeAverage, NULL, margin)
-
-
-cdef void MarginCriterion_updateGradInput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage,
-    double margin,
-) noexcept nogil:
-    criterion(state, MARGIN_LOSS, input, target, gradInput, True, sizeAverage, NULL, margin)
+cdef void MarginCriterion(State* state, const PointwiseCall* call) noexcept nogil:
+    criterion(state, call, MARGIN_LOSS)

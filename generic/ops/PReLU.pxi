@@ -1,5 +1,9 @@
-"""PReLU: a leaky ReLU that learns one slope, or one for each channel."""
+"""PReLU: a leaky ReLU that learns one slope, or one for each channel.
 
+Its arguments are under [PReLU] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
 from .channelwise cimport ChannelView, add_slope_gradient
 from .common cimport (
     THNN_AUTO, State, Tensor, count_of, dims, expect_like, expect_shape, idx, reals, refuse_shape,
@@ -11,15 +15,15 @@ include "activation.pxi"
 include "planar_channels.pxi"
 
 
-cdef ChannelView read_slopes(
-    State* state, const Tensor* input, const Tensor* weight, idx nOutputPlane
-) noexcept nogil:
+cdef ChannelView read_slopes(State* state, const PointwiseCall* call) noexcept nogil:
     """Returns a view of the input that has a channel for each slope."""
+    cdef const Tensor* input = call.input
+    cdef const Tensor* weight = call.weight or call.gradWeight
     cdef int axis = input.ndim > 1
     cdef idx slopes = 1
-    if nOutputPlane != 0 and not (nOutputPlane == THNN_AUTO and weight.count == 1):
+    if call.nOutputPlane != 0 and not (call.nOutputPlane == THNN_AUTO and weight.count == 1):
         if input.ndim:
-            slopes = told(state, "nOutputPlane", nOutputPlane, input.size[axis])
+            slopes = told(state, "nOutputPlane", call.nOutputPlane, input.size[axis])
         else:
             refuse_shape(state, input, "(C,) or (N, C, ...)")
     expect_shape(state, weight, dims(slopes))
@@ -28,20 +32,13 @@ cdef ChannelView read_slopes(
     return planar_view(count_of(input, 0, axis), slopes, count_of(input, axis + 1, input.ndim))
 
 
-cdef void PReLU_updateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* weight, idx nOutputPlane
-) noexcept nogil:
-    PReLU_updateGradInput(state, input, input, output, weight, nOutputPlane)
-
-
-cdef void PReLU_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* weight, idx nOutputPlane,
-) noexcept nogil:
-    cdef ChannelView x = read_slopes(state, input, weight, nOutputPlane)
+cdef void PReLU(State* state, const PointwiseCall* call) noexcept nogil:
+    """Both directions multiply by the slope at the input."""
+    cdef ChannelView x = read_slopes(state, call)
     cdef FormulaOperands operands
-    read_activation(state, &operands, input, gradOutput, gradInput)
-    operands.read[2], operands.planes = reals(weight), x.channels
+    read_activation(state, &operands, call.input, call.gradOutput or call.input,
+                    call.gradInput or call.output)
+    operands.read[2], operands.planes = reals(call.weight), x.channels
     if x.positions == 1:
         operands.width = x.channels
         run_formula(state, PRELU_BY_COLUMN, &operands, x.samples)
@@ -50,12 +47,9 @@ cdef void PReLU_updateGradInput(
         run_formula(state, PRELU_BY_ROW, &operands, x.samples * x.channels)
 
 
-cdef void PReLU_accGradParameters(
-    State* state, const Tensor* input, const Tensor* gradOutput, const Tensor* gradInput,
-    const Tensor* weight, Tensor* gradWeight, const Tensor* gradWeightBuf,
-    const Tensor* gradWeightBuf2, idx nOutputPlane, double scale,
-) noexcept nogil:
-    cdef ChannelView x = read_slopes(state, input, gradWeight, nOutputPlane)
-    expect_like(state, gradOutput, input)
-    if not state.status and input.count:
-        add_slope_gradient(state, reals(gradWeight), scale, reals(input), reals(gradOutput), x)
+cdef void PReLU_accGradParameters(State* state, const PointwiseCall* call) noexcept nogil:
+    cdef ChannelView x = read_slopes(state, call)
+    expect_like(state, call.gradOutput, call.input)
+    if not state.status and call.input.count:
+        add_slope_gradient(state, reals(call.gradWeight), call.scale, reals(call.input),
+                           reals(call.gradOutput), x)

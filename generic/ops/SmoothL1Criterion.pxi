@@ -1,18 +1,14 @@
-"""SmoothL1Criterion: Huber's loss of x - target, quadratic up to 1 and linear beyond."""
+"""SmoothL1Criterion: Huber's loss of x - target, quadratic up to 1 and linear beyond.
 
-from .common cimport State, Tensor
+Its arguments are under [SmoothL1Criterion] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .losses cimport SMOOTH_L1_LOSS
 
 include "criterion.pxi"
 
 
-cdef void SmoothL1Criterion_updateOutput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* output, bint sizeAverage
-) noexcept nogil:
-    criterion(state, SMOOTH_L1_LOSS, input, target, output, False, sizeAverage)
-
-
-cdef void SmoothL1Criterion_updateGradInput(
-    State* state, const Tensor* input, const Tensor* target, Tensor* gradInput, bint sizeAverage
-) noexcept nogil:
-    criterion(state, SMOOTH_L1_LOSS, input, target, gradInput, True, sizeAverage)
+cdef void SmoothL1Criterion(State* state, const PointwiseCall* call) noexcept nogil:
+    criterion(state, call, SMOOTH_L1_LOSS)

@@ -1,16 +1,13 @@
-"""SoftMax: exp(x) divided by its sum across the channels."""
+"""SoftMax: exp(x) divided by its sum across the channels.
 
-from .common cimport State, Tensor
+Its arguments are under [SoftMax] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 
 include "softmax_layer.pxi"
 
 
-cdef void SoftMax_updateOutput(State* state, const Tensor* input, Tensor* output) noexcept nogil:
-    softmax_layer(state, False, input, NULL, NULL, output)
-
-
-cdef void SoftMax_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* output,
-) noexcept nogil:
-    softmax_layer(state, False, input, output, gradOutput, gradInput)
+cdef void SoftMax(State* state, const PointwiseCall* call) noexcept nogil:
+    softmax_layer(state, call, logarithm=False)

@@ -1,6 +1,10 @@
-"""SoftPlus: log(1 + exp(beta * x)) / beta, or x where beta * x is above the threshold."""
+"""SoftPlus: log(1 + exp(beta * x)) / beta, or x where beta * x is above the threshold.
 
-from .common cimport State, Tensor, expect_like
+Its arguments are under [SoftPlus] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State, expect_like
 from .elementwise cimport SOFTPLUS_BACKWARD, SOFTPLUS_FORWARD
 
 include "activation.pxi"
@@ -10,16 +14,10 @@ include "activation.pxi"
 cdef double LINEAR_SOFTPLUS = 100
 
 
-cdef void SoftPlus_updateOutput(
-    State* state, const Tensor* input, Tensor* output, double beta, double threshold
-) noexcept nogil:
-    activate(state, SOFTPLUS_FORWARD, input, input, output, beta, min(threshold, LINEAR_SOFTPLUS))
-
-
-cdef void SoftPlus_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* output, double beta, double threshold,
-) noexcept nogil:
-    expect_like(state, output, input)
-    activate(state, SOFTPLUS_BACKWARD, input, gradOutput,
-             gradInput, beta, min(threshold, LINEAR_SOFTPLUS))
+cdef void SoftPlus(State* state, const PointwiseCall* call) noexcept nogil:
+    """The gradient is found from the input, so the output that comes with it is only checked."""
+    if call.gradInput:
+        expect_like(state, call.output, call.input)
+    apply_formula(state, SOFTPLUS_BACKWARD if call.gradInput else SOFTPLUS_FORWARD, call.input,
+                  call.gradOutput or call.input, call.gradInput or call.output, call.beta,
+                  min(call.threshold, LINEAR_SOFTPLUS))

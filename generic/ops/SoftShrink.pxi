@@ -1,20 +1,15 @@
-"""SoftShrink: x moved toward 0 by lambda, and no further than 0."""
+"""SoftShrink: x moved toward 0 by lambda, and no further than 0.
 
-from .common cimport State, Tensor, expect_at_least
+Its arguments are under [SoftShrink] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State, expect_at_least
 from .elementwise cimport HARD_SHRINK, SOFT_SHRINK
 
 include "activation.pxi"
 
 
-cdef void SoftShrink_updateOutput(
-    State* state, const Tensor* input, Tensor* output, double lambda_
-) noexcept nogil:
-    expect_at_least(state, "lambda_", lambda_, 0, "")
-    activate(state, SOFT_SHRINK, input, input, output, lambda_)
-
-
-cdef void SoftShrink_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, double lambda_
-) noexcept nogil:
-    expect_at_least(state, "lambda_", lambda_, 0, "")
-    activate(state, HARD_SHRINK, input, gradOutput, gradInput, lambda_)
+cdef void SoftShrink(State* state, const PointwiseCall* call) noexcept nogil:
+    expect_at_least(state, "lambda_", call.lambda_, 0, "")
+    activate(state, call, SOFT_SHRINK, HARD_SHRINK, call.lambda_)

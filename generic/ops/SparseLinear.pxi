@@ -1,5 +1,9 @@
-"""SparseLinear: Linear on a batch that is given as a list of its non-zero entries."""
+"""SparseLinear: Linear on a batch that is given as a list of its non-zero entries.
 
+Its arguments are under [SparseLinear] in pyx/signatures.toml.
+"""
+
+from .calls cimport SparseCall
 from .common cimport (
     THNN_INDEX_ERROR, State, Tensor, dims, expect_matrix, expect_shape, fail, idx, real, reals,
     refuse_shape, shape_output,
@@ -7,22 +11,6 @@ from .common cimport (
 from .sparse cimport (
     SparseBatch, sparse_linear_forward, sparse_linear_gradients, sparse_linear_update,
 )
-
-
-cdef SparseBatch read_sparse_batch(
-    State* state, const Tensor* input, bint legacy, const Tensor* weight, const Tensor* bias
-) noexcept nogil:
-    """Checks the shapes. `weight` and `bias` may be their gradients."""
-    cdef SparseBatch x = SparseBatch(pairs=reals(input), count=0, step=3 - legacy, run=0,
-                                     samples=-1, outputs=1, features=1)
-    if input.ndim != 2 + legacy or input.size[1 + legacy] != x.step:
-        refuse_shape(state, input, b"(N, K, 2)" if legacy else b"(K, 3)")
-    if expect_matrix(state, weight, "(O, I), not empty"):
-        x.outputs, x.features = weight.size[0], weight.size[1]
-        x.count, x.run = input.count // x.step, input.size[1] if legacy else 0
-        x.pairs += not legacy
-        expect_shape(state, bias, dims(x.outputs))
-    return x
 
 
 cdef inline bint is_index(real number, idx limit) noexcept nogil:
@@ -55,94 +43,61 @@ cdef idx samples_in(State* state, const Tensor* output, idx outputs) noexcept no
     return output.size[0]
 
 
-cdef void sparse_output(
-    State* state, const Tensor* input, bint legacy, Tensor* output, const Tensor* weight,
-    const Tensor* bias,
-) noexcept nogil:
-    cdef SparseBatch x = read_sparse_batch(state, input, legacy, weight, bias)
-    if state.status:
+cdef void sparse_linear(State* state, const SparseCall* call, bint legacy) noexcept nogil:
+    """Serves all four verbs, for either form of the batch."""
+    cdef const Tensor* input = call.input
+    cdef const Tensor* weight = call.weight or call.gradWeight
+    cdef const Tensor* bias = call.bias or call.gradBias
+    cdef idx step = 3 - legacy
+    if input.ndim != 2 + legacy or input.size[1 + legacy] != step:
+        refuse_shape(state, input, b"(N, K, 2)" if legacy else b"(K, 3)")
+    if not expect_matrix(state, weight, "(O, I), not empty"):
         return
-    x.samples = input.size[0] if legacy else samples_in(state, output, x.outputs)
-    if legacy:
-        shape_output(state, output, dims(x.samples, x.outputs))
+    cdef SparseBatch x = SparseBatch(
+        pairs=reals(input) + (not legacy), count=input.count // step, step=step,
+        run=input.size[1] if legacy else 0, samples=-1, outputs=weight.size[0],
+        features=weight.size[1])
+    expect_shape(state, bias, dims(x.outputs))
+    expect_shape(state, call.gradWeight, dims(x.outputs, x.features))
+    expect_shape(state, call.gradBias, dims(x.outputs))
+    if call.gradOutput or call.output and not legacy:
+        x.samples = samples_in(state, call.gradOutput or call.output, x.outputs)
+    if legacy and call.output:
+        x.samples = input.size[0]
+        shape_output(state, call.output, dims(x.samples, x.outputs))
+    elif legacy:
+        expect_shape(state, call.gradOutput, dims(input.size[0], x.outputs))
     check_entries(state, input, &x)
-    sparse_linear_forward(state, x, reals(output), reals(weight), reals(bias))
+
+    if call.output:
+        sparse_linear_forward(state, x, reals(call.output), reals(weight), reals(bias))
+    elif call.gradOutput:
+        sparse_linear_gradients(state, x, reals(call.gradOutput), reals(call.gradWeight),
+                                reals(bias), reals(weight), call.weightDecay, call.scale)
+    elif call.weight:
+        sparse_linear_update(state, x, reals(weight), reals(bias), reals(call.gradWeight),
+                             reals(call.gradBias), -call.learningRate)
+    else:  # Without gradients, the update clears its arrays.
+        sparse_linear_update(state, x, reals(weight), reals(bias), NULL, NULL, 0)
 
 
-cdef void sparse_gradients(
-    State* state, const Tensor* input, bint legacy, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, const Tensor* weight, double decay, double scale,
-) noexcept nogil:
-    cdef SparseBatch x = read_sparse_batch(state, input, legacy, weight, gradBias)
-    expect_shape(state, gradWeight, dims(x.outputs, x.features))
-    x.samples = samples_in(state, gradOutput, x.outputs)
-    if legacy and not state.status:
-        expect_shape(state, gradOutput, dims(input.size[0], x.outputs))
-    check_entries(state, input, &x)
-    sparse_linear_gradients(state, x, reals(gradOutput), reals(gradWeight), reals(gradBias),
-                            reals(weight), decay, scale)
+cdef void SparseLinear(State* state, const SparseCall* call) noexcept nogil:
+    sparse_linear(state, call, legacy=False)
 
 
-cdef void sparse_update(
-    State* state, Tensor* weight, Tensor* bias, const Tensor* gradWeight, const Tensor* gradBias,
-    const Tensor* input, bint legacy, double rate,
-) noexcept nogil:
-    """Without gradients, it clears what it would have updated."""
-    cdef SparseBatch x = read_sparse_batch(state, input, legacy, weight, bias)
-    expect_shape(state, gradWeight, dims(x.outputs, x.features))
-    expect_shape(state, gradBias, dims(x.outputs))
-    check_entries(state, input, &x)
-    sparse_linear_update(state, x, reals(weight), reals(bias), reals(gradWeight), reals(gradBias),
-                         -rate)
+cdef void SparseLinear_legacyUpdateOutput(State* state, const SparseCall* call) noexcept nogil:
+    sparse_linear(state, call, legacy=True)
 
 
-cdef void SparseLinear_updateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias
-) noexcept nogil:
-    sparse_output(state, input, False, output, weight, bias)
-
-
-cdef void SparseLinear_legacyUpdateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias
-) noexcept nogil:
-    sparse_output(state, input, True, output, weight, bias)
-
-
-cdef void SparseLinear_accGradParameters(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, const Tensor* weight, const Tensor* _bias, double decay, double scale,
-) noexcept nogil:
-    sparse_gradients(state, input, False, gradOutput, gradWeight, gradBias, weight, decay, scale)
-
-
-cdef void SparseLinear_legacyAccGradParameters(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, const Tensor* weight, const Tensor* _bias, double decay, double scale,
-) noexcept nogil:
-    sparse_gradients(state, input, True, gradOutput, gradWeight, gradBias, weight, decay, scale)
-
-
-cdef void SparseLinear_zeroGradParameters(
-    State* state, Tensor* gradWeight, Tensor* gradBias, const Tensor* lastInput
-) noexcept nogil:
-    sparse_update(state, gradWeight, gradBias, NULL, NULL, lastInput, False, 0)
+cdef void SparseLinear_legacyAccGradParameters(State* state, const SparseCall* call) noexcept nogil:
+    sparse_linear(state, call, legacy=True)
 
 
 cdef void SparseLinear_legacyZeroGradParameters(
-    State* state, Tensor* gradWeight, Tensor* gradBias, const Tensor* lastInput
+    State* state, const SparseCall* call
 ) noexcept nogil:
-    sparse_update(state, gradWeight, gradBias, NULL, NULL, lastInput, True, 0)
+    sparse_linear(state, call, legacy=True)
 
 
-cdef void SparseLinear_updateParameters(
-    State* state, Tensor* weight, Tensor* bias, const Tensor* gradWeight, const Tensor* gradBias,
-    const Tensor* lastInput, double learningRate,
-) noexcept nogil:
-    sparse_update(state, weight, bias, gradWeight, gradBias, lastInput, False, learningRate)
-
-
-cdef void SparseLinear_legacyUpdateParameters(
-    State* state, Tensor* weight, Tensor* bias, const Tensor* gradWeight, const Tensor* gradBias,
-    const Tensor* lastInput, double learningRate,
-) noexcept nogil:
-    sparse_update(state, weight, bias, gradWeight, gradBias, lastInput, True, learningRate)
+cdef void SparseLinear_legacyUpdateParameters(State* state, const SparseCall* call) noexcept nogil:
+    sparse_linear(state, call, legacy=True)

@@ -1,12 +1,13 @@
-"""A 2-D convolution without padding, forward only."""
+"""A 2-D convolution without padding, forward only.
 
-from .common cimport THNN_AUTO, State, Tensor, idx
+Its arguments are under [SpatialConvolution] in pyx/signatures.toml.
+"""
+
+from .calls cimport ConvCall
+from .common cimport State
 
 include "convolution_layer.pxi"
 
 
-cdef void SpatialConvolution_updateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
-    idx dW, idx dH,
-) noexcept nogil:
-    forward(state, input, output, weight, bias, spatial(THNN_AUTO, THNN_AUTO, dW, dH, 0, 0, 1))
+cdef void SpatialConvolution(State* state, const ConvCall* call) noexcept nogil:
+    convolution_layer(state, call, axes=2, kind=PLAIN)

@@ -1,31 +1,13 @@
-"""A 2-D convolution between the planes that a table connects."""
+"""A 2-D convolution between the planes that a table connects.
 
-from .common cimport State, Tensor, accreal, idx
+Its arguments are under [SpatialConvolutionMap] in pyx/signatures.toml.
+"""
+
+from .calls cimport ConvCall
+from .common cimport State
 
 include "convolution_map.pxi"
 
 
-cdef void SpatialConvolutionMap_updateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
-    const Tensor* connTable, idx nInputPlane, idx nOutputPlane, idx dW, idx dH,
-) noexcept nogil:
-    map_forward(state, False, input, output, weight, bias, connTable,
-                nInputPlane, nOutputPlane, dW, dH)
-
-
-cdef void SpatialConvolutionMap_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* weight, const Tensor* bias, const Tensor* connTable, idx nInputPlane,
-    idx nOutputPlane, idx dW, idx dH,
-) noexcept nogil:
-    map_backward(state, False, input, gradOutput, gradInput, weight, connTable,
-                 nInputPlane, nOutputPlane, dW, dH)
-
-
-cdef void SpatialConvolutionMap_accGradParameters(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, const Tensor* connTable, idx nInputPlane, idx nOutputPlane, idx dW, idx dH,
-    accreal scale,
-) noexcept nogil:
-    map_accumulate(state, False, input, gradOutput, gradWeight, gradBias, connTable,
-                   nInputPlane, nOutputPlane, dW, dH, scale)
+cdef void SpatialConvolutionMap(State* state, const ConvCall* call) noexcept nogil:
+    convolution_map(state, call, transposed=False)

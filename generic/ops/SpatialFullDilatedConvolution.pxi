@@ -1,35 +1,13 @@
-"""A transposed, dilated 2-D convolution."""
+"""A transposed, dilated 2-D convolution.
 
-from .common cimport State, Tensor, accreal, idx
+Its arguments are under [SpatialFullDilatedConvolution] in pyx/signatures.toml.
+"""
+
+from .calls cimport ConvCall
+from .common cimport State
 
 include "convolution_layer.pxi"
 
 
-cdef void SpatialFullDilatedConvolution_updateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
-    const Tensor* columns, const Tensor* ones, idx kW, idx kH, idx dW, idx dH, idx padW, idx padH,
-    idx dilationW, idx dilationH, idx adjW, idx adjH, idx groups,
-) noexcept nogil:
-    forward(state, input, output, weight, bias,
-            transposed(spatial(kW, kH, dW, dH, padW, padH, groups, dilationW, dilationH), 0, adjH,
-                       adjW))
-
-
-cdef void SpatialFullDilatedConvolution_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* weight, const Tensor* gradColumns, idx kW, idx kH, idx dW, idx dH, idx padW,
-    idx padH, idx dilationW, idx dilationH, idx adjW, idx adjH, idx groups,
-) noexcept nogil:
-    backward(state, input, gradOutput, gradInput, weight,
-             transposed(spatial(kW, kH, dW, dH, padW, padH, groups, dilationW, dilationH), 0, adjH,
-                        adjW))
-
-
-cdef void SpatialFullDilatedConvolution_accGradParameters(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, const Tensor* columns, const Tensor* ones, idx kW, idx kH, idx dW, idx dH,
-    idx padW, idx padH, idx dilationW, idx dilationH, idx adjW, idx adjH, accreal scale, idx groups,
-) noexcept nogil:
-    accumulate(state, input, gradOutput, gradWeight, gradBias, scale,
-               transposed(spatial(kW, kH, dW, dH, padW, padH, groups, dilationW, dilationH), 0,
-                          adjH, adjW))
+cdef void SpatialFullDilatedConvolution(State* state, const ConvCall* call) noexcept nogil:
+    convolution_layer(state, call, axes=2, kind=TRANSPOSED)

@@ -1,25 +1,18 @@
-"""SpatialMaxUnpooling: puts each maximum back at its index."""
+"""SpatialMaxUnpooling: puts each maximum back at its index.
 
-from .common cimport IDX_MAX, Planes, State, Tensor, idx, planes_of, told, within
+Its arguments are under [SpatialMaxUnpooling] in pyx/signatures.toml.
+"""
+
+from .calls cimport PoolCall
+from .common cimport Planes, State, planes_of
 
 include "pooling_calls.pxi"
+include "unpooling.pxi"
 
 
-cdef void SpatialMaxUnpooling_updateOutput(
-    State* state, const Tensor* input, Tensor* output, const Tensor* indices, idx owidth,
-    idx oheight,
-) noexcept nogil:
-    cdef Planes x = planes_of(state, input, 2)
-    within(state, "owidth", owidth, 1, IDX_MAX)
-    within(state, "oheight", oheight, 1, IDX_MAX)
-    max_unpool(state, &x, [1, oheight, owidth], input, output, indices)
-
-
-cdef void SpatialMaxUnpooling_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* indices, idx owidth, idx oheight,
-) noexcept nogil:
-    cdef Planes x = planes_of(state, input, 2), y = planes_of(state, gradOutput, 2)
-    told(state, "owidth", owidth, y.size[2])
-    told(state, "oheight", oheight, y.size[1])
-    max_unpool_gradient(state, &x, &y.size[0], input, gradOutput, gradInput, indices)
+cdef void SpatialMaxUnpooling(State* state, const PoolCall* call) noexcept nogil:
+    cdef Planes x = planes_of(state, call.input, 2)
+    cdef Planes y = output_planes(state, call, &x, [1, call.outputH, call.outputW])
+    expect_length(state, "owidth", call.outputW, y.size[2])
+    expect_length(state, "oheight", call.outputH, y.size[1])
+    unpool(state, call, &x, y.size)

@@ -1,22 +1,14 @@
-"""SpatialReflectionPadding: pads an image with its mirror image."""
+"""SpatialReflectionPadding: pads an image with its mirror image.
 
-from .common cimport State, Tensor, idx
+Its arguments are under [SpatialReflectionPadding] in pyx/signatures.toml.
+"""
+
+from .calls cimport SampleCall
+from .common cimport State
 from .resample cimport REFLECT
 
 include "resampling.pxi"
 
 
-cdef void SpatialReflectionPadding_updateOutput(
-    State* state, const Tensor* input, Tensor* output,
-    idx pad_l, idx pad_r, idx pad_t, idx pad_b,
-) noexcept nogil:
-    resample_forward(state, spatial_padding(state, REFLECT, input, pad_l, pad_r, pad_t, pad_b),
-                     input, output)
-
-
-cdef void SpatialReflectionPadding_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    idx pad_l, idx pad_r, idx pad_t, idx pad_b,
-) noexcept nogil:
-    resample_backward(state, spatial_padding(state, REFLECT, input, pad_l, pad_r, pad_t, pad_b),
-                      gradOutput, gradInput)
+cdef void SpatialReflectionPadding(State* state, const SampleCall* call) noexcept nogil:
+    pad_image(state, call, REFLECT)

@@ -1,17 +1,14 @@
-"""Tanh: the hyperbolic tangent."""
+"""Tanh: the hyperbolic tangent.
 
-from .common cimport State, Tensor
+Its arguments are under [Tanh] in pyx/signatures.toml.
+"""
+
+from .calls cimport PointwiseCall
+from .common cimport State
 from .elementwise cimport TANH_BACKWARD, TANH_FORWARD
 
 include "activation.pxi"
 
 
-cdef void Tanh_updateOutput(State* state, const Tensor* input, Tensor* output) noexcept nogil:
-    activate(state, TANH_FORWARD, input, input, output)
-
-
-cdef void Tanh_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* output,
-) noexcept nogil:
-    activate(state, TANH_BACKWARD, output, gradOutput, gradInput)
+cdef void Tanh(State* state, const PointwiseCall* call) noexcept nogil:
+    activate(state, call, TANH_FORWARD, TANH_BACKWARD)

@@ -1,17 +1,13 @@
-"""VolumetricUpSamplingNearest: repeats each voxel."""
+"""VolumetricUpSamplingNearest: repeats each voxel.
 
-from .common cimport State, Tensor, idx
+Its arguments are under [VolumetricUpSamplingNearest] in pyx/signatures.toml.
+"""
+
+from .calls cimport SampleCall
+from .common cimport State
 
 include "resampling.pxi"
 
 
-cdef void VolumetricUpSamplingNearest_updateOutput(
-    State* state, const Tensor* input, Tensor* output, idx scale_factor
-) noexcept nogil:
-    resample_forward(state, nearest_call(state, input, 3, scale_factor), input, output)
-
-
-cdef void VolumetricUpSamplingNearest_updateGradInput(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput, idx scale_factor
-) noexcept nogil:
-    resample_backward(state, nearest_call(state, input, 3, scale_factor), gradOutput, gradInput)
+cdef void VolumetricUpSamplingNearest(State* state, const SampleCall* call) noexcept nogil:
+    upsample_nearest(state, call, axes=3)

@@ -1,9 +1,9 @@
 """The checks that the convolutions share, plain and transposed, and their three verbs."""
 
+from .calls cimport ConvCall
 from .common cimport (
-    CONVOLUTION, THNN_AUTO, THNN_VALUE_ERROR, Axis, Planes, Shape, State, Tensor, accreal, dims,
-    expect_shape, fail, idx, planes_of, read_kernel, reals, shape_like, shape_output,
-    shape_output_as, sliding, times, window_over,
+    CONVOLUTION, THNN_VALUE_ERROR, Axis, Planes, Shape, State, Tensor, Window, dims, expect_shape,
+    fail, idx, planes_of, read_kernel, reals, shape_like, sliding, times, window_over,
 )
 from .convolution cimport (
     BACKWARD, FORWARD, PARAMETERS, ConvArrays, ConvolutionShape, Direction, add_bias_gradient,
@@ -11,64 +11,20 @@ from .convolution cimport (
 )
 from .reorder cimport Transposition, transpose_back, transposed_copy
 
-
-# An operator's scalars. Axes are in (T, H, W) order.
-cdef struct LayerForm:
-    int axes
-    Axis axis[3]
-    idx groups
-    bint may_be_flat  # whether the weight may be a matrix
-    bint transposed
-    idx adjustment[3]
-    const char* pad_name
-    const char* adjustment_name
+include "results.pxi"
 
 
-cdef inline LayerForm plain(int axes, Axis t, Axis h, Axis w, idx groups) noexcept nogil:
-    cdef LayerForm form
-    form.axes, form.groups, form.may_be_flat, form.transposed = axes, groups, False, False
-    form.axis = [t, h, w]
-    form.adjustment = [0, 0, 0]
-    form.pad_name, form.adjustment_name = "pad", "adj"
-    return form
+cdef enum LayerKind:
+    PLAIN
+    PLAIN_OR_FLAT  # The weight may be flattened to a matrix.
+    TRANSPOSED
 
 
-cdef inline LayerForm or_flat(LayerForm form) noexcept nogil:
-    form.may_be_flat = True
-    return form
-
-
-cdef inline LayerForm transposed(LayerForm form, idx t, idx h, idx w) noexcept nogil:
-    form.transposed = True
-    form.adjustment = [t, h, w]
-    return form
-
-
-cdef inline LayerForm spatial(
-    idx kW, idx kH, idx dW, idx dH, idx padW, idx padH, idx groups, idx dilationW=1, idx dilationH=1
-) noexcept nogil:
-    return plain(2, sliding(1), sliding(kH, dH, padH, dilationH), sliding(kW, dW, padW, dilationW),
-                 groups)
-
-
-cdef inline LayerForm volumetric(
-    idx dT, idx dW, idx dH, idx pT, idx pW, idx pH, idx groups, idx dilationT=1, idx dilationW=1,
-    idx dilationH=1,
-) noexcept nogil:
-    cdef LayerForm form = plain(
-        3, sliding(THNN_AUTO, dT, pT, dilationT), sliding(THNN_AUTO, dH, pH, dilationH),
-        sliding(THNN_AUTO, dW, pW, dilationW), groups,
-    )
-    form.pad_name, form.adjustment_name = "p", "a"
-    return form
-
-
-cdef inline LayerForm sized(
-    LayerForm form, idx kT, idx kW, idx kH, const char* pad_name="p"
-) noexcept nogil:
-    form.axis[0].kernel, form.axis[1].kernel, form.axis[2].kernel = kT, kH, kW
-    form.pad_name = pad_name
-    return form
+# By the number of axes, and then by kind.
+cdef const char** WEIGHT_SHAPES = [
+    "(O, I, kH, kW)", "(O, I, kH, kW) or (O, I*kH*kW)", "(I, O, kH, kW)",
+    "(O, I, kT, kH, kW)", "(O, I, kT, kH, kW) or (O, I*kT*kH*kW)", "(I, O, kT, kH, kW)",
+]
 
 
 # A checked layer. A transposed one's input is its convolution's output.
@@ -78,12 +34,6 @@ cdef struct ConvLayer:
     idx planes  # of the output
 
 
-cdef const char** WEIGHT_SHAPES = [
-    "(O, I, kH, kW)", "(O, I, kH, kW) or (O, I*kH*kW)", "(I, O, kH, kW)",
-    "(O, I, kT, kH, kW)", "(O, I, kT, kH, kW) or (O, I*kT*kH*kW)", "(I, O, kT, kH, kW)",
-]
-
-
 cdef void expect_groups(State* state, idx groups, idx planes, const Tensor* weight) noexcept nogil:
     if groups < 1 or planes % groups or weight.size[0] % groups:
         fail(state, THNN_VALUE_ERROR, "groups is %lld, expected a divisor of input's %lld planes "
@@ -91,104 +41,101 @@ cdef void expect_groups(State* state, idx groups, idx planes, const Tensor* weig
 
 
 cdef ConvLayer check_layer(
-    State* state, const Tensor* input, const Tensor* weight, LayerForm form
+    State* state, const ConvCall* call, const Tensor* input, const Tensor* weight, int axes,
+    LayerKind kind, const char* pad_name="pad",
 ) noexcept nogil:
-    cdef Planes x = planes_of(state, input, form.axes)
+    """Takes only the scalars from the call. `pad_name` is for error messages."""
+    cdef Planes x = planes_of(state, input, axes)
+    cdef idx groups = call.groups
     cdef ConvLayer layer
     cdef ConvolutionShape* convolution = &layer.convolution
+    cdef Axis axis[3]
+    axis = [sliding(call.kT if axes == 3 else 1, call.dT, call.padT, call.dilationT),
+            sliding(call.kH, call.dH, call.padH, call.dilationH),
+            sliding(call.kW, call.dW, call.padW, call.dilationW)]
     layer.planes, layer.output = 1, dims(1)
-    read_kernel(state, weight, 2 if form.may_be_flat else form.axes + 2, form.axes + 2,
-                WEIGHT_SHAPES[3 * (form.axes - 2) + form.may_be_flat + 2 * form.transposed],
-                form.axis, form.axes)
-    if not state.status and form.groups != 1:
-        expect_groups(state, form.groups, x.planes, weight)
-    if form.transposed:
-        convolution.window = transposed_window(state, &x, form.axis, form.adjustment, form.pad_name,
-                                               form.adjustment_name)
+    read_kernel(state, weight, 2 if kind == PLAIN_OR_FLAT else axes + 2, axes + 2,
+                WEIGHT_SHAPES[3 * (axes - 2) + kind], axis, axes)
+    if not state.status and groups != 1:
+        expect_groups(state, groups, x.planes, weight)
+    if kind == TRANSPOSED:
+        convolution.window = transposed_window(state, &x, axis, [call.adjT, call.adjH, call.adjW],
+                                               pad_name, b"a" if axes == 3 else b"adj")
     else:
-        convolution.window = window_over(state, &x, form.axis[0], form.axis[1], form.axis[2],
-                                         CONVOLUTION, form.pad_name)
+        convolution.window = window_over(state, &x, axis[0], axis[1], axis[2], CONVOLUTION,
+                                         pad_name)
     if state.status:
         return layer
 
-    cdef const Axis* axis = &convolution.window.axis[0]
-    cdef idx expected = weight.size[0] if form.transposed else weight.size[1] * form.groups
-    cdef idx size[3]
+    cdef const Window* window = &convolution.window
+    cdef idx expected = weight.size[0] if kind == TRANSPOSED else weight.size[1] * groups
     if weight.ndim == 2:
-        expect_shape(state, weight, dims(
-            weight.size[0], times(x.planes // form.groups, convolution.window.taps)
-        ))
+        expect_shape(state, weight, dims(weight.size[0], times(x.planes // groups, window.taps)))
     elif expected != x.planes:
         fail(state, THNN_VALUE_ERROR, "input has %lld planes, but %s expects %lld",
              x.planes, weight.name, expected)
-    convolution.batch, convolution.groups, convolution.channels_last = x.batch, form.groups, False
-    convolution.outputs = weight.size[0] // form.groups
-    if form.transposed:
-        convolution.inputs, layer.planes = weight.size[1], weight.size[1] * form.groups
-        size = [axis[0].size, axis[1].size, axis[2].size]
+    convolution.batch, convolution.groups, convolution.channels_last = x.batch, groups, False
+    convolution.outputs = weight.size[0] // groups
+    if kind == TRANSPOSED:
+        convolution.inputs, layer.planes = weight.size[1], weight.size[1] * groups
+        layer.output = shape_like(&x, layer.planes,
+                                  [window.axis[0].size, window.axis[1].size, window.axis[2].size])
     else:
-        convolution.inputs, layer.planes = x.planes // form.groups, weight.size[0]
-        size = convolution.window.out
-    layer.output = shape_like(&x, layer.planes, size)
+        convolution.inputs, layer.planes = x.planes // groups, weight.size[0]
+        layer.output = shape_like(&x, layer.planes, &window.out[0])
     return layer
 
 
-cdef inline ConvArrays arrays_of(
-    const Tensor* source, const Tensor* target, const Tensor* weight, const Tensor* bias,
-    accreal scale=1,
+cdef inline Direction direction_of(const ConvCall* call, bint transposed=False) noexcept nogil:
+    """The engine's pass for the call's verb. A transposed layer runs the convolution backward."""
+    if call.gradWeight:
+        return PARAMETERS
+    return BACKWARD if (call.gradInput != NULL) != transposed else FORWARD
+
+
+cdef ConvArrays arrays_of(const ConvCall* call, bint transposed=False) noexcept nogil:
+    """The engine's arrays for the call's verb. It cannot add to a transposed layer's gradBias."""
+    cdef ConvArrays arrays = ConvArrays(
+        source=reals(call.input), target=reals(call.output or call.gradOutput),
+        weight=reals(call.weight or call.gradWeight), bias=reals(call.bias or call.gradBias),
+        residual=NULL, scale=call.scale)
+    if call.gradInput or call.gradWeight and transposed:
+        arrays.source, arrays.target = reals(call.gradOutput), reals(call.gradInput or call.input)
+        arrays.bias = NULL
+    return arrays
+
+
+cdef void add_to_grad_bias(
+    State* state, const ConvCall* call, const ConvLayer* layer
 ) noexcept nogil:
-    return ConvArrays(source=reals(source), target=reals(target), weight=reals(weight),
-                      bias=reals(bias), residual=NULL, scale=scale)
+    if call.gradBias:
+        add_bias_gradient(state, reals(call.gradBias), reals(call.gradOutput),
+                          layer.convolution.batch, layer.planes, call.gradOutput.count, call.scale)
 
 
 cdef void convolve_transposing(
-    State* state, const ConvLayer* layer, Direction direction, ConvArrays arrays,
-    Transposition weight, Transposition bias,
+    State* state, const ConvCall* call, const ConvolutionShape* shape, Transposition weight,
+    Transposition bias,
 ) noexcept nogil:
     """For a layer whose parameters have two axes in the opposite order to the engine's."""
-    cdef ConvArrays copies = arrays
-    copies.weight = transposed_copy(state, arrays.weight, weight)
-    copies.bias = transposed_copy(state, arrays.bias, bias)
-    convolve(state, &layer.convolution, direction, copies)
-    if direction == PARAMETERS:
-        transpose_back(state, arrays.weight, copies.weight, weight)
-        transpose_back(state, arrays.bias, copies.bias, bias)
+    cdef ConvArrays copies = arrays_of(call)
+    copies.weight = transposed_copy(state, copies.weight, weight)
+    copies.bias = transposed_copy(state, copies.bias, bias)
+    convolve(state, shape, direction_of(call), copies)
+    if call.gradWeight:
+        transpose_back(state, reals(call.gradWeight), copies.weight, weight)
+        transpose_back(state, reals(call.gradBias), copies.bias, bias)
 
 
-cdef void forward(
-    State* state, const Tensor* input, Tensor* output, const Tensor* weight, const Tensor* bias,
-    LayerForm form,
+cdef void convolution_layer(
+    State* state, const ConvCall* call, int axes, LayerKind kind, const char* pad_name="pad"
 ) noexcept nogil:
-    cdef ConvLayer layer = check_layer(state, input, weight, form)
-    expect_shape(state, bias, dims(layer.planes))
-    shape_output(state, output, layer.output)
-    convolve(state, &layer.convolution, BACKWARD if form.transposed else FORWARD,
-             arrays_of(input, output, weight, bias))
-
-
-cdef void backward(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradInput,
-    const Tensor* weight, LayerForm form,
-) noexcept nogil:
-    cdef ConvLayer layer = check_layer(state, input, weight, form)
-    expect_shape(state, gradOutput, layer.output)
-    shape_output_as(state, gradInput, input)
-    convolve(state, &layer.convolution, FORWARD if form.transposed else BACKWARD,
-             arrays_of(gradOutput, gradInput, weight, NULL))
-
-
-cdef void accumulate(
-    State* state, const Tensor* input, const Tensor* gradOutput, Tensor* gradWeight,
-    Tensor* gradBias, accreal scale, LayerForm form,
-) noexcept nogil:
-    cdef ConvLayer layer = check_layer(state, input, gradWeight, form)
-    expect_shape(state, gradBias, dims(layer.planes))
-    expect_shape(state, gradOutput, layer.output)
-    if form.transposed:
-        convolve(state, &layer.convolution, PARAMETERS,
-                 arrays_of(gradOutput, input, gradWeight, NULL, scale))
-        add_bias_gradient(state, reals(gradBias), reals(gradOutput), layer.convolution.batch,
-                          layer.planes, gradOutput.count, scale)
-    else:
-        convolve(state, &layer.convolution, PARAMETERS,
-                 arrays_of(input, gradOutput, gradWeight, gradBias, scale))
+    """Serves all three verbs."""
+    cdef bint transposed = kind == TRANSPOSED
+    cdef ConvLayer layer = check_layer(state, call, call.input, call.weight or call.gradWeight,
+                                       axes, kind, pad_name)
+    expect_shape(state, call.bias or call.gradBias, dims(layer.planes))
+    shape_results(state, call, layer.output)
+    convolve(state, &layer.convolution, direction_of(call, transposed), arrays_of(call, transposed))
+    if transposed:
+        add_to_grad_bias(state, call, &layer)

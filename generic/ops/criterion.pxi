@@ -1,10 +1,24 @@
-"""The checks of the criteria that have one term for each element."""
+"""The result of every criterion, and both verbs of those that have one term for each element."""
 
+from .calls cimport PointwiseCall
 from .common cimport (
     THNN_VALUE_ERROR, State, Tensor, dims, fail, idx, real, reals, refuse_shape, shape_output,
     shape_output_as,
 )
 from .losses cimport BCE_LOSS, LossOperands, PointwiseLoss, pointwise_loss
+
+
+cdef inline void shape_loss(State* state, const PointwiseCall* call) noexcept nogil:
+    """Sizes the loss, or its gradient."""
+    if call.gradInput:
+        shape_output_as(state, call.gradInput, call.input)
+    else:
+        shape_output(state, call.output, dims(1))
+
+
+cdef inline void store_loss(State* state, const PointwiseCall* call, double loss) noexcept nogil:
+    if call.output and not state.status:
+        reals(call.output)[0] = loss
 
 
 cdef void expect_count(State* state, const Tensor* tensor, const Tensor* input) noexcept nogil:
@@ -22,23 +36,18 @@ cdef void expect_probabilities(State* state, const Tensor* input) noexcept nogil
             return
 
 
-cdef void criterion(
-    State* state, PointwiseLoss loss, const Tensor* input, const Tensor* target, Tensor* result,
-    bint backward, bint average, const Tensor* weights=NULL, double margin=0,
+cdef inline void criterion(
+    State* state, const PointwiseCall* call, PointwiseLoss loss
 ) noexcept nogil:
-    expect_count(state, target, input)
-    expect_count(state, weights, input)
-    if backward:
-        shape_output_as(state, result, input)
-    else:
-        shape_output(state, result, dims(1))
+    expect_count(state, call.target, call.input)
+    expect_count(state, call.weights, call.input)
+    shape_loss(state, call)
     if state.status:
         return
-    cdef real* gradient = reals(result) if backward else NULL
-    cdef LossOperands operands = LossOperands(x=reals(input), target=reals(target), margin=margin,
-                                              weights=reals(weights), gradient=gradient, scale=1)
-    cdef double value = pointwise_loss(state, loss, operands, input.count, average)
+    cdef LossOperands operands = LossOperands(
+        x=reals(call.input), target=reals(call.target or call.input), margin=call.margin,
+        weights=reals(call.weights), gradient=reals(call.gradInput), scale=1)
+    cdef double value = pointwise_loss(state, loss, operands, call.input.count, call.sizeAverage)
     if loss == BCE_LOSS and value != value:
-        expect_probabilities(state, input)
-    if not backward and not state.status:
-        reals(result)[0] = value
+        expect_probabilities(state, call.input)
+    store_loss(state, call, value)

@@ -1,5 +1,6 @@
 """The checks of GRUFused and LSTMFused, whose arrays hold a block of H columns for each gate."""
 
+from .calls cimport PointwiseCall
 from .common cimport (
     THNN_VALUE_ERROR, Planes, Shape, State, Tensor, dims, expect_shape, fail, planes_of, reals,
     refuse_shape, shape_like, shape_output,
@@ -41,14 +42,14 @@ cdef void add_cell_output(RecurrentCell* cell, Tensor* tensor, int blocks) noexc
 
 
 cdef void start_cell_forward(
-    RecurrentCell* cell, State* state, int gates, const Tensor* input, const Tensor* hidden,
-    const Tensor* bias1, const Tensor* bias2, const Tensor* previous,
+    RecurrentCell* cell, State* state, const PointwiseCall* call, int gates, const Tensor* previous
 ) noexcept nogil:
     start_cell(cell, state, previous)
-    if (bias1 == NULL) != (bias2 == NULL):
+    if (call.bias1 == NULL) != (call.bias2 == NULL):
         fail(state, THNN_VALUE_ERROR, "one of bias1 and bias2 is missing, expected both or none")
-    add_cell_input(cell, input, in_blocks(cell, gates))
-    add_cell_input(cell, hidden, in_blocks(cell, gates))
-    add_cell_input(cell, bias1, dims(gates * cell.units.planes))
-    add_cell_input(cell, bias2, dims(gates * cell.units.planes))
+    add_cell_input(cell, call.input, in_blocks(cell, gates))
+    add_cell_input(cell, call.hidden, in_blocks(cell, gates))
+    add_cell_input(cell, call.bias1, dims(gates * cell.units.planes))
+    add_cell_input(cell, call.bias2, dims(gates * cell.units.planes))
     add_cell_input(cell, previous, in_blocks(cell, 1))
+    add_cell_output(cell, call.output, 1)
