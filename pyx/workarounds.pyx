@@ -2,7 +2,7 @@
 
 Each section gives its reason and its gain, and workarounds.pxd has one more, for Cython. The gains
 were measured on 16 Xeon cores with GCC 13, by taking out one workaround at a time. The small
-convolution is 3x3 on 1x32x28x28. tests/test_workarounds.py checks that each still takes effect.
+convolution is 3x3 on 1x32x28x28. tests/system/test_workarounds.py checks that each one works.
 """
 
 import os

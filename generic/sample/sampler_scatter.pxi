@@ -24,11 +24,11 @@ cdef extern from "sample/sampler_scatter.h" nogil:
         unsigned char* counts
         double* totals
 
-    ctypedef struct RowRange:
+    ctypedef struct BandRows:
         idx first, last
 
     ctypedef struct ScatterKernels:
-        RowRange row_range(const real* grid, idx count, const Sampling*) nogil
+        BandRows row_range(const real* grid, idx count, const Sampling*) nogil
         void scatter(ScatterBand*, const real* grid, const real*, idx count, const Sampling*) nogil
         void unpack(real* grad_input, const ScatterBand*, const Sampling*) nogil
 
@@ -59,7 +59,7 @@ cdef inline idx band_depth(const SamplerSchedule* s, idx planes) noexcept nogil:
     return depth
 
 
-cdef RowRange span_range(const SamplerSchedule* s, const real* grid, idx span) noexcept nogil:
+cdef BandRows span_range(const SamplerSchedule* s, const real* grid, idx span) noexcept nogil:
     cdef idx start = span * s.span, count = min(s.span, s.batch * s.sampling.points - start)
     return scatter_kernels(s.isa).row_range(grid + 2 * start, count, &s.sampling)
 
@@ -67,7 +67,7 @@ cdef RowRange span_range(const SamplerSchedule* s, const real* grid, idx span) n
 cdef idx rows_of_a_span(const SamplerSchedule* s, const real* grid) noexcept nogil:
     """Estimates how many rows a span reaches on average. Without a grid, it assumes the worst."""
     cdef idx i, rows = 0, probes = min(s.spans, PROBED_SPANS)
-    cdef RowRange reached
+    cdef BandRows reached
     for i in range(probes if grid else 0):
         # The probes are spread evenly, and the jitter keeps them off any one column of the grid.
         reached = span_range(s, grid, i * s.spans // probes + i * i % (s.spans // probes))
@@ -85,7 +85,7 @@ cdef void plan_scatter(SamplerSchedule* s, const real* grid) noexcept nogil:
         s.span = round_up(ceil_div(s.batch * s.sampling.points, MOST_SPANS), SHORTEST_SPAN)
         s.spans = ceil_div(s.batch * s.sampling.points, s.span)
         s.ranges = reserve(&s.plan.workspace, s.spans + ceil_div(s.spans, SPANS_TOGETHER),
-                           sizeof(RowRange))
+                           sizeof(BandRows))
         rows = min(max(BAND_BYTES // row_bytes, 4 * rows_of_a_span(s, grid), 1), rows)
     s.bands = ceil_div(height, rows)
     s.band_rows, s.scatters = ceil_div(height, s.bands), blocks * s.bands
@@ -100,15 +100,15 @@ cdef void survey_piece(const void* context, idx piece, int worker) noexcept nogi
     """Finds the ranges of SPANS_TOGETHER spans. The joint ranges follow those of all the spans."""
     cdef const SamplerJob* job = <const SamplerJob*>context
     cdef const SamplerSchedule* s = job.schedule
-    cdef RowRange* ranges = <RowRange*>(job.workspace + s.ranges)
+    cdef BandRows* ranges = <BandRows*>(job.workspace + s.ranges)
     cdef idx i, first = s.sampling.height, last = -2
     for i in range(piece * SPANS_TOGETHER, min((piece + 1) * SPANS_TOGETHER, s.spans)):
         ranges[i] = span_range(s, job.arrays.grid, i)
         first, last = min(first, ranges[i].first), max(last, ranges[i].last)
-    ranges[s.spans + piece] = RowRange(first=first, last=last)
+    ranges[s.spans + piece] = BandRows(first=first, last=last)
 
 
-cdef inline bint reaches_band(RowRange reached, const ScatterBand* band) noexcept nogil:
+cdef inline bint reaches_band(BandRows reached, const ScatterBand* band) noexcept nogil:
     return reached.first < band.bottom and reached.last >= band.top - 1
 
 
@@ -121,7 +121,7 @@ cdef void scatter_points(const SamplerJob* job, ScatterBand* band, idx n, idx pl
     if not s.spans:
         scatter_kernels(s.isa).scatter(band, grid, grad_output, points, &s.sampling)
         return
-    cdef const RowRange* ranges = <RowRange*>(job.workspace + s.ranges)
+    cdef const BandRows* ranges = <BandRows*>(job.workspace + s.ranges)
     cdef idx start, stop, i = origin // s.span, end = ceil_div(origin + points, s.span)
     while i < end:
         if not reaches_band(ranges[s.spans + i // SPANS_TOGETHER], band):

@@ -7,7 +7,7 @@ enum {
     CHAIN = 32,      /* A cell's sums join the totals whenever it has had this many points. */
 };
 
-static RowRange row_range(const real *grid, idx count, const Sampling *sampling)
+static BandRows row_range(const real *grid, idx count, const Sampling *sampling)
 {
     vec low = vec_splat(FAR), high = vec_splat(-FAR);
     real lowest = FAR, highest = -FAR;
@@ -30,7 +30,7 @@ static RowRange row_range(const real *grid, idx count, const Sampling *sampling)
     }
     /* One row more on each side covers the cast's rounding towards zero. */
     const idx height = sampling->height;
-    return (RowRange){(idx)pixel_at(lowest, height, sampling->align_corners, padding) - 1,
+    return (BandRows){(idx)pixel_at(lowest, height, sampling->align_corners, padding) - 1,
                       (idx)pixel_at(highest, height, sampling->align_corners, padding) + 1};
 }
 

@@ -22,11 +22,11 @@ typedef struct {
 /* The rows of some points' cells lie in [first, last]. */
 typedef struct {
     idx first, last;
-} RowRange;
+} BandRows;
 
 typedef struct {
     /* Bounds the rows of `count` neighbouring points. NaN coordinates are left out. */
-    RowRange (*row_range)(const real *grid, idx count, const Sampling *sampling);
+    BandRows (*row_range)(const real *grid, idx count, const Sampling *sampling);
 
     /* Adds the terms of `count` neighbouring points, in order. */
     void (*scatter)(ScatterBand *band, const real *grid, const real *grad_output, idx count,

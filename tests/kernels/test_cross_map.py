@@ -3,16 +3,9 @@
 import numpy as np
 import pytest
 from support.checks import TOLERANCE, assert_close
+from support.lrn_cases import definition
 
 import thnn_cy
-
-
-def definition(x, g, size, alpha, beta, k):
-    offsets = np.arange(x.shape[-3]) - np.arange(x.shape[-3])[:, None]
-    window = (offsets >= -((size - 1) // 2)) & (offsets <= size // 2)
-    base = k + alpha / size * np.einsum("cd,...dhw->...chw", window, x * x)
-    owed = np.einsum("cd,...chw->...dhw", window, g * x * base ** (-beta - 1))
-    return x * base**-beta, g * base**-beta - 2 * alpha / size * beta * x * owed
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 7, 3, 5), (6, 16, 16), (3, 20, 23, 25)])

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-import test_average_pooling as pooling
-import test_batch_normalization as normalization
-import test_cross_map as cross_map
-import test_subsampling as subsampling
-from kernels.test_criteria import POINTWISE, Problem, likelihood, margins
+from support import average_cases as pooling
+from support import batch_norm_cases as normalization
+from support import lrn_cases as cross_map
 from support.checks import assert_close, on_any_threads
+from support.criteria_cases import POINTWISE, Problem, likelihood, margins
 
 import thnn_cy
 
@@ -89,7 +88,9 @@ def test_subsampling(name, shape, scalars, dtype, rng):
 
 def test_a_weight_of_zero_leaves_the_bias(dtype):
     x = np.full((4, 1), np.finfo(dtype).max, dtype)
-    assert subsampling.forward(x, None, dtype([0]), dtype([3]), 4, 1).item() == 3
+    assert (
+        thnn_cy.TemporalSubSampling_updateOutput(x, None, dtype([0]), dtype([3]), 4, 1).item() == 3
+    )
 
 
 @pytest.mark.parametrize("size", [(3, 4), (11, 20), (150, 170)])
