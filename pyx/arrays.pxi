@@ -15,6 +15,16 @@ cdef enum:
     OVERLAP_STEPS = 1_000_000
 
 
+class Required:
+    """The default of a required argument that THNN's order puts after an optional one."""
+
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+cdef object required = Required()
+
+
 cdef str about(Function function, int i):
     return f"{function.name}: {function.parameters[i][0]}"
 

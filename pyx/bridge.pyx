@@ -51,14 +51,6 @@ cdef enum:
     FEW_ELEMENTS = 500
 
 
-class Required:
-    """The default of a required argument that THNN's order puts after an optional one."""
-
-    def __repr__(self) -> str:
-        return "<required>"
-
-
-cdef object required = Required()
 cdef object algorithm = ContextVar("thnn_cy.convolution", default=0)
 REQUIRED = required
 CONVOLUTION = algorithm

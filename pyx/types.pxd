@@ -2,7 +2,9 @@
 
 from libc.stdint cimport int64_t
 
-ctypedef int64_t idx
+
+cdef extern from "kernels.h":
+    ctypedef int64_t idx
 
 
 cdef extern from "thnn_cy_types.h":

@@ -17,13 +17,6 @@
 /* Adding ROUNDER leaves a small number's nearest integer in the low bits. */
 #define ROUNDER ((real)(sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52))
 
-/* An ivec whose arithmetic may wrap round, as a far point's does. */
-#ifdef THNN_DOUBLE
-typedef uint64_t uvec __attribute__((vector_size(THNN_VECTOR_BYTES)));
-#else
-typedef uint32_t uvec __attribute__((vector_size(THNN_VECTOR_BYTES)));
-#endif
-
 /* Cells [first, first + last] along an axis of `size` pixels. */
 typedef struct {
     idx size, first, last;

@@ -22,10 +22,12 @@
 /* A quad is 16 bytes of a vector. Shuffles within quads are the cheap ones on every CPU. */
 #ifdef THNN_DOUBLE
 typedef int64_t ireal;
+typedef uint64_t ureal;
 #define IREAL_MAX INT64_MAX
 #define QUAD 2
 #else
 typedef int32_t ireal;
+typedef uint32_t ureal;
 #define IREAL_MAX INT32_MAX
 #define QUAD 4
 #endif
@@ -33,6 +35,7 @@ typedef int32_t ireal;
 
 typedef real vec __attribute__((vector_size(THNN_VECTOR_BYTES)));
 typedef ireal ivec __attribute__((vector_size(THNN_VECTOR_BYTES)));
+typedef ureal uvec __attribute__((vector_size(THNN_VECTOR_BYTES))); /* It may wrap round. */
 typedef real quad __attribute__((vector_size(16)));
 typedef real unaligned_vec __attribute__((vector_size(THNN_VECTOR_BYTES), aligned(sizeof(real))));
 typedef real unaligned_quad __attribute__((vector_size(16), aligned(sizeof(real))));

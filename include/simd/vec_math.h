@@ -13,7 +13,6 @@
  * and start with the highest power. LN2_HIGH is so short that its product with an exponent is
  * exact. */
 #ifdef THNN_DOUBLE
-typedef uint64_t ureal;
 #define FRACTION_BITS 52
 #define EXPONENT_BIAS 1023
 #define SMALLEST_NORMAL 0x1p-1022
@@ -28,7 +27,6 @@ typedef uint64_t ureal;
     0.14616576421644386, 0.15331711346672996, 0.18182889433757516, 0.22222211130560726, \
     0.28571428626001426, 0.39999999999899447, 0.66666666666666697
 #else
-typedef uint32_t ureal;
 #define FRACTION_BITS 23
 #define EXPONENT_BIAS 127
 #define SMALLEST_NORMAL 0x1p-126f
@@ -44,7 +42,6 @@ typedef uint32_t ureal;
 /* Adding this rounds a number to an integer, and leaves that integer in the lowest bits. */
 #define ROUNDER ((real)((ureal)3 << (FRACTION_BITS - 1)))
 
-typedef ureal uvec __attribute__((vector_size(THNN_VECTOR_BYTES)));
 
 #define POLYNOMIAL(x, ...) \
     vec_polynomial(x, (const real[]){__VA_ARGS__}, sizeof((real[]){__VA_ARGS__}) / sizeof(real))
