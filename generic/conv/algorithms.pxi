@@ -1,4 +1,4 @@
-"""Plans, packs for and runs an algorithm, whichever it is.
+"""Dispatches planning, the packing of weights and running to the chosen algorithm.
 
     name            file                in the vector lanes   suits
     direct          lowering.pxi        positions             few planes and wide rows
@@ -10,8 +10,9 @@
     depthwise       depthwise.pxi       groups                many small groups
     depthwise_rows  depthwise_rows.pxi  groups                depthwise channels-last sequences
 
-The last two take all the groups at once, and the others one at a time. For PARAMETERS, the files
-that end in _gradient stand in for those named here.
+The last two take all the groups at once, and have kernels of their own. The others take one group
+at a time, and run on the GEMM. For PARAMETERS, a file NAME_gradient.pxi takes the place of
+NAME.pxi. depthwise_rows.pxi does that pass itself, and pointwise and col2im do not offer it.
 """
 
 from .common cimport State, idx, real, reserve
@@ -66,7 +67,10 @@ cdef inline idx groups_in_turn(Algorithm algorithm, const ConvJob* job) noexcept
 cdef void plan_method(
     State* state, Method* method, ConvJob* job, Algorithm algorithm, const idx* reach, bint keeps
 ) noexcept nogil:
-    """Only Winograd reads `reach`. A caller that `keeps` packed weights then sets `kept`."""
+    """Plans one algorithm. Only Winograd reads `reach`.
+
+    With `keeps`, the caller packs the weights once, and sets `method.kept` afterwards.
+    """
     cdef AlgorithmPlan* plan = &method.plan
     job.keeps_weights, job.packed_size = keeps, 0
     if algorithm == DEPTHWISE_ROWS:
@@ -108,7 +112,7 @@ cdef void pack_weights(Method* method, const ConvJob* job) noexcept nogil:
 
 
 cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
-    """Returns False if a guard distrusts the result, which only Winograd's do."""
+    """Returns False if Winograd's accuracy checks reject the result. Others always succeed."""
     cdef AlgorithmPlan* plan = &method.plan
     if method.kept:
         job.packed = method.kept + group * method.packed_size

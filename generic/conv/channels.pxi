@@ -1,4 +1,7 @@
-"""Copies channels between the arrays and buffers. A *channel* is one phase of one plane."""
+"""Packs boxes of the arrays into buffers, and unpacks them.
+
+Here a *channel* is one phase of one plane, as after a space-to-depth: see geometry.pxi.
+"""
 
 from .common cimport ceil_div, idx, real
 from .reorder cimport View
@@ -36,7 +39,10 @@ cdef inline real* array_of(
 
 
 cdef inline idx neighbour(const PhasedArray* side, idx phase) noexcept nogil:
-    """1 or -1 if the next phase holds the columns that this one steps over, on that side."""
+    """Whether this phase and the next interleave, as a row's even and odd columns do at stride 2.
+
+    Returns 1 if the next phase starts one column to the right, -1 if one to the left, or else 0.
+    """
     cdef const AxisPhases* cut = &side.axis[2]
     if cut.step != 2 or phase % cut.phases + 1 == cut.phases:
         return 0
@@ -50,7 +56,7 @@ cdef inline idx move_phases(
 ) noexcept nogil:
     """Moves one frame of the range's channel i, and of the same phase of the later planes.
 
-    Takes the next phase along if the two fill each other's gaps. Returns how many phases it moved.
+    Moves the next phase too if the two interleave. Returns how many phases it moved.
     """
     cdef const PhasedArray* side = channels.side
     cdef idx step = channels.layout.channel_step, pitch = channels.layout.pitch

@@ -27,9 +27,9 @@ cdef struct Chunks:
 
 
 cdef enum:
-    CHUNK = 1 << 19  # About this many elements are copied at a time, in whole stacks of samples,
-    STACK = 24  # each of which is a whole number of Winograd's tiles in both dtypes,
-    LARGEST_CHUNK = 1 << 22  # but no more than this unless one sample is larger.
+    CHUNK = 1 << 19  # About this many elements are copied at a time.
+    STACK = 24  # A chunk's samples are rounded up to a multiple of this, to fill Winograd's tiles.
+    LARGEST_CHUNK = 1 << 22  # A chunk has no more elements than this, unless one sample does.
 
 
 cdef inline Layout copy_layout(const Chunks* chunks, int side, idx samples) noexcept nogil:

@@ -24,11 +24,11 @@ cdef enum:
 # A piece of work owns some planes of some samples.
 cdef struct Col2im:
     const ConvJob* job
-    PhaseGeometry geometry  # of the forward pass by im2col, so its source is this pass's target
+    PhaseGeometry geometry  # That of the forward pass by im2col, with source and target exchanged.
     GridBoxes boxes  # of one piece's samples
     PackedSteps layout
-    idx samples
-    idx block, blocks
+    idx samples  # of one piece
+    idx block, blocks  # the target planes of one piece, and how many such blocks there are
     idx run  # the target planes of one GEMM
     Buffers packed, sums
 

@@ -26,8 +26,8 @@ cdef struct ConnectedSide:
     real* copy  # a plane for each of the current connections
     idx planes, area
     const real* table  # the plane of each connection, in every second element
-    idx* terms  # for a written target: how many connections each plane has gained
-    double* totals  # the long sums of the planes that gain many
+    idx* terms  # for a written target: how many connections have been added to each plane
+    double* totals  # the running totals of the planes that have CARRY_PERIOD connections or more
 
 
 cdef void copy_planes(const ConnectedSide* side, idx first, idx count) noexcept nogil:

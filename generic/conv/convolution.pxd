@@ -1,12 +1,17 @@
 """The convolution engine: the three passes of a grouped convolution over up to three axes.
 
-A pass reads a *source* and writes a *target*. A transposed convolution is the backward pass of a
-plain one. The algorithms work on planar arrays where they lie, gaps included. Channels-last arrays
-go through planar copies of a few samples, unless the layer is depthwise along one axis.
+The passes are forward, backward by data and backward by weights: see Direction, which also says
+which array is a pass's *source* and which its *target*. A transposed convolution is the backward
+pass of a plain one. As in THNN, a *plane* is one channel of an image. A *tap* is one position of
+the kernel, and a *box* is a rectangular block of output positions.
 
-Threads take whole groups if there are enough, and otherwise boxes of one group's positions times
-blocks of its planes. The shape alone sets the order of every sum. algorithms.pxi lists the
-algorithms, and cost_model.pxi chooses among them.
+The algorithms work on planar (NCHW) arrays without copying them whole, even if they have gaps.
+Channels-last arrays go through planar copies of a few samples, unless the layer is depthwise along
+one axis. Threads take whole groups if there are enough. Otherwise a piece of work is one box for
+one block of a group's target planes. The thread count changes the order of no sum.
+
+A run goes through chunks.pxi (layouts), groups.pxi (groups and fallbacks) and algorithms.pxi, which
+lists the algorithms. cost_model.pxi chooses among them. Read job.pxi and geometry.pxi before those.
 """
 
 from .common cimport Axis, Layout, Planes, Report, State, Window, Workspace, accreal, idx, real
@@ -63,7 +68,8 @@ cdef ConvolutionPlan* reshape_convolution(
     Layout target, bint residual,
 ) noexcept nogil
 
-# Reports a fallback if a guard had a whole pass computed again.
+# Sets `report.fell_back` if a guard, which is a check of the results, had a group computed again.
+# winograd.pxi, winograd_gradient.pxi and nonfinite_weights.pxi have the guards.
 cdef void run_convolution(
     const ConvolutionPlan* plan, ConvArrays arrays, char* workspace, Report* report
 ) noexcept nogil
@@ -105,8 +111,8 @@ cdef void add_bias_gradient(
 cdef struct ConnectionTable:
     const real* pairs
     idx connections
-    idx planes[2]  # how many planes each column counts through
-    int source  # the column that names the source's planes
+    idx planes[2]  # The first and the second plane of every pair are below these.
+    int source  # 0 or 1: the member of each pair that is a plane of the source
 
 
 # `shape` is that of one connection. PARAMETERS leaves the bias alone.

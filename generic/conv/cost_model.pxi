@@ -1,8 +1,8 @@
-"""Picks the algorithm with the least estimated time, which only the shape sets.
+"""Picks the algorithm with the least estimated time, for a shape and a vector length.
 
 An estimate is linear: it counts how often an algorithm does each thing in `Features`, and
 multiplies each count by its entry in COSTS. The thread count plays no part, so that it cannot
-change a result's bits.
+change a result's bits. The two depthwise algorithms have no estimate: they are taken if they suit.
 """
 
 from libc.math cimport INFINITY
@@ -28,7 +28,7 @@ include "winograd_tiles.pxi"
 # How often an algorithm does each thing for one group. A *vector* is a full register of elements.
 cdef struct Features:
     double multiply_adds  # of vectors
-    double narrow_multiply_adds  # those of them that wait on their sums, in a tile one vector wide
+    double narrow_multiply_adds  # those of them in tiles one vector wide, which are latency-bound
     double col2im_multiply_adds  # which come in shallow GEMMs
     double source_loads  # of unaligned vectors, by direct and im2col
     double dot_products  # each of which ends in a sum across the lanes
@@ -39,7 +39,7 @@ cdef struct Features:
     double reordered_weights  # likewise
     double col2im_scatters  # of one tap's columns
     double filter_points, gradient_filter_points  # vectors through Winograd's filter transforms
-    double winograd_frames, winograd_calls
+    double winograd_frames, winograd_calls  # fixed costs: per frame and channel block, and per pass
 
 
 # Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
@@ -150,7 +150,7 @@ cdef bint count_winograd(Features* f, const ConvJob* job, idx* reach) noexcept n
         frames *= sweep.dilation_phases if i else best_count
         sources *= best_phases
         if i and best_phases == 2 and axis.kernel % 2 and not gradient:
-            busy *= 1 - 0.5 / POINTS  # Half of the channels skip the last point; see short_lanes.
+            busy *= 1 - 0.5 / POINTS  # Half of the channels skip the last point; see ZeroLanes.
         # The last positions need repair if a stride leaves them out of every window.
         if i and backward and (axis.out - 1) * axis.stride + axis.kernel - axis.pad < axis.size:
             repairs += job.positions / grid_length(&job.sweeps[i])
@@ -211,7 +211,7 @@ cdef double estimate(
 cdef struct Choice:
     Algorithm algorithm
     Algorithm fallback  # the cheapest one that is not Winograd's
-    idx reach[3]  # Winograd's
+    idx reach[3]  # Winograd's filter size along each axis: the r of F(m, r)
 
 
 cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexcept nogil:

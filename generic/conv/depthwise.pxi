@@ -1,7 +1,8 @@
-"""Many small groups, with a group in each vector lane.
+"""Depthwise convolutions, and others with many small groups, with a group in each vector lane.
 
-A *channel block* is as many groups as a vector has lanes. A box of one is transposed into vectors,
-with its padding. Strides and dilation are then only offsets between whole vectors.
+A *channel block* is as many groups as a vector has lanes. A box of a channel block is packed, with
+its padding, into a blocked layout like oneDNN's nChw8c. Strides and dilation are then only offsets
+between whole vectors. The results are transposed back into planes.
 """
 
 from libc.string cimport memset
@@ -65,7 +66,7 @@ cdef struct Depthwise:
     idx channel_blocks, boxes
     idx source_vectors, target_vectors  # of one plane's box
     idx target_pitch
-    idx* first  # where each phase starts in the next three tables
+    idx* first  # where each phase starts in the next three tables, which conv/depthwise.h explains
     idx* steps
     idx* slots
     idx* runs
@@ -92,7 +93,7 @@ cdef inline idx source_length(const DepthwiseAxis* slide, idx positions) noexcep
 
 
 cdef bint suits_depthwise(const ConvJob* job) noexcept nogil:
-    """With more planes in a group, the GEMM's micro-kernel is faster."""
+    """The groups must fill a vector, and be small. The GEMM is faster on larger ones."""
     cdef double vectors = job.sources
     cdef const Axis* axis
     cdef int i
@@ -205,7 +206,7 @@ cdef inline idx first_group(const ConvJob* job, idx channel_block) noexcept nogi
 
 
 cdef void pack_depthwise(const ConvJob* job) noexcept nogil:
-    """Packs the weight by channel block, a group's weight and lane."""
+    """Packs the weight as an array of shape (channel blocks, weights of a group, lanes)."""
     cdef idx block, lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
     for block in range(ceil_div(job.groups, lanes)):
         job.reorder.transpose(job.packed + block * weights * lanes, lanes,
@@ -254,7 +255,10 @@ cdef void move_box(
 cdef DepthwiseWindows load_box(
     const Depthwise* depthwise, BoxExtent* target, idx group, idx unit, int worker
 ) noexcept nogil:
-    """Packs the sources of a box, which `unit` counts over the batch. Returns its first frame."""
+    """Packs what a box reads, and sets `target` to where it writes.
+
+    `unit` numbers the boxes of the whole batch. Returns the windows of the box's first frame.
+    """
     cdef const ConvJob* job = depthwise.job
     cdef const DepthwiseAxis* axis = &depthwise.axis[0]
     cdef BoxExtent source[3]

@@ -40,7 +40,7 @@ cdef struct DepthwiseRows:
     idx rows, pieces  # of the target, over the whole batch
     idx totals  # PARAMETERS' offset of doubles by piece, tap and plane. The bias is a last tap.
     Buffers sums  # one row
-    real* ones  # the row that stands for the bias's source
+    real* ones  # A row of ones. The bias's gradient is that of a tap which reads it.
 
 
 cdef bint suits_depthwise_rows(const Request* request) noexcept nogil:

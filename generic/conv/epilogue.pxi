@@ -9,8 +9,10 @@ include "job.pxi"
 
 
 cdef inline Epilogue gemm_epilogue(const ConvJob* job, idx plane) noexcept nogil:
-    """The bias and all that follows, for a GEMM that stores planes from this one on at offsets
-    from the start of the target."""
+    """The whole epilogue, bias included, for a GEMM whose first row is this plane.
+
+    The GEMM's c must be `job.target`, since the residual is read at the same offsets as c.
+    """
     cdef Epilogue epilogue = job.epilogue
     epilogue.bias = job.bias
     return epilogue_from(epilogue, plane, 0)

@@ -1,12 +1,17 @@
 """Restates a convolution, or its transpose, as unit-stride correlations on one grid.
 
+This is the polyphase decomposition. The *grid* is the output's positions in a forward pass, and has
+a position for each stride of the input in a backward pass. A *frame* is an (H, W) slice of it.
+
 Each plane of both arrays is cut into *phases*: strided, zero-padded views with one element for each
 position of the grid. A tap of the kernel reads one phase of the source at a small offset, and adds
 to one phase of the target. A convolution of stride s has s stride phases in its source, and its
-transpose has s in its target. So no algorithm needs to know about stride, padding or direction.
+transpose has s in its target. So the GEMMs never see a stride or any padding.
 
-The *reach* is how many offsets an axis has. Cutting the source into more phases shortens it, down
-to a phase for each tap and a reach of 1, which is im2col. A *frame* is an (H, W) slice of the grid.
+The *reach* is how many offsets an axis has, which is the kernel's length after the cut. Take 3 taps
+at stride 2 without padding. The phases are the even and the odd elements. Taps 0 and 2 read the
+even one at offsets 0 and 1, and tap 1 reads the odd one at offset 0, so the reach is 2. Cutting the
+source into more phases shortens it, down to a phase for each tap and a reach of 1, which is im2col.
 """
 
 from .common cimport Axis, Layout, State, ceil_div, idx, scratch
@@ -21,7 +26,7 @@ cdef struct AxisSweep:
     idx step
     idx period  # Taps this far apart have the same stride phase.
     idx dilation_phases  # The grid is this many interleaved ones, each with frames of its own.
-    idx skew  # The shifts take up this much of the padding, and the target's origins the rest.
+    idx skew  # The part of the padding that shift_of subtracts. The target's origins take the rest.
 
 
 cdef inline idx floor_div(idx a, idx b) noexcept nogil:
@@ -210,7 +215,10 @@ cdef inline idx even_share(idx total, idx most) noexcept nogil:
 
 
 cdef GridBoxes divide(idx frames, idx rows, idx columns, idx volume, idx width) noexcept nogil:
-    """Boxes of at most `volume` that are `width` wide. One that spans frames holds them whole."""
+    """Makes boxes that are `width` wide and hold at most `volume` positions.
+
+    A box has several frames only if it holds each of them whole.
+    """
     cdef GridBoxes boxes
     cdef int i
     boxes.total = [frames, rows, columns]
@@ -245,7 +253,7 @@ cdef inline GridBox with_halo(const PhaseGeometry* geometry, GridBox box) noexce
 
 
 cdef inline idx next_digit(idx* number, idx base) noexcept nogil:
-    """Takes the lowest digit off a number that counts through several axes."""
+    """Unravels a flat index by one axis: returns number % base, and leaves number // base."""
     cdef idx digit = 0
     if base > 1:
         digit = number[0] % base

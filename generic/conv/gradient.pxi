@@ -1,8 +1,8 @@
 """Sums the parameters' gradients in an order that no thread count changes.
 
-The weight is divided into blocks of planes, and the boxes of the batch into a few shares. A piece
-of work sums one block over one share, a run of boxes at a time, so that no sum grows long. The
-shares' partial sums are then added in order.
+The weight is divided into blocks of planes. The sum over the batch is split too, as in a split-K
+GEMM: its boxes are divided into a few *shares*. A piece of work sums one block over one share, a
+run of boxes at a time, so that no sum grows long. The shares' partial sums are then added in order.
 """
 
 from libc.string cimport memset
@@ -51,7 +51,11 @@ cdef enum:
 
 
 cdef void plan_gradient(WeightGradient* gradient, idx share_positions) noexcept nogil:
-    """Fills in what the algorithm has not. A share repays its cost from `share_positions` up."""
+    """Sizes the blocks and the shares, and reserves their memory.
+
+    The algorithm has set `job`, `sources`, `boxes`, `run` and `transposed`. A share is worth its
+    cost if it has at least `share_positions` positions.
+    """
     cdef const ConvJob* job = gradient.job
     cdef idx depth = gradient.sources * job.taps
     cdef idx pieces, wanted = pieces_wanted(job)

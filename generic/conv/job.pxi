@@ -1,4 +1,4 @@
-"""What all the algorithms know of a pass, and how they find their memory.
+"""The description of a pass that all the algorithms share, and their buffers in the workspace.
 
 A plan holds a ConvJob without arrays, and its buffers are offsets. A run copies the job, points the
 copy at one group's arrays and at the workspace, and binds a copy of the algorithm's plan to it. So
@@ -42,7 +42,7 @@ cdef struct ConvJob:
     double positions  # of the grid, over the whole batch
     double cycles  # that one group's multiply-adds take at the peak rate, without Winograd
     bint has_epilogue
-    Epilogue epilogue  # A run adds the residual, and moves the slopes to its group.
+    Epilogue epilogue  # It has no bias. A run points its residual and slopes at the current group.
     const GemmKernels* gemm
     const ReorderKernels* reorder
     const SumKernels* summation
@@ -86,7 +86,7 @@ cdef inline bint has_epilogue(const Request* request) noexcept nogil:
 
 
 cdef int describe_job(const State* state, ConvJob* job, const Request* request) noexcept nogil:
-    """Gives the job the threads that suit one group, and returns those that suit all together."""
+    """Fills in the job, with the thread count for one group. Returns that for all the groups."""
     cdef const Convolution* convolution = request.convolution
     cdef Window window = request.window
     cdef bint backward = convolution.direction == BACKWARD
@@ -122,7 +122,7 @@ cdef int describe_job(const State* state, ConvJob* job, const Request* request) 
 cdef enum:
     LINE = 64 // sizeof(real)  # the elements in a cache line
     ENOUGH_PIECES = 64
-    STRIP = 128  # how many of each filter's weights one piece of a pass over them takes
+    STRIP = 128  # the weights of each filter that one piece of gradient.pxi's final sum takes
 
 
 cdef inline idx pieces_wanted(const ConvJob* job) noexcept nogil:
@@ -131,7 +131,7 @@ cdef inline idx pieces_wanted(const ConvJob* job) noexcept nogil:
 
 
 cdef inline idx odd_lines(idx count) noexcept nogil:
-    """At least `count` elements. Rows that lie this far apart spread over all the cache's sets."""
+    """Rounds up to an odd number of cache lines. Rows this far apart avoid conflict misses."""
     return (ceil_div(min(count, IDX_MAX // 2), LINE) | 1) * LINE
 
 
@@ -141,7 +141,7 @@ cdef struct Buffers:
 
 
 cdef Buffers buffers_for(const ConvJob* job, idx count, idx itemsize=sizeof(real)) noexcept nogil:
-    """Each has room for a micro-kernel to read one panel past its end."""
+    """Reserves `count` items for each worker, and room for a micro-kernel to read a panel more."""
     cdef idx length = odd_lines(times(count, itemsize // sizeof(real)))
     cdef idx step = times(length + round_up(job.gemm.nr, 2 * LINE), sizeof(real))
     return Buffers(offset=reserve(job.reserved, job.threads, step), step=step)
@@ -185,7 +185,7 @@ cdef void fill_plane(const void* context, idx number, int worker) noexcept nogil
 
 
 cdef void fill_unreached(const ConvJob* job) noexcept nogil:
-    """A transposed convolution whose taps miss a phase of the stride never writes that phase."""
+    """Sets the whole target to the bias if no tap of a backward pass writes some stride phase."""
     cdef int i
     for i in range(3 if job.direction == BACKWARD else 0):
         if stride_phases(&job.sweeps[i]) < job.sweeps[i].axis.stride:

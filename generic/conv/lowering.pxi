@@ -4,7 +4,9 @@
   direct         packs the box once, with its halo, and the GEMM reads it at each tap's offset.
   implicit_gemm  packs the same, but has target planes in the vector lanes instead of positions.
 
-A piece of work takes one box and a block of target planes.
+A piece of work takes one box and a block of target planes. direct and im2col compute filters times
+source, and the implicit GEMM computes the transpose of that. Neither direct nor the implicit GEMM
+forms the im2col matrix: tables of offsets lead the GEMM to its elements.
 """
 
 from .common cimport State, ceil_div, for_each, idx, real, round_up
@@ -97,7 +99,7 @@ cdef inline const real* filters_of(const Lowering* lowering, idx phase) noexcept
 
 
 cdef inline real* panels_of(const Lowering* lowering, idx phase) noexcept nogil:
-    """The same filters by panel of target planes, source plane, tap and target plane."""
+    """The same filters as the GEMM's packed b, of shape (panels, source planes, taps, NR)."""
     cdef idx before = lowering.packing.first[phase] * lowering.job.sources * lowering.padded_targets
     return lowering.job.packed + lowering.panels + before
 
@@ -124,7 +126,10 @@ cdef void pack_panel(const void* context, idx number, int worker) noexcept nogil
 cdef idx list_target_vectors(
     const Lowering* lowering, const LoweringStep* step, Indirection* indirection, idx most
 ) noexcept nogil:
-    """Covers the box where it lies in the target, or returns -1 if `most` vectors cannot."""
+    """Fills the indirection table for a GEMM that stores the box straight into the target.
+
+    Returns the number of vectors, or -1 if the rows are strided or short, or need more than `most`.
+    """
     cdef const PhaseGeometry* geometry = &lowering.packing.geometry
     cdef PackedSteps layout = lowering.packing.layout
     cdef idx frame, y, rows, length, count = 0, lanes = lowering.job.gemm.lanes
@@ -210,7 +215,7 @@ cdef bint multiply_direct(const Lowering* lowering, const LoweringStep* step) no
 
 
 cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) noexcept nogil:
-    """Each position is a row of the GEMM, so the sums reach the target through a transpose."""
+    """Each position is a row of the GEMM, so the sums are transposed on their way to the target."""
     cdef const ConvJob* job = lowering.job
     cdef const SourcePacking* packing = &lowering.packing
     cdef idx i, frame, area = step.box.rows * step.box.columns, planes = step.targets

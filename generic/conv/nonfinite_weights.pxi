@@ -13,9 +13,10 @@ include "job.pxi"
 
 
 cdef bint has_nan_corner(const ConvJob* job, const real* target, int i, idx at) noexcept nogil:
-    """A tap that meets the zeros anywhere does so within a stride of a corner, in every sample.
+    """Whether the first sample has a NaN within a stride of a corner, in any plane.
 
-    This looks along the axes from i on. `at` is the position over the axes before.
+    A tap that reads padding anywhere also does so there, so this finds every weight that matters.
+    It recurses over the axes from i on. `at` is the flat position over the axes before.
     """
     cdef idx plane, position = 0
     if i == 3:

@@ -11,7 +11,7 @@ include "job.pxi"
 include "winograd_plan.pxi"
 
 
-# All that a packing depends on, besides the operator. The last three are zero unless Winograd's.
+# All that a packing depends on, besides the operator. Only Winograd sets the last three fields.
 cdef struct PackingKey:
     int algorithm, isa
     int filter_rows, filter_columns, transformed

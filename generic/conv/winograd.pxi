@@ -1,8 +1,8 @@
 """The output and the input's gradient by Winograd's algorithm, a box of tiles at a time.
 
 A piece of work transforms a box of the source, multiplies it by the transformed filters of a block
-of target channels, and transforms back. If a result is not finite, or is what is left of much
-larger terms, the caller falls back on an algorithm that follows the definition.
+of target channels, and transforms back. If a result is not finite, or if cancellation leaves even
+the largest far below the terms, the caller falls back on an algorithm that follows the definition.
 """
 
 from libc.math cimport INFINITY
@@ -24,7 +24,8 @@ include "winograd_tiles.pxi"
 cdef unsigned short_lanes(const WinogradTiling* tiling, int i) noexcept nogil:
     """The lanes of the source whose filters are shorter than the reach along axis i.
 
-    One phase of a stride of 2 is, if the kernel is odd. All channel blocks must agree on them.
+    An odd kernel at stride 2 gives one of the two phases a tap fewer. Returns a bit for each such
+    lane, or 0 if those would differ between channel blocks.
     """
     cdef const PhaseGeometry* geometry = &tiling.geometry
     cdef const AxisPhases* cut = &geometry.source.axis[0]

@@ -14,8 +14,9 @@ cdef enum:
     WINOGRAD_KC = 128  # The output transform magnifies the rounding error of a longer sum too much.
 
 
-# The last point is infinity, where a filter's transform is its last tap. Each of these has a bit
-# for every lane of a channel block whose filters lack their last row or column, and so are 0 there.
+# The last interpolation point is infinity, where a filter's transform is its last tap. A filter
+# that lacks its last row or column is therefore 0 there, and the GEMM skips its source channel.
+# These masks have a bit for each such lane of a channel block.
 cdef struct ZeroLanes:
     unsigned last_row, last_column
 

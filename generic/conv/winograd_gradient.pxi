@@ -62,7 +62,7 @@ cdef void plan_winograd_gradient(
 cdef bint taps_are_sound(
     const real* terms, const real* taps, idx planes, idx filters, idx kernel
 ) noexcept nogil:
-    """Compares each plane's largest term with its smallest tap, or else with an ordinary plane's.
+    """Whether no plane's largest term dwarfs both its smallest tap and that of a typical plane.
 
     A plane that is zero but for a few places has small taps too, but harms no other. Each tap is
     the largest of `filters` values, and with few of those one of the kernel's is small by chance.

@@ -65,7 +65,11 @@ cdef struct WinogradTiling:
 
 
 cdef inline AxisSweep winograd_sweep(const ConvJob* job, int i) noexcept nogil:
-    """For the least reach, takes dilation phases apart and aligns a backward pass to strides."""
+    """Restates axis i so that its reach is as short as it can be.
+
+    At stride 1, each dilation phase becomes an undilated convolution of its own. A backward pass
+    subtracts only whole strides of the padding from its shifts.
+    """
     cdef AxisSweep sweep = job.sweeps[i]
     if i and sweep.axis.stride == 1 and sweep.axis.kernel > 1:
         sweep.dilation_phases = sweep.step = sweep.axis.dilation

@@ -1,14 +1,14 @@
-"""The fully connected engine: output (batch, outputs) = epilogue(input (batch, inputs) * weight').
+"""The fully connected engine: output = epilogue(input @ weight.T), with a row for each sample.
 
 The weight is (outputs, inputs) and contiguous. The rows of the input and of the output may have
 gaps between them. Each pass is one matrix product c = a b, and a thread takes a block of c. No sum
 depends on the blocks, so they follow the thread count. The algorithms differ in how b is read:
 
     dots        Few samples, forward. Dot products along the rows of the input and of the weight.
-    streamed    Few samples, backward. The GEMM reads a few rows of the weight at a time, in place.
+    streamed    Few samples, input gradient. The GEMM reads the weight unpacked, some rows at once.
     gemm        A thread packs its columns of b, one block of depth at a time.
-    transposed  As gemm, but for output' = weight * input', which packs the input if it is smaller.
-    prepacked   A kept layer's forward pass. The weight is packed once, for all its plans.
+    transposed  As gemm, but output.T = weight @ input.T, so that a smaller input is what is packed.
+    prepacked   The forward pass of kept_layer.pxi. The weight is packed once, for all its plans.
 """
 
 from .common cimport Report, State, Workspace, accreal, idx, real

@@ -53,7 +53,7 @@ cdef inline FcMatrix corner(FcMatrix matrix, idx row, idx column) noexcept nogil
 
 
 cdef inline idx padded(idx length) noexcept nogil:
-    """An odd number of cache lines. Rows that lie this far apart spread over the cache's sets."""
+    """Rounds up to an odd number of cache lines. Rows this far apart avoid conflict misses."""
     return (ceil_div(length, LINE) | 1) * LINE
 
 
@@ -171,7 +171,8 @@ cdef void reshape_fully_connected(
         return
     plan.kc = even_part(plan.depth, GEMM_KC)
     plan.nc = NC if plan.kc > GEMM_KC // 4 and plan.algorithm != FC_STREAMED else WIDE_NC
-    # Streaming returns to c so often that its rows must not share the cache's sets, or a line.
+    # A streamed product updates c after every few steps of depth. A buffer of the worker's own
+    # spares it conflict misses, and false sharing with other threads.
     plan.buffered = plan.algorithm == FC_TRANSPOSED or (
         plan.algorithm == FC_STREAMED and plan.depth > 8 * STREAMS
     )
@@ -207,7 +208,7 @@ cdef void dot_piece(
 cdef void multiply_block(
     const FcJob* job, Gemm* gemm, idx row, idx column, idx columns, idx k, char* own
 ) noexcept nogil:
-    """Packs what needs it of the block of depth that starts at k, and multiplies."""
+    """Multiplies the block of depth that starts at k, after packing the operands that need it."""
     cdef const FcPlan* plan = job.plan
     cdef const FullyConnected* layer = plan.layer
     cdef FcMatrix a = corner(job.a, row, k), b = corner(job.b, k, column)

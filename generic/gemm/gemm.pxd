@@ -75,7 +75,7 @@ cdef inline void read_panels(const GemmKernels* kernels, Gemm* gemm, const real*
 
 
 cdef inline Epilogue epilogue_from(Epilogue epilogue, idx channel, idx offset) noexcept nogil:
-    """The epilogue of a piece that starts at this channel, and at this offset in the residual."""
+    """Moves an epilogue's arrays on, for a piece that starts at this channel and offset in c."""
     if epilogue.bias:
         epilogue.bias += channel
     if epilogue.slopes:
@@ -88,7 +88,10 @@ cdef inline Epilogue epilogue_from(Epilogue epilogue, idx channel, idx offset) n
 cdef inline idx fill_indirection(
     Indirection* table, idx lanes, idx length, idx b, idx c
 ) noexcept nogil:
-    """Covers a run of at least `lanes` columns with whole vectors, and returns how many."""
+    """Covers a run of at least `lanes` columns with whole vectors, and returns how many.
+
+    The run starts at the offsets `b` and `c`. The last vector may overlap the one before it.
+    """
     cdef idx x = 0, count = 0
     while x + lanes < length:
         table[count] = Indirection(b=b + x, c=c + x, overlap=0)

@@ -3,15 +3,15 @@
 The gain of a strategy is its speed over that of the next best one that applies: the geometric mean
 over those of 1,000 random planar shapes on which it is picked, in float32 on one Zen 3 core.
 
-direct (1.30): Each axis is pooled where it lies, with what is contiguous behind it in the lanes.
-    That is the channels of a channels-last array. In a planar one, W fills the lanes at stride 1.
+direct (1.30): Nothing is transposed. The vector lanes run along the array's contiguous axis: the
+    channels of a channels-last array, or W in a planar one. Pooling W then fills them at stride 1.
 transposed rows (1.31): As direct for T and H. The rows of a tile are then transposed, so that they
     become the channels of a channels-last pooling along W, and the result is transposed back.
 transposed planes (1.21): The same from H on, for rows that are too short to fill the lanes.
 global (1.41): A window that covers its plane is one contiguous run of elements.
 gathered (1.61): An argmax of unpadded windows that overlap little takes one pass: gathered.pxi.
-scalar: The definition, for an argmax whose positions fit no score: in a plane of 2**30 elements or
-    more, or in a channels-last array.
+scalar: The definition, for an argmax whose positions the scores of separable.h cannot encode: in a
+    plane of about 2**30 elements or more, or in a channels-last array.
 """
 
 from .common cimport Axis, State, ceil_div, idx, real, reserve, round_up, sliding, threads_for
@@ -34,10 +34,10 @@ cdef enum:
     # A buffer of this size stays in L2. Smaller tiles measure slower, since each step of a tile
     # costs about 250 cycles to set up.
     TILE_BYTES = 48 << 10
-    WORK_IN_TILE = 32  # The steps of a tile touch at most so many times that, so threads can share.
+    WORK_IN_TILE = 32  # A tile's steps touch up to this many TILE_BYTES, so threads share the load.
     WIDEST_TILE = 1024  # In channels. Narrower strips of a row would defeat the prefetcher.
-    FEWEST_ROWS = 16  # A tile has so many to transpose, so that they fill the lanes.
-    OVERLAPS_IN_TILE = 6  # A tile is so many times as long as its overlap with the next.
+    FEWEST_ROWS = 16  # A transposed tile has at least this many rows, so that they fill the lanes.
+    OVERLAPS_IN_TILE = 6  # A tile is at least this many times as long as its halo.
     MOST_SHARES = 64
 
 
@@ -135,7 +135,7 @@ cdef void add_pass(
 cdef void list_steps(State* state, PoolingSchedule* plan) noexcept nogil:
     """Axes are pooled from T to W, which leaves the least to transpose.
 
-    A gradient grows instead, so with transposed rows it takes H last.
+    In a gradient each step enlarges the tile instead, so with transposed rows H comes last.
     """
     cdef const Pooling* pooling = plan.pooling
     cdef Axis* axis = &plan.used[0]
@@ -145,8 +145,8 @@ cdef void list_steps(State* state, PoolingSchedule* plan) noexcept nogil:
     for i in range(AXIS_T, split - h_last):
         if is_pooled(&axis[i - AXIS_T]):
             add_pass(state, plan, i, axis[i - AXIS_T])
-    # A copy, which pools the channel axis that is not in use. It stands in where nothing else is
-    # pooled, and gives an argmax its scores before a transpose.
+    # Pooling the unused channel axis, of length 1, is a plain copy. That step is needed if there is
+    # no other, and to give an argmax its scores before a transpose.
     if not plan.step_count and (has_indices(pooling) or split == AXIS_LAST_C):
         add_pass(state, plan, AXIS_PLANAR_C + AXIS_LAST_C - plan.channel_axis, sliding(1))
     if split != AXIS_LAST_C:

@@ -4,7 +4,11 @@ Input and output are each planar or channels-last, gaps included. A temporal lay
 channels-last pooling of height 1. Padding may differ between the two ends of an axis.
 
 The work is divided into tiles whose sizes depend on the shapes alone, so the thread count changes
-no bit. A tile is pooled one axis at a time. planner.pxi describes the strategies and picks one.
+no bit. Pooling is separable, so a tile is pooled one axis at a time. planner.pxi picks a strategy
+and lists its steps, windows.pxi tabulates each axis's windows, and tiles.pxi runs the steps on the
+kernels of include/pool/separable.h. Read that header first: it defines rows, cells and scores.
+
+A *plane* is one channel of an image, and a *tap* is one position of a window.
 """
 
 from .common cimport Axis, Layout, Planes, Report, State, Tensor, Window, Workspace, idx, real
@@ -40,10 +44,10 @@ cdef struct Pooling:
     # A sum that has no divisor, padding or dilation may become sum * weight[c] + bias[c].
     const real* weight
     const real* bias
-    idx repeated  # The length of those two, in which a few channels come round several times.
+    idx repeated  # The length of those two. If channels are few, they repeat to fill some vectors.
 
 
-# The public head of a plan.
+# What callers may read of a plan. It is the first member of schedule.pxi's PoolingSchedule.
 cdef struct PoolingPlan:
     const char* algorithm
     Workspace workspace
@@ -74,9 +78,8 @@ cdef void run_pooling(
 ) noexcept nogil
 
 
-# The operators below have nothing to keep between calls, since their arrays place their windows or
-# their loops are fixed. They take dense planar arrays of the right shapes, and do nothing if the
-# call has failed.
+# The operators below have no plan, since their windows depend on each call's data or need no
+# tables. They take dense planar arrays of the right shapes, and do nothing if the call has failed.
 
 # Max pooling of windows placed by one sample from 0 to 1 for each plane and axis, W first.
 cdef void fractional_max_pool(
@@ -87,9 +90,9 @@ cdef void fractional_max_pool(
 
 # What follow_indices does with each element of the pooled array, and what its index counts.
 cdef enum IndexUse:
-    ADD_AT_POSITIONS  # Adds it to zeros at a position in its plane: a max pooling's gradient.
-    ADD_AT_TAPS  # The same for the tap of a temporal pooling.
-    ADD_AT_OFFSETS  # The same for an adaptive pooling's row in its window, and later its column.
+    ADD_AT_POSITIONS  # A max pooling's gradient: a scatter-add, by position in the plane.
+    ADD_AT_TAPS  # The same for a temporal pooling, whose indices count from each window's start.
+    ADD_AT_OFFSETS  # The same for an adaptive one: all the rows in the windows, then the columns.
     STORE_AT_POSITIONS  # Unpooling.
     READ_AT_POSITIONS  # Its gradient.
 

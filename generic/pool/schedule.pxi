@@ -85,13 +85,13 @@ cdef struct PoolingSchedule:
     int step_count
     PoolingStep steps[MOST_STEPS]
     const PoolAxis* tables[TILE_AXES]  # NULL for an axis that is not pooled.
-    idx cells[TILE_AXES]
+    idx cells[TILE_AXES]  # Each axis's length in cells, which separable.h defines.
     idx tile[TILE_AXES]  # In cells.
     idx tiles[TILE_AXES]
     idx tile_count
     idx buffer_size  # In elements. A worker has two buffers, and two more for an argmax's scores.
     idx buffers, totals  # Their offsets in the workspace.
-    idx shares, totals_size  # A correlation has totals for each share of the tiles.
+    idx shares, totals_size  # POOL_SUM_CORRELATION splits the tiles into shares, each with totals.
     WindowList windows  # Those of a tile, if they are gathered.
 
 

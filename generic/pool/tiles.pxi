@@ -51,9 +51,9 @@ cdef void list_loops(
 
 
 cdef inline TileLoop take_loop(StepCall* s, idx x, idx y, bint without_z=False) noexcept nogil:
-    """Removes the innermost loop with these steps, where 0 stands for any.
+    """Removes and returns the innermost loop with these steps, where 0 stands for any.
 
-    If there is none, returns a loop of one round.
+    If there is none, returns a loop of one iteration.
     """
     cdef TileLoop loop
     cdef int i, j
@@ -68,7 +68,7 @@ cdef inline TileLoop take_loop(StepCall* s, idx x, idx y, bint without_z=False) 
 
 
 cdef void call_kernel(StepCall* s, int depth, const real* x, real* y, idx z) noexcept nogil:
-    """Calls the step's kernel in each round of the first `depth` loops."""
+    """Calls the step's kernel in each iteration of the first `depth` loops."""
     cdef const PoolingSchedule* plan = s.job.plan
     cdef const TileLoop* loop = &s.loops[0] + depth - 1
     cdef PoolPass* call = &s.call
@@ -138,7 +138,8 @@ cdef void settle_outputs(
 ) noexcept nogil:
     """Works out a tile's infinite maxima by the definition, or all of them for SCALAR.
 
-    This goes along axis i, from these offsets in the arrays. `taps` gathers the window.
+    It recurses over the tile's axes from i on. `plane` and `output` are the offsets so far in the
+    source and the target, and `taps` holds the window along each spatial axis so far.
     """
     cdef const PoolingSchedule* plan = job.plan
     cdef const idx* step = &plan.source_step[0]

@@ -59,8 +59,8 @@ cdef struct Unpooling:
     real* full  # The indices point into it.
     double* wide  # `stretch` sums for each worker, or NULL to add in place.
     idx planes, volume, out_volume
-    idx group, groups  # The planes in a piece, and such pieces. Only lone planes have parts.
-    idx parts, stretch  # The pieces in a plane, and their length.
+    idx group, groups  # The planes in a piece, and the number of such sets of planes.
+    idx parts, stretch  # The pieces in a plane, and their length. With several, `group` is 1.
     idx runs, run  # The runs of indices in a plane, and their length.
     Bounds* bounds  # Those of each run of each group, if the indices are positions.
     const OffsetTable* offsets  # Otherwise, the windows of a run.
@@ -211,8 +211,8 @@ cdef bint sums_are_long(const Window* window) noexcept nogil:
 cdef bint only_padding(const Window* window) noexcept nogil:
     """Whether the windows hold no input, which is true of all of them or of none.
 
-    To step over a whole axis, a window needs a dilation above its length. As padding is the same
-    on both sides and at most half the kernel, that leaves room for one window on the axis.
+    To step over a whole axis, a window needs a dilation above the axis's length. THNN's padding is
+    the same on both sides and at most half the kernel, which leaves room for one window only.
     """
     cdef int i
     for i in range(3):

@@ -69,7 +69,7 @@ cdef inline PoolAxis plain_axis(idx size, idx out) noexcept nogil:
 
 
 cdef void share_if_faster(PoolAxis* table, double vectors) noexcept nogil:
-    """A row of the table's passes has so many vectors, or a fraction if rows are joined."""
+    """Turns van Herk's method on where it pays. `vectors` is the length of a row, in vectors."""
     cdef idx windows = min(ceil_div(table.span, table.stride), table.cells)
     if table.dilation == 1 and windows * min(vectors, 2) >= 2 * SHARED_WINDOWS:
         table.shared = windows
@@ -123,7 +123,7 @@ cdef PoolAxis adaptive_axis(State* state, const Axis* axis, Divisor divisor) noe
 cdef PoolAxis forward_axis(
     State* state, const Axis* axis, Divisor divisor, double vectors
 ) noexcept nogil:
-    """With `vectors` 0, every window is pooled on its own."""
+    """The table of a forward pass. `vectors` is as in share_if_faster, and 0 turns sharing off."""
     if axis.kernel == ADAPTIVE:
         return adaptive_axis(state, axis, divisor)
     cdef PoolAxis table = plain_axis(axis.size, axis.out)

@@ -1,4 +1,4 @@
-"""Transposes, changes of layout, and copies of strided and padded views. Nothing here computes.
+"""Transposes, changes of layout, and copies of strided and padded views.
 
 There are two levels. `ReorderKernels` are single-threaded inner loops, which an engine calls from
 its own pieces of work; include/reorder/reorder.h gives their contracts. The functions after them

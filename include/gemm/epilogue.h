@@ -17,8 +17,8 @@ typedef vec TileSums[MOST_ROWS][MOST_VECTORS];
 #define EACH_VECTOR UNROLLED for (int j = 0; j < vectors; j++)
 #define EACH_SUM EACH_ROW EACH_VECTOR
 
-/* Hides how a value was worked out. GCC would redo that inside the loop over the depth, or keep
- * what follows from it for later, and run out of registers or of instructions per cycle. */
+/* An optimisation barrier for one value. Without it GCC recomputes the value inside the loop over
+ * the depth, or hoists what depends on it, and runs out of issue slots or of registers. */
 #define OPAQUE(value) __asm__ volatile("" : "+r"(value))
 
 /* Sets each sum to `formula`, in which x stands for its channels' elements of `array`. */

@@ -1,5 +1,6 @@
 /* The loops round the micro-kernel, from the outside in: patches of c, blocks of depth, rows of
- * tiles, and the tiles of a row. */
+ * tiles, and the tiles of a row. A patch is what BLIS would call an MC x NC block of c, and
+ * multiply_block is its macro-kernel. */
 #include "gemm/gemm.h"
 
 #include "gemm/microkernel.h"
@@ -13,7 +14,8 @@ typedef struct {
 
 enum { ANY = -1 };
 
-/* Covers an area with tiles of one shape. `walk` and `finish` are the block's, or ANY. */
+/* Covers an area with tiles of one shape. `walk` and `finish` are constants that equal the block's
+ * flags, so that the compiler drops their tests, or ANY to read those flags at run time. */
 INLINE void multiply_tiles(const int rows, const int vectors, const idx n, const int walk,
                            const int finish, GemmBlock *block, const GemmArea *area)
 {
@@ -46,11 +48,11 @@ INLINE void multiply_area(const int rows, const int vectors, GemmBlock *block, c
     }
 }
 
-/* A low tile is wider than NR, so that it has enough sums to keep the multipliers busy. */
+/* A tile of few rows is wider than NR, so that it has enough sums to keep the multipliers busy. */
 #define WIDEST(rows) ((rows) * MOST_VECTORS <= GEMM_MR * NR_VECTORS ? MOST_VECTORS : NR_VECTORS)
 
-/* Each shape of tile has a function, and so the registers, to itself. A width of 0 stands for one
- * vector that lacks some columns. The compiler drops the shapes that the table leaves out. */
+/* Each shape of tile has a function of its own, so that registers are allocated for it alone. A
+ * width of 0 stands for one partial vector. The compiler drops the shapes that the table omits. */
 #define TILES(rows, vectors)                                                           \
     static inline void gemm_##rows##x##vectors(GemmBlock *block, const GemmArea *area) \
     {                                                                                  \
@@ -73,7 +75,7 @@ INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
 {
     const idx whole = vectors - ragged;
     for (idx row = 0, stop; row < rows; row = stop) {
-        /* Fewer than four rows leave the multipliers waiting, so the last two tiles share. */
+        /* A tile of under four rows is latency-bound, so the last two split their rows evenly. */
         const idx left = rows - row, rest = left % GEMM_MR;
         idx height = left <= GEMM_MR ? left : (left + 1) / 2;
         stop = row + height;

@@ -1,4 +1,4 @@
-/* The matrix product (GEMM) under every convolution, Linear and the locally connected layers.
+/* The matrix product (GEMM) under dense convolutions, Linear and the locally connected layers.
  *
  * The words are those of BLIS (Van Zee and van de Geijn, 2015). The micro-kernel keeps a tile of MR
  * rows by NR columns of the result in registers, and adds up at most KC steps of depth at a time.
@@ -29,9 +29,10 @@ typedef struct {
     idx b, c, overlap;
 } Indirection;
 
-/* A walk through memory that the caller will soon need. The micro-kernel prefetches one address at
+/* Memory to prefetch, which the caller will soon need. The micro-kernel prefetches one address at
  * each step of depth, because a burst of prefetches between tiles would stall the multipliers. The
- * address moves on by `per_step` bytes after each step, and by `per_tile` more after each tile. */
+ * address moves on by `per_step` bytes after each step, and by `per_tile` more after each tile.
+ * A GEMM in which a alone has a table of steps ignores this. */
 typedef struct {
     const char *start; /* or NULL */
     idx per_step, per_tile;
@@ -40,7 +41,7 @@ typedef struct {
 /* c = epilogue(a b), or with `accumulate`, c = epilogue(c + scale a b).
  *
  * a is (rows, depth), b is (depth, columns) and c is (rows, columns). The columns come in vectors
- * of neighbouring elements, of which the last lacks `missing`. Lane l of vector v is found thus:
+ * of neighbouring elements, so columns = vectors * lanes - missing. Lane l of vector v is at:
  *
  *     a(i, k)    = a[a_rows[i] + a_steps[k]]
  *     b(k, v, l) = b[b_steps[k] + indirection[v].b + l]
@@ -75,11 +76,12 @@ typedef struct {
     real *partial;
 } Gemm;
 
-/* The usual KC. A tile's rows of a stay in L1 while a block of b streams past them from L2. Each
- * block is summed from zero and then added to the others, which also keeps long sums accurate. */
+/* The usual KC. A tile's rows of a stay in L1 while a block of b streams past them from L2, which
+ * is BLIS's order with a and b exchanged. Each block of depth is summed from zero and then added to
+ * the others, which also keeps long sums accurate. */
 enum { GEMM_KC = 256 };
 
-/* c += a b', for operands that both run along the depth, which therefore lies in the vector lanes.
+/* c += a transpose(b), as dot products: both operands are contiguous along the depth.
  * c(i, j) gains the sum over `lines` lines of `length` elements of a_i * b_j, where line l of a_i
  * starts at a + i * a_row + l * a_line, and that of b_j at b + b_rows[j] + l * b_line. */
 typedef struct {

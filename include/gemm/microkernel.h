@@ -4,12 +4,13 @@
 
 #include "gemm/epilogue.h"
 
-/* The ways to walk the depth. Each has a loop of its own, since the loop is so short that one more
- * load in it costs 6% on Zen 3. */
+/* The flags in `walk`, which pick a variant of the loop over the depth. Each variant is compiled on
+ * its own, since the loop is so short that one more load in it costs 6% on Zen 3. */
 enum { A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4 };
 
-/* What follows the loop, in order. The sums may start from, and end in, the GEMM's `partial`.
- * SPARES_OVERLAP leaves a vector's repeated columns as they are in c. */
+/* The flags in `finish`: the steps between that loop and the store, in order. The first two add the
+ * GEMM's `partial` to the sums, and store the sums there instead of in c. SPARES_OVERLAP leaves a
+ * vector's repeated columns as they are in c. */
 enum {
     ADDS_PARTIAL = 1, KEEPS_PARTIAL = 2, SCALES = 4, ADDS_C = 8, HAS_EPILOGUE = 16,
     SPARES_OVERLAP = 32, PREFETCHES_C = 64
@@ -23,7 +24,8 @@ typedef struct {
     const Indirection *indirection;
     int walk, finish;
 
-    /* A counter rises to zero from `start`. So a, and the tables, point at the end of the block. */
+    /* The loop's counter rises from the negative `start` to zero, which saves a comparison. So the
+     * tables of steps, and a if it has none, point at the end of the block of depth. */
     idx start;
     const real *a, *b;
     const idx *a_steps, *b_steps;
@@ -57,7 +59,7 @@ INLINE void add_products(const int rows, const int vectors, const idx n, const i
     if (walk & PREFETCHES) block->prefetch = next + g->prefetch.per_tile;
 }
 
-/* Finishes the sums of the tile that starts at this row and vector, and stores them. */
+/* Applies the steps in `finish` to the tile that starts at this row and vector, and stores it. */
 INLINE void store_tile(const int rows, const int vectors, const idx n, const int finish,
                        TileSums sum, GemmBlock *block, idx row, idx vector)
 {
@@ -89,7 +91,7 @@ INLINE void store_tile(const int rows, const int vectors, const idx n, const int
         apply_epilogue(rows, vectors, n, sum, &g->epilogue, block->first_row + row,
                        (block->first_vector + vector) * LANES, at);
     /* Only the first vector can repeat columns that another tile has stored. Within the tile, the
-     * stores run from right to left, so that the vector which owns a column has the last word. */
+     * stores run from right to left, so that a repeated column is overwritten by its original. */
     if (finish & SPARES_OVERLAP && at->overlap) {
         OPAQUE(c_rows);
         EACH_ROW sum[i][0] = vec_select(LANE_NUMBERS >= (ireal)at->overlap, sum[i][0], OLD_C(i, 0));

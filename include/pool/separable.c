@@ -68,8 +68,8 @@ INLINE void take_taps(RunningResult *running, const RowWindows *w, idx begin, id
 }
 
 /* Van Herk's method, for windows that lie `stride` taps apart and all reach the end of the first.
- * Cut there, each is a tail and a head. Tails are running results upwards from the cut, and heads
- * downwards, so a row is read twice however long the windows are, and nothing is subtracted.
+ * Cut there, each is a tail and a head. Tails are a suffix scan up to the cut, and heads a prefix
+ * scan from it, so a row is read twice however long the windows are, and nothing is subtracted.
  *
  * Only long windows may reach into the padding, which is what lies outside taps [low, high). They
  * are summed with compensation, and keep their tails in y. */
@@ -214,7 +214,7 @@ static void pool_axis(PoolPass *p)
             }
             w.x += done, w.y += done, w.width = total - done, w.rows = 1;
         }
-        /* In wide rows the first columns go apart, so that the others fill whole cache lines. */
+        /* Wide rows peel off their first columns, so that the other stores are aligned to lines. */
         const idx lead = -(uintptr_t)w.y % 64 / sizeof(real), width = w.width;
         if (lead && width >= 32 * LINE && w.y_step % LINE == 0 && p->operation <= PASS_MAX) {
             w.width = LINE, pool_run(&w, p, first);

@@ -1,7 +1,11 @@
 /* Pooling along one axis of a tile. A pooling over several axes is one such pass for each.
  *
  * A pass sees matrices whose rows lie along the pooled axis, and pools each column on its own, with
- * neighbouring columns in the lanes of a vector. That is a channels-last pooling of height 1. */
+ * neighbouring columns in the lanes of a vector. That is a channels-last pooling of height 1.
+ * A "row" is thus one position along the pooled axis, and need not be a row of the image.
+ *
+ * A *cell* is the unit in which an axis is tiled. In a forward pass it is one output. In the
+ * gradient of a sliding window it is one stride of inputs, which lie in nearly the same windows. */
 #include "kernels.h"
 
 /* Windows of equal length at equal distances. The window of cell `cell + i` takes `taps` rows from
@@ -17,7 +21,9 @@ typedef struct {
  * exist. An adaptive axis has stride 0, and run q describes cell q. */
 typedef struct {
     idx size, out, cells, stride, pad, span, dilation, period, skip;
-    idx shared; /* If above 1, so many windows share partial sums, and runs include the padding. */
+    /* If this is above 1, so many windows at a time share partial results by van Herk's method,
+     * and the runs count their taps in the padding too. */
+    idx shared;
     idx run_count;
     WindowRun *runs;
 } PoolAxis;
@@ -60,11 +66,11 @@ typedef struct {
     const real *weight, *bias;
     idx repeated;
 
-    idx gap;
-    const real *origin; /* What is position 0, or NULL to count taps from each window's start. */
+    idx gap;            /* From the keys to the scores. */
+    const real *origin; /* The element at position 0, or NULL to count from each window's start. */
     idx position;       /* Where the plane of the first matrix starts. */
     idx *indices;       /* Laid out like y. */
-    int unsettled;
+    int unsettled;      /* See STORE_ARGMAX. */
     double *products, *sums;
 
     idx wanted; /* If not 0, a sum prefetches what lies this far from each element it stores. */

@@ -21,7 +21,7 @@ INLINE vec load_columns(const real *x, const int spacing, const idx n)
                      vec_load_first(x + LANES, MAX(2 * n - 1 - LANES, 0)));
 }
 
-/* The argmax of one vector of windows in each round of the loop, from element i of x and y on. */
+/* The argmax of one vector of windows in each iteration, from element i of x and y on. */
 INLINE void argmax_along(const RowWindows *w, const real *x, real *y, TileLoop loop,
                          const idx taps, const PassOperation op, idx i, const idx n)
 {
