@@ -30,11 +30,12 @@ COPY = mkdir -p build/$@ && tar --create --exclude '*.so' --exclude __pycache__ 
 	pyproject.toml README.md benchmarks docs examples generic include pyx tests thnn_cy \
 	| tar --extract --directory build/$@
 
-# The fill byte makes fresh memory NaN, so a result that depends on it is wrong.
+# The fill byte makes fresh memory NaN, so a result that depends on it is wrong. GCC 13's check of
+# use after return gives stack frames too little alignment for AVX-512, so it is off.
 SANITIZED = cd build/sanitize && PYTHONPATH=$$PWD:$$PWD/tests UBSAN_OPTIONS=halt_on_error=1 \
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS="detect_leaks=0 allocator_may_return_null=1 quarantine_size_mb=16 \
-	malloc_fill_byte=255 max_malloc_fill_size=16777216"
+	detect_stack_use_after_return=0 malloc_fill_byte=255 max_malloc_fill_size=16777216"
 RUN ?= -m pytest --capture=sys -m 'not cuda and not cuda_host'
 
 sanitize: .venv/has-test

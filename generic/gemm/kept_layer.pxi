@@ -6,6 +6,10 @@ from thnn_cy._core.plan cimport Images, Kept, raise_failure, read_images
 from thnn_cy._core.types cimport THNN_MESSAGE_SIZE
 
 from .common cimport State, idx, real, take_workspace
+from .fully_connected cimport (
+    FC_OUTPUT, FcArrays, FcPlan, FullyConnected, create_fully_connected, reshape_fully_connected,
+    run_fully_connected,
+)
 from .gemm cimport Epilogue
 
 

@@ -3,7 +3,7 @@
 from thnn_cy._core.plan cimport Images, raise_failure
 from thnn_cy._core.runnable cimport Runnable
 
-from .common cimport POOL_CEIL, POOL_FLOOR, Axis, Report, Window, real, sliding, window_over
+from .common cimport POOL_CEIL, POOL_FLOOR, Axis, Report, Window, idx, real, sliding, window_over
 from .pooling cimport (
     POOL_ARGMAX, POOL_MAX, POOL_SUM, POOL_SUM_GRADIENT, TAPS_IN_INPUT, TAPS_IN_PADDING_TOO, Pooling,
     PoolingPlan, create_pooling, reshape_pooling, run_pooling,

@@ -159,9 +159,9 @@ def test_entry_points_lie_in_the_file_of_their_operator(setup):
             homes[name].append(str(path))
     functions = setup.expand.read_functions() + setup.expand.read_functions(internal=True)
     misplaced = {
-        function.name: homes[function.name]
+        function.name: homes[entry]
         for function in functions
-        if homes[function.name] != [f"generic/ops/{function.operator}.pxi"]
+        if homes[entry := setup.expand.entry_point(function)] != [f"generic/ops/{function.operator}.pxi"]
     }
     assert not misplaced, pformat(misplaced)
 
