@@ -158,10 +158,11 @@ def test_entry_points_lie_in_the_file_of_their_operator(setup):
         for name in re.findall(r"^cdef [^(=\n]*?(\w+)\(", read(path), re.M):
             homes[name].append(str(path))
     functions = setup.expand.read_functions() + setup.expand.read_functions(internal=True)
+    found = {function: homes[setup.expand.entry_point(function)] for function in functions}
     misplaced = {
-        function.name: homes[entry]
-        for function in functions
-        if homes[entry := setup.expand.entry_point(function)] != [f"generic/ops/{function.operator}.pxi"]
+        function.name: paths
+        for function, paths in found.items()
+        if paths != [f"generic/ops/{function.operator}.pxi"]
     }
     assert not misplaced, pformat(misplaced)
 
