@@ -20,7 +20,7 @@ from ._convolutions import (
     VolumetricFullConvolution,
 )
 from ._dropout import Dropping
-from ._fused import BUFFERS, INFERENCE, Buffers, Chain, FusedConvolution, Residual
+from ._fused import BUFFERS, INFERENCE, Buffers, Chain, Fused, FusedConvolution, Residual
 from ._fused_linear import FusedLinear
 from ._graph import gModule
 from ._models import Inception
@@ -57,7 +57,7 @@ def scaling_of(layer: Any, planes: int, rank: int) -> tuple[Array, Any] | None:
     return factors, (0 if layer.bias is None else layer.bias) - layer.running_mean * factors
 
 
-def absorb_activation(fused: FusedConvolution | FusedLinear, layer: Any) -> bool:
+def absorb_activation(fused: Fused, layer: Any) -> bool:
     if acts_as(layer, Threshold) and layer.threshold == layer.val:
         fused.low = layer.val
     elif acts_as(layer, HardTanh):
@@ -76,7 +76,7 @@ def absorb_activation(fused: FusedConvolution | FusedLinear, layer: Any) -> bool
 def absorb(before: Any, layer: Module) -> bool:
     """Makes `before` do the work of the layer that follows it, if it can."""
     fused = before.modules[-1] if isinstance(before, Residual) else before
-    if not isinstance(fused, FusedConvolution | FusedLinear) or fused.activates:
+    if not isinstance(fused, Fused) or fused.activates:
         return False
     scaling = scaling_of(layer, fused.planes, fused.weight.ndim) if fused is before else None
     if scaling:
@@ -220,6 +220,9 @@ class Frozen(Module):
             if self.copies_input or not is_c_ordered(input):  # See `Module._needs_own`.
                 input = copied(input)
             return run_on(INFERENCE, network, input)[0]
+
+    def _holds_inplace(self) -> bool:
+        return False  # `updateOutput` copies the input where the network needs that.
 
     def _run(self, input: Value) -> Value:
         return self.updateOutput(input)

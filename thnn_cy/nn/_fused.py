@@ -90,11 +90,33 @@ class Packings:
         return type(self), ()  # Packing depends on the CPU.
 
 
-class FusedConvolution(Layer):
-    """A convolution, then an optional sum with a shortcut, slopes for negatives and a clip."""
+class Fused(Layer):
+    """A layer with packed weights, which can take over the scaling and the activation after it."""
 
     low, high = -math.inf, math.inf
     slopes: Array | None = None
+    planes: int
+    parts: list[str]  # What it stands for.
+
+    @property
+    def activates(self) -> bool:
+        return self.slopes is not None or (self.low, self.high) != (-math.inf, math.inf)
+
+    def scale_planes(self, factors: Array, shifts: Array | float) -> None:
+        """Makes each output plane `factors` times what it was, plus `shifts`."""
+        bias = factors * (0 if self.bias is None else self.bias) + shifts
+        self.bias = bias.astype(self.weight.dtype)
+
+    def _engine(self, name: str) -> Any:
+        package = "_float" if self.weight.itemsize == 4 else "_double"
+        return import_module(f"thnn_cy.{package}.{name}")
+
+    def describe(self) -> str:
+        return " + ".join(self.parts)
+
+
+class FusedConvolution(Fused):
+    """A convolution, then an optional sum with a shortcut, slopes for negatives and a clip."""
 
     def __init__(self, layer: Any, transposed: bool) -> None:
         axes = [axis for axis in "THW" if hasattr(layer, f"k{axis}")]
@@ -110,27 +132,21 @@ class FusedConvolution(Layer):
         self.window = np.array([layer.groups, transposed, *sizes], np.int64)
         self.packings, self.parts = Packings(), [layer.describe()]
 
-    @property
-    def activates(self) -> bool:
-        return self.slopes is not None or (self.low, self.high) != (-math.inf, math.inf)
-
     def scale_planes(self, factors: Array, shifts: Array | float) -> None:
-        """Makes each output plane `factors` times what it was, plus `shifts`."""
+        super().scale_planes(factors, shifts)
         if self.transposed:
             grouped = self.weight.reshape(self.groups, -1, *self.weight.shape[1:])
             spread = factors.reshape(self.groups, 1, -1, *[1] * (self.weight.ndim - 2))
         else:
             grouped, spread = self.weight, factors.reshape(-1, *[1] * (self.weight.ndim - 1))
         dtype = self.weight.dtype
-        self.bias = (factors * (0 if self.bias is None else self.bias) + shifts).astype(dtype)
         self.weight = (grouped * spread).astype(dtype).reshape(self.weight.shape)
 
     def _create(self) -> Any:
         weight = plain(self.weight)
         bias, slopes = (None if a is None else plain(a) for a in (self.bias, self.slopes))
         stride, pad, dilation, adjustment = self.window[2:].reshape(3, 4)[2 - weight.ndim :].T
-        package = "_double" if weight.dtype == np.float64 else "_float"
-        return import_module(f"thnn_cy.{package}.convolution").KeptConvolution(
+        return self._engine("convolution").KeptConvolution(
             "backward" if self.transposed else "forward",
             weight,
             bias,
@@ -159,9 +175,6 @@ class FusedConvolution(Layer):
         if output.size or arrays[-1].size:  # A plan refuses a shortcut of the wrong shape.
             packings.run(*arrays)
         return output
-
-    def describe(self) -> str:
-        return " + ".join(self.parts)
 
 
 def forget(layer: Module) -> None:
