@@ -4,6 +4,7 @@ Here a *channel* is one phase of one plane, as after a space-to-depth: see geome
 """
 
 from .common cimport ceil_div, idx, real
+from .gemm cimport odd_lines
 from .reorder cimport View
 
 include "geometry.pxi"

@@ -6,7 +6,7 @@ zeros when the kernel is nearly as large as the image. col2im multiplies no padd
 
 from .common cimport State, ceil_div, for_each, idx, real, times
 from .convolution cimport BACKWARD, FORWARD
-from .gemm cimport Gemm, plain_gemm
+from .gemm cimport Gemm, even_share, plain_gemm
 from .reorder cimport View
 
 include "channels.pxi"

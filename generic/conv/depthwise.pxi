@@ -9,6 +9,7 @@ from libc.string cimport memset
 
 from .common cimport Axis, State, ceil_div, for_each, idx, real, round_up, scratch
 from .convolution cimport BACKWARD, PARAMETERS
+from .gemm cimport LINE
 from .reorder cimport View, Walk, view_of
 
 include "epilogue.pxi"

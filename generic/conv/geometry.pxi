@@ -16,6 +16,7 @@ source into more phases shortens it, down to a phase for each tap and a reach of
 
 from .common cimport Axis, Layout, State, ceil_div, idx, scratch
 from .convolution cimport BACKWARD, Direction
+from .gemm cimport even_share
 from .reorder cimport View, Walk, view_of
 
 
@@ -207,11 +208,6 @@ cdef struct GridBoxes:
     idx count[3]
     idx number
     idx volume
-
-
-cdef inline idx even_share(idx total, idx most) noexcept nogil:
-    """The size of the fewest equal shares that are no larger than `most`."""
-    return total if total <= most else ceil_div(total, ceil_div(total, max(most, 1)))
 
 
 cdef GridBoxes divide(idx frames, idx rows, idx columns, idx volume, idx width) noexcept nogil:

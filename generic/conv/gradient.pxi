@@ -8,6 +8,7 @@ run of boxes at a time, so that no sum grows long. The shares' partial sums are 
 from libc.string cimport memset
 
 from .common cimport ceil_div, for_each, idx, real, reserve, round_up, times
+from .gemm cimport odd_lines
 from .reorder cimport View
 from .summation cimport carry, settle
 

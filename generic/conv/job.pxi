@@ -6,11 +6,11 @@ no run writes to the plan that it was given.
 """
 
 from .common cimport (
-    IDX_MAX, Axis, Layout, State, Window, Workspace, accreal, ceil_div, for_each, idx, real,
-    reserve, round_up, sliding, threads_for, times,
+    Axis, Layout, State, Window, Workspace, accreal, for_each, idx, real, reserve, round_up,
+    sliding, threads_for, times,
 )
 from .convolution cimport BACKWARD, Convolution, Direction
-from .gemm cimport Epilogue, GemmKernels, Indirection, gemm_kernels
+from .gemm cimport LINE, Epilogue, GemmKernels, Indirection, gemm_kernels, odd_lines
 from .reorder cimport ReorderKernels, reorder_kernels
 from .summation cimport SumKernels, sum_kernels
 
@@ -120,7 +120,6 @@ cdef int describe_job(const State* state, ConvJob* job, const Request* request) 
 
 
 cdef enum:
-    LINE = 64 // sizeof(real)  # the elements in a cache line
     ENOUGH_PIECES = 64
     STRIP = 128  # the weights of each filter that one piece of gradient.pxi's final sum takes
 
@@ -128,11 +127,6 @@ cdef enum:
 cdef inline idx pieces_wanted(const ConvJob* job) noexcept nogil:
     """How finely to divide the work. Some sums follow this, so it ignores the thread count."""
     return <idx>max(1.0, min(<double>ENOUGH_PIECES, job.cycles / 20000))
-
-
-cdef inline idx odd_lines(idx count) noexcept nogil:
-    """Rounds up to an odd number of cache lines. Rows this far apart avoid conflict misses."""
-    return (ceil_div(min(count, IDX_MAX // 2), LINE) | 1) * LINE
 
 
 # A buffer in the workspace for each worker: the first one's offset and their distance, in bytes.

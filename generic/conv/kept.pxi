@@ -1,14 +1,12 @@
 """Lets Python keep an operator and its plans, and run them on NumPy arrays where they lie."""
 
-import numpy as np
-
-from thnn_cy._algorithm import ALGORITHMS
-
 from libc.math cimport INFINITY
 from libc.string cimport memcmp
+from thnn_cy._algorithm import ALGORITHMS
 from thnn_cy._core.isa cimport current_isa
 from thnn_cy._core.plan cimport Images, Kept, raise_failure, read_images
 from thnn_cy._core.runnable cimport Runnable
+import numpy as np
 
 from .common cimport (
     CONVOLUTION, THNN_VALUE_ERROR, Axis, Layout, Report, Window, accreal, fail, idx, real, sliding,

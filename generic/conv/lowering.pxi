@@ -11,7 +11,7 @@ forms the im2col matrix: tables of offsets lead the GEMM to its elements.
 
 from .common cimport State, ceil_div, for_each, idx, real, round_up
 from .convolution cimport BACKWARD
-from .gemm cimport Gemm, Indirection, fill_indirection, plain_gemm, read_panels
+from .gemm cimport Gemm, Indirection, fill_indirection, odd_lines, plain_gemm, read_panels
 from .reorder cimport View
 
 include "channels.pxi"

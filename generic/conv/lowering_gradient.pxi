@@ -7,7 +7,7 @@ is that of the forward pass, with the tables of positions and of taps exchanged.
 from libc.string cimport memset
 
 from .common cimport State, ceil_div, idx, real, round_up, times
-from .gemm cimport Dots, Gemm, plain_gemm, read_panels
+from .gemm cimport Dots, Gemm, even_share, plain_gemm, read_panels
 from .reorder cimport View
 from .summation cimport CARRY_PERIOD
 

@@ -5,6 +5,7 @@ from thnn_cy._core.scratch cimport release_scratch
 
 from .common cimport THNN_MEMORY_ERROR, State, fail, idx, real, scratch, take_workspace
 from .convolution cimport Convolution
+from .gemm cimport LINE
 
 include "algorithms.pxi"
 include "job.pxi"

@@ -6,7 +6,7 @@ are packed one after another, so that the GEMM reads them as a stream.
 
 from .common cimport ceil_div, for_each, idx, real, round_up, times
 from .convolution cimport BACKWARD, PARAMETERS
-from .gemm cimport Gemm, Indirection, fill_indirection, plain_gemm
+from .gemm cimport Gemm, Indirection, even_share, fill_indirection, odd_lines, plain_gemm
 from .reorder cimport View, whole
 
 include "epilogue.pxi"

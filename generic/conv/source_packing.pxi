@@ -3,6 +3,7 @@
 from libc.string cimport memset
 
 from .common cimport State, idx, round_up, scratch, times
+from .gemm cimport even_share
 
 include "channels.pxi"
 include "geometry.pxi"

@@ -10,6 +10,7 @@ from libc.string cimport memset
 
 from .common cimport State, ceil_div, for_each, idx, real, round_up, times
 from .convolution cimport BACKWARD
+from .gemm cimport LINE, even_share
 
 include "epilogue.pxi"
 include "filter_packing.pxi"

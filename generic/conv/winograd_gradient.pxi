@@ -8,6 +8,7 @@ terms, in all the filters of the outlier's plane, and the caller then falls back
 from libc.math cimport INFINITY, exp2, log2
 
 from .common cimport State, ceil_div, idx, real, round_up
+from .gemm cimport even_share
 from .reorder cimport View, whole
 
 include "geometry.pxi"

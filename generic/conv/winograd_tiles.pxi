@@ -6,6 +6,7 @@ A *channel block* is as many channels as a vector has lanes.
 from libc.string cimport memset
 
 from .common cimport State, ceil_div, idx, real, scratch, times
+from .gemm cimport even_share, odd_lines
 from .reorder cimport View, whole
 
 include "channels.pxi"

@@ -2,9 +2,13 @@
 
 from libc.string cimport memset
 
-from .common cimport ceil_div, for_each, reserve, round_up, scratch, threads_for, times
+from .common cimport (
+    Report, State, Workspace, ceil_div, for_each, idx, real, reserve, round_up, scratch,
+    threads_for, times,
+)
 from .gemm cimport (
-    GEMM_KC, NO_EPILOGUE, Dots, Gemm, epilogue_from, gemm_kernels, plain_gemm, read_panels,
+    GEMM_KC, LINE, NO_EPILOGUE, Dots, Epilogue, Gemm, GemmKernels, epilogue_from, even_share,
+    gemm_kernels, odd_lines, plain_gemm, read_panels,
 )
 from .reorder cimport View, reorder_kernels, whole
 from .summation cimport CARRY_PERIOD, carry, settle, sum_kernels
@@ -13,7 +17,6 @@ include "kept_layer.pxi"
 
 
 cdef enum:
-    LINE = 64 // sizeof(real)
     FEW_SAMPLES = 15  # Up to this many cannot repay the packing of an operand,
     FEW_KEPT_SAMPLES = 3  # and up to this many gain nothing from a packed weight.
     DOT_COLUMNS = 16  # of one piece
@@ -50,16 +53,6 @@ cdef inline FcMatrix flipped(FcMatrix matrix) noexcept nogil:
 cdef inline FcMatrix corner(FcMatrix matrix, idx row, idx column) noexcept nogil:
     matrix.data += row * matrix.row + column * matrix.column
     return matrix
-
-
-cdef inline idx padded(idx length) noexcept nogil:
-    """Rounds up to an odd number of cache lines. Rows this far apart avoid conflict misses."""
-    return (ceil_div(length, LINE) | 1) * LINE
-
-
-cdef inline idx even_part(idx length, idx most) noexcept nogil:
-    """The length of the fewest equal parts of at most `most`."""
-    return length if length <= most else ceil_div(length, ceil_div(length, most))
 
 
 cdef void copy_matrix(
@@ -137,9 +130,9 @@ cdef void reserve_buffers(FcPlan* plan) noexcept nogil:
     cdef Workspace* workspace = &plan.workspace
     cdef bint gradient = plan.kind == FC_PARAMETER_GRADIENTS
     cdef bint packs = plan.algorithm in (FC_GEMM, FC_TRANSPOSED)
-    plan.packed_a = reserve(workspace, gradient * plan.mc * padded(plan.kc), sizeof(real))
+    plan.packed_a = reserve(workspace, gradient * plan.mc * odd_lines(plan.kc), sizeof(real))
     plan.packed_b = reserve(workspace, packs * plan.kc * plan.nc, sizeof(real))
-    plan.sums = reserve(workspace, plan.buffered * plan.mc * padded(plan.nc), sizeof(real))
+    plan.sums = reserve(workspace, plan.buffered * plan.mc * odd_lines(plan.nc), sizeof(real))
     plan.totals = reserve(workspace, (plan.depth > carry_depth(plan)) * plan.mc * plan.nc,
                           sizeof(double))
     plan.bias_totals = reserve(workspace, gradient * plan.mc, sizeof(double))
@@ -169,7 +162,7 @@ cdef void reshape_fully_connected(
     plan.mc, plan.nc, plan.kc = max(plan.rows, 1), DOT_COLUMNS, DOT_DEPTH
     if plan.algorithm == FC_DOTS or not batch or state.status:
         return
-    plan.kc = even_part(plan.depth, GEMM_KC)
+    plan.kc = even_share(plan.depth, GEMM_KC)
     plan.nc = NC if plan.kc > GEMM_KC // 4 and plan.algorithm != FC_STREAMED else WIDE_NC
     # A streamed product updates c after every few steps of depth. A buffer of the worker's own
     # spares it conflict misses, and false sharing with other threads.
@@ -214,7 +207,7 @@ cdef void multiply_block(
     cdef FcMatrix a = corner(job.a, row, k), b = corner(job.b, k, column)
     gemm.a, gemm.a_row = a.data, a.row
     if plan.kind == FC_PARAMETER_GRADIENTS:
-        gemm.a, gemm.a_row = <real*>(own + plan.packed_a), padded(plan.kc)
+        gemm.a, gemm.a_row = <real*>(own + plan.packed_a), odd_lines(plan.kc)
         copy_matrix(layer, <real*>gemm.a, gemm.a_row, a, gemm.rows, gemm.depth)
         if job.arrays.grad_bias and column == 0:
             layer.summation.sum_rows(<double*>(own + plan.bias_totals), gemm.a, gemm.a_row,
@@ -256,7 +249,7 @@ cdef void multiply_piece(const void* context, idx piece, int worker) noexcept no
     cdef Gemm gemm = plain_gemm(kernels, rows, ceil_div(columns, kernels.lanes), 0)
     gemm.missing, gemm.c, gemm.c_row = gemm.vectors * kernels.lanes - columns, c.data, c.row
     if plan.buffered:
-        gemm.c, gemm.c_row = <real*>(own + plan.sums), padded(plan.nc)
+        gemm.c, gemm.c_row = <real*>(own + plan.sums), odd_lines(plan.nc)
     if gradient:
         gemm.scale = <real>job.arrays.scale
         memset(bias_totals, 0, rows * sizeof(double))

@@ -4,7 +4,7 @@ It allocates nothing and starts no threads. An engine cuts its result into piece
 operand needs it, and describes each piece's product to `multiply`, starting from `plain_gemm`.
 """
 
-from .common cimport idx, real
+from .common cimport IDX_MAX, ceil_div, idx, real
 
 
 cdef extern from "gemm/gemm.h" nogil:
@@ -100,3 +100,17 @@ cdef inline idx fill_indirection(
     table[count] = Indirection(b=b + length - lanes, c=c + length - lanes,
                                overlap=x + lanes - length)
     return count + 1
+
+
+cdef enum:
+    LINE = 64 // sizeof(real)  # the elements of a cache line
+
+
+cdef inline idx odd_lines(idx count) noexcept nogil:
+    """Rounds up to an odd number of cache lines. Rows this far apart avoid conflict misses."""
+    return (ceil_div(min(count, IDX_MAX // 2), LINE) | 1) * LINE
+
+
+cdef inline idx even_share(idx total, idx most) noexcept nogil:
+    """The size of the fewest equal shares that are no larger than `most`."""
+    return total if total <= most else ceil_div(total, ceil_div(total, max(most, 1)))
