@@ -4,13 +4,16 @@ THNN_CY_EMULATE_AVX512=1 builds the AVX-512 kernels from AVX2 instructions throu
 a CPU without AVX-512 can test them. THNN_CY_SANITIZE=1 is the build of `make sanitize`.
 """
 
+import gc
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -25,8 +28,12 @@ sys.path.insert(0, str(Path(__file__).with_name("pyx")))
 import expand
 
 JOBS = os.cpu_count() or 1
-FLAGS = ["-g0", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
-DTYPE_FLAGS = {"float": [], "double": ["-DTHNN_DOUBLE"]}
+FLAGS = ["-O2", "-g0", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
+DTYPE_FLAGS = {None: [], "float": [], "double": ["-DTHNN_DOUBLE"]}
+# The check of indentation is slow on Cython's long files, and a wheel compresses strings better.
+MODULE_FLAGS = ["-Wno-unused-function", "-Wno-misleading-indentation"]
+MODULE_FLAGS += ["-DCYTHON_COMPRESS_STRINGS=0", "-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION"]
+MODULE_FLAGS += ["-DPY_SSIZE_T_CLEAN"]  # Python.h is included before Cython can define this.
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
@@ -63,6 +70,10 @@ OPENMP = [OpenMP(["-fopenmp"], ["-fopenmp"]), OpenMP(["-Xpreprocessor", "-fopenm
 # Cython sets some variables for its OpenMP pragmas alone.
 NO_OPENMP = OpenMP(["-Wno-unused-but-set-variable"], [])
 
+DECLARATIONS = {
+    path.stem: path for pattern in ("pyx/*.pxd", "generic/*/*.pxd") for path in Path().glob(pattern)
+}
+
 
 def headers_named(source: Path) -> list[Path]:
     """The project's headers that a C or Cython file names itself."""
@@ -70,37 +81,17 @@ def headers_named(source: Path) -> list[Path]:
     return [path for name in names if (path := Path("include", name)).is_file()]
 
 
-def included_by(*sources: Path) -> set[Path]:
-    """The project's headers that these files include, directly or not."""
-    found: set[Path] = set()
-    pending = list(sources)
-    for source in pending:
-        fresh = set(headers_named(source)) - found
-        found |= fresh
-        pending += fresh
-    return found
-
-
-def declarations_of(sources: Iterable[Path]) -> set[Path]:
-    """The .pxd files that Cython sources may see."""
-    known = {
-        path.stem: path for path in (*Path("pyx").glob("*.pxd"), *Path().glob("generic/*/*.pxd"))
-    }
-    found: set[Path] = set()
-    pending = list(sources)
-    for source in pending:
-        names = re.findall(r"\.(\w+) cimport", source.read_text(encoding="utf-8"))
-        fresh = {known[name] for name in (source.stem, *names) if name in known} - found
-        found |= fresh
-        pending += fresh
-    return found
+def declarations_named(source: Path) -> list[Path]:
+    """The .pxd files that a Cython file sees: its own, and those that it cimports."""
+    names = re.findall(r"\.(\w+) cimport", source.read_text(encoding="utf-8"))
+    return [DECLARATIONS[name] for name in (source.stem, *names) if name in DECLARATIONS]
 
 
 class Helper(NamedTuple):
     """One compilation of a C helper."""
 
     source: Path
-    dtype: str
+    dtype: str | None
     isa: str
 
 
@@ -109,31 +100,31 @@ def helpers_of(module: expand.Module, isas: Iterable[str]) -> list[Helper]:
 
     Other modules reach its kernels through that module's .pxd.
     """
-    dtype = module.path.parent.name.lstrip("_")
     own = [*module.sources, *(source.with_suffix(".pxd") for source in module.sources)]
     headers = {header for source in own if source.exists() for header in headers_named(source)}
     sources = sorted(header.with_suffix(".c") for header in headers)
-    return [Helper(source, dtype, isa) for source in sources if source.exists() for isa in isas]
+    return [Helper(path, module.dtype, isa) for path in sources if path.exists() for isa in isas]
 
 
 def name_of(module: expand.Module) -> str:
     return ".".join(module.path.relative_to(expand.EXPANDED).with_suffix("").parts)
 
 
+@cache
+def modules() -> dict[str, expand.Module]:
+    """Expands the templates, and returns the modules by name."""
+    return {name_of(module): module for module in expand.expand_modules()}
+
+
 def extension_for(module: expand.Module) -> Extension:
-    headers = included_by(*module.sources, *declarations_of(module.sources))
+    files = expand.with_needs(module.sources, declarations_named)
+    headers = set(expand.with_needs(files, headers_named)) - set(files)
     return Extension(
         name_of(module),
         [str(module.path)],
         depends=sorted(map(str, headers)),
         include_dirs=["include", np.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=[
-            "-O2",
-            "-Wno-unused-function",
-            *FLAGS,
-            *DTYPE_FLAGS.get(module.path.parent.name.lstrip("_"), []),
-        ],
+        extra_compile_args=DTYPE_FLAGS[module.dtype],
         libraries=["m"],
     )
 
@@ -143,9 +134,15 @@ class BuildExtensions(build_ext):
 
     def finalize_options(self) -> None:
         super().finalize_options()
-        if self.editable_mode:  # pip would otherwise start afresh in a temporary folder.
+        # A wheel is stripped, while a build in place keeps its symbols for profilers. That has
+        # folders of its own, which also keep pip from starting afresh in a temporary one.
+        self.stripping = [] if self.inplace else ["-s"]
+        if self.inplace:
             tag = f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
-            self.build_lib, self.build_temp = f"build/lib.{tag}", f"build/temp.{tag}"
+            self.build_lib, self.build_temp = (
+                f"build/inplace/lib.{tag}",
+                f"build/inplace/temp.{tag}",
+            )
 
     def can_build(
         self, code: str, compiling: Sequence[str] = (), linking: Sequence[str] = ()
@@ -189,24 +186,53 @@ class BuildExtensions(build_ext):
         """Timestamps do not show a change of compiler or flags."""
         record = Path(self.build_temp, "settings.txt")
         if record.exists() and record.read_text(encoding="utf-8") != repr(settings):
-            for product in Path(self.build_temp).rglob("*.o"):
-                product.unlink()
+            shutil.rmtree(self.build_temp)
             for extension in self.extensions:
                 Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
         expand.write(record, repr(settings))
 
-    def compile_helper(self, helper: Helper) -> str:
+    def precompile(self, header: str, name: str, flags: Sequence[str]) -> list[str]:
+        """Returns the flags that include a system header, precompiled if the compiler can use that.
+
+        GCC takes HEADER.gch for HEADER if it comes first on the search path and suits the flags.
+        Clang, which parses quickly, overlooks it. So does ccache, whose caching is not affected.
+        """
+        folder = Path(self.build_temp, "precompiled", name)
+        source, target = folder / header, folder / f"{header}.gch"
+        including = ["-iquote", str(folder), "-include", header]
+        if not source.exists():
+            expand.write(source, f"#include <{header}>\n")
+            flags = [*flags, *(f"-I{path}" for path in self.compiler.include_dirs)]
+            command = [*self.compiler.compiler_so, *flags, "-c", source, "-o", target]
+            subprocess.run(command, capture_output=True)
+            if not self.can_build("int probe;\n", [*flags, *including]):
+                target.unlink(missing_ok=True)
+        return including
+
+    def compile_helper(self, helper: Helper, flags: Sequence[str]) -> str:
         source, dtype, isa = helper
         folder = str(Path(self.build_temp, f"{dtype}_{isa}"))
         (target,) = self.compiler.object_filenames([str(source)], output_dir=folder)
-        if self.force or newer_group([source, *included_by(source)], target):
-            flags = ["-O2", f"-DTHNN_ISA={isa}", *FLAGS, *DTYPE_FLAGS[dtype], *self.isas[isa]]
+        if self.force or newer_group(expand.with_needs([source], headers_named), target):
+            flags = [f"-DTHNN_ISA={isa}", *DTYPE_FLAGS[dtype], *flags]
             self.compiler.compile(
                 [str(source)], folder, include_dirs=["include"], extra_postargs=flags
             )
         return str(target)
 
+    def compile_helpers(
+        self, helpers: Sequence[Helper], isas: dict[str, list[str]]
+    ) -> dict[Helper, str]:
+        """Returns the object file of each helper."""
+        flags = {isa: [*FLAGS, *isas[isa]] for isa in isas}
+        for isa in isas.keys() - {"baseline"}:
+            flags[isa] += self.precompile("immintrin.h", isa, flags[isa])
+        with ThreadPoolExecutor(JOBS) as pool:
+            objects = pool.map(self.compile_helper, helpers, [flags[h.isa] for h in helpers])
+            return dict(zip(helpers, objects, strict=True))
+
     def build_extensions(self) -> None:
+        gc.set_threshold(100_000)  # Cython spends a tenth of its time on collections otherwise.
         translated = cythonize(
             self.extensions,
             include_path=[".", str(expand.EXPANDED)],
@@ -214,18 +240,18 @@ class BuildExtensions(build_ext):
             nthreads=JOBS,
         )
         sources = {extension.name: extension.sources for extension in translated}
-        openmp, self.isas = self.find_openmp(), self.choose_isas()
-        self.rebuild_if_changed(self.compiler.compiler_so, FLAGS, self.isas, openmp)
-        linked = {
-            name_of(module): helpers_of(module, self.isas) for module in expand.expand_modules()
-        }
-        helpers = sorted(set().union(*linked.values()))
-        with ThreadPoolExecutor(JOBS) as pool:
-            objects = dict(zip(helpers, pool.map(self.compile_helper, helpers), strict=True))
+        openmp, isas = self.find_openmp(), self.choose_isas()
+        flags = [*FLAGS, *MODULE_FLAGS, *openmp.compiling]
+        linking = [*openmp.linking, *SANITIZERS, *self.stripping]
+        compiler = self.compiler
+        self.rebuild_if_changed(compiler.compiler_so, compiler.include_dirs, flags, linking, isas)
+        linked = {name: helpers_of(module, isas) for name, module in modules().items()}
+        objects = self.compile_helpers(sorted(set().union(*linked.values())), isas)
+        flags += self.precompile("Python.h", "modules", flags)
         for extension in self.extensions:
             extension.sources = sources[extension.name]
-            extension.extra_compile_args += openmp.compiling
-            extension.extra_link_args += [*openmp.linking, *SANITIZERS]
+            extension.extra_compile_args = [*flags, *extension.extra_compile_args]
+            extension.extra_link_args = linking
             extension.extra_objects = [objects[helper] for helper in linked[extension.name]]
             extension.depends += extension.extra_objects
         self.parallel = JOBS
@@ -238,5 +264,5 @@ if __name__ == "__main__":
     expand.write_interfaces()
     setup(
         cmdclass={"build_ext": BuildExtensions},
-        ext_modules=[extension_for(module) for module in expand.expand_modules()],
+        ext_modules=[extension_for(module) for module in modules().values()],
     )

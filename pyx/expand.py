@@ -1,7 +1,7 @@
 """Writes the generated files: the Cython modules of each dtype, and the interfaces."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
@@ -40,16 +40,28 @@ class Module(NamedTuple):
     path: Path
     sources: list[Path]
 
+    @property
+    def dtype(self) -> str | None:
+        """The element type, or None for a module of _core."""
+        name = self.path.parent.name.lstrip("_")
+        return name if name in DTYPES else None
+
+
+def with_needs(sources: Iterable[Path], needs_of: Callable[[Path], list[Path]]) -> list[Path]:
+    """The sources and all that they need, directly or not, each once."""
+    found = list(dict.fromkeys(sources))
+    for source in found:
+        found += [path for path in dict.fromkeys(needs_of(source)) if path not in found]
+    return found
+
+
+def files_included(source: Path) -> list[Path]:
+    return [source.with_name(name) for name in INCLUDE.findall(source.read_text(encoding="utf-8"))]
+
 
 def with_includes(sources: Iterable[Path]) -> list[Path]:
     """The sources and all that they include, each once, and after whatever it needs."""
-    needs: dict[Path, list[Path]] = {}
-    pending = list(sources)
-    for source in pending:
-        if source not in needs:
-            names = INCLUDE.findall(source.read_text(encoding="utf-8"))
-            needs[source] = [source.with_name(name) for name in names]
-            pending += needs[source]
+    needs = {source: files_included(source) for source in with_needs(sources, files_included)}
     return list(TopologicalSorter(needs).static_order())
 
 
@@ -68,12 +80,13 @@ def entry_point(function: Function) -> str:
 
 def expand_module(path: Path, sources: Iterable[Path], family: Family | None = None) -> Module:
     """Cython has no include guards, so the module includes copies with those lines left blank."""
-    sources = with_includes(sources)
-    for source in sources:
+    module = Module(path, with_includes(sources))
+    for source in module.sources:
         write(EXPANDED / source, INCLUDE.sub("", source.read_text(encoding="utf-8")))
-    included = [EXPANDED / source for source in sources]
-    write(path, render("module.pyx", sources=included, family=family, entry_point=entry_point))
-    return Module(path, sources)
+    included = [EXPANDED / source for source in module.sources]
+    values = {"sources": included, "dtype": module.dtype, "family": family}
+    write(path, render("module.pyx", **values, entry_point=entry_point))
+    return module
 
 
 def expand_modules() -> list[Module]:

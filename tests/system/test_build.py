@@ -6,6 +6,8 @@ Shell scripts round the real compiler stand in for the compilers of other platfo
 import platform
 import re
 import runpy
+import shutil
+import subprocess
 import sys
 import sysconfig
 
@@ -46,6 +48,7 @@ def build_with(run_setup, tmp_path):
         path = tmp_path / "compiler"
         path.write_text(script)
         command = run_setup("setup")["BuildExtensions"](Distribution())
+        command.build_temp = str(tmp_path / "temp")
         command.compiler = new_compiler()
         customize_compiler(command.compiler)
         command.compiler.set_executables(
@@ -117,3 +120,46 @@ def test_windows_is_told_before_anything_is_written(run_setup, tmp_path, monkeyp
     with pytest.raises(SystemExit, match="cannot be built on Windows"):
         run_setup("__main__")
     assert not any(tmp_path.iterdir())
+
+
+def files_read(command, flags, folder):
+    """What the compiler lists for a file that needs stdio.h. A precompiled header follows `!`."""
+    source = folder / "user.c"
+    source.write_text('FILE *stream;\n#include "stdio.h"\n')  # Cython names Python.h again too.
+    arguments = [*command.compiler.compiler_so, "-H", "-fsyntax-only", source, *flags]
+    return subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
+
+
+def test_gcc_reads_the_precompiled_header(build_with, tmp_path):
+    if not shutil.which("gcc"):
+        pytest.skip("needs GCC")
+    command = build_with('CCACHE_DISABLE=1 gcc "$@"')
+    flags = command.precompile("stdio.h", "sample", [])
+    assert re.match(r"! .*/stdio\.h\.gch\n", files_read(command, flags, tmp_path))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [refusing(r"\.gch "), refusing("probe")],
+    ids=["cannot be written", "cannot be used"],
+)
+def test_the_plain_header_serves_if_precompiling_fails(script, build_with, tmp_path):
+    command = build_with(script)
+    listed = files_read(command, command.precompile("stdio.h", "sample", []), tmp_path)
+    assert ".gch" not in listed
+
+
+def test_other_settings_discard_the_precompiled_headers(build_with, tmp_path):
+    command = build_with(NATIVE)
+    command.extensions = []
+    command.rebuild_if_changed("-O2")
+    command.precompile("stdio.h", "sample", [])
+    command.rebuild_if_changed("-O2")
+    assert list(tmp_path.rglob("*.gch"))
+    command.rebuild_if_changed("-O1")
+    assert not list(tmp_path.rglob("*.gch"))
+
+
+def test_a_walk_of_dependencies_ends_at_a_circle(run_setup):
+    needs = {"a": ["b", "c", "b"], "b": ["c", "d"], "c": ["a"], "d": [], "unused": ["a"]}
+    assert run_setup("setup")["expand"].with_needs(["a"], needs.get) == list("abcd")
