@@ -111,7 +111,7 @@ def name_of(module: expand.Module) -> str:
 
 
 @cache
-def modules() -> dict[str, expand.Module]:
+def expanded_modules() -> dict[str, expand.Module]:
     """Expands the templates, and returns the modules by name."""
     return {name_of(module): module for module in expand.expand_modules()}
 
@@ -245,7 +245,7 @@ class BuildExtensions(build_ext):
         linking = [*openmp.linking, *SANITIZERS, *self.stripping]
         compiler = self.compiler
         self.rebuild_if_changed(compiler.compiler_so, compiler.include_dirs, flags, linking, isas)
-        linked = {name: helpers_of(module, isas) for name, module in modules().items()}
+        linked = {name: helpers_of(module, isas) for name, module in expanded_modules().items()}
         objects = self.compile_helpers(sorted(set().union(*linked.values())), isas)
         flags += self.precompile("Python.h", "modules", flags)
         for extension in self.extensions:
@@ -264,5 +264,5 @@ if __name__ == "__main__":
     expand.write_interfaces()
     setup(
         cmdclass={"build_ext": BuildExtensions},
-        ext_modules=[extension_for(module) for module in modules().values()],
+        ext_modules=[extension_for(module) for module in expanded_modules().values()],
     )
