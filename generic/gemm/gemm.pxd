@@ -11,16 +11,29 @@ cdef extern from "gemm/gemm.h" nogil:
     enum:
         GEMM_KC
 
+    ctypedef enum Activation:
+        ACTIVATION_NONE, ACTIVATION_HARD_SWISH, ACTIVATION_SIGMOID, ACTIVATION_SILU
+        ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_TANH, ACTIVATION_MISH
+
     ctypedef struct Epilogue:
         bint by_column
+        const real* scale
         const real* bias
         const real* residual
         idx residual_row
         const real* slopes
         bint clips
         real low, high
+        Activation activation
+        const real* output_scale
+        const real* output_bias
+        bint residual_after
 
     const Epilogue NO_EPILOGUE "(Epilogue){0}"
+
+    bint has_early_steps(const Epilogue* epilogue)
+    bint has_late_steps(const Epilogue* epilogue)
+    bint has_steps(const Epilogue* epilogue)
 
     ctypedef struct Indirection:
         idx b, c, overlap
@@ -68,6 +81,11 @@ cdef extern from "gemm/gemm.h" nogil:
 
 cdef const GemmKernels* gemm_kernels(int isa) noexcept nogil
 
+# Reads None, or an object with the attributes of thnn_cy.graph.epilogue.Epilogue. The result points
+# into that object's arrays, so the caller keeps it alive. The caller also sets `by_column`, and
+# `residual` and `residual_row` if the object asks for a residual.
+cdef Epilogue read_epilogue(object given, idx channels) except *
+
 
 cdef inline void read_panels(const GemmKernels* kernels, Gemm* gemm, const real* b) noexcept nogil:
     """Points a GEMM at a packed b, whose axes are (panel, depth, NR columns)."""
@@ -76,10 +94,16 @@ cdef inline void read_panels(const GemmKernels* kernels, Gemm* gemm, const real*
 
 cdef inline Epilogue epilogue_from(Epilogue epilogue, idx channel, idx offset) noexcept nogil:
     """Moves an epilogue's arrays on, for a piece that starts at this channel and offset in c."""
+    if epilogue.scale:
+        epilogue.scale += channel
     if epilogue.bias:
         epilogue.bias += channel
     if epilogue.slopes:
         epilogue.slopes += channel
+    if epilogue.output_scale:
+        epilogue.output_scale += channel
+    if epilogue.output_bias:
+        epilogue.output_bias += channel
     if epilogue.residual:
         epilogue.residual += offset
     return epilogue

@@ -10,7 +10,7 @@ from .fully_connected cimport (
     FC_OUTPUT, FcArrays, FcPlan, FullyConnected, create_fully_connected, reshape_fully_connected,
     run_fully_connected,
 )
-from .gemm cimport Epilogue
+from .gemm cimport NO_EPILOGUE, Epilogue
 
 
 cdef Images read_rows(str name, object array, idx batch, idx length, bint written) except *:
@@ -37,10 +37,9 @@ cdef class KeptFullyConnected(Kept):
         cdef idx outputs = weight.shape[0], inputs = weight.shape[1]
         if not (inputs and outputs):
             raise ValueError(f"weight has shape ({outputs}, {inputs}), expected (O, I)")
-        cdef Epilogue epilogue = Epilogue(
-            by_column=True, bias=NULL, residual=NULL, residual_row=0, slopes=NULL,
-            clips=low > -INFINITY or high < INFINITY, low=<real>low, high=<real>high,
-        )
+        cdef Epilogue epilogue = NO_EPILOGUE
+        epilogue.low, epilogue.high = low, high
+        epilogue.clips = low > -INFINITY or high < INFINITY
         if bias is not None:
             epilogue.bias = <real*>read_rows("bias", bias, 1, outputs, False).data
         if slopes is not None:

@@ -1,10 +1,13 @@
-/* The one definition of gemm.h's Epilogue. The micro-kernel applies it to its accumulators, and
- * `activate` to results that are already in memory. A new step is a field there and a line here. */
+/* The one definition of gemm.h's Epilogue, for any kernel that stores results.
+ *
+ * A kernel calls apply_early_steps on its sums and stores them. Then, if has_late_steps, it calls
+ * apply_late_steps on what it has stored, a few kilobytes at a time so that they are still in L1. */
 #ifndef THNN_EPILOGUE_H
 #define THNN_EPILOGUE_H
 
 #include "gemm/gemm.h"
 #include "simd/partial.h"
+#include "simd/vec_activations.h"
 
 /* No instruction set's tile is higher or wider than this. */
 enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
@@ -35,25 +38,91 @@ typedef vec TileSums[MOST_ROWS][MOST_VECTORS];
         }                                                                 \
     }
 
-INLINE int has_steps(const Epilogue *e) { return e->bias || e->residual || e->slopes || e->clips; }
+INLINE void add_residual(const int rows, const int vectors, const idx n, TileSums y,
+                         const Epilogue *e, idx row, const Indirection *at)
+{
+    const real *residual = e->residual + row * e->residual_row;
+    EACH_ROW {
+        OPAQUE(residual);
+        EACH_VECTOR y[i][j] += vec_load_some(residual + at[j].c, n);
+        residual += e->residual_row;
+    }
+}
 
 /* The tile starts at this row and column, and its vector j lies at at[j].c in a row. */
-INLINE void apply_epilogue(const int rows, const int vectors, const idx n, TileSums y,
-                           const Epilogue *e, idx row, idx column, const Indirection *at)
+INLINE void apply_early_steps(const int rows, const int vectors, const idx n, TileSums y,
+                              const Epilogue *e, idx row, idx column, const Indirection *at)
 {
+    WITH_CHANNELS(e->scale, y[i][j] * x)
     WITH_CHANNELS(e->bias, y[i][j] + x)
-    if (e->residual) {
-        const real *residual = e->residual + row * e->residual_row;
-        EACH_ROW {
-            OPAQUE(residual);
-            EACH_VECTOR y[i][j] += vec_load_some(residual + at[j].c, n);
-            residual += e->residual_row;
-        }
-    }
+    if (e->residual && !e->residual_after) add_residual(rows, vectors, n, y, e, row, at);
     OPAQUE(e);
     WITH_CHANNELS(e->slopes, vec_select(y[i][j] > 0, y[i][j], y[i][j] * x))
-    if (e->clips)
-        EACH_SUM y[i][j] = vec_min(vec_splat(e->high), vec_max(vec_splat(e->low), y[i][j]));
+    if (e->clips) EACH_SUM y[i][j] = vec_clamp(y[i][j], e->low, e->high);
+}
+
+/* Results in memory: `rows` runs of `columns` neighbours. Run i starts at y + y_rows[i], or without
+ * that table at y + i * y_row. To the epilogue, the first result is at this row and column, and
+ * lies `offset` elements into its row. */
+typedef struct {
+    real *y;
+    const idx *y_rows;
+    idx y_row, rows, columns;
+    idx row, column, offset;
+} Strip;
+
+INLINE real *strip_row(const Strip *s, idx i)
+{
+    return s->y + (s->y_rows ? s->y_rows[i] : i * s->y_row);
+}
+
+INLINE void map_strip(vec (*const function)(vec), Strip s)
+{
+    if (!s.y_rows && s.y_row == s.columns) s.columns *= s.rows, s.rows = 1;
+    for (idx i = 0, j; i < s.rows; i++) {
+        real *y = strip_row(&s, i);
+        for (j = 0; j + LANES <= s.columns; j += LANES) vec_store(y + j, function(vec_load(y + j)));
+        if (j < s.columns)
+            vec_store_first(y + j, function(vec_load_first(y + j, s.columns - j)), s.columns - j);
+    }
+}
+
+/* The steps after the activation, for n results at `to`. */
+INLINE void apply_output_steps(real *to, const idx n, const Epilogue *e, idx row, idx column,
+                               idx offset)
+{
+    const int rows = 1, vectors = 1;
+    TileSums y;
+    y[0][0] = vec_load_some(to, n);
+    WITH_CHANNELS(e->output_scale, y[i][j] * x)
+    WITH_CHANNELS(e->output_bias, y[i][j] + x)
+    if (e->residual && e->residual_after)
+        add_residual(rows, vectors, n, y, e, row, &(Indirection){.c = offset});
+    vec_store_some(to, y[0][0], n);
+}
+
+NOINLINE __attribute__((unused)) void apply_late_steps(const Epilogue *given, const Strip *strip)
+{
+    const Epilogue e = *given;
+    const Strip s = *strip;
+    switch (e.activation) {
+    case ACTIVATION_NONE: break;
+    case ACTIVATION_HARD_SWISH: map_strip(vec_hard_swish, s); break;
+    case ACTIVATION_SIGMOID: map_strip(vec_sigmoid, s); break;
+    case ACTIVATION_SILU: map_strip(vec_silu, s); break;
+    case ACTIVATION_GELU: map_strip(vec_gelu, s); break;
+    case ACTIVATION_GELU_TANH: map_strip(vec_gelu_tanh, s); break;
+    case ACTIVATION_TANH: map_strip(vec_tanh, s); break;
+    case ACTIVATION_MISH: map_strip(vec_mish, s); break;
+    }
+    if (!(e.output_scale || e.output_bias || (e.residual && e.residual_after))) return;
+    for (idx i = 0, j; i < s.rows; i++) {
+        real *y = strip_row(&s, i);
+        for (j = 0; j + LANES <= s.columns; j += LANES)
+            apply_output_steps(y + j, LANES, &e, s.row + i, s.column + j, s.offset + j);
+        if (j < s.columns)
+            apply_output_steps(y + j, s.columns - j, &e, s.row + i, s.column + j, s.offset + j);
+    }
 }
 
 #endif

@@ -70,8 +70,30 @@ SHAPES(TILES)
 static void (*const TILES_OF[MOST_ROWS][MOST_VECTORS + 1])(GemmBlock *, const GemmArea *) = {
     SHAPES(TILES_ENTRY)};
 
-/* Does one block of depth of a patch. `ragged` tells whether its last vector lacks columns. */
-INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
+/* So many results stay in L1, beside the operands, until the epilogue's late steps reach them. */
+enum { STRIP = 8192 / sizeof(real) };
+
+/* Applies those steps to some rows of a patch, for each run of neighbouring columns. */
+NOINLINE void finish_rows(const GemmBlock *block, idx row, idx stop, idx vectors, int ragged)
+{
+    const Gemm *g = block->gemm;
+    const Indirection *at = block->indirection;
+    for (idx j = 0, next; j < vectors; j = next) {
+        for (next = j + 1; next < vectors && at[next].c == at[next - 1].c + LANES;) next++;
+        const idx offset = at[j].c + at[j].overlap, first = block->first_row + row;
+        const idx missing = ragged && next == vectors ? g->missing : 0;
+        apply_late_steps(&g->epilogue, &(Strip){
+            .y = g->c + offset + (g->c_rows ? 0 : first * g->c_row),
+            .y_rows = g->c_rows ? g->c_rows + first : 0, .y_row = g->c_row, .rows = stop - row,
+            .columns = (next - j) * LANES - at[j].overlap - missing, .row = first,
+            .column = (block->first_vector + j) * LANES + at[j].overlap, .offset = offset});
+    }
+}
+
+/* Does one block of depth of a patch. `ragged` tells whether its last vector lacks columns. An
+ * area has at most `most_rows` rows, and gets the epilogue's late steps if `finishes` is set. */
+INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged, idx most_rows,
+                           int finishes)
 {
     const idx whole = vectors - ragged;
     for (idx row = 0, stop; row < rows; row = stop) {
@@ -81,6 +103,7 @@ INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
         stop = row + height;
         if (!rest || left >= GEMM_MR + 4)
             height = GEMM_MR, stop = rows - rest - (rest && rest < 4 ? GEMM_MR : 0);
+        stop = MIN(stop, row + most_rows);
 
         for (idx width = WIDEST(height), j = 0; j < whole; width = MIN(NR_VECTORS, whole - j)) {
             const idx first = j;
@@ -88,6 +111,7 @@ INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged)
             if (j > first) TILES_OF[height - 1][width](block, &(GemmArea){row, stop, first, j});
         }
         if (ragged) TILES_OF[height - 1][0](block, &(GemmArea){row, stop, whole, vectors});
+        if (finishes) finish_rows(block, row, stop, vectors, ragged);
     }
 }
 
@@ -134,7 +158,8 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
     /* The blocks are of nearly equal depth. */
     const idx blocks = g->depth <= g->kc ? 1 : (g->depth + g->kc - 1) / g->kc;
     const idx kc = blocks == 1 ? g->depth : (g->depth + blocks - 1) / blocks;
-    const int sums_in_c = blocks > 1 && !partial;
+    const int sums_in_c = blocks > 1 && !partial, late = has_late_steps(&g->epilogue);
+    const idx most_rows = late ? MAX(STRIP / (vectors * LANES * GEMM_MR), 1) * GEMM_MR : rows;
     GemmBlock block; /* An initializer would clear it first, which is slow. */
     block.gemm = g, block.first_row = patch->row, block.first_vector = patch->vector;
     block.a_rows = table_of(g->a_rows, g->a_row, patch->row, rows, a_rows);
@@ -162,10 +187,11 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, 
         block.finish = (partial && number) * ADDS_PARTIAL | (partial && !last) * KEEPS_PARTIAL
                        | (g->accumulate && g->scale != 1) * SCALES
                        | (g->accumulate || (sums_in_c && number)) * ADDS_C
-                       | (last && has_steps(&g->epilogue)) * HAS_EPILOGUE
-                       | (g->indirection && (g->accumulate || sums_in_c)) * SPARES_OVERLAP
+                       | (last && has_early_steps(&g->epilogue)) * HAS_EPILOGUE
+                       | (g->indirection && (g->accumulate || sums_in_c || late)) * SPARES_OVERLAP
                        | (g->c_lead != 0) * PREFETCHES_C;
-        multiply_block(&block, rows, vectors, g->missing && patch->vector_stop == g->vectors);
+        multiply_block(&block, rows, vectors, g->missing && patch->vector_stop == g->vectors,
+                       most_rows, late && last);
     }
     *prefetch = block.prefetch;
 }
@@ -255,18 +281,27 @@ INLINE void activate_vector(real *y, const Epilogue *epilogue, idx row, idx colu
 {
     TileSums sum;
     sum[0][0] = vec_load_some(y + column, n);
-    apply_epilogue(1, 1, n, sum, epilogue, row, column, &(Indirection){.c = column});
+    apply_early_steps(1, 1, n, sum, epilogue, row, column, &(Indirection){.c = column});
     vec_store_some(y + column, sum[0][0], n);
 }
 
 static void activate(real *y, idx y_row, idx rows, idx columns, const Epilogue *given)
 {
     const Epilogue epilogue = *given;
-    if (!has_steps(&epilogue)) return;
-    for (idx i = 0, j; i < rows; i++, y += y_row) {
-        for (j = 0; j + LANES <= columns; j += LANES) activate_vector(y, &epilogue, i, j, LANES);
-        if (j < columns) activate_vector(y, &epilogue, i, j, columns - j);
-    }
+    const int early = has_early_steps(&epilogue), late = has_late_steps(&epilogue);
+    const idx width = MIN(columns, STRIP), height = STRIP / MAX(width, 1);
+    for (idx row = 0; row < rows && (early || late); row += height)
+        for (idx column = 0; column < columns; column += width) {
+            const Strip s = {.y = y + row * y_row + column, .y_row = y_row, .offset = column,
+                             .row = row, .rows = MIN(height, rows - row),
+                             .column = column, .columns = MIN(width, columns - column)};
+            for (idx i = row, j, stop = column + s.columns; early && i < row + s.rows; i++) {
+                for (j = column; j + LANES <= stop; j += LANES)
+                    activate_vector(y + i * y_row, &epilogue, i, j, LANES);
+                if (j < stop) activate_vector(y + i * y_row, &epilogue, i, j, stop - j);
+            }
+            if (late) apply_late_steps(&epilogue, &s);
+        }
 }
 
 KERNELS(GemmKernels, gemm_kernels) = {LANES, GEMM_MR, GEMM_NR, multiply, dots, activate};

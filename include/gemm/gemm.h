@@ -11,17 +11,44 @@
 
 #include "kernels.h"
 
+typedef enum {
+    ACTIVATION_NONE, ACTIVATION_HARD_SWISH, ACTIVATION_SIGMOID, ACTIVATION_SILU, ACTIVATION_GELU,
+    ACTIVATION_GELU_TANH, ACTIVATION_TANH, ACTIVATION_MISH
+} Activation;
+
 /* What becomes of each finished sum y(i, j), in the order of the fields. Its channel is its row i,
- * or its column j if `by_column` is set. A NULL array is left out, so all zeros mean no change. */
+ * or its column j if `by_column` is set. A NULL array is left out, so all zeros mean no change.
+ * NaN stays NaN. No array may overlap the result. */
 typedef struct {
     int by_column;
+
+    /* The early steps, which are cheap enough to act on sums in registers. */
+    const real *scale;    /* y *= scale[channel] */
     const real *bias;     /* y += bias[channel] */
     const real *residual; /* y += residual(i, j), whose columns lie as the result's do */
     idx residual_row;
     const real *slopes; /* y *= slopes[channel] if y is negative */
-    int clips;          /* y = min(max(y, low), high), and NaN stays NaN */
+    int clips;          /* y = min(max(y, low), high) */
     real low, high;
+
+    /* The late steps, which act on results that have just been stored. */
+    Activation activation;
+    const real *output_scale; /* y *= output_scale[channel] */
+    const real *output_bias;  /* y += output_bias[channel] */
+    int residual_after;       /* whether the residual is added here instead */
 } Epilogue;
+
+static inline int has_early_steps(const Epilogue *e)
+{
+    return e->scale || e->bias || (e->residual && !e->residual_after) || e->slopes || e->clips;
+}
+
+static inline int has_late_steps(const Epilogue *e)
+{
+    return e->activation || e->output_scale || e->output_bias || (e->residual && e->residual_after);
+}
+
+static inline int has_steps(const Epilogue *e) { return has_early_steps(e) || has_late_steps(e); }
 
 /* An entry of the indirection table of the columns: where one vector of them starts in a row of b
  * and in a row of c. Its first `overlap` columns repeat the last ones of the vector before it. */

@@ -88,8 +88,8 @@ INLINE void store_tile(const int rows, const int vectors, const idx n, const int
         EACH_SUM sum[i][j] += OLD_C(i, j);
     }
     if (finish & HAS_EPILOGUE)
-        apply_epilogue(rows, vectors, n, sum, &g->epilogue, block->first_row + row,
-                       (block->first_vector + vector) * LANES, at);
+        apply_early_steps(rows, vectors, n, sum, &g->epilogue, block->first_row + row,
+                          (block->first_vector + vector) * LANES, at);
     /* Only the first vector can repeat columns that another tile has stored. Within the tile, the
      * stores run from right to left, so that a repeated column is overwritten by its original. */
     if (finish & SPARES_OVERLAP && at->overlap) {
