@@ -69,14 +69,14 @@ typedef struct {
     const idx *y_rows;
     idx y_row, rows, columns;
     idx row, column, offset;
-} Strip;
+} ResultStrip;
 
-INLINE real *strip_row(const Strip *s, idx i)
+INLINE real *strip_row(const ResultStrip *s, idx i)
 {
     return s->y + (s->y_rows ? s->y_rows[i] : i * s->y_row);
 }
 
-INLINE void map_strip(vec (*const function)(vec), Strip s)
+INLINE void map_strip(vec (*const function)(vec), ResultStrip s)
 {
     if (!s.y_rows && s.y_row == s.columns) s.columns *= s.rows, s.rows = 1;
     for (idx i = 0, j; i < s.rows; i++) {
@@ -101,10 +101,10 @@ INLINE void apply_output_steps(real *to, const idx n, const Epilogue *e, idx row
     vec_store_some(to, y[0][0], n);
 }
 
-NOINLINE __attribute__((unused)) void apply_late_steps(const Epilogue *given, const Strip *strip)
+NOINLINE __attribute__((unused)) void apply_late_steps(const Epilogue *given, const ResultStrip *strip)
 {
     const Epilogue e = *given;
-    const Strip s = *strip;
+    const ResultStrip s = *strip;
     switch (e.activation) {
     case ACTIVATION_NONE: break;
     case ACTIVATION_HARD_SWISH: map_strip(vec_hard_swish, s); break;

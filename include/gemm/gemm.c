@@ -82,7 +82,7 @@ NOINLINE void finish_rows(const GemmBlock *block, idx row, idx stop, idx vectors
         for (next = j + 1; next < vectors && at[next].c == at[next - 1].c + LANES;) next++;
         const idx offset = at[j].c + at[j].overlap, first = block->first_row + row;
         const idx missing = ragged && next == vectors ? g->missing : 0;
-        apply_late_steps(&g->epilogue, &(Strip){
+        apply_late_steps(&g->epilogue, &(ResultStrip){
             .y = g->c + offset + (g->c_rows ? 0 : first * g->c_row),
             .y_rows = g->c_rows ? g->c_rows + first : 0, .y_row = g->c_row, .rows = stop - row,
             .columns = (next - j) * LANES - at[j].overlap - missing, .row = first,
@@ -292,7 +292,7 @@ static void activate(real *y, idx y_row, idx rows, idx columns, const Epilogue *
     const idx width = MIN(columns, STRIP), height = STRIP / MAX(width, 1);
     for (idx row = 0; row < rows && (early || late); row += height)
         for (idx column = 0; column < columns; column += width) {
-            const Strip s = {.y = y + row * y_row + column, .y_row = y_row, .offset = column,
+            const ResultStrip s = {.y = y + row * y_row + column, .y_row = y_row, .offset = column,
                              .row = row, .rows = MIN(height, rows - row),
                              .column = column, .columns = MIN(width, columns - column)};
             for (idx i = row, j, stop = column + s.columns; early && i < row + s.rows; i++) {
