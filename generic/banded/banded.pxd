@@ -1,0 +1,142 @@
+"""Forward convolution for inference on channels-last arrays, in chains of one or more layers.
+
+A thread takes a box of the last layer's output and goes down it in bands of rows. It computes just
+the rows of the earlier layers that each band needs, and keeps them in rings that stay in its cache.
+Dense layers run on the GEMM, and depthwise ones on include/banded/sliding.h.
+
+The first layer may be of any kind, and its input may have any strides. `can_follow` tells which
+layers may come after it. The bits of a result depend neither on the thread count, nor on the other
+samples, nor on where a network is cut into chains.
+"""
+
+from .common cimport Axis, State, Workspace, idx, real
+from .gemm cimport Epilogue, GemmKernels
+from .reorder cimport ReorderKernels
+
+
+cdef extern from "banded/sliding.h" nogil:
+    enum:
+        SLIDING_TILE
+
+    ctypedef struct SlidingBand:
+        idx rows, columns, channels
+        idx kernel_rows, kernel, stride, dilation
+        const real* input
+        const idx* input_rows
+        idx input_pixel, first, size
+        const real* weight
+        real* output
+        const idx* output_rows
+        idx output_pixel
+        Epilogue epilogue
+
+    ctypedef struct SlidingKernels:
+        void slide(const SlidingBand* band) nogil
+        void copy_pixels(real* to, idx to_pixel, const real* source, idx source_pixel, idx pixels,
+                         idx channels, const real* gate) nogil
+
+
+cdef enum:
+    MOST_STAGES = 8
+    ISA_COUNT = 3
+
+
+# What an input holds beyond its edges, as numpy.pad's "constant", "reflect" and "edge".
+cdef enum Border:
+    ZERO_BORDER, REFLECTED_BORDER, REPEATED_BORDER
+
+
+# The caller sets the fields up to `weight`, and `create_layer` the others.
+cdef struct BandedLayer:
+    Axis axis[3]
+    idx groups, inputs, outputs  # The last two are those of one group.
+    bint transposed
+    idx adjustment[3]  # lengthens a transposed layer's output
+    Border border
+    idx upsampling[3]  # how often each position of the input is repeated, before it is padded
+    # (groups * outputs, inputs, *kernel), or (groups * inputs, outputs, *kernel) if transposed
+    const real* weight
+
+    State* owner  # whose memory holds the tables and the packed weights
+    bint depthwise
+    idx taps
+    # A transposed layer is a plain one for each stride phase of its output, and any other layer has
+    # one phase. Phase f has the taps tap_order[phase_starts[f] : phase_starts[f + 1]].
+    idx phases
+    idx* phase_starts
+    idx* tap_order
+    real* packed[ISA_COUNT]
+
+
+# The strides of an array with the axes (N, C, T, H, W), in elements.
+cdef struct Strides:
+    idx sample, channel
+    idx axis[3]
+
+
+cdef struct ChainRequest:
+    int count
+    BandedLayer* layers[MOST_STAGES]
+    Epilogue epilogues[MOST_STAGES]
+    idx batch
+    idx size[3]  # of the input
+    Strides input, output, residual
+    bint has_residual  # which goes to the last epilogue
+    bint has_gate  # a factor for each sample and channel of the input
+    idx gate_sample
+
+
+# One layer of a plan.
+cdef struct Stage:
+    const BandedLayer* layer
+    Epilogue epilogue
+    # The window over the stage's source. For a transposed layer it spans the taps of all phases,
+    # and its outputs are the cells that hold one position of each phase.
+    Axis axis[3]
+    idx extent[3]  # of the output
+    const real* weight
+    idx band  # the most rows that one step computes
+
+    # The source: an array, or else a ring of rows that lies `ring` bytes into a worker's memory.
+    Strides source
+    idx ring, ring_rows, ring_size
+    const idx* steps  # the GEMM's a_steps, or NULL
+
+
+# How the output is cut into pieces. Each field but `threads` is the size of a part along one axis.
+cdef struct Cut:
+    int threads
+    idx channels, rows, columns
+
+
+cdef struct ChainPlan:
+    ChainRequest request
+    Stage stages[MOST_STAGES]
+    bint gathers  # whether the first stage reads a copy of the input
+    Cut cut
+    double cycles  # the estimated time
+    const GemmKernels* gemm
+    const SlidingKernels* sliding
+    const ReorderKernels* reorder
+    Workspace workspace
+    idx tables, table_size, worker_bytes  # The first is an offset in a worker's memory.
+
+
+cdef struct ChainArrays:
+    const real* input
+    real* output
+    const real* residual
+    const real* gate
+
+
+cdef void create_layer(State* state, BandedLayer* layer) noexcept nogil
+cdef bint can_follow(const BandedLayer* layer, const BandedLayer* previous) noexcept nogil
+
+# Turns the size of a layer's input into that of its output.
+cdef void size_output(State* state, const BandedLayer* layer, idx* size) noexcept nogil
+
+# Fills in as much of the plan as gives its `cycles`. It allocates and packs nothing.
+cdef void estimate_chain(State* state, ChainPlan* plan, const ChainRequest* request) noexcept nogil
+
+cdef void reshape_chain(State* state, ChainPlan* plan, const ChainRequest* request) noexcept nogil
+cdef void run_chain(const ChainPlan* plan, ChainArrays arrays, char* workspace) noexcept nogil

@@ -1,0 +1,126 @@
+"""Computes a band of a dense, grouped or transposed layer, with one GEMM for each group and phase.
+
+The GEMM's rows are pixels, which it reads where they lie, and its columns are output channels.
+"""
+
+from .banded cimport BandedLayer, ChainPlan, Stage
+from .common cimport ceil_div, idx, real
+from .gemm cimport GEMM_KC, Gemm, epilogue_from, plain_gemm, read_panels
+
+include "packing.pxi"
+include "rings.pxi"
+
+
+cdef enum:
+    WEIGHT_BLOCK = (128 << 10) // sizeof(real)  # stays in L2 while a band's pixels go past
+
+
+cdef const idx* pixel_table(
+    idx* table, const Rows* image, Interval rows, idx first, idx row_step, idx columns, idx step
+) noexcept nogil:
+    """The offsets of a box's pixels from its first, or NULL if they are all `step` apart.
+
+    Row y of the box is row first + y * row_step of the image.
+    """
+    cdef idx origin = row_offset(image, first + rows.start * row_step), y, x, offset
+    if (row_offset(image, first + (rows.stop - 1) * row_step) - origin
+            == (length_of(rows) - 1) * columns * step):
+        return NULL
+    for y in range(rows.start, rows.stop):
+        offset = row_offset(image, first + y * row_step) - origin
+        for x in range(columns):
+            table[(y - rows.start) * columns + x] = offset + x * step
+    return table
+
+
+cdef void multiply_groups(
+    const ChainPlan* plan, const Stage* stage, Gemm* gemm, idx phase, Interval channels
+) noexcept nogil:
+    """Runs a GEMM that lacks only its columns and weights, for each group among the channels."""
+    cdef const BandedLayer* layer = stage.layer
+    cdef const real* a = gemm.a
+    cdef const real* residual = gemm.epilogue.residual
+    cdef real* c = gemm.c
+    cdef idx nr = plan.gemm.nr, lanes = plan.gemm.lanes, residual_row = gemm.epilogue.residual_row
+    cdef idx channel = channels.start, group, first, count
+    gemm.nc = max(WEIGHT_BLOCK // max(min(gemm.depth, GEMM_KC), 1) // nr, 1) * nr
+    while channel < channels.stop:
+        group = channel // layer.outputs
+        first = channel - group * layer.outputs
+        count = min(layer.outputs - first, channels.stop - channel)
+        gemm.vectors = ceil_div(count, lanes)
+        gemm.missing = gemm.vectors * lanes - count
+        gemm.a = a + group * layer.inputs * stage.source.channel
+        gemm.c = c + channel - channels.start
+        read_panels(plan.gemm, gemm,
+                    stage.weight + packed_offset(layer, nr, group, phase) + first * gemm.depth)
+        gemm.epilogue = epilogue_from(stage.epilogue, channel, 0)
+        if residual:
+            gemm.epilogue.residual, gemm.epilogue.residual_row = residual + channel, residual_row
+        plan.gemm.multiply(gemm)
+        channel += count
+
+
+cdef void multiply_phase(const Progress* progress, int s, Interval rows, idx phase) noexcept nogil:
+    cdef const ChainPlan* plan = progress.plan
+    cdef const Stage* stage = &plan.stages[s]
+    cdef const BandedLayer* layer = stage.layer
+    cdef const Rows* source = &progress.images[s]
+    cdef const Rows* target = &progress.images[s + 1]
+    cdef const idx* residual = &plan.request.residual.axis[0]
+    cdef bint adds = plan.request.has_residual and s == plan.request.count - 1
+
+    # Output q of the stage's window lies at q * cell + corner.
+    cdef idx cell[3]
+    cdef idx corner[3]
+    cdef int i
+    for i in range(3):
+        cell[i], corner[i] = layer.axis[i].stride if layer.transposed else 1, 0
+    cdef idx columns = length_of(target.columns)
+    if layer.transposed:
+        unravel(phase, cell[1], cell[2], corner)
+        rows.stop = min(rows.stop, ceil_div(stage.extent[1] - corner[1], cell[1]))
+        columns = min(columns,
+                      ceil_div(stage.extent[2] - corner[2], cell[2]) - target.columns.start)
+    cdef idx plane = progress.plane * cell[0] + corner[0]
+    if columns <= 0 or plane >= stage.extent[0]:
+        return
+
+    cdef idx first_tap = layer.phase_starts[phase]
+    cdef Gemm gemm = plain_gemm(plan.gemm, 0, 0,
+                                (layer.phase_starts[phase + 1] - first_tap) * layer.inputs)
+    gemm.a_steps = stage.steps + first_tap * layer.inputs if stage.steps else NULL
+    gemm.a_row = stage.axis[2].stride * source.strides.axis[2]
+    gemm.c_row = cell[2] * target.strides.axis[2]
+    gemm.c_lead = 0
+    cdef idx a_plane = 0 if stage.ring_size else (
+        progress.plane * stage.axis[0].stride - stage.axis[0].pad)
+    cdef idx c_plane = plane if s == plan.request.count - 1 else 0
+
+    # The GEMM has no table for a residual, so one with uneven steps goes row by row.
+    cdef bint by_row = adds and cell[1] * residual[1] != columns * cell[2] * residual[2]
+    cdef Interval box = Interval(rows.start, rows.start)
+    while box.stop < rows.stop:
+        box = Interval(box.stop, box.stop + 1 if by_row else rows.stop)
+        gemm.rows = length_of(box) * columns
+        gemm.a = source.data + a_plane * source.strides.axis[0] + row_offset(
+            source, box.start * stage.axis[1].stride - stage.axis[1].pad)
+        gemm.a_rows = pixel_table(progress.tables[0], source, box, -stage.axis[1].pad,
+                                  stage.axis[1].stride, columns, gemm.a_row)
+        gemm.c = (target.data + c_plane * target.strides.axis[0]
+                  + row_offset(target, box.start * cell[1] + corner[1])
+                  + corner[2] * target.strides.axis[2])
+        gemm.c_rows = pixel_table(progress.tables[1], target, box, corner[1], cell[1], columns,
+                                  gemm.c_row)
+        if adds:
+            gemm.epilogue.residual_row = cell[2] * residual[2]
+            gemm.epilogue.residual = progress.arrays.residual + residual_offset(
+                progress, plane, box.start * cell[1] + corner[1],
+                target.columns.start * cell[2] + corner[2])
+        multiply_groups(plan, stage, &gemm, phase, target.channels)
+
+
+cdef void multiply_band(const Progress* progress, int s, Interval rows) noexcept nogil:
+    cdef idx phase
+    for phase in range(progress.plan.stages[s].layer.phases):
+        multiply_phase(progress, s, rows, phase)

@@ -1,0 +1,90 @@
+"""Computes a band of a depthwise layer."""
+
+from .banded cimport SLIDING_TILE, ChainPlan, SlidingBand, Stage
+from .common cimport Axis, ceil_div, idx
+from .gemm cimport NO_EPILOGUE, Epilogue, epilogue_from, has_steps
+
+include "rings.pxi"
+
+
+cdef void list_input_rows(const Progress* progress, int s, Interval rows) noexcept nogil:
+    """Fills the first table with SlidingBand's input_rows."""
+    cdef const Stage* stage = &progress.plan.stages[s]
+    cdef const Rows* source = &progress.images[s]
+    cdef const Axis* t = &stage.axis[0]
+    cdef const Axis* h = &stage.axis[1]
+    cdef idx* entry = progress.tables[0]
+    cdef idx y, i, j, plane, row
+    for y in range(rows.start, rows.stop):
+        for i in range(t.kernel):
+            plane = progress.plane * t.stride - t.pad + i * t.dilation
+            for j in range(h.kernel):
+                row = y * h.stride - h.pad + j * h.dilation
+                if skips_padding(stage) and not (0 <= plane < t.size and 0 <= row < h.size):
+                    entry[0] = -1
+                else:
+                    entry[0] = ((i if stage.ring_size else plane) * source.strides.axis[0]
+                                + row_offset(source, row))
+                entry += 1
+
+
+cdef void slide_phases(const ChainPlan* plan, const SlidingBand* band) noexcept nogil:
+    """Each dilation phase of the columns is an undilated row, whose inputs neighbours can share."""
+    cdef idx dilation = band.dilation, phase, first, skipped
+    if dilation == 1 or band.stride > 1 or 4 * band.columns < 3 * SLIDING_TILE * dilation:
+        plan.sliding.slide(band)
+        return
+    cdef SlidingBand part = band[0]
+    part.dilation = 1
+    part.input_pixel, part.output_pixel = band.input_pixel * dilation, band.output_pixel * dilation
+    for phase in range(dilation):
+        first = band.first + phase
+        part.first = floor_div(first, dilation)
+        skipped = first - part.first * dilation
+        part.input = band.input + skipped * band.input_pixel
+        part.size = ceil_div(band.size - skipped, dilation)
+        part.output = band.output + phase * band.output_pixel
+        part.columns = ceil_div(band.columns - phase, dilation)
+        plan.sliding.slide(&part)
+
+
+cdef void slide_band(const Progress* progress, int s, Interval rows) noexcept nogil:
+    cdef const ChainPlan* plan = progress.plan
+    cdef const Stage* stage = &plan.stages[s]
+    cdef const Axis* w = &stage.axis[2]
+    cdef const Rows* source = &progress.images[s]
+    cdef const Rows* target = &progress.images[s + 1]
+    cdef bint last = s == plan.request.count - 1
+    cdef bint adds = last and plan.request.has_residual
+    cdef Epilogue epilogue = epilogue_from(stage.epilogue, target.channels.start, 0)
+    cdef SlidingBand band = SlidingBand(
+        rows=length_of(rows), columns=length_of(target.columns),
+        channels=length_of(target.channels),
+        kernel_rows=stage.axis[0].kernel * stage.axis[1].kernel, kernel=w.kernel, stride=w.stride,
+        dilation=w.dilation,
+        input=source.data, input_rows=progress.tables[0], input_pixel=source.strides.axis[2],
+        first=target.columns.start * w.stride - w.pad - source.columns.start,
+        size=length_of(source.columns),
+        weight=stage.weight + target.channels.start * stage.layer.taps,
+        output=target.data + (progress.plane * target.strides.axis[0] if last else 0),
+        output_rows=progress.tables[1], output_pixel=target.strides.axis[2], epilogue=epilogue,
+    )
+    cdef idx y
+    list_input_rows(progress, s, rows)
+    for y in range(band.rows):
+        progress.tables[1][y] = row_offset(target, rows.start + y)
+
+    # The kernel applies the early steps of the epilogue, unless there is a residual.
+    if adds:
+        band.epilogue = NO_EPILOGUE
+    else:
+        epilogue.scale = epilogue.bias = epilogue.slopes = NULL
+        epilogue.clips = False
+    slide_phases(plan, &band)
+    for y in range(band.rows if adds or has_steps(&epilogue) else 0):
+        if adds:
+            epilogue.residual_row = plan.request.residual.axis[2]
+            epilogue.residual = progress.arrays.residual + target.channels.start + residual_offset(
+                progress, progress.plane, rows.start + y, target.columns.start)
+        plan.gemm.activate(band.output + band.output_rows[y], band.output_pixel, band.columns,
+                           band.channels, &epilogue)

@@ -1,0 +1,77 @@
+"""Packs a layer's weight for the kernels of one instruction set."""
+
+from libc.string cimport memset
+
+from .banded cimport BandedLayer
+from .common cimport idx, real, round_up, scratch
+from .gemm cimport GemmKernels, gemm_kernels
+from .reorder cimport ReorderKernels, reorder_kernels
+
+
+cdef inline idx packed_offset(
+    const BandedLayer* layer, idx nr, idx group, idx phase
+) noexcept nogil:
+    """Where a dense layer's panels for this group and phase start."""
+    return ((group * layer.taps + layer.phase_starts[phase]) * layer.inputs
+            * round_up(layer.outputs, nr))
+
+
+cdef void pack_panels(
+    const ReorderKernels* reorder, real* to, const real* matrix, idx rows, idx depth, idx width
+) noexcept nogil:
+    """Transposes each `width` rows of a matrix into a panel, and fills the last one with zeros."""
+    cdef idx row = 0
+    while row < rows:
+        if rows - row < width:
+            memset(to + row * depth, 0, width * depth * sizeof(real))
+        reorder.transpose(to + row * depth, width, matrix + row * depth, depth,
+                          min(width, rows - row), depth, NULL)
+        row += width
+
+
+cdef void pack_phase(
+    const BandedLayer* layer, real* to, idx nr, idx group, idx phase
+) noexcept nogil:
+    """The panels of a transposed layer, whose weight has its inputs first."""
+    cdef const idx* order = layer.tap_order + layer.phase_starts[phase]
+    cdef idx taps = layer.phase_starts[phase + 1] - layer.phase_starts[phase]
+    cdef idx first = 0, input, tap, j
+    cdef const real* filters
+    while first < layer.outputs:
+        for input in range(group * layer.inputs, (group + 1) * layer.inputs):
+            filters = layer.weight + (input * layer.outputs + first) * layer.taps
+            for tap in range(taps):
+                for j in range(nr):
+                    to[j] = filters[j * layer.taps + order[tap]] if first + j < layer.outputs else 0
+                to += nr
+        first += nr
+
+
+cdef const real* packed_weight(BandedLayer* layer, int isa) noexcept nogil:
+    """Packs on the first call. A failure is left in the layer's owner, and gives NULL.
+
+    The GEMM's depth runs over the inputs, and for each over the taps.
+    """
+    if layer.packed[isa]:
+        return layer.packed[isa]
+    cdef const GemmKernels* gemm = gemm_kernels(isa)
+    cdef const ReorderKernels* reorder = reorder_kernels(isa)
+    cdef idx group, phase, depth = layer.inputs * layer.taps
+    cdef idx size = (round_up(layer.groups, gemm.lanes) * layer.taps if layer.depthwise
+                     else packed_offset(layer, gemm.nr, layer.groups, 0))
+    cdef real* packed = <real*>scratch(layer.owner, size, sizeof(real))
+    if not packed:
+        return NULL
+    if layer.depthwise:
+        pack_panels(reorder, packed, layer.weight, layer.groups, layer.taps, gemm.lanes)
+    for group in range(0 if layer.depthwise else layer.groups):
+        for phase in range(layer.phases):
+            if layer.transposed:
+                pack_phase(layer, packed + packed_offset(layer, gemm.nr, group, phase), gemm.nr,
+                           group, phase)
+            else:
+                pack_panels(reorder, packed + packed_offset(layer, gemm.nr, group, 0),
+                            layer.weight + group * layer.outputs * depth, layer.outputs, depth,
+                            gemm.nr)
+    layer.packed[isa] = packed
+    return packed

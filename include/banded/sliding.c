@@ -1,0 +1,149 @@
+/* A tile is SLIDING_TILE neighbouring outputs of one vector of channels. For each row of the
+ * kernel, its taps wait in registers while every input is loaded once and added to all the sums
+ * that use it. A 5x5 window so takes 17 loads for 40 multiply-adds. */
+#include "banded/sliding.h"
+
+#include "gemm/epilogue.h"
+
+enum { TILE = SLIDING_TILE, WIDEST_KERNEL = 7 };
+
+/* Keeps the compiler from loading a vector again for each multiply-add that uses it. */
+#if defined __x86_64__ && !defined THNN_EMULATE_AVX512
+#define IN_REGISTER(value) __asm__("" : "+v"(value))
+#else
+#define IN_REGISTER(value)
+#endif
+
+/* Adds a row of the kernel. `x` is the tile's first input, and bit j of `inside` tells whether its
+ * input j is in the image. */
+INLINE void add_row(const int kernel, const int stride, TileSums sum, const real *x, idx pixel,
+                    const real *weight, const unsigned inside)
+{
+    vec tap[WIDEST_KERNEL];
+    UNROLLED for (int k = 0; k < kernel; k++) {
+        tap[k] = vec_load(weight + k * LANES);
+        IN_REGISTER(tap[k]);
+    }
+    UNROLLED for (int j = 0; j < (TILE - 1) * stride + kernel; j++, x += pixel) {
+        OPAQUE(x);
+        if (!__builtin_expect(inside >> j & 1, 1)) continue;
+        vec value = vec_load(x);
+        IN_REGISTER(value);
+        UNROLLED for (int i = 0; i < TILE; i++)
+            if (j - i * stride >= 0 && j - i * stride < kernel)
+                sum[i][0] = vec_fma(value, tap[j - i * stride], sum[i][0]);
+    }
+}
+
+/* The same for any window, with a load for each multiply-add. `x` lies in this column. */
+INLINE void add_any_row(const idx n, const int checks, TileSums sum, const SlidingBand *b,
+                        const real *x, const real *weight, idx column)
+{
+    const idx stride = b->stride, step = stride * b->input_pixel, size = b->size;
+    for (idx k = 0; k < b->kernel; k++, column += b->dilation) {
+        const vec tap = vec_load(weight + k * LANES);
+        const real *at = x + k * b->dilation * b->input_pixel;
+        UNROLLED for (int i = 0; i < TILE; i++, at += step) {
+            OPAQUE(at);
+            if (!checks || (uint64_t)(column + i * stride) < (uint64_t)size)
+                sum[i][0] = vec_fma(vec_load_some(at, n), tap, sum[i][0]);
+        }
+    }
+}
+
+/* Does vectors [first, stop) of every pixel, which hold n channels each. A `kernel` of 0 stands for
+ * any window. */
+INLINE void slide_vectors(const int kernel, const int stride, const idx n, const SlidingBand *b,
+                          idx first, idx stop)
+{
+    const idx pixel = b->input_pixel, kernel_rows = b->kernel_rows;
+    const idx weight_row = (kernel ? kernel : b->kernel) * LANES;
+    const idx span = (TILE - 1) * b->stride + (b->kernel - 1) * b->dilation + 1;
+    for (idx y = 0; y < b->rows; y++)
+        for (idx x = 0; x < b->columns; x += TILE) {
+            const idx *input_rows = b->input_rows + y * kernel_rows;
+            const idx column = b->first + x * b->stride, count = b->columns - x;
+            const int whole = column >= 0 && column + span <= b->size;
+            const unsigned inside = !kernel ? 0
+                : ~0u << MIN(MAX(-column, 0), 31) & ~(~0u << MIN(MAX(b->size - column, 0), 31));
+            const real *weight = b->weight + first * kernel_rows * weight_row;
+            const real *input = b->input + column * pixel + first * LANES;
+            real *output = b->output + b->output_rows[y] + x * b->output_pixel + first * LANES;
+            for (idx v = first; v < stop; v++) {
+                TileSums sum;
+                UNROLLED for (int i = 0; i < TILE; i++) sum[i][0] = (vec){0};
+#define EACH_KERNEL_ROW \
+    for (idx r = 0; r < kernel_rows; r++, weight += weight_row) if (input_rows[r] >= 0)
+                if (kernel && whole) {
+                    EACH_KERNEL_ROW
+                        add_row(kernel, stride, sum, input + input_rows[r], pixel, weight, ~0u);
+                } else if (kernel) {
+                    EACH_KERNEL_ROW {
+                        unsigned bits = inside;
+                        OPAQUE(bits);
+                        add_row(kernel, stride, sum, input + input_rows[r], pixel, weight, bits);
+                    }
+                } else if (whole) {
+                    EACH_KERNEL_ROW
+                        add_any_row(n, 0, sum, b, input + input_rows[r], weight, column);
+                } else {
+                    EACH_KERNEL_ROW
+                        add_any_row(n, 1, sum, b, input + input_rows[r], weight, column);
+                }
+                OPAQUE(b);
+                apply_early_steps(TILE, 1, n, sum, &b->epilogue, 0, v * LANES, &(Indirection){0});
+                real *to = output;
+                const idx step = b->output_pixel;
+                if (count >= TILE) {
+                    UNROLLED for (int i = 0; i < TILE; i++, to += step) {
+                        OPAQUE(to);
+                        vec_store_some(to, sum[i][0], n);
+                    }
+                } else {
+                    UNROLLED for (int i = 0; i < TILE - 1; i++, to += step) {
+                        OPAQUE(to);
+                        if (i < count) vec_store_some(to, sum[i][0], n);
+                    }
+                }
+                input += LANES, output += LANES;
+            }
+        }
+}
+
+/* Each window has a function of its own, so that registers are allocated for it alone. */
+#define SLIDER(kernel, stride)                                                \
+    NOINLINE void slide_##kernel##_by_##stride(const SlidingBand *b, idx vectors) \
+    {                                                                         \
+        slide_vectors(kernel, stride, LANES, b, 0, vectors);                  \
+    }
+#define WINDOWS(f) f(3, 1) f(3, 2) f(5, 1) f(5, 2) f(7, 1)
+WINDOWS(SLIDER)
+SLIDER(0, 0)
+
+static void slide(const SlidingBand *b)
+{
+    const idx vectors = b->channels / LANES, rest = b->channels % LANES;
+    if (rest) slide_vectors(0, 0, rest, b, vectors, vectors + 1);
+    if (!vectors) return;
+#define TRY(k, s) \
+    if (b->kernel == k && b->stride == s && b->dilation == 1) return slide_##k##_by_##s(b, vectors);
+    WINDOWS(TRY)
+    slide_0_by_0(b, vectors);
+}
+
+static void copy_pixels(real *to, idx to_pixel, const real *from, idx from_pixel, idx pixels,
+                        idx channels, const real *gate)
+{
+    const idx whole = channels / LANES * LANES, rest = channels - whole;
+    for (idx x = 0; x < pixels; x++, to += to_pixel, from += from_pixel) {
+        for (idx c = 0; c < whole; c += LANES)
+            vec_store(to + c, gate ? vec_load(from + c) * vec_load(gate + c) : vec_load(from + c));
+        if (rest) {
+            vec last = vec_load_first(from + whole, rest);
+            if (gate) last *= vec_load_first(gate + whole, rest);
+            vec_store_first(to + whole, last, rest);
+        }
+    }
+}
+
+KERNELS(SlidingKernels, sliding_kernels) = {slide, copy_pixels};

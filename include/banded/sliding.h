@@ -1,0 +1,44 @@
+/* Depthwise convolution of a band of rows, with channels in the lanes.
+ *
+ * All strides and offsets count elements. */
+#ifndef THNN_SLIDING_H
+#define THNN_SLIDING_H
+
+#include "gemm/gemm.h"
+
+/* output(y, x) = epilogue(the sum over r and k of weight(r, k) * input(y, r, column)), where
+ * column = first + x * stride + k * dilation. Terms in the padding are left out, and the others are
+ * added in order, so the bits of a sum do not depend on the band that it is in. */
+typedef struct {
+    idx rows, columns, channels;
+    idx kernel_rows, kernel, stride, dilation;
+
+    /* Row (y, r) starts at input + input_rows[y * kernel_rows + r], or is padding if that offset is
+     * negative. Columns outside [0, size) are padding too. */
+    const real *input;
+    const idx *input_rows;
+    idx input_pixel, first, size;
+
+    const real *weight; /* (vectors of channels, kernel_rows, kernel, lanes) */
+
+    real *output;
+    const idx *output_rows;
+    idx output_pixel;
+
+    Epilogue epilogue; /* By column, and without a residual. Only its early steps are applied. */
+} SlidingBand;
+
+enum { SLIDING_TILE = 8 }; /* the neighbouring outputs whose sums stay in registers */
+
+typedef struct {
+    void (*slide)(const SlidingBand *band);
+
+    /* to[x * to_pixel + c] = from[x * from_pixel + c] * gate[c], for x < pixels and c < channels.
+     * gate may be NULL. */
+    void (*copy_pixels)(real *to, idx to_pixel, const real *from, idx from_pixel, idx pixels,
+                        idx channels, const real *gate);
+} SlidingKernels;
+
+KERNEL_TABLE(SlidingKernels, sliding_kernels)
+
+#endif
