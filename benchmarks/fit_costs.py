@@ -116,7 +116,7 @@ def timings_of(layer: Layer, pass_: str, nanoseconds: Mapping[str, float]) -> li
         DIRECTIONS[pass_], weight, adjustment=left_over, **window
     )
     source = np.empty(layer.output() if pass_ == "input" else layer.input, layer.dtype)
-    features = operator.features(source)
+    features = operator.features(source, np.empty(operator.target_shape(source), layer.dtype))
     return [Timing(features[name], nanoseconds[name]) for name in features if name in nanoseconds]
 
 

@@ -39,7 +39,7 @@ cdef inline real* array_of(
     return <real*>job.source if side == &geometry.source else job.target
 
 
-cdef inline idx neighbour(const PhasedArray* side, idx phase) noexcept nogil:
+cdef inline idx interleaved_phase(const PhasedArray* side, idx phase) noexcept nogil:
     """Whether this phase and the next interleave, as a row's even and odd columns do at stride 2.
 
     Returns 1 if the next phase starts one column to the right, -1 if one to the left, or else 0.
@@ -62,7 +62,7 @@ cdef inline idx move_phases(
     cdef const PhasedArray* side = channels.side
     cdef idx step = channels.layout.channel_step, pitch = channels.layout.pitch
     cdef idx plane = channels.first + i, planes = ceil_div(channels.count - i, channels.phases)
-    cdef idx phase = next_digit(&plane, side.phases), other = neighbour(side, phase)
+    cdef idx phase = next_digit(&plane, side.phases), other = interleaved_phase(side, phase)
     cdef idx plane_step = channels.phases * step, array_step = side.layout.channel
     cdef real* array = array_of(job, geometry, side)
     cdef real* block = channels.buffer + i * step + frame * channels.layout.frame_step

@@ -4,7 +4,7 @@ A copy is ordered by plane, sample and position. The sequences of a chunk are th
 image, which gives short ones the wide boxes and the 2-D tiles that the algorithms are fastest on.
 """
 
-from .common cimport Layout, State, ceil_div, idx, is_planar, real, reserve, round_up, threads_for
+from .common cimport Layout, State, ceil_div, idx, real, reserve, round_up, threads_for
 from .convolution cimport BACKWARD, PARAMETERS, ConvArrays, Convolution
 from .reorder cimport convert_layout
 from .summation cimport CARRY_PERIOD, carry, settle
@@ -40,7 +40,7 @@ cdef GroupSchedule* plan_chunk(State* state, const Chunks* chunks, idx samples) 
     cdef Request request = chunks.request
     request.batch = samples
     request.source = copy_layout(chunks, 0, samples)
-    request.target = copy_layout(chunks, 1, samples)
+    request.target = request.residual = copy_layout(chunks, 1, samples)
     if is_sequence(&request.window):
         request.batch, request.window.axis[1].size, request.window.axis[1].out = 1, samples, samples
     return plan_groups(state, &request)
@@ -54,7 +54,7 @@ cdef inline idx weight_count(const Request* request) noexcept nogil:
 cdef void plan_chunks(State* state, Chunks* chunks) noexcept nogil:
     cdef const Request* request = &chunks.request
     cdef const Convolution* convolution = request.convolution
-    if is_planar(request.source) and is_planar(request.target) or suits_depthwise_rows(request):
+    if is_all_planar(request) or suits_depthwise_rows(request):
         chunks.samples, chunks.full = 0, plan_groups(state, request)
         return
     cdef idx size = 0
@@ -72,7 +72,7 @@ cdef void plan_chunks(State* state, Chunks* chunks) noexcept nogil:
     chunks.full = chunks.last = plan_chunk(state, chunks, chunks.samples)
     if request.batch % chunks.samples:
         chunks.last = plan_chunk(state, chunks, request.batch % chunks.samples)
-    for i in range(2 + request.residual):
+    for i in range(2 + request.has_residual):
         size = chunks.samples * chunks.planes[i > 0] * chunks.volume[i > 0]
         chunks.copies[i] = reserve(request.workspace, size, sizeof(real))
     chunks.totals = -1
@@ -85,8 +85,11 @@ cdef void copy_chunk(
     const Chunks* chunks, int side, bint loading, const real* copy, const real* array, idx first,
     idx samples,
 ) noexcept nogil:
-    """Copies samples of the source (side 0) or the target (side 1) into `copy`, or back."""
-    cdef Layout layout = chunks.request.target if side else chunks.request.source
+    """Copies samples of the source, the target or the residual (0 to 2) into `copy`, or back."""
+    cdef const Request* request = &chunks.request
+    cdef Layout layout = request.source if side == 0 else request.target
+    if side == 2:
+        side, layout = 1, request.residual
     cdef Layout to_layout = copy_layout(chunks, side, samples)
     array += first * layout.sample
     if not loading:
@@ -107,7 +110,7 @@ cdef bint run_chunks(const Chunks* chunks, ConvArrays arrays, char* workspace) n
     cdef ConvArrays copies = arrays
     copies.source = <real*>(workspace + chunks.copies[0])
     copies.target = <real*>(workspace + chunks.copies[1])
-    copies.residual = <real*>(workspace + chunks.copies[2]) if request.residual else NULL
+    copies.residual = <real*>(workspace + chunks.copies[2]) if request.has_residual else NULL
     for chunk in range(ceil_div(request.batch, chunks.samples)):
         first = chunk * chunks.samples
         samples = min(chunks.samples, request.batch - first)
@@ -115,7 +118,7 @@ cdef bint run_chunks(const Chunks* chunks, ConvArrays arrays, char* workspace) n
         if not writes_target:
             copy_chunk(chunks, 1, True, copies.target, arrays.target, first, samples)
         if copies.residual:
-            copy_chunk(chunks, 1, True, copies.residual, arrays.residual, first, samples)
+            copy_chunk(chunks, 2, True, copies.residual, arrays.residual, first, samples)
         fell_back |= run_groups(chunks.full if samples == chunks.samples else chunks.last, &copies,
                                 workspace)
         if writes_target:

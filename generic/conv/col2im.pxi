@@ -76,13 +76,13 @@ cdef void col2im_box(
         if is_one_run(&view):
             view.rows = view.y_end = 1
             view.columns = view.x_end = area
-        job.reorder.gather(own(job, col2im.packed, worker) + frame * area, step, box.columns,
+        job.reorder.gather(buffer_of(job, col2im.packed, worker) + frame * area, step, box.columns,
                            job.source, geometry.target.layout.channel, job.sources, &view)
 
     cdef Gemm gemm = plain_gemm(job.gemm, 0, ceil_div(box.frames * area, lanes), job.sources)
-    gemm.a_row, gemm.b, gemm.b_step = job.sources, own(job, col2im.packed, worker), step
+    gemm.a_row, gemm.b, gemm.b_step = job.sources, buffer_of(job, col2im.packed, worker), step
     gemm.missing = gemm.vectors * lanes - box.frames * area  # Stale subnormals there are slow.
-    gemm.c, gemm.c_row = own(job, col2im.sums, worker), step
+    gemm.c, gemm.c_row = buffer_of(job, col2im.sums, worker), step
     while plane < stop:
         planes = min(col2im.run, stop - plane)
         gemm.rows, gemm.a = planes * job.taps, job.packed + plane * job.taps * job.sources

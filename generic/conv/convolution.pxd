@@ -31,7 +31,6 @@ cdef struct Convolution:
     Axis axis[3]
     idx groups, inputs, outputs
     const real* weight
-    Epilogue activation
     State* owner  # whose memory holds the packed weights
     void* packed  # a list of them, with an entry for each way of packing that a plan has needed
 
@@ -42,30 +41,36 @@ cdef struct ConvolutionPlan:
     void* details
 
 
-# A run computes target = activation(convolution + bias + residual). No written array may overlap
-# another array.
+# How a plan's arrays lie, and what becomes of its sums. The epilogue's arrays have an element for
+# each plane of the target, and must outlive the plan. Its residual comes with each run.
+cdef struct ConvOperands:
+    Layout source, target, residual
+    bint has_residual
+    Epilogue epilogue
+
+
+# A run computes target = epilogue(convolution + bias). No written array may overlap another array.
 cdef struct ConvArrays:
     const real* source
     real* target
     real* weight  # ignored if the operator has its own
-    real* bias  # by plane of the target, or NULL
-    const real* residual  # in the target's layout, if the plan was told to expect one
+    real* bias  # by plane of the target, or NULL, as it must be if the epilogue has one
+    const real* residual  # if the plan was told to expect one
     accreal scale  # multiplies what PARAMETERS adds
 
 
 # A constant `weight` is packed once. With NULL, each run brings a weight and packs it, as
-# PARAMETERS must. `activation` gives the slopes and the clip, and no bias or residual. The arrays
-# have to outlive the operator.
+# PARAMETERS must. The weight has to outlive the operator.
 cdef Convolution* create_convolution(
     State* state, Direction direction, const Axis* axes, idx groups, idx inputs, idx outputs,
-    const real* weight, Epilogue activation,
+    const real* weight,
 ) noexcept nogil
 
 # `window` is the operator's axes fitted to an input. The plan has the state's threads, instruction
 # set and forced algorithm. Only one thread at a time may reshape an operator.
 cdef ConvolutionPlan* reshape_convolution(
-    State* state, Convolution* convolution, idx batch, const Window* window, Layout source,
-    Layout target, bint residual,
+    State* state, Convolution* convolution, idx batch, const Window* window,
+    const ConvOperands* operands,
 ) noexcept nogil
 
 # Sets `report.fell_back` if a guard, which is a check of the results, had a group computed again.

@@ -7,33 +7,32 @@ from .common cimport (
     channels_last_layout, fail, idx, planar_layout, real, scratch, take_workspace, times,
     window_over, within,
 )
-from .gemm cimport NO_EPILOGUE, Epilogue
+from .gemm cimport NO_EPILOGUE
 
 include "algorithms.pxi"
 include "bias_gradient.pxi"
 include "chunks.pxi"
 include "connections.pxi"
 include "job.pxi"
-include "kept.pxi"
 include "unfolding.pxi"
 
 
 cdef Convolution* create_convolution(
     State* state, Direction direction, const Axis* axes, idx groups, idx inputs, idx outputs,
-    const real* weight, Epilogue activation,
+    const real* weight,
 ) noexcept nogil:
     cdef Convolution* convolution = <Convolution*>scratch(state, 1, sizeof(Convolution))
     if convolution:
         memcpy(convolution.axis, axes, 3 * sizeof(Axis))
         convolution.groups, convolution.inputs, convolution.outputs = groups, inputs, outputs
-        convolution.direction, convolution.activation = direction, activation
+        convolution.direction = direction
         convolution.weight, convolution.owner, convolution.packed = weight, state, NULL
     return convolution
 
 
 cdef ConvolutionPlan* reshape_convolution(
-    State* state, Convolution* convolution, idx batch, const Window* window, Layout source,
-    Layout target, bint residual,
+    State* state, Convolution* convolution, idx batch, const Window* window,
+    const ConvOperands* operands,
 ) noexcept nogil:
     cdef ConvolutionPlan* plan = <ConvolutionPlan*>scratch(
         state, 1, sizeof(ConvolutionPlan) + sizeof(Chunks)
@@ -42,10 +41,7 @@ cdef ConvolutionPlan* reshape_convolution(
         return NULL
     cdef Chunks* chunks = <Chunks*>(plan + 1)
     plan.algorithm, plan.workspace.bytes, plan.details = NULL, 0, chunks
-    cdef Request* request = &chunks.request
-    request.convolution, request.batch, request.residual = convolution, batch, residual
-    request.source, request.target, request.workspace = source, target, &plan.workspace
-    request.window = window[0]
+    chunks.request = request_for(convolution, batch, window, operands, &plan.workspace)
     if batch:
         plan_chunks(state, chunks)
     if batch and not state.status:
@@ -60,6 +56,8 @@ cdef void run_convolution(
     report.algorithm = plan.algorithm
     if chunks.request.convolution.weight:
         arrays.weight = <real*>chunks.request.convolution.weight
+    if chunks.request.bias:
+        arrays.bias = <real*>chunks.request.bias
     if chunks.request.batch:
         report.fell_back |= run_chunks(chunks, arrays, workspace)
 
@@ -99,7 +97,7 @@ cdef ConvolutionPlan* plan_convolution(
         return NULL
     cdef Convolution* convolution = create_convolution(state, direction, shape.window.axis,
                                                        shape.groups, shape.inputs, shape.outputs,
-                                                       NULL, NO_EPILOGUE)
+                                                       NULL)
     cdef Layout layouts[2]
     cdef idx planes, volume
     cdef int i
@@ -109,8 +107,11 @@ cdef ConvolutionPlan* plan_convolution(
         layouts[i] = (channels_last_layout(planes, volume) if shape.channels_last else
                       planar_layout(planes, volume))
     i = direction == BACKWARD
-    return reshape_convolution(state, convolution, shape.batch, &shape.window, layouts[i],
-                               layouts[1 - i], False)
+    cdef ConvOperands operands = ConvOperands(
+        source=layouts[i], target=layouts[1 - i], residual=layouts[1 - i], has_residual=False,
+        epilogue=NO_EPILOGUE,
+    )
+    return reshape_convolution(state, convolution, shape.batch, &shape.window, &operands)
 
 
 cdef void convolve(

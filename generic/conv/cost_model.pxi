@@ -69,6 +69,18 @@ cdef double target_phases(const ConvJob* job) noexcept nogil:
             * stride_phases(&job.sweeps[2]))
 
 
+cdef double array_vectors(const ConvJob* job) noexcept nogil:
+    """How many vectors one group's source and target fill."""
+    cdef double inputs = job.batch, outputs = job.batch
+    cdef int i
+    for i in range(3):
+        inputs *= job.sweeps[i].axis.size
+        outputs *= job.sweeps[i].axis.out
+    if job.direction == BACKWARD:
+        inputs, outputs = outputs, inputs
+    return (inputs * job.sources + outputs * job.targets) / job.gemm.lanes
+
+
 cdef inline bint has_strided_rows(const ConvJob* job) noexcept nogil:
     """Whether rows are copied an element at a time. Shuffles serve long ones at a stride of 2."""
     cdef const Axis* axis = &job.sweeps[2].axis
@@ -237,3 +249,18 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
                                                      choice.reach) < least:
             choice.algorithm = WINOGRAD
     return choice
+
+
+cdef double time_of(const ConvJob* job, const Request* request, Choice choice) noexcept nogil:
+    """One thread's nanoseconds for all the groups, with any planar copies of the arrays."""
+    cdef Features features
+    cdef double lanes = job.gemm.lanes, vectors = array_vectors(job) * job.groups
+    cdef double time = 2 * COSTS.multiply_adds * job.positions * job.taps
+    if choice.algorithm == DEPTHWISE_ROWS:
+        return time * job.groups / lanes + COSTS.moved_vectors * vectors
+    if choice.algorithm == DEPTHWISE:
+        time *= job.groups * job.sources * job.targets / lanes
+        time += COSTS.transposed_vectors * vectors
+    else:
+        time = job.groups * estimate(&features, job, choice.algorithm, choice.reach)
+    return time + COSTS.transposed_vectors * vectors * (not is_all_planar(request))

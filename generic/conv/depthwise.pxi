@@ -275,7 +275,7 @@ cdef DepthwiseWindows load_box(
 
     cdef idx height = source_length(&axis[1], axis[1].box)
     cdef idx pitch = source_length(&axis[2], axis[2].box)
-    cdef real* packed = own(job, depthwise.sources, worker)
+    cdef real* packed = buffer_of(job, depthwise.sources, worker)
     cdef idx group_step = job.sources * job.source_layout.channel
     cdef real* first = <real*>job.source + unit * job.source_layout.sample + group * group_step
     for i in range(job.sources):
@@ -299,7 +299,7 @@ cdef void move_target(
 ) noexcept nogil:
     cdef const ConvJob* job = depthwise.job
     cdef idx first = target_offset(job, unit // depthwise.boxes, group * job.targets + plane)
-    move_box(job, loading, own(job, depthwise.targets, worker), box[1].length,
+    move_box(job, loading, buffer_of(job, depthwise.targets, worker), box[1].length,
              depthwise.target_pitch, job.target + first, job.targets * job.target_layout.channel,
              box)
 
@@ -311,7 +311,7 @@ cdef void filter_box(
     cdef idx lanes = job.gemm.lanes, weights = job.sources * job.targets * job.taps
     cdef idx target_step = job.taps * (1 if job.direction == BACKWARD else job.sources) * lanes
     cdef const real* filters = job.packed + channel_block * weights * lanes
-    cdef real* targets = own(job, depthwise.targets, worker)
+    cdef real* targets = buffer_of(job, depthwise.targets, worker)
     cdef real bias[LINE]
     cdef idx group = first_group(job, channel_block)
     cdef BoxExtent box[3]
@@ -330,7 +330,7 @@ cdef void filter_box(
                                     slots=depthwise.slots + first, runs=depthwise.runs + first)
             windows.steps = depthwise.steps + first
             windows.taps = depthwise.first[phase + 1] - first
-            windows.source = own(job, depthwise.sources, worker)
+            windows.source = buffer_of(job, depthwise.sources, worker)
             while t < box[0].length:
                 depthwise.kernels.filter(
                     targets + (t * box[1].length + y) * pitch + x * lanes,

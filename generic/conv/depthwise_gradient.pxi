@@ -48,10 +48,11 @@ cdef void correlate_share(const void* context, idx piece, int worker) noexcept n
         for plane in range(job.targets):
             move_target(depthwise, True, box, group, unit, plane, worker)
             for t in range(box[0].length):
-                windows.source = own(job, depthwise.sources, worker) + t * frame_step(depthwise)
+                windows.source = buffer_of(job, depthwise.sources, worker)
+                windows.source += t * frame_step(depthwise)
                 depthwise.kernels.correlate(
                     sums + plane * (windows.taps + 1) * job.gemm.lanes, &windows,
-                    own(job, depthwise.targets, worker) + t * box[1].length * pitch, pitch,
+                    buffer_of(job, depthwise.targets, worker) + t * box[1].length * pitch, pitch,
                 )
 
 
@@ -59,17 +60,17 @@ cdef void run_depthwise_gradient(DepthwiseGradient* gradient, const ConvJob* job
     cdef idx blocks = gradient.depthwise.channel_blocks, block, group, plane, i
     cdef idx lanes = job.gemm.lanes, depth = job.sources * job.taps
     cdef double* sums = <double*>(job.workspace + gradient.sums)
-    cdef const double* own_sums
+    cdef const double* group_sums
     gradient.depthwise.job = job
     for_each(correlate_share, gradient, blocks * gradient.shares, job.threads)
     for block in range(blocks):
         add_parts(sums, gradient.shares, gradient.size)
         for group in range(block * lanes, min((block + 1) * lanes, job.groups)):
-            own_sums = sums + group - first_group(job, block)
+            group_sums = sums + group - first_group(job, block)
             for plane in range(group * job.targets, (group + 1) * job.targets):
                 for i in range(depth):
-                    job.weight[plane * depth + i] += <real>(job.scale * own_sums[i * lanes])
+                    job.weight[plane * depth + i] += <real>(job.scale * group_sums[i * lanes])
                 if job.bias:
-                    job.bias[plane] += <real>(job.scale * own_sums[depth * lanes])
-                own_sums += (depth + 1) * lanes
+                    job.bias[plane] += <real>(job.scale * group_sums[depth * lanes])
+                group_sums += (depth + 1) * lanes
         sums += gradient.shares * gradient.size

@@ -110,7 +110,7 @@ cdef void correlate_rows(const void* context, idx piece, int worker) noexcept no
     cdef idx width = job.groups, row = plan.rows * piece // plan.pieces
     cdef idx last = plan.rows * (piece + 1) // plan.pieces, sample, t, count, tap, first, stop
     cdef double* totals = <double*>(job.workspace + plan.totals) + piece * (job.taps + 1) * width
-    cdef real* sums = own(job, plan.sums, worker)
+    cdef real* sums = buffer_of(job, plan.sums, worker)
     cdef FeatureRows x
     memset(totals, 0, (job.taps + 1) * width * sizeof(double))
     while row < last:

@@ -14,7 +14,8 @@ cdef inline Epilogue gemm_epilogue(const ConvJob* job, idx plane) noexcept nogil
     The GEMM's c must be `job.target`, since the residual is read at the same offsets as c.
     """
     cdef Epilogue epilogue = job.epilogue
-    epilogue.bias = job.bias
+    if job.bias:
+        epilogue.bias = job.bias
     return epilogue_from(epilogue, plane, 0)
 
 

@@ -124,7 +124,7 @@ cdef void sum_share(const void* context, idx piece, int worker) noexcept nogil:
     cdef idx first = gradient.boxes * piece // gradient.shares, done = first
     cdef idx stop = gradient.boxes * (piece + 1) // gradient.shares
     cdef real* sums = <real*>(job.workspace + gradient.partial)
-    cdef double* totals = <double*>own(job, gradient.totals, worker)
+    cdef double* totals = <double*>buffer_of(job, gradient.totals, worker)
     sums += (number * gradient.shares + piece) * gradient.size
     if block.source == 0:
         block.bias = <double*>(job.workspace + gradient.partial_bias)
@@ -152,7 +152,7 @@ cdef void add_strip(const void* context, idx piece, int worker) noexcept nogil:
     cdef idx i, length = min(<idx>STRIP, block.sources * job.taps - start)
     cdef idx shares = gradient.shares, pitch = gradient.pitch
     cdef const real* rows = <real*>(job.workspace + gradient.partial)
-    cdef real* sums = own(job, gradient.sums, worker)
+    cdef real* sums = buffer_of(job, gradient.sums, worker)
     rows += piece * shares * gradient.size
     if length <= 0:
         return

@@ -64,7 +64,8 @@ cdef void point_at_group(ConvJob* job, const GroupRun* run, idx group) noexcept 
     job.weight = arrays.weight + plane * job.sources * job.taps
     job.bias = arrays.bias + plane if arrays.bias else NULL
     job.epilogue = epilogue_from(run.schedule.job.epilogue, plane, 0)
-    job.epilogue.residual = arrays.residual + first if arrays.residual else NULL
+    if arrays.residual:
+        job.epilogue.residual = arrays.residual + plane * job.residual_layout.channel
 
 
 cdef void run_some_groups(const void* context, idx piece, int worker) noexcept nogil:

@@ -5,12 +5,14 @@ copy at one group's arrays and at the workspace, and binds a copy of the algorit
 no run writes to the plan that it was given.
 """
 
+from libc.string cimport memcmp
+
 from .common cimport (
-    Axis, Layout, State, Window, Workspace, accreal, for_each, idx, real, reserve, round_up,
-    sliding, threads_for, times,
+    Axis, Layout, State, Window, Workspace, accreal, for_each, idx, is_planar, real, reserve,
+    round_up, sliding, threads_for, times,
 )
-from .convolution cimport BACKWARD, Convolution, Direction
-from .gemm cimport LINE, Epilogue, GemmKernels, Indirection, gemm_kernels, odd_lines
+from .convolution cimport BACKWARD, ConvOperands, Convolution, Direction
+from .gemm cimport LINE, Epilogue, GemmKernels, Indirection, gemm_kernels, has_steps, odd_lines
 from .reorder cimport ReorderKernels, reorder_kernels
 from .summation cimport SumKernels, sum_kernels
 
@@ -27,9 +29,25 @@ cdef struct Request:
     Convolution* convolution
     idx batch
     Window window
-    Layout source, target
-    bint residual
+    Layout source, target, residual
+    bint has_residual
+    Epilogue epilogue
+    const real* bias  # the epilogue's, which the algorithms add unless a scale precedes it
     Workspace* workspace
+
+
+cdef Request request_for(
+    Convolution* convolution, idx batch, const Window* window, const ConvOperands* operands,
+    Workspace* workspace,
+) noexcept nogil:
+    cdef Request request = Request(
+        convolution=convolution, batch=batch, window=window[0], source=operands.source,
+        target=operands.target, residual=operands.residual, has_residual=operands.has_residual,
+        epilogue=operands.epilogue, bias=NULL, workspace=workspace,
+    )
+    if not request.epilogue.scale:
+        request.bias, request.epilogue.bias = operands.epilogue.bias, NULL
+    return request
 
 
 cdef struct ConvJob:
@@ -38,11 +56,11 @@ cdef struct ConvJob:
     idx batch, groups
     idx sources, targets  # the planes of one group
     idx target_volume, taps
-    Layout source_layout, target_layout
+    Layout source_layout, target_layout, residual_layout
     double positions  # of the grid, over the whole batch
     double cycles  # that one group's multiply-adds take at the peak rate, without Winograd
     bint has_epilogue
-    Epilogue epilogue  # It has no bias. A run points its residual and slopes at the current group.
+    Epilogue epilogue  # It follows `bias`. A run points its arrays at the current group.
     const GemmKernels* gemm
     const ReorderKernels* reorder
     const SumKernels* summation
@@ -81,8 +99,13 @@ cdef inline bint is_sequence(const Window* window) noexcept nogil:
 
 
 cdef inline bint has_epilogue(const Request* request) noexcept nogil:
-    cdef const Epilogue* activation = &request.convolution.activation
-    return request.residual or activation.clips or activation.slopes != NULL
+    return request.has_residual or has_steps(&request.epilogue)
+
+
+cdef inline bint is_all_planar(const Request* request) noexcept nogil:
+    """Whether every algorithm can work on the arrays where they lie."""
+    return (is_planar(request.source) and is_planar(request.target)
+            and not memcmp(&request.residual, &request.target, sizeof(Layout)))
 
 
 cdef int describe_job(const State* state, ConvJob* job, const Request* request) noexcept nogil:
@@ -106,7 +129,8 @@ cdef int describe_job(const State* state, ConvJob* job, const Request* request) 
     job.targets = convolution.inputs if backward else convolution.outputs
     job.target_volume, job.taps = volume_of(&window, not backward), window.taps
     job.source_layout, job.target_layout = request.source, request.target
-    job.has_epilogue, job.epilogue = has_epilogue(request), convolution.activation
+    job.residual_layout = request.residual
+    job.has_epilogue, job.epilogue = has_epilogue(request), request.epilogue
     job.epilogue.residual_row = request.target.channel
     job.gemm, job.reorder = gemm_kernels(state.isa), reorder_kernels(state.isa)
     job.summation, job.isa, job.reserved = sum_kernels(state.isa), state.isa, request.workspace
@@ -141,7 +165,7 @@ cdef Buffers buffers_for(const ConvJob* job, idx count, idx itemsize=sizeof(real
     return Buffers(offset=reserve(job.reserved, job.threads, step), step=step)
 
 
-cdef inline real* own(const ConvJob* job, Buffers buffers, int worker) noexcept nogil:
+cdef inline real* buffer_of(const ConvJob* job, Buffers buffers, int worker) noexcept nogil:
     return <real*>(job.workspace + buffers.offset + worker * buffers.step)
 
 

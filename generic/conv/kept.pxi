@@ -1,7 +1,6 @@
 """Lets Python keep an operator and its plans, and run them on NumPy arrays where they lie."""
 
 from libc.math cimport INFINITY
-from libc.string cimport memcmp
 from thnn_cy._algorithm import ALGORITHMS
 from thnn_cy._core.isa cimport current_isa
 from thnn_cy._core.plan cimport Images, Kept, raise_failure, read_images
@@ -9,15 +8,16 @@ from thnn_cy._core.runnable cimport Runnable
 import numpy as np
 
 from .common cimport (
-    CONVOLUTION, THNN_VALUE_ERROR, Axis, Layout, Report, Window, accreal, fail, idx, real, sliding,
+    CONVOLUTION, THNN_VALUE_ERROR, Axis, Report, Window, accreal, fail, idx, real, sliding,
     window_over,
 )
 from .convolution cimport (
-    BACKWARD, FORWARD, PARAMETERS, ConvArrays, Convolution, ConvolutionPlan, Direction,
-    create_convolution, reshape_convolution, run_convolution, transposed_window,
+    BACKWARD, FORWARD, PARAMETERS, ConvArrays, ConvOperands, Convolution, ConvolutionPlan,
+    Direction, create_convolution, reshape_convolution, run_convolution, transposed_window,
 )
-from .gemm cimport NO_EPILOGUE, Epilogue
+from .gemm cimport read_epilogue
 
+include "algorithms.pxi"
 include "cost_model.pxi"
 include "job.pxi"
 
@@ -39,34 +39,30 @@ cdef real* elements_of(str name, object array, idx count, bint written) except? 
 
 
 cdef class KeptConvolution(Kept):
-    """One pass of a convolution: "forward", "backward" or "parameters".
+    """One pass of a convolution: "forward", "backward" or "parameters". Its plans share it.
 
     The weight has the shape (groups * outputs, inputs, *kernel), with one to three axes of kernel,
-    and must not change unless the pass is "parameters", which adds to it and to the bias. A
-    window's option is a number, or one for each axis. `adjustment` lengthens the target of a
-    backward pass. Negative results are multiplied by their planes' `slopes`, and all are clipped.
+    and must not change unless the pass is "parameters", which adds to it. A window's option is a
+    number, or one for each axis. `adjustment` lengthens the target of a backward pass.
     """
 
+    cdef object __weakref__
     cdef Convolution* convolution
-    cdef ConvArrays arrays
-    cdef tuple referents  # the arrays that the pointers are into
+    cdef object weight
+    cdef real* weight_data
     cdef int axes
     cdef idx planes[2]  # of the source and the target
     cdef idx adjustment[3]
 
     def __init__(
-        self, str direction, weight, bias=None, *, idx groups=1, stride=1, pad=0, pad_end=0,
-        dilation=1, adjustment=0, slopes=None, real low=-INFINITY, real high=INFINITY,
+        self, str direction, weight, *, idx groups=1, stride=1, pad=0, pad_end=0, dilation=1,
+        adjustment=0,
     ):
         cdef Direction which = DIRECTIONS[direction]
         cdef bint adds = which == PARAMETERS
-        cdef Epilogue activation = NO_EPILOGUE
-        activation.low, activation.high = low, high
-        activation.clips = low > -INFINITY or high < INFINITY
-        cdef bint activates = activation.clips or slopes is not None
-        if not 3 <= weight.ndim <= 5 or groups < 1 or len(weight) % groups or adds and activates:
+        if not 3 <= weight.ndim <= 5 or groups < 1 or len(weight) % groups:
             raise ValueError(f"cannot make a {direction} pass of {groups} groups from a weight of "
-                             f"shape {weight.shape}{' and an activation' * activates}")
+                             f"shape {weight.shape}")
         cdef idx outputs = len(weight) // groups, inputs = weight.shape[1]
         cdef Axis axes[3]
         axes, self.axes = [sliding(1), sliding(1), sliding(1)], weight.ndim - 2
@@ -76,20 +72,17 @@ cdef class KeptConvolution(Kept):
             axes[i].pad_end, self.adjustment[i] = after, extra
         self.planes[which == BACKWARD] = groups * inputs
         self.planes[which != BACKWARD] = groups * outputs
-        self.referents, self.state.function = (weight, bias, slopes), "convolution"
-        self.arrays.weight = elements_of("weight", weight, weight.size, adds)
-        self.arrays.bias = elements_of("bias", bias, self.planes[1], adds)
-        activation.slopes = elements_of("slopes", slopes, self.planes[1], False)
+        self.weight, self.state.function = weight, "convolution"
+        self.weight_data = elements_of("weight", weight, weight.size, adds)
         self.convolution = create_convolution(&self.state, which, axes, groups, inputs, outputs,
-                                              NULL if adds else self.arrays.weight, activation)
+                                              NULL if adds else self.weight_data)
         raise_failure(&self.state)
 
-    cdef tuple fit(self, Request* request, source):
-        """Describes a pass over `source`, and returns the shape of its target."""
+    cdef tuple fit(self, Window* window, source):
+        """Fits the window to `source`, and returns the shape of the target."""
         cdef Images x = read_images("input", source, self.axes, sizeof(real), False)
         cdef const Axis* axes = &self.convolution.axis[0]
         cdef bint backward = self.convolution.direction == BACKWARD
-        cdef Window* window = &request.window
         if x.shape.planes != self.planes[0]:
             fail(&self.state, THNN_VALUE_ERROR, "input has %lld planes, but weight expects %lld",
                  x.shape.planes, self.planes[0])
@@ -99,44 +92,85 @@ cdef class KeptConvolution(Kept):
         else:
             window[0] = window_over(&self.state, &x.shape, axes[0], axes[1], axes[2], CONVOLUTION)
         raise_failure(&self.state)
-        request.convolution, request.batch = self.convolution, x.shape.batch
-        request.source = request.target = x.layout
-        request.residual, request.workspace = False, NULL
         size = [window.axis[i].size if backward else window.out[i] for i in range(3 - self.axes, 3)]
         return (*source.shape[:x.shape.batched], self.planes[1], *size)
 
-    def target_shape(self, source) -> tuple:
-        cdef Request request
-        return self.fit(&request, source)
+    cdef idx read(
+        self, Window* window, ConvOperands* operands, source, target, residual, epilogue
+    ) except -1:
+        """Checks and describes a plan's arrays, and returns the size of their batch."""
+        shape = self.fit(window, source)
+        cdef Images y = read_images("output", target, self.axes, sizeof(real), False)
+        operands.source = read_images("input", source, self.axes, sizeof(real), False).layout
+        operands.target = operands.residual = y.layout
+        operands.has_residual = residual is not None
+        operands.epilogue = read_epilogue(epilogue, self.planes[1])
+        if operands.has_residual:
+            operands.residual = read_images("residual", residual, self.axes, sizeof(real),
+                                            False).layout
+        for name, array in ("output", target), ("residual", residual):
+            if array is not None and array.shape != shape:
+                raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
+        if self.convolution.direction == PARAMETERS and (operands.has_residual
+                                                         or epilogue is not None):
+            raise ValueError("a parameters pass takes no residual and no epilogue")
+        return y.shape.batch
 
-    def reshape(self, source, target, residual=None, str algorithm="auto", accreal scale=1):
+    cdef int describe(self, ConvJob* job, Request* request, source, target, residual) except -1:
+        cdef Window window
+        cdef ConvOperands operands
+        cdef idx batch = self.read(&window, &operands, source, target, residual, None)
+        if not batch:
+            raise ValueError(f"input has shape {source.shape}, expected it not to be empty")
+        request[0] = request_for(self.convolution, batch, &window, &operands, NULL)
+        self.state.isa = current_isa()
+        return describe_job(&self.state, job, request)
+
+    def target_shape(self, source) -> tuple:
+        cdef Window window
+        return self.fit(&window, source)
+
+    def reshape(
+        self, source, target, residual=None, epilogue=None, str algorithm="auto", *,
+        accreal scale=1, grad_bias=None,
+    ):
         """A plan for arrays like these, with the current thread count and instruction set.
 
-        Its `run` takes the source, the target and, if there is one here, the residual.
+        Its `run` takes the source, the target and, if there is one here, the residual. Each may be
+        planar or channels-last. `epilogue` is what gemm.pxd's `read_epilogue` reads. A parameters
+        pass adds `scale` times the gradients to the weight and to `grad_bias`.
         """
-        cdef Request request
+        cdef Window window
+        cdef ConvOperands operands
+        cdef idx batch = self.read(&window, &operands, source, target, residual, epilogue)
+        cdef bint adds = self.convolution.direction == PARAMETERS
+        if grad_bias is not None and not adds:
+            raise ValueError("only a parameters pass takes grad_bias")
         cdef KeptConvolutionPlan kept = KeptConvolutionPlan()
-        shape = self.fit(&request, source)
-        kept.owner, kept.arrays = self, self.arrays
-        kept.state.convolution, kept.arrays.scale = ALGORITHMS.index(algorithm), scale
+        kept.referents = self, epilogue, grad_bias
+        kept.state.convolution = ALGORITHMS.index(algorithm)
+        kept.arrays.weight, kept.arrays.scale = self.weight_data, scale
+        kept.arrays.bias = elements_of("grad_bias", grad_bias, self.planes[1], True)
         kept.images("input", source, self.axes, sizeof(real), False)
-        request.target = kept.images("output", target, self.axes, sizeof(real),
-                                     self.convolution.direction != PARAMETERS).layout
-        if target.shape != shape:
-            raise ValueError(f"output has shape {target.shape}, expected {shape}")
-        cdef Layout layout
+        kept.images("output", target, self.axes, sizeof(real), not adds)
         if residual is not None:
-            layout = kept.images("residual", residual, self.axes, sizeof(real), False).layout
-            if residual.shape != shape or memcmp(&layout, &request.target, sizeof(Layout)):
-                raise ValueError(f"residual has shape {residual.shape}, expected {shape} in the "
-                                 "output's layout")
-        kept.plan = reshape_convolution(&kept.state, self.convolution, request.batch,
-                                        &request.window, request.source, request.target,
-                                        residual is not None)
+            kept.alike("residual", residual, False)
+        kept.plan = reshape_convolution(&kept.state, self.convolution, batch, &window, &operands)
         kept.adopt(&kept.plan.workspace if kept.plan else NULL)
         return kept
 
-    def features(self, source) -> dict:
+    def estimate(self, source, target, residual=None, str algorithm="auto") -> tuple:
+        """The algorithm that `reshape` would take, and the nanoseconds that one thread would need.
+
+        It packs and allocates nothing.
+        """
+        cdef Request request
+        cdef ConvJob job
+        self.describe(&job, &request, source, target, residual)
+        cdef Choice choice = choose(&job, &request, ALGORITHMS.index(algorithm))
+        return ALGORITHM_NAMES[<int>choice.algorithm].decode(), time_of(&job, &request, choice)
+
+    def features(self, source, target) -> dict:
         """The cost model's counts for one group, by the name that forces each algorithm.
 
         An algorithm that does not apply is left out.
@@ -145,11 +179,9 @@ cdef class KeptConvolution(Kept):
         cdef ConvJob job
         cdef Features counts
         cdef idx reach[3]
-        self.fit(&request, source)
-        self.state.isa = current_isa()
-        describe_job(&self.state, &job, &request)
+        self.describe(&job, &request, source, target, None)
         result = {}
-        for asked in range(1, len(ALGORITHMS) if request.batch else 0):
+        for asked in range(1, len(ALGORITHMS)):
             if estimate(&counts, &job, algorithm_for(&job, asked), reach) < INFINITY:
                 result[ALGORITHMS[asked]] = counts
         return result
@@ -158,7 +190,7 @@ cdef class KeptConvolution(Kept):
 cdef class KeptConvolutionPlan(Runnable):
     """What `KeptConvolution.reshape` returns."""
 
-    cdef KeptConvolution owner
+    cdef tuple referents  # what the pointers lead into
     cdef const ConvolutionPlan* plan
     cdef ConvArrays arrays
 

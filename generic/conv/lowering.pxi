@@ -183,10 +183,10 @@ cdef bint multiply_direct(const Lowering* lowering, const LoweringStep* step) no
     cdef const ConvJob* job = lowering.job
     cdef const GridBox* box = &step.box
     cdef PackedSteps layout = lowering.packing.layout
-    cdef Indirection* indirection = <Indirection*>own(job, lowering.indirection, step.worker)
-    cdef real* sums = own(job, lowering.sums, step.worker)
+    cdef Indirection* indirection = <Indirection*>buffer_of(job, lowering.indirection, step.worker)
+    cdef real* sums = buffer_of(job, lowering.sums, step.worker)
     cdef Gemm gemm = plain_gemm(job.gemm, step.targets, 0, 0)
-    gemm.b, gemm.indirection = own(job, lowering.packing.packed, step.worker), indirection
+    gemm.b, gemm.indirection = buffer_of(job, lowering.packing.packed, step.worker), indirection
     gemm.epilogue.bias = job.bias + step.target if job.bias else NULL
     select_phase(&gemm, lowering, step, step.phase)
     cdef bint is_final = has_plain_target(&lowering.packing.geometry)
@@ -220,12 +220,12 @@ cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) 
     cdef const SourcePacking* packing = &lowering.packing
     cdef idx i, frame, area = step.box.rows * step.box.columns, planes = step.targets
     cdef const real* bias = job.bias + step.target if job.bias else NULL
-    cdef real* planar = own(job, lowering.planar, step.worker)
+    cdef real* planar = buffer_of(job, lowering.planar, step.worker)
     cdef Gemm gemm = plain_gemm(job.gemm, step.box.frames * area, ceil_div(planes, job.gemm.lanes),
                                 0)
-    gemm.a = own(job, packing.packed, step.worker)
+    gemm.a = buffer_of(job, packing.packed, step.worker)
     gemm.a_rows = list_positions(job, packing, &step.box, step.worker)
-    gemm.c, gemm.c_row = own(job, lowering.sums, step.worker), odd_lines(planes)
+    gemm.c, gemm.c_row = buffer_of(job, lowering.sums, step.worker), odd_lines(planes)
 
     cdef View view = target_view(&packing.geometry, step.target, 0, &step.box)
     cdef bint in_runs = has_plain_target(&packing.geometry) and is_one_run(&view)
@@ -257,12 +257,12 @@ cdef void lowering_piece(const void* context, idx piece, int worker) noexcept no
     step.targets = min(lowering.block, job.targets - step.target)
     step.box, step.worker = box_at(&packing.boxes, piece), worker
     if not hold_box(job, lowering.held, worker, piece):
-        pack_box(job, geometry, own(job, packing.packed, worker), packing.layout, step.box, 0,
+        pack_box(job, geometry, buffer_of(job, packing.packed, worker), packing.layout, step.box, 0,
                  job.sources)
     cdef bint finished = False
     step.phase = 0
     while step.phase < geometry.target.phases:
-        step.phases = 2 if neighbour(&geometry.target, step.phase) else 1
+        step.phases = 2 if interleaved_phase(&geometry.target, step.phase) else 1
         if lowering.algorithm == IMPLICIT_GEMM:
             multiply_implicit(lowering, &step)
         else:

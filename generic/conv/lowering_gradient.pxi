@@ -60,7 +60,7 @@ cdef void dot_block(
     cdef const ConvJob* job = lowering.gradient.job
     cdef const SourcePacking* packing = &lowering.packing
     cdef const PhaseGeometry* geometry = &packing.geometry
-    cdef real* packed = own(job, packing.packed, worker)
+    cdef real* packed = buffer_of(job, packing.packed, worker)
     cdef idx number, frame
     cdef GridBox box
     cdef View view
@@ -110,8 +110,8 @@ cdef void multiply_block(
     cdef const ConvJob* job = lowering.gradient.job
     cdef const SourcePacking* packing = &lowering.packing
     cdef const PhaseGeometry* geometry = &packing.geometry
-    cdef real* packed = own(job, packing.packed, worker)
-    cdef real* panels = own(job, lowering.transposed, worker)
+    cdef real* packed = buffer_of(job, packing.packed, worker)
+    cdef real* panels = buffer_of(job, lowering.transposed, worker)
     cdef idx number
     cdef GridBox box
     cdef Gemm gemm = plain_gemm(job.gemm, block.sources * job.taps,

@@ -102,15 +102,15 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
     cdef const ConvJob* job = pointwise.job
     cdef idx target = next_digit(&piece, pointwise.blocks) * pointwise.block
     cdef idx i, vector = box_start(pointwise, piece), stop = box_start(pointwise, piece + 1)
-    cdef real* packed = own(job, pointwise.packed, worker)
-    cdef Indirection* indirection = <Indirection*>own(job, pointwise.indirection, worker)
+    cdef real* packed = buffer_of(job, pointwise.packed, worker)
+    cdef Indirection* indirection = <Indirection*>buffer_of(job, pointwise.indirection, worker)
     cdef const real* filters = job.packed if job.direction == BACKWARD else job.weight
     cdef Gemm gemm = plain_gemm(job.gemm, min(pointwise.block, job.targets - target), 0,
                                 job.sources)
     gemm.a, gemm.a_row = filters + target * job.sources, job.sources
     gemm.b, gemm.b_step, gemm.indirection = packed, job.gemm.lanes, indirection
     gemm.c, gemm.c_row = job.target, job.target_layout.channel
-    gemm.partial = own(job, pointwise.partial, worker)
+    gemm.partial = buffer_of(job, pointwise.partial, worker)
     cdef PositionRun run
     cdef bint is_packed = hold_box(job, pointwise.held, worker, piece)
     gemm.epilogue = gemm_epilogue(job, target)

@@ -100,7 +100,7 @@ cdef idx* list_positions(
     const ConvJob* job, const SourcePacking* packing, const GridBox* box, int worker
 ) noexcept nogil:
     """The offset of each of a box's positions in a packed phase."""
-    cdef idx* table = <idx*>own(job, packing.positions, worker)
+    cdef idx* table = <idx*>buffer_of(job, packing.positions, worker)
     cdef idx frame, y, x, count = 0
     for frame in range(box.frames):
         for y in range(box.rows):
@@ -112,7 +112,7 @@ cdef idx* list_positions(
 
 cdef inline bint hold_box(const ConvJob* job, Buffers held, int worker, idx box) noexcept nogil:
     """Notes which box a worker has packed, and returns whether it had that one already."""
-    cdef idx* latest = <idx*>own(job, held, worker)
+    cdef idx* latest = <idx*>buffer_of(job, held, worker)
     cdef bint same = latest[0] == box
     latest[0] = box
     return same
@@ -121,4 +121,4 @@ cdef inline bint hold_box(const ConvJob* job, Buffers held, int worker, idx box)
 cdef inline void hold_nothing(const ConvJob* job, Buffers held) noexcept nogil:
     cdef int worker
     for worker in range(job.threads):
-        (<idx*>own(job, held, worker))[0] = -1
+        (<idx*>buffer_of(job, held, worker))[0] = -1

@@ -130,7 +130,7 @@ cdef void transform_filters(
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const idx* reach = &tiling.geometry.reach[0]
     cdef idx stop = source + sources
-    cdef Patches patches = Patches(data=own(tiling.job, winograd.filter_run, worker), count=0,
+    cdef Patches patches = Patches(data=buffer_of(tiling.job, winograd.filter_run, worker), count=0,
                                    step=tiling.slots * tiling.lanes, pitch=reach[2] * tiling.lanes,
                                    height=reach[1], width=reach[2])
     while source < stop:
@@ -141,7 +141,7 @@ cdef void transform_filters(
             ) * tiling.slots
         else:
             block_filters(winograd, patches.data, target, source, patches.count)
-        tiling.kernels.transform_filter(to, &patches, own(tiling.job, tiling.work, worker))
+        tiling.kernels.transform_filter(to, &patches, buffer_of(tiling.job, tiling.work, worker))
         to.data += patches.count * tiling.lanes
         source += patches.count
 
@@ -180,7 +180,7 @@ cdef void multiply_span(
     int worker,
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef Transformed inputs = own_transformed(tiling, winograd.inputs, worker)
+    cdef Transformed inputs = transformed_of(tiling, winograd.inputs, worker)
     cdef Transformed filters
     cdef idx channel_block, depth, source = 0
     while source < winograd.sources:
@@ -188,7 +188,7 @@ cdef void multiply_span(
         if winograd.transformed >= 0:
             filters = shared_filters(winograd, target, source)
         else:
-            filters = own_transformed(tiling, winograd.filters, worker)
+            filters = transformed_of(tiling, winograd.filters, worker)
             for channel_block in range(channel_blocks):
                 transform_filters(winograd, at_channel_block(filters, channel_block),
                                   target + channel_block * tiling.lanes, source, depth, worker)
@@ -217,7 +217,7 @@ cdef void store_outputs(
         for row in range(tiles.rows):
             patches = tile_row(tiling, tiles, row, worker)
             size = tiling.kernels.transform_output(&patches, outputs, bias,
-                                                   own(tiling.job, tiling.work, worker))
+                                                   buffer_of(tiling.job, tiling.work, worker))
             progress.largest_term = max(progress.largest_term, size)
             outputs.data += tiles.columns * tiling.lanes
         size = store_channel_block(tiling, target, channels, &box, worker)
@@ -232,16 +232,16 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
     cdef idx stop = min(first + winograd.block, winograd.targets)
     cdef GridBox tiles = box_at(&tiling.boxes, piece)
     cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles))
-    cdef real* max_abs = own(tiling.job, winograd.max_abs, worker)
+    cdef real* max_abs = buffer_of(tiling.job, winograd.max_abs, worker)
     if progress.largest_output == INFINITY:
         return
     if progress.box != piece:
         memset(max_abs, 0, box.frames * box.rows * box.columns * sizeof(real))
-        transform_tiles(tiling, own_transformed(tiling, winograd.inputs, worker), True, &tiles, 0,
+        transform_tiles(tiling, transformed_of(tiling, winograd.inputs, worker), True, &tiles, 0,
                         winograd.sources, max_abs, worker)
         progress.box, progress.spoilt = piece, list_spoilt(winograd, &tiles, worker)
 
-    cdef Transformed outputs = own_transformed(tiling, winograd.outputs, worker)
+    cdef Transformed outputs = transformed_of(tiling, winograd.outputs, worker)
     cdef idx channel_block, channel_blocks, target = first
     while target < stop:
         channel_blocks = ceil_div(min(winograd.span, stop - target), tiling.lanes)

@@ -93,7 +93,7 @@ cdef bint block_is_sound(
     cdef idx lanes = tiling.lanes, taps = tiling.job.taps, pitch = winograd.gradient.pitch
     cdef idx phases = tiling.geometry.source.phases, channels = block.sources * phases
     cdef idx i, tap, channel_blocks = ceil_div(block.targets, lanes)
-    cdef real* terms = own(tiling.job, winograd.max_abs, worker)  # by block, channel and lane
+    cdef real* terms = buffer_of(tiling.job, winograd.max_abs, worker)  # by block, channel and lane
     cdef real* maxima = terms + channels * pitch
     cdef real* plane_terms = maxima + max(channels * lanes, taps * pitch)
     cdef real* plane_taps = plane_terms + max(pitch, block.sources)
@@ -139,7 +139,7 @@ cdef void transform_to_filters(
     cdef const idx* reach = &tiling.geometry.reach[0]
     cdef idx lanes = tiling.lanes, phases = tiling.geometry.source.phases
     cdef idx channel_block, run, channel, slot, slots = phases * tiling.slots
-    cdef real* taps_by_channel = own(tiling.job, winograd.taps_by_channel, worker)
+    cdef real* taps_by_channel = buffer_of(tiling.job, winograd.taps_by_channel, worker)
     cdef real* row
     cdef idx pitch = winograd.gradient.pitch
     cdef View view = whole(block.sources, lanes)
@@ -153,7 +153,7 @@ cdef void transform_to_filters(
             patches.count = min(<idx>FILTER_RUN, block.sources * phases - channel)
             tiling.kernels.transform_output(
                 &patches, at_channel_block(filters, channel_block, channel * lanes), NULL,
-                own(tiling.job, tiling.work, worker),
+                buffer_of(tiling.job, tiling.work, worker),
             )
         for slot in range(slots):
             if tiling.taps[slot] >= 0:
@@ -167,9 +167,9 @@ cdef void winograd_block(
 ) noexcept nogil:
     cdef WinogradGradient* winograd = <WinogradGradient*>context
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef Transformed inputs = own_transformed(tiling, winograd.inputs, worker)
-    cdef Transformed outputs = own_transformed(tiling, winograd.outputs, worker)
-    cdef Transformed filters = own_transformed(tiling, winograd.filters, worker)
+    cdef Transformed inputs = transformed_of(tiling, winograd.inputs, worker)
+    cdef Transformed outputs = transformed_of(tiling, winograd.outputs, worker)
+    cdef Transformed filters = transformed_of(tiling, winograd.filters, worker)
     cdef idx number, phases = tiling.geometry.source.phases
     cdef GridBox tiles
     if winograd.distrusted:

@@ -42,7 +42,7 @@ cdef struct Winograd:
 
 
 cdef inline WinogradProgress* progress_of(const Winograd* winograd, int worker) noexcept nogil:
-    return <WinogradProgress*>own(winograd.tiling.job, winograd.progress, worker)
+    return <WinogradProgress*>buffer_of(winograd.tiling.job, winograd.progress, worker)
 
 
 cdef inline const real* filter_of(const Winograd* winograd, idx channel) noexcept nogil:

@@ -68,8 +68,8 @@ cdef idx list_spoilt(const Winograd* winograd, const GridBox* tiles, int worker)
     cdef const WinogradKernels* kernels = tiling.kernels
     cdef const idx* grid = &tiling.geometry.grid[0]
     cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const real* max_abs = own(tiling.job, winograd.max_abs, worker)
-    cdef int* spoilt = <int*>own(tiling.job, winograd.spoilt, worker)
+    cdef const real* max_abs = buffer_of(tiling.job, winograd.max_abs, worker)
+    cdef int* spoilt = <int*>buffer_of(tiling.job, winograd.spoilt, worker)
     cdef OffsetRange down = core_of(tiling, 1, -1), across = core_of(tiling, 2, -1)
     cdef idx pitch = box.columns, columns = min(tiles.columns * tiling.width, grid[2] - box.x)
     cdef idx middle = (down.first + down.length // 2) * pitch + across.first + across.length // 2
@@ -130,11 +130,11 @@ cdef void repair(
     cdef const ConvJob* job = tiling.job
     cdef const idx* reach = &tiling.geometry.reach[0]
     cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const int* spoilt = <int*>own(tiling.job, winograd.spoilt, worker)
-    cdef const real* max_abs = own(tiling.job, winograd.max_abs, worker)
+    cdef const int* spoilt = <int*>buffer_of(tiling.job, winograd.spoilt, worker)
+    cdef const real* max_abs = buffer_of(tiling.job, winograd.max_abs, worker)
     cdef idx i, j, place, count = progress_of(winograd, worker).spoilt, pending = 0
     cdef idx depth = winograd.sources * tiling.slots
-    cdef real* patches = own(tiling.job, winograd.patches, worker)
+    cdef real* patches = buffer_of(tiling.job, winograd.patches, worker)
     cdef real* sums = patches + REPAIR_RUN * depth
     cdef PackedSteps layout = PackedSteps(pitch=reach[2], frame_step=0, channel_step=tiling.slots)
     cdef GridBox positions[REPAIR_RUN]

@@ -151,10 +151,10 @@ cdef TransformedBuffers transformed_buffers(
     return TransformedBuffers(steps=steps, memory=buffers_for(tiling.job, size))
 
 
-cdef inline Transformed own_transformed(
+cdef inline Transformed transformed_of(
     const WinogradTiling* tiling, TransformedBuffers buffers, int worker
 ) noexcept nogil:
-    buffers.steps.data = own(tiling.job, buffers.memory, worker)
+    buffers.steps.data = buffer_of(tiling.job, buffers.memory, worker)
     return buffers.steps
 
 
@@ -185,13 +185,13 @@ cdef void load_channel_block(
     const GridBox* box, real* max_abs, int worker,
 ) noexcept nogil:
     """Fills the worker's `vectors` from a box of one frame."""
-    cdef real* vectors = own(tiling.job, tiling.vectors, worker)
+    cdef real* vectors = buffer_of(tiling.job, tiling.vectors, worker)
     cdef View view = view_phase(&tiling.geometry, side, channel, 0, 0, box)
     if suits_lanes(tiling, side, &view, channels):
         tiling.kernels.load(vectors, tiling.pitch, array_of(tiling.job, &tiling.geometry, side),
                             side.layout.channel, &view, max_abs)
         return
-    cdef real* planar = own(tiling.job, tiling.planar, worker)
+    cdef real* planar = buffer_of(tiling.job, tiling.planar, worker)
     cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
     cdef idx step = layout.channel_step
     move_channels(tiling.job, &tiling.geometry, True, box, ChannelRange(
@@ -207,12 +207,12 @@ cdef real store_channel_block(
 ) noexcept nogil:
     """Writes the worker's `vectors` to one frame of the target. Returns what `store` does."""
     cdef const PhasedArray* side = &tiling.geometry.target
-    cdef real* vectors = own(tiling.job, tiling.vectors, worker)
+    cdef real* vectors = buffer_of(tiling.job, tiling.vectors, worker)
     cdef View view = target_view(&tiling.geometry, channel, 0, box)
     if suits_lanes(tiling, side, &view, channels):
         return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.layout.channel,
                                     &view)
-    cdef real* planar = own(tiling.job, tiling.planar, worker)
+    cdef real* planar = buffer_of(tiling.job, tiling.planar, worker)
     cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
     cdef idx i
     for i in range(box.rows if layout.pitch > box.columns else 0):
@@ -230,7 +230,7 @@ cdef inline Patches tile_row(
     const WinogradTiling* tiling, const GridBox* tiles, idx row, int worker
 ) noexcept nogil:
     return Patches(
-        data=own(tiling.job, tiling.vectors, worker) + row * tiling.height * tiling.pitch,
+        data=buffer_of(tiling.job, tiling.vectors, worker) + row * tiling.height * tiling.pitch,
         count=tiles.columns, step=tiling.width * tiling.lanes, pitch=tiling.pitch,
         height=tiling.height, width=tiling.width,
     )
@@ -246,7 +246,7 @@ cdef void transform_tiles(
     """
     cdef const PhaseGeometry* geometry = &tiling.geometry
     cdef GridBox box = positions_of(tiling, tiles[0])
-    cdef real* work = own(tiling.job, tiling.work, worker)
+    cdef real* work = buffer_of(tiling.job, tiling.work, worker)
     cdef idx channel_block, frame, row
     cdef Patches patches
     cdef Transformed items

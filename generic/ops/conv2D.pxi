@@ -18,7 +18,7 @@ include "convolution_layer.pxi"
 include "options.pxi"
 
 
-cdef real* flipped(State* state, const Tensor* kernel) noexcept nogil:
+cdef real* reversed_taps(State* state, const Tensor* kernel) noexcept nogil:
     """A copy with each filter's taps in reverse order."""
     cdef real* copy = <real*>scratch(state, kernel.count, sizeof(real))
     cdef idx i, j, taps = kernel.size[2] * kernel.size[3]
@@ -70,7 +70,7 @@ cdef void convolve_and_add(State* state, const ConvCall* call, int ndim) noexcep
     cdef char* workspace = take_workspace(state, &plan.workspace) if plan else NULL
     cdef ConvArrays arrays = arrays_of(call)
     arrays.target = aside or reals(r)
-    arrays.weight = flipped(state, kernel) if flip else reals(kernel)
+    arrays.weight = reversed_taps(state, kernel) if flip else reals(kernel)
     if full:
         arrays.weight = transposed_copy(state, arrays.weight, Transposition(
             outer=1, first=kernel.size[0], second=kernel.size[1], inner=chunk.window.taps))

@@ -1,8 +1,10 @@
 """The convolution engine's kept operators and plans: layouts, padding, epilogues and sharing."""
 
 import itertools
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,14 +31,20 @@ def engine(dtype):
     return import_module(f"thnn_cy._{'float' if dtype == np.float32 else 'double'}.convolution")
 
 
-def create(layer, direction=None, weight=None, bias=None, **options):
+def create(layer, direction=None, weight=None, **options):
     """By default, the operator of the layer's output."""
-    if direction is None:
-        direction, bias = "backward" if layer.full else "forward", layer.bias
+    direction = direction or ("backward" if layer.full else "forward")
     names = ("groups", "stride", "pad", "pad_end", "dilation", "adjustment")
     options = {name: getattr(layer, name) for name in names} | options
     weight = layer.weight if weight is None else weight
-    return engine(weight.dtype).KeptConvolution(direction, weight, bias, **options)
+    return engine(weight.dtype).KeptConvolution(direction, weight, **options)
+
+
+def steps(**given):
+    """An epilogue, as the engine reads it."""
+    arrays = ("scale", "bias", "slopes", "output_scale", "output_bias")
+    unused = dict.fromkeys([*arrays, "residual", "activation"]) | {"low": -np.inf, "high": np.inf}
+    return SimpleNamespace(**unused | given)
 
 
 def laid_out(values, layout):
@@ -55,12 +63,12 @@ def laid_out(values, layout):
     return view, memory
 
 
-def run(operator, source, layouts=("planar", "planar"), algorithm="auto", residual=None):
-    """Returns the target, having checked that its gaps are untouched."""
+def run(operator, source, layouts=("planar", "planar"), algorithm="auto", added=None, **epilogue):
+    """Returns the target, having checked that its gaps are untouched. `added` is the residual."""
     source = laid_out(source, layouts[0])[0]
     target, memory = laid_out(unwritten(operator.target_shape(source), source.dtype), layouts[1])
-    arrays = [source, target] + ([] if residual is None else [laid_out(residual, layouts[1])[0]])
-    plan = operator.reshape(*arrays, algorithm=algorithm)
+    arrays = [source, target] + ([] if added is None else [laid_out(added, layouts[-1])[0]])
+    plan = operator.reshape(*arrays, epilogue=steps(**epilogue), algorithm=algorithm)
     plan.run(*arrays)
     assert latest_report()[0] == plan.algorithm
     result, target[...] = target.copy(), GAP
@@ -71,7 +79,7 @@ def run(operator, source, layouts=("planar", "planar"), algorithm="auto", residu
 def check_passes(layer, layouts, algorithm="auto"):
     """For a plain layer. Returns the report of each pass."""
     output, grad_x, weight_sum, bias_sum = layer.definition()
-    assert_close(run(create(layer), layer.x, layouts, algorithm), output)
+    assert_close(run(create(layer), layer.x, layouts, algorithm, bias=layer.bias), output)
     reports = [latest_report()]
 
     span = layer.dilation * (layer.kernel - 1) + 1
@@ -82,7 +90,8 @@ def check_passes(layer, layouts, algorithm="auto"):
 
     sums = guarded(layer.weight), guarded(layer.bias)
     x, grad = laid_out(layer.x, layouts[0])[0], laid_out(layer.grad, layouts[1])[0]
-    create(layer, "parameters", *sums).reshape(x, grad, algorithm=algorithm, scale=-4).run(x, grad)
+    operator = create(layer, "parameters", sums[0])
+    operator.reshape(x, grad, algorithm=algorithm, scale=-4, grad_bias=sums[1]).run(x, grad)
     assert_close(sums[0], layer.weight - 4 * weight_sum)
     assert_close(sums[1], layer.bias - 4 * bias_sum)
     return [*reports, latest_report()]
@@ -142,21 +151,34 @@ def test_a_channels_last_batch_of_several_chunks_and_a_rest(rng):
     check_epilogue(layer, rng, ["channels-last"] * 2)
 
 
-def check_epilogue(layer, rng, layouts=("planar", "planar")):
-    dtype, plain = layer.x.dtype, layer.definition()[0]
-    residual, slopes = normal(rng, plain.shape, dtype), normal(rng, len(layer.bias), dtype)
-    assert_close(run(create(layer), layer.x, layouts), plain)
-    y, limit = plain + residual, 0.7 * np.nanmax(abs(plain))
-    y = np.where(y > 0, y, y * slopes.reshape(-1, *[1] * len(layer.size)))
-    operator = create(layer, slopes=slopes, low=-limit, high=limit)
-    fused = on_any_threads(lambda: run(operator, layer.x, layouts, residual=residual))
-    assert_close(fused, y.clip(-limit, limit))
+def check_epilogue(layer, rng, layouts=("planar", "planar"), algorithm="auto"):
+    """Checks a bias alone, the steps that act on registers, and all the steps."""
+    dtype, plain, operator = layer.x.dtype, layer.definition()[0], create(layer)
+    added, limit = normal(rng, plain.shape, dtype), 0.7 * np.nanmax(abs(plain))
+    slopes, scale, last_scale, last_bias = (normal(rng, len(layer.bias), dtype) for _ in range(4))
+
+    def fused(**epilogue):
+        return run(operator, layer.x, layouts, algorithm, bias=layer.bias, **epilogue)
+
+    def by_plane(vector):
+        return vector.reshape(-1, *[1] * len(layer.size))
+
+    assert_close(fused(), plain)
+    y = plain + added
+    assert_close(
+        on_any_threads(lambda: fused(added=added, slopes=slopes, low=-limit, high=limit)),
+        np.where(y > 0, y, y * by_plane(slopes)).clip(-limit, limit),
+    )
+    y = (plain - by_plane(layer.bias)) * by_plane(scale) + by_plane(layer.bias)
+    y = y * (y / 6 + 0.5).clip(0, 1) * by_plane(last_scale) + by_plane(last_bias)
+    late = {"activation": "hard_swish", "output_scale": last_scale, "output_bias": last_bias}
+    assert_close(fused(scale=scale, added=added, residual="after", **late), y + added)
 
 
 @pytest.mark.parametrize("operator", OPERATORS[::2])
 def test_epilogues_of_random_shapes(operator, dtype, isa, rng):
     for _ in range(5):
-        check_epilogue(random_layer(operator, rng, dtype), rng, rng.choice(LAYOUTS, 2))
+        check_epilogue(random_layer(operator, rng, dtype), rng, rng.choice(LAYOUTS, 3))
 
 
 @pytest.mark.parametrize("value", [1, np.nan])
@@ -172,8 +194,8 @@ def test_epilogues_of_large_shapes_and_their_fallback(shape, value, dtype, rng):
 def test_an_infinite_weight_of_a_transposed_layer_spares_the_far_edges(dtype):
     x, weight = np.ones((1, 1, 2, 2), dtype), np.ones((1, 1, 2, 2), dtype)
     weight[..., 0, 0] = np.inf
-    operator = engine(dtype).KeptConvolution("backward", weight, dtype([1]), low=0, high=9)
-    output = run(operator, x, residual=np.ones((1, 1, 3, 3), dtype))
+    operator = engine(dtype).KeptConvolution("backward", weight)
+    output = run(operator, x, added=np.ones((1, 1, 3, 3), dtype), bias=dtype([1]), low=0, high=9)
     assert_close(output[0, 0], [[9, 9, 3], [9, 9, 4], [3, 4, 3]])
     assert latest_report()[1]
 
@@ -187,7 +209,7 @@ def test_grouped_plans_share_the_weights_that_the_first_one_packed(shape, algori
     operator, output = create(layer), layer.definition()[0]
     run(operator, layer.x, algorithm=algorithm)
     layer.weight[...] = np.nan  # A plan that packed or read it again would show this.
-    assert_close(run(operator, layer.x[:1], algorithm=algorithm), output[:1])
+    assert_close(run(operator, layer.x[:1], algorithm=algorithm, bias=layer.bias), output[:1])
 
 
 def test_one_operator_serves_any_shape_algorithm_and_instruction_set(isa, rng):
@@ -198,18 +220,29 @@ def test_one_operator_serves_any_shape_algorithm_and_instruction_set(isa, rng):
         layer.weight, layer.bias = weight, bias
         for algorithm, name in itertools.product(FORCED, isa_module.AVAILABLE):
             isa_module.set_isa(name)
-            assert_close(run(operator, layer.x, algorithm=algorithm), layer.definition()[0])
+            output = run(operator, layer.x, algorithm=algorithm, bias=bias)
+            assert_close(output, layer.definition()[0])
 
 
 def test_plans_free_their_memory_and_keep_their_operator(rng):
     layer = Layer("plain", 1, 1, 256, 256, (4, 4), 3).draw(rng, np.float32)
     output, used = unwritten(layer.grad.shape, np.float32), []
     for _ in range(40):  # Each packs 2.4 MB.
-        plan = create(layer).reshape(layer.x, output, algorithm="virtual_mm")
+        plan = create(layer).reshape(layer.x, output, None, steps(bias=layer.bias), "virtual_mm")
         plan.run(layer.x, output)
         used.append(memory_in_use()[1])
     assert_close(output, layer.definition()[0])
     assert used[-1] - used[5] < 20e6
+
+
+def test_an_operator_lives_as_long_as_its_plans(rng):
+    layer = Layer("plain", 1, 1, 2, 2, (4, 4), 3).draw(rng, np.float32)
+    operator = create(layer)
+    plan, reference = operator.reshape(layer.x, layer.grad), weakref.ref(operator)
+    del operator
+    assert reference() is not None
+    del plan
+    assert reference() is None
 
 
 @pytest.mark.parametrize("algorithm", FORCED)
@@ -238,13 +271,18 @@ def test_a_plan_refuses_other_arrays_and_writes_nothing(rng):
         (lambda: plan.run(x, last), ValueError, "output lacks"),
         (lambda: plan.run(x, y, y.copy()), TypeError, "takes 2 arrays"),
         (lambda: operator.reshape(x.astype(float), y), TypeError, "input .* float32"),
-        (lambda: operator.reshape(x, y, last), ValueError, "residual .* the output's layout"),
         (lambda: operator.reshape(x, y, y[:1]), ValueError, "residual has shape"),
         (lambda: operator.reshape(x, y[:1]), ValueError, "output has shape"),
         (lambda: operator.reshape(x[:, :1], y), ValueError, "1 planes, but weight expects 2"),
         (lambda: create(layer, stride=0).reshape(x, y), ValueError, "dH is 0"),
+        (lambda: operator.reshape(x, y, grad_bias=layer.bias), ValueError, "only a parameters"),
+        (lambda: create(layer, "parameters").reshape(x, y, y), ValueError, "takes no residual"),
         (lambda: create(layer, groups=2), ValueError, "2 groups"),
-        (lambda: create(layer, slopes=x[0, 0, 0]), ValueError, "slopes has shape"),
+        (
+            lambda: operator.reshape(x, y, None, steps(slopes=x[0, 0, 0])),
+            ValueError,
+            "slopes has shape",
+        ),
     ]:
         with pytest.raises(error, match=message):
             call()
@@ -259,14 +297,17 @@ def test_the_choice_is_the_cheapest_by_the_features_and_their_costs(direction, d
         layer = Layer("plain", 2, 1, *planes, size, rng.choice([1, 3, 5]), rng.integers(1, 3))
         operator = create(layer.draw(rng, dtype), direction)
         source = layer.grad if direction == "backward" else layer.x
+        target = np.empty(operator.target_shape(source), dtype)
         times = {
             name: sum(costs[feature] * count for feature, count in counts.items())
-            for name, counts in operator.features(source).items()
+            for name, counts in operator.features(source, target).items()
         }
-        target = np.empty(operator.target_shape(source), dtype)
         if layer.grad.size * layer.weight[0].size > 10_000:  # Tiny calls skip the estimates.
             best = min(times, key=times.get)
             assert operator.reshape(source, target).algorithm in FORCED[best]
+            name, nanoseconds = operator.estimate(source, target)
+            assert name in FORCED[best]
+            assert nanoseconds == pytest.approx(times[best])
             chosen.add(best)
     assert len(chosen) > 2
 

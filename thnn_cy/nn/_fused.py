@@ -3,6 +3,7 @@
 import math
 import weakref
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -72,6 +73,7 @@ class Packings:
 
     def __init__(self) -> None:
         self.operator: Any = None
+        self.options: dict[str, Any] = {}
         self.plans: dict[tuple[Any, ...], Any] = {}
 
     def run(self, *arrays: Array) -> None:
@@ -79,7 +81,7 @@ class Packings:
         key = get_num_threads(), get_isa(), *[(a.dtype, a.shape, a.strides) for a in arrays]
         plan = self.plans.get(key)
         if plan is None:
-            plan = self.operator.reshape(*arrays)
+            plan = self.operator.reshape(*arrays, **self.options)
             self.plans = dict([*self.plans.items(), (key, plan)][-self.MOST_PLANS :])
         plan.run(*arrays)
 
@@ -145,20 +147,22 @@ class FusedConvolution(Fused):
     def _create(self) -> Any:
         weight = plain(self.weight)
         bias, slopes = (None if a is None else plain(a) for a in (self.bias, self.slopes))
+        unused = dict.fromkeys(["scale", "residual", "activation", "output_scale", "output_bias"])
+        self.packings.options = {
+            "epilogue": SimpleNamespace(
+                bias=bias, slopes=slopes, low=self.low, high=self.high, **unused
+            )
+        }
         stride, pad, dilation, adjustment = self.window[2:].reshape(3, 4)[2 - weight.ndim :].T
         return self._engine("convolution").KeptConvolution(
             "backward" if self.transposed else "forward",
             weight,
-            bias,
             groups=self.groups,
             stride=stride,
             pad=pad,
             pad_end=pad,
             dilation=dilation,
             adjustment=adjustment,
-            slopes=slopes,
-            low=self.low,
-            high=self.high,
         )
 
     def updateOutput(self, input: Array, shortcut: Array | None = None) -> Value:
