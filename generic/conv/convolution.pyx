@@ -14,6 +14,7 @@ include "bias_gradient.pxi"
 include "chunks.pxi"
 include "connections.pxi"
 include "job.pxi"
+include "kept.pxi"
 include "unfolding.pxi"
 
 
