@@ -14,6 +14,7 @@ cdef struct Images:
 
 # Owns whatever an engine allocates from `state`, until the object is freed.
 cdef class Kept:
+    cdef object __weakref__
     cdef State state
     cdef char message[THNN_MESSAGE_SIZE]
 

@@ -5,6 +5,10 @@ from .scratch cimport Workspace
 from .types cimport Report
 
 
+cdef enum:
+    MOST_OPERANDS = 12
+
+
 # A subclass's __init__ names the plan's arrays in order with `images`, `dense` and `alike`,
 # reshapes, and ends with `adopt`. `execute` gets the arrays' data in that order, and then NULLs.
 cdef class Runnable(Kept):

@@ -11,10 +11,6 @@ from .types cimport THNN_MESSAGE_SIZE, State
 cnp.import_array()
 
 
-cdef enum:
-    MOST_OPERANDS = 8
-
-
 cdef tuple form_of(cnp.ndarray array):
     return array.dtype, (<object>array).shape, (<object>array).strides
 
@@ -53,6 +49,10 @@ cdef class Runnable(Kept):
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
         pass
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.workspace.bytes if self.workspace else 0
 
     def run(self, *arrays) -> None:
         """Takes arrays with the planned dtype, shapes and strides. A written one overlaps no other.

@@ -22,16 +22,7 @@ cdef extern from * nogil:
     #else
     #define prefer_huge_pages(start, bytes)
     #endif
-    #ifdef __SANITIZE_ADDRESS__
-    #include <sanitizer/asan_interface.h>
-    #define SANITIZED 1
-    #else
-    #define SANITIZED 0
-    #define ASAN_POISON_MEMORY_REGION(start, bytes) (void)(start)
-    #endif
     """
-    bint SANITIZED
-    void poison "ASAN_POISON_MEMORY_REGION"(void* start, size_t bytes)
     void* exchange(void** slot, void* value)
     void prefer_huge_pages(void* start, size_t bytes)
 
@@ -132,7 +123,12 @@ cdef idx reserve(Workspace* workspace, idx count, idx itemsize) noexcept nogil:
 cdef char* take_workspace(State* state, const Workspace* workspace) noexcept nogil:
     """The memory for one run of a plan, from the call's scratch. NULL if the call has failed."""
     cdef char* memory = <char*>scratch(state, workspace.bytes, 1)
-    cdef int piece
-    for piece in range(workspace.pieces if SANITIZED and memory and workspace.bytes else 0):
-        poison(memory + workspace.ends[piece], LINE)
+    if memory:
+        poison_gaps(memory, workspace)
     return memory
+
+
+cdef void poison_gaps(char* memory, const Workspace* workspace) noexcept nogil:
+    cdef int piece
+    for piece in range(workspace.pieces if SANITIZED and workspace.bytes else 0):
+        poison(memory + workspace.ends[piece], LINE)

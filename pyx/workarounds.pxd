@@ -1,3 +1,6 @@
+from .types cimport idx
+
+
 # Cython's prange makes its counter firstprivate only to quiet a warning. GCC answers that with a
 # barrier at the loop's start, where the caller would sleep until its workers had woken. This macro
 # removes the clause from the module that cimports this file.
@@ -20,3 +23,4 @@ cdef struct Team:
 cdef Team plan_team(int threads) noexcept nogil
 cdef void step_aside(const Team* team) noexcept nogil
 cdef void leave_team(Team* team) noexcept nogil
+cdef void wait_a_moment(idx* waits) noexcept nogil

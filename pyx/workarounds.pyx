@@ -294,19 +294,23 @@ cdef enum:
     YIELDS = 20000
 
 
+cdef void wait_a_moment(idx* waits) noexcept nogil:
+    """One turn of a waiting loop, which spins at first and then gives way to other threads."""
+    waits[0] += 1
+    if waits[0] <= SPINS:
+        relax()
+    else:
+        sched_yield()
+
+
 cdef void leave_team(Team* team) noexcept nogil:
     """Keeps a thread awake until the team has finished.
 
     A worker waits for tens of microseconds. The caller waits for up to a few milliseconds, because
     if it slept it could wake on a worker's CPU.
     """
-    cdef int turn, size = omp_get_num_threads()
-    cdef bint is_caller = this_thread() == team.caller
+    cdef int size = omp_get_num_threads()
+    cdef idx waits = 0, most = SPINS + (YIELDS if this_thread() == team.caller else 0)
     add(&team.finished, 1)
-    for turn in range(SPINS + (YIELDS if is_caller else 0)):
-        if peek(&team.finished) >= size:
-            break
-        if turn < SPINS:
-            relax()
-        else:
-            sched_yield()
+    while waits < most and peek(&team.finished) < size:
+        wait_a_moment(&waits)

@@ -1,0 +1,70 @@
+"""The checks that several shape rules make."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..values import Value
+from ..views import Shape
+
+
+def common_dtype(values: Iterable[Value]) -> np.dtype[Any]:
+    first, *others = dict.fromkeys(value.dtype for value in values)
+    if others:
+        raise TypeError(f"the operands have dtypes {first} and {others[0]}, expected one")
+    return first
+
+
+def float_dtype(*values: Value) -> np.dtype[Any]:
+    dtype = common_dtype(values)
+    if dtype.kind != "f":
+        raise TypeError(f"an operand has dtype {dtype}, expected float32 or float64")
+    return dtype
+
+
+def check_axes(x: Value, axes: Sequence[int]) -> None:
+    if len(set(axes)) < len(axes) or not all(0 <= axis < x.ndim for axis in axes):
+        raise ValueError(f"an array of shape {x.shape} does not have the axes {tuple(axes)}")
+
+
+def check_images(x: Value, axes: int) -> None:
+    if x.ndim != axes + 2 or not 1 <= axes <= 3:
+        raise ValueError(
+            f"input has shape {x.shape}, expected a batch, channels and {axes} spatial axes, of "
+            "which there may be one to three"
+        )
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+class Window(NamedTuple):
+    """A sliding window along one axis."""
+
+    kernel: int
+    stride: int = 1
+    pad: int = 0
+    pad_end: int = 0
+    dilation: int = 1
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def check(self) -> None:
+        if min(self.kernel, self.stride, self.dilation) < 1 or min(self.pad, self.pad_end) < 0:
+            raise ValueError(f"{self} has a size below 1 or a negative padding")
+
+    def outputs(self, length: int) -> int:
+        """How many whole windows fit."""
+        self.check()
+        if length + self.pad + self.pad_end < self.reach or not length:
+            raise ValueError(f"an axis of length {length} is too short for {self}")
+        return (length + self.pad + self.pad_end - self.reach) // self.stride + 1
+
+    def tap(self, number: int, outputs: int) -> slice:
+        """Where a tap of each window lies in the padded axis."""
+        start = number * self.dilation
+        return slice(start, start + (outputs - 1) * self.stride + 1, self.stride)

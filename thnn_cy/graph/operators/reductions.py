@@ -1,0 +1,135 @@
+"""Operators that sum or compare along axes. A reduced axis stays, with length 1."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ..epilogue import Fusing
+from ..values import Operator, Type, Value
+from ..views import Array
+from .checks import check_axes, float_dtype, with_length
+
+
+def widened(x: Array) -> Array:
+    """A definition adds floats in float64, so that a long sum does not drift."""
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
+
+
+@dataclass(frozen=True)
+class Reduce(Operator):
+    """With no elements, a maximum is the dtype's least value and a minimum its greatest."""
+
+    kind: Literal["sum", "mean", "max", "min", "prod"]
+    axes: tuple[int, ...]
+
+    def infer(self, x: Value) -> Type:
+        check_axes(x, self.axes)
+        return Type(tuple(1 if i in self.axes else n for i, n in enumerate(x.shape)), x.dtype)
+
+    def evaluate(self, x: Array) -> Array:
+        options: dict[str, Any] = {"axis": self.axes, "keepdims": True}
+        if self.kind in ("max", "min"):
+            ends: tuple[Any, Any] = -math.inf, math.inf
+            if x.dtype.kind != "f":
+                ends = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+            options["initial"] = ends[self.kind == "min"]
+        elif x.dtype.kind == "f":
+            options["dtype"] = np.float64
+        result: Array = getattr(x, "sum" if self.kind == "mean" else self.kind)(**options)
+        return result / math.prod(x.shape[i] for i in self.axes) if self.kind == "mean" else result
+
+    @property
+    def name(self) -> str:
+        return f"Reduce {self.kind}"
+
+
+@dataclass(frozen=True)
+class ArgMax(Operator):
+    """The position of the first maximum."""
+
+    axis: int
+
+    def infer(self, x: Value) -> Type:
+        check_axes(x, [self.axis])
+        if not x.shape[self.axis]:
+            raise ValueError(f"axis {self.axis} of {x.shape} has no maximum")
+        return Type(with_length(x.shape, self.axis, 1), np.dtype(np.int64))
+
+    def evaluate(self, x: Array) -> Array:
+        return x.argmax(self.axis, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Softmax(Operator):
+    axis: int
+    logarithm: bool = False
+
+    def infer(self, x: Value) -> Type:
+        check_axes(x, [self.axis])
+        return Type(x.shape, float_dtype(x))
+
+    def evaluate(self, x: Array) -> Array:
+        shifted = widened(x) - x.max(self.axis, keepdims=True)
+        total = np.exp(shifted).sum(self.axis, keepdims=True)
+        return shifted - np.log(total) if self.logarithm else np.exp(shifted) / total
+
+
+@dataclass(frozen=True)
+class Normalize(Fusing):
+    """(x - mean) / sqrt(variance + epsilon) over some axes: instance, group and layer norm.
+
+    With `groups`, axis 1 is among the axes, and each of that many runs of it is normalised alone.
+    """
+
+    axes: tuple[int, ...]
+    epsilon: float
+    groups: int = 1
+
+    def infer_plain(self, x: Value) -> Type:
+        check_axes(x, self.axes)
+        if self.groups != 1 and (self.groups < 1 or 1 not in self.axes or x.shape[1] % self.groups):
+            raise ValueError(
+                f"cannot normalise an array of shape {x.shape} in {self.groups} groups"
+            )
+        return Type(x.shape, float_dtype(x))
+
+    def channel_axis(self, ndim: int) -> int:
+        """A layer norm has its weights along its one axis, and the others along the channels."""
+        return self.axes[0] if len(self.axes) == 1 else min(1, ndim - 1)
+
+    def takes_epilogue(self, node: Value) -> bool:
+        return node.ndim > 0
+
+    def evaluate_plain(self, x: Array) -> Array:
+        y, axes = widened(x), self.axes
+        if self.groups != 1:
+            y = y.reshape(len(x), self.groups, -1, *x.shape[2:])
+            axes = tuple(axis + (axis > 0) for axis in axes)
+        y = y - y.mean(axes, keepdims=True)
+        y /= np.sqrt(np.square(y).mean(axes, keepdims=True) + self.epsilon)
+        return y.reshape(x.shape)
+
+
+@dataclass(frozen=True)
+class LocalResponse(Operator):
+    """x / (k + alpha / size * s) ** beta, where s sums the squares of `size` channels round x's.
+
+    An even size reaches further forwards than backwards.
+    """
+
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+    def infer(self, x: Value) -> Type:
+        if x.ndim < 2 or self.size < 1:
+            raise ValueError(f"cannot sum {self.size} channels of an array of shape {x.shape}")
+        return Type(x.shape, float_dtype(x))
+
+    def evaluate(self, x: Array) -> Array:
+        squares, before, after = np.square(widened(x)), (self.size - 1) // 2, self.size // 2
+        sums = [squares[:, max(c - before, 0) : c + after + 1].sum(1) for c in range(x.shape[1])]
+        return x / (self.k + self.alpha / self.size * np.stack(sums, 1)) ** self.beta

@@ -1,0 +1,149 @@
+"""A graph that is ready to run: its steps, and where their operands lie."""
+
+import functools
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._fork import import_module
+from .memory import ALIGNMENT, place
+from .operators.rearranging import concatenated_parts
+from .schedule import Scheduler, Step
+from .values import Graph, Type
+from .views import Array, Buffer, Shape, View
+
+
+class Timing(NamedTuple):
+    label: str
+    operator: str
+    algorithm: str
+    inputs: tuple[Shape, ...]
+    output: Shape
+    seconds: float
+
+
+class Arenas:
+    """The memory that a network keeps between calls. Threads may share it."""
+
+    MOST_KEPT = 64 << 20
+
+    def __init__(self) -> None:
+        self.idle: list[Array] = []
+
+    def take(self, size: int) -> Array:
+        try:
+            if len(arena := self.idle.pop()) >= size:
+                return arena
+            del arena  # It is freed before its successor is made.
+        except IndexError:
+            pass
+        memory = np.empty(size + ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % ALIGNMENT :][:size]
+
+    def give_back(self, arena: Array) -> None:
+        if len(arena) + sum(map(len, self.idle)) <= self.MOST_KEPT:
+            self.idle.append(arena)
+
+
+class Operand(NamedTuple):
+    """A view of one of a run's bases: the arena, then the inputs, the outputs and the constants."""
+
+    base: int
+    offset: int  # This and the strides count bytes.
+    strides: tuple[int, ...]
+    type: Type
+
+    def array(self, bases: Sequence[Array]) -> Array:
+        if 0 in self.type.shape:
+            return np.empty(*self.type)
+        return np.ndarray(*self.type, bases[self.base], self.offset, self.strides)
+
+
+def call_step(function: Any, operands: list[Operand], bases: Sequence[Array]) -> None:
+    function(*[operand.array(bases) for operand in operands])
+
+
+class Program:
+    """It never changes, so threads may run it at once."""
+
+    def __init__(self, graph: Graph) -> None:
+        scheduler = Scheduler(graph, concatenated_parts(graph))
+        self.steps = scheduler.steps
+        self.outputs = [Type(value.shape, value.dtype) for value in graph.outputs]
+        used = dict.fromkeys(view.buffer for step in self.steps for view in step.views)
+        constants = {b: b.constant for b in used if b.constant is not None}
+        self.constants = list(constants.values())
+        outside = [*scheduler.inputs, *scheduler.outputs, *constants]
+        self.places = {buffer: (base, 0) for base, buffer in enumerate(outside, 1)}
+        inside = [buffer for buffer in used if buffer not in self.places]
+        inside += [step.workspace for step in self.steps if step.workspace]
+        placement = place(inside, scheduler.outputs)
+        self.arena_size = placement.size
+        self.places |= {buffer: (0, offset) for buffer, offset in placement.offsets.items()}
+        self.places |= {buffer: self.places[host] for buffer, host in placement.hosts.items()}
+        self.stretches: list[Callable[..., Any]] = []
+        for native, group in itertools.groupby(self.steps, lambda step: step.plan is not None):
+            steps = list(group)
+            self.stretches += [self.native(steps)] if native else map(self.python, steps)
+
+    def operand(self, view: View) -> Operand:
+        (base, offset), itemsize = self.places[view.buffer], view.dtype.itemsize
+        strides = tuple(stride * itemsize for stride in view.strides)
+        return Operand(base, offset + view.offset * itemsize, strides, Type(view.shape, view.dtype))
+
+    def python(self, step: Step) -> Callable[..., Any]:
+        return functools.partial(call_step, step.function, list(map(self.operand, step.views)))
+
+    def native(self, steps: list[Step]) -> Callable[..., Any]:
+        def located(buffer: Buffer | None, offset: int = 0) -> tuple[int, ...]:
+            assert buffer
+            return *self.places[buffer], buffer.size, offset
+
+        executor: Callable[..., Any] = import_module("thnn_cy._core.executor").Executor(
+            [step.plan for step in steps],
+            [
+                [located(step.workspace)]
+                + [located(view.buffer, view.offset * view.dtype.itemsize) for view in step.views]
+                for step in steps
+            ],
+        )
+        return executor
+
+    def run(
+        self, inputs: Sequence[Array], arenas: Arenas, timings: list[Timing] | None = None
+    ) -> list[Array]:
+        """The inputs are aligned, C-ordered, and of the graph's types. They do not change."""
+        outputs = [np.empty(*output) for output in self.outputs]
+        arena = arenas.take(self.arena_size)
+        bases = [arena, *inputs, *outputs, *self.constants]
+        if timings is None:
+            for stretch in self.stretches:
+                stretch(bases)
+        else:
+            timings += self.timed(bases)
+        arenas.give_back(arena)
+        return outputs
+
+    def timed(self, bases: list[Array]) -> list[Timing]:
+        seconds: list[float] = []
+        for stretch in self.stretches:
+            if isinstance(stretch, functools.partial):
+                start = time.perf_counter()
+                stretch(bases)
+                seconds.append(time.perf_counter() - start)
+            else:
+                stretch(bases, seconds)
+        return [
+            Timing(
+                step.node.label,
+                step.node.operator.name if step.node.operator else "Output",
+                step.algorithm,
+                tuple(value.shape for value in step.node.inputs),
+                step.node.shape,
+                taken,
+            )
+            for step, taken in zip(self.steps, seconds, strict=True)
+        ]

@@ -1,0 +1,151 @@
+"""Values, operators and graphs. Every shape is known, and a node is the value that it computes."""
+
+import hashlib
+import itertools
+import math
+import pickle
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .views import Array, Shape
+
+# A few bytes of a model can ask for a constant of any size. These bound one constant that is
+# computed while compiling, and all of them together.
+LARGEST_FOLDED = 1 << 30
+MOST_FOLDED = 4 << 30
+
+
+class Type(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+@dataclass
+class Trace:
+    """What the nodes that are being made belong to."""
+
+    label: str = ""
+    folded_bytes: int = 0
+
+
+TRACE: ContextVar[Trace | None] = ContextVar("thnn_cy.trace", default=None)
+SERIAL_NUMBERS = itertools.count()
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Value:
+    """An operator's result, or without an operator, a constant or an input. It never changes."""
+
+    operator: "Operator | None"
+    inputs: tuple["Value", ...]
+    shape: Shape
+    dtype: np.dtype[Any]
+    label: str = ""  # The layer or node that it came from.
+    array: Array | None = None  # A constant's elements, with any strides.
+    # Constants with the same token are equal, which lets programs share packed weights.
+    token: bytes = b""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.operator or ('input' if self.array is None else 'constant')} {self.shape}>"
+
+
+def placeholder(shape: Sequence[int], dtype: DTypeLike) -> Value:
+    return Value(None, (), tuple(shape), np.dtype(dtype))
+
+
+def constant(elements: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+    """A constant that shares the array's memory, which must not change afterwards."""
+    array = np.asarray(elements, dtype)
+    if array.size <= 8:
+        token = repr((array.shape, array.dtype.char, array.tobytes())).encode()
+    else:
+        token = b"#%d" % next(SERIAL_NUMBERS)
+    return Value(None, (), array.shape, array.dtype, "", array, token)
+
+
+def allow_constant(shape: Shape, dtype: np.dtype[Any]) -> None:
+    """Counts a constant that is about to be computed, and refuses it if it is past the limits."""
+    size, trace = math.prod(shape) * dtype.itemsize, TRACE.get() or Trace()
+    trace.folded_bytes += size
+    if size > LARGEST_FOLDED or trace.folded_bytes > MOST_FOLDED:
+        raise ValueError(
+            f"a constant of shape {shape} is past the limit on computed constants, which is "
+            f"{LARGEST_FOLDED >> 30} GiB for one and {MOST_FOLDED >> 30} GiB for all"
+        )
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A subclass's fields are its attributes. Calling it with values makes a node."""
+
+    def infer(self, *inputs: Any) -> Type:
+        """The shape rule, on values. It raises ValueError or TypeError for inputs that misfit."""
+        raise NotImplementedError
+
+    def evaluate(self, *inputs: Any) -> Array:
+        """The definition, on arrays. It leaves them alone, and may return a view of one."""
+        raise NotImplementedError
+
+    def schedule(self, scheduler: Any, node: Value) -> bool:
+        """Adds the native steps of a node that is not empty to a `Scheduler`.
+
+        Returns False, having added none, to have the node run by its definition.
+        """
+        return False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def __call__(self, *inputs: Value) -> Value:
+        shape, dtype = self.infer(*inputs)
+        arrays = [value.array for value in inputs if value.array is not None]
+        if len(arrays) < len(inputs):
+            trace = TRACE.get()
+            return Value(self, inputs, shape, dtype, trace.label if trace else "")
+        allow_constant(shape, dtype)
+        recipe = pickle.dumps((self, [value.token for value in inputs]))
+        array = evaluated(self, Type(shape, dtype), arrays)
+        return Value(None, (), shape, dtype, "", array, hashlib.blake2b(recipe).digest())
+
+
+def evaluated(operator: Operator, result: Type, arrays: Sequence[Array]) -> Array:
+    """Runs a definition. Like the kernels, it gives inf and NaN without a warning."""
+    if 0 in result.shape:
+        return np.empty(*result)
+    with np.errstate(all="ignore"):
+        return np.asarray(operator.evaluate(*arrays), result.dtype)
+
+
+class Graph(NamedTuple):
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    def nodes(self) -> Iterator[Value]:
+        """The nodes that the outputs need, each after its inputs and as late as it can be."""
+        seen: set[Value] = set()
+        stack: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(self.outputs))]
+        while stack:
+            node, pending = stack[-1]
+            for value in pending:
+                if value.operator and value not in seen:
+                    seen.add(value)
+                    stack.append((value, iter(value.inputs)))
+                    break
+            else:
+                stack.pop()
+                if node:
+                    yield node
