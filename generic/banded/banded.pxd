@@ -2,7 +2,7 @@
 
 A thread takes a box of the last layer's output and goes down it in bands of rows. It computes just
 the rows of the earlier layers that each band needs, and keeps them in rings that stay in its cache.
-Dense layers run on the GEMM, and depthwise ones on include/banded/sliding.h.
+Dense layers run on the GEMM, and depthwise ones and max pooling on include/banded/sliding.h.
 
 The first layer may be of any kind, and its input may have any strides. `can_follow` tells which
 layers may come after it. The bits of a result depend neither on the thread count, nor on the other
@@ -54,11 +54,13 @@ cdef struct BandedLayer:
     idx adjustment[3]  # lengthens a transposed layer's output
     Border border
     idx upsampling[3]  # how often each position of the input is repeated, before it is padded
-    # (groups * outputs, inputs, *kernel), or (groups * inputs, outputs, *kernel) if transposed
+    # (groups * outputs, inputs, *kernel), or (groups * inputs, outputs, *kernel) if transposed.
+    # A layer with none takes the maximum of each window, and has groups of one channel.
     const real* weight
 
     State* owner  # whose memory holds the tables and the packed weights
     bint depthwise
+    bint skips_padding  # If it does not, then it reads a copy of its input that holds the padding.
     idx taps
     # A transposed layer is a plain one for each stride phase of its output, and any other layer has
     # one phase. Phase f has the taps tap_order[phase_starts[f] : phase_starts[f + 1]].

@@ -1,4 +1,4 @@
-"""Computes a band of a depthwise layer."""
+"""Computes a band of a depthwise layer, or of a max pooling."""
 
 from .banded cimport SLIDING_TILE, ChainPlan, SlidingBand, Stage
 from .common cimport Axis, ceil_div, idx
@@ -20,7 +20,7 @@ cdef void list_input_rows(const Progress* progress, int s, Interval rows) noexce
             plane = progress.plane * t.stride - t.pad + i * t.dilation
             for j in range(h.kernel):
                 row = y * h.stride - h.pad + j * h.dilation
-                if skips_padding(stage) and not (0 <= plane < t.size and 0 <= row < h.size):
+                if stage.layer.skips_padding and not (0 <= plane < t.size and 0 <= row < h.size):
                     entry[0] = -1
                 else:
                     entry[0] = ((i if stage.ring_size else plane) * source.strides.axis[0]
@@ -65,11 +65,13 @@ cdef void slide_band(const Progress* progress, int s, Interval rows) noexcept no
         input=source.data, input_rows=progress.tables[0], input_pixel=source.strides.axis[2],
         first=target.columns.start * w.stride - w.pad - source.columns.start,
         size=length_of(source.columns),
-        weight=stage.weight + target.channels.start * stage.layer.taps,
+        weight=stage.weight,
         output=target.data + (progress.plane * target.strides.axis[0] if last else 0),
         output_rows=progress.tables[1], output_pixel=target.strides.axis[2], epilogue=epilogue,
     )
     cdef idx y
+    if band.weight:
+        band.weight += target.channels.start * stage.layer.taps
     list_input_rows(progress, s, rows)
     for y in range(band.rows):
         progress.tables[1][y] = row_offset(target, rows.start + y)

@@ -28,6 +28,8 @@ cdef class KeptLayer(Kept):
     transposed layer has its first two axes exchanged, and `adjustment` lengthens its output. A
     window's option is a number, or one for each axis. The input is first upsampled by repeating
     each position, and then padded in the `mode` "zeros", "reflect" or "edge".
+
+    A depthwise layer that `pools` takes the maximum of each window. Only its weight's shape counts.
     """
 
     cdef BandedLayer layer
@@ -37,7 +39,7 @@ cdef class KeptLayer(Kept):
 
     def __cinit__(
         self, weight, *, idx groups=1, stride=1, pad=0, pad_end=0, dilation=1, mode="zeros",
-        upsampling=1, bint transposed=False, adjustment=0,
+        upsampling=1, bint transposed=False, adjustment=0, bint pools=False,
     ):
         cdef BandedLayer* layer = &self.layer
         if not 3 <= weight.ndim <= 5 or groups < 1 or len(weight) % groups:
@@ -60,6 +62,10 @@ cdef class KeptLayer(Kept):
         for i, (kernel, step, before, gap, *rest) in enumerate(options.T.tolist(), 3 - self.axes):
             layer.axis[i] = sliding(kernel, step, before, gap)
             layer.axis[i].pad_end, layer.adjustment[i], layer.upsampling[i] = rest
+        if pools:
+            if transposed or layer.inputs > 1 or layer.outputs > 1:
+                raise ValueError("only a depthwise layer can pool")
+            layer.weight = NULL
         self.state.function = "convolution"
         create_layer(&self.state, layer)
         raise_failure(&self.state)
@@ -115,10 +121,10 @@ cdef Strides dense_strides(tuple shape, bint planar) except *:
     return strides_of(shape, steps)
 
 
-def chain_cycles(layers, shape, bint planar=False) -> float:
+def chain_cycles(layers, shape, *, bint planar=False, int threads=0) -> float:
     """Estimates the CPU cycles that a chain takes on an input of this shape, and packs nothing.
 
-    Chaining pays where this is less than the sum for its parts. It counts the current threads.
+    Chaining pays where this is less than the sum for its parts. 0 threads mean the current count.
     """
     cdef ChainRequest request
     cdef ChainPlan plan
@@ -127,6 +133,7 @@ def chain_cycles(layers, shape, bint planar=False) -> float:
     request.output = dense_strides(describe_chain(&request, layers, shape), False)
     request.input = dense_strides(shape, planar)
     cdef State state = open_call("convolution", message)
+    state.threads = threads if threads > 0 else state.threads
     estimate_chain(&state, &plan, &request)
     raise_failure(&state)
     return plan.cycles
@@ -209,5 +216,6 @@ cdef class KeptChain(Runnable):
 
 
 cdef str kind_of(const BandedLayer* layer):
-    return ("depthwise" if layer.depthwise else "transposed" if layer.transposed
+    return ("maxima" if not layer.weight else "depthwise" if layer.depthwise
+            else "transposed" if layer.transposed
             else "pointwise" if layer.taps == 1 else "implicit GEMM")

@@ -1,5 +1,6 @@
 """A layer by itself: its checks, its stride phases and the size of its output."""
 
+from libc.math cimport isfinite
 from libc.stdint cimport INT32_MAX
 
 from .banded cimport ISA_COUNT, ZERO_BORDER, BandedLayer
@@ -65,10 +66,10 @@ cdef bint resamples(const BandedLayer* layer) noexcept nogil:
 cdef void create_layer(State* state, BandedLayer* layer) noexcept nogil:
     cdef const char* letters = "THW"
     cdef const Axis* axis
+    cdef idx tap
     cdef int i
     layer.owner, layer.taps, layer.phases = state, 1, 1
-    layer.depthwise = (layer.inputs == 1 and layer.outputs == 1 and layer.groups > 1
-                       and not layer.transposed)
+    layer.depthwise = layer.inputs == 1 and layer.outputs == 1 and not layer.transposed
     for i in range(ISA_COUNT):
         layer.packed[i] = NULL
     for i in range(3):
@@ -87,6 +88,10 @@ cdef void create_layer(State* state, BandedLayer* layer) noexcept nogil:
     within(state, "the product of the strides", layer.phases, 1, INT32_MAX)
     if state.status:
         return
+    # A zero of the padding still counts if its weight is infinite or NaN.
+    layer.skips_padding = layer.depthwise and layer.border == ZERO_BORDER
+    for tap in range(layer.groups * layer.taps if layer.skips_padding and layer.weight else 0):
+        layer.skips_padding &= isfinite(layer.weight[tap]) != 0
     layer.phase_starts = <idx*>scratch(state, layer.phases + 1 + layer.taps, sizeof(idx))
     if layer.phase_starts:
         layer.tap_order = layer.phase_starts + layer.phases + 1
@@ -101,8 +106,8 @@ cdef bint can_follow(const BandedLayer* layer, const BandedLayer* previous) noex
     """Rings hold rows of one plane, and only the depthwise kernel reads windows from them."""
     return (
         not (layer.transposed or previous.transposed or resamples(layer))
-        and layer.border == ZERO_BORDER and is_one_tap(&layer.axis[0]) and layer.axis[0].stride == 1
-        and (layer.depthwise or is_one_tap(&layer.axis[1]) and is_one_tap(&layer.axis[2]))
+        and is_one_tap(&layer.axis[0]) and layer.axis[0].stride == 1
+        and (layer.skips_padding or is_one_tap(&layer.axis[1]) and is_one_tap(&layer.axis[2]))
     )
 
 

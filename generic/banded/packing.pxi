@@ -52,7 +52,7 @@ cdef const real* packed_weight(BandedLayer* layer, int isa) noexcept nogil:
 
     The GEMM's depth runs over the inputs, and for each over the taps.
     """
-    if layer.packed[isa]:
+    if layer.packed[isa] or not layer.weight:
         return layer.packed[isa]
     cdef const GemmKernels* gemm = gemm_kernels(isa)
     cdef const ReorderKernels* reorder = reorder_kernels(isa)

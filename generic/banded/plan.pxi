@@ -77,7 +77,7 @@ cdef void reshape_chain(State* state, ChainPlan* plan, const ChainRequest* reque
         stage = &plan.stages[s]
         stage.ring = reserve(&worker, stage.ring_size, sizeof(real))
         stage.weight = packed_weight(request.layers[s], state.isa)
-        if not stage.weight:
+        if stage.layer.weight and not stage.weight:
             stage.layer.owner.status = 0
             fail(state, THNN_MEMORY_ERROR, "cannot allocate the packed weight")
         list_steps(state, stage, stage.ring_size > 0)

@@ -1,6 +1,6 @@
 """The geometry of a chain's stages: what each reads, and the rings that hold it."""
 
-from .banded cimport ZERO_BORDER, BandedLayer, ChainPlan, ChainRequest, Stage, Strides
+from .banded cimport BandedLayer, ChainPlan, ChainRequest, Stage, Strides
 from .common cimport Axis, State, ceil_div, idx, real, round_up, sliding, times
 from .gemm cimport odd_lines
 
@@ -27,17 +27,12 @@ cdef inline idx outputs_of(const BandedLayer* layer) noexcept nogil:
     return layer.groups * layer.outputs
 
 
-cdef inline bint skips_padding(const Stage* stage) noexcept nogil:
-    """Whether the stage leaves its padding out. Otherwise its source holds the padding."""
-    return stage.layer.depthwise and stage.layer.border == ZERO_BORDER
-
-
 cdef inline Interval read_by(const Stage* stage, int i, Interval outputs) noexcept nogil:
     """The positions of its source that a stage reads along axis i for these outputs."""
     cdef const Axis* axis = &stage.axis[i]
     cdef idx start = outputs.start * axis.stride - axis.pad
     cdef idx stop = start + span_of(axis, outputs.stop - outputs.start)
-    if skips_padding(stage):
+    if stage.layer.skips_padding:
         start, stop = min(max(start, 0), axis.size), min(stop, axis.size)
     return Interval(start, max(start, stop) if outputs.stop > outputs.start else start)
 
@@ -45,7 +40,7 @@ cdef inline Interval read_by(const Stage* stage, int i, Interval outputs) noexce
 cdef inline idx most_read(const Stage* stage, int i, idx outputs) noexcept nogil:
     """The longest result of `read_by` for so many outputs."""
     cdef idx span = span_of(&stage.axis[i], outputs)
-    return min(span, stage.axis[i].size) if skips_padding(stage) else span
+    return min(span, stage.axis[i].size) if stage.layer.skips_padding else span
 
 
 cdef inline idx rows_per_tap(const Stage* stage) noexcept nogil:
@@ -103,7 +98,7 @@ cdef bint must_gather(const ChainRequest* request, const Stage* stage) noexcept 
         return True
     for i in range(3):
         axis = &stage.axis[i]
-        if request.input.axis[i] < 0 or not skips_padding(stage) and (
+        if request.input.axis[i] < 0 or not stage.layer.skips_padding and (
                 axis.pad > 0 or span_of(axis, axis.out) - axis.pad > axis.size):
             return True
     return (layer.depthwise and request.input.axis[2] % CONFLICTING_STEP == 0

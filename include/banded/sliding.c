@@ -3,6 +3,8 @@
  * that use it. A 5x5 window so takes 17 loads for 40 multiply-adds. */
 #include "banded/sliding.h"
 
+#include <math.h>
+
 #include "gemm/epilogue.h"
 
 enum { TILE = SLIDING_TILE, WIDEST_KERNEL = 7 };
@@ -35,29 +37,32 @@ INLINE void add_row(const int kernel, const int stride, TileSums sum, const real
     }
 }
 
-/* The same for any window, with a load for each multiply-add. `x` lies in this column. */
-INLINE void add_any_row(const idx n, const int checks, TileSums sum, const SlidingBand *b,
-                        const real *x, const real *weight, idx column)
+INLINE vec greater_or_nan(vec x, vec best) { return (vec)((ivec)vec_max(x, best) | (x != x)); }
+
+/* The same for any window, with a load for each term. `x` lies in this column. */
+INLINE void add_any_row(const idx n, const int pools, const int checks, TileSums sum,
+                        const SlidingBand *b, const real *x, const real *weight, idx column)
 {
     const idx stride = b->stride, step = stride * b->input_pixel, size = b->size;
     for (idx k = 0; k < b->kernel; k++, column += b->dilation) {
-        const vec tap = vec_load(weight + k * LANES);
+        const vec tap = pools ? (vec){0} : vec_load(weight + k * LANES);
         const real *at = x + k * b->dilation * b->input_pixel;
         UNROLLED for (int i = 0; i < TILE; i++, at += step) {
             OPAQUE(at);
-            if (!checks || (uint64_t)(column + i * stride) < (uint64_t)size)
-                sum[i][0] = vec_fma(vec_load_some(at, n), tap, sum[i][0]);
+            if (checks && (uint64_t)(column + i * stride) >= (uint64_t)size) continue;
+            const vec value = vec_load_some(at, n);
+            sum[i][0] = pools ? greater_or_nan(value, sum[i][0]) : vec_fma(value, tap, sum[i][0]);
         }
     }
 }
 
 /* Does vectors [first, stop) of every pixel, which hold n channels each. A `kernel` of 0 stands for
  * any window. */
-INLINE void slide_vectors(const int kernel, const int stride, const idx n, const SlidingBand *b,
-                          idx first, idx stop)
+INLINE void slide_vectors(const int kernel, const int stride, const int pools, const idx n,
+                          const SlidingBand *b, idx first, idx stop)
 {
     const idx pixel = b->input_pixel, kernel_rows = b->kernel_rows;
-    const idx weight_row = (kernel ? kernel : b->kernel) * LANES;
+    const idx weight_row = pools ? 0 : (kernel ? kernel : b->kernel) * LANES;
     const idx span = (TILE - 1) * b->stride + (b->kernel - 1) * b->dilation + 1;
     for (idx y = 0; y < b->rows; y++)
         for (idx x = 0; x < b->columns; x += TILE) {
@@ -71,7 +76,7 @@ INLINE void slide_vectors(const int kernel, const int stride, const idx n, const
             real *output = b->output + b->output_rows[y] + x * b->output_pixel + first * LANES;
             for (idx v = first; v < stop; v++) {
                 TileSums sum;
-                UNROLLED for (int i = 0; i < TILE; i++) sum[i][0] = (vec){0};
+                UNROLLED for (int i = 0; i < TILE; i++) sum[i][0] = vec_splat(pools ? -INFINITY : 0);
 #define EACH_KERNEL_ROW \
     for (idx r = 0; r < kernel_rows; r++, weight += weight_row) if (input_rows[r] >= 0)
                 if (kernel && whole) {
@@ -85,10 +90,10 @@ INLINE void slide_vectors(const int kernel, const int stride, const idx n, const
                     }
                 } else if (whole) {
                     EACH_KERNEL_ROW
-                        add_any_row(n, 0, sum, b, input + input_rows[r], weight, column);
+                        add_any_row(n, pools, 0, sum, b, input + input_rows[r], weight, column);
                 } else {
                     EACH_KERNEL_ROW
-                        add_any_row(n, 1, sum, b, input + input_rows[r], weight, column);
+                        add_any_row(n, pools, 1, sum, b, input + input_rows[r], weight, column);
                 }
                 OPAQUE(b);
                 apply_early_steps(TILE, 1, n, sum, &b->epilogue, 0, v * LANES, &(Indirection){0});
@@ -111,24 +116,35 @@ INLINE void slide_vectors(const int kernel, const int stride, const idx n, const
 }
 
 /* Each window has a function of its own, so that registers are allocated for it alone. */
-#define SLIDER(kernel, stride)                                                \
+#define SLIDER(kernel, stride)                                                    \
     NOINLINE void slide_##kernel##_by_##stride(const SlidingBand *b, idx vectors) \
-    {                                                                         \
-        slide_vectors(kernel, stride, LANES, b, 0, vectors);                  \
+    {                                                                             \
+        slide_vectors(kernel, stride, 0, LANES, b, 0, vectors);                   \
     }
 #define WINDOWS(f) f(3, 1) f(3, 2) f(5, 1) f(5, 2) f(7, 1)
 WINDOWS(SLIDER)
 SLIDER(0, 0)
 
+NOINLINE void slide_maxima(const SlidingBand *b, idx vectors, idx rest)
+{
+    slide_vectors(0, 0, 1, LANES, b, 0, vectors);
+    if (rest) slide_vectors(0, 0, 1, rest, b, vectors, vectors + 1);
+}
+
 static void slide(const SlidingBand *b)
 {
     const idx vectors = b->channels / LANES, rest = b->channels % LANES;
-    if (rest) slide_vectors(0, 0, rest, b, vectors, vectors + 1);
-    if (!vectors) return;
-#define TRY(k, s) \
-    if (b->kernel == k && b->stride == s && b->dilation == 1) return slide_##k##_by_##s(b, vectors);
-    WINDOWS(TRY)
-    slide_0_by_0(b, vectors);
+    void (*slider)(const SlidingBand *, idx) = slide_0_by_0;
+#define CHOOSE(k, s) if (b->kernel == k && b->stride == s) slider = slide_##k##_by_##s;
+    if (b->dilation == 1) {
+        WINDOWS(CHOOSE)
+    }
+    if (!b->weight) {
+        slide_maxima(b, vectors, rest);
+        return;
+    }
+    if (vectors) slider(b, vectors);
+    if (rest) slide_vectors(0, 0, 0, rest, b, vectors, vectors + 1);
 }
 
 static void copy_pixels(real *to, idx to_pixel, const real *from, idx from_pixel, idx pixels,

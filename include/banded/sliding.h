@@ -1,4 +1,4 @@
-/* Depthwise convolution of a band of rows, with channels in the lanes.
+/* Depthwise convolution and max pooling of a band of rows, with channels in the lanes.
  *
  * All strides and offsets count elements. */
 #ifndef THNN_SLIDING_H
@@ -19,7 +19,9 @@ typedef struct {
     const idx *input_rows;
     idx input_pixel, first, size;
 
-    const real *weight; /* (vectors of channels, kernel_rows, kernel, lanes) */
+    /* (vectors of channels, kernel_rows, kernel, lanes). With NULL, the greatest input takes the
+     * place of the sum, and is NaN if any is. */
+    const real *weight;
 
     real *output;
     const idx *output_rows;
