@@ -9,6 +9,9 @@
 
 enum { TILE = SLIDING_TILE, WIDEST_KERNEL = 7 };
 
+/* The inputs of a 5x5 or 7x7 tile fit L1 for this many vectors of channels. */
+enum { TALL_WINDOW_VECTORS = 256 / sizeof(vec) };
+
 /* Keeps the compiler from loading a vector again for each multiply-add that uses it. */
 #if defined __x86_64__ && !defined THNN_EMULATE_AVX512
 #define IN_REGISTER(value) __asm__("" : "+v"(value))
@@ -57,15 +60,15 @@ INLINE void add_any_row(const idx n, const int pools, const int checks, TileSums
 }
 
 /* Does vectors [first, stop) of every pixel, which hold n channels each. A `kernel` of 0 stands for
- * any window. */
+ * any window. The tiles go down the band first, so that the rows that they share are in L1. */
 INLINE void slide_vectors(const int kernel, const int stride, const int pools, const idx n,
                           const SlidingBand *b, idx first, idx stop)
 {
     const idx pixel = b->input_pixel, kernel_rows = b->kernel_rows;
     const idx weight_row = pools ? 0 : (kernel ? kernel : b->kernel) * LANES;
     const idx span = (TILE - 1) * b->stride + (b->kernel - 1) * b->dilation + 1;
-    for (idx y = 0; y < b->rows; y++)
-        for (idx x = 0; x < b->columns; x += TILE) {
+    for (idx x = 0; x < b->columns; x += TILE)
+        for (idx y = 0; y < b->rows; y++) {
             const idx *input_rows = b->input_rows + y * kernel_rows;
             const idx column = b->first + x * b->stride, count = b->columns - x;
             const int whole = column >= 0 && column + span <= b->size;
@@ -116,10 +119,10 @@ INLINE void slide_vectors(const int kernel, const int stride, const int pools, c
 }
 
 /* Each window has a function of its own, so that registers are allocated for it alone. */
-#define SLIDER(kernel, stride)                                                    \
-    NOINLINE void slide_##kernel##_by_##stride(const SlidingBand *b, idx vectors) \
-    {                                                                             \
-        slide_vectors(kernel, stride, 0, LANES, b, 0, vectors);                   \
+#define SLIDER(kernel, stride)                                                            \
+    NOINLINE void slide_##kernel##_by_##stride(const SlidingBand *b, idx first, idx stop) \
+    {                                                                                     \
+        slide_vectors(kernel, stride, 0, LANES, b, first, stop);                          \
     }
 #define WINDOWS(f) f(3, 1) f(3, 2) f(5, 1) f(5, 2) f(7, 1)
 WINDOWS(SLIDER)
@@ -134,7 +137,7 @@ NOINLINE void slide_maxima(const SlidingBand *b, idx vectors, idx rest)
 static void slide(const SlidingBand *b)
 {
     const idx vectors = b->channels / LANES, rest = b->channels % LANES;
-    void (*slider)(const SlidingBand *, idx) = slide_0_by_0;
+    void (*slider)(const SlidingBand *, idx, idx) = slide_0_by_0;
 #define CHOOSE(k, s) if (b->kernel == k && b->stride == s) slider = slide_##k##_by_##s;
     if (b->dilation == 1) {
         WINDOWS(CHOOSE)
@@ -143,7 +146,8 @@ static void slide(const SlidingBand *b)
         slide_maxima(b, vectors, rest);
         return;
     }
-    if (vectors) slider(b, vectors);
+    const idx block = b->kernel_rows > 3 ? TALL_WINDOW_VECTORS : vectors;
+    for (idx v = 0; v < vectors; v += block) slider(b, v, MIN(v + block, vectors));
     if (rest) slide_vectors(0, 0, 0, rest, b, vectors, vectors + 1);
 }
 
