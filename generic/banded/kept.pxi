@@ -133,6 +133,7 @@ def chain_cycles(layers, shape, *, bint planar=False, int threads=0) -> float:
     request.output = dense_strides(describe_chain(&request, layers, shape), False)
     request.input = dense_strides(shape, planar)
     cdef State state = open_call("convolution", message)
+    state.lasting = True
     state.threads = threads if threads > 0 else state.threads
     estimate_chain(&state, &plan, &request)
     raise_failure(&state)

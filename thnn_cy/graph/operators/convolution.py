@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..convolving import Layer, schedule_layer
 from ..epilogue import Fusing
+from ..schedule import Scheduler
 from ..values import Type, Value
 from ..views import Array, Shape
 from .checks import Window, check_images, float_dtype
@@ -52,6 +54,12 @@ class Convolution(Fusing):
             y += (filters @ x[taps(self.windows, tap, size)].reshape(grouped)).reshape(y.shape)
         return y
 
+    def layer(self, weight: Value) -> Layer:
+        return Layer(weight, self.epilogue, self.windows, self.groups)
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        return schedule_layer(scheduler, node, self.layer(node.inputs[1]))
+
 
 @dataclass(frozen=True)
 class TransposedConvolution(Fusing):
@@ -87,3 +95,7 @@ class TransposedConvolution(Fusing):
             reached = y[taps(self.windows, tap, x.shape[2:])]
             reached += (filters @ grouped).reshape(reached.shape)
         return y[..., *(slice(window.pad, -window.pad_end or None) for window in self.windows)]
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        layer = Layer(node.inputs[1], self.epilogue, self.windows, self.groups, self.extra)
+        return schedule_layer(scheduler, node, layer)

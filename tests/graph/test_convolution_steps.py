@@ -1,0 +1,137 @@
+"""The native steps of convolutions, and the pass that joins them into chains."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.banded_cases import draw_epilogue, draw_layer, draw_shape
+from support.checks import on_any_threads
+from support.graphs import assert_close, check, compiled, defined, graph_of
+
+from thnn_cy.graph.operators.chain import Chain
+from thnn_cy.graph.operators.checks import Window
+from thnn_cy.graph.operators.convolution import Convolution, TransposedConvolution
+from thnn_cy.graph.operators.elementwise import Elementwise
+from thnn_cy.graph.operators.indexing import Pad
+from thnn_cy.graph.operators.pooling import Pool
+from thnn_cy.graph.operators.sampling import Resample, Taps
+from thnn_cy.graph.passes.chaining import chain_layers
+from thnn_cy.graph.values import constant, placeholder
+
+
+def operator_of(layer):
+    options = [("stride", 1), ("pad", 0), ("pad_end", 0), ("dilation", 1)]
+    axes = zip(layer.weight.shape[2:], *(layer.per_axis(*o).tolist() for o in options), strict=True)
+    shared = {"groups": layer.options["groups"], "epilogue": layer.epilogue}
+    windows = tuple(Window(*axis) for axis in axes)
+    if layer.options.get("transposed"):
+        extra = tuple(layer.per_axis("adjustment", 0).tolist())
+        return TransposedConvolution(windows, extra, **shared)
+    return Convolution(windows, **shared)
+
+
+def convolution(rng, inputs, outputs, kernel=1, stride=1, groups=1, pad=None, residual=None):
+    """A function that adds a 2-D layer to a graph."""
+    shape = outputs, inputs // groups, kernel, kernel
+    weight = (rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
+    pad = kernel // 2 if pad is None else pad
+    epilogue = replace(draw_epilogue(rng, outputs, np.float32), residual=residual)
+    operator = Convolution((Window(kernel, stride, pad, pad),) * 2, groups, epilogue=epilogue)
+    return lambda x, *residual: operator(x, constant(weight), *residual)
+
+
+def image(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def chains_in(build, *arrays):
+    """Checks the results of the pass, both compiled and by the definitions."""
+    check(build, *arrays, passes=[chain_layers], native=False)
+    graph = chain_layers(graph_of(build, *arrays))
+    values = dict(zip(graph.inputs, arrays, strict=True))
+    for node in graph.nodes():
+        inputs = [values.get(value, value.array) for value in node.inputs]
+        assert node.operator.infer(*node.inputs) == (node.shape, node.dtype)
+        values[node] = node.operator.evaluate(*inputs)
+    for output, expected in zip(graph.outputs, defined(build, *arrays), strict=True):
+        assert_close(values[output], expected)
+    return [node.operator for node in graph.nodes() if isinstance(node.operator, Chain)]
+
+
+@pytest.mark.parametrize("is_constant", [True, False], ids=["constant weight", "computed weight"])
+@pytest.mark.parametrize("kind", ["pointwise", "dense", "depthwise", "transposed"])
+def test_a_layer_gives_its_definition(kind, is_constant, dtype, rng):
+    for _ in range(12):
+        x = rng.standard_normal(draw_shape(rng)).astype(dtype)
+        layer = draw_layer(rng, dtype, kind, x.shape)
+        shape = operator_of(layer)(placeholder(x.shape, dtype), constant(layer.weight)).shape
+        layer = layer.with_residual([None, "before", "after"][rng.integers(3)])
+
+        def build(x, weight, residual, layer=layer):
+            weight = constant(layer.weight) if is_constant else weight
+            return operator_of(layer)(x, weight, *[residual] * bool(layer.epilogue.residual))
+
+        residual = rng.standard_normal(shape).astype(dtype)
+        timings = check(build, x, layer.weight, residual, native=False)
+        assert "NumPy" not in [timing.algorithm for timing in timings]
+
+
+def test_an_inverted_bottleneck_is_one_chain_with_the_same_bits_on_any_threads(rng):
+    expand, project = convolution(rng, 16, 96), convolution(rng, 96, 16, residual="before")
+    depthwise, x = convolution(rng, 96, 96, 3, groups=96), image(rng, 1, 16, 96, 96)
+
+    def build(x):
+        return project(depthwise(expand(x)), x)
+
+    assert [len(chain.links) for chain in chains_in(build, x)] == [3]
+    on_any_threads(lambda: compiled(build, x)[0][0])
+
+
+def test_a_value_with_another_reader_or_a_residual_ends_a_chain(rng):
+    first, second = convolution(rng, 32, 32), convolution(rng, 32, 32)
+    adding, x = convolution(rng, 32, 32, residual="after"), image(rng, 1, 32, 64, 64)
+    assert chains_in(lambda x: second(first(x)), x)
+    assert not chains_in(lambda x: [y := first(x), second(y)], x)
+    assert not chains_in(lambda x: adding(y := first(x), y), x)
+    assert not chains_in(lambda x: second(adding(x, x)), x)
+
+
+def test_a_long_run_is_cut_into_chains(rng):
+    layers = [convolution(rng, 16, 16, *options) for options in [(1,), (3, 1, 16)] * 10]
+
+    def build(x):
+        for layer in layers:
+            x = layer(x)
+        return x
+
+    assert len(chains_in(build, image(rng, 1, 16, 40, 40))) > 1
+
+
+@pytest.mark.parametrize(("window", "length"), [(Window(2, 2), 31), (Window(3, 2, 1, 1), 31)])
+def test_a_max_pooling_joins_a_chain(window, length, rng):
+    layer, pool = convolution(rng, 16, 20), Pool("max", (window,) * 2, (length,) * 2)
+    (chain,) = chains_in(lambda x: pool(layer(x)), image(rng, 2, 16, 61, 61))
+    assert chain.links[-1] == pool
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge"])
+def test_a_gate_an_upsampling_and_a_padding_are_absorbed(mode, rng):
+    layer = convolution(rng, 16, 16, 3, groups=16, pad=0)
+    upsample = Resample(tuple(Taps(i, np.arange(9).repeat(i)[:, None]) for i in (2, 3)))
+    pad = Pad(((0, 0), (0, 0), (1, 2), (3, 0)), mode)
+
+    def build(x, gate):
+        return layer(pad(upsample(Elementwise("multiply")(gate, x))))
+
+    (chain,) = chains_in(build, image(rng, 2, 16, 9, 9), image(rng, 2, 16, 1, 1))
+    assert chain.entry.describe() == ["gate", "upsampling", mode]
+
+
+def test_other_products_resamplings_and_paddings_stay(rng):
+    layer, x = convolution(rng, 16, 16), image(rng, 2, 16, 6, 6)
+    for before in (
+        Resample((Taps(2, np.arange(9)[:, None] * 2 // 3),)),
+        Pad(((0, 0), (0, 0), (1, 1), (1, 1)), "wrap"),
+        lambda x: Elementwise("multiply")(x, constant(np.ones((2, 1, 6, 6), np.float32))),
+    ):
+        assert not chains_in(lambda x, before=before: layer(before(x)), x)

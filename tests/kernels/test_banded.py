@@ -1,0 +1,191 @@
+"""The banded engine's layers and chains against their definitions."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from support.banded_cases import Layer, definition, draw_layer, draw_shape, make_layer
+from support.checks import assert_close, normal, on_any_threads
+from support.kept_plans import ARRANGEMENTS, Arranged, engine
+from support.layouts import broadcast, fortran, reversed_strides, sliced
+
+import thnn_cy
+
+CHANNELS_LAST = [name for name in ARRANGEMENTS if "last" in name]
+
+
+def run_chain(layers, x, residual=None, gate=None, arrangement="channels-last with gaps"):
+    kept, shape = [layer.kept() for layer in layers], x.shape
+    for layer in kept:
+        shape = layer.output_shape(shape)
+    output = Arranged(np.full(shape, np.nan, x.dtype), arrangement)
+    epilogues = [layer.epilogue for layer in layers]
+    plan = engine("banded", x.dtype).KeptChain(kept, epilogues, x, output.array, residual, gate)
+    plan.run(x, output.array, *(extra for extra in (residual, gate) if extra is not None))
+    return output.result()
+
+
+def check_chain(rng, layers, shape, arrangement=None):
+    """Draws the operands and their layouts. Returns the input, the extras and the result."""
+    dtype = layers[0].weight.dtype
+    x = Arranged(normal(rng, shape, dtype), arrangement or rng.choice(ARRANGEMENTS)).array
+    extras = {"gate": normal(rng, shape[:2], dtype)} if rng.random() < 0.2 else {}
+    if rng.random() < 0.4:
+        for layer in layers:
+            shape = layer.kept().output_shape(shape)
+        extras["residual"] = Arranged(normal(rng, shape, dtype), rng.choice(CHANNELS_LAST)).array
+        layers[-1] = layers[-1].with_residual(str(rng.choice(["before", "after"])))
+    arrangement = rng.choice(CHANNELS_LAST)
+    y = on_any_threads(lambda: run_chain(layers, x, **extras, arrangement=arrangement))
+    assert_close(y, definition(layers, x, **extras))
+    return x, extras, y
+
+
+@pytest.mark.parametrize("kind", ["pointwise", "dense", "depthwise", "transposed"])
+def test_a_layer_matches_its_definition(kind, dtype, isa, rng):
+    for _ in range(25):
+        shape = draw_shape(rng)
+        check_chain(rng, [draw_layer(rng, dtype, kind, shape)], shape)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (4, 1)])
+def test_each_depthwise_kernel_at_the_edges_of_its_tiles(kernel, stride, dtype, isa, rng):
+    for width in (1, 7, 8, 9, 16, 25, 34):
+        window = {"stride": stride, "pad": kernel // 2, "pad_end": kernel // 2}
+        layer = make_layer(rng, dtype, 35, 35, (kernel, kernel), groups=35, **window)
+        check_chain(rng, [layer], (1, 35, 6, width), "channels-last")
+
+
+def test_a_chain_gives_the_bits_of_its_layers_run_apart(dtype, isa, rng):
+    for _ in range(25):
+        shape = current = draw_shape(rng)
+        kinds = [rng.choice(["pointwise", "dense", "depthwise"])]
+        kinds += [*rng.choice(["pointwise", "depthwise"], rng.integers(1, 5))]
+        layers = []
+        for kind in kinds:
+            layers.append(draw_layer(rng, dtype, kind, current, first=not layers))
+            current = layers[-1].kept().output_shape(current)
+        x, extras, y = check_chain(rng, layers, shape)
+        x = run_chain(layers[:1], x, gate=extras.get("gate"))
+        for layer in layers[1:-1]:
+            x = run_chain([layer], x)
+        np.testing.assert_array_equal(y, run_chain(layers[-1:], x, extras.get("residual")))
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "projects"),
+    [
+        pytest.param((1, 16, 150, 40), 3, 2, True, id="tall"),
+        pytest.param((1, 8, 3, 700), 5, 1, True, id="wide"),
+        pytest.param((1, 128, 7, 7), 5, 1, False, id="deep"),
+        pytest.param((5, 16, 20, 20), 3, 1, True, id="batched"),
+    ],
+)
+def test_an_inverted_bottleneck_that_threads_share(shape, kernel, stride, projects, dtype, rng):
+    wide = 4 * shape[1]
+    window = {"stride": stride, "pad": kernel // 2, "pad_end": kernel // 2}
+    layers = [
+        make_layer(rng, dtype, shape[1], wide, (1, 1)),
+        make_layer(rng, dtype, wide, wide, (kernel, kernel), groups=wide, **window),
+        make_layer(rng, dtype, wide, 24, (1, 1)),
+    ]
+    check_chain(rng, layers[: 2 + projects], shape, "channels-last")
+
+
+def test_a_depthwise_layer_copies_pixels_that_would_conflict_in_the_cache(dtype, rng):
+    layer = make_layer(rng, dtype, 128, 128, (5, 5), groups=128, pad=2, pad_end=2)
+    check_chain(rng, [layer], (2, 128, 30, 19), "channels-last")
+
+
+def test_a_depthwise_weight_that_is_not_finite_meets_the_padding(dtype, rng):
+    layer = make_layer(rng, dtype, 9, 9, (3, 3), groups=9, pad=1, pad_end=1)
+    layer.weight[4, 0, 0, 0] = np.nan
+    y = run_chain([layer], normal(rng, (1, 9, 6, 11), dtype))
+    assert np.isnan(y[:, 4]).all()
+    assert np.isfinite(np.delete(y, 4, axis=1)).all()
+
+
+def test_maxima_leave_out_the_padding_and_keep_nan(dtype, isa, rng):
+    x = Arranged(normal(rng, (2, 19, 9, 21), dtype) - 5, "channels-last").array
+    x[rng.random(x.shape) < 0.02] = np.nan
+    options = {"groups": 19, "stride": 2, "pad": 1, "pad_end": 1, "pools": True}
+    y = run_chain([Layer(np.zeros((19, 1, 3, 3), dtype), options)], x)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    np.testing.assert_array_equal(y, windows[:, :, ::2, ::2].max((4, 5)))
+
+
+@pytest.mark.parametrize("layout", [fortran, sliced, reversed_strides, broadcast])
+@pytest.mark.parametrize("kind", ["pointwise", "dense", "depthwise", "transposed"])
+def test_the_input_may_have_any_strides(kind, layout, dtype, rng):
+    for _ in range(5):
+        x = normal(rng, draw_shape(rng), dtype)
+        layers = [draw_layer(rng, dtype, kind, x.shape)]
+        for view in (layout(x), np.moveaxis(layout(np.moveaxis(x, 1, -1).copy()), -1, 1)):
+            assert_close(run_chain(layers, view), definition(layers, view))
+
+
+@pytest.mark.parametrize("kind", ["pointwise", "dense", "depthwise", "transposed"])
+def test_a_sample_does_not_depend_on_the_others(kind, dtype, rng):
+    x = Arranged(normal(rng, (3, 12, 9, 11), dtype), "channels-last").array
+    x[0] = np.nan
+    layers = [draw_layer(rng, dtype, kind, x.shape)]
+    np.testing.assert_array_equal(run_chain(layers, x)[1:2], run_chain(layers, x[1:2]))
+
+
+def test_a_plan_keeps_its_layers_alive_and_names_them(dtype, rng):
+    layers = [
+        make_layer(rng, dtype, 3, 8, (3,)).kept(),
+        make_layer(rng, dtype, 8, 8, (3,), groups=8).kept(),
+        make_layer(rng, dtype, 8, 1, (1,)).kept(),
+    ]
+    x, y = np.zeros((1, 3, 9), dtype), np.zeros((1, 1, 5), dtype)
+    plan = engine("banded", dtype).KeptChain(layers, [None] * 3, x, y)
+    reference = weakref.ref(layers[0])
+    del layers
+    gc.collect()
+    assert reference()
+    assert plan.algorithm == "implicit GEMM + depthwise + pointwise"
+
+
+def test_the_estimate_chains_a_large_image(rng):
+    thnn_cy.set_num_threads(1)
+    cycles = engine("banded", np.float32).chain_cycles
+    expand = make_layer(rng, np.float32, 16, 96, (1, 1)).kept()
+    filtering = make_layer(rng, np.float32, 96, 96, (3, 3), groups=96, pad=1, pad_end=1).kept()
+    apart = cycles([expand], (1, 16, 112, 112)) + cycles([filtering], (1, 96, 112, 112))
+    assert cycles([expand, filtering], (1, 16, 112, 112)) < apart
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": 3}, "cannot make 3 groups"),
+        ({"stride": 0}, "dH"),
+        ({"pad": -1}, "padH"),
+        ({"mode": "wrap"}, "mode is 'wrap'"),
+        ({"adjustment": 1}, "adjH"),
+        ({"transposed": True, "upsampling": 2}, "no padding mode or upsampling"),
+    ],
+)
+def test_a_bad_layer_is_refused(options, message, dtype):
+    with pytest.raises(ValueError, match=message):
+        engine("banded", dtype).KeptLayer(np.ones((4, 2, 3, 3), dtype), **options)
+
+
+def test_a_bad_plan_is_refused(dtype):
+    banded = engine("banded", dtype)
+    layer = banded.KeptLayer(np.ones((4, 4, 3, 3), dtype), pad=1, pad_end=1)
+    x, y = (Arranged(np.ones((1, 4, 5, 5), dtype), "channels-last").array for _ in range(2))
+    for arguments, message in [
+        (([], [], x, y), "a chain has 1 to"),
+        (([layer, layer], [None, None], x, y), "cannot follow"),
+        (([layer], [None], x[:, :3], y), "input has shape"),
+        (([layer], [None], x, y[:, :, :4]), "output has shape"),
+        (([layer], [None], x, np.ascontiguousarray(y)), "expected a channels-last array"),
+        (([layer], [None], x, y, x), "asks for a residual"),
+        (([layer], [None], x, y, None, np.ones((1, 5), dtype)), "gate has shape"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            banded.KeptChain(*arguments)
