@@ -29,7 +29,7 @@ cdef struct Step:
     Location locations[MOST_OPERANDS]
 
 
-cdef struct Progress:
+cdef struct Execution:
     const Step* steps
     idx next, count
     char** bases
@@ -50,13 +50,13 @@ cdef inline double now() noexcept nogil:
     return time.tv_sec + 1e-9 * time.tv_nsec
 
 
-cdef inline char* address(const Progress* run, Location location) noexcept nogil:
+cdef inline char* address(const Execution* run, Location location) noexcept nogil:
     if SANITIZED and location.base == 0:
         unpoison(run.bases[0] + location.start, location.size)
     return run.bases[location.base] + location.start + location.offset
 
 
-cdef void run_step(const Progress* run, const Step* step) noexcept nogil:
+cdef void run_step(const Execution* run, const Step* step) noexcept nogil:
     """Under AddressSanitizer, all of the arena but the step's own buffers is poisoned."""
     cdef void* data[MOST_OPERANDS]
     cdef Report report = Report(algorithm=NULL, fell_back=False)
@@ -74,7 +74,7 @@ cdef void run_step(const Progress* run, const Step* step) noexcept nogil:
 
 
 cdef void run_for_a_while(void* context) noexcept nogil:
-    cdef Progress* run = <Progress*>context
+    cdef Execution* run = <Execution*>context
     cdef double latest = now(), deadline = latest + SECONDS_BETWEEN_CHECKS, before
     while run.next < run.count and latest < deadline:
         run_step(run, &run.steps[run.next])
@@ -113,7 +113,7 @@ cdef class Executor:
         cdef cnp.npy_intp room = len(bases) + len(self.plans)
         cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &room, cnp.NPY_FLOAT64, False)
         cdef double* times = <double*>cnp.PyArray_DATA(memory)
-        cdef Progress run = Progress(
+        cdef Execution run = Execution(
             steps=<Step*>cnp.PyArray_DATA(self.steps), next=0, count=len(self.plans),
             bases=<char**>(times + len(self.plans)), arena_size=len(bases[0]),
             total=0, seconds=times,

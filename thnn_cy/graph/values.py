@@ -116,9 +116,13 @@ class Operator:
         if len(arrays) < len(inputs):
             trace = TRACE.get()
             return Value(self, inputs, shape, dtype, trace.label if trace else "")
-        allow_constant(shape, dtype)
-        recipe = pickle.dumps((self, [value.token for value in inputs]))
+        grows = all(math.prod(shape) > array.size for array in arrays)
+        if grows:
+            allow_constant(shape, dtype)
         array = evaluated(self, Type(shape, dtype), arrays)
+        if not (grows or np.may_share_memory(array, arrays[0])):  # A view of a weight is free.
+            allow_constant(shape, dtype)
+        recipe = pickle.dumps((self, [value.token for value in inputs]))
         return Value(None, (), shape, dtype, "", array, hashlib.blake2b(recipe).digest())
 
 

@@ -3,12 +3,26 @@
 from collections.abc import Sequence
 
 from ..values import Graph
+from .activations import recognise_activations
 from .chaining import chain_layers
+from .epilogues import fuse_epilogues
+from .normalisations import recognise_normalisations
+from .padding import fold_padding
 from .rewriting import Pass
+from .simplifying import merge_duplicates, nest_concatenations, simplify
 
 __all__ = ["PASSES", "Pass", "optimise"]
 
-PASSES: tuple[Pass, ...] = (chain_layers,)
+PASSES: tuple[Pass, ...] = (
+    simplify,
+    merge_duplicates,
+    recognise_activations,
+    recognise_normalisations,
+    fold_padding,
+    nest_concatenations,
+    fuse_epilogues,
+    chain_layers,
+)
 
 
 def optimise(graph: Graph, passes: Sequence[Pass] = PASSES) -> Graph:

@@ -1,0 +1,46 @@
+"""Small questions that the passes ask about a value."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..operators.elementwise import Elementwise
+from ..values import Value
+
+
+def function_of(value: Value) -> str | None:
+    return value.operator.function if isinstance(value.operator, Elementwise) else None
+
+
+def scalar(value: Value) -> float | None:
+    """The element of a constant that has only one."""
+    return value.array.item() if value.array is not None and value.array.size == 1 else None
+
+
+def is_filled_with(value: Value, number: float) -> bool:
+    array = value.array
+    return (
+        array is not None and array.size > 0 and array.flat[0] == number and (array == number).all()
+    )
+
+
+def either_way(node: Value, function: str) -> Iterator[tuple[Value, Value]]:
+    """The operands of a commutative function in both orders, if the node is of that function."""
+    if function_of(node) == function:
+        a, b = node.inputs
+        yield a, b
+        yield b, a
+
+
+def with_scalar(node: Value, function: str) -> tuple[Value, float] | None:
+    """The x and the number of function(x, number), for a commutative function."""
+    for x, other in either_way(node, function):
+        if (number := scalar(other)) is not None and x.shape == node.shape:
+            return x, number
+    return None
+
+
+def is_near(a: float, b: float, like: Value) -> bool:
+    """Whether two numbers differ by no more than a few roundings to the value's dtype."""
+    return math.isclose(a, b, rel_tol=4 * float(np.finfo(like.dtype).eps))

@@ -1,0 +1,66 @@
+"""Recognises the normalisations that exporters spell as several nodes."""
+
+from collections.abc import Iterator
+
+from ..operators.rearranging import Reshape
+from ..operators.reductions import Normalize, Reduce
+from ..values import Graph, Value
+from .matching import either_way, function_of, scalar, with_scalar
+from .rewriting import Readers, rewrite
+
+
+def divisions_by_a_root(node: Value) -> Iterator[tuple[Value, Value]]:
+    """Each (a, b) for which the node is a / sqrt(b)."""
+    if function_of(node) == "divide" and function_of(root := node.inputs[1]) == "sqrt":
+        yield node.inputs[0], root.inputs[0]
+    for a, factor in either_way(node, "multiply"):
+        if function_of(factor) == "power" and scalar(factor.inputs[1]) == -0.5:
+            yield a, factor.inputs[0]
+        elif function_of(factor) == "divide" and scalar(factor.inputs[0]) == 1:
+            yield from ((a, b) for _, b in divisions_by_a_root(factor))
+
+
+def standardised(node: Value) -> Value | None:
+    for centred, radicand in divisions_by_a_root(node):
+        if function_of(centred) != "subtract" or centred.shape != node.shape:
+            continue
+        (x, mean), (variance, epsilon) = (
+            centred.inputs,
+            with_scalar(radicand, "add") or (radicand, 0),
+        )
+        if (
+            isinstance(mean.operator, Reduce)
+            and mean.operator.kind == "mean"
+            and mean.inputs == (x,)
+            and variance.operator == mean.operator
+            and (centred, centred) in either_way(variance.inputs[0], "multiply")
+        ):
+            return Normalize(tuple(sorted(mean.operator.axes)), epsilon)(x)
+    return None
+
+
+def grouped(node: Value) -> Value | None:
+    """A group norm, spelt as a norm of each row of a reshaped image."""
+    match node:
+        case Value(
+            Reshape(), (Value(Normalize(axes, epsilon, 1), (Value(Reshape(), (x,)) as rows,)),)
+        ):
+            if (
+                x.shape == node.shape
+                and min(x.ndim, rows.ndim) > 2
+                and axes == tuple(range(2, rows.ndim))
+                and rows.shape[0] == x.shape[0]
+                and x.size
+                and x.shape[1] % rows.shape[1] == 0
+            ):
+                return Normalize(tuple(range(1, x.ndim)), epsilon, rows.shape[1])(x)
+    return None
+
+
+def recognise_normalisations(graph: Graph) -> Graph:
+    """Runs before any epilogue is filled."""
+
+    def rule(node: Value, _: Readers) -> Value | None:
+        return (standardised(node) or grouped(node)) if node.dtype.kind == "f" else None
+
+    return rewrite(graph, rule)
