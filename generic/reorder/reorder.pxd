@@ -2,7 +2,8 @@
 
 There are two levels. `ReorderKernels` are single-threaded inner loops, which an engine calls from
 its own pieces of work; include/reorder/reorder.h gives their contracts. The functions after them
-move a whole array, and divide it among threads in patches that fit the L1 cache.
+move a whole array, and divide it among threads in patches that fit the L1 cache. kept.pxi has the
+plans that a compiled network copies with.
 """
 
 from .common cimport Layout, State, ceil_div, idx, real
@@ -13,6 +14,11 @@ cdef extern from "reorder/reorder.h" nogil:
         idx rows, columns
         idx y_begin, y_end, x_begin, x_end
         idx first, row_step, x_step
+
+    ctypedef struct BoxCopy:
+        idx size[3]
+        idx to[3]
+        idx source "from"[3]
 
     ctypedef struct ReorderKernels:
         void gather(real* block, idx block_step, idx pitch, const real* image, idx image_step,
@@ -25,6 +31,7 @@ cdef extern from "reorder/reorder.h" nogil:
                  idx image_step, idx count, const View* view) nogil
         void transpose(real* to, idx to_row, const real* source, idx source_row, idx rows,
                        idx columns, const real* bias) nogil
+        void copy_box(real* to, const real* source, const BoxCopy* box) nogil
 
 
 cdef const ReorderKernels* reorder_kernels(int isa) noexcept nogil

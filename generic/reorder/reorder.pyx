@@ -4,6 +4,8 @@ from .common cimport (
     Layout, State, ceil_div, for_each, idx, is_channels_last, is_planar, real, scratch, threads_for,
 )
 
+include "kept.pxi"
+
 
 cdef extern from "reorder/reorder.h" nogil:
     const ReorderKernels* table_for "reorder_kernels"(int isa)

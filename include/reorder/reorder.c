@@ -190,39 +190,196 @@ static void zip(const real *evens, const real *odds, idx block_step, idx pitch, 
     move_pairs(0, (real *)evens, (real *)odds, block_step, pitch, image, image_step, count, *view);
 }
 
-INLINE void transpose_with(real *to, idx to_row, const real *from, idx from_row, idx rows,
-                           idx columns, const real *bias)
+/* In three vectors of interleaved triples, the elements of each plane take up every lane once. So
+ * a plane needs one permutation, and the rest is blends. 11 is the inverse of 3 modulo LANES. */
+#define PICK_TRIPLE(c, i) ((3 * (i) + (c)) % LANES)
+#define PICK_PLANE(c, i) (11 * ((i) + LANES - (c)) % LANES)
+#define PICK_TRIPLE_0(i) PICK_TRIPLE(0, i)
+#define PICK_TRIPLE_1(i) PICK_TRIPLE(1, i)
+#define PICK_TRIPLE_2(i) PICK_TRIPLE(2, i)
+#define PICK_PLANE_0(i) PICK_PLANE(0, i)
+#define PICK_PLANE_1(i) PICK_PLANE(1, i)
+#define PICK_PLANE_2(i) PICK_PLANE(2, i)
+
+/* The lanes of the vector j of triples that belong to plane c. */
+INLINE ivec lanes_of_plane(const int j, const int c) { return (LANE_NUMBERS + j * LANES) % 3 == c; }
+
+INLINE void move_triple(const int loading, real *plane, idx pitch, real *pixels)
 {
-    if (rows < LANES || columns < QUAD) {
-        for (idx j = 0; j < columns; j++)
-            for (idx i = 0; i < rows; i++)
-                to[j * to_row + i] =
-                    bias ? from[i * from_row + j] + bias[j] : from[i * from_row + j];
+    vec v[3];
+    if (loading) {
+        UNROLLED for (int c = 0; c < 3; c++) {
+            v[c] = vec_load(pixels);
+            UNROLLED for (int j = 1; j < 3; j++)
+                v[c] = vec_select(lanes_of_plane(j, c), vec_load(pixels + j * LANES), v[c]);
+        }
+        vec_store(plane, SHUFFLE(v[0], v[0], PICK_TRIPLE_0));
+        vec_store(plane + pitch, SHUFFLE(v[1], v[1], PICK_TRIPLE_1));
+        vec_store(plane + 2 * pitch, SHUFFLE(v[2], v[2], PICK_TRIPLE_2));
         return;
     }
-    /* Square patches keep the cache lines of both sides in L1. The last block of each axis
-     * overlaps the one before it. */
+    UNROLLED for (int c = 0; c < 3; c++) v[c] = vec_load(plane + c * pitch);
+    v[0] = SHUFFLE(v[0], v[0], PICK_PLANE_0);
+    v[1] = SHUFFLE(v[1], v[1], PICK_PLANE_1);
+    v[2] = SHUFFLE(v[2], v[2], PICK_PLANE_2);
+    UNROLLED for (int j = 0; j < 3; j++)
+        vec_store(pixels + j * LANES, vec_select(lanes_of_plane(j, 2), v[2],
+                                                 vec_select(lanes_of_plane(j, 1), v[1], v[0])));
+}
+
+/* Moves n >= LANES pixels without gaps to or from two or three planes that lie `pitch` apart. */
+INLINE void move_pixels(const int loading, real *plane, idx pitch, real *pixels, idx planes, idx n)
+{
+    for (idx next = 0; next < n; next += LANES) {
+        const idx i = MIN(next, n - LANES);
+        if (planes == 2)
+            move_pair(loading, plane + i, plane + pitch + i, pixels + 2 * i);
+        else
+            move_triple(loading, plane + i, pitch, pixels + 3 * i);
+    }
+}
+
+/* Transposes the block of LANES rows and QUAD columns at (i, j). */
+INLINE void transpose_block(real *to, idx to_row, const real *from, idx from_row, idx i, idx j,
+                            const real *bias)
+{
+    vec column[QUAD];
+    vec_load_columns(column, from + i * from_row + j, from_row);
+    UNROLLED for (int q = 0; q < QUAD; q++)
+        vec_store(to + (j + q) * to_row + i, bias ? column[q] + bias[j + q] : column[q]);
+}
+
+/* Square patches keep the cache lines of both sides in L1. The inner loop runs along the rows that
+ * lie further apart, since those may share a cache set. The last block of each axis overlaps the
+ * one before it. */
+INLINE void transpose_blocks(real *to, idx to_row, const real *from, idx from_row, idx rows,
+                             idx columns, const real *bias)
+{
     enum { PATCH = 64 };
     for (idx i0 = 0; i0 < rows; i0 += PATCH)
-        for (idx j0 = 0; j0 < columns; j0 += PATCH)
-            for (idx i1 = i0; i1 < MIN(i0 + PATCH, rows); i1 += LANES)
-                for (idx j1 = j0; j1 < MIN(j0 + PATCH, columns); j1 += QUAD) {
-                    const idx i = MIN(i1, rows - LANES), j = MIN(j1, columns - QUAD);
-                    vec column[QUAD];
-                    vec_load_columns(column, from + i * from_row + j, from_row);
-                    UNROLLED for (int q = 0; q < QUAD; q++)
-                        vec_store(to + (j + q) * to_row + i,
-                                  bias ? column[q] + bias[j + q] : column[q]);
-                }
+        for (idx j0 = 0; j0 < columns; j0 += PATCH) {
+            const idx bottom = MIN(i0 + PATCH, rows), right = MIN(j0 + PATCH, columns);
+            if (!bias && to_row > from_row)
+                for (idx j = j0; j < right; j += QUAD)
+                    for (idx i = i0; i < bottom; i += LANES)
+                        transpose_block(to, to_row, from, from_row, MIN(i, rows - LANES),
+                                        MIN(j, columns - QUAD), 0);
+            else
+                for (idx i = i0; i < bottom; i += LANES)
+                    for (idx j = j0; j < right; j += QUAD)
+                        transpose_block(to, to_row, from, from_row, MIN(i, rows - LANES),
+                                        MIN(j, columns - QUAD), bias);
+        }
+}
+
+/* For a source of QUAD to LANES rows, and LANES columns or more. */
+INLINE void transpose_few_rows(real *to, idx to_row, const real *from, idx from_row, idx rows,
+                               idx columns)
+{
+    for (idx j1 = 0; j1 < columns; j1 += LANES)
+        for (idx i1 = 0; i1 < rows; i1 += QUAD) {
+            const idx i = MIN(i1, rows - QUAD), j = MIN(j1, columns - LANES);
+            vec row[QUAD];
+            UNROLLED for (int q = 0; q < QUAD; q++) row[q] = vec_load(from + (i + q) * from_row + j);
+            vec_store_columns(to + j * to_row + i, to_row, row);
+        }
+}
+
+/* Returns 0, having done nothing, for a matrix that no vector kernel suits. */
+NOINLINE int transpose_by_vectors(real *to, idx to_row, const real *from, idx from_row, idx rows,
+                                  idx columns)
+{
+    if (rows >= LANES && columns >= QUAD)
+        transpose_blocks(to, to_row, from, from_row, rows, columns, 0);
+    else if (rows >= QUAD && columns >= LANES)
+        transpose_few_rows(to, to_row, from, from_row, rows, columns);
+    else if (rows >= LANES && (columns == 2 || columns == 3) && from_row == columns)
+        move_pixels(1, to, to_row, (real *)from, columns, rows);
+    else if (columns >= LANES && (rows == 2 || rows == 3) && to_row == rows)
+        move_pixels(0, (real *)from, from_row, to, rows, columns);
+    else
+        return 0;
+    return 1;
 }
 
 static void transpose(real *to, idx to_row, const real *from, idx from_row, idx rows, idx columns,
                       const real *bias)
 {
-    if (bias)
-        transpose_with(to, to_row, from, from_row, rows, columns, bias);
-    else
-        transpose_with(to, to_row, from, from_row, rows, columns, 0);
+    if (bias && rows >= LANES && columns >= QUAD)
+        transpose_blocks(to, to_row, from, from_row, rows, columns, bias);
+    else if (bias || !transpose_by_vectors(to, to_row, from, from_row, rows, columns))
+        for (idx j = 0; j < columns; j++)
+            for (idx i = 0; i < rows; i++)
+                to[j * to_row + i] =
+                    bias ? from[i * from_row + j] + bias[j] : from[i * from_row + j];
 }
 
-KERNELS(ReorderKernels, reorder_kernels) = {gather, scatter, unzip, zip, transpose};
+/* A loop over a box's rows, and where the present one starts in `to` or `from`. */
+#define EACH_BOX_ROW(b)                     \
+    for (idx k = 0; k < b.size[2]; k++)     \
+        for (idx i = 0; i < b.size[1]; i++)
+#define BOX_ROW(side) (side + k * b.side[2] + i * b.side[1])
+
+INLINE void copy_wide_rows(real *to, const real *from, const BoxCopy b, const idx step)
+{
+    EACH_BOX_ROW(b) copy_vectors(BOX_ROW(to), BOX_ROW(from), step, b.size[0]);
+}
+
+/* For rows of QUAD to LANES elements, and a step of 0 or 1. */
+INLINE void copy_narrow_rows(real *to, const real *from, const BoxCopy b, const idx step)
+{
+    EACH_BOX_ROW(b) UNROLLED for (idx next = 0; next < LANES; next += QUAD) {
+        const idx j = MIN(next, b.size[0] - QUAD);
+        quad part;
+        if (step)
+            part = *(const unaligned_quad *)(BOX_ROW(from) + j);
+        else
+            UNROLLED for (int q = 0; q < QUAD; q++) part[q] = *BOX_ROW(from);
+        *(unaligned_quad *)(BOX_ROW(to) + j) = part;
+    }
+}
+
+/* One element at a time, with the longest axis in the inner loop. */
+INLINE void copy_elements(real *to, const real *from, const BoxCopy *box)
+{
+    int a = box->size[1] > box->size[0];
+    if (box->size[2] > box->size[a]) a = 2;
+    const int b = a == 0, c = a == 2 ? 1 : 2;
+    const idx n = box->size[a], to_step = box->to[a], step = box->from[a];
+    for (idx k = 0; k < box->size[c]; k++)
+        for (idx i = 0; i < box->size[b]; i++) {
+            real *row = to + k * box->to[c] + i * box->to[b];
+            const real *source = from + k * box->from[c] + i * box->from[b];
+            _Pragma("GCC unroll 4") for (idx j = 0; j < n; j++)
+                memcpy(row + j * to_step, source + j * step, sizeof(real));
+        }
+}
+
+static void copy_box(real *to, const real *from, const BoxCopy *box)
+{
+    const BoxCopy b = *box;
+    const idx n = b.to[0] == 1 ? b.size[0] : 0, step = b.from[0];
+    if (n && b.from[1] == 1 && step != 0 && step != 1) {
+        idx k = 0;
+        while (k < b.size[2] && transpose_by_vectors(to + k * b.to[2], b.to[1], from + k * b.from[2],
+                                                     step, n, b.size[1]))
+            k++;
+        if (k) return;
+    }
+    if (n >= LANES && step == 1)
+        copy_wide_rows(to, from, b, 1);
+    else if (n >= LANES && step == 0)
+        copy_wide_rows(to, from, b, 0);
+    else if (n >= LANES && step == 2)
+        copy_wide_rows(to, from, b, 2);
+    else if (n >= LANES)
+        copy_wide_rows(to, from, b, step);
+    else if (n >= QUAD && step == 1)
+        copy_narrow_rows(to, from, b, 1);
+    else if (n >= QUAD && step == 0)
+        copy_narrow_rows(to, from, b, 0);
+    else
+        copy_elements(to, from, box);
+}
+
+KERNELS(ReorderKernels, reorder_kernels) = {gather, scatter, unzip, zip, transpose, copy_box};

@@ -14,6 +14,12 @@ typedef struct {
     idx row_step, x_step; /* in elements of the image */
 } View;
 
+/* Three axes, from the innermost outwards, with the strides of both sides of a copy. A stride may
+ * be negative, and the source's may be 0. */
+typedef struct {
+    idx size[3], to[3], from[3];
+} BoxCopy;
+
 typedef struct {
     /* Copies the view of each of `count` images, which lie image_step apart, to rows that lie
      * `pitch` apart in blocks that lie block_step apart. */
@@ -35,6 +41,9 @@ typedef struct {
      * bias may be NULL. */
     void (*transpose)(real *to, idx to_row, const real *from, idx from_row, idx rows, idx columns,
                       const real *bias);
+
+    /* Copies a box that is small enough for the L1 cache. It keeps every bit of an element. */
+    void (*copy_box)(real *to, const real *from, const BoxCopy *box);
 } ReorderKernels;
 
 KERNEL_TABLE(ReorderKernels, reorder_kernels)
