@@ -105,10 +105,11 @@ cdef struct Stage:
     const idx* steps  # the GEMM's a_steps, or NULL
 
 
-# How the output is cut into pieces. Each field but `threads` is the size of a part along one axis.
+# How the output is cut into boxes of so many channels, rows and columns. A box is cut further into
+# pieces of `piece_rows`.
 cdef struct Cut:
     int threads
-    idx channels, rows, columns
+    idx channels, rows, columns, piece_rows
 
 
 cdef struct ChainPlan:

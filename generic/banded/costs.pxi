@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 
 from .banded cimport SLIDING_TILE, BandedLayer, ChainPlan, Cut, Stage
-from .common cimport State, ceil_div, idx, real, round_up, threads_for
+from .common cimport Axis, State, ceil_div, idx, real, round_up, threads_for
 
 include "stages.pxi"
 
@@ -15,6 +15,8 @@ cdef double STORED_VECTOR = 2  # the epilogue and the store
 cdef double COPIED_VECTOR = 1.5
 cdef double BAND_CALL = 150
 cdef double DISTANT_BYTE = 0.035  # the stall for a byte that is not in the thread's own cache
+cdef double CROSSING_BYTE = 0.2  # and what it adds if another core has the byte
+cdef double CLAIMED_BYTE = 0.2  # A byte that is written may first have to leave such a cache.
 cdef double BARRIER = 1500
 
 cdef enum:
@@ -23,13 +25,15 @@ cdef enum:
     PIECES_PER_THREAD = 4  # A thread that finishes early can then relieve another.
 
 
-cdef double piece_cycles(const ChainPlan* plan) noexcept nogil:
-    """The time of one piece of the plan's cut, with the halos of its earlier stages."""
+cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
+    """The time of one box of the plan's cut, with the halos of its earlier stages."""
     cdef idx rows = plan.cut.rows, columns = plan.cut.columns, channels = plan.cut.channels
     cdef idx lanes = plan.gemm.lanes
     cdef double cycles = 0, vectors, terms, bands, weight, pixels = 0
     cdef double weights = 0, rings = 0, spilled = 0
     cdef double distant = <double>rows * columns * channels * plan.request.layers[0].phases
+    if plan.cut.threads > 1:
+        cycles += distant * sizeof(real) * CLAIMED_BYTE
     cdef const Stage* stage
     cdef const BandedLayer* layer
     cdef int s
@@ -56,26 +60,43 @@ cdef double piece_cycles(const ChainPlan* plan) noexcept nogil:
         weights += weight
         rings += stage.ring_size
         spilled += (bands - 1) * weight + (2 * pixels * channels if stage.ring_size else 0)
-    distant += pixels * channels + weights
+    distant += pixels * channels
+    if crosses:
+        cycles += distant * sizeof(real) * CROSSING_BYTE
+    distant += weights
     if plan.gathers:
         cycles += pixels * channels / lanes * COPIED_VECTOR
     cdef double excess = (weights + rings) * sizeof(real) / OWN_CACHE - 1
     return cycles + (distant + spilled * min(max(excess, 0), 1)) * sizeof(real) * DISTANT_BYTE
 
 
-cdef idx strips_of(const ChainPlan* plan) noexcept nogil:
-    """A strip is a column of pieces, from the top of a plane to its bottom."""
+cdef inline idx slabs_of(const ChainPlan* plan) noexcept nogil:
+    """A slab is the boxes that share a sample, a plane and their rows."""
+    cdef const Axis* axis = &plan.stages[plan.request.count - 1].axis[0]
+    return plan.request.batch * axis[0].out * ceil_div(axis[1].out, plan.cut.rows)
+
+
+cdef inline idx boxes_of(const ChainPlan* plan) noexcept nogil:
     cdef const Stage* last = &plan.stages[plan.request.count - 1]
-    return (ceil_div(outputs_of(last.layer), plan.cut.channels) * plan.request.batch
-            * last.axis[0].out * ceil_div(last.axis[2].out, plan.cut.columns))
+    return (slabs_of(plan) * ceil_div(last.axis[2].out, plan.cut.columns)
+            * ceil_div(outputs_of(last.layer), plan.cut.channels))
+
+
+cdef inline bint is_fair(idx parts, int threads) noexcept nogil:
+    return parts % threads == 0 or parts >= 8 * threads
 
 
 cdef double cycles_with(ChainPlan* plan, Cut cut) noexcept nogil:
     plan.cut = cut
     lay_out_rings(plan)
-    cdef idx height = plan.stages[plan.request.count - 1].axis[1].out
-    cdef idx pieces = strips_of(plan) * ceil_div(height, cut.rows)
-    return ceil_div(pieces, cut.threads) * piece_cycles(plan) + (BARRIER if cut.threads > 1 else 0)
+    # Most steps give each thread a run of neighbouring pixels. One that does otherwise has to
+    # fetch its input from other cores' caches, and its output is later fetched from its own.
+    cdef const Axis* axis = &plan.stages[plan.request.count - 1].axis[0]
+    cdef idx runs = slabs_of(plan) * (ceil_div(axis[2].out, cut.columns) if cut.rows == 1 else 1)
+    cdef idx boxes = boxes_of(plan)
+    cdef bint crosses = runs < cut.threads or runs < boxes and not is_fair(runs, cut.threads)
+    return (ceil_div(boxes, cut.threads) * box_cycles(plan, crosses)
+            + (BARRIER if cut.threads > 1 else 0))
 
 
 cdef idx channel_granule(const ChainPlan* plan) noexcept nogil:
@@ -94,14 +115,30 @@ cdef inline idx more_parts(idx parts, int threads) noexcept nogil:
     return threads if parts < threads < 2 * parts else 2 * parts
 
 
-cdef void choose_cut(const State* state, ChainPlan* plan) noexcept nogil:
-    """Tries ways to cut the channels and the columns. The rows then even out the threads' loads."""
-    cdef const Stage* last = &plan.stages[plan.request.count - 1]
-    cdef idx channels = outputs_of(last.layer), height = last.axis[1].out, width = last.axis[2].out
-    cdef idx granule = channel_granule(plan), tile = plan.gemm.mr
-    cdef idx channel_parts = 1, column_parts, row_parts, strips
-    cdef Cut cut = Cut(threads=1, channels=channels, rows=height, columns=min(width, MOST_COLUMNS))
+cdef void try_rows(ChainPlan* plan, Cut cut, Cut* best) noexcept nogil:
+    """Cuts the rows so that threads get equal numbers of slabs, or else of boxes."""
+    cdef idx height = plan.stages[plan.request.count - 1].axis[1].out, parts, uncut
     cdef double cycles
+    cdef int attempt
+    for attempt in range(1 + (cut.threads > 1)):
+        cut.rows = height
+        plan.cut = cut
+        uncut, parts = boxes_of(plan) if attempt else slabs_of(plan), 1
+        while not is_fair(uncut * parts, cut.threads):
+            parts += 1
+        cut.rows = ceil_div(height, parts)
+        cycles = cycles_with(plan, cut)
+        if cycles < 0.99 * plan.cycles:
+            best[0], plan.cycles = cut, cycles
+
+
+cdef void choose_cut(const State* state, ChainPlan* plan) noexcept nogil:
+    """Tries ways to cut the channels, the columns and the rows, and keeps the fastest."""
+    cdef const Stage* last = &plan.stages[plan.request.count - 1]
+    cdef idx channels = outputs_of(last.layer), width = last.axis[2].out
+    cdef idx granule = channel_granule(plan), tile = plan.gemm.mr, channel_parts = 1, column_parts
+    cdef Cut cut = Cut(threads=1, channels=channels, rows=last.axis[1].out,
+                       columns=min(width, MOST_COLUMNS), piece_rows=0)
     cdef int s
     for s in range(plan.request.count):
         if plan.request.layers[s].depthwise:
@@ -113,26 +150,22 @@ cdef void choose_cut(const State* state, ChainPlan* plan) noexcept nogil:
         cut.channels = min(round_up(ceil_div(channels, channel_parts), granule), channels)
         column_parts = 1
         while True:
-            cut.columns = min(round_up(ceil_div(width, column_parts), tile), width)
-            plan.cut = cut
-            strips, row_parts = strips_of(plan), 1
-            while (strips * row_parts) % cut.threads and strips * row_parts < 8 * cut.threads:
-                row_parts += 1
-            cut.rows = ceil_div(height, row_parts)
-            cycles = cycles_with(plan, cut) if cut.columns <= MOST_COLUMNS else INFINITY
-            if cycles < 0.99 * plan.cycles:
-                best, plan.cycles = cut, cycles
+            cut.columns = ceil_div(width, column_parts)
+            if tile == SLIDING_TILE or cut.columns > 16 * tile:
+                cut.columns = min(round_up(cut.columns, tile), width)
+            if cut.columns <= MOST_COLUMNS:
+                try_rows(plan, cut, &best)
             if cut.columns <= tile:
                 break
             column_parts = more_parts(column_parts, cut.threads)
         if cut.channels <= granule:
             break
         channel_parts = more_parts(channel_parts, cut.threads)
+    plan.cut = best
+    lay_out_rings(plan)
 
     # A thread that goes on to the piece below keeps its rings, so shorter pieces add no halos.
-    plan.cut = best
-    strips = strips_of(plan)
-    while (best.threads > 1 and plan.cut.rows >= 8 * ceil_div(BAND_PIXELS, best.columns)
-           and strips * ceil_div(height, plan.cut.rows) < PIECES_PER_THREAD * best.threads):
-        plan.cut.rows = ceil_div(plan.cut.rows, 2)
-    lay_out_rings(plan)
+    cdef idx pieces = ceil_div(PIECES_PER_THREAD * best.threads, boxes_of(plan))
+    if best.threads == 1 or best.rows < 2 * pieces * last.band:
+        pieces = 1
+    plan.cut.piece_rows = min(round_up(ceil_div(best.rows, pieces), last.band), best.rows)

@@ -204,7 +204,7 @@ cdef class KeptChain(Runnable):
 
     @property
     def cut(self) -> dict:
-        """The thread count, and the channels, rows and columns of a piece."""
+        """The thread count, and the sizes of the boxes and pieces that the threads take."""
         return self.plan.cut
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:

@@ -1,4 +1,4 @@
-"""What a thread knows while it works down a strip."""
+"""What a thread knows while it works down a box."""
 
 from .banded cimport MOST_STAGES, ChainArrays, ChainPlan, Strides
 from .common cimport idx, real
@@ -6,7 +6,7 @@ from .common cimport idx, real
 include "stages.pxi"
 
 
-# The part of an image that a strip touches, in an array or in a ring.
+# The part of an image that a box touches, in an array or in a ring.
 cdef struct Rows:
     real* data  # the first of `channels` and of `columns`, in the row `first`
     Strides strides
@@ -19,8 +19,9 @@ cdef struct Rows:
 cdef struct Progress:
     idx next_piece  # the one that can go on with the rings as they are
     const ChainPlan* plan
-    ChainArrays arrays  # moved on to the strip's sample
+    ChainArrays arrays  # moved on to the box's sample
     idx plane  # of the output
+    Interval rows  # of the output
     idx* tables[2]
     Rows images[MOST_STAGES + 1]
 

@@ -53,15 +53,16 @@ cdef inline Interval take_part(idx* number, idx total, idx size) noexcept nogil:
     return Interval(start, min(start + size, total))
 
 
-cdef void start_strip(const ChainJob* job, Progress* progress, idx strip) noexcept nogil:
-    """Empties the rings. Strips are numbered by their channels, sample, plane and columns."""
+cdef void start_box(const ChainJob* job, Progress* progress, idx box) noexcept nogil:
+    """Empties the rings. Boxes are numbered by their sample, plane, rows, columns and channels."""
     cdef const ChainPlan* plan = job.plan
     cdef const ChainRequest* request = &plan.request
     cdef const Stage* stage = &plan.stages[request.count - 1]
-    cdef Interval columns = take_part(&strip, stage.axis[2].out, plan.cut.columns)
-    progress.plane = take_part(&strip, stage.axis[0].out, 1).start
-    cdef idx sample = take_part(&strip, request.batch, 1).start
-    cdef Interval channels = take_part(&strip, outputs_of(stage.layer), plan.cut.channels)
+    cdef Interval channels = take_part(&box, outputs_of(stage.layer), plan.cut.channels)
+    cdef Interval columns = take_part(&box, stage.axis[2].out, plan.cut.columns)
+    progress.rows = take_part(&box, stage.axis[1].out, plan.cut.rows)
+    progress.plane = take_part(&box, stage.axis[0].out, 1).start
+    cdef idx sample = box
 
     progress.plan, progress.arrays = plan, job.arrays
     progress.arrays.input += sample * request.input.sample
@@ -97,19 +98,19 @@ cdef void run_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const ChainJob* job = <const ChainJob*>context
     cdef const ChainPlan* plan = job.plan
     cdef Progress* progress = <Progress*>(job.workspace + worker * plan.worker_bytes)
-    cdef int last = plan.request.count - 1
-    cdef idx strip = piece
-    cdef Interval rows = take_part(&strip, plan.stages[last].axis[1].out, plan.cut.rows)
+    cdef idx box = piece
+    cdef Interval rows = take_part(&box, plan.cut.rows, plan.cut.piece_rows)
     if not rows.start or piece != progress.next_piece:
-        start_strip(job, progress, strip)
+        start_box(job, progress, box)
     progress.next_piece = piece + 1
-    compute(progress, last, rows)
+    compute(progress, plan.request.count - 1, Interval(
+        progress.rows.start + rows.start, min(progress.rows.start + rows.stop, progress.rows.stop)))
 
 
 cdef void run_chain(const ChainPlan* plan, ChainArrays arrays, char* workspace) noexcept nogil:
     cdef ChainJob job = ChainJob(plan=plan, arrays=arrays, workspace=workspace)
-    cdef idx height = plan.stages[plan.request.count - 1].axis[1].out
+    cdef idx pieces = boxes_of(plan) * ceil_div(plan.cut.rows, plan.cut.piece_rows)
     cdef int worker
     for worker in range(plan.cut.threads):
         (<Progress*>(workspace + worker * plan.worker_bytes)).next_piece = -1
-    for_each(run_piece, &job, strips_of(plan) * ceil_div(height, plan.cut.rows), plan.cut.threads)
+    for_each(run_piece, &job, pieces, plan.cut.threads)

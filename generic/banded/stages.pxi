@@ -9,7 +9,7 @@ include "layer.pxi"
 
 cdef enum:
     # The pixels of a band. They share the fixed cost of a call, and a pass over the weights.
-    BAND_PIXELS = 144
+    BAND_PIXELS = 96
     # Pixels whose distance is a multiple of this fall into so few sets of the L1 cache that a 5x5
     # window runs at half its speed.
     CONFLICTING_STEP = 512 // sizeof(real)
