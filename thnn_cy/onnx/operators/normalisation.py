@@ -1,0 +1,124 @@
+"""Normalisations and softmax."""
+
+import functools
+import math
+from typing import Literal
+
+import numpy as np
+
+from ...graph.operators.checks import float_dtype
+from ...graph.operators.elementwise import apply
+from ...graph.operators.reductions import LocalResponse, Normalize, Reduce, Softmax
+from ...graph.values import Value
+from .common import axis_of, broadcast, check_rank, check_shape, converted, per_channel, reshaped
+from .registry import operator
+
+StashType = Literal[
+    1, 11
+]  # The statistics are at least as exact as either float32 or float64 asks.
+
+
+def affine(y: Value, scale: Value, bias: Value) -> Value:
+    y = apply("multiply", y, per_channel("the scale", scale, y))
+    return apply("add", y, per_channel("the bias", bias, y))
+
+
+@operator("BatchNormalization")
+def batch_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    /,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: Literal[1] = 1,
+    training_mode: Literal[0] = 0,
+) -> Value:
+    check_rank(x, 1)
+    y = x if x.ndim > 1 else reshaped(x, x.size, 1)
+    vectors = {"the scale": scale, "the bias": bias, "the mean": mean, "the variance": variance}
+    for name, vector in vectors.items():
+        check_shape(name, vector, (y.shape[1],))
+    scale, bias, mean, variance = (converted(v, float_dtype(x)) for v in vectors.values())
+    scale = apply("divide", scale, apply("sqrt", apply("add", variance, epsilon)))
+    bias = apply("subtract", bias, apply("multiply", mean, scale))
+    return reshaped(affine(y, scale, bias), *x.shape)
+
+
+@operator("InstanceNormalization")
+def instance_normalization(
+    x: Value, scale: Value, bias: Value, /, *, epsilon: float = 1e-5
+) -> Value:
+    check_rank(x, 3)
+    return affine(Normalize(tuple(range(2, x.ndim)), epsilon)(x), scale, bias)
+
+
+@operator("GroupNormalization")
+def group_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    /,
+    *,
+    epsilon: float = 1e-5,
+    num_groups: int,
+    stash_type: StashType = 1,
+    opset: int,
+) -> Value:
+    check_rank(x, 2)
+    y = Normalize(tuple(range(1, x.ndim)), epsilon, num_groups)(x)
+    if opset < 21:  # The scale and the bias have an element for each group.
+        shape = num_groups, x.shape[1] // num_groups
+        scale, bias = (
+            reshaped(broadcast(reshaped(vector, num_groups, 1), shape), x.shape[1])
+            for vector in (scale, bias)
+        )
+    return affine(y, scale, bias)
+
+
+@operator("LayerNormalization", most_outputs=3)
+def layer_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    /,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: StashType = 1,
+    outputs: int,
+) -> tuple[Value, ...]:
+    axes = tuple(range(axis_of(axis, x.ndim), x.ndim))
+    y = apply("multiply", Normalize(axes, epsilon)(x), scale)
+    y = broadcast(y if bias is None else apply("add", y, bias), x.shape)
+    if outputs == 1:
+        return (y,)
+    mean = Reduce("mean", axes)(x)
+    centred = apply("subtract", x, mean)
+    variance = Reduce("mean", axes)(apply("multiply", centred, centred))
+    inverse = apply("divide", 1, apply("sqrt", apply("add", variance, epsilon)))
+    stash = np.dtype(np.float32 if stash_type == 1 else np.float64)
+    return y, converted(mean, stash), converted(inverse, stash)
+
+
+@operator("LRN")
+def lrn(
+    x: Value, /, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: int
+) -> Value:
+    return LocalResponse(size, alpha, beta, bias)(x)
+
+
+def softmax(logarithm: bool, x: Value, /, *, axis: int | None = None, opset: int) -> Value:
+    if opset >= 13:
+        return Softmax(axis_of(-1 if axis is None else axis, x.ndim), logarithm)(x)
+    # The old form takes all the axes from `axis` onwards as one.
+    axis = axis_of(1 if axis is None else axis, x.ndim)
+    rows = reshaped(x, *x.shape[:axis], math.prod(x.shape[axis:]))
+    return reshaped(Softmax(axis, logarithm)(rows), *x.shape)
+
+
+operator("Softmax")(functools.partial(softmax, False))
+operator("LogSoftmax")(functools.partial(softmax, True))

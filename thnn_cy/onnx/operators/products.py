@@ -1,0 +1,45 @@
+"""Matrix products."""
+
+from ...graph.operators.elementwise import apply
+from ...graph.operators.matmul import Matmul
+from ...graph.values import Value
+from .common import broadcast, reshaped, transposed
+from .registry import operator
+
+
+@operator("MatMul")
+def matmul(a: Value, b: Value, /) -> Value:
+    """As in NumPy, a vector stands for a matrix whose added axis is dropped from the result."""
+    y = Matmul()(
+        reshaped(a, 1, *a.shape) if a.ndim == 1 else a,
+        reshaped(b, *b.shape, 1) if b.ndim == 1 else b,
+    )
+    *batch, rows, columns = y.shape
+    return reshaped(y, *batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1))
+
+
+@operator("Gemm")
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    /,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    if (a.ndim, b.ndim) != (2, 2):
+        raise ValueError(f"the operands have shapes {a.shape} and {b.shape}, expected matrices")
+    y = Matmul()(transposed(a, 1, 0) if transA else a, transposed(b, 1, 0) if transB else b)
+    y = scaled(y, alpha)
+    if c is None or beta == 0:
+        return y
+    return broadcast(apply("add", y, scaled(c, beta)), y.shape)
+
+
+def scaled(x: Value, factor: float) -> Value:
+    if x.dtype.kind != "f" and not (factor.is_integer() and 0 <= factor < 128):
+        raise TypeError(f"scaling {x.dtype} by {factor} is not supported")
+    return x if factor == 1 else apply("multiply", x, factor)

@@ -1,0 +1,182 @@
+"""Resizing, which becomes a table of taps for each axis that changes."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ...graph.operators.elementwise import apply
+from ...graph.operators.sampling import Resample, Taps
+from ...graph.values import Value, allow_constant, constant
+from ...graph.views import Array
+from .common import axes_of, converted, sized
+from .registry import Flag, Floats, Ints, operator
+
+Mode = Literal["nearest", "linear", "cubic"]
+Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+Transformation = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+]
+
+
+class Axis(NamedTuple):
+    axis: int
+    length: int
+    resized: int
+    scale: float
+    start: float = 0  # The region of interest, as fractions of the axis.
+    end: float = 1
+
+    @property
+    def changes(self) -> bool:
+        return (self.resized, self.scale, self.start, self.end) != (self.length, 1, 0, 1)
+
+    def coordinates(self, transformation: Transformation, real: Any) -> Array:
+        """Where each output lies in the input, computed in the scalar type `real`."""
+        allow_constant((self.resized,), np.dtype(np.int64))
+        o, scale, last = np.arange(self.resized, dtype=real), real(self.scale), self.length - 1
+        match transformation:
+            case "asymmetric":
+                return o / scale
+            case "tf_half_pixel_for_nn":
+                return (o + 0.5) / scale
+            case "align_corners":
+                return o * last / max(self.resized - 1, 1)
+            case "tf_crop_and_resize" if self.resized == 1:
+                return o + (self.start + self.end) / 2 * last
+            case "tf_crop_and_resize":
+                return self.start * last + o * (self.end - self.start) * last / (self.resized - 1)
+            case "pytorch_half_pixel" if self.resized == 1:
+                return o
+            case "half_pixel_symmetric":
+                return (self.length - self.resized / scale) / 2 + (o + 0.5) / scale - 0.5
+        return (o + 0.5) / scale - 0.5
+
+
+def nearest_taps(axis: Axis, at: Array, rounding: Rounding) -> Taps:
+    below = np.floor(at)
+    rounds_up = {
+        "round_prefer_floor": at - below > 0.5,
+        "round_prefer_ceil": at - below >= 0.5,
+        "floor": False,
+        "ceil": at > below,
+    }[rounding]
+    return Taps(axis.axis, (below + rounds_up).astype(np.int64).clip(0, axis.length - 1)[:, None])
+
+
+def cubic(distance: Array, a: float) -> Array:
+    """The kernel of Keys, "Cubic convolution interpolation for digital image processing", 1981."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+class Filter(NamedTuple):
+    mode: Mode
+    antialias: Flag
+    cubic_coeff_a: float
+    exclude_outside: Flag
+
+    def taps(self, axis: Axis, at: Array, dtype: np.dtype[Any]) -> Taps:
+        """Against aliasing, the kernel is stretched by as much as the axis shrinks."""
+        shrinking = min(axis.scale, 1) if self.antialias else 1
+        radius = math.ceil((2 if self.mode == "cubic" else 1) / shrinking)
+        allow_constant((len(at), 2 * radius), np.dtype(np.int64))
+        indices = np.floor(at).astype(np.int64)[:, None] + np.arange(1 - radius, 1 + radius)
+        distance = abs(indices - at[:, None]) * shrinking
+        if self.mode == "cubic":
+            weights = cubic(distance, self.cubic_coeff_a)
+        else:
+            weights = np.maximum(1 - distance, 0)
+        if self.exclude_outside:
+            weights *= (indices >= 0) & (indices < axis.length)
+        weights /= weights.sum(1, keepdims=True)
+        return Taps(axis.axis, indices.clip(0, axis.length - 1), weights.astype(dtype))
+
+
+def resized_axes(x: Value, axes: Ints, scales: Floats, sizes: Ints, policy: str) -> list[Axis]:
+    lengths = [x.shape[axis] for axis in axes]
+    if bool(scales) == bool(sizes):
+        raise ValueError("expected either scales or sizes")
+    if scales:
+        # The product is rounded to float32, so that 10 * 0.7 gives 7.
+        pairs = zip(lengths, sized("scales", scales, len(axes)), strict=True)
+        exact = [float(np.float32(length * scale)) for length, scale in pairs]
+        if not all(map(math.isfinite, exact)) or min(scales) <= 0:
+            raise ValueError(f"the scales are {scales}, expected positive numbers")
+        return list(map(Axis, axes, lengths, map(int, exact), scales))
+    pairs = zip(lengths, sized("sizes", sizes, len(axes)), strict=True)
+    if any(size < 0 or (size and not length) for length, size in pairs):
+        raise ValueError(f"cannot resize an array of shape {x.shape} to {sizes}")
+    scales = tuple(size / n if n else 1 for n, size in zip(lengths, sizes, strict=True))
+    if policy != "stretch":
+        scales = ((min if policy == "not_larger" else max)(scales),) * len(axes)
+        sizes = tuple(int(length * scales[0] + 0.5) for length in lengths)
+    return list(map(Axis, axes, lengths, sizes, scales))
+
+
+@np.errstate(all="ignore")
+def resize(
+    x: Value,
+    roi: Floats = (),
+    scales: Floats = (),
+    sizes: Ints = (),
+    /,
+    *,
+    antialias: Flag = 0,
+    axes: Ints = (),
+    coordinate_transformation_mode: Transformation = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: Flag = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Mode = "nearest",
+    nearest_mode: Rounding = "round_prefer_floor",
+    opset: int,
+) -> Value:
+    if opset < 11:  # The second input holds the scales.
+        return upsample(x, roi, mode=mode)
+    axes = axes_of(axes or range(x.ndim), x.ndim)
+    every = resized_axes(x, axes, scales, sizes, keep_aspect_ratio_policy)
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    if crops and roi:
+        ends = zip(every, sized("roi", roi, 2 * len(axes)), roi[len(axes) :], strict=False)
+        every = [axis._replace(start=start, end=end) for axis, start, end in ends]
+    # Exporters count on float32 to decide which element is the nearest.
+    real = np.float64 if x.dtype == np.float64 and mode != "nearest" else np.float32
+    places = {a: a.coordinates(coordinate_transformation_mode, real) for a in every if a.changes}
+    if mode == "nearest":
+        y = resampled(x, [nearest_taps(axis, at, nearest_mode) for axis, at in places.items()])
+    else:
+        y = x if x.dtype.kind == "f" else converted(x, np.dtype(np.float32))
+        kernel = Filter(mode, antialias, cubic_coeff_a, exclude_outside)
+        y = resampled(y, [kernel.taps(axis, at, y.dtype) for axis, at in places.items()])
+        y = converted(y, x.dtype)
+    for axis, at in places.items():
+        if crops and not (inside := (at >= 0) & (at <= axis.length - 1)).all():
+            mask = constant(inside.reshape(-1, *(1,) * (x.ndim - 1 - axis.axis)))
+            y = apply("where", mask, y, constant(np.array(extrapolation_value).astype(y.dtype)))
+    return y
+
+
+operator("Resize")(resize)
+
+
+def resampled(x: Value, taps: list[Taps]) -> Value:
+    return Resample(tuple(sorted(taps, key=lambda each: each.axis)))(x) if taps else x
+
+
+@operator("Upsample")
+def upsample(x: Value, /, scales: Floats, *, mode: Mode = "nearest") -> Value:
+    """The nearest element is the one below on an axis that grows, and above on one that shrinks."""
+    options: Any = {"mode": mode, "coordinate_transformation_mode": "asymmetric", "opset": 11}
+    if mode == "nearest" and min(scales, default=1) < 1:
+        x = resize(x, (), tuple(min(s, 1) for s in scales), nearest_mode="ceil", **options)
+        scales = tuple(max(scale, 1) for scale in scales)
+    return resize(x, (), scales, nearest_mode="floor", **options)

@@ -1,0 +1,229 @@
+"""Convolutions and pooling."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from ...graph.operators.checks import Window, check_images, float_dtype
+from ...graph.operators.convolution import Convolution, TransposedConvolution
+from ...graph.operators.elementwise import apply
+from ...graph.operators.indexing import Gather
+from ...graph.operators.pooling import Pool, Unpool
+from ...graph.operators.reductions import Reduce
+from ...graph.values import Value, allow_constant, constant
+from ...graph.views import Shape
+from .common import check_rank, check_shape, per_channel, reshaped, sized
+from .registry import Flag, Ints, operator
+
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
+
+LARGEST_SETTING = 1 << 24  # Of a window's kernel, stride, padding or dilation.
+MOST_TAPS = 1 << 12  # Of a pooling window that has more taps than its input has elements.
+
+
+def given_windows(
+    x: Value, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints
+) -> list[Window]:
+    axes = len(kernel)
+    check_images(x, axes)
+    strides, dilations = sized("strides", strides, axes, 1), sized("dilations", dilations, axes, 1)
+    pads = sized("pads", pads, 2 * axes, 0)
+    windows = list(map(Window, kernel, strides, pads[:axes], pads[axes:], dilations))
+    for window in windows:
+        window.check()
+        if max(*window, window.reach) > LARGEST_SETTING:
+            raise ValueError(f"{window} is past the limit of {LARGEST_SETTING} on a window's sizes")
+    return windows
+
+
+def padded_by(window: Window, total: int, auto_pad: AutoPad) -> Window:
+    """Shares the padding between the two ends. Only SAME_UPPER puts an odd element at the end."""
+    total = max(total, 0)
+    pad = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    return window._replace(pad=pad, pad_end=total - pad)
+
+
+def auto_padded(x: Value, windows: list[Window], auto_pad: AutoPad) -> tuple[Window, ...]:
+    if auto_pad == "VALID":
+        return tuple(padded_by(window, 0, auto_pad) for window in windows)
+    if auto_pad.startswith("SAME"):
+        return tuple(
+            padded_by(window, window.reach - 1 - (length - 1) % window.stride, auto_pad)
+            for window, length in zip(windows, x.shape[2:], strict=True)
+        )
+    return tuple(windows)
+
+
+def biased(y: Value, bias: Value | None) -> Value:
+    return y if bias is None else apply("add", y, per_channel("the bias", bias, y))
+
+
+@operator("Conv")
+def conv(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    windows = given_windows(x, kernel_shape or weight.shape[2:], strides, pads, dilations)
+    return biased(Convolution(auto_padded(x, windows, auto_pad), group)(x, weight), bias)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    windows = given_windows(x, kernel_shape or weight.shape[2:], strides, pads, dilations)
+    extra = list(sized("output_padding", output_padding, len(windows), 0))
+    if not output_shape and auto_pad.startswith("SAME"):
+        output_shape = tuple(n * w.stride for n, w in zip(x.shape[2:], windows, strict=True))
+    if output_shape:
+        whole = TransposedConvolution(tuple(windows), tuple(extra)).uncropped(x.shape)
+        for axis, length in enumerate(
+            sized("output_shape", output_shape[-len(whole) :], len(whole))
+        ):
+            windows[axis] = padded_by(windows[axis], whole[axis] - length, auto_pad)
+            extra[axis] += max(length - whole[axis], 0)
+    elif auto_pad == "VALID":
+        windows = [padded_by(window, 0, auto_pad) for window in windows]
+    return biased(TransposedConvolution(tuple(windows), tuple(extra), group)(x, weight), bias)
+
+
+def pooled_length(window: Window, length: int, ceil_mode: Flag) -> int:
+    """In ceil mode the last window may reach past the padding, but must start before it."""
+    if not ceil_mode:
+        return window.outputs(length)
+    count = -((window.reach - length - window.pad - window.pad_end) // window.stride) + 1
+    return count - ((count - 1) * window.stride >= length + window.pad)
+
+
+def pooled(kind: Any, x: Value, given: list[Window], auto_pad: AutoPad, ceil_mode: Flag) -> Value:
+    windows = auto_padded(x, given, auto_pad)
+    kernel = tuple(window.kernel for window in windows)
+    if math.prod(kernel) > max(math.prod(x.shape[2:]), MOST_TAPS):
+        raise ValueError(f"the kernel {kernel} is far larger than the input, of shape {x.shape}")
+    if any(max(window.pad, window.pad_end) >= window.reach for window in windows):
+        raise ValueError(f"the padding must be smaller than the kernel in {windows}")
+    axes = zip(windows, x.shape[2:], strict=True)
+    return Pool(kind, windows, tuple(pooled_length(w, n, ceil_mode) for w, n in axes))(x)
+
+
+def counting(shape: Shape, step: int = 1, order: Literal["C", "F"] = "C") -> Value:
+    allow_constant(shape, np.dtype(np.int64))
+    return constant(step * np.arange(math.prod(shape), dtype=np.int64).reshape(shape, order=order))
+
+
+@operator("MaxPool", most_outputs=2)
+def max_pool(
+    x: Value,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    storage_order: Flag = 0,
+    strides: Ints = (),
+    outputs: int,
+) -> tuple[Value, ...]:
+    windows = given_windows(x, kernel_shape, strides, pads, dilations)
+    y = pooled("max", x, windows, auto_pad, ceil_mode)
+    if outputs == 1:
+        return (y,)
+    # ONNX counts positions through the whole input, and the graph counts them in a plane.
+    indices, plane = pooled("argmax", x, windows, auto_pad, ceil_mode), math.prod(x.shape[2:])
+    if storage_order:
+        indices = Gather(0)(reshaped(counting(x.shape[2:], order="F"), plane), indices)
+    return y, apply("add", indices, counting(x.shape[:2] + (1,) * len(windows), plane))
+
+
+@operator("AveragePool")
+def average_pool(
+    x: Value,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    count_include_pad: Flag = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    float_dtype(x)
+    windows = given_windows(x, kernel_shape, strides, pads, dilations)
+    return pooled("padded mean" if count_include_pad else "mean", x, windows, auto_pad, ceil_mode)
+
+
+@operator("LpPool")
+def lp_pool(
+    x: Value,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    float_dtype(x)
+    if p < 1:
+        raise ValueError(f"p is {p}, expected 1 or more")
+    windows = given_windows(x, kernel_shape, strides, pads, dilations)
+    powers = apply("power", apply("absolute", x), p)
+    return apply("power", pooled("sum", powers, windows, auto_pad, ceil_mode), 1 / p)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Value, /) -> Value:
+    check_rank(x, 3)
+    return Reduce("mean", tuple(range(2, x.ndim)))(x)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Value, /) -> Value:
+    check_rank(x, 3)
+    return Reduce("max", tuple(range(2, x.ndim)))(x)
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Ints = (),
+    /,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    check_shape("indices", indices, x.shape)
+    axes = zip(given_windows(x, kernel_shape, strides, pads, ()), x.shape[2:], strict=True)
+    shape = x.shape[:2] + tuple((n - 1) * w.stride + w.kernel - w.pad - w.pad_end for w, n in axes)
+    shape = sized("output_shape", output_shape or shape, x.ndim)
+    return reshaped(
+        Unpool(math.prod(shape))(reshaped(x, x.size), reshaped(indices, x.size)), *shape
+    )
