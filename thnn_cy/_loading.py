@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ._fork import import_module
 
@@ -37,12 +37,11 @@ def load(
     With `outputs`, the result is a frozen network that returns those ONNX values, or the values of
     those layers. A file that cannot be loaded raises `onnx.FormatError` or `t7.FormatError`.
     """
-    net: Module
     if is_onnx(path):
         if key is not None:
             raise ValueError(f"{os.fspath(path)} is an ONNX model, so it has no key {key!r}")
         net = import_module(".onnx", __package__).load(path, outputs)
-        return net
-    loaded = import_module(".t7.networks", __package__).load(path, key)
-    net = loaded if outputs is None else loaded.freeze(outputs=outputs)
-    return net
+    else:
+        net = import_module(".t7.networks", __package__).load(path, key)
+        net = net if outputs is None else net.freeze(outputs=outputs)
+    return cast("Module", net)

@@ -319,7 +319,8 @@ def refusal(lacking: list[str]) -> UnsupportedError:
 
 
 def imported(model: Any, folder: str | None, wanted: Iterable[str] | None) -> Model:
-    graph, importer, lacking = model.graph, Importer(model, folder), []
+    graph, importer = model.graph, Importer(model, folder)
+    lacking: list[str] = []
     importer.size(graph.node)
     scope = Scope({}, opset_of(model), {}, "")
     # Old files list their weights among the inputs.

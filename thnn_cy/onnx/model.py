@@ -32,11 +32,10 @@ class TensorInfo(NamedTuple):
 def checked(info: TensorInfo, given: Any) -> Array:
     """Python's numbers and lists have no dtype, so they take the input's."""
     array = np.asarray(given)
-    if array.dtype != info.dtype:
-        plain = not hasattr(given, "dtype") and info.dtype is not None
-        if plain and np.can_cast(array.dtype, info.dtype, "same_kind"):
+    if info.dtype is not None and array.dtype != info.dtype:
+        if not hasattr(given, "dtype") and np.can_cast(array.dtype, info.dtype, "same_kind"):
             array = np.asarray(given, info.dtype)
-        elif info.dtype is not None and array.dtype.newbyteorder("=") != info.dtype:
+        elif array.dtype.newbyteorder("=") != info.dtype:
             raise TypeError(f"an input has dtype {array.dtype}, but the model takes {info}")
     if info.shape is None or array.shape == info.shape:
         return array

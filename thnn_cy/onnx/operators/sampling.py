@@ -1,4 +1,4 @@
-"""Resizing, which becomes a table of taps for each axis that changes."""
+"""Grid sampling, and resizing, which becomes a table of taps for each axis that changes."""
 
 import math
 from typing import Any, Literal, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ...graph.operators.elementwise import apply
+from ...graph.operators.grid_sampling import GridSample, cubic
 from ...graph.operators.sampling import Resample, Taps
 from ...graph.values import Value, allow_constant, constant
 from ...graph.views import Array
@@ -68,13 +69,6 @@ def nearest_taps(axis: Axis, at: Array, rounding: Rounding) -> Taps:
         "ceil": at > below,
     }[rounding]
     return Taps(axis.axis, (below + rounds_up).astype(np.int64).clip(0, axis.length - 1)[:, None])
-
-
-def cubic(distance: Array, a: float) -> Array:
-    """The kernel of Keys, "Cubic convolution interpolation for digital image processing", 1981."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 class Filter(NamedTuple):
@@ -180,3 +174,17 @@ def upsample(x: Value, /, scales: Floats, *, mode: Mode = "nearest") -> Value:
         x = resize(x, (), tuple(min(s, 1) for s in scales), nearest_mode="ceil", **options)
         scales = tuple(max(scale, 1) for scale in scales)
     return resize(x, (), scales, nearest_mode="floor", **options)
+
+
+@operator("GridSample")
+def grid_sample(
+    x: Value,
+    grid: Value,
+    /,
+    *,
+    align_corners: Flag = 0,
+    mode: Mode | Literal["bilinear", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+) -> Value:
+    plain: Any = mode.removeprefix("bi")
+    return GridSample(plain, padding_mode, bool(align_corners))(x, converted(grid, x.dtype))
