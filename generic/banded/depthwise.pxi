@@ -2,7 +2,7 @@
 
 from .banded cimport SLIDING_TILE, ChainPlan, SlidingBand, Stage
 from .common cimport Axis, ceil_div, idx
-from .gemm cimport NO_EPILOGUE, Epilogue, epilogue_from, has_steps
+from .gemm cimport NO_EPILOGUE, Epilogue, epilogue_from
 
 include "rings.pxi"
 
@@ -76,17 +76,13 @@ cdef void slide_band(const Progress* progress, int s, Interval rows) noexcept no
     for y in range(band.rows):
         progress.tables[1][y] = row_offset(target, rows.start + y)
 
-    # The kernel applies the early steps of the epilogue, unless there is a residual.
+    # The kernel takes no residual, so an epilogue that has one is applied afterwards.
     if adds:
         band.epilogue = NO_EPILOGUE
-    else:
-        epilogue.scale = epilogue.bias = epilogue.slopes = NULL
-        epilogue.clips = False
     slide_phases(plan, &band)
-    for y in range(band.rows if adds or has_steps(&epilogue) else 0):
-        if adds:
-            epilogue.residual_row = plan.request.residual.axis[2]
-            epilogue.residual = progress.arrays.residual + target.channels.start + residual_offset(
-                progress, progress.plane, rows.start + y, target.columns.start)
+    for y in range(band.rows if adds else 0):
+        epilogue.residual_row = plan.request.residual.axis[2]
+        epilogue.residual = progress.arrays.residual + target.channels.start + residual_offset(
+            progress, progress.plane, rows.start + y, target.columns.start)
         plan.gemm.activate(band.output + band.output_rows[y], band.output_pixel, band.columns,
                            band.channels, &epilogue)

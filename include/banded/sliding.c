@@ -134,21 +134,25 @@ NOINLINE void slide_maxima(const SlidingBand *b, idx vectors, idx rest)
     if (rest) slide_vectors(0, 0, 1, rest, b, vectors, vectors + 1);
 }
 
-static void slide(const SlidingBand *b)
+NOINLINE void slide_sums(const SlidingBand *b, idx vectors, idx rest)
 {
-    const idx vectors = b->channels / LANES, rest = b->channels % LANES;
     void (*slider)(const SlidingBand *, idx, idx) = slide_0_by_0;
 #define CHOOSE(k, s) if (b->kernel == k && b->stride == s) slider = slide_##k##_by_##s;
     if (b->dilation == 1) {
         WINDOWS(CHOOSE)
     }
-    if (!b->weight) {
-        slide_maxima(b, vectors, rest);
-        return;
-    }
     const idx block = b->kernel_rows > 3 ? TALL_WINDOW_VECTORS : vectors;
     for (idx v = 0; v < vectors; v += block) slider(b, v, MIN(v + block, vectors));
     if (rest) slide_vectors(0, 0, 0, rest, b, vectors, vectors + 1);
+}
+
+static void slide(const SlidingBand *b)
+{
+    (b->weight ? slide_sums : slide_maxima)(b, b->channels / LANES, b->channels % LANES);
+    for (idx y = 0; has_late_steps(&b->epilogue) && y < b->rows; y++)
+        apply_late_steps(&b->epilogue,
+                         &(ResultStrip){.y = b->output + b->output_rows[y], .rows = b->columns,
+                                        .y_row = b->output_pixel, .columns = b->channels});
 }
 
 static void copy_pixels(real *to, idx to_pixel, const real *from, idx from_pixel, idx pixels,

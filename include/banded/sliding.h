@@ -27,7 +27,7 @@ typedef struct {
     const idx *output_rows;
     idx output_pixel;
 
-    Epilogue epilogue; /* By column, and without a residual. Only its early steps are applied. */
+    Epilogue epilogue; /* by column, and without a residual */
 } SlidingBand;
 
 enum { SLIDING_TILE = 8 }; /* the neighbouring outputs whose sums stay in registers */
