@@ -1,10 +1,8 @@
 """The native steps of convolutions, and the pass that joins them into chains."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from support.banded_cases import draw_epilogue, draw_layer, draw_shape
+from support.banded_cases import convolution, draw_layer, draw_shape, image
 from support.checks import on_any_threads
 from support.graphs import assert_close, check, compiled, defined, graph_of
 
@@ -28,20 +26,6 @@ def operator_of(layer):
         extra = tuple(layer.per_axis("adjustment", 0).tolist())
         return TransposedConvolution(windows, extra, **shared)
     return Convolution(windows, **shared)
-
-
-def convolution(rng, inputs, outputs, kernel=1, stride=1, groups=1, pad=None, residual=None):
-    """A function that adds a 2-D layer to a graph."""
-    shape = outputs, inputs // groups, kernel, kernel
-    weight = (rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
-    pad = kernel // 2 if pad is None else pad
-    epilogue = replace(draw_epilogue(rng, outputs, np.float32), residual=residual)
-    operator = Convolution((Window(kernel, stride, pad, pad),) * 2, groups, epilogue=epilogue)
-    return lambda x, *residual: operator(x, constant(weight), *residual)
-
-
-def image(rng, *shape):
-    return rng.standard_normal(shape).astype(np.float32)
 
 
 def chains_in(build, *arrays):

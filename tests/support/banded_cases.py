@@ -6,6 +6,9 @@ import numpy as np
 
 from support.kept_plans import engine
 from thnn_cy.graph.epilogue import ACTIVATIONS, NO_EPILOGUE, Epilogue
+from thnn_cy.graph.operators.checks import Window
+from thnn_cy.graph.operators.convolution import Convolution
+from thnn_cy.graph.values import constant
 
 NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "edge": "edge"}
 
@@ -136,3 +139,17 @@ def draw_shape(rng):
     longest = {1: [700], 2: [30, 40], 3: [5, 9, 12]}[axes]
     size = [int(rng.integers(1, n + 1)) if rng.random() < 0.9 else 1 for n in longest]
     return int(rng.choice([1, 1, 2, 3])), int(rng.choice([1, 2, 3, 8, 12, 17, 32, 50])), *size
+
+
+def convolution(rng, inputs, outputs, kernel=1, stride=1, groups=1, pad=None, **steps):
+    """A function that adds a 2-D layer to a graph. `steps` override those of a random epilogue."""
+    shape = outputs, inputs // groups, kernel, kernel
+    weight = (rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
+    pad = kernel // 2 if pad is None else pad
+    epilogue = replace(draw_epilogue(rng, outputs, np.float32), **steps)
+    operator = Convolution((Window(kernel, stride, pad, pad),) * 2, groups, epilogue=epilogue)
+    return lambda x, *residual: operator(x, constant(weight), *residual)
+
+
+def image(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)

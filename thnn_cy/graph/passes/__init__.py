@@ -6,6 +6,7 @@ from ..values import Graph
 from .activations import recognise_activations
 from .chaining import chain_layers
 from .epilogues import fuse_epilogues
+from .linearity import use_linearity
 from .normalisations import recognise_normalisations
 from .padding import fold_padding
 from .rewriting import Pass
@@ -21,6 +22,7 @@ PASSES: tuple[Pass, ...] = (
     fold_padding,
     nest_concatenations,
     fuse_epilogues,
+    use_linearity,
     chain_layers,
 )
 

@@ -1,0 +1,157 @@
+"""Rewrites that save a convolution work because it is linear. They follow the epilogues' fusion."""
+
+import hashlib
+import math
+from dataclasses import fields, replace
+
+import numpy as np
+
+from ..convolving import FEWEST_IN_LANES
+from ..epilogue import Epilogue
+from ..operators.checks import Window
+from ..operators.convolution import Convolution, TransposedConvolution
+from ..operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
+from ..operators.sampling import Resample
+from ..values import Graph, Value, constant
+from ..views import Array
+from .epilogues import is_linear
+from .rewriting import Readers, rewrite
+
+# A scale costs as much as one term of a sum. In a longer sum it is not worth a copy of the weight.
+LONGEST_SCALED = 128
+# With fewer channels, a product saves less than it costs to resample its result.
+FEWEST_MOVED = 32
+LARGEST_MERGED = 1 << 28  # The multiplications that merging two weights may take.
+
+
+def new_weight(array: Array) -> Value:
+    """A constant whose token is its content, so that programs share its packed form."""
+    array = np.ascontiguousarray(array)
+    digest = hashlib.blake2b(repr((array.shape, array.dtype)).encode() + array.tobytes()).digest()
+    return replace(constant(array), token=digest)
+
+
+def constant_convolution(node: Value) -> tuple[Convolution, Array] | None:
+    if isinstance(node.operator, Convolution) and node.size and node.inputs[1].array is not None:
+        return node.operator, node.inputs[1].array
+    return None
+
+
+def is_pointwise(convolution: Convolution) -> bool:
+    return convolution.groups == 1 and all(w[:4] == (1, 1, 0, 0) for w in convolution.windows)
+
+
+def scaled(weight: Array, scale: Array | None) -> Array:
+    return weight if scale is None else weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
+
+
+def fold_scale(node: Value, _: Readers) -> Value | None:
+    """Moves an epilogue's scale into a short filter."""
+    if not (found := constant_convolution(node)):
+        return None
+    convolution, weight = found
+    if convolution.epilogue.scale is None or weight[0].size > LONGEST_SCALED:
+        return None
+    folded = new_weight(scaled(weight, convolution.epilogue.scale))
+    convolution = replace(convolution, epilogue=replace(convolution.epilogue, scale=None))
+    return convolution(node.inputs[0], folded, *node.inputs[2:])
+
+
+def merge_pointwise(node: Value, readers: Readers) -> Value | None:
+    """Merges a 1x1 layer into a layer with no activation, unless that is a bottleneck."""
+    x = node.inputs[0]
+    if not ((outer := constant_convolution(node)) and (inner := constant_convolution(x))):
+        return None
+    (second, mixing), (first, filters) = outer, inner
+    if readers[x] > 1 or not is_pointwise(second) or first.groups > 1:
+        return None
+    if not is_linear(first.epilogue) or first.epilogue.residual:
+        return None
+    size = len(mixing) * filters[0].size
+    if size >= mixing.size + filters.size or size * len(filters) > LARGEST_MERGED:
+        return None
+    matrix = scaled(mixing, second.epilogue.scale).reshape(mixing.shape[:2]).astype(np.float64)
+    weight = np.tensordot(matrix, scaled(filters, first.epilogue.scale), 1).astype(node.dtype)
+    bias = second.epilogue.bias
+    if first.epilogue.bias is not None:
+        bias = (matrix @ first.epilogue.bias + (0 if bias is None else bias)).astype(node.dtype)
+    if not (np.isfinite(weight).all() and (bias is None or np.isfinite(bias).all())):
+        return None
+    merged = replace(first, epilogue=replace(second.epilogue, scale=None, bias=bias))
+    return merged(x.inputs[0], new_weight(weight), *node.inputs[2:])
+
+
+def enlarges(value: Value) -> bool:
+    """Whether a node spreads each channel of a smaller image over at least twice the positions."""
+    if isinstance(value.operator, Resample):
+        spatial = all(taps.axis > 1 for taps in value.operator.taps)
+    else:
+        spatial = isinstance(value.operator, Broadcast) and value.inputs[0].ndim == value.ndim
+    if not spatial or value.shape[1] < FEWEST_MOVED:
+        return False
+    return value.inputs[0].shape[:2] == value.shape[:2] and 2 * value.inputs[0].size <= value.size
+
+
+def mix_before_enlarging(node: Value, _: Readers) -> Value | None:
+    """Turns mix(enlarge(a) joined to b) into enlarge(mix(a)) + mix(b), as in a feature pyramid."""
+    if not (found := constant_convolution(node)) or node.inputs[0].operator != Concatenate(1):
+        return None
+    convolution, (x, weight, *residual) = found[0], node.inputs
+    if residual or not is_pointwise(convolution) or sum(part.size > 0 for part in x.inputs) < 2:
+        return None
+    if enlarges(x.inputs[0]):
+        large, *others = x.inputs
+        moved, kept = range(large.shape[1]), range(large.shape[1], x.shape[1])
+    elif enlarges(x.inputs[-1]):
+        *others, large = x.inputs
+        kept = range(x.shape[1] - large.shape[1])
+        moved = range(len(kept), x.shape[1])
+    else:
+        return None
+    mix = replace(convolution, epilogue=Epilogue(scale=convolution.epilogue.scale))
+    enlarge = large.operator if isinstance(large.operator, Resample) else Broadcast(node.shape)
+    part = enlarge(mix(large.inputs[0], Slice(1, moved)(weight)))
+    rest = Concatenate(1)(*others) if len(others) > 1 else others[0]
+    adding = replace(convolution, epilogue=replace(convolution.epilogue, residual="before"))
+    return adding(rest, Slice(1, kept)(weight), part)
+
+
+def unfold_transposed(node: Value, _: Readers) -> Value | None:
+    """Spells a transposed layer whose windows tile its output as a 1x1 layer and a shuffle.
+
+    With few outputs, their taps then fill the lanes that would be empty.
+    """
+    layer = node.operator
+    if not isinstance(layer, TransposedConvolution) or node.shape[1] >= FEWEST_IN_LANES:
+        return None
+    tiles = all(window == Window(window.kernel, window.kernel) for window in layer.windows)
+    if not tiles or any(layer.extra) or layer.groups > 1 or layer.epilogue.residual:
+        return None
+    x, weight = node.inputs
+    axes, kernel = x.ndim - 2, weight.shape[2:]
+    arrays = {
+        field.name: array.repeat(math.prod(kernel))
+        for field in fields(Epilogue)
+        if isinstance(array := getattr(layer.epilogue, field.name), np.ndarray)
+    }
+    rows = Transpose((1, 0))(Reshape((x.shape[1], weight.size // x.shape[1]))(weight))
+    mix = Convolution((Window(1),) * axes, epilogue=replace(layer.epilogue, **arrays))
+    y = mix(x, Reshape(rows.shape + (1,) * axes)(rows))
+    y = Reshape(node.shape[:2] + kernel + x.shape[2:])(y)
+    order = (axis + offset for axis in range(2, 2 + axes) for offset in (axes, 0))
+    return Reshape(node.shape)(Transpose((0, 1, *order))(y))
+
+
+def use_linearity(graph: Graph) -> Graph:
+    def rule(node: Value, readers: Readers) -> Value | None:
+        if not isinstance(node.operator, Convolution | TransposedConvolution):
+            return None
+        for rewritten in (merge_pointwise, mix_before_enlarging, unfold_transposed, fold_scale):
+            try:
+                with np.errstate(all="raise"):  # A new weight must be in range.
+                    node = rewritten(node, readers) or node
+            except FloatingPointError:
+                continue
+        return node
+
+    return rewrite(graph, rule)
