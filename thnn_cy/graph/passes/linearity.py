@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -129,7 +130,7 @@ def unfold_transposed(node: Value, _: Readers) -> Value | None:
         return None
     x, weight = node.inputs
     axes, kernel = x.ndim - 2, weight.shape[2:]
-    arrays = {
+    arrays: dict[str, Any] = {
         field.name: array.repeat(math.prod(kernel))
         for field in fields(Epilogue)
         if isinstance(array := getattr(layer.epilogue, field.name), np.ndarray)
