@@ -205,7 +205,7 @@ def test_a_huge_constant_is_refused_before_it_is_made():
 def test_many_constants_are_refused_together(monkeypatch):
     monkeypatch.setattr(values, "MOST_FOLDED", 10_000)
     calls = tuple(call("apply", [i], i + 1, function="negative") for i in range(20))
-    with pytest.raises(ValueError, match="apply 13: .* past the limit"):
+    with pytest.raises(ValueError, match=r"apply 13: .* past the limit"):
         Runner(Source((), (20,), {0: np.zeros(100)}, calls)).run([])
 
 
