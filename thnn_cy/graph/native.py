@@ -1,5 +1,6 @@
 """What the operators' native steps share: finding an engine, and sharing packed weights."""
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ def is_real(dtype: np.dtype[Any]) -> bool:
     return dtype in PACKAGES
 
 
+@functools.cache
 def engine(name: str, dtype: np.dtype[Any]) -> Any:
     return import_module(f"thnn_cy.{PACKAGES[dtype]}.{name}")
 

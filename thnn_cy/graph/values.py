@@ -58,6 +58,13 @@ class Value:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def remade(self, operator: "Operator", inputs: tuple["Value", ...]) -> "Value":
+        """A node that the caller knows to have this one's type, which saves its shape rule."""
+        for value in inputs:
+            if value.array is None:
+                return Value(operator, inputs, self.shape, self.dtype, self.label)
+        return operator(*inputs)
+
     def __repr__(self) -> str:
         return f"<{self.operator or ('input' if self.array is None else 'constant')} {self.shape}>"
 

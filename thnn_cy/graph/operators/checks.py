@@ -10,10 +10,13 @@ from ..views import Shape
 
 
 def common_dtype(values: Iterable[Value]) -> np.dtype[Any]:
-    first, *others = dict.fromkeys(value.dtype for value in values)
-    if others:
-        raise TypeError(f"the operands have dtypes {first} and {others[0]}, expected one")
-    return first
+    first, *others = values
+    for other in others:
+        if other.dtype != first.dtype:
+            raise TypeError(
+                f"the operands have dtypes {first.dtype} and {other.dtype}, expected one"
+            )
+    return first.dtype
 
 
 def float_dtype(*values: Value) -> np.dtype[Any]:

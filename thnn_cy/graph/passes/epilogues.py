@@ -115,7 +115,7 @@ def absorbed(
     if epilogue is None:
         return None
     residual = [operand] if operand and epilogue.residual != operator.epilogue.residual else []
-    return replace(operator, epilogue=epilogue)(*y.inputs, *residual)
+    return y.remade(replace(operator, epilogue=epilogue), (*y.inputs, *residual))
 
 
 def fuse(node: Value, readers: Readers) -> Value | None:

@@ -26,7 +26,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
             inputs = tuple([replaced.get(value, value) for value in old.inputs])
             if inputs != old.inputs:
                 assert old.operator
-                node = old.operator(*inputs)
+                node = old.remade(old.operator, inputs)
                 readers[node] = readers[old]
             if node.operator and (result := rule(node, readers)) and result is not node:
                 assert (result.shape, result.dtype) == (old.shape, old.dtype)
