@@ -48,7 +48,7 @@ neon: .venv/has-test
 	$(COPY)
 	cd build/$@ && tests/support/neon.sh $(abspath $(BIN))/python $(ARGS)
 
-bench: .venv/has-bench .venv/has-openvino build
+bench: .venv/has-bench .venv/has-peers build
 	$(BIN)/python -m benchmarks $(ARGS)
 
 nvrtc: .venv/has-test .venv/has-nvrtc build
@@ -94,9 +94,10 @@ clean:
 	$(BIN)/pip install --quiet --requirement .venv/tools.txt
 	touch $@
 
-# OpenVINO runs without the telemetry package that it depends on.
-.venv/has-openvino: .venv/has-tools
-	$(BIN)/pip install --quiet --no-deps openvino
+# OpenVINO runs without the telemetry package that it depends on. MNN needs only NumPy, and of pnnx,
+# ncnn's converter, only the program is used.
+.venv/has-peers: .venv/has-tools
+	$(BIN)/pip install --quiet --no-deps openvino MNN pnnx
 	touch $@
 
 .venv/has-%: .venv/has-tools

@@ -26,6 +26,7 @@ from .modes import (
     alternating,
     cuda,
     growth,
+    models,
     networks,
     operators,
     overhead,
@@ -44,6 +45,7 @@ MODULES = {
         versus,
         algorithms,
         operators,
+        models,
         networks,
         pretrained,
         product,
@@ -62,7 +64,7 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog=f"modes (the first four take options that choose cases):\n{modes}",
+        epilog=f"modes (the first five take options that choose cases):\n{modes}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -81,7 +83,7 @@ def parser() -> argparse.ArgumentParser:
         nargs="+",
         default=["*"],
         metavar="NAME",
-        help="operators, their groups or networks, by name or by a pattern such as '*Pooling'",
+        help="operators, their groups, models or networks, by name or pattern, as in '*Pooling'",
     )
     add("-q", "--quick", action="store_true", help="reuse cached peer times; draw no plot")
     add("--threads", type=positive, default=thnn_cy.get_num_threads(), help="for every contestant")
@@ -94,6 +96,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="for MODE.json, MODE.md and the plot (default: %(default)s)",
     )
+    models.add_options(parser)
     return parser
 
 
@@ -150,6 +153,8 @@ def main() -> int:
     options = parser().parse_args()
     keep_freed_memory()
     try:
+        if options.sources and options.mode != "models":
+            raise ValueError("only the mode models takes folders")
         thnn_cy.set_num_threads(options.threads)
         options.out.mkdir(parents=True, exist_ok=True)
         with thnn_cy.use_convolution(options.algorithm):

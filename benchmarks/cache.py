@@ -1,4 +1,4 @@
-"""Keeps the peers' times and the machine's limits between runs, for --quick."""
+"""Keeps models, their conversions, the peers' times and the machine's limits between runs."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ import thnn_cy
 from thnn_cy._workloads.host import processor
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "thnn_cy", "benchmarks")
-PACKAGES = ("torch", "onnxruntime", "openvino", "ncnn", "opencv-python-headless")
+PACKAGES = ("torch", "onnxruntime", "openvino", "mnn", "ncnn", "pnnx", "opencv-python-headless")
 
 
 @cache
@@ -25,9 +25,20 @@ def peer_versions() -> dict[str, str]:
     return versions
 
 
+def digest(key: object) -> str:
+    """A name for what depends on `key` and on the peers' versions."""
+    return hashlib.sha256(json.dumps([key, peer_versions()]).encode()).hexdigest()[:24]
+
+
+def write(path: Path, content: bytes) -> None:
+    """An interruption leaves no file under this name."""
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
 def path_of(key: object) -> Path:
-    text = json.dumps([key, processor(), thnn_cy.get_num_threads(), peer_versions()])
-    return FOLDER / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.json"
+    return FOLDER / f"{digest([key, processor(), thnn_cy.get_num_threads()])}.json"
 
 
 def load(key: object) -> Any:

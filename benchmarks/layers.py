@@ -1,11 +1,11 @@
-"""Builds the networks of `models` from our layers."""
+"""Builds the networks of `networks` from our layers."""
 
 from collections.abc import Callable
 from typing import Any
 
 from thnn_cy import nn
 
-from .models import Step
+from .networks import Step
 
 
 def layer(step: Step) -> nn.Module:

@@ -2,7 +2,10 @@
 
 import ctypes
 import platform
+import re
 import time
+from contextlib import suppress
+from pathlib import Path
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 TICK = 0.005  # The kernel accounts for other threads' time only every 4 ms.
@@ -15,6 +18,20 @@ def settle() -> None:
         time.sleep(TICK)
         if time.process_time() - before < TICK / 10:
             return
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident, or 0 on a system other than Linux."""
+    with suppress(OSError):
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+    return 0
+
+
+def reset_peak_memory() -> int:
+    """Lowers the peak to what is resident, and returns it."""
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+    return peak_memory()
 
 
 def mallopt(option: int, value: int) -> None:

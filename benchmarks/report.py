@@ -9,7 +9,7 @@ from thnn_cy._workloads.table import Column, Record, figure
 Key = TypeVar("Key")
 
 # A contender's name starts with its library's, as in "PyTorch channels-last".
-LIBRARIES = ("PyTorch", "ONNX Runtime", "OpenVINO", "ncnn", "OpenCV")
+LIBRARIES = ("PyTorch", "ONNX Runtime", "OpenVINO", "MNN", "ncnn", "OpenCV")
 STATISTICS = [Column(name, 7, figure) for name in ("mean", "median", "least")]
 
 

@@ -28,3 +28,13 @@ TARGETS = {
     "sampler": Target(forward=3.0, backward=4.0, least=1.2, tolerance=1e-3),
     "temporal": Target(forward=5.0, backward=8.0, least=2.0),
 }
+
+# For each kind of whole model, the least geometric mean of the ratios and the least single ratio.
+MODEL_TARGETS = {
+    "light": (1.5, 1.1),
+    "dense": (2.0, 1.4),
+    "volume": (3.0, 2.0),
+    "other": (1.3, 1.0),
+}
+# These bound the time of loading and a first call, and their memory, in units of ONNX Runtime's.
+MOST_START, MOST_MEMORY = 3, 1

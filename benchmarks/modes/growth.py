@@ -1,12 +1,10 @@
 """Time and scratch memory at ten times the batch, and at ten times the height."""
 
 import multiprocessing
-import re
 import tracemalloc
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import thnn_cy
 from thnn_cy._workloads.case import Case, Shape, jobs
@@ -16,7 +14,7 @@ from thnn_cy._workloads.sampler import flow, sampler
 from thnn_cy._workloads.table import Column, Record, duration
 from thnn_cy._workloads.timing import race, timer
 
-from ..process import keep_freed_memory, return_freed_memory
+from ..process import keep_freed_memory, peak_memory, reset_peak_memory, return_freed_memory
 from . import Mode
 
 LAYERS: list[tuple[Callable[[Shape], Case], Shape]] = [
@@ -30,23 +28,18 @@ LAYERS: list[tuple[Callable[[Shape], Case], Shape]] = [
 ]
 
 
-def memory(field: str) -> int:
-    status = Path("/proc/self/status").read_text(encoding="utf-8")
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])
-
-
 def run_alone(layer: Callable[[Shape], Case], shape: Shape, threads: int) -> Record:
     """All the passes, in a new process. Scratch is its peak memory less that of its arrays."""
     thnn_cy.set_num_threads(threads)
     return_freed_memory()
-    before, case = memory("VmRSS"), layer(shape)
+    before, case = reset_peak_memory(), layer(shape)
     tracemalloc.start()
     passes = list(jobs(case))
-    Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")  # resets VmHWM
+    reset_peak_memory()
     tracemalloc.reset_peak()
     for job in passes:
         job.call()
-    scratch = memory("VmHWM") - before - tracemalloc.get_traced_memory()[1]
+    scratch = peak_memory() - before - tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     keep_freed_memory()
     times = race({job.pass_: timer(job.call) for job in passes}, rounds=3, turn=0.03)

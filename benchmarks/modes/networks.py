@@ -1,4 +1,4 @@
-"""Whole networks: frozen at batch 1 and 16 against every peer, and a training step."""
+"""A training step of whole networks against PyTorch, and DeepFace frozen."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -16,12 +16,14 @@ from thnn_cy._workloads.timing import race, timer
 
 from ..compare import difference, ranking
 from ..layers import network
-from ..models import LIGHT, MODELS, noise
-from ..remote import Peers
+from ..networks import LIGHT, NETWORKS, noise
+from ..remote import Peer
 from ..report import STATISTICS, grouped, markdown_table, peers_of, statistics
 from . import Mode
 
-RUNS = [("frozen", 1), ("frozen", 16), ("training", 8)]
+TRAINING = [("training", 8)]
+# ONNX has no locally connected layer, so the mode `models` cannot time DeepFace.
+FROZEN = [("frozen", 1), ("frozen", 16)]
 RATE = 1e-7  # Small enough for the timed steps to leave the networks as they are.
 TOLERANCE = 1e-4
 
@@ -43,27 +45,22 @@ def training_step(net: nn.Module, x: Any) -> Callable[[], Any]:
 
 
 def measure(options: Namespace) -> Iterator[Record]:
-    for name, (build, sample) in MODELS.items():
+    for name, (build, sample) in NETWORKS.items():
         if not any(fnmatch(name, pattern) for pattern in options.operator):
             continue
         net = network(build())
-        for pass_, batch in RUNS:
+        for pass_, batch in FROZEN + TRAINING if name == "DeepFace" else TRAINING:
             if not any(text in f"{pass_} {batch}." for text in options.case):
                 continue
             x = noise((batch, *sample), 1)
             call = (
                 training_step(net, x) if pass_ == "training" else partial(net.freeze().forward, x)
             )
-            # Only PyTorch trains, and only it can express a locally connected layer.
-            libraries = ["pytorch"]
-            if pass_ == "frozen" and name != "DeepFace":
-                libraries += ["onnxruntime", "openvino", "ncnn"]
             ours, timers, error = call(), {"ours": timer(call)}, 0.0
-            with closing(Peers(options.threads)) as peers:
-                for peer in (peers[f"networks.{library}"] for library in libraries):
-                    for rival in peer.ask("prepare", name, pass_, {"input": x, "rate": RATE}):
-                        error = max(error, difference([ours], peer.ask("results", rival)))
-                        timers[rival] = partial(peer.ask, "time", rival)
+            with closing(Peer("networks", options.threads)) as peer:
+                for rival in peer.ask("prepare", name, pass_, {"input": x, "rate": RATE}):
+                    error = max(error, difference([ours], peer.ask("results", rival)))
+                    timers[rival] = partial(peer.ask, "time", rival)
                 times = race(timers, rounds=1 if options.quick else 2, turn=0.15)
             seconds = times.pop("ours")
             yield {

@@ -11,7 +11,7 @@ from thnn_cy._workloads.table import Column, Record
 
 from ..compare import difference
 from ..layers import network
-from ..models import Array, trained_resnet18
+from ..networks import Array, trained_resnet18
 from ..remote import Peers
 from . import Mode
 
@@ -32,8 +32,8 @@ def photograph() -> Array:
 def measure(options: Namespace) -> Iterator[Record]:
     x, net = photograph(), network(trained_resnet18()).evaluate()
     with closing(Peers(options.threads)) as peers:
-        peer = peers["networks.pytorch"]
-        peer.ask("prepare", "trained ResNet-18", "plain", {"input": x})
+        peer = peers["networks"]
+        peer.ask("prepare", "trained ResNet-18", "frozen", {"input": x})
         expected = peer.ask("results", "PyTorch")
     for name, ours in {"plain": net, "frozen": net.freeze()}.items():
         logits = ours.forward(x)

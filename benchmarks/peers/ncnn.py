@@ -14,24 +14,24 @@ PLAIN, PACKED = 0, 1
 BLOBS, WORKSPACE = ncnn.UnlockedPoolAllocator(), ncnn.PoolAllocator()
 
 
-def shape_hint(array: Array) -> str:
-    """Lets ncnn choose its Winograd variant when it packs the weights."""
-    _, planes, height, width = array.shape
-    return f"-23330=4,3,{width},{height},{planes}"
+def shape_hint(*blobs: tuple[int, ...]) -> str:
+    """Lets ncnn choose its algorithm when it packs the weights.
+
+    Each of a layer's results has a number of axes, a width, a height and a number of planes.
+    """
+    numbers = [number for blob in blobs for number in blob]
+    return f"-23330={','.join(map(str, [len(numbers), *numbers]))}"
 
 
-def loaded(layers: list[str], blobs: int, weights: bytes, threads: int) -> Any:
+def loaded(layers: Path, weights: Path, threads: int) -> Any:
     net = ncnn.Net()
     net.opt.num_threads = threads
     net.opt.blob_allocator, net.opt.workspace_allocator = BLOBS, WORKSPACE
-    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage"):
         setattr(net.opt, f"use_{option}", False)
     net.opt.use_vulkan_compute = False
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "param").write_text("\n".join(["7767517", f"{len(layers)} {blobs}", *layers]))
-        Path(folder, "model").write_bytes(weights)
-        if net.load_param(f"{folder}/param") or net.load_model(f"{folder}/model"):
-            raise RuntimeError("ncnn refused the network")
+    if net.load_param(str(layers)) or net.load_model(str(weights)):
+        raise RuntimeError("ncnn refused the network")
     return net
 
 
@@ -41,13 +41,20 @@ def network(a: Values, threads: int) -> Any:
     numbered = {0: len(weight), 1: a["kW"], 11: a["kH"], 3: a["dW"], 13: a["dH"]}
     numbered |= {4: a["padW"], 14: a["padH"], 5: 1, 6: weight.size}
     sizes = " ".join(f"{number}={value}" for number, value in numbered.items())
-    layers = [
-        f"Input image 0 1 image {shape_hint(a['input'])}",
-        f"Pooling input 1 1 image input {shape_hint(a['input'])} 0=0 1=1",
-        f"Convolution output 1 1 input output {shape_hint(a['gradOutput'])} {sizes}",
+    before, after = (shape_hint((3, *a[name].shape[:0:-1])) for name in ("input", "gradOutput"))
+    lines = [
+        "7767517",
+        "3 3",
+        f"Input image 0 1 image {before}",
+        f"Pooling input 1 1 image input {before} 0=0 1=1",
+        f"Convolution output 1 1 input output {after} {sizes}",
     ]
-    # A zero word marks the weights as float32.
-    return loaded(layers, 3, bytes(4) + weight.tobytes() + a["bias"].tobytes(), threads)
+    with tempfile.TemporaryDirectory() as folder:
+        layers, weights = Path(folder, "layers"), Path(folder, "weights")
+        layers.write_text("\n".join(lines))
+        # A zero word marks the weights as float32.
+        weights.write_bytes(bytes(4) + weight.tobytes() + a["bias"].tobytes())
+        return loaded(layers, weights, threads)
 
 
 def contenders(operator: str, pass_: str, a: Values, threads: int) -> dict[str, Contender]:

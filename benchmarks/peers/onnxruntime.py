@@ -23,13 +23,17 @@ def model_of(nodes: list[Any], constants: Iterable[Any], opsets: Any, shape: Any
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString())
 
 
+def session_of(model: bytes | str, threads: int, save_as: str = "") -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.optimized_model_filepath = save_as
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
 class Session:
-    def __init__(self, model: bytes, threads: int, save_as: str = "") -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        options.optimized_model_filepath = save_as
-        self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    def __init__(self, model: bytes, threads: int) -> None:
+        self.session = session_of(model, threads)
         self.input = self.session.get_inputs()[0].name
 
     def __call__(self, x: Array) -> Any:
@@ -43,7 +47,7 @@ def contenders(operator: str, pass_: str, a: Values, threads: int) -> dict[str, 
     constants = [numpy_helper.from_array(a[name], name) for name in ("weight", "bias")]
     model = model_of([node], constants, [helper.make_opsetid("", 17)], a["input"].shape)
     with tempfile.TemporaryDirectory() as folder:
-        Session(model, 1, save_as=f"{folder}/optimised.onnx")
+        session_of(model, 1, save_as=f"{folder}/optimised.onnx")
         optimised = onnx.load(f"{folder}/optimised.onnx")
 
     def run(nodes: list[Any], threads: int = 1) -> Session:

@@ -23,6 +23,8 @@ class Timing(NamedTuple):
     inputs: tuple[Shape, ...]
     output: Shape
     seconds: float
+    multiply_adds: int = 0
+    bytes: int = 0  # Of its operands.
 
 
 class Arenas:
@@ -144,6 +146,7 @@ class Program:
                 tuple(value.shape for value in step.node.inputs),
                 step.node.shape,
                 taken,
+                *step.work(),
             )
             for step, taken in zip(self.steps, seconds, strict=True)
         ]

@@ -1,6 +1,7 @@
 """Turns a graph into steps, and gives each value a place in a buffer."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,14 @@ class Step(NamedTuple):
     plan: Any = None  # An engine's Runnable.
     workspace: Buffer | None = None
     function: Callable[..., object] | None = None
+
+    def work(self) -> tuple[int, int]:
+        """Its multiply-adds, and the bytes of its operands. A copy only serves its node."""
+        node = self.node
+        if self.algorithm.endswith("copy") or not node.operator:
+            return 0, sum(math.prod(view.shape) * view.dtype.itemsize for view in self.views)
+        operands = sum(value.size * value.dtype.itemsize for value in (*node.inputs, node))
+        return node.operator.multiply_adds(*node.inputs), operands
 
 
 class Part(NamedTuple):

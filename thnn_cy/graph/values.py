@@ -113,6 +113,10 @@ class Operator:
         """
         return False
 
+    def multiply_adds(self, *inputs: Any) -> int:
+        """How many the textbook's algorithm takes on these values, if they dominate its time."""
+        return 0
+
     @property
     def name(self) -> str:
         return type(self).__name__

@@ -89,6 +89,13 @@ class Chain(Operator):
             x = link.evaluate(x, *operands)
         return x
 
+    def multiply_adds(self, *inputs: Value) -> int:
+        x, count = placeholder(self.entry.shape(inputs[0]), inputs[0].dtype), 0
+        for link, operands in self.with_operands(inputs):
+            count += link.multiply_adds(x, *operands)
+            x = placeholder(*link.infer(x, *operands))
+        return count
+
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         x, layers = placeholder(self.entry.shape(node.inputs[0]), node.dtype), []
         for link, operands in self.with_operands(node.inputs):

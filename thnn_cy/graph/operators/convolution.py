@@ -1,5 +1,6 @@
 """Convolutions over one to three axes. A bias is a node of its own until a pass fuses it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,10 @@ class Convolution(Fusing):
             y += (filters @ x[taps(self.windows, tap, size)].reshape(grouped)).reshape(y.shape)
         return y
 
+    def multiply_adds(self, *inputs: Value) -> int:
+        x, weight = inputs[:2]
+        return x.shape[0] * math.prod(self.size(x.shape)) * weight.size
+
     def layer(self, weight: Value) -> Layer:
         return Layer(weight, self.epilogue, self.windows, self.groups)
 
@@ -95,6 +100,9 @@ class TransposedConvolution(Fusing):
             reached = y[taps(self.windows, tap, x.shape[2:])]
             reached += (filters @ grouped).reshape(reached.shape)
         return y[..., *(slice(window.pad, -window.pad_end or None) for window in self.windows)]
+
+    def multiply_adds(self, *inputs: Value) -> int:
+        return inputs[0].size * math.prod(inputs[1].shape[1:])
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         layer = Layer(node.inputs[1], self.epilogue, self.windows, self.groups, self.extra)

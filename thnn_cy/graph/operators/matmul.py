@@ -1,5 +1,6 @@
 """The matrix product."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,9 @@ class Matmul(Fusing):
             raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return Type((*batch, a.shape[-2], b.shape[-1]), common_dtype([a, b]))
+
+    def multiply_adds(self, *inputs: Value) -> int:
+        return math.prod(self.infer_plain(*inputs[:2]).shape) * inputs[0].shape[-1]
 
     def channel_axis(self, ndim: int) -> int:
         return ndim - 1

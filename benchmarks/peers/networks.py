@@ -1,6 +1,5 @@
-"""PyTorch on whole networks: in both layouts, and for inference also frozen by TorchScript."""
+"""PyTorch on the networks of `networks.py`, in both layouts. An operator is a network's name."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...models import MODELS, Step, folded, trained_resnet18
-from .. import Contender, Values
-from ..pytorch import LAYOUTS, as_is, laid_out, start, stored
+from ..networks import NETWORKS, Step, trained_resnet18
+from . import Contender, Values
+from .pytorch import LAYOUTS, as_is, laid_out, start, stored
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -94,19 +93,10 @@ def training_step(steps: list[Step], a: Values, last: bool) -> Contender:
 
 def contenders(operator: str, pass_: str, values: Values, threads: int) -> dict[str, Contender]:
     a = start(values, threads)
-    if pass_ == "plain":
-        net = chain(trained_resnet18(), False, False, [])
-        return {"PyTorch": Contender(partial(net, a["input"]), as_is)}
-    steps = MODELS[operator][0]()
+    steps = trained_resnet18() if operator == "trained ResNet-18" else NETWORKS[operator][0]()
     if pass_ == "training":
         return {name: training_step(steps, a, last) for name, last in LAYOUTS.items()}
-    found = {}
-    for name, last in LAYOUTS.items():
-        net = chain(folded(steps), False, last, [])
-        found[name] = Contender(partial(net, laid_out(a["input"], last)), as_is)
-    with warnings.catch_warnings(action="ignore"):
-        module = torch.nn.Module().eval()
-        module.forward = chain(folded(steps), False, False, [])
-        traced = torch.jit.trace(module, a["input"], check_trace=False)
-        frozen = torch.jit.optimize_for_inference(traced)
-    return found | {"PyTorch frozen": Contender(partial(frozen, a["input"]), as_is)}
+    return {
+        name: Contender(partial(chain(steps, False, last, []), laid_out(a["input"], last)), as_is)
+        for name, last in LAYOUTS.items()
+    }

@@ -1,4 +1,4 @@
-"""Whole networks, described so that every contestant can build them with the same weights."""
+"""Whole networks, described so that we and PyTorch can train them with the same weights."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 Array = NDArray[np.float32]
 Shape = tuple[int, ...]
 NOISE = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
-EPSILON = 1e-5
 
 
 class Step(NamedTuple):
@@ -205,7 +204,7 @@ def c3d() -> list[Step]:
 
 
 # How to build each network, and the shape of one sample.
-MODELS: dict[str, tuple[Callable[[], list[Step]], Shape]] = {
+NETWORKS: dict[str, tuple[Callable[[], list[Step]], Shape]] = {
     "VGG-16": (vgg16, (3, 224, 224)),
     "ResNet-18": (resnet18, (3, 224, 224)),
     "style": (style, (3, 256, 256)),
@@ -216,18 +215,3 @@ MODELS: dict[str, tuple[Callable[[], list[Step]], Shape]] = {
 }
 # These are mostly 1x1 and depthwise convolutions. The others, called dense, have larger kernels.
 LIGHT = ("MobileNetV2", "ResNet-50")
-
-
-def folded(steps: list[Step]) -> list[Step]:
-    """The same network for inference, with each batch norm moved into its convolution."""
-    result: list[Step] = []
-    for step in steps:
-        if step.kind == "norm":
-            before = result.pop()
-            factor = step.weight / np.sqrt(step.variance + np.float32(EPSILON))
-            weight = before.weight * factor[:, None, None, None]
-            step = before._replace(
-                weight=weight, bias=(before.bias - step.mean) * factor + step.bias
-            )
-        result.append(step._replace(branches=tuple(map(folded, step.branches))))
-    return result
