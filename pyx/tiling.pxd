@@ -31,11 +31,16 @@ cdef struct TileCursor:
     idx position[MOST_TILED_AXES]
 
 
-# The arrays are not empty, and a tile has at most `most` >= 256 elements.
+# The arrays are not empty, and a tile has at most `most` >= 16 elements.
 cdef Tiling plan_tiling(State* state, arrays, idx most) except *
 
 # Whether each tile is one run of the array's memory, in the tile's own order.
 cdef bint has_dense_tiles(const Tiling* tiling, int array) noexcept nogil
+
+
+cdef inline idx pieces_for(const Tiling* tiling, int threads) noexcept nogil:
+    """The runs of tiles to share among threads. A few for each even out their speeds."""
+    return min(tiling.tiles, 4 * threads) if threads > 1 else 1
 
 
 cdef inline void measure_tile(const Tiling* tiling, TileCursor* at) noexcept nogil:

@@ -13,7 +13,7 @@ cnp.import_array()
 
 cdef enum:
     GRAIN = 16  # An axis is cut at multiples of this, which every vector divides.
-    LONG_ROW = 256  # A row of this length pays for a tile of its own.
+    SMALL_TILE = 256  # A tile with fewer elements costs more to find than to work on.
 
 
 cdef void move_inwards(TiledAxis* axis, int source, int target) noexcept:
@@ -93,10 +93,10 @@ cdef void shape_tiles(Tiling* tiling, idx most) noexcept:
         axis[0].tile = even_cut(axis[0].size, most // min(axis[1].size, side))
     else:
         axis[0].tile = even_cut(axis[0].size, most)
-        if axis[0].size >= LONG_ROW and tiling.arrays > 2:
-            return
+        if 4 * axis[0].size >= most:
+            return  # A single row is dense in more arrays than several would be.
     axis[1].tile = even_cut(axis[1].size, most // axis[0].tile)
-    if axis[0].size * axis[1].size * axis[2].size < LONG_ROW:
+    if axis[0].size * axis[1].size * axis[2].size < SMALL_TILE:
         for i in range(3, tiling.axes):
             if axis[i].size > axis[longest].size:
                 longest = i

@@ -4,7 +4,7 @@ from libc.string cimport memcpy
 from thnn_cy._core.plan cimport raise_failure
 from thnn_cy._core.runnable cimport Runnable
 from thnn_cy._core.tiling cimport (
-    TILE_AXES, TileCursor, Tiling, next_tile, plan_tiling, seek_tile,
+    TILE_AXES, TileCursor, Tiling, next_tile, pieces_for, plan_tiling, seek_tile,
 )
 
 from .common cimport Report, Workspace, ceil_div, for_each, idx, real, scratch, threads_for
@@ -14,7 +14,6 @@ from .reorder cimport BoxCopy, ReorderKernels, reorder_kernels
 cdef enum:
     COPIED_BYTES = 16384  # in a tile, so that both sides of a transpose fit the L1 cache
     BYTES_PER_CYCLE = 8  # of a copy between arrays in the outer caches
-    PIECES_PER_THREAD = 4
 
 
 cdef struct StridedCopy:
@@ -61,9 +60,7 @@ cdef class KeptCopy(Runnable):
         self.job.kernels = reorder_kernels(self.state.isa)
         self.job.tiling = plan_tiling(&self.state, (target, source), COPIED_BYTES // sizeof(real))
         self.threads = threads_for(&self.state, target.nbytes / BYTES_PER_CYCLE)
-        self.job.pieces = 1
-        if self.threads > 1:
-            self.job.pieces = min(self.job.tiling.tiles, PIECES_PER_THREAD * self.threads)
+        self.job.pieces = pieces_for(&self.job.tiling, self.threads)
         self.adopt(&self.nothing)
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:

@@ -33,6 +33,11 @@ def softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
 
 
+def gated(x: Array, gate: Array) -> Array:
+    """x times a gate that falls to 0 faster than x grows, so that -inf gives the limit."""
+    return np.maximum(x, np.finfo(x.dtype).min) * gate
+
+
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -57,11 +62,11 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "softplus": softplus,
     "leaky": lambda x, slope: np.where(x > 0, x, x * slope),
     "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
-    "hard_swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
-    "silu": lambda x: x * sigmoid(x),
-    "gelu": lambda x: x / 2 * each(math.erfc, x * -math.sqrt(0.5)),
-    "gelu_tanh": lambda x: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
-    "mish": lambda x: x * np.tanh(softplus(x)),
+    "hard_swish": lambda x: gated(x, np.clip(x / 6 + 0.5, 0, 1)),
+    "silu": lambda x: gated(x, sigmoid(x)),
+    "gelu": lambda x: gated(x, each(math.erfc, x * -math.sqrt(0.5)) / 2),
+    "gelu_tanh": lambda x: gated(x, sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))),
+    "mish": lambda x: gated(x, np.tanh(softplus(x))),
     "equal": np.equal,
     "less": np.less,
     "less_equal": np.less_equal,
@@ -71,3 +76,12 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "where": np.where,
 }
 COMPARISONS = frozenset({"equal", "less", "less_equal"})
+
+# What an Expression's instructions may compute.
+OPCODES: dict[str, Callable[..., Array]] = FUNCTIONS | {
+    "identity": lambda x: x,
+    "nonzero": lambda x: x != 0,
+    "half_power": lambda x: np.sqrt(np.where(x == -np.inf, np.inf, x + 0)),
+    "multiply_add": lambda a, b, c: a * b + c,
+    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+}

@@ -1,12 +1,16 @@
 """Operators that pick elements by an index or by a rule for the border."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from ..values import Operator, Type, Value
-from ..views import Array
+from ..copying import mover
+from ..schedule import Scheduler
+from ..values import Operator, Type, Value, constant
+from ..views import Array, Fit, View, new_view, planar
 from .checks import check_axes
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
@@ -26,6 +30,52 @@ class Gather(Operator):
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         return np.take(x, indices, self.axis)
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        """Indices that may be out of range are left to the definition, which raises the error."""
+        (x, given), axis = node.inputs, self.axis
+        length = x.shape[axis]
+        if (
+            given.array is None
+            or not -length <= int(given.array.min()) <= given.array.max() < length
+        ):
+            return False
+        indices, view = given.array.astype(np.int64) % length, scheduler.view(x)
+        if (steps := even_steps(indices)) is not None:
+            stride = view.strides[axis]
+            strides = (
+                *view.strides[:axis],
+                *[n * stride for n in steps],
+                *view.strides[axis + 1 :],
+            )
+            offset = view.offset + int(indices.flat[0]) * stride
+            scheduler.alias(node, View(view.buffer, view.dtype, node.shape, strides, offset))
+            return True
+        if not (module := mover(x.dtype)):
+            return False
+        order, extra = view.order, indices.ndim - 1
+        place = order.index(axis)
+        moved = [i + extra if i > axis else i for i in order]
+        moved[place : place + 1] = range(axis, axis + indices.ndim)
+        source, target = scheduler.read(x, order), scheduler.write(node, tuple(moved))
+        outer = math.prod(x.shape[i] for i in order[:place])
+        inner = x.size // (outer * length)
+        shapes = [(outer, rows, inner) for rows in (length, indices.size)]
+        arrays = [new_view(shape, x.dtype, planar(3)).stand_in() for shape in shapes]
+        plan = module.KeptGather(indices.ravel().tolist(), *arrays)
+        scheduler.run(plan, source, target, algorithm="gather")
+        return True
+
+
+def even_steps(indices: Array) -> list[int] | None:
+    """The constant step of the indices along each of their axes, if they have one."""
+    steps = []
+    for axis in range(indices.ndim):
+        differences = np.diff(indices, axis=axis)
+        steps.append(int(differences.flat[0]) if differences.size else 0)
+        if (differences != steps[-1]).any():
+            return None
+    return steps
 
 
 @dataclass(frozen=True)
@@ -48,3 +98,57 @@ class Pad(Operator):
         if self.mode == "constant":
             return np.pad(x, self.widths, constant_values=self.fill) if x.ndim else x
         return np.pad(x, self.widths, self.mode) if x.ndim else x
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        """Copies the interior, and then extends it along one axis after another."""
+        (x,) = node.inputs
+        if not mover(x.dtype):
+            return False
+        whole = scheduler.write(node, scheduler.view(x).order, Fit.ANY)
+        inside = {
+            axis: range(before, before + x.shape[axis])
+            for axis, (before, after) in enumerate(self.widths)
+            if before or after
+        }
+        scheduler.copy(scheduler.view(x), region(whole, inside))
+        for axis in [axis for axis in reversed(whole.order) if axis in inside]:
+            interior = inside.pop(axis)
+            line, length = region(whole, inside), node.shape[axis]
+            if self.mode == "constant":
+                fill = scheduler.view(constant(np.full((), self.fill, x.dtype)))
+                borders = range(interior.start), range(interior.stop, length)
+                pairs = [(fill, line.sliced(axis, border)) for border in borders]
+            else:
+                pairs = [
+                    (line.sliced(axis, source), line.sliced(axis, border))
+                    for source, border in border_copies(self.mode, interior, length)
+                ]
+            for source, target in pairs:
+                scheduler.copy(source.broadcast(target.shape), target)
+        return True
+
+
+def region(view: View, ranges: dict[int, range]) -> View:
+    for axis, indices in ranges.items():
+        view = view.sliced(axis, indices)
+    return view
+
+
+def border_copies(mode: PadMode, interior: range, length: int) -> Iterator[tuple[range, range]]:
+    """The sources and targets that fill an axis outwards. A wide border doubles with each."""
+    n = len(interior)
+    for start, end, step in ((interior[0], -1, -1), (interior[-1], length, 1)):
+        edge = start  # The outermost position that is filled.
+        while missing := abs(end - edge) - 1:
+            done = abs(edge - start)
+            if mode == "edge" or n == 1:
+                count, source = missing, range(edge, edge + 1)
+            elif mode == "reflect":
+                count = min(missing, done + n - 1)
+                source = range(edge - step, edge - step * (count + 1), -step)
+            else:
+                count, first = min(missing, done + n), start - step * (n - 1)
+                source = range(first, first + step * count, step)
+            border = range(edge + step, edge + step * (count + 1), step)
+            yield source[::step], border[::step]
+            edge = border[-1]

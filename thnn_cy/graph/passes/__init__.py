@@ -6,6 +6,7 @@ from ..values import Graph
 from .activations import recognise_activations
 from .chaining import chain_layers
 from .epilogues import fuse_epilogues
+from .expressions import fuse_expressions
 from .linearity import use_linearity
 from .normalisations import recognise_normalisations
 from .padding import fold_padding
@@ -24,6 +25,7 @@ PASSES: tuple[Pass, ...] = (
     fuse_epilogues,
     use_linearity,
     chain_layers,
+    fuse_expressions,
 )
 
 
