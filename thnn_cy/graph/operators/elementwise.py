@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..functions import COMPARISONS, FUNCTIONS
-from ..native import PACKAGES
 from ..schedule import Scheduler
 from ..values import Type, Value, constant
 from ..views import Array
 from .checks import common_dtype
-from .expression import DType, Fusable, Recorder, is_number
+from .expression import DType, Fusable, Recorder, is_number, number
 
-LOADABLE = frozenset({*PACKAGES, *map(np.dtype, ("bool", "uint8", "int32", "int64"))})
+FLOATS: list[DType] = [np.dtype(np.float32), np.dtype(np.float64)]
+LOADABLE = frozenset({*FLOATS, *map(np.dtype, ("bool", "uint8", "int32", "int64"))})
 LOGICAL = frozenset({"logical_not", "logical_and", "logical_or"})
 
 
@@ -51,10 +51,10 @@ class Elementwise(Fusable):
         return FUNCTIONS[self.function](*inputs)
 
     def working_dtypes(self, node: Value) -> list[DType]:
-        if node.dtype in PACKAGES:
+        if node.dtype in FLOATS:
             candidates = [node.dtype]
         elif node.dtype == bool and self.function in {*COMPARISONS, *LOGICAL, "where"}:
-            candidates = list(PACKAGES)
+            candidates = FLOATS
         else:
             return []
         return [dtype for dtype in candidates if self.is_right_in(dtype, node.inputs)]
@@ -67,8 +67,8 @@ class Elementwise(Fusable):
         return compares and any(is_short_integer(x, dtype) for x in inputs)
 
     def record(self, recorder: Recorder, *inputs: Value) -> int:
-        if self.function == "power" and inputs[1].array is not None and is_number(inputs[1]):
-            result = record_cheap_power(recorder, inputs[0], inputs[1].array.item())
+        if self.function == "power" and is_number(inputs[1]):
+            result = record_cheap_power(recorder, inputs[0], number(inputs[1]))
             if result is not None:
                 return result
         return recorder.emit(self.function, *map(recorder.operand, inputs))
@@ -117,8 +117,8 @@ class Cast(Fusable):
         if x.dtype not in LOADABLE:
             return []
         if self.dtype == bool:
-            return [x.dtype] if x.dtype in PACKAGES else list(PACKAGES)
-        return [self.dtype] if self.dtype in PACKAGES else []
+            return [x.dtype] if x.dtype in FLOATS else FLOATS
+        return [self.dtype] if self.dtype in FLOATS else []
 
     def record(self, recorder: Recorder, x: Value) -> int:
         operand = recorder.operand(x)

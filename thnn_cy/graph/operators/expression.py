@@ -32,6 +32,11 @@ def is_number(x: Value) -> bool:
     return x.array is not None and x.array.size == 1
 
 
+def number(x: Value) -> float:
+    assert x.array is not None
+    return float(x.array.item())
+
+
 @dataclass(frozen=True)
 class Expression(Operator):
     """Converts its inputs to `dtype` and runs the instructions. A truth value is 0 or 1."""
@@ -65,7 +70,7 @@ class Expression(Operator):
             for x in inputs
             if not is_number(x)
         }
-        operands = [views[x].stand_in() if x in views else float(x.array.item()) for x in inputs]
+        operands = [views[x].stand_in() if x in views else number(x) for x in inputs]
         plan = engine("expression", self.dtype).KeptExpression(
             self.instructions, output.stand_in(), *operands
         )
