@@ -37,11 +37,18 @@ cdef inline Gemm point_gemm(
 
 
 cdef inline void multiply_at(
-    const GemmKernels* kernels, Gemm* gemm, Transformed c, Transformed a, Transformed b, idx point
+    const GemmKernels* kernels, Gemm* gemm, Transformed c, Transformed a, Transformed b, idx point,
+    idx points,
 ) noexcept nogil:
     gemm.a, gemm.b = a.data + point * a.point_step, b.data + point * b.point_step
-    gemm.c = c.data + point * c.point_step
+    gemm.c, gemm.batch = c.data + point * c.point_step, points
+    gemm.a_batch, gemm.b_batch, gemm.c_batch = a.point_step, b.point_step, c.point_step
     kernels.multiply(gemm)
+
+
+cdef inline unsigned skipped_at(ZeroLanes zero, idx point) noexcept nogil:
+    return (zero.last_row * (point // POINTS == POINTS - 1)
+            | zero.last_column * (point % POINTS == POINTS - 1))
 
 
 cdef idx list_channels(
@@ -70,22 +77,17 @@ cdef void multiply_by_filters(
     cdef idx b_steps[MOST_CHANNELS]
     cdef Gemm gemm = point_gemm(kernels, outputs, filters, tiles, channel_blocks, sources, add)
     gemm.a_row, gemm.a_steps = kernels.lanes, &a_steps[0]
-    cdef idx rows[MOST_CHANNELS]
-    cdef idx tile
-    if tiles <= MOST_CHANNELS:  # The GEMM would make this table again at every point.
-        gemm.a_rows = gemm.c_rows = &rows[0]
-        for tile in range(tiles):
-            rows[tile] = tile * kernels.lanes
-    cdef unsigned skipped, listed = ~0U
-    cdef idx point
-    for point in range(POINTS * POINTS):
-        skipped = (zero.last_row * (point // POINTS == POINTS - 1)
-                   | zero.last_column * (point % POINTS == POINTS - 1))
-        if skipped != listed:
-            listed, gemm.b_steps = skipped, &b_steps[0] if skipped else NULL
-            gemm.depth = list_channels(a_steps, b_steps, sources, kernels.lanes, inputs.block_step,
-                                       skipped)
-        multiply_at(kernels, &gemm, outputs, inputs, filters, point)
+    cdef unsigned skipped
+    cdef idx stop, point = 0
+    while point < POINTS * POINTS:
+        skipped, stop = skipped_at(zero, point), point + 1
+        while stop < POINTS * POINTS and skipped_at(zero, stop) == skipped:
+            stop += 1
+        gemm.b_steps = &b_steps[0] if skipped else NULL
+        gemm.depth = list_channels(a_steps, b_steps, sources, kernels.lanes, inputs.block_step,
+                                   skipped)
+        multiply_at(kernels, &gemm, outputs, inputs, filters, point, stop - point)
+        point = stop
 
 
 cdef void multiply_over_tiles(
@@ -94,15 +96,13 @@ cdef void multiply_over_tiles(
 ) noexcept nogil:
     """filters(source, target) [+]= the sum of inputs(tile, source) * outputs(tile, target)."""
     cdef idx a_rows[MOST_CHANNELS]
-    cdef idx c_rows[MOST_CHANNELS]
+    cdef idx as_items[MOST_CHANNELS]
     cdef Gemm gemm = point_gemm(kernels, filters, outputs, 0, channel_blocks, tiles, add)
-    gemm.a_rows, gemm.c_rows, gemm.a_step = &a_rows[0], &c_rows[0], kernels.lanes
-    cdef idx point
+    gemm.a_rows, gemm.a_step = &a_rows[0], kernels.lanes
     while sources > 0:
-        gemm.rows = list_channels(a_rows, c_rows, min(sources, <idx>MOST_CHANNELS), kernels.lanes,
-                                  inputs.block_step, 0)
-        for point in range(POINTS * POINTS):
-            multiply_at(kernels, &gemm, filters, inputs, outputs, point)
+        gemm.rows = list_channels(a_rows, as_items, min(sources, <idx>MOST_CHANNELS),
+                                  kernels.lanes, inputs.block_step, 0)
+        multiply_at(kernels, &gemm, filters, inputs, outputs, 0, POINTS * POINTS)
         inputs.data += MOST_CHANNELS // kernels.lanes * inputs.block_step
         filters.data += MOST_CHANNELS * kernels.lanes
         sources -= MOST_CHANNELS

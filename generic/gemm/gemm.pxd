@@ -54,6 +54,7 @@ cdef extern from "gemm/gemm.h" nogil:
         idx a_row, a_step, b_step, c_row
         const Indirection* indirection
         idx b_vector, b_panel, c_vector
+        idx batch, a_batch, b_batch, c_batch
         bint accumulate
         real scale
         Epilogue epilogue

@@ -1,7 +1,7 @@
 /* The one definition of gemm.h's Epilogue, for any kernel that stores results.
  *
  * A kernel calls apply_early_steps on its sums and stores them. Then, if has_late_steps, it calls
- * apply_late_steps on what it has stored, a few kilobytes at a time so that they are still in L1. */
+ * apply_late_steps on what it has stored, a few kilobytes at a time while they are in L1. */
 #ifndef THNN_EPILOGUE_H
 #define THNN_EPILOGUE_H
 
@@ -24,18 +24,23 @@ typedef vec TileSums[MOST_ROWS][MOST_VECTORS];
  * the depth, or hoists what depends on it, and runs out of issue slots or of registers. */
 #define OPAQUE(value) __asm__ volatile("" : "+r"(value))
 
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+
 /* Sets each sum to `formula`, in which x stands for its channels' elements of `array`. */
-#define WITH_CHANNELS(array, formula)                                     \
-    if ((array) && e->by_column) {                                        \
-        EACH_VECTOR {                                                     \
-            const vec x = vec_load_some((array) + column + j * LANES, n); \
-            EACH_ROW y[i][j] = (formula);                                 \
-        }                                                                 \
-    } else if (array) {                                                   \
-        EACH_ROW {                                                        \
-            const vec x = vec_splat((array)[row + i]);                    \
-            EACH_VECTOR y[i][j] = (formula);                              \
-        }                                                                 \
+#define WITH_CHANNELS(array, formula)                                   \
+    {                                                                   \
+        const real *first = (array) + (by_column ? column : row);       \
+        OPAQUE(first);                                                  \
+        if (by_column)                                                  \
+            EACH_VECTOR {                                               \
+                const vec x = vec_load_some(first + j * LANES, n);      \
+                EACH_ROW y[i][j] = (formula);                           \
+            }                                                           \
+        else                                                            \
+            EACH_ROW EACH_VECTOR {                                      \
+                const vec x = vec_splat(first[i]);                      \
+                y[i][j] = (formula);                                    \
+            }                                                           \
     }
 
 INLINE void add_residual(const int rows, const int vectors, const idx n, TileSums y,
@@ -49,16 +54,28 @@ INLINE void add_residual(const int rows, const int vectors, const idx n, TileSum
     }
 }
 
+/* As apply_early_steps, for a caller that may know e->by_column as a constant. */
+INLINE void apply_early_steps_by(const int by_column, const int rows, const int vectors,
+                                 const idx n, TileSums y, const Epilogue *e, idx row, idx column,
+                                 const Indirection *at)
+{
+    if (RARELY(e->scale)) WITH_CHANNELS(e->scale, y[i][j] * x)
+    if (!RARELY(!e->bias)) WITH_CHANNELS(e->bias, y[i][j] + x)
+    if (RARELY(e->residual) && !e->residual_after) add_residual(rows, vectors, n, y, e, row, at);
+    OPAQUE(e);
+    if (RARELY(e->slopes)) WITH_CHANNELS(e->slopes, vec_select(y[i][j] > 0, y[i][j], y[i][j] * x))
+    if (e->clips) {
+        EACH_SUM y[i][j] = vec_max(vec_splat(e->low), y[i][j]);
+        if (e->high != INFINITY) EACH_SUM y[i][j] = vec_min(vec_splat(e->high), y[i][j]);
+    }
+    if (RARELY(e->activation == ACTIVATION_HARD_SWISH)) EACH_SUM y[i][j] = vec_hard_swish(y[i][j]);
+}
+
 /* The tile starts at this row and column, and its vector j lies at at[j].c in a row. */
 INLINE void apply_early_steps(const int rows, const int vectors, const idx n, TileSums y,
                               const Epilogue *e, idx row, idx column, const Indirection *at)
 {
-    WITH_CHANNELS(e->scale, y[i][j] * x)
-    WITH_CHANNELS(e->bias, y[i][j] + x)
-    if (e->residual && !e->residual_after) add_residual(rows, vectors, n, y, e, row, at);
-    OPAQUE(e);
-    WITH_CHANNELS(e->slopes, vec_select(y[i][j] > 0, y[i][j], y[i][j] * x))
-    if (e->clips) EACH_SUM y[i][j] = vec_clamp(y[i][j], e->low, e->high);
+    apply_early_steps_by(e->by_column, rows, vectors, n, y, e, row, column, at);
 }
 
 /* Results in memory: `rows` runs of `columns` neighbours. Run i starts at y + y_rows[i], or without
@@ -91,11 +108,11 @@ INLINE void map_strip(vec (*const function)(vec), ResultStrip s)
 INLINE void apply_output_steps(real *to, const idx n, const Epilogue *e, idx row, idx column,
                                idx offset)
 {
-    const int rows = 1, vectors = 1;
+    const int rows = 1, vectors = 1, by_column = e->by_column;
     TileSums y;
     y[0][0] = vec_load_some(to, n);
-    WITH_CHANNELS(e->output_scale, y[i][j] * x)
-    WITH_CHANNELS(e->output_bias, y[i][j] + x)
+    if (e->output_scale) WITH_CHANNELS(e->output_scale, y[i][j] * x)
+    if (e->output_bias) WITH_CHANNELS(e->output_bias, y[i][j] + x)
     if (e->residual && e->residual_after)
         add_residual(rows, vectors, n, y, e, row, &(Indirection){.c = offset});
     vec_store_some(to, y[0][0], n);
@@ -106,8 +123,7 @@ NOINLINE __attribute__((unused)) void apply_late_steps(const Epilogue *given, co
     const Epilogue e = *given;
     const ResultStrip s = *strip;
     switch (e.activation) {
-    case ACTIVATION_NONE: break;
-    case ACTIVATION_HARD_SWISH: map_strip(vec_hard_swish, s); break;
+    case ACTIVATION_NONE: case ACTIVATION_HARD_SWISH: break;
     case ACTIVATION_SIGMOID: map_strip(vec_sigmoid, s); break;
     case ACTIVATION_SILU: map_strip(vec_silu, s); break;
     case ACTIVATION_GELU: map_strip(vec_gelu, s); break;

@@ -1,119 +1,9 @@
-/* The loops round the micro-kernel, from the outside in: patches of c, blocks of depth, rows of
- * tiles, and the tiles of a row. A patch is what BLIS would call an MC x NC block of c, and
- * multiply_block is its macro-kernel. */
+/* The loops round the micro-kernel, from the outside in: patches of c, the products of a batch,
+ * blocks of depth, strips of rows, and the areas of a strip that have one shape of tile. A patch is
+ * what BLIS would call an MC x NC block of c. */
 #include "gemm/gemm.h"
 
-#include "gemm/microkernel.h"
-
-enum { NR_VECTORS = GEMM_NR / LANES };
-
-/* A rectangle of c, in rows and vectors of columns. */
-typedef struct {
-    idx row, row_stop, vector, vector_stop;
-} GemmArea;
-
-enum { ANY = -1 };
-
-/* Covers an area with tiles of one shape. `walk` and `finish` are constants that equal the block's
- * flags, so that the compiler drops their tests, or ANY to read those flags at run time. */
-INLINE void multiply_tiles(const int rows, const int vectors, const idx n, const int walk,
-                           const int finish, GemmBlock *block, const GemmArea *area)
-{
-    for (idx row = area->row; row < area->row_stop; row += rows) {
-        const real *a[MOST_ROWS];
-        EACH_ROW {
-            a[i] = block->a + block->a_rows[row + i];
-            OPAQUE(a[i]);
-        }
-        for (idx vector = area->vector; vector < area->vector_stop; vector += vectors) {
-            if (walk == ANY) OPAQUE(block); /* or GCC copies the code for each walk */
-            microkernel(rows, vectors, n, walk == ANY ? block->walk : walk,
-                        finish == ANY ? block->finish : finish, block, a, row, vector);
-        }
-    }
-}
-
-/* The tests of `walk` and `finish` cost a tile of depth 16 a tenth of its time. The locally
- * connected layer's backward pass is made of such tiles, so it has a copy without the tests. */
-INLINE void multiply_area(const int rows, const int vectors, GemmBlock *block, const GemmArea *area)
-{
-    if (!vectors) {
-        multiply_tiles(rows, 1, LANES - block->gemm->missing, ANY, ANY, block, area);
-    } else if (rows == GEMM_MR && block->walk == PREFETCHES && block->finish == ADDS_C) {
-        GemmBlock copy = *block;
-        multiply_tiles(rows, vectors, LANES, PREFETCHES, ADDS_C, &copy, area);
-        block->prefetch = copy.prefetch;
-    } else {
-        multiply_tiles(rows, vectors, LANES, ANY, ANY, block, area);
-    }
-}
-
-/* A tile of few rows is wider than NR, so that it has enough sums to keep the multipliers busy. */
-#define WIDEST(rows) ((rows) * MOST_VECTORS <= GEMM_MR * NR_VECTORS ? MOST_VECTORS : NR_VECTORS)
-
-/* Each shape of tile has a function of its own, so that registers are allocated for it alone. A
- * width of 0 stands for one partial vector. The compiler drops the shapes that the table omits. */
-#define TILES(rows, vectors)                                                           \
-    static inline void gemm_##rows##x##vectors(GemmBlock *block, const GemmArea *area) \
-    {                                                                                  \
-        multiply_area(rows, vectors, block, area);                                     \
-    }
-#define IS_USED(rows, vectors) \
-    (rows <= GEMM_MR && (vectors <= NR_VECTORS || vectors == WIDEST(rows)))
-#define TILES_ENTRY(rows, vectors) \
-    [rows - 1][vectors] = IS_USED(rows, vectors) ? gemm_##rows##x##vectors : 0,
-#define WIDTHS(f, rows) f(rows, 0) f(rows, 1) f(rows, 2) f(rows, 3) f(rows, 4)
-#define SHAPES(f)                                       \
-    WIDTHS(f, 1) WIDTHS(f, 2) WIDTHS(f, 3) WIDTHS(f, 4) \
-    WIDTHS(f, 5) WIDTHS(f, 6) WIDTHS(f, 7) WIDTHS(f, 8)
-SHAPES(TILES)
-static void (*const TILES_OF[MOST_ROWS][MOST_VECTORS + 1])(GemmBlock *, const GemmArea *) = {
-    SHAPES(TILES_ENTRY)};
-
-/* So many results stay in L1, beside the operands, until the epilogue's late steps reach them. */
-enum { STRIP = 8192 / sizeof(real) };
-
-/* Applies those steps to some rows of a patch, for each run of neighbouring columns. */
-NOINLINE void finish_rows(const GemmBlock *block, idx row, idx stop, idx vectors, int ragged)
-{
-    const Gemm *g = block->gemm;
-    const Indirection *at = block->indirection;
-    for (idx j = 0, next; j < vectors; j = next) {
-        for (next = j + 1; next < vectors && at[next].c == at[next - 1].c + LANES;) next++;
-        const idx offset = at[j].c + at[j].overlap, first = block->first_row + row;
-        const idx missing = ragged && next == vectors ? g->missing : 0;
-        apply_late_steps(&g->epilogue, &(ResultStrip){
-            .y = g->c + offset + (g->c_rows ? 0 : first * g->c_row),
-            .y_rows = g->c_rows ? g->c_rows + first : 0, .y_row = g->c_row, .rows = stop - row,
-            .columns = (next - j) * LANES - at[j].overlap - missing, .row = first,
-            .column = (block->first_vector + j) * LANES + at[j].overlap, .offset = offset});
-    }
-}
-
-/* Does one block of depth of a patch. `ragged` tells whether its last vector lacks columns. An
- * area has at most `most_rows` rows, and gets the epilogue's late steps if `finishes` is set. */
-INLINE void multiply_block(GemmBlock *block, idx rows, idx vectors, int ragged, idx most_rows,
-                           int finishes)
-{
-    const idx whole = vectors - ragged;
-    for (idx row = 0, stop; row < rows; row = stop) {
-        /* A tile of under four rows is latency-bound, so the last two split their rows evenly. */
-        const idx left = rows - row, rest = left % GEMM_MR;
-        idx height = left <= GEMM_MR ? left : (left + 1) / 2;
-        stop = row + height;
-        if (!rest || left >= GEMM_MR + 4)
-            height = GEMM_MR, stop = rows - rest - (rest && rest < 4 ? GEMM_MR : 0);
-        stop = MIN(stop, row + most_rows);
-
-        for (idx width = WIDEST(height), j = 0; j < whole; width = MIN(NR_VECTORS, whole - j)) {
-            const idx first = j;
-            while (j + width <= whole) j += width;
-            if (j > first) TILES_OF[height - 1][width](block, &(GemmArea){row, stop, first, j});
-        }
-        if (ragged) TILES_OF[height - 1][0](block, &(GemmArea){row, stop, whole, vectors});
-        if (finishes) finish_rows(block, row, stop, vectors, ragged);
-    }
-}
+#include "gemm/tiles.h"
 
 enum {
     /* A patch is as much of c as the tables on the stack cover. */
@@ -127,80 +17,181 @@ enum {
     DEEP_SUMS = DEEP_ROWS * DEEP_VECTORS * LANES,
 };
 
-typedef idx offsets __attribute__((vector_size(THNN_VECTOR_BYTES), aligned(sizeof(idx))));
-enum { OFFSET_LANES = sizeof(offsets) / sizeof(idx) };
+/* How some rows of a patch are covered: at most three heights of four widths, and three more. */
+typedef struct {
+    idx count;
+    struct { GemmArea area; MacroKernel *kernel; } parts[15];
+    idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS]; /* for general kernels, in place of strides */
+} Tiling;
 
-/* Entries [first, first + count) of a table, or else of a stride, which are made in `room`. */
-INLINE const idx *table_of(const idx *table, idx stride, idx first, idx count, idx *room)
+static void add_area(Tiling *tiling, const GemmBlock *block, idx height, idx width, idx row,
+                     idx row_stop, idx vector, idx vector_stop)
 {
-    if (table) return table + first;
-    offsets next;
-    UNROLLED for (int i = 0; i < OFFSET_LANES; i++) next[i] = i;
-    next = next * stride + first * stride;
-    for (idx i = 0; i < count; i += OFFSET_LANES, next += OFFSET_LANES * stride)
-        *(offsets *)(room + i) = next;
-    return room;
+    const Gemm *g = block->gemm;
+    MacroKernel *lean = lean_kernel(block, height, width);
+    tiling->parts[tiling->count].area = (GemmArea){row, row_stop, vector, vector_stop};
+    tiling->parts[tiling->count++].kernel = lean ? lean : GENERAL_KERNELS[height - 1][width];
+    if (lean || (g->a_rows && g->c_rows)) return;
+    for (idx i = row, at = block->first_row + row; i < row_stop; i++, at++)
+        tiling->a_rows[i] = at * g->a_row, tiling->c_rows[i] = at * g->c_row;
 }
 
-/* Does all the blocks of depth of a patch, and moves `prefetch` on. `totals` is NULL unless the
- * product is deep. */
-static void multiply_patch(const Gemm *g, const GemmArea *patch, real *partial, double *totals,
-                           const char **prefetch)
+/* Returns the height of the next tiles of at most `most` rows, and sets *stop to where they end. A
+ * low tile is latency-bound, so the last two split their rows evenly. */
+INLINE idx next_height(const idx most, idx row, idx row_stop, idx *stop)
+{
+    const idx left = row_stop - row, rest = (size_t)left % most, low = rest && 2 * rest <= most;
+    if (left > most * (1 + low) || left == most) {
+        *stop = row_stop - rest - low * most;
+        return most;
+    }
+    const idx height = left < most ? left : (left + 1) / 2;
+    *stop = left == 2 * height ? row_stop : row + height;
+    return height;
+}
+
+/* `ragged` tells whether the last vector lacks columns. */
+static void plan_tiling(Tiling *tiling, const GemmBlock *block, idx first, idx row_stop,
+                        idx vectors, int ragged)
+{
+    const idx whole = vectors - ragged;
+    const int wide = HAS_WIDE && whole > 1 && whole % NR_VECTORS == 1
+                     && (row_stop - first == WIDE_ROWS || row_stop - first >= 2 * WIDE_ROWS - 1);
+    const idx narrow = whole - wide * WIDE_VECTORS;
+    tiling->count = 0;
+    for (idx row = first, stop; row < row_stop && (narrow || ragged); row = stop) {
+        const idx height = next_height(GEMM_MR, row, row_stop, &stop);
+        for (idx width = WIDEST(height), j = 0; j < narrow; width = MIN(NR_VECTORS, narrow - j)) {
+            const idx from = j;
+            while (j + width <= narrow) j += width;
+            if (j > from) add_area(tiling, block, height, width, row, stop, from, j);
+        }
+        if (ragged) add_area(tiling, block, height, 0, row, stop, whole, vectors);
+    }
+    for (idx row = first, stop; wide && row < row_stop; row = stop) {
+        const idx height = next_height(WIDE_ROWS, row, row_stop, &stop);
+        add_area(tiling, block, height, WIDE_VECTORS, row, stop, narrow, whole);
+    }
+}
+
+/* So many results stay in L1, beside the operands, until the epilogue's late steps reach them. */
+enum { STRIP = 8192 / sizeof(real) };
+enum { STRIP_ROWS = 12 }; /* Both full and wide tiles cover a multiple of this. */
+
+/* Applies those steps to some rows of a patch, for each run of neighbouring columns. */
+NOINLINE void apply_late_steps_to_rows(const GemmBlock *block, idx row, idx stop, idx vectors,
+                                       int ragged)
+{
+    const Gemm *g = block->gemm;
+    const Indirection *at = block->indirection;
+    for (idx j = 0, next; j < vectors; j = next) {
+        for (next = j + 1; next < vectors && at[next].c == at[next - 1].c + LANES;) next++;
+        const idx offset = at[j].c + at[j].overlap, first = block->first_row + row;
+        const idx missing = ragged && next == vectors ? g->missing : 0;
+        apply_late_steps(&g->epilogue, &(ResultStrip){
+            .y = block->c + offset + (g->c_rows ? 0 : first * g->c_row),
+            .y_rows = g->c_rows ? g->c_rows + first : 0, .y_row = g->c_row, .rows = stop - row,
+            .columns = (next - j) * LANES - at[j].overlap - missing, .row = first,
+            .column = (block->first_vector + j) * LANES + at[j].overlap, .offset = offset});
+    }
+}
+
+/* Whether the operands lie as add_blocked_products wants them. */
+static int is_in_blocks(const Gemm *g)
+{
+    if (g->a_rows || g->a_row != LANES || g->b_step != LANES || g->kc % LANES) return 0;
+    for (size_t k = 0; k < (size_t)g->depth; k++)
+        if (g->a_steps[k] != g->a_steps[k - k % LANES] + (idx)(k % LANES)) return 0;
+    return 1;
+}
+
+static int loop_of(const Gemm *g)
+{
+    const int loop = (g->a_steps ? A_BY_TABLE : 0) | (g->b_steps ? B_BY_TABLE : 0)
+                     | (g->prefetch.start ? PREFETCHES : 0);
+    if (loop == A_BY_TABLE && is_in_blocks(g)) return loop | A_IN_BLOCKS;
+    if (loop == PREFETCHES && g->prefetch.per_step == g->a_step * (idx)sizeof(real))
+        return loop | IN_STEP;
+    return loop;
+}
+
+/* What one call of `multiply` keeps from patch to patch. */
+typedef struct {
+    int loop;
+    const char *prefetch;
+} GemmProgress;
+
+/* Does all the blocks of depth of a patch, for the products [first, stop) of the batch.
+ * `totals` is NULL unless the product is deep. */
+static void multiply_patch(const Gemm *g, const GemmArea *patch, idx first, idx stop, real *partial,
+                           double *totals, GemmProgress *progress)
 {
     const idx rows = patch->row_stop - patch->row, vectors = patch->vector_stop - patch->vector;
-    idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS];
+    const int ragged = g->missing && patch->vector_stop == g->vectors;
     Indirection indirection[PATCH_VECTORS];
     for (size_t j = 0, v = patch->vector; !g->indirection && j < (size_t)vectors; j++, v++)
         indirection[j] = (Indirection){
             .b = (idx)(v / NR_VECTORS) * g->b_panel + (idx)(v % NR_VECTORS) * g->b_vector,
             .c = (idx)v * g->c_vector};
 
-    /* The blocks are of nearly equal depth. */
+    /* The blocks are of nearly equal depth, and begin with a channel block if kc allows it. */
     const idx blocks = g->depth <= g->kc ? 1 : (g->depth + g->kc - 1) / g->kc;
-    const idx kc = blocks == 1 ? g->depth : (g->depth + blocks - 1) / blocks;
+    idx kc = blocks == 1 ? g->depth : (g->depth + blocks - 1) / blocks;
+    if (g->kc % LANES == 0) kc = (kc + LANES - 1) / LANES * LANES;
     const int sums_in_c = blocks > 1 && !partial, late = has_late_steps(&g->epilogue);
-    const idx most_rows = late ? MAX(STRIP / (vectors * LANES * GEMM_MR), 1) * GEMM_MR : rows;
+    const int early = has_early_steps(&g->epilogue)
+                      * (g->epilogue.by_column ? EPILOGUE_BY_COLUMN : EPILOGUE_BY_ROW);
+    const int always = (g->accumulate && g->scale != 1) * SCALES | (g->accumulate != 0) * ADDS_C
+                       | (g->indirection && (g->accumulate || sums_in_c || late)) * SPARES_OVERLAP
+                       | (g->c_lead != 0) * PREFETCHES_C | (g->c_rows != 0) * C_BY_TABLE;
+    const idx strip = late ? MAX(STRIP / (vectors * LANES * STRIP_ROWS), 1) * STRIP_ROWS : rows;
+    Tiling tiling;
     GemmBlock block; /* An initializer would clear it first, which is slow. */
     block.gemm = g, block.first_row = patch->row, block.first_vector = patch->vector;
-    block.a_rows = table_of(g->a_rows, g->a_row, patch->row, rows, a_rows);
-    block.c_rows = table_of(g->c_rows, g->c_row, patch->row, rows, c_rows);
+    block.a_rows = g->a_rows ? g->a_rows + patch->row : tiling.a_rows;
+    block.c_rows = g->c_rows ? g->c_rows + patch->row : tiling.c_rows;
     block.indirection = g->indirection ? g->indirection + patch->vector : indirection;
-    block.prefetch = *prefetch;
-    block.walk = (g->a_steps ? A_BY_TABLE : 0) | (g->b_steps ? B_BY_TABLE : 0)
-                 | (block.prefetch ? PREFETCHES : 0);
+    block.loop = progress->loop, block.prefetch = progress->prefetch;
+    int planned = -1; /* the flags of `store` for which `tiling` covers the whole patch */
 
-    for (idx number = 0, k = 0; number < blocks; number++, k += kc) {
-        const int last = number == blocks - 1;
-        if (totals && number && (last || number % MOST_BLOCKS == 0))
-            for (idx i = 0; i < rows * vectors * LANES; i++) {
-                totals[i] += partial[i];
-                partial[i] = last ? (real)totals[i] : 0;
+    for (idx item = first; item < stop; item++)
+        for (idx number = 0, k = 0; number < blocks; number++, k += kc) {
+            const int last = number == blocks - 1;
+            if (totals && number && (last || number % MOST_BLOCKS == 0))
+                for (idx i = 0; i < rows * vectors * LANES; i++) {
+                    totals[i] += partial[i];
+                    partial[i] = last ? (real)totals[i] : 0;
+                }
+
+            const idx end = MIN(k + kc, g->depth);
+            block.start = (k - end) * (g->a_steps ? 1 : g->a_step);
+            block.a = g->a + item * g->a_batch + (g->a_steps ? 0 : end * g->a_step);
+            block.b = g->b + item * g->b_batch + (g->b_steps ? 0 : k * g->b_step);
+            block.c = g->c + item * g->c_batch;
+            block.a_steps = g->a_steps ? g->a_steps + end : 0;
+            block.b_steps = g->b_steps ? g->b_steps + end : 0;
+            block.partial = partial;
+            block.store = always | (last ? early : partial ? KEEPS_PARTIAL : 0)
+                          | (!number ? 0 : partial ? ADDS_PARTIAL : ADDS_C);
+            for (idx row = 0, row_stop; row < rows; row = row_stop) {
+                row_stop = row + strip + WIDE_ROWS > rows ? rows : row + strip;
+                if (planned != block.store)
+                    plan_tiling(&tiling, &block, row, row_stop, vectors, ragged);
+                if (row_stop - row == rows) planned = block.store;
+                for (idx i = 0; i < tiling.count; i++)
+                    tiling.parts[i].kernel(&block, &tiling.parts[i].area);
+                if (late && last) apply_late_steps_to_rows(&block, row, row_stop, vectors, ragged);
             }
-
-        const idx stop = MIN(k + kc, g->depth);
-        block.start = (k - stop) * (g->a_steps ? 1 : g->a_step);
-        block.a = g->a + (g->a_steps ? 0 : stop * g->a_step);
-        block.b = g->b + (g->b_steps ? 0 : k * g->b_step);
-        block.a_steps = g->a_steps ? g->a_steps + stop : 0;
-        block.b_steps = g->b_steps ? g->b_steps + stop : 0;
-        block.partial = partial;
-        block.finish = (partial && number) * ADDS_PARTIAL | (partial && !last) * KEEPS_PARTIAL
-                       | (g->accumulate && g->scale != 1) * SCALES
-                       | (g->accumulate || (sums_in_c && number)) * ADDS_C
-                       | (last && has_early_steps(&g->epilogue)) * HAS_EPILOGUE
-                       | (g->indirection && (g->accumulate || sums_in_c || late)) * SPARES_OVERLAP
-                       | (g->c_lead != 0) * PREFETCHES_C;
-        multiply_block(&block, rows, vectors, g->missing && patch->vector_stop == g->vectors,
-                       most_rows, late && last);
-    }
-    *prefetch = block.prefetch;
+        }
+    progress->prefetch = block.prefetch;
 }
 
-NOINLINE void multiply_deep_patch(const Gemm *g, const GemmArea *patch, const char **prefetch)
+NOINLINE void multiply_deep_patch(const Gemm *g, const GemmArea *patch, idx item,
+                                  GemmProgress *progress)
 {
     real partial[DEEP_SUMS];
     double totals[DEEP_SUMS] = {0};
-    multiply_patch(g, patch, partial, totals, prefetch);
+    multiply_patch(g, patch, item, item + 1, partial, totals, progress);
 }
 
 static void multiply(const Gemm *g)
@@ -208,15 +199,18 @@ static void multiply(const Gemm *g)
     const int deep = g->depth > MOST_BLOCKS * g->kc;
     const idx rows = deep ? DEEP_ROWS : PATCH_ROWS;
     const idx vectors = deep ? DEEP_VECTORS : MIN(g->nc / LANES, PATCH_VECTORS);
-    const char *prefetch = g->prefetch.start;
-    for (idx j = 0; j < g->vectors; j += vectors)
-        for (idx i = 0; i < g->rows; i += rows) {
-            const GemmArea patch = {i, MIN(i + rows, g->rows), j, MIN(j + vectors, g->vectors)};
-            if (deep)
-                multiply_deep_patch(g, &patch, &prefetch);
-            else
-                multiply_patch(g, &patch, g->partial, 0, &prefetch);
-        }
+    /* Products of one patch are short, so those of a batch share its set-up. */
+    const idx together = !deep && g->rows <= rows && g->vectors <= vectors ? g->batch : 1;
+    GemmProgress progress = {.loop = loop_of(g), .prefetch = g->prefetch.start};
+    for (idx item = 0; item < g->batch; item += together)
+        for (idx j = 0; j < g->vectors; j += vectors)
+            for (idx i = 0; i < g->rows; i += rows) {
+                const GemmArea patch = {i, MIN(i + rows, g->rows), j, MIN(j + vectors, g->vectors)};
+                if (deep)
+                    multiply_deep_patch(g, &patch, item, &progress);
+                else
+                    multiply_patch(g, &patch, item, item + together, g->partial, 0, &progress);
+            }
 }
 
 /* Twelve sums, three vectors of a and one of b fill 16 registers. */

@@ -30,9 +30,9 @@ typedef struct {
     const real *slopes; /* y *= slopes[channel] if y is negative */
     int clips;          /* y = min(max(y, low), high) */
     real low, high;
+    Activation activation; /* Hard swish is an early step, and the others are late ones. */
 
     /* The late steps, which act on results that have just been stored. */
-    Activation activation;
     const real *output_scale; /* y *= output_scale[channel] */
     const real *output_bias;  /* y += output_bias[channel] */
     int residual_after;       /* whether the residual is added here instead */
@@ -40,12 +40,14 @@ typedef struct {
 
 static inline int has_early_steps(const Epilogue *e)
 {
-    return e->scale || e->bias || (e->residual && !e->residual_after) || e->slopes || e->clips;
+    return e->scale || e->bias || (e->residual && !e->residual_after) || e->slopes || e->clips
+           || e->activation == ACTIVATION_HARD_SWISH;
 }
 
 static inline int has_late_steps(const Epilogue *e)
 {
-    return e->activation || e->output_scale || e->output_bias || (e->residual && e->residual_after);
+    return e->activation > ACTIVATION_HARD_SWISH || e->output_scale || e->output_bias
+           || (e->residual && e->residual_after);
 }
 
 static inline int has_steps(const Epilogue *e) { return has_early_steps(e) || has_late_steps(e); }
@@ -89,6 +91,9 @@ typedef struct {
      * within a panel of NR columns, and the panels are b_panel apart. */
     const Indirection *indirection;
     idx b_vector, b_panel, c_vector;
+
+    /* `batch` products that differ in nothing but a, b and c, which lie so far apart. */
+    idx batch, a_batch, b_batch, c_batch;
 
     int accumulate;
     real scale;
@@ -135,7 +140,7 @@ static inline Gemm plain_gemm(const GemmKernels *kernels, idx rows, idx vectors,
 {
     return (Gemm){.rows = rows, .vectors = vectors, .depth = depth, .a_step = 1, .scale = 1,
                   .b_vector = kernels->lanes, .b_panel = kernels->nr, .c_vector = kernels->lanes,
-                  .kc = GEMM_KC, .nc = INT64_MAX, .c_lead = 2 * kernels->nr};
+                  .batch = 1, .kc = GEMM_KC, .nc = INT64_MAX, .c_lead = 3 * kernels->nr - 1};
 }
 
 KERNEL_TABLE(GemmKernels, gemm_kernels)

@@ -4,109 +4,146 @@
 
 #include "gemm/epilogue.h"
 
-/* The flags in `walk`, which pick a variant of the loop over the depth. Each variant is compiled on
- * its own, since the loop is so short that one more load in it costs 6% on Zen 3. */
-enum { A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4 };
+/* The flags in `loop`, which pick a variant of the loop over the depth. Each variant is compiled on
+ * its own, since the loop is so short that one more load in it costs 6% on Zen 3. The last two
+ * mark special cases that only lean kernels tell apart. A_IN_BLOCKS is add_blocked_products's, and
+ * with IN_STEP the prefetches move at the pace of a, so that one counter serves both. */
+enum { A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4, A_IN_BLOCKS = 8, IN_STEP = 16 };
 
-/* The flags in `finish`: the steps between that loop and the store, in order. The first two add the
- * GEMM's `partial` to the sums, and store the sums there instead of in c. SPARES_OVERLAP leaves a
- * vector's repeated columns as they are in c. */
+/* The flags in `store`: the steps between that loop and the store, in order. The first two add the
+ * GEMM's `partial` to the sums, and store the sums there instead of in c. Two more apply the
+ * epilogue's early steps. SPARES_OVERLAP leaves a vector's repeated columns as they are in c.
+ * C_BY_TABLE tells that the rows of c are found in the block's table, and not by their stride. */
 enum {
-    ADDS_PARTIAL = 1, KEEPS_PARTIAL = 2, SCALES = 4, ADDS_C = 8, HAS_EPILOGUE = 16,
-    SPARES_OVERLAP = 32, PREFETCHES_C = 64
+    ADDS_PARTIAL = 1, KEEPS_PARTIAL = 2, SCALES = 4, ADDS_C = 8, EPILOGUE_BY_ROW = 16,
+    EPILOGUE_BY_COLUMN = 32, SPARES_OVERLAP = 64, PREFETCHES_C = 128, C_BY_TABLE = 256
 };
 
 /* One block of depth of a patch of c, which starts at `first_row` and `first_vector`. */
 typedef struct {
     const Gemm *gemm;
     idx first_row, first_vector;
-    const idx *a_rows, *c_rows;
+    const idx *a_rows, *c_rows; /* the GEMM's own tables, or ones that are made from its strides */
     const Indirection *indirection;
-    int walk, finish;
+    int loop, store;
 
     /* The loop's counter rises from the negative `start` to zero, which saves a comparison. So the
      * tables of steps, and a if it has none, point at the end of the block of depth. */
     idx start;
     const real *a, *b;
+    real *c;
     const idx *a_steps, *b_steps;
 
     real *partial; /* These two move on as the tiles are done. */
     const char *prefetch;
 } GemmBlock;
 
-/* Adds the outer product of a column of a and a row of b to the sums, for each step of depth. */
-INLINE void add_products(const int rows, const int vectors, const idx n, const int walk,
+/* Adds the outer product of a column of a and a row of b to the sums. The operand that needs fewer
+ * registers stays in them, while the other goes past. */
+#define ADD_PRODUCT(a_element, b_vector)                                                  \
+    UNROLLED for (int term = 0; term < rows * vectors; term++) {                          \
+        const int i = vectors <= rows ? term / vectors : term % rows;                     \
+        const int j = vectors <= rows ? term % vectors : term / rows;                     \
+        sum[i][j] = vec_fma(vec_splat(a_element), vec_load_some(b_vector, n), sum[i][j]); \
+    }
+
+/* Does that for each step of depth. */
+INLINE void add_products(const int rows, const int vectors, const idx n, const int loop,
                          TileSums sum, GemmBlock *block, const real *const *a, const real *const *b)
 {
     const Gemm *g = block->gemm;
     const idx *a_steps = block->a_steps, *b_steps = block->b_steps;
-    const idx stride = walk & (A_BY_TABLE | B_BY_TABLE) ? 1 : g->a_step, b_step = g->b_step;
+    const idx stride = loop & (A_BY_TABLE | B_BY_TABLE) ? 1 : g->a_step, b_step = g->b_step;
     const idx pace = g->prefetch.per_step;
-    const char *next = block->prefetch;
-    for (idx k = block->start, b_at = 0; k; k += stride, b_at += b_step, next += pace) {
+    const char *next = block->prefetch - (loop & IN_STEP ? block->start * (idx)sizeof(real) : 0);
+    for (idx k = block->start, b_at = 0; k; k += stride, b_at += b_step) {
         OPAQUE(k);
-        const idx a_at = walk & A_BY_TABLE ? a_steps[k] : k;
-        if (walk & B_BY_TABLE) b_at = b_steps[k];
+        const idx a_at = loop & A_BY_TABLE ? a_steps[k] : k;
+        if (loop & B_BY_TABLE) b_at = b_steps[k];
         else OPAQUE(b_at);
-        if (walk & PREFETCHES) __builtin_prefetch(next, 0, 2);
-        /* The operand that needs fewer registers stays in them, while the other goes past. */
-        UNROLLED for (int term = 0; term < rows * vectors; term++) {
-            const int i = vectors <= rows ? term / vectors : term % rows;
-            const int j = vectors <= rows ? term % vectors : term / rows;
-            sum[i][j] = vec_fma(vec_splat(a[i][a_at]), vec_load_some(b[j] + b_at, n), sum[i][j]);
-        }
+        if (loop & IN_STEP) __builtin_prefetch((const real *)next + k);
+        else if (loop & PREFETCHES) __builtin_prefetch(next, 0, 2), next += pace;
+        ADD_PRODUCT(a[i][a_at], b[j] + b_at)
     }
-    if (walk & PREFETCHES) block->prefetch = next + g->prefetch.per_tile;
+    if (loop & PREFETCHES) block->prefetch = next + g->prefetch.per_tile;
 }
 
-/* Applies the steps in `finish` to the tile that starts at this row and vector, and stores it. */
-INLINE void store_tile(const int rows, const int vectors, const idx n, const int finish,
+/* The same for operands in channel blocks, as Winograd's are: the rows of a and of b are one vector
+ * apart, and LANES steps of a are neighbours. Offsets within a block are then constants. */
+INLINE void add_blocked_products(const int rows, const int vectors, TileSums sum,
+                                 const GemmBlock *block, const real *a, const real **b)
+{
+    const idx n = LANES, *a_steps = block->a_steps;
+    idx k = block->start;
+    for (; k <= -LANES; k += LANES) {
+        const real *from = a + a_steps[k];
+        OPAQUE(from);
+        UNROLLED for (int step = 0; step < LANES; step++)
+            ADD_PRODUCT(from[i * LANES + step], b[j] + step * LANES)
+        EACH_VECTOR b[j] += LANES * LANES;
+    }
+    for (; k; k++) {
+        const real *from = a + a_steps[k];
+        ADD_PRODUCT(from[i * LANES], b[j])
+        EACH_VECTOR b[j] += LANES;
+    }
+}
+
+/* Runs a statement for each row i of a tile, which lies at `offset` from the tile's vectors. */
+#define EACH_ROW_OF_C(...)                                                    \
+    {                                                                         \
+        idx offset = 0;                                                       \
+        if (store & C_BY_TABLE) OPAQUE(c_rows);                               \
+        EACH_ROW {                                                            \
+            offset = store & C_BY_TABLE ? c_rows[i] : i ? offset + c_row : 0; \
+            OPAQUE(offset);                                                   \
+            __VA_ARGS__;                                                      \
+        }                                                                     \
+    }
+
+/* Applies the steps in `store` to the tile that starts at this row and vector, and stores it. */
+INLINE void store_tile(const int rows, const int vectors, const idx n, const int store,
                        TileSums sum, GemmBlock *block, idx row, idx vector)
 {
-    if (finish & (ADDS_PARTIAL | KEEPS_PARTIAL)) {
+    if (RARELY(store & (ADDS_PARTIAL | KEEPS_PARTIAL))) {
         real *partial = block->partial;
         block->partial += rows * vectors * LANES;
-        if (finish & ADDS_PARTIAL)
+        if (store & ADDS_PARTIAL)
             EACH_SUM sum[i][j] += vec_load(partial + (i * vectors + j) * LANES);
-        if (finish & KEEPS_PARTIAL) {
+        if (store & KEEPS_PARTIAL) {
             EACH_SUM vec_store(partial + (i * vectors + j) * LANES, sum[i][j]);
             return;
         }
     }
     const Gemm *g = block->gemm;
     const Indirection *at = block->indirection + vector;
-    const idx *c_rows = block->c_rows + row;
+    const idx *c_rows = block->c_rows + row, c_row = g->c_row;
     real *c[MOST_VECTORS];
     EACH_VECTOR {
-        c[j] = g->c + at[j].c;
+        c[j] = block->c + at[j].c + (store & C_BY_TABLE ? 0 : (block->first_row + row) * c_row);
         OPAQUE(c[j]);
     }
-#define OLD_C(i, j) vec_load_some(c[j] + c_rows[i], n)
-    if (finish & ADDS_C) {
-        OPAQUE(c_rows);
-        if (finish & SCALES) EACH_SUM sum[i][j] *= g->scale;
-        EACH_SUM sum[i][j] += OLD_C(i, j);
+    if (store & ADDS_C) {
+        if (RARELY(store & SCALES)) EACH_SUM sum[i][j] *= g->scale;
+        EACH_ROW_OF_C(EACH_VECTOR sum[i][j] += vec_load_some(c[j] + offset, n))
     }
-    if (finish & HAS_EPILOGUE)
-        apply_early_steps(rows, vectors, n, sum, &g->epilogue, block->first_row + row,
-                          (block->first_vector + vector) * LANES, at);
+    if (store & (EPILOGUE_BY_ROW | EPILOGUE_BY_COLUMN))
+        apply_early_steps_by(!(store & EPILOGUE_BY_ROW), rows, vectors, n, sum, &g->epilogue,
+                             block->first_row + row, (block->first_vector + vector) * LANES, at);
     /* Only the first vector can repeat columns that another tile has stored. Within the tile, the
      * stores run from right to left, so that a repeated column is overwritten by its original. */
-    if (finish & SPARES_OVERLAP && at->overlap) {
-        OPAQUE(c_rows);
-        EACH_ROW sum[i][0] = vec_select(LANE_NUMBERS >= (ireal)at->overlap, sum[i][0], OLD_C(i, 0));
+    if (RARELY(store & SPARES_OVERLAP && at->overlap)) {
+        const ivec fresh = LANE_NUMBERS >= (ireal)at->overlap;
+        EACH_ROW_OF_C(sum[i][0] = vec_select(fresh, sum[i][0], vec_load_some(c[0] + offset, n)))
     }
-    if (finish & PREFETCHES_C) {
-        OPAQUE(c_rows);
-        UNROLLED for (int j = 0; j < vectors; j += 64 / sizeof(vec))
-            EACH_ROW __builtin_prefetch(c[j] + g->c_lead + c_rows[i], 1);
-    }
-    OPAQUE(c_rows);
-    EACH_ROW {
-        idx offset = c_rows[i];
-        OPAQUE(offset);
-        UNROLLED for (int j = vectors - 1; j >= 0; j--) vec_store_some(c[j] + offset, sum[i][j], n);
-    }
+    if (store & PREFETCHES_C)
+        UNROLLED for (int j = 0; j < vectors; j += 64 / sizeof(vec)) {
+            const real *ahead = c[j] + g->c_lead;
+            OPAQUE(ahead);
+            EACH_ROW_OF_C(__builtin_prefetch(ahead + offset, 1))
+        }
+    EACH_ROW_OF_C(UNROLLED for (int j = vectors - 1; j >= 0; j--)
+                      vec_store_some(c[j] + offset, sum[i][j], n))
 }
 
 /* The same for a vector that lacks some columns. Its loads and stores take so much code that tiles
@@ -116,13 +153,13 @@ NOINLINE void store_ragged(int rows, idx n, const vec *sums, GemmBlock *block, i
     for (int i = 0; i < rows; i++) {
         TileSums sum;
         sum[0][0] = sums[i];
-        store_tile(1, 1, n, block->finish, sum, block, row + i, vector);
+        store_tile(1, 1, n, block->store | C_BY_TABLE, sum, block, row + i, vector);
     }
 }
 
 /* Does the tile that starts at this row and vector. */
-INLINE void microkernel(const int rows, const int vectors, const idx n, const int walk,
-                        const int finish, GemmBlock *block, const real *const *a, idx row,
+INLINE void microkernel(const int rows, const int vectors, const idx n, const int loop,
+                        const int store, GemmBlock *block, const real *const *a, idx row,
                         idx vector)
 {
     const real *b[MOST_VECTORS];
@@ -132,18 +169,20 @@ INLINE void microkernel(const int rows, const int vectors, const idx n, const in
         OPAQUE(b[j]);
     }
     EACH_SUM sum[i][j] = (vec){0};
-#define WALK(walk) add_products(rows, vectors, n, walk, sum, block, a, b)
-    switch (walk) {
-    case 0: WALK(0); break;
-    case PREFETCHES: WALK(PREFETCHES); break;
-    case B_BY_TABLE: WALK(B_BY_TABLE); break;
-    case B_BY_TABLE | PREFETCHES: WALK(B_BY_TABLE | PREFETCHES); break;
-    case A_BY_TABLE: case A_BY_TABLE | PREFETCHES: WALK(A_BY_TABLE); break;
-    case A_BY_TABLE | B_BY_TABLE: WALK(A_BY_TABLE | B_BY_TABLE); break;
-    default: WALK(A_BY_TABLE | B_BY_TABLE | PREFETCHES);
+#define LOOP(loop) add_products(rows, vectors, n, loop, sum, block, a, b)
+    switch (loop) {
+    case 0: LOOP(0); break;
+    case A_BY_TABLE | A_IN_BLOCKS: add_blocked_products(rows, vectors, sum, block, a[0], b); break;
+    case PREFETCHES: LOOP(PREFETCHES); break;
+    case PREFETCHES | IN_STEP: LOOP(PREFETCHES | IN_STEP); break;
+    case B_BY_TABLE: LOOP(B_BY_TABLE); break;
+    case B_BY_TABLE | PREFETCHES: LOOP(B_BY_TABLE | PREFETCHES); break;
+    case A_BY_TABLE: case A_BY_TABLE | PREFETCHES: LOOP(A_BY_TABLE); break;
+    case A_BY_TABLE | B_BY_TABLE: LOOP(A_BY_TABLE | B_BY_TABLE); break;
+    default: LOOP(A_BY_TABLE | B_BY_TABLE | PREFETCHES);
     }
     if (vectors > 1 || IS_WHOLE(n)) {
-        store_tile(rows, vectors, n, finish, sum, block, row, vector);
+        store_tile(rows, vectors, n, store, sum, block, row, vector);
     } else {
         vec sums[MOST_ROWS];
         EACH_ROW sums[i] = sum[i][0];
