@@ -1,13 +1,13 @@
-"""The plans that copy any view to any other, and that gather by constant indices."""
+"""The plans that copy any view to any other, and that gather rows by indices."""
 
+from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
-from thnn_cy._core.plan cimport raise_failure
 from thnn_cy._core.runnable cimport Runnable
 from thnn_cy._core.tiling cimport (
     TILE_AXES, TileCursor, Tiling, next_tile, pieces_for, plan_tiling, seek_tile,
 )
 
-from .common cimport Report, Workspace, ceil_div, for_each, idx, real, scratch, threads_for
+from .common cimport Report, Workspace, ceil_div, for_each, idx, real, threads_for
 from .reorder cimport BoxCopy, ReorderKernels, reorder_kernels
 
 
@@ -71,7 +71,8 @@ cdef class KeptCopy(Runnable):
 
 # A row is a run of `inner` elements. Each matrix of the result has `picked` of the source's `rows`.
 cdef struct RowGather:
-    idx* indices
+    const void* indices
+    bint wide  # whether an index has 64 bits, rather than 32
     idx matrices, rows, picked, inner
     idx share  # the rows of the result in one piece of work
     real* to
@@ -82,8 +83,11 @@ cdef void gather_rows(const void* context, idx piece, int worker) noexcept nogil
     cdef RowGather job = (<const RowGather*>context)[0]
     cdef idx first = piece * job.share, matrix = first // job.picked, i = first % job.picked, row
     cdef const real* source
+    cdef uint64_t index
     for row in range(first, min(first + job.share, job.matrices * job.picked)):
-        source = job.source + (matrix * job.rows + job.indices[i]) * job.inner
+        index = (<const idx*>job.indices)[i] if job.wide else (<const int32_t*>job.indices)[i]
+        index = min(index, <uint64_t>(job.rows - 1))
+        source = job.source + (matrix * job.rows + <idx>index) * job.inner
         if job.inner == 1:
             job.to[row] = source[0]
         else:
@@ -94,36 +98,34 @@ cdef void gather_rows(const void* context, idx piece, int worker) noexcept nogil
 
 
 cdef class KeptGather(Runnable):
-    """`target = source[:, indices]`, for contiguous arrays of three axes."""
+    """`target = source[:, indices]`, for contiguous arrays of three axes and a vector of indices.
+
+    An index that is negative or too large takes the last row.
+    """
 
     cdef RowGather job
     cdef Workspace nothing
     cdef int threads
 
-    def __init__(self, indices, source, target):
+    def __init__(self, source, indices, target):
         check_elements(source, target)
+        if indices.dtype not in ("int32", "int64"):
+            raise TypeError(f"the indices have dtype {indices.dtype}, expected int32 or int64")
         cdef RowGather* job = &self.job
         job.matrices, job.rows, job.inner = source.shape
-        job.picked = len(indices)
+        (job.picked,), job.wide = indices.shape, indices.itemsize == 8
         shape = job.matrices, job.picked, job.inner
-        if target.shape != shape or 0 in shape or not (
-            source.flags.c_contiguous and target.flags.c_contiguous
-        ):
-            raise ValueError(f"expected contiguous arrays, and a target of shape {shape}")
-        self.alike("source", source, False)
-        self.alike("target", target, True)
-        job.indices = <idx*>scratch(&self.state, job.picked, sizeof(idx))
-        raise_failure(&self.state)
-        cdef idx i, index
-        for i, index in enumerate(indices):
-            if not 0 <= index < job.rows:
-                raise IndexError(f"index {index} is out of bounds for size {job.rows}")
-            job.indices[i] = index
+        if target.shape != shape or 0 in shape or not job.rows:
+            raise ValueError(f"expected arrays that are not empty, and a target of shape {shape}")
+        for name, array in (("source", source), ("indices", indices), ("target", target)):
+            if not array.flags.c_contiguous:
+                raise ValueError(f"{name} is not contiguous")
+            self.alike(name, array, name == "target")
         job.share = ceil_div(COPIED_BYTES, job.inner * sizeof(real))
         self.threads = threads_for(&self.state, target.nbytes / BYTES_PER_CYCLE)
         self.adopt(&self.nothing)
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
         cdef RowGather job = self.job
-        job.source, job.to = <const real*>data[0], <real*>data[1]
+        job.source, job.indices, job.to = <const real*>data[0], data[1], <real*>data[2]
         for_each(gather_rows, &job, ceil_div(job.matrices * job.picked, job.share), self.threads)

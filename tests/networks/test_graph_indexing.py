@@ -1,10 +1,12 @@
-"""The native steps of Pad and Gather."""
+"""The native steps of Pad, Gather and Lookup."""
 
 import numpy as np
 import pytest
 from support.graphs import check, compiled
 
+from thnn_cy.graph.operators.elementwise import Cast, apply
 from thnn_cy.graph.operators.indexing import Gather, Pad
+from thnn_cy.graph.operators.matmul import Matmul
 from thnn_cy.graph.operators.rearranging import Transpose
 from thnn_cy.graph.values import constant
 
@@ -59,3 +61,27 @@ def test_an_index_out_of_range_is_an_error(index):
         compiled(lambda x: Gather(0)(x, constant(indices)), x)
     with pytest.raises(IndexError):
         compiled(Gather(0), x, indices)
+
+
+def embedding(classes, weight):
+    def build(x):
+        one_hot = Cast(weight.dtype)(apply("equal", x, constant(classes, x.dtype)))
+        y = Matmul()(one_hot, constant(weight))
+        return apply("tanh", apply("add", y, constant(weight[0])))
+
+    return build
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.int64])
+def test_a_product_with_a_one_hot_is_a_lookup(kind, dtype, rng):
+    x, weight = rng.integers(-3, 12, (2, 30, 1), kind), rng.normal(size=(9, 5)).astype(dtype)
+    x[0, :2, 0], weight[4, 2] = (np.iinfo(kind).min, np.iinfo(kind).max), np.inf
+    timings = check(embedding(np.arange(9), weight), x)
+    assert [timing.operator for timing in timings] == ["Lookup"]
+
+
+def test_other_comparisons_are_not_one_hots(rng):
+    x, weight = rng.integers(4, size=(30, 4)), rng.normal(size=(4, 5))
+    check(embedding([0, 1, 1, 3], weight), x[:, :1], native=False)
+    check(embedding(np.arange(4), weight), x, native=False)
+    check(embedding(np.arange(4), weight), x[:, :1] / 2, native=False)

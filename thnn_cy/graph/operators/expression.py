@@ -1,5 +1,6 @@
 """Several elementwise nodes as one operator, which takes one pass over memory."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from ..functions import OPCODES
 from ..native import engine
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value, constant
-from ..views import Array, Fit, Order, View, planar
+from ..views import Array, Fit, Order, Shape, View, planar
 
 DType = np.dtype[Any]
 MOST_ARRAYS = 11  # A plan has at most 12 operands, of which one is the output.
@@ -61,15 +62,14 @@ class Expression(Operator):
         return True
 
     def add_step(self, scheduler: Scheduler, node: Value, inputs: Sequence[Value]) -> None:
+        """The output takes the order of the largest variable."""
         shape = node.shape
-        variables = [scheduler.view(x).broadcast(shape) for x in inputs if x.array is None]
-        order = max(variables, key=distinct_elements).order if variables else planar(node.ndim)
+        views = {x: spread(scheduler.view(x), shape) for x in inputs if x.array is None}
+        order = max(views.values(), key=distinct_elements).order if views else planar(len(shape))
         output = scheduler.write(node, order, Fit.ANY)
-        views = {
-            x: laid_out(scheduler, x, output.order).broadcast(shape)
-            for x in inputs
-            if not is_number(x)
-        }
+        for x in inputs:
+            if x.array is not None and not is_number(x):
+                views[x] = spread(laid_out(scheduler, x, output.order), shape)
         operands = [views[x].stand_in() if x in views else number(x) for x in inputs]
         plan = engine("expression", self.dtype).KeptExpression(
             self.instructions, output.stand_in(), *operands
@@ -81,14 +81,16 @@ class Expression(Operator):
         return ", ".join(opcode for opcode, _ in self.instructions)
 
 
+def spread(view: View, shape: Shape) -> View:
+    return view if view.shape == shape else view.broadcast(shape)
+
+
 def distinct_elements(view: View) -> int:
-    return math.prod([n for n, stride in zip(view.shape, view.strides, strict=True) if stride])
+    return math.prod(itertools.compress(view.shape, view.strides))
 
 
 def laid_out(scheduler: Scheduler, x: Value, order: Order) -> View:
-    """Where a variable lies, or a constant in the output's order."""
-    if x.array is None:
-        return scheduler.view(x)
+    """A constant in the order of the output that it is broadcast to."""
     missing = len(order) - x.ndim
     return scheduler.read(x, tuple([axis - missing for axis in order if axis >= missing]))
 

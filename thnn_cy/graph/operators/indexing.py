@@ -1,16 +1,15 @@
 """Operators that pick elements by an index or by a rule for the border."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from ..copying import mover
+from ..copying import mover, plan_gather
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value, constant
-from ..views import Array, Fit, View, new_view, planar
+from ..views import Array, Fit, View, planar
 from .checks import check_axes
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
@@ -51,20 +50,39 @@ class Gather(Operator):
             offset = view.offset + int(indices.flat[0]) * stride
             scheduler.alias(node, View(view.buffer, view.dtype, node.shape, strides, offset))
             return True
-        if not (module := mover(x.dtype)):
+        if not mover(x.dtype):
             return False
-        order, extra = view.order, indices.ndim - 1
-        place = order.index(axis)
-        moved = [i + extra if i > axis else i for i in order]
-        moved[place : place + 1] = range(axis, axis + indices.ndim)
-        source, target = scheduler.read(x, order), scheduler.write(node, tuple(moved))
-        outer = math.prod(x.shape[i] for i in order[:place])
-        inner = x.size // (outer * length)
-        shapes = [(outer, rows, inner) for rows in (length, indices.size)]
-        arrays = [new_view(shape, x.dtype, planar(3)).stand_in() for shape in shapes]
-        plan = module.KeptGather(indices.ravel().tolist(), *arrays)
-        scheduler.run(plan, source, target, algorithm="gather")
+        add_gather(scheduler, node, x, axis, constant(indices))
         return True
+
+
+@dataclass(frozen=True)
+class Lookup(Operator):
+    """The rows of a table by int32 or int64 indices. Any index out of range takes the last row."""
+
+    def infer(self, table: Value, indices: Value) -> Type:
+        return Gather(0).infer(table, indices)
+
+    def evaluate(self, table: Array, indices: Array) -> Array:
+        return table[np.where((indices < 0) | (indices >= len(table)), -1, indices)]
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        table, indices = node.inputs
+        if not mover(table.dtype):
+            return False
+        add_gather(scheduler, node, table, 0, indices)
+        return True
+
+
+def add_gather(scheduler: Scheduler, node: Value, x: Value, axis: int, indices: Value) -> None:
+    """The result keeps the order of x."""
+    order = scheduler.view(x).order
+    place = order.index(axis)
+    moved = [i + indices.ndim - 1 if i > axis else i for i in order]
+    moved[place : place + 1] = range(axis, axis + indices.ndim)
+    source, picks = scheduler.read(x, order), scheduler.read(indices, planar(indices.ndim))
+    plan = plan_gather(source, order, axis, picks)
+    scheduler.run(plan, source, picks, scheduler.write(node, tuple(moved)), algorithm="gather")
 
 
 def even_steps(indices: Array) -> list[int] | None:
