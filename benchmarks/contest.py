@@ -43,6 +43,8 @@ def contestants(model: Model) -> dict[str, str]:
     if model.pinned != model.path:
         ways["ONNX Runtime pinned"] = "onnxruntime.pinned"
     ways |= {"MNN": "mnn.module", "MNN session": "mnn.session", "ncnn": "ncnn.load"}
+    if model.operators & {"Erf", "Gelu"}:
+        ways["MNN exact GELU"] = "mnn_exact.load"
     if model.torchscript.exists():
         ways |= {"PyTorch": "pytorch.optimized", "PyTorch channels-last": "pytorch.channels_last"}
     return ways

@@ -1,6 +1,7 @@
 """Measures the machine's limits, and from them the least time that a pass could take."""
 
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -11,7 +12,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import thnn_cy
-from thnn_cy._workloads.timing import timer
 
 from . import cache
 from .process import settle
@@ -41,10 +41,10 @@ class Limits:
 
 
 def seconds(call: Callable[[], object], calls: int) -> list[float]:
-    """Times of one call. Sampling lasts a fixed spell, so that all threads overlap."""
+    """This thread's times for one call. Sampling lasts a fixed spell, so that all overlap."""
     end, samples = time.perf_counter() + SPELL, []
     while time.perf_counter() < end:
-        samples += timer(call)(1, calls)
+        samples.append(timeit.timeit(call, timer=time.thread_time, number=calls))
     return [sample / calls for sample in samples]
 
 

@@ -11,12 +11,22 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 TICK = 0.005  # The kernel accounts for other threads' time only every 4 ms.
 
 
+def runnable_threads() -> int:
+    """Counts this process's threads that have a core or wait for one. Only Linux tells."""
+    count = 0
+    for status in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):  # The thread may have ended.
+            count += status.read_text().rpartition(") ")[2].startswith("R")
+    return count
+
+
 def settle() -> None:
     """Waits until this process's idle threads have stopped spinning."""
-    for _ in range(100):
+    for _ in range(400):
         before = time.process_time()
         time.sleep(TICK)
-        if time.process_time() - before < TICK / 10:
+        # On a busy machine, a thread that spins may get no time for a while.
+        if time.process_time() - before < TICK / 10 and runnable_threads() <= 1:
             return
 
 

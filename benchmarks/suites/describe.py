@@ -94,4 +94,5 @@ def describe(entry: Entry, batch: int, free: Sequence[int]) -> Model | None:
         if not (pinned := folder / "pinned.onnx").exists():
             cache.write(pinned, proto.SerializeToString())
     outputs = [value.name for value in graph.output]
-    return Model(entry.path, entry.kind or kind_of(proto), inputs, outputs, folder, pinned)
+    kind, operators = entry.kind or kind_of(proto), {node.op_type for node in graph.node}
+    return Model(entry.path, kind, inputs, outputs, operators, folder, pinned)

@@ -31,6 +31,7 @@ class Model(NamedTuple):
     kind: str
     inputs: list[Input]  # In the file's order.
     outputs: list[str]
+    operators: set[str]
     folder: Path  # It keeps the conversions for these shapes.
     pinned: Path  # A copy that declares these shapes, or `path` itself if that does.
 

@@ -15,10 +15,12 @@ FILE = "model.mnn"
 CONVERTER = "import sys, _tools; _tools.mnnconvert(sys.argv)"
 
 
-def convert(model: Model) -> None:
+def convert(model: Model, *options: object) -> None:
     files = "--framework", "ONNX", "--modelFile", model.pinned, "--MNNModel", FILE
     fastest = "--optimizePrefer", 2
-    run_converter([sys.executable, "-c", CONVERTER, *files, *fastest], model.folder / FILE)
+    run_converter(
+        [sys.executable, "-c", CONVERTER, *files, *fastest, *options], model.folder / FILE
+    )
 
 
 def narrowed(x: Array) -> Array:
