@@ -8,7 +8,9 @@ depends on the blocks, so they follow the thread count. The algorithms differ in
     streamed    Few samples, input gradient. The GEMM reads the weight unpacked, some rows at once.
     gemm        A thread packs its columns of b, one block of depth at a time.
     transposed  As gemm, but output.T = weight @ input.T, so that a smaller input is what is packed.
-    prepacked   The forward pass of kept_layer.pxi. The weight is packed once, for all its plans.
+    prepacked   A constant weight is packed once, for all its plans.
+
+kept_products.pxi gives Python the same plans for stacks of matrices, such as those of attention.
 """
 
 from .common cimport Report, State, Workspace, accreal, idx, real
@@ -29,13 +31,12 @@ cdef enum FcAlgorithm:
 
 # The weight and the epilogue's arrays stay the caller's, and must outlive the layer.
 cdef struct FullyConnected:
-    State* owner  # allocates `packed`
     const GemmKernels* gemm
     const ReorderKernels* reorder
     const SumKernels* summation
     idx inputs, outputs
     const real* weight
-    real* packed  # or NULL
+    const real* packed  # the panels of a constant weight, or NULL
     Epilogue epilogue
 
 
@@ -44,8 +45,9 @@ cdef struct FcPlan:
     FcPass kind
     FcAlgorithm algorithm
     idx input_row, output_row
-    idx rows, columns, depth  # of the product
+    idx products, rows, columns, depth  # how many products there are, and their shape
     idx mc, nc, kc  # the rows and columns of a piece, and the depth of one call of the GEMM
+    bint packs_a
     bint buffered  # whether a piece is summed in the workspace, and then copied to c
     int threads
     Workspace workspace
@@ -67,9 +69,8 @@ cdef FullyConnected create_fully_connected(
     State* state, idx inputs, idx outputs, const real* weight, Epilogue epilogue
 ) noexcept nogil
 
-# The first plan that needs a packed weight makes it, so two threads must not reshape at once.
 cdef void reshape_fully_connected(
-    State* state, FcPlan* plan, FullyConnected* layer, FcPass kind, idx batch, idx input_row,
+    State* state, FcPlan* plan, const FullyConnected* layer, FcPass kind, idx batch, idx input_row,
     idx output_row,
 ) noexcept nogil
 

@@ -118,7 +118,8 @@ INLINE void apply_output_steps(real *to, const idx n, const Epilogue *e, idx row
     vec_store_some(to, y[0][0], n);
 }
 
-NOINLINE __attribute__((unused)) void apply_late_steps(const Epilogue *given, const ResultStrip *strip)
+__attribute__((unused))
+NOINLINE void apply_late_steps(const Epilogue *given, const ResultStrip *strip)
 {
     const Epilogue e = *given;
     const ResultStrip s = *strip;

@@ -1,4 +1,4 @@
-"""Linear, the fully connected engine under it, and through them the GEMM and its epilogue."""
+"""Linear, the fully connected engine under it, and through them the GEMM."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.checks import assert_close, guarded, normal, on_any_threads, unwritten
-from support.kept_plans import GAP, engine, latest_algorithm
+from support.kept_plans import latest_algorithm
 
 import thnn_cy
 from thnn_cy import nn
@@ -95,72 +95,6 @@ def test_a_long_batch_adds_to_the_gradient(batch):
     x, grad_weight = np.full((batch, 1), 0.1, np.float32), np.full((1, 1), 5, np.float32)
     thnn_cy.Linear_accGradParameters(x, x, gradWeight=grad_weight)
     assert_close(grad_weight, [[5 + 0.01 * batch]])
-
-
-def with_gaps(values):
-    whole = guarded(np.full((len(values), values.shape[1] + 3), GAP), values.dtype)
-    whole[:, 3:] = values
-    return whole
-
-
-@pytest.mark.parametrize(
-    "steps", ["", "bias", "residual", "slopes", "clip", "bias residual slopes clip"]
-)
-def test_a_kept_layer_applies_its_epilogue_to_rows_with_gaps(steps, dtype, isa, rng):
-    for inputs, outputs in (5, 3), (300, 83), (70, 290):
-        _, weight, bias, _ = draw(rng, dtype, 0, inputs, outputs)
-        slopes, (low, high) = (
-            normal(rng, outputs, dtype),
-            (-4, 6) if "clip" in steps else (-np.inf, np.inf),
-        )
-        layer = engine("fully_connected", dtype).KeptFullyConnected(
-            weight,
-            bias if "bias" in steps else None,
-            slopes if "slopes" in steps else None,
-            low,
-            high,
-        )
-        for batch in 0, 1, 3, 4, 23, 400:
-            x, residual = (
-                with_gaps(normal(rng, (batch, n), dtype))[:, 3:] for n in (inputs, outputs)
-            )
-            whole = with_gaps(np.full(residual.shape, np.nan, dtype))
-            layer.run(x, whole[:, 3:], residual if "residual" in steps else None)
-            assert latest_algorithm() == ("dots" if batch <= 3 else "prepacked")
-            want = (
-                x @ weight.T.astype(float)
-                + bias * ("bias" in steps)
-                + residual * ("residual" in steps)
-            )
-            if "slopes" in steps:
-                want = np.where(want > 0, want, want * slopes)
-            assert_close(whole[:, 3:], want.clip(low, high))
-            assert (whole[:, :3] == GAP).all()
-
-
-def test_a_kept_layer_does_not_drift():
-    x, weight = np.full((5, 300_000), 0.7, np.float32), np.ones((9, 300_000), np.float32)
-    layer = engine("fully_connected", np.float32).KeptFullyConnected(
-        weight, np.full(9, 1e4, np.float32)
-    )
-    assert_close(layer.run(x, unwritten((5, 9), np.float32)), np.full((5, 9), 220_000))
-
-
-@pytest.mark.parametrize(
-    ("arrays", "culprit"),
-    [
-        ((np.ones((2, 5)), np.ones((2, 3))), "input"),
-        ((np.ones((2, 8))[:, ::2], np.ones((2, 3))), "input"),
-        ((np.ones((2, 4)), np.ones((1, 3))), "output"),
-        ((np.ones((2, 4)), np.ones((2, 3)), np.ones(3)), "residual"),
-        ((np.ones((2, 4)), np.ones((2, 3)), np.ones((2, 5))[:, :3]), "residual"),
-    ],
-)
-def test_a_kept_layer_refuses_arrays_that_do_not_fit(arrays, culprit):
-    layer = engine("fully_connected", np.float64).KeptFullyConnected(np.ones((3, 4)))
-    with pytest.raises(ValueError, match=f"^{culprit} has"):
-        layer.run(*arrays)
-    assert (arrays[1] == 1).all()
 
 
 def classifier():

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._functions import Linear_updateOutput
+from ..graph.epilogue import Epilogue
 from ._connected import Linear
 from ._fused import Fused, Packings, plain
 from ._values import Array, Value
@@ -25,8 +26,7 @@ class FusedLinear(Fused):
     def _create(self, input: Array) -> Any:
         # An empty batch has the operator check the parameters, at no cost.
         Linear_updateOutput(np.atleast_2d(input)[:0], None, self.weight, self.bias)
-        arrays = (a if a is None else plain(a) for a in (self.weight, self.bias, self.slopes))
-        return self._engine("fully_connected").KeptFullyConnected(*arrays, self.low, self.high)
+        return self._engine("fully_connected").KeptFullyConnected(plain(self.weight))
 
     def updateOutput(self, input: Array) -> Value:
         input = plain(input)
@@ -36,5 +36,9 @@ class FusedLinear(Fused):
         if self.packings.operator is None:
             self.packings.operator = self._create(input)
         output = np.empty((*input.shape[:-1], self.planes), input.dtype)
-        self.packings.operator.run(input, output)
+        if output.size:
+            bias, slopes = (a if a is None else plain(a) for a in (self.bias, self.slopes))
+            epilogue = Epilogue(bias=bias, slopes=slopes, low=self.low, high=self.high)
+            rows = np.atleast_2d(input, output)
+            self.packings.operator.reshape(*rows, None, epilogue).run(*rows)
         return output

@@ -6,9 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..epilogue import Fusing
+from ..native import engine, is_real, shared
+from ..schedule import Scheduler
 from ..values import Type, Value
-from ..views import Array
+from ..views import Array, Fit, View, planar
 from .checks import common_dtype
+
+MOST_AXES = 10  # The engine takes no more.
+
+
+def read_matrices(scheduler: Scheduler, value: Value, axes: tuple[int, ...]) -> View:
+    """A view in which one of these axes is contiguous: where the value lies, or else a copy."""
+    view = scheduler.view(value)
+    if any(view.strides[axis] == 1 or view.shape[axis] == 1 for axis in axes):
+        return view
+    return scheduler.read(value, planar(value.ndim))
 
 
 @dataclass(frozen=True)
@@ -29,3 +41,27 @@ class Matmul(Fusing):
 
     def evaluate_plain(self, a: Array, b: Array) -> Array:
         return a @ b
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        (a, b), residual = self.split(node.inputs)
+        if not is_real(node.dtype) or not a.size or node.ndim > MOST_AXES:
+            return False
+        products = engine("fully_connected", node.dtype)
+        views = [read_matrices(scheduler, a, (-1, -2))]
+        if b.array is not None and b.size == b.shape[-2] * b.shape[-1]:
+            weight = b.array.reshape(b.shape[-2:]).T
+            factor = shared(("matmul", b.token), lambda: products.KeptFullyConnected(weight))
+        else:
+            views.append(read_matrices(scheduler, b, (-1, -2)))
+            factor = views[1].stand_in()
+        output = scheduler.write(node, planar(node.ndim), Fit.IMAGES)
+        added = residual and read_matrices(scheduler, residual, (-1,))
+        plan = products.KeptMatmul(
+            views[0].stand_in(),
+            factor,
+            output.stand_in(),
+            self.epilogue,
+            added and added.stand_in(),
+        )
+        scheduler.run(plan, *views, output, *([added] if added else []))
+        return True
