@@ -49,7 +49,7 @@ cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
             vectors = (ceil_div(channels, lanes) if layer.groups == 1
                        else channels // layer.outputs * ceil_div(layer.outputs, lanes))
             # A tile that is one vector wide waits for its loads, and one of few rows for its sums.
-            terms = <double>layer.inputs * layer.taps * (1.4 if layer.outputs <= lanes else 1)
+            terms = <double>layer.inputs * layer.taps * (1.4 if layer.outputs < 2 * lanes else 1)
             cycles += vectors * (max(<double>rows * columns, 2) * terms * GEMM_TERM
                                  + <double>rows * columns * layer.phases * STORED_VECTOR)
             cycles += bands * layer.phases * ceil_div(channels, layer.outputs) * BAND_CALL

@@ -5,7 +5,7 @@ The GEMM's rows are pixels, which it reads where they lie, and its columns are o
 
 from .banded cimport BandedLayer, ChainPlan, Stage
 from .common cimport ceil_div, idx, real
-from .gemm cimport GEMM_KC, Gemm, epilogue_from, plain_gemm, read_panels
+from .gemm cimport GEMM_KC, Gemm, GemmKernels, epilogue_from, plain_gemm, read_panels
 
 include "packing.pxi"
 include "rings.pxi"
@@ -13,6 +13,9 @@ include "rings.pxi"
 
 cdef enum:
     WEIGHT_BLOCK = (128 << 10) // sizeof(real)  # stays in L2 while a band's pixels go past
+    # An image of this size comes from beyond L2. Prefetching it saves a 1x1 layer 10 to 20%.
+    DISTANT_IMAGE = (2 << 20) // sizeof(real)
+    TILES_AHEAD = 2
 
 
 cdef const idx* pixel_table(
@@ -31,6 +34,24 @@ cdef const idx* pixel_table(
         for x in range(columns):
             table[(y - rows.start) * columns + x] = offset + x * step
     return table
+
+
+cdef inline bint is_distant(const idx* size, idx channels) noexcept nogil:
+    return size[0] * size[1] * size[2] * channels >= DISTANT_IMAGE
+
+
+cdef void prefetch_pixels(const GemmKernels* kernels, Gemm* gemm, idx outputs) noexcept nogil:
+    """Has a row of tiles prefetch the pixels of a later one, if they lie together.
+
+    That slows a shallow product down, and a wide one waits for its pixels too seldom to gain.
+    """
+    cdef idx tiles = ceil_div(outputs, kernels.nr), step = kernels.mr * sizeof(real)
+    if (gemm.a_steps or gemm.a_rows or gemm.a_row != gemm.depth
+            or not 64 <= gemm.depth <= GEMM_KC or tiles > 8):
+        return
+    gemm.prefetch.start = <const char*>(gemm.a + TILES_AHEAD * kernels.mr * gemm.a_row)
+    gemm.prefetch.per_step = step // tiles
+    gemm.prefetch.per_tile = step % tiles * gemm.depth // tiles
 
 
 cdef void multiply_groups(
@@ -93,6 +114,8 @@ cdef void multiply_phase(const Progress* progress, int s, Interval rows, idx pha
     gemm.a_row = stage.axis[2].stride * source.strides.axis[2]
     gemm.c_row = cell[2] * target.strides.axis[2]
     gemm.c_lead = 0
+    if s == plan.request.count - 1 and is_distant(stage.extent, outputs_of(layer)):
+        gemm.c_lead = TILES_AHEAD * plan.gemm.mr * gemm.c_row
     cdef idx a_plane = 0 if stage.ring_size else (
         progress.plane * stage.axis[0].stride - stage.axis[0].pad)
     cdef idx c_plane = plane if s == plan.request.count - 1 else 0
@@ -117,6 +140,8 @@ cdef void multiply_phase(const Progress* progress, int s, Interval rows, idx pha
             gemm.epilogue.residual = progress.arrays.residual + residual_offset(
                 progress, plane, box.start * cell[1] + corner[1],
                 target.columns.start * cell[2] + corner[2])
+        if not stage.ring_size and is_distant(plan.request.size, inputs_of(layer)):
+            prefetch_pixels(plan.gemm, &gemm, length_of(target.channels))
         multiply_groups(plan, stage, &gemm, phase, target.channels)
 
 

@@ -37,6 +37,15 @@ def test_a_scale_stays_if_the_weight_would_overflow():
     assert node.operator is layer
 
 
+@pytest.mark.parametrize(("kernel", "moves"), [(1, True), (3, False)])
+@pytest.mark.parametrize("name", ["output_scale", "output_bias"])
+def test_what_follows_an_activation_moves_into_a_layer_without_padding(name, kernel, moves, rng):
+    first = convolution(rng, 6, 6, 3, groups=6, low=0, **{name: image(rng, 6)})
+    second = convolution(rng, 6, 7, kernel, scale=image(rng, 7))
+    node, _ = convolutions_in(lambda x: second(first(x)), image(rng, 2, 6, 4, 5))
+    assert (getattr(node.operator.epilogue, name) is None) == moves
+
+
 @pytest.mark.parametrize("kernel", [1, 3])
 def test_a_pointwise_layer_merges_into_a_linear_one(kernel, rng):
     for _ in range(8):

@@ -46,6 +46,14 @@ def scaled(weight: Array, scale: Array | None) -> Array:
     return weight if scale is None else weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
 
 
+def plus_product(term: Array | None, matrix: Array, operand: Array) -> Array:
+    """term + matrix @ operand, along the operand's first axis, rounded once."""
+    product = np.tensordot(matrix.astype(np.float64), operand, 1) + (0 if term is None else term)
+    if not np.isfinite(product).all():
+        raise FloatingPointError
+    return product.astype(operand.dtype)
+
+
 def fold_scale(node: Value, _: Readers) -> Value | None:
     """Moves an epilogue's scale into a short filter."""
     if not (found := constant_convolution(node)):
@@ -56,6 +64,27 @@ def fold_scale(node: Value, _: Readers) -> Value | None:
     folded = new_weight(scaled(weight, convolution.epilogue.scale))
     convolution = replace(convolution, epilogue=replace(convolution.epilogue, scale=None))
     return convolution(node.inputs[0], folded, *node.inputs[2:])
+
+
+def fold_affine(node: Value, readers: Readers) -> Value | None:
+    """Moves the scale and bias that follow one layer's activation into the next 1x1 layer."""
+    x = node.inputs[0]
+    if not (found := constant_convolution(node)) or not isinstance(x.operator, Convolution):
+        return None
+    (convolution, weight), before = found, x.operator.epilogue
+    if before.output_scale is None and before.output_bias is None:
+        return None
+    if readers[x] > 1 or before.residual == "after" or not is_pointwise(convolution):
+        return None
+    epilogue = convolution.epilogue
+    if before.output_bias is not None:
+        filters = scaled(weight, epilogue.scale).reshape(weight.shape[:2])
+        epilogue = replace(epilogue, bias=plus_product(epilogue.bias, filters, before.output_bias))
+    if before.output_scale is not None:
+        weight = scaled(weight.swapaxes(0, 1), before.output_scale).swapaxes(0, 1)
+    plain = replace(x.operator, epilogue=replace(before, output_scale=None, output_bias=None))
+    folded = replace(convolution, epilogue=epilogue)
+    return folded(plain(*x.inputs), new_weight(weight), *node.inputs[2:])
 
 
 def merge_pointwise(node: Value, readers: Readers) -> Value | None:
@@ -71,13 +100,11 @@ def merge_pointwise(node: Value, readers: Readers) -> Value | None:
     size = len(mixing) * filters[0].size
     if size >= mixing.size + filters.size or size * len(filters) > LARGEST_MERGED:
         return None
-    matrix = scaled(mixing, second.epilogue.scale).reshape(mixing.shape[:2]).astype(np.float64)
-    weight = np.tensordot(matrix, scaled(filters, first.epilogue.scale), 1).astype(node.dtype)
+    matrix = scaled(mixing, second.epilogue.scale).reshape(mixing.shape[:2])
+    weight = plus_product(None, matrix, scaled(filters, first.epilogue.scale))
     bias = second.epilogue.bias
     if first.epilogue.bias is not None:
-        bias = (matrix @ first.epilogue.bias + (0 if bias is None else bias)).astype(node.dtype)
-    if not (np.isfinite(weight).all() and (bias is None or np.isfinite(bias).all())):
-        return None
+        bias = plus_product(bias, matrix, first.epilogue.bias)
     merged = replace(first, epilogue=replace(second.epilogue, scale=None, bias=bias))
     return merged(x.inputs[0], new_weight(weight), *node.inputs[2:])
 
@@ -143,11 +170,14 @@ def unfold_transposed(node: Value, _: Readers) -> Value | None:
     return Reshape(node.shape)(Transpose((0, 1, *order))(y))
 
 
+RULES = (fold_affine, merge_pointwise, mix_before_enlarging, unfold_transposed, fold_scale)
+
+
 def use_linearity(graph: Graph) -> Graph:
     def rule(node: Value, readers: Readers) -> Value | None:
         if not isinstance(node.operator, Convolution | TransposedConvolution):
             return None
-        for rewritten in (merge_pointwise, mix_before_enlarging, unfold_transposed, fold_scale):
+        for rewritten in RULES:
             try:
                 with np.errstate(all="raise"):  # A new weight must be in range.
                     node = rewritten(node, readers) or node
