@@ -12,6 +12,7 @@ include "stages.pxi"
 cdef double GEMM_TERM = 0.54  # a multiply-add of vectors in the GEMM
 cdef double SLIDING_TERM = 0.6  # and in a depthwise layer
 cdef double STORED_VECTOR = 2  # the epilogue and the store
+cdef double RAGGED_VECTOR = 14  # what they add for a vector that lacks some channels
 cdef double COPIED_VECTOR = 1.5
 cdef double BAND_CALL = 150
 cdef double DISTANT_BYTE = 0.035  # the stall for a byte that is not in the thread's own cache
@@ -52,7 +53,8 @@ cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
             terms = <double>layer.inputs * layer.taps * (1.4 if layer.outputs < 2 * lanes else 1)
             cycles += vectors * (max(<double>rows * columns, 2) * terms * GEMM_TERM
                                  + <double>rows * columns * layer.phases * STORED_VECTOR)
-            cycles += bands * layer.phases * ceil_div(channels, layer.outputs) * BAND_CALL
+            cycles += layer.phases * ceil_div(channels, layer.outputs) * (
+                bands * BAND_CALL + (layer.outputs % lanes > 0) * RAGGED_VECTOR * rows * columns)
             weight = <double>channels * layer.inputs * layer.taps
             channels = inputs_of(layer)
         rows, columns = most_read(stage, 1, rows), most_read(stage, 2, columns)
