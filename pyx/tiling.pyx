@@ -76,9 +76,11 @@ cdef int crossing_axis(const Tiling* tiling) noexcept:
 
 cdef idx even_cut(idx size, idx most) noexcept:
     """The length of nearly equal parts of an axis, of at most `most` each."""
-    cdef idx grain = GRAIN if most >= GRAIN else 1
+    cdef idx grain = GRAIN
     if size <= most:
         return size
+    while grain > most:
+        grain //= 2
     return round_up(ceil_div(size, ceil_div(size, most // grain * grain)), grain)
 
 
@@ -90,6 +92,8 @@ cdef void shape_tiles(Tiling* tiling, idx most) noexcept:
         move_inwards(axis, crossing, 1)
         while 4 * side * side <= most:
             side *= 2
+        if 4 * most >= side * axis[0].size:  # Whole rows stay dense, which outweighs a flat tile.
+            side = min(side, most // axis[0].size)
         axis[0].tile = even_cut(axis[0].size, most // min(axis[1].size, side))
     else:
         axis[0].tile = even_cut(axis[0].size, most)
