@@ -19,7 +19,7 @@ cdef struct TiledAxis:
     idx strides[MOST_OPERANDS]  # in elements
 
 
-cdef struct Tiling:
+cdef struct TileGrid:
     TiledAxis* axis  # From the innermost outwards. There are at least TILE_AXES.
     int axes, arrays
     idx tiles, elements
@@ -32,31 +32,33 @@ cdef struct TileCursor:
 
 
 # The arrays are not empty, and a tile has at most `most` >= 16 elements.
-cdef Tiling plan_tiling(State* state, arrays, idx most) except *
+cdef TileGrid plan_tiling(State* state, arrays, idx most) except *
 
 # Whether each tile is one run of the array's memory, in the tile's own order.
-cdef bint has_dense_tiles(const Tiling* tiling, int array) noexcept nogil
+cdef bint has_dense_tiles(const TileGrid* tiling, int array) noexcept nogil
 
 
-cdef inline idx pieces_for(const Tiling* tiling, int threads) noexcept nogil:
+cdef inline idx pieces_for(const TileGrid* tiling, int threads) noexcept nogil:
     """The runs of tiles to share among threads. A few for each even out their speeds."""
     return min(tiling.tiles, 4 * threads) if threads > 1 else 1
 
 
-cdef inline void measure_tile(const Tiling* tiling, TileCursor* at) noexcept nogil:
+cdef inline void measure_tile(const TileGrid* tiling, TileCursor* at) noexcept nogil:
     cdef int i
     for i in range(TILE_AXES):
         at.size[i] = min(tiling.axis[i].tile, tiling.axis[i].size - at.position[i])
 
 
-cdef inline void move_along(const Tiling* tiling, TileCursor* at, int i, idx steps) noexcept nogil:
+cdef inline void move_along(
+    const TileGrid* tiling, TileCursor* at, int i, idx steps
+) noexcept nogil:
     cdef int array
     at.position[i] += steps
     for array in range(tiling.arrays):
         at.offsets[array] += steps * tiling.axis[i].strides[array]
 
 
-cdef inline void seek_tile(const Tiling* tiling, TileCursor* at, idx tile) noexcept nogil:
+cdef inline void seek_tile(const TileGrid* tiling, TileCursor* at, idx tile) noexcept nogil:
     cdef idx across
     cdef int i
     for i in range(MOST_OPERANDS):
@@ -70,7 +72,7 @@ cdef inline void seek_tile(const Tiling* tiling, TileCursor* at, idx tile) noexc
     measure_tile(tiling, at)
 
 
-cdef inline void next_tile(const Tiling* tiling, TileCursor* at) noexcept nogil:
+cdef inline void next_tile(const TileGrid* tiling, TileCursor* at) noexcept nogil:
     cdef int i
     for i in range(tiling.axes):
         if at.position[i] + tiling.axis[i].tile < tiling.axis[i].size:

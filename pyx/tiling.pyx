@@ -60,7 +60,7 @@ cdef int merge_axes(TiledAxis* axis, int axes, int arrays) noexcept:
     return merged
 
 
-cdef int crossing_axis(const Tiling* tiling) noexcept:
+cdef int crossing_axis(const TileGrid* tiling) noexcept:
     """The innermost axis of the first array that has another one than the walk, or else 0."""
     cdef int array, i, innermost = 0
     for array in range(1, tiling.arrays):
@@ -84,7 +84,7 @@ cdef idx even_cut(idx size, idx most) noexcept:
     return round_up(ceil_div(size, ceil_div(size, most // grain * grain)), grain)
 
 
-cdef void shape_tiles(Tiling* tiling, idx most) noexcept:
+cdef void shape_tiles(TileGrid* tiling, idx most) noexcept:
     cdef TiledAxis* axis = tiling.axis
     cdef int crossing = crossing_axis(tiling), longest = 2, i
     cdef idx side = GRAIN
@@ -108,7 +108,7 @@ cdef void shape_tiles(Tiling* tiling, idx most) noexcept:
     axis[2].tile = even_cut(axis[2].size, most // (axis[0].tile * axis[1].tile))
 
 
-cdef Tiling plan_tiling(State* state, arrays, idx most) except *:
+cdef TileGrid plan_tiling(State* state, arrays, idx most) except *:
     cdef cnp.ndarray first = arrays[0]
     if not 0 < len(arrays) <= MOST_OPERANDS or not first.size:
         raise ValueError(f"expected at most {MOST_OPERANDS} arrays that are not empty")
@@ -117,7 +117,7 @@ cdef Tiling plan_tiling(State* state, arrays, idx most) except *:
             raise ValueError(f"the arrays have shapes {arrays[0].shape} and {array.shape}")
     cdef TiledAxis found[MOST_TILED_AXES]
     cdef int merged = merge_axes(found, read_axes(found, arrays), len(arrays)), i
-    cdef Tiling tiling = Tiling(
+    cdef TileGrid tiling = TileGrid(
         axis=NULL, axes=max(merged, <int>TILE_AXES), arrays=len(arrays), tiles=1,
         elements=first.size,
     )
@@ -135,7 +135,7 @@ cdef Tiling plan_tiling(State* state, arrays, idx most) except *:
     return tiling
 
 
-cdef bint has_dense_tiles(const Tiling* tiling, int array) noexcept nogil:
+cdef bint has_dense_tiles(const TileGrid* tiling, int array) noexcept nogil:
     cdef idx run = 1
     cdef bint whole = True
     cdef int i

@@ -10,7 +10,7 @@ from libc.stdint cimport uint8_t, uintptr_t
 from thnn_cy._core.plan cimport raise_failure
 from thnn_cy._core.runnable cimport MOST_OPERANDS, Runnable
 from thnn_cy._core.tiling cimport (
-    TILE_AXES, TileCursor, Tiling, has_dense_tiles, next_tile, pieces_for, plan_tiling, seek_tile,
+    TILE_AXES, TileCursor, TileGrid, has_dense_tiles, next_tile, pieces_for, plan_tiling, seek_tile,
 )
 
 from .common cimport (
@@ -66,7 +66,7 @@ cdef struct Expression:
     real* constants
     int instruction_count, constant_count, register_count, threads
     idx register_size, pieces
-    Tiling tiling
+    TileGrid tiling
     ArrayAccess access[MOST_OPERANDS]
 
 
@@ -76,7 +76,7 @@ cdef struct Evaluation:
 
 
 cdef inline void describe_tile(
-    const Tiling* tiling, const TileCursor* at, int array, idx* size, idx* strides, idx* dense
+    const TileGrid* tiling, const TileCursor* at, int array, idx* size, idx* strides, idx* dense
 ) noexcept nogil:
     cdef int i
     for i in range(TILE_AXES):

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
 from thnn_cy._core.runnable cimport Runnable
 from thnn_cy._core.tiling cimport (
-    TILE_AXES, TileCursor, Tiling, next_tile, pieces_for, plan_tiling, seek_tile,
+    TILE_AXES, TileCursor, TileGrid, next_tile, pieces_for, plan_tiling, seek_tile,
 )
 
 from .common cimport Report, Workspace, ceil_div, for_each, idx, real, threads_for
@@ -18,7 +18,7 @@ cdef enum:
 
 cdef struct StridedCopy:
     const ReorderKernels* kernels
-    Tiling tiling
+    TileGrid tiling
     idx pieces
     real* to
     const real* source
@@ -26,7 +26,7 @@ cdef struct StridedCopy:
 
 cdef void copy_tiles(const void* context, idx piece, int worker) noexcept nogil:
     cdef const StridedCopy* job = <const StridedCopy*>context
-    cdef const Tiling* tiling = &job.tiling
+    cdef const TileGrid* tiling = &job.tiling
     cdef idx first = tiling.tiles * piece // job.pieces, _tile
     cdef TileCursor at
     cdef BoxCopy box

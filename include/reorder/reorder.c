@@ -280,7 +280,8 @@ INLINE void transpose_few_rows(real *to, idx to_row, const real *from, idx from_
         for (idx i1 = 0; i1 < rows; i1 += QUAD) {
             const idx i = MIN(i1, rows - QUAD), j = MIN(j1, columns - LANES);
             vec row[QUAD];
-            UNROLLED for (int q = 0; q < QUAD; q++) row[q] = vec_load(from + (i + q) * from_row + j);
+            UNROLLED for (int q = 0; q < QUAD; q++)
+                row[q] = vec_load(from + (i + q) * from_row + j);
             vec_store_columns(to + j * to_row + i, to_row, row);
         }
 }
@@ -361,8 +362,8 @@ static void copy_box(real *to, const real *from, const BoxCopy *box)
     const idx n = b.to[0] == 1 ? b.size[0] : 0, step = b.from[0];
     if (n && b.from[1] == 1 && step != 0 && step != 1) {
         idx k = 0;
-        while (k < b.size[2] && transpose_by_vectors(to + k * b.to[2], b.to[1], from + k * b.from[2],
-                                                     step, n, b.size[1]))
+        while (k < b.size[2] && transpose_by_vectors(to + k * b.to[2], b.to[1],
+                                                     from + k * b.from[2], step, n, b.size[1]))
             k++;
         if (k) return;
     }

@@ -7,7 +7,8 @@
 
 /* The first three of PI_PARTS are so short that their product with a multiple of 1 / 2 is exact, as
  * far as LARGEST_REDUCED needs it. SINE_SERIES is Taylor's for sin(r) / r in r^2. */
-#define SINE_SERIES_END 1. / 6227020800, -1. / 39916800, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6, 1
+#define SINE_SERIES_END \
+    1. / 6227020800, -1. / 39916800, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6, 1
 #ifdef THNN_DOUBLE
 #define PI_PARTS 0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2ep-68, 0x1.b839a252049c1p-103
 #define LARGEST_REDUCED 3e6
@@ -67,7 +68,7 @@ INLINE vec vec_product_error(vec a, vec b, vec product)
     return (((a1 * b1 - product) + a1 * b2) + a2 * b1) + a2 * b2;
 }
 
-/* log(x) is the result plus *low, to about 6 more bits than vec_log has. x is finite and above 0. */
+/* log(x) is the result plus *low, to about 5 more bits than vec_log has, for 0 < x < inf. */
 INLINE vec vec_long_log(vec x, vec *low)
 {
     const ivec denormal = (ivec)(x < SMALLEST_NORMAL);
