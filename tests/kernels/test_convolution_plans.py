@@ -320,4 +320,4 @@ def test_a_frozen_layer_follows_the_shape_the_threads_and_the_instruction_set(is
         for name in isa_module.AVAILABLE:
             isa_module.set_isa(name)
             output = on_any_threads(lambda x=x: frozen.forward(x.astype(">f4")))
-            np.testing.assert_array_equal(output, layer.forward(x))
+            assert_close(output, layer.forward(x))

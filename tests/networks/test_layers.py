@@ -42,6 +42,7 @@ def assert_is_gradient(gradient, array, loss, rng):
 def test_the_cases_cover_every_class():
     covered = {type(layer) for make, _ in CASES for layer in make().listModules()}
     covered |= {type(make()) for make, *_ in CRITERIA} | {nn.Module, nn.Container, nn.Criterion}
+    covered.add(type(nn.Identity().freeze()))
     classes = [value for value in vars(nn).values() if isinstance(value, type)]
     assert {c for c in classes if issubclass(c, nn.Module | nn.Criterion)} == covered
 

@@ -159,6 +159,25 @@ def test_random_nestings_match_finite_differences(seed):
         assert_allclose(*(forward(n, x) for n in (net.evaluate(), net.freeze())), 1e-9, 1e-12)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_frozen_parts_of_random_nestings_give_the_same_outputs(seed):
+    """Small networks leave most of their layers compiled, round a few that run as they are."""
+    for trial in range(100):
+        rng = np.random.default_rng([seed, trial, 1])
+        net = S(network(rng, 0), nn.ConcatTable(network(rng, 1), network(rng, trial % 3)))
+        net = S(net, nn.ParallelTable(network(rng, 0), network(rng, 1))).double().evaluate()
+        x = rng.standard_normal((SIDE, SIDE))
+        x, kept = (x.T, x.T.copy()) if trial % 5 == 0 else (x, x.copy())
+        assert_allclose(net.freeze().forward(x), net.forward(x), 1e-9, 1e-12)
+        assert_array_equal(x, kept)
+
+
+def test_a_frozen_network_sees_that_two_inputs_are_one_array():
+    x, y = np.array([-2.0, 3]), np.ones(2)
+    for net in nn.CAddTable(True), nn.ParallelTable(nn.ReLU(True), nn.Tanh(), nn.Identity()):
+        assert_array_equal(S(net).freeze().forward([x, y, x]), net.forward([x, y, x]))
+
+
 def test_a_constant_added_in_place_leaves_the_rectifier_its_gradient():
     x, net = np.array([-2.0, 3]), S(nn.ReLU(True), nn.AddConstant(1, True))
     assert net.forward(x).tolist() == [1, 4]

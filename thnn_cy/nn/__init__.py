@@ -1,6 +1,8 @@
 """Torch7's layers, containers and criteria, with dimensions and indices that count from 0."""
 
-from . import _freezing
+import sys
+
+from . import _frozen, _migration
 from ._activations import (
     ELU,
     Abs,
@@ -106,6 +108,7 @@ from ._criteria import (
     SpatialClassNLLCriterion,
 )
 from ._dropout import Dropout, SpatialDropout, VolumetricDropout
+from ._frozen import Frozen
 from ._graph import Step, gModule
 from ._lp_pooling import SpatialLPPooling
 from ._models import (
@@ -190,7 +193,8 @@ from ._tables import (
     ZipTable,
 )
 
-Module._freezer = _freezing.Frozen
+Module._freezer = _frozen.freeze
+sys.modules.update({f"{__name__}.{name}": _migration for name in _migration.MODULES})
 
 __all__ = [
     "ELU",
@@ -234,6 +238,7 @@ __all__ = [
     "Exp",
     "FeatureLPPooling",
     "FlattenTable",
+    "Frozen",
     "GRUFused",
     "GatedLinearUnit",
     "GradientReversal",
@@ -369,3 +374,7 @@ __all__ = [
     "gModule",
     "manualSeed",
 ]
+
+# A pickle names a class by its module, and only this one is public.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

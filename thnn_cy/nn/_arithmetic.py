@@ -10,7 +10,7 @@ from ._layer import Layer
 from ._random import fill_uniform
 from ._shapes import Identity, Sizes, shape_of
 from ._sums import total
-from ._values import Array, Value, axis_of
+from ._values import Array, Shaped, Value, axis_of
 
 
 class Exp(Layer):
@@ -143,7 +143,7 @@ def _drawn(shape: tuple[int, ...]) -> Array:
     return array
 
 
-def _fitted(parameter: Array, input: Array) -> Array:
+def fitted(parameter: Array, input: Shaped) -> Array:
     """`parameter` in the input's rank. It spans all of it, its last axes, or each sample."""
     if parameter.size == input.size:
         return parameter.reshape(input.shape)
@@ -158,8 +158,8 @@ def _fitted(parameter: Array, input: Array) -> Array:
 
 
 def _accumulate(gradient: Array, terms: Array, scale: float) -> None:
-    """Adds `terms` to the gradient of a parameter that `_fitted` spread over them."""
-    spread = tuple(axis for axis, n in enumerate(_fitted(gradient, terms).shape) if n == 1)
+    """Adds `terms` to the gradient of a parameter that `fitted` spread over them."""
+    spread = tuple(axis for axis, n in enumerate(fitted(gradient, terms).shape) if n == 1)
     gradient += scale * total(terms, *spread, dtype=np.float64).reshape(gradient.shape)
 
 
@@ -171,10 +171,10 @@ class CMul(Layer, fields="size weight gradWeight", storages="size"):
         self.weight = _drawn(self.size)
 
     def updateOutput(self, input: Array) -> Value:
-        return input * _fitted(self.weight, input)
+        return input * fitted(self.weight, input)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        return gradOutput * _fitted(self.weight, input)
+        return gradOutput * fitted(self.weight, input)
 
     def accGradParameters(self, input: Array, gradOutput: Array, scale: float = 1) -> None:
         _accumulate(self.gradWeight, input * gradOutput, scale)
@@ -193,7 +193,7 @@ class Shift(Layer, fields="bias gradBias"):
     _typed_by = "bias"
 
     def updateOutput(self, input: Array) -> Value:
-        return input + _fitted(self.bias, input)
+        return input + fitted(self.bias, input)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
         return gradOutput

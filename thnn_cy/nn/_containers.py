@@ -29,7 +29,7 @@ def makes_gradient(layer: Module) -> bool:
     return not layer._is_custom() and layer._makes_gradient()
 
 
-def _blame(error: Exception, position: int, layer: Module) -> None:
+def blame(error: Exception, position: int, layer: Module) -> None:
     """Makes `error` name the layer at fault, by its path from the outermost container."""
     path, culprit, message = getattr(error, "_blame", ((), layer.describe(), str(error)))
     path = (position, *path)
@@ -125,7 +125,7 @@ class Router(Container, OnePass):
         try:
             output, targets = run_on(tape, layer, input)
         except Exception as error:
-            _blame(error, position, layer)
+            blame(error, position, layer)
             raise
         return Call(input, output, layer._saved, tape.time, targets)
 
@@ -150,7 +150,7 @@ class Router(Container, OnePass):
                 return cast(InPlace, layer)._backward_in_place(call.input, gradOutput)
             return layer._run_back(call.input, gradOutput, scale, wanted)
         except Exception as error:
-            _blame(error, position, layer)
+            blame(error, position, layer)
             raise
 
 

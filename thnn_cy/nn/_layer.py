@@ -22,8 +22,8 @@ class Layer(Module):
     # None here it may have any dtype.
     _typed_by: ClassVar[str | None] = "weight"
 
-    def _run(self, input: Value) -> Value:
-        if not issubclass(type(input), self._takes):
+    def _check(self, input: Value, kind: type) -> None:
+        if not issubclass(kind, self._takes):
             kinds = ("an array", "a list") if self._takes is list else ("a list", "an array")
             raise TypeError("input is {}, expected {}".format(*kinds))
         if self._typed_by:
@@ -32,6 +32,9 @@ class Layer(Module):
                 expect_dtype(input, own)
             elif input.dtype.kind != "f":
                 raise TypeError(f"input is {input.dtype.name}, expected float32 or float64")
+
+    def _run(self, input: Value) -> Value:
+        self._check(input, type(input))
         self.output = output = self.updateOutput(input)
         return output
 

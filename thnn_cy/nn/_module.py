@@ -2,7 +2,7 @@
 
 import builtins
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 from .._algorithm import Algorithm
@@ -15,6 +15,7 @@ from ._values import Array, Value, copied, each, is_c_ordered, leaves, outline
 GRADIENTS = {"gradWeight": "weight", "gradBias": "bias"}
 MM_TYPES: dict[int | None, Algorithm | None] = {0: "direct", 1: "mm", 2: "virtual_mm", None: None}
 Path = tuple[int, ...]
+Output = str | int | Sequence[int]  # A layer's name, position or path.
 BACKWARD_VERBS = frozenset({"updateGradInput", "accGradParameters"})
 VERBS = BACKWARD_VERBS | {"forward", "updateOutput"}
 # A subclass that sets only these computes what its parent does.
@@ -77,9 +78,10 @@ class Module(Part, fields="train"):
     _fresh = False  # Unless `inplace`, the output is new memory rather than a view of the input.
     _reads_input = True  # The backward pass may read the values of the input.
     _reads_output = False  # The backward pass reads the values of the output.
+    _is_shareable: ClassVar[bool] = False  # It keeps nothing of a pass, so threads may share it.
     _overridden: ClassVar[frozenset[str]] = frozenset()  # What users' subclasses have redefined.
     # Freezing knows every kind of layer, so the package supplies it once all of them are defined.
-    _freezer: ClassVar[Callable[["Module"], "Module"]]
+    _freezer: ClassVar[Callable[["Module", Iterable[Output] | None], "Module"]]
 
     def __init_subclass__(cls, **names: Any) -> None:
         super().__init_subclass__(**names)
@@ -289,9 +291,14 @@ class Module(Part, fields="train"):
         """One step of gradient descent. A shared parameter moves once."""
         _storage.descend(*self.parameters(), builtins.float(learningRate))
 
-    def freeze(self) -> "Module":
-        """A faster copy for inference only, which owns its weights. Threads may share it."""
-        return Module._freezer(self)
+    def freeze(self, outputs: Iterable[Output] | None = None) -> "Module":
+        """A faster copy for inference only, which owns its weights. Threads may share it.
+
+        With `outputs` it gives the values of those layers, as they were before any later in-place
+        layer, and skips the work after them. Each is a `name`, a position, or a path such as
+        (3, 1) or "3.1". Several make a list.
+        """
+        return Module._freezer(self, outputs)
 
     def share(self, other: "Module", *names: str) -> Self:
         """Takes the fields `names`, such as "weight" and "gradWeight", from its twin `other`."""

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _functions as kernels
+from ..graph.operators.lookup import RowNumbers, whole
 from ._layer import Drawn, Layer, expect_dtype
 from ._random import generator
 from ._sums import add_at, total
@@ -18,17 +19,6 @@ class Indexed(Layer):
 
     def updateGradInput(self, input: Value, gradOutput: Array) -> Value:
         return zeros(input)
-
-
-def _whole(input: Array) -> Array:
-    """Indices as integers. Torch7's networks often carry them as reals."""
-    if input.dtype.kind in "iu":
-        return input
-    with np.errstate(invalid="ignore"):
-        indices = input.astype(np.int64)
-    if (indices != input).any():
-        raise ValueError("input holds indices that are not whole numbers")
-    return indices
 
 
 class LookupTable(
@@ -67,15 +57,13 @@ class LookupTable(
 
     def updateOutput(self, input: Array) -> Value:
         expect_rank(input, 1, 2)
-        indices, rows = _whole(input), len(self.weight)
-        if (outside := indices[(indices < 0) | (indices >= rows)]).size:
-            raise IndexError(f"input holds {outside[0]}, expected indices from 0 to {rows - 1}")
+        indices = RowNumbers(len(self.weight)).evaluate(input)
         self._renorm(indices.ravel())
         return self.weight.take(indices, 0)
 
     def accGradParameters(self, input: Array, gradOutput: Array, scale: float = 1) -> None:
         kernels.LookupTable_accGradParameters(
-            _whole(input),
+            whole(input),
             gradOutput,
             self.gradWeight,
             scaleGradByFreq=self.shouldScaleGradByFreq,

@@ -4,7 +4,6 @@ NumPy adds pairwise only along the axis that is contiguous in memory. Along any 
 a matrix product, it keeps a running total, which drifts by 1% over a million like float32 terms.
 """
 
-from functools import reduce
 from math import prod
 
 import numpy as np
@@ -62,20 +61,6 @@ def total(
         headroom = 2.0 ** count.bit_length()
         sums = add(terms / headroom) * headroom
     return sums if keepdims else sums.squeeze(axes)
-
-
-def product(factors: list[Array]) -> Array:
-    """Of arrays, element by element. It leaves the range only if the result does."""
-    try:
-        with np.errstate(over="raise", under="raise"):
-            return reduce(np.multiply, factors)
-    except FloatingPointError:
-        fractions, exponents = np.frexp(factors[0])
-        for fraction, exponent in map(np.frexp, factors[1:]):
-            fractions, carry = np.frexp(fractions * fraction)
-            exponents += exponent + carry
-        products: Array = np.ldexp(fractions, exponents)
-        return products
 
 
 def matmul(a: Array, b: Array) -> Array:

@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from ..graph.operators.product import product
 from ._graph import gModule
 from ._layer import Layer, TableLayer
 from ._module import Node
 from ._shapes import span
-from ._sums import add_at, product, total
+from ._sums import add_at, total
 from ._values import (
     Array,
     Value,

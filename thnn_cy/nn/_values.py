@@ -2,13 +2,24 @@
 
 from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Value = Any
+
+
+class Shaped(Protocol):
+    """An array, or what stands for one while a frozen network is compiled."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
 
 
 def each(function: Callable[[Any], Any], value: Value) -> Value:
@@ -67,12 +78,12 @@ def outline(value: Value) -> Any:
     return each(np.shape, value)
 
 
-def is_batch(array: Array, sample_rank: int | None) -> bool:
+def is_batch(array: Shaped, sample_rank: int | None) -> bool:
     """Torch7's usual rule: a batch has exactly one axis more than a sample."""
     return sample_rank is not None and array.ndim == sample_rank + 1
 
 
-def axis_of(array: Array, dim: int, sample_rank: int | None = None) -> int:
+def axis_of(array: Shaped, dim: int, sample_rank: int | None = None) -> int:
     """The axis that `dim` means: from the end if negative, else after any batch axis."""
     axis = dim + (dim >= 0 and is_batch(array, sample_rank))
     if not -array.ndim <= axis < array.ndim:
@@ -116,7 +127,7 @@ def as_batch(array: Array, rank: int) -> Array:
     return array if array.ndim == rank else array[None]
 
 
-def expect_rank(array: Array, *ranks: int) -> None:
+def expect_rank(array: Shaped, *ranks: int) -> None:
     if array.ndim not in ranks:
         expected = " or ".join(map(str, ranks))
         raise ValueError(f"input has shape {array.shape}, expected {expected} axes")

@@ -4,9 +4,14 @@ import math
 from typing import Any
 
 from .. import nn
+from ..graph import values as graph
+from ..graph.operators.elementwise import apply
+from ..graph.operators.reductions import Softmax
 from ..nn._layer import Layer
+from ..nn._lowering import images
+from ..nn._lowering.rules import lowers, reshape
 from ..nn._poolings import VolumetricWindow
-from ..nn._values import Array, Value
+from ..nn._values import Array, Shaped, Value
 
 
 class Standardize(Layer, fields="mean std", torch_name="thnn_cy.Standardize"):
@@ -17,9 +22,12 @@ class Standardize(Layer, fields="mean std", torch_name="thnn_cy.Standardize"):
     def __init__(self, mean: Array, std: Array) -> None:
         self.mean, self.std = mean, std
 
-    def updateOutput(self, input: Array) -> Value:
+    def _check_planes(self, input: Shaped) -> None:
         if input.ndim < 3 or self.mean.size not in (1, input.shape[-3]):
             raise ValueError(f"input has shape {input.shape}, expected {self.mean.size} planes")
+
+    def updateOutput(self, input: Array) -> Value:
+        self._check_planes(input)
         output = input - self.mean.reshape(-1, 1, 1)
         output /= self.std.reshape(-1, 1, 1)
         return output
@@ -28,10 +36,21 @@ class Standardize(Layer, fields="mean std", torch_name="thnn_cy.Standardize"):
         return gradOutput / self.std.reshape(-1, 1, 1)
 
 
-def _rows(array: Array) -> Array:
+@lowers(Standardize)
+def standardize(layer: Any, x: graph.Value, mean: graph.Value, std: graph.Value) -> graph.Value:
+    layer._check_planes(x)
+    centred = apply("subtract", x, reshape(mean, mean.size, 1, 1))
+    return apply("divide", centred, reshape(std, std.size, 1, 1))
+
+
+def _shape_of_rows(array: Shaped) -> tuple[int, int]:
     """A row for each sample. As in cudnn, ranks 1 and 3 have no batch axis."""
-    batch = array[None] if array.ndim in (1, 3) else array
-    return batch.reshape(len(batch), math.prod(batch.shape[1:]))
+    samples, *sample = (1, *array.shape) if array.ndim in (1, 3) else array.shape
+    return samples, math.prod(sample)
+
+
+def _rows(array: Array) -> Array:
+    return array.reshape(_shape_of_rows(array))
 
 
 class SampleSoftMax(nn.SoftMax, fields="mode", torch_name="cudnn.SoftMax"):
@@ -48,6 +67,12 @@ class SampleSoftMax(nn.SoftMax, fields="mode", torch_name="cudnn.SoftMax"):
 
 class SampleLogSoftMax(SampleSoftMax, operator="LogSoftMax", torch_name="cudnn.LogSoftMax"):
     """LogSoftMax over all of a sample's elements."""
+
+
+@lowers(SampleSoftMax, SampleLogSoftMax)
+def sample_soft_max(layer: Any, x: graph.Value) -> graph.Value:
+    rows = reshape(x, *_shape_of_rows(x))
+    return reshape(Softmax(1, isinstance(layer, SampleLogSoftMax))(rows), *x.shape)
 
 
 class EveryWindow:
@@ -83,6 +108,9 @@ class CudnnAverage3D(
 ):
     pass
 
+
+lowers(CudnnMax, CudnnMax3D)(images.max_pooling)
+lowers(CudnnAverage, CudnnAverage3D)(images.average_pooling)
 
 POOLINGS = CudnnMax, CudnnAverage, CudnnMax3D, CudnnAverage3D
 CLASSES = Standardize, SampleSoftMax, SampleLogSoftMax, *POOLINGS

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import nn
-from ..nn._freezing import Frozen
+from ..nn._frozen import Frozen
 from ..nn._module import GRADIENTS
 from ..nn._part import Part
 from ..nn._poolings import Unpooling

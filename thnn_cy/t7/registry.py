@@ -12,10 +12,11 @@ from .values import FormatError, Record
 
 Maker = type[Part] | Callable[[dict[Any, Any]], nn.Module]
 
+NOT_IN_FILES = nn.Module, nn.Container, nn.Frozen
 BUILT_IN: dict[str, type[Part]] = {
     cls.torch_name: cls
     for cls in (*vars(nn).values(), *layers.CLASSES)
-    if isinstance(cls, type) and issubclass(cls, Part) and cls not in (nn.Module, nn.Container)
+    if isinstance(cls, type) and issubclass(cls, Part) and cls not in NOT_IN_FILES
     if "criterions" not in cls.fields
 }
 REGISTERED: dict[str, Maker] = {}
