@@ -369,7 +369,8 @@ def test_a_users_layer_keeps_no_activation():
     assert [reference() for reference in seen] == [None, None]
 
 
-def test_a_users_layer_may_read_the_output_of_another(rng):
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_users_layer_may_read_the_output_of_another(inplace, rng):
     class Skip(nn.Module):
         def __init__(self, source):
             self.source = source
@@ -378,7 +379,7 @@ def test_a_users_layer_may_read_the_output_of_another(rng):
             return input + self.source.output
 
     first, x = conv(), rng.standard_normal((2, 4, 5, 6), np.float32)
-    net = nn.Sequential(first, nn.Tanh(), conv(), Skip(first))
+    net = nn.Sequential(first, nn.ReLU(inplace), conv(), Skip(first))
     assert_close(net.freeze().forward(x), net.forward(x))
 
 

@@ -94,6 +94,10 @@ class Frozen(Module):
         """Frees all but the weights: the compiled programs, packed weights and working memory."""
         self._runner.clear()
         self._idle.clear()
+        for layer in self._opaque_layers:
+            for part in layer.listModules():
+                if isinstance(part, Frozen):
+                    part.clearState()
         return self
 
     def __getstate__(self) -> dict[str, Any]:

@@ -66,6 +66,7 @@ class Translator:
         self.constants: dict[Any, tuple[int, Array]] = {}
         self.found: dict[Path, int] = {}  # The values of the wanted layers.
         self.poolings: dict[int, tuple[type[Module], Fields, int]] = {}  # Their latest inputs.
+        self.kept: list[Cell] = []  # The outputs that linked layers keep, for others to read.
         with contextlib.suppress(Finished):
             self.visit(net, (), Cell(INPUT, is_dense=True, is_original=True))
 
@@ -99,13 +100,13 @@ class Translator:
     def visit(self, layer: Module, path: Path, input: Held) -> Held:
         before = {cell: cell.read() for cell in cells(input)}
         faithful = are_faithful(before)
-        calls, found = len(self.calls), len(self.found)
+        calls, found, kept = len(self.calls), len(self.found), len(self.kept)
         try:
             output = self.lower(layer, path, input)
             for cell in cells(output):
                 cell.read()
         except Unsettled:
-            del self.calls[calls:]
+            del self.calls[calls:], self.kept[kept:]
             while len(self.found) > found:
                 self.found.popitem()
             restore(before)
@@ -127,6 +128,9 @@ class Translator:
         given = cells(input)
         if layer._holds_inplace() and not faithful:
             raise Unsettled
+        if references(layer) and any(cell.is_stale for cell in self.kept):
+            raise Unsettled
+        linked = [part for part in layer.listModules() if id(part) in self.linked]
         positions = {cell: position for position, cell in enumerate(given)}
         inputs = tuple(cell.read() for cell in given)
         inner = self.wanted_inside(path) if layer.modules else []
@@ -137,7 +141,7 @@ class Translator:
             "nesting": each(positions.get, input),
             "inner": inner,
             "first": self.has_inplace and INPUT in inputs,
-            "linked": any(id(part) in self.linked for part in layer.listModules()),
+            "linked": bool(linked),
         }
         self.calls.append(Call(OPAQUE, inputs, outputs, attributes, label_of(layer, path)))
         self.found |= {path + each: n for each, n in zip(inner, outputs[1:], strict=True)}
@@ -146,6 +150,8 @@ class Translator:
         if layer._overwrites_input():
             for cell in given:
                 cell.spoil()
+        if not all(map(is_unpooled, linked)):
+            self.kept.append(Cell(outputs[0], aliases=aliases))
         dense = fresh and (isinstance(layer, Kernel) or all(cell.is_dense for cell in given))
         return Cell(outputs[0], False, dense, faithful or dense, aliases=aliases)
 
@@ -169,7 +175,7 @@ class Translator:
         if layer.inplace and isinstance(layer, OVERWRITING):
             return self.overwrite(layer, kind, fields, input, label)
         number = self.read(input, label)
-        if isinstance(layer, Maxima) and layer._unpooled:
+        if is_unpooled(layer):
             self.poolings[id(layer)] = kind, fields, number
         number = self.layer_call(kind, fields, number, label)
         dense = all(cell.is_dense for cell in given)
@@ -259,10 +265,10 @@ class Translator:
         if isinstance(input, list):
             return [self.child(layer, path, 0, item) for item in input]
         # The calls for one item go into the attributes of a call that makes them for each.
-        parts, label, start = layer.listModules(), label_of(layer, path), len(self.calls)
+        label, start = label_of(layer, path), len(self.calls)
         if layer.modules[0]._overwrites_input():
             raise Unsettled
-        if any(isinstance(part, Maxima) and part._unpooled for part in parts):
+        if any(map(is_unpooled, layer.listModules())):
             raise Unsettled
         item = Cell(first := next(self.numbers), is_dense=input.is_dense, aliases=input.aliases)
         results = self.child(layer, path, 0, item)
@@ -344,17 +350,24 @@ def rearranged(layer: Module, table: Held) -> Held:
         return None
 
 
+def is_unpooled(layer: Module) -> bool:
+    return isinstance(layer, Maxima) and layer._unpooled
+
+
+def references(layer: Module) -> set[int]:
+    """The ids of the layers outside this one that it or its children hold as attributes."""
+    parts, found = layer.listModules(), set[int]()
+    for value in (value for part in parts for value in vars(part).values()):
+        items = list(value.values()) if isinstance(value, dict) else leaves(value)
+        found.update(id(item) for item in items if isinstance(item, Module))
+    return found - set(map(id, parts))
+
+
 def links(calls: list[Call]) -> set[int]:
     """The ids of the layers whose latest pass an opaque call may read, or leave for another."""
     found: set[int] = set()
     for layer in (call.attributes["layer"] for call in calls if call.operator == OPAQUE):
-        parts = layer.listModules()
-        inside = set(map(id, parts))
-        found.update(id(part) for part in parts if isinstance(part, Maxima) and part._unpooled)
-        for part in parts:
-            for value in vars(part).values():
-                items = list(value.values()) if isinstance(value, dict) else leaves(value)
-                found.update({id(item) for item in items if isinstance(item, Module)} - inside)
+        found.update(references(layer), map(id, filter(is_unpooled, layer.listModules())))
     return found
 
 
