@@ -11,7 +11,7 @@ transposed planes (1.21): The same from H on, for rows that are too short to fil
 global (1.41): A window that covers its plane is one contiguous run of elements.
 gathered (1.61): An argmax of unpadded windows that overlap little takes one pass: gathered.pxi.
 scalar: The definition, for an argmax whose positions the scores of separable.h cannot encode: in a
-    plane of about 2**30 elements or more, or in a channels-last array.
+    plane or a channels-last sample of about 2**30 elements or more.
 """
 
 from .common cimport Axis, State, ceil_div, idx, real, reserve, round_up, sliding, threads_for
@@ -42,7 +42,7 @@ cdef enum:
 
 
 cdef inline bint is_pooled(const Axis* axis) noexcept nogil:
-    return axis.kernel != 1 or axis.out != axis.size
+    return axis.kernel != 1 or axis.out != axis.size or axis.pad or axis.stride > 1 < axis.out
 
 
 cdef bint can_take(const PoolingSchedule* plan, PoolingStrategy strategy) noexcept nogil:
@@ -58,7 +58,7 @@ cdef bint can_take(const PoolingSchedule* plan, PoolingStrategy strategy) noexce
             if axis.kernel < axis.size or axis.out * axis.dilation > 1 or axis.pad or axis.pad_end:
                 return False
         return planar and (pooling.kind == POOL_MAX or pooling.divisor != NO_DIVISOR)
-    if pooling.kind == POOL_ARGMAX and not (planar and plan.volume < SCORED_POSITIONS):
+    if pooling.kind == POOL_ARGMAX and plan.extent >= SCORED_POSITIONS:
         return False
     if pooling.kind == POOL_ARGMAX_TAP:
         return strategy == DIRECT and axis[2].kernel < SCORED_POSITIONS
@@ -213,8 +213,8 @@ cdef double cut_tiles(PoolingSchedule* plan, double* work) noexcept nogil:
     for i in range(TILE_AXES - 1, -1, -1):
         table = plan.tables[i]
         least[i], plan.tile[i], plan.tiles[i] = 1, plan.cells[i], 1
-        if table != NULL and table.shared > 1:
-            least[i] = table.shared
+        if table != NULL and table.scanned_windows > 1:
+            least[i] = table.scanned_windows
         elif table != NULL and table.stride and i != plan.steps[0].axis:
             # Earlier steps work twice on the rows that neighbouring tiles share.
             least[i] = max(OVERLAPS_IN_TILE * ((table.span - 1) // table.stride), 1)
@@ -231,7 +231,7 @@ cdef double cut_tiles(PoolingSchedule* plan, double* work) noexcept nogil:
             plan.tile[i] = min(plan.tile[i], plan.cells[i])
         # The scores of a tile count through all its planes, which may lie far apart.
         if plan.pooling.kind == POOL_ARGMAX and i < AXIS_T and (
-            (plan.tile[i] - 1) * plan.source_step[i] > (SCORED_POSITIONS - plan.volume) // 2
+            (plan.tile[i] - 1) * plan.source_step[i] > (SCORED_POSITIONS - plan.extent) // 2
         ):
             plan.tile[i] = 1
         plan.tiles[i] = ceil_div(plan.cells[i], plan.tile[i])

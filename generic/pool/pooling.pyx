@@ -63,7 +63,8 @@ cdef void fit_axis(PoolingSchedule* plan, int i, idx size, idx out) noexcept nog
     # Where the dilation divides the stride, only every such row is in any window. The kernels can
     # skip rows of T and H for a maximum, and every second column for an argmax of planes.
     cdef bint skips = 1 < factor <= size and (out == 1 or axis.stride % factor == 0) and (
-        kind == POOL_ARGMAX and (i < 2 or factor == 2) or kind == POOL_MAX and i < 2)
+        kind == POOL_ARGMAX and (i < 2 or factor == 2 and plan.source_step[<int>AXIS_W] == 1)
+        or kind == POOL_MAX and i < 2)
     if out == 1:
         axis.stride = round_up(size + axis.pad, factor)
     plan.axis[i] = axis
@@ -102,7 +103,7 @@ cdef PoolingPlan* reshape_pooling(
     plan.tables, plan.cells = [NULL, NULL, NULL, NULL, NULL, NULL], [x.batch, 1, 1, 1, 1, 1]
     list_array_steps(&plan.target_step[0] if gradient else &plan.source_step[0], input, x.size)
     list_array_steps(&plan.source_step[0] if gradient else &plan.target_step[0], output, out)
-    plan.used_step = plan.source_step
+    plan.used_step, plan.extent = plan.source_step, x.volume * input.position
     for i in range(3):
         fit_axis(plan, i, x.size[i], out[i])
     cdef bint planar = is_planar(output if gradient and out_volume > 1 else input)

@@ -25,13 +25,13 @@ cdef extern from "pool/separable.h" nogil:
         const real* x
         real* y
         TileLoop matrices, columns
-        idx x_row, y_row, begin, end, repeated, gap, position, wanted
+        idx x_row, y_row, begin, end, repeated, gap, position, spacing, wanted
         const PoolAxis* axis
         const real* weight
         const real* bias
         const real* origin
         idx* indices
-        bint unsettled
+        bint needs_redo
         double* products
         double* sums
 
@@ -72,6 +72,7 @@ cdef struct PoolingSchedule:
     PoolingStrategy strategy
     int threads, isa, channel_axis
     idx lanes, volume  # The elements in a vector, and in a plane of the input.
+    idx extent  # How far a plane of the input stretches in memory.
     Axis axis[3]
     idx source_step[TILE_AXES]
     idx target_step[TILE_AXES]

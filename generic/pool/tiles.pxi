@@ -102,8 +102,10 @@ cdef void run_step(StepCall* s, const TileView* x, const TileView* y) noexcept n
     if s.step.weighted or kind == CORRELATE:
         z[c], z_first = 1, y.first[c]
     elif kind == STORE_ARGMAX and s.call.origin:
-        z[<int>AXIS_N], z[c] = plan.source_step[<int>AXIS_N], plan.source_step[c]
-    elif s.call.operation == PASS_FIRST_ARGMAX and s.call.origin:
+        z[<int>AXIS_N] = plan.source_step[<int>AXIS_N]
+        z[<int>AXIS_PLANAR_C] = plan.source_step[<int>AXIS_PLANAR_C]
+        s.call.spacing = plan.source_step[<int>AXIS_W]
+    elif s.call.operation == PASS_FIRST_ARGMAX and s.call.origin and c == AXIS_PLANAR_C:
         spacing = x.step[<int>AXIS_W]
     list_loops(s, x, y, &z[0])
     if kind != REDUCE_PLANES and kind != FILL_PLANES:
@@ -132,7 +134,7 @@ cdef inline void view_buffer(TileView* view, real* buffer, int outermost) noexce
         view.step[i], step = step, step * view.size[i]
 
 
-cdef void settle_outputs(
+cdef void redo_infinite_maxima(
     const PoolingJob* job, const idx* begin, const idx* end, int i, RowRange* taps, idx plane,
     idx output,
 ) noexcept nogil:
@@ -156,8 +158,8 @@ cdef void settle_outputs(
             taps[i - AXIS_T] = source_rows(plan.tables[i], o, o + 1)
         elif spatial:
             taps[i - AXIS_T] = sliding_window(&plan.axis[i - AXIS_T], o)
-        settle_outputs(job, begin, end, i + 1, taps, plane + (0 if spatial else o * step[i]),
-                       output + o * plan.target_step[i])
+        redo_infinite_maxima(job, begin, end, i + 1, taps, plane + (0 if spatial else o * step[i]),
+                             output + o * plan.target_step[i])
 
 
 cdef void start_call(
@@ -167,10 +169,10 @@ cdef void start_call(
     cdef const PoolingSchedule* plan = job.plan
     cdef const Pooling* pooling = plan.pooling
     cdef int c = plan.channel_axis
-    s.job, s.totals, s.call.unsettled = job, totals, plan.strategy == SCALAR
+    s.job, s.totals, s.call.needs_redo = job, totals, plan.strategy == SCALAR
     s.call.operation = PASS_MAX if pooling.kind == POOL_MAX else PASS_SUM
     s.call.repeated = pooling.repeated * (pooling.repeated > plan.cells[c] == plan.tile[c])
-    s.call.gap, s.call.origin = 0, NULL
+    s.call.gap, s.call.origin, s.call.spacing = 0, NULL, 1
     if has_indices(pooling):
         s.call.operation, s.call.gap = PASS_FIRST_ARGMAX, 2 * plan.buffer_size
     if pooling.kind == POOL_ARGMAX:
@@ -215,8 +217,8 @@ cdef void pool_tile(const PoolingJob* job, idx number, int worker, double* total
         run_step(&s, &x, &y)
         if s.call.gap:
             s.call.operation = PASS_ARGMAX
-    if s.call.unsettled:
-        settle_outputs(job, &begin[0], &end[0], 0, &taps[0], 0, 0)
+    if s.call.needs_redo:
+        redo_infinite_maxima(job, &begin[0], &end[0], 0, &taps[0], 0, 0)
 
 
 cdef void pool_piece(const void* context, idx piece, int worker) noexcept nogil:

@@ -10,14 +10,15 @@ cdef extern from "pool/separable.h" nogil:
         real factor
 
     ctypedef struct PoolAxis:
-        idx size, out, cells, stride, pad, span, dilation, period, skip, shared, run_count
+        idx size, out, cells, stride, pad, span, dilation, period, skip, scanned_windows
+        idx run_count
         WindowRun* runs
 
 
 cdef enum:
     # Van Herk's method pays from so many overlapping windows on, or twice as many where a row is a
     # single vector. On 22 random temporal layers, 3 and 12 both measure 4 to 6% slower.
-    SHARED_WINDOWS = 6
+    FEWEST_SCANNED = 6
 
 
 # The `count` rows from `first` on. The taps of a window lie a dilation apart.
@@ -65,14 +66,14 @@ cdef inline bint divides_evenly(const Axis* axis, Divisor divisor) noexcept nogi
 cdef inline PoolAxis plain_axis(idx size, idx out) noexcept nogil:
     """One cell for each target row, which reads the source row of the same number."""
     return PoolAxis(size=size, out=out, cells=out, stride=1, pad=0, span=1, dilation=1,
-                    period=1, skip=0, shared=1, run_count=0, runs=NULL)
+                    period=1, skip=0, scanned_windows=1, run_count=0, runs=NULL)
 
 
-cdef void share_if_faster(PoolAxis* table, double vectors) noexcept nogil:
+cdef void scan_if_faster(PoolAxis* table, double vectors) noexcept nogil:
     """Turns van Herk's method on where it pays. `vectors` is the length of a row, in vectors."""
     cdef idx windows = min(ceil_div(table.span, table.stride), table.cells)
-    if table.dilation == 1 and windows * min(vectors, 2) >= 2 * SHARED_WINDOWS:
-        table.shared = windows
+    if table.dilation == 1 and windows * min(vectors, 2) >= 2 * FEWEST_SCANNED:
+        table.scanned_windows = windows
 
 
 cdef void list_runs(
@@ -85,7 +86,7 @@ cdef void list_runs(
         first, row = cell * table.stride - pad, cell * table.period - table.skip + rows.first
         taps = taps_inside(first, kernel, table.dilation, table.size)
         copies, cells = taps_inside(row, rows.count, 1, table.out), 1
-        if table.shared > 1 and taps.count:
+        if table.scanned_windows > 1 and taps.count:
             taps, reach = RowRange(first=first, count=kernel), 1
         if taps.count == kernel and copies.count == rows.count:  # Whole ones follow, up to an end.
             cells += min((table.size - first - reach) // table.stride if kernel else table.cells,
@@ -99,9 +100,11 @@ cdef void list_runs(
 
 
 cdef WindowRun* allocate_runs(State* state, const PoolAxis* table, idx lists) noexcept nogil:
-    """A list has a run for each window that is cut short at either end, and a few more."""
-    cdef idx cut = 0 if table.shared > 1 else table.span // table.stride
-    return <WindowRun*>scratch(state, lists * min(table.cells, 2 * cut + 8), sizeof(WindowRun))
+    """A list has a run for each window that is cut short or empty, and a few more."""
+    cdef idx beyond = (table.cells - 1) * table.stride - table.pad - table.size
+    cdef idx cut = 0 if table.scanned_windows > 1 else 2 * table.span
+    cut = (cut + max(table.pad - table.span, 0) + max(beyond, 0)) // table.stride
+    return <WindowRun*>scratch(state, lists * min(table.cells, cut + 12), sizeof(WindowRun))
 
 
 cdef PoolAxis adaptive_axis(State* state, const Axis* axis, Divisor divisor) noexcept nogil:
@@ -123,13 +126,13 @@ cdef PoolAxis adaptive_axis(State* state, const Axis* axis, Divisor divisor) noe
 cdef PoolAxis forward_axis(
     State* state, const Axis* axis, Divisor divisor, double vectors
 ) noexcept nogil:
-    """The table of a forward pass. `vectors` is as in share_if_faster, and 0 turns sharing off."""
+    """The table of a forward pass. `vectors` is as in scan_if_faster, and 0 turns scans off."""
     if axis.kernel == ADAPTIVE:
         return adaptive_axis(state, axis, divisor)
     cdef PoolAxis table = plain_axis(axis.size, axis.out)
     table.stride, table.pad = axis.stride, axis.pad
     table.span, table.dilation = span_of(axis), axis.dilation
-    share_if_faster(&table, vectors if divides_evenly(axis, divisor) else 0)
+    scan_if_faster(&table, vectors if divides_evenly(axis, divisor) else 0)
     table.runs = allocate_runs(state, &table, 1)
     if table.runs:
         list_runs(&table, axis.kernel, axis.pad, RowRange(first=0, count=1), axis, divisor)
@@ -181,7 +184,7 @@ cdef PoolAxis gradient_axis(
     table.period, table.skip, table.span = axis.stride, axis.pad % axis.stride, whole + (rest > 0)
     table.pad = table.span - 1 - in_padding
     table.cells = ceil_div(axis.size + table.skip, axis.stride)
-    share_if_faster(&table, vectors)
+    scan_if_faster(&table, vectors)
     table.runs = allocate_runs(state, &table, 2)
     if table.runs:
         list_runs(&table, whole + 1, whole - in_padding, RowRange(first=0, count=rest), axis,

@@ -104,17 +104,17 @@ INLINE void pool_overlapping(const RowWindows *w, const idx stride, idx low, idx
     }
 }
 
-/* Takes `shared` windows at a time. The first starts at row `first` of the axis. */
+/* Takes `scanned_windows` at a time. The first starts at row `first` of the axis. */
 INLINE void pool_long_rows(RowWindows w, const PoolAxis *axis, idx first, idx wanted,
                            const PassOperation op)
 {
-    const idx stride = axis->stride;
-    w.x_ahead = w.taps * w.tap_step + axis->shared * w.x_step;
-    w.y_ahead = wanted ? wanted : axis->shared * w.y_step;
+    const idx stride = axis->stride, windows = axis->scanned_windows;
+    w.x_ahead = w.taps * w.tap_step + windows * w.x_step;
+    w.y_ahead = wanted ? wanted : windows * w.y_step;
     for (idx left = w.rows; left > 0; left -= w.rows) {
-        const idx low = axis->shared > 1 ? -first : 0;
-        const idx high = axis->shared > 1 ? axis->size - first : w.taps;
-        w.rows = MIN(left, axis->shared);
+        const idx low = windows > 1 ? -first : 0;
+        const idx high = windows > 1 ? axis->size - first : w.taps;
+        w.rows = MIN(left, windows);
         if (op == PASS_MAX || axis->span > LONGEST_DIRECT || low > 0
             || high < w.taps + (w.rows - 1) * stride)
             ACROSS_COLUMNS(w.width, pool_overlapping, &w, stride, low, high, 1, op);
@@ -142,7 +142,7 @@ INLINE void fill_empty_rows(const RowWindows w, const PassOperation op)
 INLINE void pool_matrices(const RowWindows *run, const PoolPass *p, idx first,
                           const PassOperation op)
 {
-    const int is_long = (op <= PASS_MAX && p->axis->shared > 1)
+    const int is_long = (op <= PASS_MAX && p->axis->scanned_windows > 1)
                         || (is_sum(op) && run->taps > LONGEST_DIRECT);
     RowWindows w = *run;
     TileLoop matrices = p->matrices;
@@ -205,7 +205,7 @@ static void pool_axis(PoolPass *p)
         w.y_ahead = p->wanted ? p->wanted : w.copies > 1 ? w.y_step + AHEAD : AHEAD;
         /* Rows that follow each other on both sides are one long row, or one for each cycle of
          * the weights and a short one. */
-        if (w.x_step == w.width && w.y_step == w.width && axis->shared == 1
+        if (w.x_step == w.width && w.y_step == w.width && axis->scanned_windows == 1
             && (!w.weight || p->repeated)) {
             const idx total = w.rows * w.width, done = w.weight ? total - total % p->repeated : 0;
             if (done) {

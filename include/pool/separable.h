@@ -23,7 +23,7 @@ typedef struct {
     idx size, out, cells, stride, pad, span, dilation, period, skip;
     /* If this is above 1, so many windows at a time share partial results by van Herk's method,
      * and the runs count their taps in the padding too. */
-    idx shared;
+    idx scanned_windows;
     idx run_count;
     WindowRun *runs;
 } PoolAxis;
@@ -48,7 +48,7 @@ typedef enum {
     PASS_SPACED_ARGMAX, /* The kernel turns the first pass into this where columns lie 2 apart. */
 } PassOperation;
 
-/* Positions count from the first plane of a tile, and must be below this. */
+/* Positions count elements from the first plane of a tile, and must be below this. */
 enum { SCORED_POSITIONS = (1 << 30) - 64 };
 
 typedef struct {
@@ -69,8 +69,9 @@ typedef struct {
     idx gap;            /* From the keys to the scores. */
     const real *origin; /* The element at position 0, or NULL to count from each window's start. */
     idx position;       /* Where the plane of the first matrix starts. */
+    idx spacing;        /* The elements from one pixel to the next, which divide a position. */
     idx *indices;       /* Laid out like y. */
-    int unsettled;      /* See STORE_ARGMAX. */
+    int needs_redo;     /* See STORE_ARGMAX. */
     double *products, *sums;
 
     idx wanted; /* If not 0, a sum prefetches what lies this far from each element it stores. */
@@ -86,7 +87,7 @@ typedef enum {
 
     FILL_PLANES, /* The gradient of that mean, for rows of axis->out elements. */
 
-    /* Splits keys and scores into maxima and indices. If any key is +inf, it sets `unsettled`, and
+    /* Splits keys and scores into maxima and indices. If any key is +inf, it sets `needs_redo`, and
      * the caller must work out again the outputs that are infinite. */
     STORE_ARGMAX,
 

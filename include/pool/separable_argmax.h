@@ -74,8 +74,8 @@ INLINE void argmax_rows(const RowWindows *w, const idx taps, const PassOperation
 }
 
 /* The indices are widened one vector at a time, since GCC takes a longer one through memory. */
-INLINE void split_argmax(const PoolPass *p, idx m, ivec *unsettled, idx i, const int count,
-                         const idx n)
+INLINE void split_argmax(const PoolPass *p, idx m, double per_pixel, ivec *needs_redo, idx i,
+                         const int count, const idx n)
 {
     enum { WORDS = LANES / TOTAL_PARTS };
     typedef idx Words __attribute__((vector_size(THNN_VECTOR_BYTES)));
@@ -89,7 +89,12 @@ INLINE void split_argmax(const PoolPass *p, idx m, ivec *unsettled, idx i, const
     EACH_VECTOR {
         const vec key = vec_load_some(AT(x), n);
         const ivec score = (ivec)vec_load_some(AT(x + p->gap), n);
-        const ivec index = (top - score) >> 1, sign = -(score & 1) & ~IREAL_MAX;
+        const ivec sign = -(score & 1) & ~IREAL_MAX;
+        ivec index = (top - score) >> 1;
+        if (p->spacing > 1) {
+            const widened position = __builtin_convertvector(index, widened);
+            index = __builtin_convertvector((position + 0.5) * per_pixel, ivec);
+        }
         const Indices wide = __builtin_convertvector(index, Indices);
         vec_store_some(AT(y), (vec)((ivec)vec_abs(key) | sign), n);
         UNROLLED for (int part = 0; part < LANES; part += WORDS) {
@@ -99,15 +104,16 @@ INLINE void split_argmax(const PoolPass *p, idx m, ivec *unsettled, idx i, const
             if (n >= part + WORDS) vec_store(to, (vec)words);
             else if (n > part) vec_store_first(to, (vec)words, (n - part) * TOTAL_PARTS);
         }
-        *unsettled |= (ivec)(key == (real)__builtin_inf());
+        *needs_redo |= (ivec)(key == (real)__builtin_inf());
     }
 }
 
 static void store_argmax(PoolPass *given)
 {
     const PoolPass p = *given;
-    ivec unsettled = {0};
+    const double per_pixel = 1.0 / p.spacing;
+    ivec needs_redo = {0};
     for (idx m = 0; m < p.matrices.count; m++)
-        ACROSS_COLUMNS(p.columns.count, split_argmax, &p, m, &unsettled);
-    given->unsettled |= vec_any(unsettled);
+        ACROSS_COLUMNS(p.columns.count, split_argmax, &p, m, per_pixel, &needs_redo);
+    given->needs_redo |= vec_any(needs_redo);
 }

@@ -1,12 +1,12 @@
 """The pooling planner: each strategy, both layouts, gaps, and different padding on each side."""
 
-import importlib
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from support.checks import assert_close, guarded, normal
+from support.kept_plans import engine
 from support.pooling_cases import INF, NAN, awkward, by_axis, huge_plane
 
 import thnn_cy
@@ -18,9 +18,7 @@ UNTOUCHED = -77
 
 
 def kept_pooling(kind, windows, *arrays, **options):
-    module = "_float" if arrays[0].dtype == np.float32 else "_double"
-    pooling = importlib.import_module(f"thnn_cy.{module}.pooling")
-    return pooling.KeptPooling(kind, windows, *arrays, **options)
+    return engine("pooling", arrays[0].dtype).KeptPooling(kind, windows, *arrays, **options)
 
 
 def laid_out(values, layout):
@@ -71,7 +69,7 @@ def define_mean(x, sizes, taps, windows, count_include_pad, transposed):
 
 def check(rng, kind, shape, windows, dtype, layouts=("planar", "planar"), **options):
     """Runs a plan against the definition, and returns its strategy."""
-    ceil_mode, padded = options.get("ceil_mode", False), options.get("count_include_pad", True)
+    ceil_mode, padded = options.pop("ceil_mode", False), options.pop("count_include_pad", True)
     sizes = shape[2:]
     taps = [tap_positions(*each, ceil_mode) for each in zip(sizes, windows, strict=True)]
     shapes = shape, (*shape[:2], *map(len, taps))
@@ -83,7 +81,8 @@ def check(rng, kind, shape, windows, dtype, layouts=("planar", "planar"), **opti
         values.append(np.full(shapes[1], -7))
     arrays, wholes = zip(*map(laid_out, values, [*layouts, layouts[1]]), strict=False)
 
-    plan = kept_pooling(kind, windows, *arrays, **options)
+    name = kind if "max" in kind else "padded mean" if padded else "mean"
+    plan = kept_pooling(name, windows, *arrays, gradient=kind == "gradient", **options)
     plan.run(*arrays)
 
     assert latest_report() == (plan.algorithm, False)
@@ -208,9 +207,9 @@ def test_threads_share_a_plan(rng):
     [
         ("max", (2, 2, 0, 0, 1), {"strategy": "global"}, "strategy is global, which cannot"),
         ("max", (2, 2, 0, 0, 1), {"strategy": "fastest"}, "strategy is fastest, which cannot"),
-        ("max", (2, 1, 0, 0, 1), {}, r"output has shape \(1, 2, 4\), expected \(1, 2, 7\)"),
-        ("max", (2, 2, 0, 2, 1), {}, "padW is 2, expected 0 to 1"),
-        ("gradient", (2, 2, 1, 0, 2), {}, "the last undilated"),
+        ("max", (2, 0, 0, 0, 1), {}, "stride is 0, expected 1 to"),
+        ("max", (2, 2, 0, 0, 1), {"gradient": True}, "has no plan for its gradient"),
+        ("mean", (2, 2, 1, 0, 2), {"gradient": True}, "dilation is 2, expected"),
         ("median", (2, 2, 0, 0, 1), {}, "expected 1 to 3 axes and one of"),
         ("argmax", (2, 2, 0, 0, 1), {"indices": np.zeros((1, 2, 4))}, "indices is not an int64"),
         ("argmax", (2, 2, 0, 0, 1), {}, "indices is not an int64"),
@@ -219,3 +218,10 @@ def test_threads_share_a_plan(rng):
 def test_a_plan_refuses_what_it_cannot_do(kind, window, options, message):
     with pytest.raises(ValueError, match=message):
         kept_pooling(kind, [window], np.zeros((1, 2, 8)), np.zeros((1, 2, 4)), **options)
+
+
+def test_a_kept_unpooling_ignores_an_index_out_of_range(dtype):
+    x, indices = np.ones((1, 1, 4), dtype), np.array([[[-1, 3, 1, 1 << 62]]])
+    y = guarded(np.full((1, 1, 3), NAN), dtype)
+    engine("pooling", dtype).KeptUnpooling(x, indices, y).run(x, indices, y)
+    assert y.tolist() == [[[0, 1, 0]]]
