@@ -9,7 +9,7 @@ from .common cimport (
 )
 from .overflow cimport Retry, finish_retry, overflowed, plan_retry, start_watch
 from .resample cimport (
-    LINEAR_CORNERS, LINEAR_EDGES, NEAREST, REFLECT, ResamplePlan, ResampleRule, create_resampler,
+    LINEAR_CORNERS, LINEAR_EDGES, NEAREST, REFLECT, ResamplePlan, Resampler, ResampleRule,
     reshape_resampler, run_resampler,
 )
 
@@ -37,8 +37,10 @@ cdef void resample(State* state, const SampleCall* call, const ResampleLayer* la
     shape_output(state, result, shape_like(x, x.planes, x.size) if backward else output)
     if state.status or not result.count:
         return
+    cdef Resampler resampler
+    resampler.rule, resampler.pad = layer.rule, [layer.pad[0], layer.pad[1], layer.pad[2]]
     cdef ResamplePlan* plan = reshape_resampler(
-        state, create_resampler(state, layer.rule, layer.pad), x, layer.out,
+        state, &resampler, x, layer.out,
         planar_layout(x.planes, x.size[0] * x.size[1] * x.size[2]),
         planar_layout(x.planes, layer.out[0] * layer.out[1] * layer.out[2]), backward)
     cdef char* workspace = take_workspace(state, &plan.workspace) if plan else NULL

@@ -1,9 +1,10 @@
-"""Padding and upsampling over one to three axes, and their gradients.
+"""Padding and resizing over one to three axes, and their gradients.
 
-Each is a linear map that treats every axis on its own. A rule gives each axis a sparse matrix of
-*taps*, which say what an output position takes of the input, and the gradient uses the transposed
-matrices. So a new rule needs only its taps. The kernels are planar, and other layouts are
-converted. A thread owns a part of the result's rows, and gathers their terms in a fixed order.
+Each is a linear map that treats every axis on its own. A rule or a table gives each axis a sparse
+matrix of *taps*, which say what an output position takes of the input, and the gradient uses the
+transposed matrices. So a new rule needs only its taps. Both arrays are planar, or both are
+channels-last, and either may have gaps. A thread owns a part of the result's rows, and gathers
+their terms in a fixed order.
 """
 
 from .common cimport Layout, Planes, Report, State, Workspace, idx, real
@@ -15,6 +16,15 @@ cdef enum ResampleRule:
     NEAREST  # repeats each pixel; an axis's output length is a multiple of its input length
     LINEAR_CORNERS  # interpolates so that the corner pixels' centres line up
     LINEAR_EDGES  # interpolates so that the images' edges line up
+    TABULATED  # takes each axis's TapTable
+
+
+# Output o is the sum of weights[k] * input[indices[k]] for k from o * depth to (o + 1) * depth,
+# without the taps of weight 0. NULL weights are all 1, and NULL indices leave the axis as it is.
+cdef struct TapTable:
+    idx depth
+    const idx* indices
+    const real* weights
 
 
 cdef struct Resampler:
@@ -22,15 +32,15 @@ cdef struct Resampler:
     # The padding before T, H and W. That after an axis is what the output's length leaves.
     # Either may be negative, which crops.
     idx pad[3]
+    TapTable tables[3]  # They are read only by reshape_resampler.
 
 
 cdef struct ResamplePlan:
-    # "pad", "pad backward", "repeat", "gather pairs", "scatter pairs" or "rows in lanes"
+    # "pad", "pad backward", "repeat", "gather pairs", "scatter pairs", "rows in lanes",
+    # "copy pixels" or "weigh pixels"
     const char* algorithm
     Workspace workspace
 
-
-cdef Resampler* create_resampler(State* state, ResampleRule rule, const idx* pad) noexcept nogil
 
 # Plans the map from x, which is not empty, to an output whose (T, H, W) is `out`. With `backward`
 # the source is the output's gradient and the result the input's. Returns NULL on failure.

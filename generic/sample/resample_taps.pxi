@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from .common cimport IDX_MAX, State, ceil_div, idx, real, round_up, scratch, times
-from .resample cimport LINEAR_CORNERS, LINEAR_EDGES, NEAREST, REFLECT, ResampleRule
+from .resample cimport LINEAR_CORNERS, LINEAR_EDGES, NEAREST, REFLECT, ResampleRule, TapTable
 
 
 cdef extern from "sample/resample.h" nogil:
@@ -23,7 +23,7 @@ cdef extern from "sample/resample.h" nogil:
         const real* source
         real* result
         ResampleTaps t, h
-        idx width, source_width, depth
+        idx width, source_width, depth, channels, pixel, source_pixel
         bint prefetches, mirrored
         PadSegment margins[2]
         PadSegment middle
@@ -35,14 +35,11 @@ cdef extern from "sample/resample.h" nogil:
         RESAMPLE_LANES
 
 
-cdef enum:
-    STRIP_COLUMNS = 320  # of the source: a vector's worth of rows and their transpose then fit L1
-
-
 # The map along one axis, from a length of `size` to one of `out`.
 cdef struct AxisMap:
     ResampleRule rule
     idx size, out, pad
+    const TapTable* table  # NULL unless the rule is TABULATED
 
 
 cdef ResampleTaps new_taps(State* state, idx size, idx source_size, idx count) noexcept nogil:
@@ -96,6 +93,45 @@ cdef void fill_copies(ResampleTaps taps, ResampleRule rule, idx pad) noexcept no
     taps.start[taps.size] = taps.size
 
 
+cdef void fill_from_table(ResampleTaps taps, const TapTable* table) noexcept nogil:
+    cdef idx k = 0, o, tap
+    for o in range(taps.size):
+        taps.start[o] = k
+        for tap in range(o * table.depth, (o + 1) * table.depth):
+            taps.at[k] = table.indices[tap] if table.indices else o
+            taps.weight[k] = table.weights[tap] if table.weights else 1
+            k += taps.weight[k] != 0
+    taps.start[taps.size] = k
+
+
+cdef bint only_copies(ResampleTaps taps) noexcept nogil:
+    """Whether each position has one tap, of weight 1."""
+    cdef idx o
+    for o in range(taps.size):
+        if taps.start[o + 1] != o + 1 or taps.weight[o] != 1:
+            return False
+    return True
+
+
+cdef bint only_repeats(ResampleTaps taps) noexcept nogil:
+    """Whether taps that only copy take each position of the source equally often, in order."""
+    cdef idx scale = taps.size // taps.source_size, o
+    for o in range(taps.size):
+        if not 0 <= o - taps.at[o] * scale < scale:
+            return False
+    return taps.size == scale * taps.source_size
+
+
+cdef bint only_pairs(ResampleTaps taps) noexcept nogil:
+    """Whether each position has one tap, or two that are neighbours in order."""
+    cdef idx o, k, count
+    for o in range(taps.size):
+        k, count = taps.start[o], taps.start[o + 1] - taps.start[o]
+        if count != 1 and (count != 2 or not 0 <= taps.at[k + 1] - taps.at[k] <= 1):
+            return False
+    return True
+
+
 cdef ResampleTaps transposed_taps(State* state, ResampleTaps taps) noexcept nogil:
     """Transposes the matrix by a counting sort, which keeps each position's taps in order."""
     cdef ResampleTaps back = new_taps(state, taps.source_size, taps.size, taps.start[taps.size])
@@ -116,10 +152,13 @@ cdef ResampleTaps transposed_taps(State* state, ResampleTaps taps) noexcept nogi
 
 
 cdef ResampleTaps taps_along(State* state, AxisMap axis, bint backward) noexcept nogil:
-    cdef ResampleTaps taps = new_taps(state, axis.out, axis.size, 2 * axis.out)
+    cdef idx depth = axis.table.depth if axis.table else 2
+    cdef ResampleTaps taps = new_taps(state, axis.out, axis.size, times(depth, axis.out))
     if state.status:
         return taps
-    if axis.rule == LINEAR_CORNERS or axis.rule == LINEAR_EDGES:
+    if axis.table:
+        fill_from_table(taps, axis.table)
+    elif axis.rule == LINEAR_CORNERS or axis.rule == LINEAR_EDGES:
         fill_linear(taps, axis.rule == LINEAR_CORNERS)
     else:
         fill_copies(taps, axis.rule, axis.pad)
@@ -152,20 +191,21 @@ cdef void plan_pairs(State* state, Resampling* r, ResampleTaps taps) noexcept no
             tap = taps.start[j]
             r.column[j] = min(taps.at[tap], taps.source_size - 2)
             for k in range(tap, taps.start[j + 1]):
-                r.pair_weights[taps.at[k] - r.column[j]][j] = taps.weight[k]
+                r.pair_weights[taps.at[k] - r.column[j]][j] += taps.weight[k]
 
 
 cdef ColumnStrip* plan_strips(
-    State* state, Resampling* r, ResampleTaps taps, idx* count, idx* widest
+    State* state, Resampling* r, ResampleTaps taps, idx columns, idx pitch, idx* count, idx* widest
 ) noexcept nogil:
     """Cuts the columns into `count` strips, of which the `widest` reads so many source columns.
 
+    A strip is meant to read about `columns`, which its kernel finds `pitch` elements apart.
     Every column gets the same number of taps, so that the kernel's loop has a fixed length.
     """
     cdef ColumnStrip* strip
     cdef idx i, j, k, tap
     cdef idx width = round_up(
-        ceil_div(taps.size, ceil_div(taps.source_size, STRIP_COLUMNS)), RESAMPLE_LANES)
+        ceil_div(taps.size, ceil_div(taps.source_size, columns)), RESAMPLE_LANES)
     r.depth, count[0], widest[0] = 1, ceil_div(taps.size, width), 0
     for j in range(0 if state.status else taps.size):
         r.depth = max(r.depth, taps.start[j + 1] - taps.start[j])
@@ -184,7 +224,8 @@ cdef ColumnStrip* plan_strips(
             tap = taps.start[j]
             for k in range(j * r.depth, (j + 1) * r.depth):
                 if tap < taps.start[j + 1]:
-                    r.column[k], r.weight[k] = taps.at[tap] - strip.first + 1, taps.weight[tap]
+                    r.column[k] = (taps.at[tap] - strip.first + 1) * pitch
+                    r.weight[k] = taps.weight[tap]
                 else:
                     r.column[k], r.weight[k] = 0, 0
                 tap += 1

@@ -146,17 +146,17 @@ static void repeat(const Resampling *r, idx row, idx rows, const ColumnStrip *st
     }
 }
 
-/* Weighted sums of columns, with a row in each lane */
+/* Weighted sums of columns, with a row or a channel in each lane */
 
-INLINE vec weigh_columns(const vec *columns, const idx *at, const real *weight, const idx taps)
+INLINE vec weigh_columns(const real *columns, const idx *at, const real *weight, const idx taps)
 {
-    vec sum = columns[at[0]] * weight[0];
+    vec sum = vec_load(columns + at[0]) * weight[0];
     _Pragma("GCC unroll 4") for (idx k = 1; k < taps; k++)
-        sum = vec_fma(columns[at[k]], vec_splat(weight[k]), sum);
+        sum = vec_fma(vec_load(columns + at[k]), vec_splat(weight[k]), sum);
     return sum;
 }
 
-NOINLINE vec sum_many_columns(const vec *columns, const idx *at, const real *weight, idx taps)
+NOINLINE vec sum_many_columns(const real *columns, const idx *at, const real *weight, idx taps)
 {
     vec total = weigh_columns(columns, at, weight, LONGEST_CHAIN), chain = {0};
     idx k = LONGEST_CHAIN;
@@ -167,14 +167,14 @@ NOINLINE vec sum_many_columns(const vec *columns, const idx *at, const real *wei
     return total + (chain + weigh_columns(columns, at + k, weight + k, taps - k));
 }
 
-INLINE vec sum_columns(const vec *columns, const idx *at, const real *weight, const idx taps)
+INLINE vec sum_columns(const real *columns, const idx *at, const real *weight, const idx taps)
 {
     return taps > LONGEST_CHAIN ? sum_many_columns(columns, at, weight, taps)
                                 : weigh_columns(columns, at, weight, taps);
 }
 
 /* For LANES rows and a strip of at least QUAD columns. The last quad overlaps the one before it. */
-INLINE void resample_columns(const Resampling *r, const ColumnStrip strip, const vec *columns,
+INLINE void resample_columns(const Resampling *r, const ColumnStrip strip, const real *columns,
                              real *to, const idx depth)
 {
     const idx *column = r->column, width = r->width;
@@ -193,11 +193,11 @@ static void rows_in_lanes(const Resampling *r, idx row, idx rows, const ColumnSt
 {
     const ColumnStrip strip = *given;
     const idx n = strip.stop - strip.first, pitch = (n + LANES - 1) / LANES * LANES;
-    vec *columns = (vec *)(buffer + LANES * pitch);
+    real *columns = buffer + LANES * pitch;
     real *to = r->result + row * r->width;
     RowCursor c = cursor_at(r, row);
     c.plane += strip.first;
-    columns[0] = (vec){0};
+    vec_store(columns, (vec){0});
     for (; rows > 0; rows -= LANES, to += LANES * r->width) {
         const idx lanes = MIN(rows, LANES);
         for (idx i = 0; n && i < lanes; i++, advance(r, &c)) {
@@ -205,7 +205,8 @@ static void rows_in_lanes(const Resampling *r, idx row, idx rows, const ColumnSt
             prefetch(r, next - AHEAD, strip.right - strip.left);
             sum_rows(r, c, buffer + i * pitch, n);
         }
-        for (idx j = 0; j < n; j += QUAD) vec_load_columns(columns + 1 + j, buffer + j, pitch);
+        for (idx j = 0; j < n; j += QUAD)
+            vec_load_columns((vec *)columns + 1 + j, buffer + j, pitch);
         if (lanes < LANES || strip.right - strip.left < QUAD) {
             for (idx j = strip.left, k = j * r->depth; j < strip.right; j++, k += r->depth) {
                 const vec sum = sum_columns(columns, r->column + k, r->weight + k, r->depth);
@@ -218,6 +219,58 @@ static void rows_in_lanes(const Resampling *r, idx row, idx rows, const ColumnSt
         case 4: resample_columns(r, strip, columns, to, 4); break;
         default: resample_columns(r, strip, columns, to, r->depth);
         }
+    }
+}
+
+/* Channels-last pixels */
+
+static void copy_pixels(const Resampling *given, idx row, idx rows, const ColumnStrip *strip,
+                        real *buffer)
+{
+    const Resampling r = *given;
+    const ColumnStrip s = *strip;
+    RowCursor c = cursor_at(&r, row);
+    for (real *to = r.result + row * r.width; rows--; to += r.width, advance(&r, &c)) {
+        const real *from = source_row(&r, c.plane, c.t, c.h) + (s.first - 1) * r.source_pixel;
+        for (idx j = s.left; j < s.right; j++)
+            copy_row(to + j * r.pixel, from + r.column[j], r.channels);
+    }
+}
+
+/* The last vector of a pixel overlaps the one before it. */
+INLINE void interpolate_pixels(const Resampling *r, const ColumnStrip s, const real *pixels,
+                               real *restrict to, const idx depth)
+{
+    const idx last = r->channels - LANES, pixel = r->pixel;
+    const idx *at = r->column + s.left * depth;
+    const real *weight = r->weight + s.left * depth;
+    to += s.left * pixel;
+    for (idx j = s.left; j < s.right; j++, to += pixel, at += depth, weight += depth) {
+        if (last < 0) {
+            vec_store_first(to, sum_columns(pixels, at, weight, depth), last + LANES);
+            continue;
+        }
+        for (idx i = 0; i < last; i += LANES)
+            vec_store(to + i, sum_columns(pixels + i, at, weight, depth));
+        vec_store(to + last, sum_columns(pixels + last, at, weight, depth));
+    }
+}
+
+static void weigh_pixels(const Resampling *r, idx row, idx rows, const ColumnStrip *given,
+                         real *buffer)
+{
+    const ColumnStrip s = *given;
+    /* The pixels that have no gaps between them are summed as one. */
+    const idx n = s.stop - s.first, run = r->source_pixel == r->channels ? n : 1;
+    RowCursor c = cursor_at(r, row);
+    zero_row(buffer, r->channels);
+    for (real *to = r->result + row * r->width; rows--; to += r->width, advance(r, &c)) {
+        for (idx j = 0; j < n; j += run)
+            sum_rows(r, (RowCursor){c.plane + (s.first + j) * r->source_pixel, c.t, c.h},
+                     buffer + (j + 1) * r->channels, run * r->channels);
+        if (r->depth == 2) interpolate_pixels(r, s, buffer, to, 2);
+        else if (r->depth == 4) interpolate_pixels(r, s, buffer, to, 4);
+        else interpolate_pixels(r, s, buffer, to, r->depth);
     }
 }
 
@@ -274,4 +327,5 @@ static void scatter_pairs(const Resampling *given, idx row, idx rows, const Colu
 }
 
 KERNELS(ResampleKernels, resample_kernels) = {
-    pad, repeat, gather_pairs, pad_backward, scatter_pairs, rows_in_lanes};
+    pad, repeat, gather_pairs, pad_backward, scatter_pairs, rows_in_lanes, copy_pixels,
+    weigh_pixels, LANES};

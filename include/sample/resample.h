@@ -1,7 +1,8 @@
-/* The kernels of padding and upsampling. generic/sample/resample.pxd describes the engine.
+/* The kernels of padding and resizing. generic/sample/resample.pxd describes the engine.
  *
  * A row of the result is a weighted sum of rows of the source, which is then resampled along W.
- * Rows are numbered through all planes, so that narrow images fill the vectors too. */
+ * Rows are numbered through all planes, so that narrow images fill the vectors too. A
+ * channels-last sample counts as one plane, whose rows hold whole pixels. */
 #ifndef THNN_RESAMPLE_H
 #define THNN_RESAMPLE_H
 
@@ -30,7 +31,8 @@ typedef struct {
     const real *source;
     real *result;
     ResampleTaps t, h;
-    idx width, source_width;
+    idx width, source_width;           /* the elements from one row to the next */
+    idx channels, pixel, source_pixel; /* a pixel's channels, and the elements to the next one */
     int prefetches;
 
     /* For padding. A margin runs backward through the plain row if `mirrored`, and otherwise
@@ -38,8 +40,8 @@ typedef struct {
     PadSegment margins[2], middle;
     int mirrored;
 
-    /* For rows_in_lanes. Column j has the taps [j * depth, (j + 1) * depth). `column` counts from 1
-     * at the strip's `first`, and 0 stands for no tap. */
+    /* For strips. Column j has the taps [j * depth, (j + 1) * depth). `column` counts from 1 at the
+     * strip's `first`, times the kernel's pitch, and 0 stands for no tap. */
     idx depth;
     idx *column;
     real *weight;
@@ -68,9 +70,16 @@ typedef struct {
     ResampleKernel pad_backward, scatter_pairs;
 
     /* Takes any taps. It transposes a vector's worth of rows, so that a tap along W is one
-     * multiply-add. It alone keeps to the strip, and its buffer holds
+     * multiply-add. It keeps to the strip, its pitch is `lanes`, and its buffer holds
      * 2 * RESAMPLE_LANES * (stop - first + RESAMPLE_LANES) elements. */
     ResampleKernel rows_in_lanes;
+
+    /* For strips of channels-last arrays. The first needs one tap along each axis, and its pitch is
+     * source_pixel. The second takes any taps. Its pitch is `channels`, and its buffer holds
+     * (stop - first + 1) * channels + RESAMPLE_LANES elements. */
+    ResampleKernel copy_pixels, weigh_pixels;
+
+    idx lanes;
 } ResampleKernels;
 
 KERNEL_TABLE(ResampleKernels, resample_kernels)

@@ -17,27 +17,23 @@ from thnn_cy._core.invoke import latest_report
 LAYOUT_PAIRS = list(itertools.product(ARRANGEMENTS, repeat=2))
 BILINEAR = "SpatialUpSamplingBilinear"
 
-# A problem, its rule and leading padding, and the algorithms of its two directions.
+# A problem, and the algorithms of its two directions.
 RESAMPLINGS = {
     "reflect": (
         padding("SpatialReflectionPadding", (5, 19), [(1, 4), (7, -2)]),
-        ("reflect", (0, 1, 7)),
         ("pad", "pad backward"),
     ),
     "replicate": (
         padding("VolumetricReplicationPadding", (3, 4, 5), [(2, 0), (-1, 3), (0, 11)]),
-        ("replicate", (2, -1, 0)),
         ("pad", "pad backward"),
     ),
     "nearest": (
         nearest("SpatialUpSamplingNearest", (4, 17), 3),
-        ("nearest",),
         ("repeat", "rows in lanes"),
     ),
-    "enlarge": (linear(BILINEAR, (4, 9), (7, 22)), ("corners",), ("rows in lanes",) * 2),
+    "enlarge": (linear(BILINEAR, (4, 9), (7, 22)), ("rows in lanes",) * 2),
     "shrink": (
         linear(BILINEAR, (9, 61), (4, 11), align_corners=False),
-        ("edges",),
         ("gather pairs", "scatter pairs"),
     ),
 }
@@ -45,7 +41,7 @@ RESAMPLINGS = {
 
 @pytest.mark.parametrize("name", RESAMPLINGS)
 def test_resampling_calls_report_their_algorithm(name, dtype, isa, rng):
-    problem, _, algorithms = RESAMPLINGS[name]
+    problem, algorithms = RESAMPLINGS[name]
     for backward, shape in enumerate(problem.shapes(2, 3)):
         source = normal(rng, shape, dtype)
         result = (problem.gradient if backward else problem.output)(source)
@@ -53,40 +49,38 @@ def test_resampling_calls_report_their_algorithm(name, dtype, isa, rng):
         assert_close(result, problem.definition(source, transposed=backward))
 
 
-@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("layout", ARRANGEMENTS)
 @pytest.mark.parametrize("name", RESAMPLINGS)
-def test_a_kept_resampler_takes_every_layout(name, backward, dtype, isa, rng):
-    problem, rule, algorithms = RESAMPLINGS[name]
-    for layouts in LAYOUT_PAIRS:
-        values = [normal(rng, shape, dtype) for shape in problem.shapes(2, 5)]
-        x, y = arranged = list(map(Arranged, values, layouts))
-        plan = engine("resample", dtype).KeptResampler(
-            x.array, y.array, len(problem.matrices), *rule, backward=backward
-        )
-        plan.run(x.array, y.array)
-        assert latest_algorithm() == algorithms[backward]
-        want = problem.definition(values[backward], transposed=backward)
-        assert_close(arranged[not backward].result(), want)
-
-
-def test_nearest_takes_a_scale_for_each_axis(dtype, isa, rng):
-    x, y = normal(rng, (2, 3, 2, 5, 9), dtype), unwritten((2, 3, 2, 15, 18), dtype)
-    engine("resample", dtype).KeptResampler(x, y, 3, "nearest").run(x, y)
-    np.testing.assert_array_equal(y, x.repeat(3, axis=3).repeat(2, axis=4))
+def test_a_kept_resampler_takes_tables_in_every_layout(name, layout, dtype, isa, rng):
+    problem, _ = RESAMPLINGS[name]
+    tables = [
+        (np.indices(matrix.shape)[1].copy(), matrix.astype(dtype)) for matrix in problem.matrices
+    ]
+    values = [normal(rng, shape, dtype) for shape in problem.shapes(2, 5)]
+    x, y = (Arranged(each, layout) for each in values)
+    engine("resample", dtype).KeptResampler(x.array, y.array, tables).run(x.array, y.array)
+    assert_close(y.result(), problem.definition(values[0]))
 
 
 @pytest.mark.parametrize(
-    ("width", "rule", "pad"), [(7, "nearest", 0), (9, "reflect", 4), (9, "reflect", 1)]
+    ("indices", "weights", "message"),
+    [
+        (None, None, "cannot take length 4 to 2"),
+        (np.array([[0], [4]]), None, "indices holds 4, expected 0 to 3"),
+        (np.array([[0]]), None, "not an int64 matrix of 2 rows"),
+        (np.array([[0], [1]]), np.ones((2, 2)), "lacks the shape of the indices"),
+        (np.array([[0, 1], [1, 2]]).T, np.ones((2, 2)), "not a contiguous"),
+    ],
 )
-def test_a_length_that_the_rule_cannot_give_is_refused(width, rule, pad):
-    x, y = np.ones((1, 1, 4)), np.ones((1, 1, width))
-    with pytest.raises(ValueError, match=f"cannot take length 4 to {width}"):
-        engine("resample", x.dtype).KeptResampler(x, y, 1, rule, (0, 0, pad))
+def test_a_table_that_does_not_fit_is_refused(indices, weights, message):
+    x, y = np.ones((1, 1, 4)), np.ones((1, 1, 2))
+    with pytest.raises(ValueError, match=message):
+        engine("resample", x.dtype).KeptResampler(x, y, [(indices, weights)])
 
 
 def test_a_plan_refuses_other_arrays():
     x, y = np.ones((2, 3, 4)), np.ones((2, 3, 8))
-    plan = engine("resample", x.dtype).KeptResampler(x, y, 1, "nearest")
+    plan = engine("resample", x.dtype).KeptResampler(x, y, [(np.arange(8)[:, None] // 2, None)])
     for other in (y[:1], y.astype(np.float32), np.asfortranarray(y), y.tolist()):
         with pytest.raises(ValueError, match="output lacks the planned dtype, shape and strides"):
             plan.run(x, other)
