@@ -58,11 +58,6 @@ cdef WideSums wide_sums(
     return total
 
 
-cdef inline bint is_tiny(double value) noexcept nogil:
-    """Whether the products that a value was summed from may have lost digits to underflow."""
-    return not fabs(value) > (1e-30 if sizeof(real) == 4 else 1e-290)
-
-
 cdef inline double saved_inverse(const BatchNorm* layer, idx c) noexcept nogil:
     """1 / sqrt(variance + eps), where the forward pass has stored it or does not measure."""
     if layer.train:
@@ -218,16 +213,21 @@ cdef bint is_channel_finite(const BatchNormJob* p, idx c) noexcept nogil:
     return True
 
 
+cdef inline BatchNormJob job_in(const BatchNormPlan* plan, char* workspace) noexcept nogil:
+    cdef BatchNormJob p = plan.job
+    p.totals, p.buffers = <double*>(workspace + plan.totals), <double*>(workspace + plan.buffers)
+    p.finished, p.table = workspace + plan.finished, <real*>(workspace + plan.table)
+    p.measured = p.mapped
+    return p
+
+
 cdef bint run_batch_norm(
     const ChannelwisePlan* base, const real* x, const real* g, real* y, char* workspace
 ) noexcept nogil:
     cdef const BatchNormPlan* plan = <const BatchNormPlan*>base
-    cdef BatchNormJob p = plan.job
+    cdef BatchNormJob p = job_in(plan, workspace)
     cdef bint train = p.layer.train
     cdef idx c
-    p.totals, p.buffers = <double*>(workspace + plan.totals), <double*>(workspace + plan.buffers)
-    p.finished, p.table = workspace + plan.finished, p.table or <real*>(workspace + plan.table)
-    p.measured = p.mapped
     p.measured.x, p.measured.g = x if plan.measures else NULL, g if plan.backward else NULL
     p.mapped.x, p.mapped.y = g if plan.backward and not train else x, y
     p.mapped.g = p.measured.g if train else NULL
@@ -248,15 +248,16 @@ cdef bint run_batch_norm(
     return fell_back
 
 
-cdef void keep_coefficients(State* state, BatchNormJob* p) noexcept nogil:
-    """Completes the table once for all runs, unless it overflows, which each run has to see."""
-    p.table = <real*>scratch(state, G_CENTRE * p.pitch, sizeof(real))
-    cdef bint watch = start_watch()
-    finish_forward(p, 0, p.view.channels if p.table else 0)
-    if overflowed(watch):
-        p.table = NULL
-    else:
-        p.finish = NULL
+cdef void reserve_arrays(BatchNormPlan* plan) noexcept nogil:
+    cdef const BatchNormJob* p = &plan.job
+    cdef Workspace* workspace = &plan.base.workspace
+    plan.base.algorithm, workspace.bytes = b"columns" if p.by_columns else b"planes", 0
+    plan.table = reserve(workspace, COEFFICIENTS * p.pitch, sizeof(real))
+    plan.totals = reserve(workspace, 2 * p.parts * p.pitch, sizeof(double))
+    plan.offsets = reserve(workspace, plan.backward * p.view.channels, sizeof(double))
+    plan.finished = reserve(workspace, p.blocks, 1)
+    plan.buffers = reserve(workspace, p.threads * (2 + COEFFICIENTS) * p.buffer_pitch,
+                           sizeof(double))
 
 
 cdef ChannelwisePlan* reshape_batch_norm(
@@ -268,24 +269,15 @@ cdef ChannelwisePlan* reshape_batch_norm(
         return NULL
     cdef BatchNormJob* p = &plan.job
     p.kernels, p.layer, p.view = batch_norm_kernels(state.isa), layer[0], view
-    p.table, p.offsets, p.accept, p.finish = NULL, NULL, recentre, finish_forward
+    p.offsets, p.accept, p.finish, p.map = NULL, recentre, finish_forward, map_piece
     if backward:
         p.layer.bias, p.accept, p.finish = NULL, NULL, finish_backward
     plan.backward = backward
     plan.measures = layer.train or backward and (layer.grad_weight or layer.grad_bias) != NULL
-    divide_batch(p, matrix, plan.measures)
+    divide_batch(p, matrix, plan.measures, 1, True)
     # A pass takes a cycle for 16 bytes, and a channel's coefficients cost as much as 32 values.
     cdef double cycles = view.channels * (values_of(p) + 32.0) * sizeof(real) / 16
     p.threads = threads_for(state, cycles * (1 + plan.measures))
-    cdef Workspace* workspace = &plan.base.workspace
-    plan.base.algorithm = b"columns" if p.by_columns else b"planes"
-    plan.base.run, workspace.bytes = run_batch_norm, 0
-    plan.table = reserve(workspace, COEFFICIENTS * p.pitch, sizeof(real))
-    plan.totals = reserve(workspace, 2 * p.parts * p.pitch, sizeof(double))
-    plan.offsets = reserve(workspace, backward * view.channels, sizeof(double))
-    plan.finished = reserve(workspace, p.blocks, 1)
-    plan.buffers = reserve(workspace, p.threads * (2 + COEFFICIENTS) * p.buffer_pitch,
-                           sizeof(double))
-    if state.lasting and not backward and not layer.train:
-        keep_coefficients(state, p)
-    return NULL if state.status else &plan.base
+    plan.base.run = run_batch_norm
+    reserve_arrays(plan)
+    return &plan.base

@@ -9,7 +9,8 @@ passes while it is in cache. Otherwise each block is cut into parts, and the pas
 from libc.string cimport memset
 
 from .channelwise cimport BatchNorm, ChannelView
-from .common cimport ceil_div, idx, real, round_up
+from .common cimport Task, ceil_div, idx, real, round_up
+from .gemm cimport Epilogue
 from .overflow cimport for_each_watched
 
 
@@ -29,6 +30,7 @@ cdef extern from "pointwise/batch_norm.h" nogil:
     ctypedef struct BatchNormKernels:
         NormMeasure measure[2][2]
         NormMap map[2][2]
+        void map_fused(const NormRows* p, const real* table, idx pitch, const Epilogue* e) nogil
 
     const BatchNormKernels* batch_norm_kernels(int isa)
 
@@ -59,8 +61,9 @@ cdef struct BatchNormJob:
     double* buffers  # for each worker, two rows of totals by column and then a table by column
     # Whether these channels' totals are accurate. If not, it has moved their centres. May be NULL.
     bint (*accept)(const BatchNormJob* job, idx first, idx stop) noexcept nogil
-    # Sets these channels' coefficients from their totals. NULL if the table is complete.
+    # Sets these channels' coefficients from their totals.
     void (*finish)(const BatchNormJob* job, idx first, idx stop) noexcept nogil
+    Task map  # The second pass over a piece.
 
 
 cdef struct BatchNormPiece:
@@ -69,7 +72,10 @@ cdef struct BatchNormPiece:
     NormRows rows
 
 
-cdef void divide_batch(BatchNormJob* p, bint matrix, bint measures) noexcept nogil:
+cdef void divide_batch(
+    BatchNormJob* p, bint matrix, bint measures, idx group, bint may_merge
+) noexcept nogil:
+    """A block holds a multiple of `group` channels."""
     cdef ChannelView v = p.view
     cdef idx rows = v.positions if matrix else v.samples, plane = 1 if matrix else v.positions
     cdef idx step = v.input.position if matrix else v.input.sample, wanted = 1
@@ -80,11 +86,12 @@ cdef void divide_batch(BatchNormJob* p, bint matrix, bint measures) noexcept nog
     # Short planes would waste most of a vector, and so would short rows.
     p.by_columns = (v.input.channel == v.output.channel == plane
                     and (plane == 1 or plane < min(32, 2 * rows)))
-    p.merged = 16 if p.by_columns and step == y_step == v.channels * plane < 64 <= rows else 1
+    may_merge &= p.by_columns
+    p.merged = 16 if may_merge and step == y_step == v.channels * plane < 64 <= rows else 1
     if p.by_columns:
-        p.block_size = round_up(ceil_div(256 if rows <= 128 else 2048, plane), 16)
+        p.block_size = round_up(ceil_div(256 if rows <= 128 else 2048, plane), 16 * group)
     else:
-        p.block_size = max(ceil_div(8192, rows * plane), 1024 // plane)
+        p.block_size = round_up(max(ceil_div(8192, rows * plane), 1024 // plane), group)
     p.block_size = min(p.block_size, v.channels)
     p.blocks = ceil_div(v.channels, p.block_size)
     if p.blocks < 8:
@@ -226,7 +233,7 @@ cdef void map_piece(const void* job, idx number, int worker) noexcept nogil:
 cdef bint finish_block(const BatchNormJob* p, idx block, int attempt) noexcept nogil:
     """Adds up a block's parts and sets its coefficients, unless it must be measured again."""
     cdef idx first = block * p.block_size, stop = min(first + p.block_size, p.view.channels), row, c
-    if p.finished[block] or not p.finish:
+    if p.finished[block]:
         return True
     if p.measured.x:
         for row in range(2, 2 * p.parts):
@@ -245,7 +252,7 @@ cdef void normalize_whole_block(const void* job, idx block, int worker) noexcept
         measure_piece(job, block, worker)
         if finish_block(<const BatchNormJob*>job, block, attempt):
             break
-    map_piece(job, block, worker)
+    (<const BatchNormJob*>job).map(job, block, worker)
 
 
 cdef void measure_and_map(const BatchNormJob* p) noexcept nogil:
@@ -263,4 +270,4 @@ cdef void measure_and_map(const BatchNormJob* p) noexcept nogil:
             unfinished += not finish_block(p, block, attempt)
         if not unfinished:
             break
-    for_each_watched(map_piece, p, p.blocks * p.parts, p.threads)
+    for_each_watched(p.map, p, p.blocks * p.parts, p.threads)

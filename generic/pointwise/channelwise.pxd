@@ -1,15 +1,17 @@
-"""Operators that reduce across the channels or within each: softmax and the normalisations.
+"""Operators that reduce across the channels or within each: softmax, reductions, normalisations.
 
 Each has its own reshape, and they share one run. Input and output may have different gaps, but are
 both planar or both channels-last. A backward pass also reads the output's gradient g, which is laid
 out as the input is. There are no weights to pack, so nothing is created before a plan.
 
-Softmax takes blocks of positions through all its passes while they are in cache, batch
-normalisation blocks of channels, and LRN strips of pixels. Where blocks are few, the first two cut
-each into parts. The shape alone decides that, so no sum's order depends on the number of threads.
+Softmax, layer norm and the reductions take blocks of positions through all their passes while they
+are in cache, batch and group norm blocks of channels, and LRN strips of pixels. Where blocks are
+few, each is cut into parts. The shape alone decides that, so no sum's order depends on the number
+of threads.
 """
 
 from .common cimport Layout, Report, State, Workspace, idx, real
+from .gemm cimport Epilogue
 
 
 # The shape of an operator's arrays, in which no size is 0, and where their elements lie.
@@ -41,16 +43,35 @@ cdef struct BatchNorm:
     double momentum, eps, scale
 
 
+# An extreme is NaN if any element is. An argmax is the first maximum or NaN, as an idx.
+cdef enum Reduction:
+    REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX
+
+
 # Each reshape returns NULL if the state holds a failure.
 
 # Softmax or its logarithm, across the channels. Backward, x is the forward pass's output. y may be
-# exactly x or g, which the other two operators do not allow.
+# exactly x or g, which the other operators do not allow.
 cdef ChannelwisePlan* reshape_softmax(
     State* state, ChannelView view, bint backward, bint logarithm
 ) noexcept nogil
 
-# A kept plan of the forward pass without `train` computes its coefficients here, once, so the
-# layer's arrays must not change afterwards.
+# Reduces across the channels, to an output that has one.
+cdef ChannelwisePlan* reshape_reduction(
+    State* state, ChannelView view, Reduction kind
+) noexcept nogil
+
+# These two normalise each position across the channels, and each sample's groups of channels across
+# the positions too. The epilogue's arrays must outlive the plan. Its residual, if it is given a
+# layout, is a run's g.
+cdef ChannelwisePlan* reshape_layer_norm(
+    State* state, ChannelView view, double epsilon, Epilogue epilogue, const Layout* residual
+) noexcept nogil
+cdef ChannelwisePlan* reshape_group_norm(
+    State* state, ChannelView view, idx groups, double epsilon, Epilogue epilogue,
+    const Layout* residual,
+) noexcept nogil
+
 cdef ChannelwisePlan* reshape_batch_norm(
     State* state, ChannelView view, bint backward, const BatchNorm* layer
 ) noexcept nogil
@@ -65,7 +86,7 @@ cdef inline void run_channelwise(
     const ChannelwisePlan* plan, const real* x, const real* g, real* y, char* workspace,
     Report* report,
 ) noexcept nogil:
-    """A forward plan ignores g."""
+    """g is NULL unless the plan goes backward or adds a residual."""
     report.algorithm, report.fell_back = plan.algorithm, plan.run(plan, x, g, y, workspace)
 
 

@@ -1,38 +1,47 @@
-"""The engine of channelwise.pxd, and Python classes that keep its plans."""
+"""The engine of channelwise.pxd, and Python classes that keep its forward plans."""
 
-from thnn_cy._core.plan cimport Images, read_images
+from thnn_cy._core.plan cimport Images
 from thnn_cy._core.runnable cimport Runnable
 
-from .common cimport IDX_MAX, Report, idx, real, within
+from .common cimport IDX_MAX, Layout, Report, idx, planar_layout, real, within
+from .gemm cimport Epilogue, read_epilogue
 
 include "batch_norm.pxi"
+include "group_norm.pxi"
+include "layer_norm.pxi"
 include "lrn.pxi"
+include "reduction.pxi"
 include "slope_gradient.pxi"
 include "softmax.pxi"
 
 
 cdef class KeptChannelwise(Runnable):
-    """A plan for arrays of shape (N, C, ...) like `input` and `output`.
-
-    `run` takes those two, and if the plan goes backward also the gradient, laid out as `input` is.
-    """
+    """A plan for arrays of shape (N, C, positions) like `input` and `output`."""
 
     cdef const ChannelwisePlan* plan
 
-    cdef ChannelView read_view(self, input, output, bint backward) except *:
-        cdef int axes = min(max(input.ndim - 2, 0), 3)
-        cdef Images x = self.images("input", input, axes, sizeof(real), False)
-        cdef Images y = self.images("output", output, axes, sizeof(real), True)
-        if input.shape != output.shape:
-            raise ValueError(f"output has shape {output.shape}, expected {input.shape}")
-        if backward:
-            self.alike("gradient", input, False)
-        return ChannelView(x.shape.batch, x.shape.planes, x.shape.volume, x.layout, y.layout)
+    cdef Layout layout_of(self, str name, array, tuple shape, bint written) except *:
+        cdef Images found = self.images(name, array, 1, sizeof(real), written)
+        if array.shape != shape:
+            raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
+        return found.layout
+
+    cdef ChannelView read_view(self, input, output) except *:
+        """Without an output, the caller adds that operand and its layout."""
+        cdef Images x = self.images("input", input, 1, sizeof(real), False)
+        cdef Layout y = x.layout
+        if output is not None:
+            y = self.layout_of("output", output, input.shape, True)
+        return ChannelView(x.shape.batch, x.shape.planes, x.shape.volume, x.layout, y)
 
     cdef int keep(self, const ChannelwisePlan* plan) except -1:
         self.adopt(&plan.workspace if plan else NULL)
         self.plan = plan
         return 0
+
+    @property
+    def algorithm(self):
+        return self.plan.algorithm.decode() if self.plan else None
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
         run_channelwise(self.plan, <real*>data[0], <real*>data[2], <real*>data[1], workspace,
@@ -40,30 +49,51 @@ cdef class KeptChannelwise(Runnable):
 
 
 cdef class KeptSoftmax(KeptChannelwise):
-    def __init__(self, input, output, bint backward, bint logarithm):
-        cdef ChannelView view = self.read_view(input, output, backward)
-        self.keep(reshape_softmax(&self.state, view, backward, logarithm))
+    def __init__(self, input, output, bint logarithm):
+        self.keep(reshape_softmax(&self.state, self.read_view(input, output), False, logarithm))
 
 
 cdef class KeptLRN(KeptChannelwise):
-    def __init__(self, input, output, bint backward, idx size, alpha, beta, k):
-        cdef ChannelView view = self.read_view(input, output, backward)
+    def __init__(self, input, output, idx size, alpha, beta, k):
+        cdef ChannelView view = self.read_view(input, output)
         within(&self.state, "size", size, 1, IDX_MAX)
-        self.keep(reshape_lrn(&self.state, view, backward, size, alpha, beta, k))
+        self.keep(reshape_lrn(&self.state, view, False, size, alpha, beta, k))
 
 
-cdef class KeptBatchNorm(KeptChannelwise):
-    """The rows of `arrays` are the eight arrays of a BatchNorm, in order. The plan keeps it."""
+cdef class KeptReduction(KeptChannelwise):
+    """The output has one channel. That of an "argmax" is a contiguous array of int64."""
 
-    cdef object arrays
+    def __init__(self, input, output, str kind):
+        cdef int reduction = ["sum", "mean", "max", "min", "argmax"].index(kind)
+        cdef ChannelView view = self.read_view(input, None)
+        shape = view.samples, 1, view.positions
+        if reduction != REDUCE_ARGMAX:
+            view.output = self.layout_of("output", output, shape, True)
+        elif (output.dtype, output.shape) == ("int64", shape) and output.flags.c_contiguous:
+            view.output = planar_layout(1, view.positions)
+            self.alike("output", output, True)
+        else:
+            raise ValueError(f"output is not a contiguous int64 array of shape {shape}")
+        self.keep(reshape_reduction(&self.state, view, <Reduction>reduction))
 
-    def __init__(self, input, output, bint backward, arrays, train, momentum, eps):
-        cdef ChannelView view = self.read_view(input, output, backward)
-        cdef idx n = view.channels
-        cdef real* a = <real*>read_images("arrays", arrays, 1, sizeof(real), True).data
-        if arrays.shape != (8, n) or not arrays.flags.c_contiguous:
-            raise ValueError(f"arrays is not a contiguous array of shape (8, {n})")
-        cdef BatchNorm layer = BatchNorm(a, a + n, a + 2 * n, a + 3 * n, a + 4 * n, a + 5 * n,
-                                         a + 6 * n, a + 7 * n, train, momentum, eps, 1)
-        self.arrays = arrays
-        self.keep(reshape_batch_norm(&self.state, view, backward, &layer))
+
+cdef class KeptNormalization(KeptChannelwise):
+    """A group norm, or a layer norm if `groups` is None.
+
+    `run` takes the input, the output, and the residual if the epilogue has one.
+    """
+
+    cdef object epilogue
+
+    def __init__(self, input, output, residual=None, *, groups, double epsilon, epilogue=None):
+        cdef ChannelView view = self.read_view(input, output)
+        cdef Epilogue steps = read_epilogue(epilogue, view.channels)
+        cdef Layout layout
+        cdef Layout* added = NULL
+        if epilogue is not None and epilogue.residual:
+            layout, added = self.layout_of("residual", residual, input.shape, False), &layout
+        self.epilogue = epilogue
+        if groups is None:
+            self.keep(reshape_layer_norm(&self.state, view, epsilon, steps, added))
+        else:
+            self.keep(reshape_group_norm(&self.state, view, groups, epsilon, steps, added))

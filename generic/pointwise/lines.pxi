@@ -15,11 +15,17 @@ cdef extern from "pointwise/lines.h" nogil:
         bint columns
         real* maximum
         real* factor
+        real* shift
         double* total
+        idx first
+        const real* scale
+        const real* bias
 
     ctypedef enum LinePass:
-        FIND_MAX, SUM_EXP, STORE_EXP, SUM_GRADIENT, SUM_PRODUCT, SUM_NEGATIVE_PRODUCT
-        SOFTMAX_OUTPUT, LOG_SOFTMAX_OUTPUT, SOFTMAX_GRADIENT, LOG_SOFTMAX_GRADIENT, LINE_PASSES
+        FIND_MAX, FIND_HIGHEST, FIND_LOWEST, FIND_POSITION, SUM_DEVIATIONS, SUM_SQUARES
+        SUM_EXP, STORE_EXP, SUM_GRADIENT, SUM_PRODUCT, SUM_NEGATIVE_PRODUCT
+        SOFTMAX_OUTPUT, LOG_SOFTMAX_OUTPUT, SOFTMAX_GRADIENT, LOG_SOFTMAX_GRADIENT
+        NORMALIZED_OUTPUT, LINE_PASSES
 
     ctypedef void (*LineKernel)(const LineSet*) noexcept nogil
 
@@ -41,12 +47,13 @@ cdef struct LineStatistics:
     double total[MOST_LINES]
     real maximum[MOST_LINES]
     real factor[MOST_LINES]
+    real shift[MOST_LINES]
 
 
 cdef void start_statistics(LineSet* block, LineStatistics* statistics) noexcept nogil:
     cdef idx i
     block.total, block.maximum = &statistics.total[0], &statistics.maximum[0]
-    block.factor = &statistics.factor[0]
+    block.factor, block.shift = &statistics.factor[0], &statistics.shift[0]
     for i in range(block.count):
         statistics.total[i], statistics.maximum[i] = 0, -INFINITY
 
@@ -77,6 +84,7 @@ cdef void keep_part(LineSet* block, idx part, idx parts) noexcept nogil:
     """Narrows a block to one part of the length of its lines."""
     cdef idx first = part_start(block.length, part, parts)
     block.length = part_start(block.length, part + 1, parts) - first
+    block.first += first
     advance(block, first * block.step if block.columns else first,
             first * block.y_step if block.columns else first)
 

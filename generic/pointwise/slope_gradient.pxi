@@ -49,7 +49,7 @@ cdef void add_slope_gradient(
     cdef SlopeSums job
     job.kernel = line_kernels(state.isa).of[<int>SUM_NEGATIVE_PRODUCT][columns]
     job.all.x, job.all.g, job.all.y, job.all.y_step = x, g, <real*>x, 0
-    job.all.count, job.all.columns = v.channels, columns
+    job.all.count, job.all.columns, job.all.first = v.channels, columns, 0
     if columns:
         job.all.length, job.all.step, job.samples = v.samples, v.channels, 1
         job.block_lines = MOST_LINES

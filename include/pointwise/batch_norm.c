@@ -1,5 +1,6 @@
 #include "pointwise/batch_norm.h"
 
+#include "gemm/epilogue.h"
 #include "simd/summation.h"
 
 enum { WIDTH = 4 }; /* So many chains are added side by side, to hide the latency. */
@@ -140,6 +141,44 @@ INLINE void map_rows(const NormRows p, const real *table, idx pitch, const int c
         }
 }
 
+/* Maps `count` vectors of n elements, from this row and column on. */
+INLINE void map_tile(const NormRows *p, const real *table, idx pitch, const Epilogue *e, idx row,
+                     idx column, const int count, const idx n, const int columns)
+{
+#define COEFFICIENT(j) \
+    (columns ? vec_load_some(table + j * pitch + at[v].c, n) : vec_splat(table[j * pitch + row]))
+    const real *x = p->x + row * p->step;
+    real *y = p->y + row * p->y_step;
+    Indirection at[WIDTH];
+    TileSums tile;
+    UNROLLED for (int v = 0; v < count; v++) {
+        at[v].c = column + v * LANES;
+        tile[0][v] = vec_fma(vec_load_some(x + at[v].c, n) - COEFFICIENT(CENTRE),
+                             COEFFICIENT(SLOPE), COEFFICIENT(SHIFT));
+    }
+    apply_early_steps(1, count, n, tile, e, row, column, at);
+    UNROLLED for (int v = 0; v < count; v++) vec_store_some(y + at[v].c, tile[0][v], n);
+}
+
+INLINE void map_tiles(const NormRows p, const real *table, idx pitch, const Epilogue e,
+                      const int columns)
+{
+    for (idx r = 0; r < p.rows; r++) {
+        idx i = 0;
+        for (; i + WIDTH * LANES <= p.length; i += WIDTH * LANES)
+            map_tile(&p, table, pitch, &e, r, i, WIDTH, LANES, columns);
+        for (; i + LANES <= p.length; i += LANES)
+            map_tile(&p, table, pitch, &e, r, i, 1, LANES, columns);
+        if (i < p.length) map_tile(&p, table, pitch, &e, r, i, 1, p.length - i, columns);
+    }
+}
+
+static void map_fused(const NormRows *p, const real *table, idx pitch, const Epilogue *e)
+{
+    if (e->by_column) map_tiles(*p, table, pitch, *e, 1);
+    else map_tiles(*p, table, pitch, *e, 0);
+}
+
 #define DEFINE_KERNELS(name, columns, has_g)                                                     \
     static void measure_##name(double *sums, double *products, const NormRows *p, const real *c) \
     {                                                                                            \
@@ -155,4 +194,5 @@ DEFINE_KERNELS(columns_x, 1, 0) DEFINE_KERNELS(columns_xg, 1, 1)
 
 KERNELS(BatchNormKernels, batch_norm_kernels) = {
     {{measure_planes_x, measure_planes_xg}, {measure_columns_x, measure_columns_xg}},
-    {{map_planes_x, map_planes_xg}, {map_columns_x, map_columns_xg}}};
+    {{map_planes_x, map_planes_xg}, {map_columns_x, map_columns_xg}},
+    map_fused};

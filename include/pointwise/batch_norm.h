@@ -1,5 +1,5 @@
 /* The two passes of batch normalisation: one sums each channel, and one maps its elements. */
-#include "kernels.h"
+#include "gemm/gemm.h"
 
 /* The rows of a piece of work, which lie `step` apart in x and g and `y_step` apart in y. For the
  * planar kernels, a row holds `length` elements of each of `count` channels, which lie `plane` and
@@ -28,6 +28,10 @@ typedef void (*NormMap)(const NormRows *p, const real *table, idx pitch);
 typedef struct {
     NormMeasure measure[2][2];
     NormMap map[2][2];
+
+    /* Maps `rows` rows of `length` elements without g, and applies an epilogue's early steps. The
+     * epilogue says whether the channels are the rows or the columns. */
+    void (*map_fused)(const NormRows *p, const real *table, idx pitch, const Epilogue *epilogue);
 } BatchNormKernels;
 
 KERNEL_TABLE(BatchNormKernels, batch_norm_kernels)

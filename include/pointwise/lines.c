@@ -4,9 +4,9 @@
 #include "simd/vec_math.h"
 
 #define IS_LAST(pass) ((pass) >= SOFTMAX_OUTPUT)
-#define IS_SUM(pass) ((pass) != FIND_MAX && !IS_LAST(pass))
-#define READS_MAXIMUM(pass) \
-    ((pass) <= STORE_EXP || (pass) == LOG_SOFTMAX_OUTPUT || (pass) == LOG_SOFTMAX_GRADIENT)
+#define IS_MAXIMUM(pass) ((pass) <= FIND_POSITION)
+#define IS_SUM(pass) (!IS_MAXIMUM(pass) && !IS_LAST(pass))
+#define KEEPS_NAN(pass) ((pass) == FIND_HIGHEST || (pass) == FIND_LOWEST)
 
 /* These two passes form and add their terms in double, with no chains in `real`. Their sum may be
  * far smaller than its terms and still decide the result. */
@@ -15,6 +15,37 @@
 /* A pass down columns goes across bands of this many rows. Rows that lie a power of two apart fall
  * into the same cache sets, so a taller band would evict itself. */
 enum { BAND = 4 };
+
+/* These passes do so little with an element that they take WIDE vectors down a band at once. That
+ * uses up whole cache lines, so their bands can be as tall as a chain is long. */
+#define IS_LIGHT(pass) ((pass) >= FIND_HIGHEST && (pass) <= SUM_SQUARES)
+enum { WIDE = 4 };
+
+/* What earlier passes have found, for the line in each lane. */
+typedef struct {
+    vec maximum, factor, shift;
+} LineNumbers;
+
+/* n <= LANES elements from p on, or if they all belong to one row or column, the first in each
+ * lane. */
+INLINE vec load_or_splat(const real *p, const idx n, const int same)
+{
+    return same ? vec_splat(*p) : vec_load_some(p, n);
+}
+
+INLINE LineNumbers numbers_of(const LineSet *l, const LinePass pass, idx i, const idx n,
+                              const int columns)
+{
+    const int shifts = pass == SUM_SQUARES || pass == NORMALIZED_OUTPUT;
+    LineNumbers k = {{0}, {0}, {0}};
+    if ((pass >= SUM_DEVIATIONS && pass <= STORE_EXP) || pass == LOG_SOFTMAX_OUTPUT
+        || pass >= LOG_SOFTMAX_GRADIENT)
+        k.maximum = load_or_splat(l->maximum + i, n, !columns);
+    if (IS_LAST(pass) || pass == FIND_POSITION)
+        k.factor = load_or_splat(l->factor + i, n, !columns);
+    if (shifts) k.shift = load_or_splat(l->shift + i, n, !columns);
+    return k;
+}
 
 /* g - exp(x) (total + rest), where `rest` is the rounding error of `total`. For a class of nearly
  * certain probability, g and the product nearly cancel. There it is computed as
@@ -32,13 +63,28 @@ INLINE vec log_softmax_gradient(vec x, vec g, vec total, vec rest)
 #define GET(array) vec_load_some(l->array + at, n)
 
 /* Computes the n <= LANES elements from offset `at` of x and g, and from y_at of y. Returns their
- * terms of the maximum or of the total. */
-INLINE vec visit(const LineSet *l, const LinePass pass, idx at, idx y_at, const idx n,
-                 vec maximum, vec factor)
+ * terms of the maximum or of the total. The first is element j of its line. */
+INLINE vec visit(const LineSet *l, const LinePass pass, idx at, idx y_at, idx j, const idx n,
+                 const LineNumbers k, const int columns)
 {
+    const vec maximum = k.maximum, factor = k.factor;
     vec y;
     switch (pass) {
-    case FIND_MAX: return GET(x);
+    case FIND_MAX:
+    case FIND_HIGHEST: return GET(x);
+    case FIND_LOWEST: return -GET(x);
+    case FIND_POSITION:
+        y = vec_splat(-(l->first + j));
+        if (!columns) y -= __builtin_convertvector(LANE_NUMBERS, vec);
+        return vec_select((ivec)(GET(x) == factor) | (ivec)(GET(x) != GET(x)), y,
+                          vec_splat(-INFINITY));
+    case SUM_DEVIATIONS: return GET(x) - maximum;
+    case SUM_SQUARES: y = GET(x) - maximum - k.shift; return y * y;
+    case NORMALIZED_OUTPUT:
+        y = vec_fma((GET(x) - maximum - k.shift) * factor,
+                    load_or_splat(l->scale + l->first + j, n, columns),
+                    load_or_splat(l->bias + l->first + j, n, columns));
+        break;
     case SUM_EXP: return vec_exp_of_negative(GET(x) - maximum);
     case SUM_PRODUCT: return GET(x) * GET(g);
     case STORE_EXP: y = vec_exp_of_negative(GET(x) - maximum); break;
@@ -62,19 +108,21 @@ INLINE void visit_in_double(double *total, const LineSet *l, LinePass pass, idx 
     vec_add_products_to_totals(total, vec_where(kept, GET(x)), vec_where(kept, GET(g)));
 }
 
+/* Setting every bit of a lane makes it a NaN, which vec_max then keeps. */
 INLINE vec reduce(const LinePass pass, vec so_far, vec term)
 {
-    return pass == FIND_MAX ? vec_max(term, so_far) : so_far + term;
+    if (KEEPS_NAN(pass)) return (vec)((ivec)vec_max(term, so_far) | (ivec)(term != term));
+    return IS_MAXIMUM(pass) ? vec_max(term, so_far) : so_far + term;
 }
 
 /* A butterfly: in each round, every lane meets the one whose number differs in one bit. */
-INLINE real highest_lane(vec v)
+INLINE real highest_lane(const LinePass pass, vec v)
 {
 #define PICK_ACROSS(i) ((i) ^ span)
-#define MEET(distance)                                        \
-    {                                                         \
-        enum { span = (distance) % LANES };                   \
-        if (span) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS)); \
+#define MEET(distance)                                             \
+    {                                                              \
+        enum { span = (distance) % LANES };                        \
+        if (span) v = reduce(pass, SHUFFLE(v, v, PICK_ACROSS), v); \
     }
     MEET(8) MEET(4) MEET(2) MEET(1)
     return v[0];
@@ -90,11 +138,10 @@ INLINE void prefetch_ahead(const LineSet *l, const LinePass pass, idx at)
 /* Line i is the row that l's pointers start at. */
 INLINE void along_row(const LineSet *l, const LinePass pass, idx i)
 {
-#define VISIT(at, n) visit(l, pass, at, at, n, maximum, factor)
+#define VISIT(at, n) visit(l, pass, at, at, at, n, k, 0)
     enum { CHAINS = 4, RUN = LONGEST_CHAIN * CHAINS * LANES };
-    const vec neutral = vec_splat(pass == FIND_MAX ? -INFINITY : 0);
-    const vec maximum = vec_splat(READS_MAXIMUM(pass) ? l->maximum[i] : 0);
-    const vec factor = vec_splat(IS_LAST(pass) ? l->factor[i] : 0);
+    const vec neutral = vec_splat(IS_MAXIMUM(pass) ? -INFINITY : 0);
+    const LineNumbers k = numbers_of(l, pass, i, LANES, 0);
     /* Only the last pass aligns its stores, since a sum's order must not depend on an address. */
     idx at = IS_LAST(pass) && l->length >= 32 * LANES ? before_aligned(l->y, LANES) : 0;
     if (at) VISIT(0, at);
@@ -113,7 +160,8 @@ INLINE void along_row(const LineSet *l, const LinePass pass, idx i)
             all = reduce(pass, all, vec_select(inside, VISIT(at, stop - at), neutral));
             at = stop;
         }
-        if (pass == FIND_MAX) l->maximum[i] = MAX(highest_lane(all), l->maximum[i]);
+        if (IS_MAXIMUM(pass))
+            l->maximum[i] = highest_lane(pass, reduce(pass, vec_splat(l->maximum[i]), all));
         if (IS_SUM(pass)) l->total[i] += vec_sum(all);
     }
 }
@@ -140,33 +188,43 @@ INLINE void along_rows(LineSet l, const LinePass pass)
         IS_IN_DOUBLE(pass) ? along_row_in_double(&l, pass, i) : along_row(&l, pass, i);
 }
 
-/* Takes the n <= LANES columns from i on through rows [top, bottom). */
-INLINE void down_band(const LineSet *l, LinePass pass, idx i, const idx n, idx top, idx bottom)
+/* Takes `count` vectors of n <= LANES columns, from column i on, through rows [top, bottom). */
+INLINE void down_band(const LineSet *l, const LinePass pass, idx i, const int count, const idx n,
+                      idx top, idx bottom)
 {
-    const vec maximum = READS_MAXIMUM(pass) ? vec_load_some(l->maximum + i, n) : (vec){0};
-    const vec factor = IS_LAST(pass) ? vec_load_some(l->factor + i, n) : (vec){0};
-    vec chain = pass == FIND_MAX ? maximum : (vec){0};
+#define EACH_VECTOR UNROLLED for (int v = 0; v < count; v++)
+    LineNumbers k[WIDE];
+    vec chain[WIDE];
     total_part sums[TOTAL_PARTS] = {{0}};
-    for (idx j = top; j < bottom; j++) {
-        const idx at = j * l->step + i, y_at = j * l->y_step + i;
+    EACH_VECTOR k[v] = numbers_of(l, pass, i + v * LANES, n, 1);
+    EACH_VECTOR chain[v] = IS_MAXIMUM(pass) ? vec_load_some(l->maximum + i + v * LANES, n)
+                                            : (vec){0};
+    for (idx j = top; j < bottom; j++) EACH_VECTOR {
+        const idx at = j * l->step + i + v * LANES, y_at = j * l->y_step + i + v * LANES;
         if (IS_IN_DOUBLE(pass)) visit_in_double((double *)sums, l, pass, at, n);
-        else chain = reduce(pass, chain, visit(l, pass, at, y_at, n, maximum, factor));
+        else chain[v] = reduce(pass, chain[v], visit(l, pass, at, y_at, j, n, k[v], 1));
     }
-    if (pass == FIND_MAX) vec_store_some(l->maximum + i, chain, n);
-    if (IS_IN_DOUBLE(pass) && n == LANES)
+    if (IS_MAXIMUM(pass))
+        EACH_VECTOR vec_store_some(l->maximum + i + v * LANES, chain[v], n);
+    else if (IS_IN_DOUBLE(pass) && n == LANES)
         UNROLLED for (int p = 0; p < TOTAL_PARTS; p++) ((total_part *)(l->total + i))[p] += sums[p];
+    else if (IS_SUM(pass) && n == LANES)
+        EACH_VECTOR vec_add_to_totals(l->total + i + v * LANES, chain[v]);
     else if (IS_SUM(pass))
         for (idx lane = 0; lane < n; lane++)
-            l->total[i + lane] += IS_IN_DOUBLE(pass) ? ((double *)sums)[lane] : chain[lane];
+            l->total[i + lane] += IS_IN_DOUBLE(pass) ? ((double *)sums)[lane] : chain[0][lane];
 }
 
 INLINE void down_columns(const LineSet l, const LinePass pass)
 {
-    for (idx top = 0; top < l.length; top += BAND) {
-        const idx bottom = MIN(top + BAND, l.length);
+    const idx band = IS_LIGHT(pass) ? LONGEST_CHAIN : BAND;
+    for (idx top = 0; top < l.length; top += band) {
+        const idx bottom = MIN(top + band, l.length);
         idx i = 0;
-        for (; i <= l.count - LANES; i += LANES) down_band(&l, pass, i, LANES, top, bottom);
-        if (i < l.count) down_band(&l, pass, i, l.count - i, top, bottom);
+        for (; IS_LIGHT(pass) && i <= l.count - WIDE * LANES; i += WIDE * LANES)
+            down_band(&l, pass, i, WIDE, LANES, top, bottom);
+        for (; i <= l.count - LANES; i += LANES) down_band(&l, pass, i, 1, LANES, top, bottom);
+        if (i < l.count) down_band(&l, pass, i, 1, l.count - i, top, bottom);
     }
 }
 
@@ -175,16 +233,20 @@ static void set_factors(const LineSet *l, LinePass last)
     for (idx i = 0; i < l->count; i++) l->factor[i] = l->total[i];
     for (idx i = 0; i < l->count && last == LOG_SOFTMAX_GRADIENT; i++)
         l->maximum[i] = l->total[i] - l->factor[i];
-    for (idx i = 0; i < l->count && last <= LOG_SOFTMAX_OUTPUT; i += LANES) {
+    if (last == SOFTMAX_GRADIENT || last == LOG_SOFTMAX_GRADIENT) return;
+    for (idx i = 0; i < l->count; i += LANES) {
         const idx n = MIN(LANES, l->count - i);
-        const vec total = vec_load_first(l->factor + i, n);
-        vec_store_first(l->factor + i, last == SOFTMAX_OUTPUT ? 1 / total : vec_log(total), n);
+        vec total = vec_load_first(l->factor + i, n);
+        if (last == NORMALIZED_OUTPUT) total = vec_sqrt(total);
+        vec_store_first(l->factor + i, last == LOG_SOFTMAX_OUTPUT ? vec_log(total) : 1 / total, n);
     }
 }
 
-#define EACH_PASS(F)                                                                           \
-    F(FIND_MAX) F(SUM_EXP) F(STORE_EXP) F(SUM_GRADIENT) F(SUM_PRODUCT) F(SUM_NEGATIVE_PRODUCT) \
-    F(SOFTMAX_OUTPUT) F(LOG_SOFTMAX_OUTPUT) F(SOFTMAX_GRADIENT) F(LOG_SOFTMAX_GRADIENT)
+#define EACH_PASS(F)                                                                        \
+    F(FIND_MAX) F(FIND_HIGHEST) F(FIND_LOWEST) F(FIND_POSITION) F(SUM_DEVIATIONS)           \
+    F(SUM_SQUARES) F(SUM_EXP) F(STORE_EXP) F(SUM_GRADIENT) F(SUM_PRODUCT)                   \
+    F(SUM_NEGATIVE_PRODUCT) F(SOFTMAX_OUTPUT) F(LOG_SOFTMAX_OUTPUT) F(SOFTMAX_GRADIENT)     \
+    F(LOG_SOFTMAX_GRADIENT) F(NORMALIZED_OUTPUT)
 #define DEFINE_KERNELS(pass)                                                    \
     static void rows_##pass(const LineSet *lines) { along_rows(*lines, pass); } \
     static void columns_##pass(const LineSet *lines) { down_columns(*lines, pass); }
