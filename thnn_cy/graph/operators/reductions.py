@@ -7,14 +7,39 @@ from typing import Any, Literal
 import numpy as np
 
 from ..epilogue import Fusing
+from ..folding import Fold, fold_across, order_of
+from ..native import engine, is_real
+from ..schedule import Scheduler
 from ..values import Operator, Type, Value
-from ..views import Array
+from ..views import Array, Fit, View
 from .checks import check_axes, float_dtype, with_length
 
 
 def widened(x: Array) -> Array:
     """A definition adds floats in float64, so that a long sum does not drift."""
     return x.astype(np.float64) if x.dtype.kind == "f" else x
+
+
+def run_channelwise(
+    scheduler: Scheduler, kept: str, views: list[View], *arguments: Any, **options: Any
+) -> bool:
+    """Adds the step of the engine's class of that name."""
+    plan = getattr(engine("channelwise", views[0].dtype), kept)
+    scheduler.run(plan(*(view.stand_in() for view in views), *arguments, **options), *views)
+    return True
+
+
+def run_across(
+    scheduler: Scheduler, node: Value, axes: tuple[int, ...], kept: str, *arguments: Any
+) -> bool:
+    """Schedules an operator of the engine that works across the channels, along these axes."""
+    (x,) = node.inputs
+    if not is_real(x.dtype) or not x.size:
+        return False
+    fold = fold_across(scheduler.view(x), axes)
+    fit = Fit.IMAGES if is_real(node.dtype) else Fit.DENSE
+    views = [fold.read(scheduler, x), fold.write(scheduler, node, fit)]
+    return run_channelwise(scheduler, kept, views, *arguments)
 
 
 @dataclass(frozen=True)
@@ -40,6 +65,11 @@ class Reduce(Operator):
         result: Array = getattr(x, "sum" if self.kind == "mean" else self.kind)(**options)
         return result / math.prod(x.shape[i] for i in self.axes) if self.kind == "mean" else result
 
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        if self.kind == "prod":
+            return False
+        return run_across(scheduler, node, self.axes, "KeptReduction", self.kind)
+
     @property
     def name(self) -> str:
         return f"Reduce {self.kind}"
@@ -60,6 +90,11 @@ class ArgMax(Operator):
     def evaluate(self, x: Array) -> Array:
         return x.argmax(self.axis, keepdims=True)
 
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        if node.inputs[0].shape[self.axis] > 1 << 24:  # The engine holds a position in a float.
+            return False
+        return run_across(scheduler, node, (self.axis,), "KeptReduction", "argmax")
+
 
 @dataclass(frozen=True)
 class Softmax(Operator):
@@ -74,6 +109,9 @@ class Softmax(Operator):
         shifted = widened(x) - x.max(self.axis, keepdims=True)
         total = np.exp(shifted).sum(self.axis, keepdims=True)
         return shifted - np.log(total) if self.logarithm else np.exp(shifted) / total
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        return run_across(scheduler, node, (self.axis,), "KeptSoftmax", self.logarithm)
 
 
 @dataclass(frozen=True)
@@ -111,6 +149,27 @@ class Normalize(Fusing):
         y /= np.sqrt(np.square(y).mean(axes, keepdims=True) + self.epsilon)
         return y.reshape(x.shape)
 
+    def fold(self, x: View) -> tuple[Fold, int | None]:
+        """How the engine sees the input, and its groups, which are None for a layer norm."""
+        channel, order = self.channel_axis(len(x.shape)), order_of(x)
+        batch = tuple(axis for axis in order if axis != channel and axis not in self.axes)
+        positions = tuple(axis for axis in order if axis != channel and axis in self.axes)
+        groups = self.groups if channel in self.axes else x.shape[channel]
+        long = [axis for axis in order if axis not in batch and x.shape[axis] > 1]
+        if groups == 1 and long == [channel]:
+            return fold_across(x, (channel,)), None
+        return Fold((batch, (channel,), positions), last=long[-1:] == [channel]), groups
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        x, *residual = node.inputs
+        if not is_real(x.dtype) or not x.ndim:
+            return False
+        fold, groups = self.fold(scheduler.view(x))
+        source, *added = (fold.read(scheduler, value) for value in (x, *residual))
+        views = [source, fold.write(scheduler, node), *added]
+        options = {"groups": groups, "epsilon": self.epsilon, "epilogue": self.epilogue}
+        return run_channelwise(scheduler, "KeptNormalization", views, **options)
+
 
 @dataclass(frozen=True)
 class LocalResponse(Operator):
@@ -133,3 +192,8 @@ class LocalResponse(Operator):
         squares, before, after = np.square(widened(x)), (self.size - 1) // 2, self.size // 2
         sums = [squares[:, max(c - before, 0) : c + after + 1].sum(1) for c in range(x.shape[1])]
         return x / (self.k + self.alpha / self.size * np.stack(sums, 1)) ** self.beta
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        return run_across(
+            scheduler, node, (1,), "KeptLRN", self.size, self.alpha, self.beta, self.k
+        )

@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..folding import Fold, order_of
+from ..native import engine, is_real
+from ..schedule import Scheduler
 from ..values import Operator, Type, Value
-from ..views import Array
+from ..views import Array, View
 from .checks import check_axes, with_length
 
 
 class Taps(NamedTuple):
     """Along `axis`, output o is the sum over t of weights[o, t] * input[indices[o, t]].
 
-    Without weights there is one tap, which is copied.
+    Without weights there is one tap, which is copied. A tap of weight 0 is left out, so a NaN or
+    an infinity does not spread through it.
     """
 
     axis: int
@@ -42,6 +46,41 @@ class Resample(Operator):
     def evaluate(self, x: Array) -> Array:
         for axis, indices, weights in self.taps:
             x = np.moveaxis(x, axis, -1)
-            x = x[..., indices[:, 0]] if weights is None else (x[..., indices] * weights).sum(-1)
+            if weights is None:
+                x = x[..., indices[:, 0]]
+            else:
+                x = (x[..., indices] * weights).sum(-1, where=weights != 0)
             x = np.moveaxis(x, -1, axis)
         return x
+
+    def fold(self, x: View) -> Fold:
+        """What lies further in than the resampled axes becomes channels-last channels."""
+        order, axes = order_of(x), {taps.axis for taps in self.taps}
+        places = [place for place, axis in enumerate(order) if axis in axes]
+        first, stop = places[0], places[-1] + 1
+        if all(x.shape[axis] == 1 for axis in order[stop:]):
+            spatial = [(axis,) for axis in order[first:stop]]
+            outer = order[:first] + order[stop:]
+            return Fold((outer[:1], outer[1:], *spatial), last=False)
+        stop = max(stop, min(len(order) - 1, first + 3))
+        return Fold((order[:first], order[stop:], *((axis,) for axis in order[first:stop])), True)
+
+    def schedule(self, scheduler: Scheduler, node: Value) -> bool:
+        (x,) = node.inputs
+        if not is_real(x.dtype) or not self.taps or not all(t.indices.size for t in self.taps):
+            return False
+        fold = self.fold(scheduler.view(x))
+        if len(fold.groups) > 5:
+            return False
+        given = {
+            axis: (
+                np.require(indices[:, :1] if weights is None else indices, np.int64, "CA"),
+                None if weights is None else np.require(weights, x.dtype, "CA"),
+            )
+            for axis, indices, weights in self.taps
+        }
+        tables = [given.get(axis, (None, None)) for (axis,) in fold.groups[2:]]
+        views = fold.read(scheduler, x), fold.write(scheduler, node)
+        plan = engine("resample", x.dtype).KeptResampler(*(v.stand_in() for v in views), tables)
+        scheduler.run(plan, *views)
+        return True
