@@ -11,7 +11,10 @@ from .common cimport (
     THNN_VALUE_ERROR, Layout, State, Workspace, fail, for_each, idx, real, reserve, scratch,
     threads_for,
 )
-from .gemm cimport Epilogue, GemmKernels, epilogue_from, gemm_kernels, has_late_steps
+from .gemm cimport (
+    ACTIVATION_NONE, Epilogue, GemmKernels, epilogue_from, gemm_kernels, has_early_steps,
+    has_late_steps,
+)
 
 include "batch_norm.pxi"
 include "batch_norm_passes.pxi"
@@ -169,6 +172,8 @@ cdef void split_epilogue(
     job.early = job.late = given
     job.early.slopes = repeated(state, given.slopes, p.view.channels, p.merged)
     job.late.slopes, job.late.clips = NULL, False
+    if has_early_steps(&job.late):  # Then the activation is one of them.
+        job.late.activation = ACTIVATION_NONE
     job.late.output_scale = repeated(state, given.output_scale, p.view.channels, p.merged)
     job.late.output_bias = repeated(state, given.output_bias, p.view.channels, p.merged)
 

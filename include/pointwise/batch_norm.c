@@ -156,7 +156,7 @@ INLINE void map_tile(const NormRows *p, const real *table, idx pitch, const Epil
         tile[0][v] = vec_fma(vec_load_some(x + at[v].c, n) - COEFFICIENT(CENTRE),
                              COEFFICIENT(SLOPE), COEFFICIENT(SHIFT));
     }
-    apply_early_steps(1, count, n, tile, e, row, column, at);
+    apply_early_steps_by(columns, 1, count, n, tile, e, row, column, at);
     UNROLLED for (int v = 0; v < count; v++) vec_store_some(y + at[v].c, tile[0][v], n);
 }
 
