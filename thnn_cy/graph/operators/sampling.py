@@ -74,8 +74,8 @@ class Resample(Operator):
             return False
         given = {
             axis: (
-                np.require(indices[:, :1] if weights is None else indices, np.int64, "CA"),
-                None if weights is None else np.require(weights, x.dtype, "CA"),
+                np.require(indices[:, :1] if weights is None else indices, np.int64, ("C", "A")),
+                None if weights is None else np.require(weights, x.dtype, ("C", "A")),
             )
             for axis, indices, weights in self.taps
         }
