@@ -50,7 +50,7 @@ INLINE vec inverse_power(vec base, real beta)
 INLINE void forward_vector(real *y, const real *x, idx c, const LRN m, BaseRange *e, const idx n)
 {
     const vec scale = inverse_power(base_at(x, c, m, e, n), m.beta);
-    vec_store_some(y + c * m.pitch, vec_load_some(x + c * m.pitch, n) * scale, n);
+    vec_store_some(y + c * m.y_pitch, vec_load_some(x + c * m.pitch, n) * scale, n);
 }
 
 static int forward(real *y, const real *x, idx pixels, const LRN *layer)
@@ -61,6 +61,19 @@ static int forward(real *y, const real *x, idx pixels, const LRN *layer)
     return in_range(e, m);
 }
 
+/* A pixel is taken as a planar strip of one window, whose planes lie one element apart. */
+static int forward_pixels(real *y, idx y_step, const real *x, idx x_step, idx count,
+                          const LRN *layer)
+{
+    LRN m = *layer;
+    BaseRange e = EMPTY_RANGE;
+    const idx pixels = m.channels;
+    m.channels = m.behind + 1 + m.ahead, m.pitch = 1, m.y_pitch = 0;
+    for (x -= m.behind; count--; x += x_step, y += y_step)
+        EACH_VECTOR(forward_vector(y + i, x + i, m.behind, m, &e, n))
+    return in_range(e, m);
+}
+
 /* Stores the direct part of the gradient, g * base^-beta, and the term g * x * base^(-beta - 1)
  * that this channel contributes to every channel in its window. */
 INLINE void direct_gradient(real *result, real *terms, const real *x, const real *g, idx c,
@@ -68,7 +81,7 @@ INLINE void direct_gradient(real *result, real *terms, const real *x, const real
 {
     const vec base = base_at(x, c, m, e, n);
     const vec direct = vec_load_some(g + c * m.pitch, n) * inverse_power(base, m.beta);
-    vec_store_some(result + c * m.pitch, direct, n);
+    vec_store_some(result + c * m.y_pitch, direct, n);
     vec_store(terms + c * LRN_STRIP, direct * vec_load_some(x + c * m.pitch, n) / base);
 }
 
@@ -80,7 +93,7 @@ INLINE void window_gradient(real *result, const real *terms, const real *x, idx 
     for (idx c = MAX(channel - m.ahead, 0); c <= MIN(channel + m.behind, m.channels - 1); c++)
         sum += vec_load(terms + c * LRN_STRIP);
     sum *= vec_load_some(x + channel * m.pitch, n) * (2 * m.factor * m.beta);
-    result += channel * m.pitch;
+    result += channel * m.y_pitch;
     vec_store_some(result, vec_load_some(result, n) - sum, n);
 }
 
@@ -98,4 +111,4 @@ static int backward(real *result, real *terms, const real *x, const real *g, idx
     return in_range(e, m);
 }
 
-KERNELS(LRNKernels, lrn_kernels) = {forward, backward};
+KERNELS(LRNKernels, lrn_kernels) = {forward, forward_pixels, backward};

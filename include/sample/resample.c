@@ -237,7 +237,8 @@ static void copy_pixels(const Resampling *given, idx row, idx rows, const Column
     }
 }
 
-/* The last vector of a pixel overlaps the one before it. */
+/* The last vector of a pixel overlaps the one before it. A narrow pixel is stored as a whole vector
+ * where the excess falls on later pixels. */
 INLINE void interpolate_pixels(const Resampling *r, const ColumnStrip s, const real *pixels,
                                real *restrict to, const idx depth)
 {
@@ -247,7 +248,10 @@ INLINE void interpolate_pixels(const Resampling *r, const ColumnStrip s, const r
     to += s.left * pixel;
     for (idx j = s.left; j < s.right; j++, to += pixel, at += depth, weight += depth) {
         if (last < 0) {
-            vec_store_first(to, sum_columns(pixels, at, weight, depth), last + LANES);
+            const idx room = pixel == last + LANES ? (s.right - j) * pixel : last + LANES;
+            const vec sum = sum_columns(pixels, at, weight, depth);
+            if (room >= LANES) vec_store(to, sum);
+            else vec_store_first(to, sum, last + LANES);
             continue;
         }
         for (idx i = 0; i < last; i += LANES)

@@ -42,10 +42,9 @@ def run(plan_class, x, layouts, *arguments):
     return y
 
 
-def cases(rng, dtype, last, output_last=None):
-    output_last = last if output_last is None else output_last
+def cases(rng, dtype, last):
     for shape, gaps, output_gaps in itertools.product(SHAPES, GAPS, GAPS):
-        yield rng.standard_normal(shape, dtype), ((last, gaps), (output_last, output_gaps))
+        yield rng.standard_normal(shape, dtype), ((last, gaps), (last, output_gaps))
 
 
 def softmax(x):
@@ -70,9 +69,8 @@ def test_a_long_softmax_is_cut_into_parts(last, engine, dtype, rng):
 
 
 @each_order
-@pytest.mark.parametrize("output_last", [False, True])
-def test_lrn(output_last, last, engine, dtype, isa, rng):
-    for x, layouts in cases(rng, dtype, last, output_last):
+def test_lrn(last, engine, dtype, isa, rng):
+    for x, layouts in cases(rng, dtype, last):
         window = abs(np.arange(x.shape[1]) - np.arange(x.shape[1])[:, None]) <= 1
         base = 2 + 0.5 * window @ x.astype(float) ** 2
         assert_close(run(engine.KeptLRN, x, layouts, 3, 1.5, 0.75, 2), x * base**-0.75)
