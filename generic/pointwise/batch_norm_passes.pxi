@@ -47,7 +47,6 @@ cdef struct BatchNormJob:
     ChannelView view
     int threads
     NormRows measured, mapped  # the whole arrays; a pass whose x is NULL is left out
-    idx repeats  # how many samples hold such rows, where the gaps keep them from being one run
     bint by_columns  # whether each element of a row, rather than each plane, is summed apart
     idx merged  # so many narrow rows of columns are taken as one
     idx block_size, blocks
@@ -80,7 +79,6 @@ cdef void divide_batch(
     cdef idx rows = v.positions if matrix else v.samples, plane = 1 if matrix else v.positions
     cdef idx step = v.input.position if matrix else v.input.sample, wanted = 1
     cdef idx y_step = v.output.position if matrix else v.output.sample
-    p.repeats = v.samples if matrix else 1
     p.mapped = NormRows(NULL, NULL, NULL, rows, plane, v.channels, step, y_step, v.input.channel,
                         v.output.channel)
     # Short planes would waste most of a vector, and so would short rows.
@@ -99,7 +97,7 @@ cdef void divide_batch(
                             MOST_NORM_PIECES // p.blocks))
     if p.by_columns and measures:
         # One thread adds up the parts' totals, so each must stand for many rows.
-        wanted = min(wanted, max(2, p.repeats * rows // 128))
+        wanted = min(wanted, max(2, rows // 128))
     p.row_cuts = min(wanted, rows // p.merged)
     p.plane_cuts = 1 if p.by_columns else min(wanted // p.row_cuts, plane)
     p.parts = p.row_cuts * p.plane_cuts
@@ -195,21 +193,28 @@ cdef void measure_piece(const void* job, idx number, int worker) noexcept nogil:
     cdef double* buffer = buffer_of(p, worker)
     cdef double* sums = buffer if buffer else totals
     cdef const real* centres = table_of(p, &piece, 1, buffer)
-    cdef idx count = piece.rows.count, pitch = p.buffer_pitch if buffer else p.pitch, sample
+    cdef idx count = piece.rows.count, pitch = p.buffer_pitch if buffer else p.pitch
     cdef NormRows rows
     memset(totals, 0, (round_up(count, 16) if p.by_columns else count) * sizeof(double))
     memset(totals + p.pitch, 0, (round_up(count, 16) if p.by_columns else count) * sizeof(double))
     if buffer:
         memset(buffer, 0, 2 * pitch * sizeof(double))
-    for sample in range(p.repeats):
-        rows = moved_rows(piece.rows, sample * p.view.input.sample, 0)
+    measure(sums, sums + pitch, &piece.rows, centres)
+    if piece.rest:
+        rows = rest_of(piece.rows, piece.rest)
         measure(sums, sums + pitch, &rows, centres)
-        if piece.rest:
-            rows = rest_of(rows, piece.rest)
-            measure(sums, sums + pitch, &rows, centres)
     if buffer:
         add_columns(p, totals, buffer, count)
         add_columns(p, totals + p.pitch, buffer + pitch, count)
+
+
+cdef void measure_backwards(const void* job, idx number, int worker) noexcept nogil:
+    """Turns each thread's share of the pieces round, so that those it maps first are in cache."""
+    cdef const BatchNormJob* p = <const BatchNormJob*>job
+    cdef idx pieces = p.blocks * p.parts, threads = min(p.threads, pieces)
+    cdef idx share = ((number + 1) * threads - 1) // pieces
+    cdef idx first = pieces * share // threads, stop = pieces * (share + 1) // threads
+    measure_piece(job, first + stop - 1 - number, worker)
 
 
 cdef void map_piece(const void* job, idx number, int worker) noexcept nogil:
@@ -220,14 +225,12 @@ cdef void map_piece(const void* job, idx number, int worker) noexcept nogil:
     cdef BatchNormPiece piece = piece_of(p, &p.mapped, number)
     cdef double* buffer = buffer_of(p, worker)
     cdef const real* table = table_of(p, &piece, COEFFICIENTS if p.mapped.g else G_CENTRE, buffer)
-    cdef idx pitch = p.buffer_pitch if buffer else p.pitch, sample
+    cdef idx pitch = p.buffer_pitch if buffer else p.pitch
     cdef NormRows rows
-    for sample in range(p.repeats):
-        rows = moved_rows(piece.rows, sample * p.view.input.sample, sample * p.view.output.sample)
+    map(&piece.rows, table, pitch)
+    if piece.rest:
+        rows = rest_of(piece.rows, piece.rest)
         map(&rows, table, pitch)
-        if piece.rest:
-            rows = rest_of(rows, piece.rest)
-            map(&rows, table, pitch)
 
 
 cdef bint finish_block(const BatchNormJob* p, idx block, int attempt) noexcept nogil:
@@ -264,7 +267,7 @@ cdef void measure_and_map(const BatchNormJob* p) noexcept nogil:
         return
     for attempt in range(MOST_MEASUREMENTS):
         if p.measured.x:
-            for_each_watched(measure_piece, p, p.blocks * p.parts, p.threads)
+            for_each_watched(measure_backwards, p, p.blocks * p.parts, p.threads)
         unfinished = 0
         for block in range(p.blocks):
             unfinished += not finish_block(p, block, attempt)

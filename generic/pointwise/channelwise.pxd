@@ -43,6 +43,13 @@ cdef struct BatchNorm:
     double momentum, eps, scale
 
 
+# A scale and a bias for each channel that change from run to run. They act before the epilogue.
+cdef struct Modulation:
+    const real* scale  # NULL for no modulation
+    const real* bias
+    idx scale_sample, bias_sample  # from one sample to the next, which is 0 if all share them
+
+
 # An extreme is NaN if any element is. An argmax is the first maximum or NaN, as an idx.
 cdef enum Reduction:
     REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX
@@ -72,11 +79,12 @@ cdef ChannelwisePlan* reshape_group_norm(
     const Layout* residual,
 ) noexcept nogil
 
+# Channels-last samples have no gaps between them.
 cdef ChannelwisePlan* reshape_batch_norm(
     State* state, ChannelView view, bint backward, const BatchNorm* layer
 ) noexcept nogil
 
-# Local response normalisation over `size` channels. It also takes one layout to the other.
+# Local response normalisation over `size` channels. Its backward pass is planar.
 cdef ChannelwisePlan* reshape_lrn(
     State* state, ChannelView view, bint backward, idx size, double alpha, double beta, double k
 ) noexcept nogil
@@ -88,6 +96,13 @@ cdef inline void run_channelwise(
 ) noexcept nogil:
     """g is NULL unless the plan goes backward or adds a residual."""
     report.algorithm, report.fell_back = plan.algorithm, plan.run(plan, x, g, y, workspace)
+
+
+# run_channelwise for a group norm that may have a modulation.
+cdef void run_modulated(
+    const ChannelwisePlan* plan, const real* x, const real* residual, real* y,
+    Modulation modulation, char* workspace,
+) noexcept nogil
 
 
 # Adds `scale` times the gradient of PReLU's slopes, for planar arrays without gaps.

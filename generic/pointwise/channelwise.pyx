@@ -80,20 +80,48 @@ cdef class KeptReduction(KeptChannelwise):
 cdef class KeptNormalization(KeptChannelwise):
     """A group norm, or a layer norm if `groups` is None.
 
-    `run` takes the input, the output, and the residual if the epilogue has one.
+    After the output come the scale and the bias of a `modulated` group norm, each of shape
+    (1, C, 1) or (N, C, 1), and then the residual if the epilogue has one.
     """
 
     cdef object epilogue
+    cdef bint modulated
+    cdef Modulation modulation
 
-    def __init__(self, input, output, residual=None, *, groups, double epsilon, epilogue=None):
+    def __init__(
+        self, input, output, *others, groups, double epsilon, epilogue=None, bint modulated=False
+    ):
         cdef ChannelView view = self.read_view(input, output)
         cdef Epilogue steps = read_epilogue(epilogue, view.channels)
+        cdef bint adds = epilogue is not None and epilogue.residual is not None
         cdef Layout layout
         cdef Layout* added = NULL
-        if epilogue is not None and epilogue.residual:
-            layout, added = self.layout_of("residual", residual, input.shape, False), &layout
-        self.epilogue = epilogue
+        if len(others) != 2 * modulated + adds or modulated and groups is None:
+            raise ValueError(f"this normalisation does not take {len(others)} more arrays")
+        if modulated:
+            self.modulation.scale_sample = self.read_by_channel("scale", others[0], view)
+            self.modulation.bias_sample = self.read_by_channel("bias", others[1], view)
+        if adds:
+            layout = self.layout_of("residual", others[2 * modulated], input.shape, False)
+            added = &layout
+        self.epilogue, self.modulated = epilogue, modulated
         if groups is None:
             self.keep(reshape_layer_norm(&self.state, view, epsilon, steps, added))
         else:
             self.keep(reshape_group_norm(&self.state, view, groups, epsilon, steps, added))
+
+    cdef idx read_by_channel(self, str name, array, ChannelView view) except -1:
+        """Adds an operand of the modulation, and returns its step from sample to sample."""
+        cdef idx samples = 1 if len(array) == 1 else view.samples
+        self.dense(name, array, (samples, view.channels, 1), sizeof(real), False)
+        return view.channels if samples > 1 else 0
+
+    cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
+        cdef Modulation modulation = self.modulation
+        if not self.modulated:
+            KeptChannelwise.execute(self, data, workspace, report)
+            return
+        modulation.scale, modulation.bias = <real*>data[2], <real*>data[3]
+        run_modulated(self.plan, <real*>data[0], <real*>data[4], <real*>data[1], modulation,
+                      workspace)
+        report.algorithm = self.plan.algorithm

@@ -1,12 +1,12 @@
 """Instance and group normalisation, with an epilogue.
 
 Each sample goes through the two passes of a batch normalisation of its own. Between them, the
-channels of a group pool their statistics, and the epilogue's scale and bias join the coefficients.
+channels of a group pool their statistics, and any scales and biases join the coefficients.
 """
 
 from libc.math cimport sqrt
 
-from .channelwise cimport ChannelView, ChannelwisePlan
+from .channelwise cimport ChannelView, ChannelwisePlan, Modulation
 from .common cimport (
     THNN_VALUE_ERROR, Layout, State, Workspace, fail, for_each, idx, real, reserve, scratch,
     threads_for,
@@ -31,6 +31,7 @@ cdef struct GroupNormJob:
     idx group  # the channels in a group
     Epilogue early, late  # Where rows are merged, their arrays are repeated to match.
     NormRows added  # the residual, as x
+    Modulation modulation  # of this sample
 
 
 cdef struct GroupNormPlan:
@@ -46,6 +47,7 @@ cdef struct GroupNormRun:
     const real* x
     const real* residual
     real* y
+    Modulation modulation
     char* workspace
 
 
@@ -63,7 +65,8 @@ cdef void guess_centres(const BatchNormJob* p) noexcept nogil:
 
 cdef void finish_groups(const BatchNormJob* p, idx first, idx stop) noexcept nogil:
     """Means count from the centre of the group's first channel, so an offset costs no digits."""
-    cdef idx size = (<const GroupNormJob*>p).group, c
+    cdef const GroupNormJob* job = <const GroupNormJob*>p
+    cdef idx size = job.group, c
     cdef double share = 1.0 / p.view.positions, mean, variance, inverse, slope, shift
     cdef ChannelStatistics found
     while first < stop:
@@ -79,10 +82,14 @@ cdef void finish_groups(const BatchNormJob* p, idx first, idx stop) noexcept nog
                 variance += (p.totals[c] - mean) * (p.totals[c] - mean)
             inverse = 1 / sqrt(variance / size + p.layer.eps)
         for c in range(first, first + size):
-            slope = inverse * (p.layer.weight[c] if p.layer.weight else 1)
+            slope = inverse * (job.modulation.scale[c] if job.modulation.scale else 1)
+            shift = ((<double>p.table[c] - p.table[first]) - mean) * slope
+            if job.modulation.scale:
+                shift += job.modulation.bias[c]
+            if p.layer.weight:
+                slope, shift = slope * p.layer.weight[c], shift * p.layer.weight[c]
             p.table[SLOPE * p.pitch + c] = slope
-            shift = (<double>p.table[c] - p.table[first]) - mean
-            p.table[SHIFT * p.pitch + c] = shift * slope + (p.layer.bias[c] if p.layer.bias else 0)
+            p.table[SHIFT * p.pitch + c] = shift + (p.layer.bias[c] if p.layer.bias else 0)
         first += size
 
 
@@ -153,15 +160,27 @@ cdef void normalize_sample(const void* context, idx sample, int worker) noexcept
             job.late.residual = run.residual
         else:
             job.early.residual = run.residual
+    job.modulation = run.modulation
+    if job.modulation.scale:
+        job.modulation.scale += sample * job.modulation.scale_sample
+        job.modulation.bias += sample * job.modulation.bias_sample
     guess_centres(p)
     measure_and_map(p)
 
 
-cdef bint run_group_norm(
-    const ChannelwisePlan* base, const real* x, const real* g, real* y, char* workspace
+cdef void run_modulated(
+    const ChannelwisePlan* plan, const real* x, const real* residual, real* y,
+    Modulation modulation, char* workspace,
 ) noexcept nogil:
-    cdef GroupNormRun run = GroupNormRun(<const GroupNormPlan*>base, x, g, y, workspace)
+    cdef GroupNormRun run = GroupNormRun(<const GroupNormPlan*>plan, x, residual, y, modulation,
+                                         workspace)
     for_each(normalize_sample, &run, run.plan.samples, run.plan.threads)
+
+
+cdef bint run_group_norm(
+    const ChannelwisePlan* plan, const real* x, const real* g, real* y, char* workspace
+) noexcept nogil:
+    run_modulated(plan, x, g, y, Modulation(NULL, NULL, 0, 0), workspace)
     return False
 
 

@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 from support.checks import on_any_threads
-from support.graphs import compiled
+from support.graphs import check, compiled
 from support.placements import check_placed, draw_images, draw_order, spoiled
 
 from thnn_cy.graph.epilogue import ACTIVATIONS, Epilogue
+from thnn_cy.graph.operators.elementwise import apply
 from thnn_cy.graph.operators.rearranging import Transpose
 from thnn_cy.graph.operators.reductions import ArgMax, LocalResponse, Normalize, Reduce, Softmax
+from thnn_cy.graph.passes.epilogues import fuse_epilogues
+from thnn_cy.graph.passes.modulation import modulate_normalisations
+from thnn_cy.graph.values import constant
 from thnn_cy.graph.views import channels_last, planar
 
 each_order = pytest.mark.parametrize("order", [planar, channels_last])
@@ -97,6 +101,36 @@ def test_a_large_normalisation_is_cut_into_pieces(shape, order, rng):
     for norm in NORMS.values():
         x = rng.standard_normal(shape, np.float32)
         check_norm(rng, x, norm.axes, norm.groups, order(4))
+
+
+@each_order
+@pytest.mark.parametrize("norm", [INSTANCE, GROUP], ids=["instance", "group"])
+@pytest.mark.parametrize("shape", [(3, 10, 1, 1), (10, 1, 1), (3, 1, 1, 1)])
+def test_a_scale_and_a_bias_from_the_inputs_join_the_norm(shape, norm, order, dtype, rng):
+    x, residual = (y.transpose(order(4)) for y in rng.standard_normal((2, 3, 10, 6, 7), dtype))
+    scale, bias = rng.standard_normal((2, *shape), dtype)
+    weight = constant(rng.standard_normal((10, 1, 1), dtype))
+    back = Transpose(tuple(map(order(4).index, range(4))))
+
+    def build(x, residual, scale, bias):
+        y = apply("add", apply("multiply", norm(back(x)), weight), weight)
+        y = apply("add", bias, apply("multiply", scale, y))
+        y = apply("add", apply("add", apply("multiply", y, weight), weight), back(residual))
+        return Transpose(order(4))(apply("maximum", y, 0))
+
+    passes = modulate_normalisations, fuse_epilogues
+    timings = check(build, x, residual, scale, bias, passes=passes)
+    large = [timing.operator for timing in timings if np.prod(timing.output) == x.size]
+    assert large == ["Normalize + scale + bias + residual + clip"]
+
+
+@pytest.mark.parametrize(("norm", "shape"), [(INSTANCE, (2, 4, 5, 1)), (LAYER, (2, 4, 1, 1))])
+def test_a_scale_that_the_norm_cannot_take_is_left_alone(norm, shape, rng):
+    x, scale = rng.standard_normal((2, 4, 5, 6)), rng.standard_normal(shape)
+    timings = check(
+        lambda x, y: apply("multiply", norm(x), y), x, scale, passes=[modulate_normalisations]
+    )
+    assert [timing.operator for timing in timings] == ["Normalize", "multiply"]
 
 
 @each_order

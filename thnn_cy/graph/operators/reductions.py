@@ -119,19 +119,38 @@ class Normalize(Fusing):
     """(x - mean) / sqrt(variance + epsilon) over some axes: instance, group and layer norm.
 
     With `groups`, axis 1 is among the axes, and each of that many runs of it is normalised alone.
+    If it is `modulated`, two more inputs scale and shift the result, as in conditional instance
+    norm and FiLM. They vary only by sample and channel, and every spatial axis is normalised.
     """
 
     axes: tuple[int, ...]
     epsilon: float
     groups: int = 1
+    modulated: bool = False
 
-    def infer_plain(self, x: Value) -> Type:
+    def can_modulate(self, x: Value, operand: Value) -> bool:
+        """Whether the operand could be a scale or a bias, if broadcast to every channel."""
+        spatial, own = range(2, x.ndim), (1,) * (x.ndim - operand.ndim) + operand.shape
+        return (
+            len(self.axes) > 1
+            and set(self.axes) - {1} == set(spatial)
+            and len(own) == x.ndim
+            and all(n == 1 or (i < 2 and n == x.shape[i]) for i, n in enumerate(own))
+            and math.prod(x.shape[2:]) > 1
+        )
+
+    def infer_plain(self, x: Value, *modulation: Value) -> Type:
         check_axes(x, self.axes)
+        if len(modulation) != 2 * self.modulated or not all(
+            self.can_modulate(x, each) and each.ndim == x.ndim and each.shape[1] == x.shape[1]
+            for each in modulation
+        ):
+            raise ValueError(f"cannot modulate the norm of an array of shape {x.shape} that way")
         if self.groups != 1 and (self.groups < 1 or 1 not in self.axes or x.shape[1] % self.groups):
             raise ValueError(
                 f"cannot normalise an array of shape {x.shape} in {self.groups} groups"
             )
-        return Type(x.shape, float_dtype(x))
+        return Type(x.shape, float_dtype(x, *modulation))
 
     def channel_axis(self, ndim: int) -> int:
         """A layer norm has its weights along its one axis, and the others along the channels."""
@@ -140,14 +159,15 @@ class Normalize(Fusing):
     def takes_epilogue(self, node: Value) -> bool:
         return node.ndim > 0
 
-    def evaluate_plain(self, x: Array) -> Array:
+    def evaluate_plain(self, x: Array, *modulation: Array) -> Array:
         y, axes = widened(x), self.axes
         if self.groups != 1:
             y = y.reshape(len(x), self.groups, -1, *x.shape[2:])
             axes = tuple(axis + (axis > 0) for axis in axes)
         y = y - y.mean(axes, keepdims=True)
         y /= np.sqrt(np.square(y).mean(axes, keepdims=True) + self.epsilon)
-        return y.reshape(x.shape)
+        y = y.reshape(x.shape)
+        return y * modulation[0] + modulation[1] if modulation else y
 
     def fold(self, x: View) -> tuple[Fold, int | None]:
         """How the engine sees the input, and its groups, which are None for a layer norm."""
@@ -161,14 +181,22 @@ class Normalize(Fusing):
         return Fold((batch, (channel,), positions), last=long[-1:] == [channel]), groups
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
-        x, *residual = node.inputs
+        (x, *modulation), residual = self.split(node.inputs)
         if not is_real(x.dtype) or not x.ndim:
             return False
         fold, groups = self.fold(scheduler.view(x))
-        source, *added = (fold.read(scheduler, value) for value in (x, *residual))
-        views = [source, fold.write(scheduler, node), *added]
-        options = {"groups": groups, "epsilon": self.epsilon, "epilogue": self.epilogue}
-        return run_channelwise(scheduler, "KeptNormalization", views, **options)
+        source = fold.read(scheduler, x)
+        others = [fold.read(scheduler, value, Fit.DENSE) for value in modulation]
+        others += [fold.read(scheduler, residual)] if residual else []
+        return run_channelwise(
+            scheduler,
+            "KeptNormalization",
+            [source, fold.write(scheduler, node), *others],
+            groups=groups,
+            epsilon=self.epsilon,
+            epilogue=self.epilogue,
+            modulated=self.modulated,
+        )
 
 
 @dataclass(frozen=True)
