@@ -59,63 +59,75 @@ INLINE void add_any_row(const idx n, const int pools, const int checks, TileSums
     }
 }
 
-/* Does vectors [first, stop) of every pixel, which hold n channels each. A `kernel` of 0 stands for
- * any window. The tiles go down the band first, so that the rows that they share are in L1. */
+/* Stores the first `count` sums of a tile, or all of them if that is more. */
+INLINE void store_sums(const idx n, TileSums sum, real *to, idx pixel, idx count)
+{
+    if (!RARELY(count < TILE)) {
+        UNROLLED for (int i = 0; i < TILE; i++, to += pixel) {
+            OPAQUE(to);
+            vec_store_some(to, sum[i][0], n);
+        }
+        return;
+    }
+    UNROLLED for (int i = 0; i < TILE - 1; i++, to += pixel) {
+        OPAQUE(to);
+        if (i < count) vec_store_some(to, sum[i][0], n);
+    }
+}
+
+/* Does the tiles that start at output (y, x), for vectors [first, stop) of n channels each. A
+ * `kernel` of 0 stands for any window. */
+INLINE void slide_tiles(const int kernel, const int stride, const int pools, const idx n,
+                        const SlidingBand *b, idx y, idx x, idx first, idx stop)
+{
+    const idx pixel = b->input_pixel, column = b->first + x * b->stride, count = b->columns - x;
+    const idx span = (TILE - 1) * b->stride + (b->kernel - 1) * b->dilation + 1;
+    const int whole = column >= 0 && column + span <= b->size;
+    const unsigned inside =
+        ~0u << MIN(MAX(-column, 0), 31) & ~(~0u << MIN(MAX(b->size - column, 0), 31));
+
+    /* A loop over so few rows would cost a 3x3 window a tenth of its time. */
+    const idx height = b->kernel_rows, *rows = b->input_rows + y * height;
+    const int unrolls = kernel == 3 && height == 3 && (rows[0] | rows[1] | rows[2]) >= 0;
+    const idx three[] = {rows[0], unrolls ? rows[1] : 0, unrolls ? rows[2] : 0};
+
+    const idx weight_row = pools ? 0 : (kernel ? kernel : b->kernel) * LANES;
+    const real *weight = b->weight + first * height * weight_row;
+    const real *input = b->input + column * pixel + first * LANES;
+    real *output = b->output + b->output_rows[y] + x * b->output_pixel + first * LANES;
+    for (idx v = first; v < stop; v++, input += LANES, output += LANES) {
+        TileSums sum;
+        UNROLLED for (int i = 0; i < TILE; i++) sum[i][0] = vec_splat(pools ? -INFINITY : 0);
+#define EACH_KERNEL_ROW for (idx r = 0; r < height; r++, weight += weight_row) if (rows[r] >= 0)
+        if (!RARELY(!(unrolls && whole))) {
+            UNROLLED for (int r = 0; r < 3; r++, weight += weight_row)
+                add_row(kernel, stride, sum, input + three[r], pixel, weight, ~0u);
+        } else if (kernel && whole) {
+            EACH_KERNEL_ROW add_row(kernel, stride, sum, input + rows[r], pixel, weight, ~0u);
+        } else if (kernel) {
+            EACH_KERNEL_ROW {
+                unsigned bits = inside;
+                OPAQUE(bits);
+                add_row(kernel, stride, sum, input + rows[r], pixel, weight, bits);
+            }
+        } else if (whole) {
+            EACH_KERNEL_ROW add_any_row(n, pools, 0, sum, b, input + rows[r], weight, column);
+        } else {
+            EACH_KERNEL_ROW add_any_row(n, pools, 1, sum, b, input + rows[r], weight, column);
+        }
+        OPAQUE(b);
+        apply_early_steps_by(1, TILE, 1, n, sum, &b->epilogue, 0, v * LANES, &(Indirection){0});
+        store_sums(n, sum, output, b->output_pixel, count);
+    }
+}
+
+/* The tiles go down the band first, so that the rows that they share are in L1. */
 INLINE void slide_vectors(const int kernel, const int stride, const int pools, const idx n,
                           const SlidingBand *b, idx first, idx stop)
 {
-    const idx pixel = b->input_pixel, kernel_rows = b->kernel_rows;
-    const idx weight_row = pools ? 0 : (kernel ? kernel : b->kernel) * LANES;
-    const idx span = (TILE - 1) * b->stride + (b->kernel - 1) * b->dilation + 1;
     for (idx x = 0; x < b->columns; x += TILE)
-        for (idx y = 0; y < b->rows; y++) {
-            const idx *input_rows = b->input_rows + y * kernel_rows;
-            const idx column = b->first + x * b->stride, count = b->columns - x;
-            const int whole = column >= 0 && column + span <= b->size;
-            const unsigned inside = !kernel ? 0
-                : ~0u << MIN(MAX(-column, 0), 31) & ~(~0u << MIN(MAX(b->size - column, 0), 31));
-            const real *weight = b->weight + first * kernel_rows * weight_row;
-            const real *input = b->input + column * pixel + first * LANES;
-            real *output = b->output + b->output_rows[y] + x * b->output_pixel + first * LANES;
-            for (idx v = first; v < stop; v++) {
-                TileSums sum;
-                UNROLLED for (int i = 0; i < TILE; i++) sum[i][0] = vec_splat(pools ? -INFINITY : 0);
-#define EACH_KERNEL_ROW \
-    for (idx r = 0; r < kernel_rows; r++, weight += weight_row) if (input_rows[r] >= 0)
-                if (kernel && whole) {
-                    EACH_KERNEL_ROW
-                        add_row(kernel, stride, sum, input + input_rows[r], pixel, weight, ~0u);
-                } else if (kernel) {
-                    EACH_KERNEL_ROW {
-                        unsigned bits = inside;
-                        OPAQUE(bits);
-                        add_row(kernel, stride, sum, input + input_rows[r], pixel, weight, bits);
-                    }
-                } else if (whole) {
-                    EACH_KERNEL_ROW
-                        add_any_row(n, pools, 0, sum, b, input + input_rows[r], weight, column);
-                } else {
-                    EACH_KERNEL_ROW
-                        add_any_row(n, pools, 1, sum, b, input + input_rows[r], weight, column);
-                }
-                OPAQUE(b);
-                apply_early_steps(TILE, 1, n, sum, &b->epilogue, 0, v * LANES, &(Indirection){0});
-                real *to = output;
-                const idx step = b->output_pixel;
-                if (count >= TILE) {
-                    UNROLLED for (int i = 0; i < TILE; i++, to += step) {
-                        OPAQUE(to);
-                        vec_store_some(to, sum[i][0], n);
-                    }
-                } else {
-                    UNROLLED for (int i = 0; i < TILE - 1; i++, to += step) {
-                        OPAQUE(to);
-                        if (i < count) vec_store_some(to, sum[i][0], n);
-                    }
-                }
-                input += LANES, output += LANES;
-            }
-        }
+        for (idx y = 0; y < b->rows; y++)
+            slide_tiles(kernel, stride, pools, n, b, y, x, first, stop);
 }
 
 /* Each window has a function of its own, so that registers are allocated for it alone. */
