@@ -236,6 +236,7 @@ def test_work_and_memory_grow_linearly_up_to_20000_nodes(make, rng):
     def cost(count):
         """The calls of functions, which stand in for the time, and the peak of memory."""
         source, calls = make(count, rng), iter(range(1 << 62))
+        gc.collect()  # This empties the free lists, which would serve a small graph unseen.
         tracemalloc.start()
         sys.setprofile(lambda *_: next(calls))
         try:

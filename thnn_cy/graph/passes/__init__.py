@@ -9,6 +9,7 @@ from .epilogues import fuse_epilogues
 from .expressions import fuse_expressions
 from .linearity import use_linearity
 from .normalisations import recognise_normalisations
+from .one_hots import look_up_one_hots
 from .padding import fold_padding
 from .rewriting import Pass
 from .simplifying import merge_duplicates, nest_concatenations, simplify
@@ -25,6 +26,7 @@ PASSES: tuple[Pass, ...] = (
     fuse_epilogues,
     use_linearity,
     chain_layers,
+    look_up_one_hots,
     fuse_expressions,
 )
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from ..operators.expression import MOST_ARRAYS, DType, Fusable, Recorder, is_number
 from ..values import Graph, Value
-from .one_hots import look_up_one_hots
 
 MOST_NODES = 20  # More would make the engine's registers so short that dispatch begins to cost.
 
@@ -51,7 +50,6 @@ def find_groups(nodes: list[Value], outputs: tuple[Value, ...]) -> dict[Value, G
 
 
 def fuse_expressions(graph: Graph) -> Graph:
-    graph = look_up_one_hots(graph)  # Their comparisons would be hidden inside expressions.
     nodes = list(graph.nodes())
     groups = {r: g for r, g in find_groups(nodes, graph.outputs).items() if len(g.nodes) > 1}
     absorbed = {node for group in groups.values() for node in group.nodes[1:]}
