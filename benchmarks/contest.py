@@ -17,8 +17,10 @@ from .suites.model import Model
 
 REFERENCE = "ONNX Runtime"
 TOLERANCE = 1e-3
-# These are in seconds, but for the count of rounds. No round but the first starts past the budget.
-ROUNDS, TURN, BUDGET, PATIENCE = 4, 0.1, 6, 15
+ROUNDS = 4
+TURN = 0.1  # A contestant has this many seconds in each round.
+BUDGET = 6  # No further round starts after this many seconds.
+PATIENCE = 15  # A hopeless peer's first call is cut off, but not before this many seconds.
 HOPELESS = 2  # A peer that takes this many times as long as another gets no more turns.
 
 
@@ -89,7 +91,7 @@ class Contest:
     def start(self, name: str) -> None:
         """Loads the model and checks its first answer."""
         limited = name not in (REFERENCE, OURS)
-        patience = math.ceil(PATIENCE + HOPELESS * self.fastest_peer()) if limited else 0
+        patience = math.ceil(max(PATIENCE, HOPELESS * self.fastest_peer())) if limited else 0
         if not (reply := self.ask(name, "start", self.model, patience)):
             return
         outputs, costs = reply

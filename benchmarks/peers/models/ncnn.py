@@ -49,18 +49,20 @@ def extracted(extractor: Any, blob: str) -> Any:
     return matrix
 
 
-def with_hints(model: Model) -> str:
+def with_hints(model: Model) -> list[str]:
     """pnnx leaves the hints out, so this runs the network once and notes the shape of each blob."""
+    lines = (model.folder / LAYERS).read_text().splitlines()
+    if any(len(input.shape) > 4 for input in model.inputs):
+        return lines  # Layers on volumes have no choice of algorithm to make.
     network = Network(model, LAYERS, threads=1)
     extractor = network.extractor(model.arrays())
     extractor.set_light_mode(False)
-    lines = (model.folder / LAYERS).read_text().splitlines()
     for at, line in enumerate(lines[2:], 2):
         _, _, inputs, outputs, *rest = line.split()
         made = [extracted(extractor, blob) for blob in rest[int(inputs) :][: int(outputs)]]
         if all(matrix.dims <= 3 for matrix in made):
             lines[at] += " " + shape_hint(*((m.dims, m.w, m.h, m.c) for m in made))
-    return "\n".join(lines) + "\n"
+    return lines
 
 
 def convert(model: Model) -> None:
@@ -76,7 +78,7 @@ def convert(model: Model) -> None:
     finally:
         for spare in folder.glob("pnnx.pnnx*"):  # These are three more copies of the weights.
             spare.unlink()
-    (folder / HINTED).write_text(with_hints(model))
+    (folder / HINTED).write_text("\n".join([*with_hints(model), ""]))
 
 
 def load(model: Model, threads: int) -> Call:
