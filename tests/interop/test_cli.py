@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import thnn_cy
-from thnn_cy import _scaling
 from thnn_cy._workloads import FAMILIES
 from thnn_cy._workloads.case import jobs
-from thnn_cy.cli import main
+from thnn_cy.cli import main, scaling
 
 SMALL = ["scaling", "--family", "temporal", "--case", "100x64"]
 
@@ -35,9 +34,9 @@ def test_info_prints_the_version_instruction_set_and_threads(isa, capsys):
 def test_the_package_does_not_import_the_command_nor_the_command_its_extras():
     script = """
 import sys, thnn_cy
-assert not {"thnn_cy.cli", "thnn_cy._scaling", "thnn_cy._workloads"} & set(sys.modules)
+assert not {"thnn_cy.cli", "thnn_cy._workloads"} & set(sys.modules)
 import thnn_cy.cli
-assert not {"matplotlib", "torch", "threadpoolctl"} & set(sys.modules)
+assert not {"matplotlib", "onnx", "torch", "threadpoolctl"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
@@ -104,7 +103,7 @@ def test_bad_options_fail_before_anything_is_timed(arguments, message, capsys):
     [(1, [1]), (3, [1, 2, 3]), (16, [1, 2, 4, 8, 16]), (24, [1, 2, 4, 8, 16, 24])],
 )
 def test_thread_counts_run_from_one_to_the_most(most, counts):
-    assert _scaling.thread_counts(most) == counts
+    assert scaling.thread_counts(most) == counts
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)

@@ -218,8 +218,8 @@ def test_a_mistake_gets_a_message(options, message, command):
 @pytest.mark.usefixtures("pixels")
 def test_a_missing_pillow_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
-    monkeypatch.delitem(sys.modules, "thnn_cy._commands.images", raising=False)
-    monkeypatch.delattr("thnn_cy._commands.images", raising=False)
+    monkeypatch.delitem(sys.modules, "thnn_cy.cli.images", raising=False)
+    monkeypatch.delattr("thnn_cy.cli.images", raising=False)
     assert "thnn_cy[images]" in command("run same.t7 a.png", 1).err
 
 

@@ -5,10 +5,40 @@
 Only reading a file needs the `onnx` package. A model and its pickle run with NumPy alone.
 """
 
+from typing import TYPE_CHECKING
+
+from .._fork import import_module as _import_module
 from .errors import FormatError, UnsupportedError
 from .model import Model, TensorInfo, load
+from .session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+)
 
-__all__ = ["FormatError", "Model", "TensorInfo", "UnsupportedError", "load"]
+__all__ = [
+    "ExecutionMode",
+    "FormatError",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "Model",
+    "SessionOptions",
+    "TensorInfo",
+    "UnsupportedError",
+    "get_available_providers",
+    "get_device",
+    "load",
+]
 
-for _public in (FormatError, Model, TensorInfo, UnsupportedError):
+for _public in (FormatError, InferenceSession, Model, TensorInfo, UnsupportedError):
     _public.__module__ = __name__  # Pickles and tracebacks use this name.
+
+if not TYPE_CHECKING:  # A type checker would take any name to exist.
+
+    def __getattr__(name: str) -> object:
+        if name == "backend":  # It needs the `onnx` package.
+            return _import_module(".backend", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The thnn-cy command."""
+"""The thnn-cy command. A subcommand is a module with `add_options` and `run`."""
 
 import io
 import sys
@@ -6,9 +6,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 
-from . import _scaling
-from ._commands import run, show
-from ._workloads.host import host
+from .._workloads.host import host
+from . import run, scaling, show
 
 
 def info(options: Namespace) -> None:
@@ -42,13 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     about = "print the version, instruction set and threads"
     commands.add_parser("info", help=about, description=about).set_defaults(run=info)
-    scaling = commands.add_parser(
-        "scaling", help="time the operators on 1 to N threads", description=_scaling.__doc__
-    )
-    _scaling.add_options(scaling)
-    scaling.set_defaults(run=_scaling.run)
     for name, command, about in (
-        ("show", show, "print a saved network's layers"),
+        ("scaling", scaling, "time the operators on 1 to N threads"),
+        ("show", show, "describe a saved network, and time its steps"),
         ("run", run, "run a saved network on images or arrays"),
     ):
         subparser = commands.add_parser(name, help=about, description=command.__doc__)

@@ -11,16 +11,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._atomic import replacing
-from . import batches, common
-
-if TYPE_CHECKING:
-    from ..nn import Module
+from . import common, networks
 
 Array = NDArray[Any]
 FORMATS = ("npy", "png")
@@ -82,28 +79,18 @@ def identity(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
-def first_planes(net: "Module") -> tuple[int | None, int]:
-    """How many planes the first layer that cares expects, and on which axis from the end."""
-    for layer in net.listModules():
-        if layer.weight is not None or {"running_mean", "nInputPlane"} & {*layer.fields}:
-            count = getattr(layer, "nInputPlane", None) or len(getattr(layer, "running_mean", ()))
-            return count, -4 if type(layer).__name__.startswith("Volumetric") else -3
-    return None, -3
-
-
 def has_planes(array: Array, count: int, axis: int) -> bool:
     return array.ndim >= -axis and array.shape[axis] == count
 
 
-def unflattened(net: "Module") -> "Module":
-    """Without a last View that turns each picture into a row, as waifu2x's networks have."""
-    from .. import nn
-
-    if type(net) is nn.Sequential and net.modules:
-        last = net.modules.pop()
-        if not (isinstance(last, nn.View) and len(last.size) == 1):
-            net.add(unflattened(last))
-    return net
+def converted(array: Array, dtype: np.dtype[Any], rounds: bool) -> Array:
+    """Refuses values that a dtype of integers cannot hold."""
+    array = np.rint(array) if rounds and dtype.kind != "f" else array
+    with np.errstate(invalid="ignore"):
+        result = np.asarray(array, dtype, order="C")
+    if dtype.kind != "f" and not np.array_equal(result, array):
+        raise ValueError(f"it has values that {dtype} cannot hold")
+    return result
 
 
 class Job:
@@ -130,13 +117,9 @@ class Job:
         if self.to_file and len(options.inputs) > 1:
             raise ValueError("with several inputs, --output must be a folder")
         self.labels = read_labels(options.labels) if options.labels else None
-        self.net = common.load(options)
-        if self.format == "png":
-            self.net = unflattened(self.net)
-        self.runner = self.net.training() if options.training else self.net.freeze()
-        planes, self.plane_axis = first_planes(self.net)
-        self.grey = options.grey or planes == 1
-        self.dtype = self.net._dtype()
+        self.net = networks.load(options, self.format == "png")
+        self.grey = options.grey or self.net.planes == 1
+        self.channels_last = self.net.plane_axis == -1
         # Files that must not be written, and why.
         self.taken = {identity(path): "an input" for path in [*options.inputs, Path(options.model)]}
         if output and not self.to_file:
@@ -165,10 +148,14 @@ class Job:
         if is_image:
             from . import images
 
-            array, axis = images.read(path, self.grey, self.options.size)[None], -3
+            array, axis = images.read(path, self.grey, self.options.size or self.net.size), -3
+            if self.channels_last:
+                array, axis = np.moveaxis(array, 0, -1), -1
+            array = array[None] if self.net.batched else array
         else:
-            array, axis = read_array(path), self.plane_axis
-            if (size := self.options.size) and array.shape[-2:] != (size[0], size[-1]):
+            array, axis = read_array(path), self.net.plane_axis
+            picture = array.shape[-3:-1] if self.channels_last else array.shape[-2:]
+            if (size := self.options.size) and picture != (size[0], size[-1]):
                 raise ValueError(f"it is {common.outline(array)}, and --size resizes only images")
             if self.options.grey and array.ndim >= -axis and array.shape[axis] != 1:
                 raise ValueError(f"it is {common.outline(array)}, and --grey converts only images")
@@ -179,14 +166,16 @@ class Job:
         array = self.reordered(array, axis).astype(np.float64)
         try:
             with np.errstate(over="raise"):
-                return np.ascontiguousarray((array * scale - mean) / std, self.dtype), is_image
+                return converted((array * scale - mean) / std, self.net.dtype, is_image), is_image
         except FloatingPointError:
-            raise ValueError(f"its values are too large for {self.dtype}") from None
+            raise ValueError(f"its values are too large for {self.net.dtype}") from None
 
     def as_png(self, output: Array) -> bytes:
         from . import images
 
         planes = output[0] if output.ndim == 4 and len(output) == 1 else np.array(output, ndmin=3)
+        if self.channels_last and planes.ndim == 3 and planes.shape[-1] in networks.PLANE_COUNTS:
+            planes = np.moveaxis(planes, -1, 0)
         is_row = output.ndim < 3 and planes.shape[1] == 1
         if is_row or planes.ndim != 3 or len(planes) not in (1, 3):
             raise ValueError(f"the output is {common.outline(output)}, not one image; write .npy")
@@ -199,7 +188,7 @@ class Job:
             output = output[..., 0, 0]
         if output.ndim > 2:
             raise ValueError(f"the output is {common.outline(output)}, not classes; use --output")
-        rows = np.atleast_2d(output)
+        rows = np.atleast_2d(output).astype(np.float64)
         names = range(rows.shape[1]) if self.labels is None else self.labels
         if len(names) != rows.shape[1]:
             raise ValueError(f"there are {len(names)} labels for {rows.shape[1]} classes")
@@ -208,13 +197,6 @@ class Job:
             ", ".join(f"{names[i]} ({row[i]:.4g})" for i in top)
             for row, top in zip(rows, tops, strict=True)
         ]
-
-    def forward(self, input: Array) -> Any:
-        try:
-            return self.runner.forward(input)
-        except common.REFUSALS:
-            self.net.forward(input)  # Its error numbers the layers as `show` does.
-            raise
 
     def target(self, path: Path, part: str) -> Path:
         output: Path = self.options.output
@@ -240,12 +222,7 @@ class Job:
             print(f"{path}: wrote {target}", flush=True)
 
     def process(self, path: Path) -> None:
-        from ..nn._values import leaves
-
-        input, is_image = self.read(path)
-        arrays = leaves(self.forward(input))
-        advice = "try --grey or --size" if is_image else "give it samples of the network's shape"
-        batches.check(self.net, input, arrays, advice)
+        arrays = self.net.forward(*self.read(path))
         outputs = {f".{i}" if len(arrays) > 1 else "": array for i, array in enumerate(arrays)}
         if self.options.output:
             self.write(path, outputs)

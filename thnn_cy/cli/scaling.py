@@ -14,14 +14,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
 
-from . import get_num_threads, set_num_threads
-from ._atomic import replacing
-from ._workloads import FAMILIES, table
-from ._workloads.case import jobs
-from ._workloads.host import host
-from ._workloads.selection import Selection, add_selection, positive, select
-from ._workloads.table import WORKLOAD, Column, Record, duration
-from ._workloads.timing import race, timer_inside
+from .. import get_num_threads, set_num_threads
+from .._atomic import replacing
+from .._workloads import FAMILIES, table
+from .._workloads.case import jobs
+from .._workloads.host import host
+from .._workloads.selection import Selection, add_selection, positive, select
+from .._workloads.table import WORKLOAD, Column, Record, duration
+from .._workloads.timing import race, timer_inside
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -14,21 +14,34 @@ import thnn_cy
 
 if TYPE_CHECKING:
     from ..nn import Module
+    from ..onnx import Model, TensorInfo
 
 # What a layer raises for an input that does not suit it.
 REFUSALS = ValueError, TypeError, LookupError, RuntimeError, ArithmeticError, AttributeError
 
 
 def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a Torch7 file or a thnets folder")
+    parser.add_argument(
+        "model", metavar="MODEL", help="an ONNX model, a Torch7 file or a thnets folder"
+    )
     parser.add_argument("--key", help="which network of a checkpoint to use")
 
 
 def load(options: Namespace) -> "Module":
     try:
         return thnn_cy.load(options.model, options.key)
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         raise ValueError(str(error).replace("with key=:", "with --key:")) from None
+
+
+def is_model(net: "Module") -> TypeGuard["Model"]:
+    from ..onnx import Model
+
+    return isinstance(net, Model)
+
+
+def dtype_of(info: "TensorInfo") -> np.dtype[Any]:
+    return np.dtype(np.float32) if info.dtype is None else info.dtype
 
 
 def shape(text: str) -> tuple[int, ...]:

@@ -1,1 +1,0 @@
-"""The `thnn-cy` commands that take a saved network."""
