@@ -115,6 +115,7 @@ def rare_forms(rng):
     x, vector = floats(rng, 2, 4, 4, 6), floats(rng, 4)
     whole = rng.integers(-9, 10, (3, 4))
     yield one_node("Div", 14, whole, [2, -3, 4, -5])
+    yield one_node("Mod", 13, whole, [2, -3, 4, -5])
     yield one_node("Pow", 15, x, np.int64(3))
     yield one_node("Cast", 13, x * 5, to=6)
     yield one_node("Where", 16, x > 0, x, np.float32(1), fed=2)
@@ -138,7 +139,9 @@ def rare_forms(rng):
     yield one_node("LRN", 13, x, size=3, alpha=0.5)
     yield one_node("InstanceNormalization", 13, x, vector, -vector)
     yield one_node("LayerNormalization", 17, x, floats(rng, 4, 6), axis=2, outputs=3)
-    yield one_node("MaxUnpool", 11, x[:1, :1, :1, :2], [[[[1, 6]]]], kernel_shape=[2, 2], strides=[2, 2])
+    yield one_node(
+        "MaxUnpool", 11, x[:1, :1, :1, :2], [[[[1, 6]]]], kernel_shape=[2, 2], strides=[2, 2]
+    )
 
 
 def window(rng, axes, same=True):
@@ -163,7 +166,9 @@ def convolutions(rng):
         x, attributes["group"] = images(rng, 2 * groups, axes), groups
         yield one_node("Conv", 11, x, floats(rng, 3 * groups, 2, *kernel), bias, **attributes)
         attributes["output_padding"] = rng.integers(0, attributes["strides"]).tolist()
-        yield one_node("ConvTranspose", 11, x, floats(rng, 2 * groups, 3, *kernel), bias, **attributes)
+        yield one_node(
+            "ConvTranspose", 11, x, floats(rng, 2 * groups, 3, *kernel), bias, **attributes
+        )
     for size in [8, 9], [7, 6]:
         x, weight = floats(rng, 1, 2, 4, 4), floats(rng, 2, 3, 3, 3)
         yield one_node("ConvTranspose", 11, x, weight, strides=[2, 2], output_shape=size)
@@ -175,8 +180,10 @@ def poolings(rng):
         attributes["ceil_mode"], option = rng.integers(0, 2, 2).tolist()
         yield one_node("MaxPool", 12, x, **attributes)
         yield one_node("MaxPool", 12, x, outputs=2, storage_order=option, **attributes)
-        yield one_node("AveragePool", 19, x, count_include_pad=option, **attributes)
         yield one_node("LpPool", 18, x, p=2 + option, **attributes)
+        if option and attributes["ceil_mode"]:
+            attributes.pop("dilations", None)
+        yield one_node("AveragePool", 19, x, count_include_pad=option, **attributes)
 
 
 def resizings(rng):
@@ -197,8 +204,12 @@ def resizings(rng):
             yield one_node("Resize", 19, x, roi, scales, **attributes)
             sizes = [*x.shape[:2], *rng.choice([1, 2, 5, 12, 14], 2)]
             yield one_node("Resize", 19, x, roi, None, sizes, **attributes)
-    yield one_node("Resize", 13, images(rng, 2, 3), None, float_list(1, 1, 2, 0.5, 1.5), mode="linear")
-    yield one_node("Resize", 13, floats(rng, 1, 4, 5, 3), None, float_list(1, 2, 2, 1), mode="linear")
+    yield one_node(
+        "Resize", 13, images(rng, 2, 3), None, float_list(1, 1, 2, 0.5, 1.5), mode="linear"
+    )
+    yield one_node(
+        "Resize", 13, floats(rng, 1, 4, 5, 3), None, float_list(1, 2, 2, 1), mode="linear"
+    )
 
 
 def samplings(rng):
@@ -233,7 +244,11 @@ def recurrences(rng):
                 *[floats(rng, count, batch, hidden), floats(rng, count, 3 * hidden)] * (gates - 3),
             ]
             option = "input_forget" if name == "LSTM" else "linear_before_reset"
-            attributes = {"direction": direction, "hidden_size": hidden, option: int(rng.integers(2))}
+            attributes = {
+                "direction": direction,
+                "hidden_size": hidden,
+                option: int(rng.integers(2)),
+            }
             if rng.random() < 0.3:
                 attributes["clip"] = 0.8
             if rng.random() < 0.3:

@@ -148,6 +148,8 @@ class Job:
         if is_image:
             from . import images
 
+            if self.net.dtype.kind != "f" and self.options.scale == self.options.std == [1]:
+                raise ValueError(f"the network takes {self.net.dtype}, so give --scale 255")
             array, axis = images.read(path, self.grey, self.options.size or self.net.size), -3
             if self.channels_last:
                 array, axis = np.moveaxis(array, 0, -1), -1

@@ -134,11 +134,14 @@ def print_steps(frozen: Any, input: Any) -> None:
             frozen._compute(input, timings)
     steps = [min(each, key=lambda step: step.seconds) for each in zip(*runs, strict=True)]
     rows = [["step", "operator", "algorithm", "output", "ms"]]
-    for label, operator, algorithm, _, output, seconds in steps:
-        label = label if len(label) <= LONGEST_LABEL else f"...{label[3 - LONGEST_LABEL :]}"
-        rows.append(
-            [label, operator, algorithm, "x".join(map(str, output)), f"{seconds * 1000:.3f}"]
+    for step in steps:
+        label = (
+            step.label
+            if len(step.label) <= LONGEST_LABEL
+            else f"...{step.label[3 - LONGEST_LABEL :]}"
         )
+        output = "x".join(map(str, step.output))
+        rows.append([label, step.operator, step.algorithm, output, f"{step.seconds * 1000:.3f}"])
     print()
     print_table(rows, left=3)
     print(f"{len(steps):,} steps, {sum(step.seconds for step in steps) * 1000:.3f} ms")

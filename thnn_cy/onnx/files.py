@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -51,15 +52,15 @@ def dtype_of(number: int) -> np.dtype[Any]:
     raise UnsupportedError(f"{name} tensors")
 
 
-def array_of(tensor: Any, folder: str | None) -> Array:
-    """A TensorProto's elements. `folder` is the model's, if it came from a file."""
+def array_of(tensor: Any, origin: str | None) -> Array:
+    """A TensorProto's elements. `origin` is the model's path, if it came from a file."""
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     stored = dtype.newbyteorder("<")
     try:
         if min(shape, default=0) < 0:
             raise ValueError("a length is negative")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            array = external(tensor, folder, math.prod(shape) * dtype.itemsize).view(stored)
+            array = external(tensor, origin, math.prod(shape) * dtype.itemsize).view(stored)
         elif tensor.HasField("raw_data"):
             array = np.frombuffer(tensor.raw_data, stored)
         else:
@@ -75,8 +76,8 @@ def array_of(tensor: Any, folder: str | None) -> Array:
         ) from None
 
 
-def sparse_array_of(tensor: Any, folder: str | None) -> Array:
-    values, indices = array_of(tensor.values, folder), array_of(tensor.indices, folder)
+def sparse_array_of(tensor: Any, origin: str | None) -> Array:
+    values, indices = array_of(tensor.values, origin), array_of(tensor.indices, origin)
     shape = tuple(tensor.dims)
     try:
         allow_constant(shape, values.dtype)
@@ -90,16 +91,21 @@ def sparse_array_of(tensor: Any, folder: str | None) -> Array:
     return array
 
 
-def external(tensor: Any, folder: str | None, size: int) -> Array:
+def external(tensor: Any, origin: str | None, size: int) -> Array:
     """The bytes of a tensor that lies in a file of its own."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = os.fsdecode(entries.get("location", ""))
     about = f"the file {location!r}, which holds the tensor {tensor.name!r},"
-    if folder is None:
+    if origin is None:
         raise FormatError(f"{about} can only be found if the model is loaded by its path")
-    folder = os.path.realpath(folder)
-    path = os.path.realpath(os.path.join(folder, location))
-    if os.path.commonpath([folder, path]) != folder:
+    beside = Path(origin).parent
+    path = Path(os.path.realpath(beside / location))
+    # A download cache links both the model and its weights to files in one other folder.
+    if not path.is_relative_to(beside.resolve()) and (
+        ".." in Path(location).parts
+        or Path(location).is_absolute()
+        or path.parent != Path(origin).resolve().parent
+    ):
         raise FormatError(f"{about} lies outside the model's folder")
     if not os.path.isfile(path):
         raise FormatError(f"{about} is missing from the model's folder")

@@ -101,8 +101,8 @@ def in_order(calls: list[Call]) -> list[Call]:
 
 
 class Importer:
-    def __init__(self, model: Any, folder: str | None) -> None:
-        self.folder, self.counter = folder, itertools.count()
+    def __init__(self, model: Any, origin: str | None) -> None:
+        self.origin, self.counter = origin, itertools.count()
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.constants: dict[int, Array] = {}
         self.lacking: dict[int | None, list[str]] = {}
@@ -143,7 +143,7 @@ class Importer:
         for name, read, tensor in tensors:
             number = self.define(name, scope)
             try:
-                self.constants[number] = read(tensor, self.folder)
+                self.constants[number] = read(tensor, self.origin)
             except UnsupportedError as error:
                 self.lacking[number] = [str(error)]
         return in_order(self.add_nodes(graph.node, scope))
@@ -214,9 +214,9 @@ class Importer:
             case Attribute.STRINGS if attribute.name != "value_strings":
                 return tuple(text.decode(errors="replace") for text in attribute.strings)
             case Attribute.TENSOR:
-                return array_of(attribute.t, self.folder)
+                return array_of(attribute.t, self.origin)
             case Attribute.SPARSE_TENSOR:
-                return sparse_array_of(attribute.sparse_tensor, self.folder)
+                return sparse_array_of(attribute.sparse_tensor, self.origin)
         kind = Attribute.AttributeType.Name(attribute.type).lower()
         raise UnsupportedError(f"the {kind} attribute {attribute.name}")
 
@@ -318,8 +318,8 @@ def refusal(lacking: list[str]) -> UnsupportedError:
     return UnsupportedError(f"{advice}thnn_cy does not support: {listed}")
 
 
-def imported(model: Any, folder: str | None, wanted: Iterable[str] | None) -> Model:
-    graph, importer = model.graph, Importer(model, folder)
+def imported(model: Any, origin: str | None, wanted: Iterable[str] | None) -> Model:
+    graph, importer = model.graph, Importer(model, origin)
     lacking: list[str] = []
     importer.size(graph.node)
     scope = Scope({}, opset_of(model), {}, "")

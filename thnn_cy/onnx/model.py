@@ -122,6 +122,6 @@ def load(model: Any, outputs: Iterable[str] | None = None) -> Model:
     try:
         with open(path, "rb") as file:
             proto = files.parsed(file.read())
-        return importing.imported(proto, os.path.dirname(path), outputs)
+        return importing.imported(proto, path, outputs)
     except FormatError as error:
         raise type(error)(f"{path}: {error}") from None

@@ -92,6 +92,19 @@ def reciprocal(x: Value, /) -> Value:
     return apply("divide", 1, real(x))
 
 
+@operator("Mod")
+def mod(a: Value, b: Value, /, *, fmod: Flag = 0) -> Value:
+    """The remainder has the sign of `a` with `fmod`, and otherwise that of `b`."""
+    if a.dtype.kind == "f":
+        raise ValueError("the remainder of floats is not supported")
+    rest = apply("subtract", a, apply("multiply", apply("divide", a, b), b))
+    if fmod:
+        return rest
+    agrees = apply("equal", apply("less", rest, 0), apply("less", b, 0))
+    stays = apply("logical_or", agrees, apply("equal", rest, 0))
+    return apply("where", stays, rest, apply("add", rest, b))
+
+
 @operator("IsNaN")
 def is_nan(x: Value, /) -> Value:
     return apply("logical_not", apply("equal", x, x))

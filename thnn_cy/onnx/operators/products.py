@@ -30,9 +30,11 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    if (a.ndim, b.ndim) != (2, 2):
-        raise ValueError(f"the operands have shapes {a.shape} and {b.shape}, expected matrices")
-    y = Matmul()(transposed(a, 1, 0) if transA else a, transposed(b, 1, 0) if transB else b)
+    if not a.ndim or b.ndim != 2:
+        raise ValueError(f"cannot multiply {a.shape} by {b.shape}, which must be a matrix")
+    if transA and a.ndim > 1:
+        a = transposed(a, *range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
+    y = matmul(a, transposed(b, 1, 0) if transB else b)
     y = scaled(y, alpha)
     if c is None or beta == 0:
         return y

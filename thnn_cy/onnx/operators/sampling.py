@@ -56,15 +56,17 @@ class Axis(NamedTuple):
             case "pytorch_half_pixel" if self.resized == 1:
                 return o
             case "half_pixel_symmetric":
-                return (self.length - self.resized / scale) / 2 + (o + 0.5) / scale - 0.5
+                offset = self.length / 2 * (1 - self.resized / (scale * self.length))
+                return (offset + (o.astype(float) + 0.5) / scale - 0.5).astype(real)
         return (o + 0.5) / scale - 0.5
 
 
 def nearest_taps(axis: Axis, at: Array, rounding: Rounding) -> Taps:
-    below = np.floor(at)
+    """As in ONNX Runtime, what misses a half only by rounding counts as a half."""
+    below, slack = np.floor(at), 1e-6
     rounds_up = {
-        "round_prefer_floor": at - below > 0.5,
-        "round_prefer_ceil": at - below >= 0.5,
+        "round_prefer_floor": at - below - 0.5 > slack,
+        "round_prefer_ceil": at - below - 0.5 >= -slack,
         "floor": False,
         "ceil": at > below,
     }[rounding]
@@ -79,7 +81,7 @@ class Filter(NamedTuple):
 
     def taps(self, axis: Axis, at: Array, dtype: np.dtype[Any]) -> Taps:
         """Against aliasing, the kernel is stretched by as much as the axis shrinks."""
-        shrinking = min(axis.scale, 1) if self.antialias else 1
+        shrinking = min(axis.scale, 1) if self.antialias and axis.resized else 1
         radius = math.ceil((2 if self.mode == "cubic" else 1) / shrinking)
         allow_constant((len(at), 2 * radius), np.dtype(np.int64))
         indices = np.floor(at).astype(np.int64)[:, None] + np.arange(1 - radius, 1 + radius)

@@ -174,9 +174,11 @@ def pad(
     pads, widths = sized("pads", pads, 2 * len(axes)), [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         start, stop = max(-before, 0), x.shape[axis] + min(after, 0)
-        if stop < start:
+        length = x.shape[axis] + before + after
+        if length < 0:
             raise ValueError(f"the pads {pads} crop more than axis {axis} of {x.shape} has")
-        x, widths[axis] = sliced(x, axis, start, stop), (max(before, 0), max(after, 0))
+        widths[axis] = (max(before, 0), max(after, 0)) if start < stop else (length, 0)
+        x = sliced(x, axis, start, max(start, stop))
     if constant_value is not None and constant_value.size:
         value = scalar("constant_value", constant_value)
     with np.errstate(all="ignore"):

@@ -22,6 +22,11 @@ LARGEST_SETTING = 1 << 24  # Of a window's kernel, stride, padding or dilation.
 MOST_TAPS = 1 << 12  # Of a pooling window that has more taps than its input has elements.
 
 
+def check_settings(*settings: int) -> None:
+    if (largest := max(map(abs, settings), default=0)) > LARGEST_SETTING:
+        raise ValueError(f"{largest} is past the limit of {LARGEST_SETTING} on a window's sizes")
+
+
 def given_windows(
     x: Value, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints
 ) -> list[Window]:
@@ -32,8 +37,7 @@ def given_windows(
     windows = list(map(Window, kernel, strides, pads[:axes], pads[axes:], dilations))
     for window in windows:
         window.check()
-        if max(*window, window.reach) > LARGEST_SETTING:
-            raise ValueError(f"{window} is past the limit of {LARGEST_SETTING} on a window's sizes")
+        check_settings(*window, window.reach)
     return windows
 
 
@@ -94,6 +98,7 @@ def conv_transpose(
     strides: Ints = (),
 ) -> Value:
     windows = given_windows(x, kernel_shape or weight.shape[2:], strides, pads, dilations)
+    check_settings(*output_padding, *output_shape)
     extra = list(sized("output_padding", output_padding, len(windows), 0))
     if not output_shape and auto_pad.startswith("SAME"):
         output_shape = tuple(n * w.stride for n, w in zip(x.shape[2:], windows, strict=True))
@@ -173,7 +178,13 @@ def average_pool(
 ) -> Value:
     float_dtype(x)
     windows = given_windows(x, kernel_shape, strides, pads, dilations)
-    return pooled("padded mean" if count_include_pad else "mean", x, windows, auto_pad, ceil_mode)
+    kind = "padded mean" if count_include_pad else "mean"
+    y = pooled(kind, x, windows, auto_pad, ceil_mode)
+    # ONNX's tests and ONNX Runtime disagree on what such a window is divided by.
+    dilated = count_include_pad and max(dilations, default=1) > 1
+    if dilated and ceil_mode and y.shape != pooled(kind, x, windows, auto_pad, 0).shape:
+        raise ValueError("count_include_pad is not supported where a dilated window overhangs")
+    return y
 
 
 @operator("LpPool")

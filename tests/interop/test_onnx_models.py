@@ -1,0 +1,184 @@
+"""A loaded ONNX model: its inputs, its outputs, its pickle and ONNX Runtime's interface to it."""
+
+import copy
+import os
+import pickle
+import pickletools
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_array_equal
+from support.docs import samples
+from support.graphs import assert_close
+from support.onnx_cases import BRANCHES, classifier, floats, weights
+from support.onnx_models import assert_agrees, onnxruntime_session, parse
+from support.processes import in_new_process
+
+import thnn_cy
+from thnn_cy import nn
+from thnn_cy.onnx import InferenceSession, load
+
+PAIR = """
+model (float[n, 2] a, int64[] b) => (float[n, 2] sum, float[n, 2] same) {
+    real = Cast<to = 1>(b)
+    sum = Add(a, real)
+    same = Identity(a)
+}
+"""
+
+
+@pytest.fixture
+def path(tmp_path, rng):
+    model = classifier(rng)
+    model.doc_string, model.model_version, model.producer_name = "about", 3, "maker"
+    onnx.helper.set_model_props(model, {"classes": "a\nb\nc\nd"})
+    onnx.save(model, tmp_path / "model.onnx")
+    return tmp_path / "model.onnx"
+
+
+def test_free_axes_follow_the_input(path, rng):
+    model = thnn_cy.load(path)
+    assert model.inputs == [("image", np.float32, ("n", 3, "h", "w"))]
+    assert [str(info) for info in model.outputs] == ["scores: float32[n, 4]"]
+    shapes = (1, 3, 4, 4), (3, 3, 7, 2), (1, 3, 4, 4)
+    assert_agrees(path, *({"image": floats(rng, *shape)} for shape in shapes))
+
+
+def test_inputs_come_as_a_list_or_a_dict_and_outputs_own_their_memory():
+    model, a = load(parse(PAIR)), np.ones((1, 2), np.float32)
+    for input in [a, np.array([1, 2])], (a.astype(">f4"), [1, 2]), {"b": [1, 2], "a": a}:
+        total, same = model.forward(input)
+        assert_array_equal(total, [[2, 3]])
+        assert_array_equal(same, a)
+        assert not np.shares_memory(same, a)
+
+
+@pytest.mark.parametrize(
+    ("input", "error", "message"),
+    [
+        (np.ones((1, 2), "f"), ValueError, "got 1 inputs, but the model takes 2: a: float32"),
+        ({"a": 1, "c": 1}, ValueError, r"named \['a', 'c'\], but the model takes \['a', 'b'\]"),
+        ([np.ones(2, "f"), 1], ValueError, r"shape \(2,\), but the model takes a: float32\[n, 2\]"),
+        ([np.ones((1, 3), "f"), 1], ValueError, r"shape \(1, 3\), but the model takes a"),
+        ([np.ones((1, 2)), 1], TypeError, "dtype float64, but the model takes a: float32"),
+        ([np.ones((1, 2), "f"), 1.5], TypeError, "dtype float64, but the model takes b: int64"),
+        ([np.ones((1, 2), "f"), [1, 2, 3]], ValueError, r"sum \(Add\): .*\(3,\)"),
+    ],
+)
+def test_an_input_that_does_not_fit_is_named(input, error, message):
+    with pytest.raises(error, match=message):
+        load(parse(PAIR)).forward(input)
+
+
+def test_outputs_picks_inner_values_and_drops_what_follows(path, rng):
+    proto, x = onnx.load(path), floats(rng, 1, 3, 4, 4)
+    proto.graph.node[-1].op_type = "Hardmax"
+    onnx.save(proto, path)
+
+    model = thnn_cy.load(path, outputs=["features", "normal"])
+    features, normal = model.forward(x)
+
+    assert model.outputs[0] == ("features", None, None)
+    assert normal.min() < 0
+    assert_close(features, np.maximum(normal, 0))
+    with pytest.raises(ValueError, match=r"no values named \['feature'\]"):
+        thnn_cy.load(path, outputs=["feature"])
+
+
+def test_load_tells_the_formats_apart_by_their_contents(path):
+    assert isinstance(thnn_cy.load(path.rename(path.with_suffix(".bin"))), thnn_cy.onnx.Model)
+    thnn_cy.save(nn.Abs(), path.with_suffix(".bin"))
+    assert isinstance(thnn_cy.load(path.with_suffix(".bin")), nn.Abs)
+    with pytest.raises(ValueError, match="an ONNX model, so it has no key"):
+        thnn_cy.load(path, "netG")
+
+
+def test_weights_that_are_listed_as_inputs_and_nodes_out_of_order_are_taken(path, rng):
+    proto, x = onnx.load(path), floats(rng, 1, 3, 4, 4)
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("bias", 1, [4]))
+    proto.graph.node.reverse()
+    assert_close(load(proto).forward(x), thnn_cy.load(path).forward(x))
+
+
+def test_a_pickle_is_plain_data_and_runs_without_the_onnx_package(tmp_path, rng):
+    model, input = load(parse(BRANCHES, **weights(rng))), [floats(rng, 3, 4), 16]
+    expected = model.forward(input)
+    saved = pickle.dumps((model, input, expected))
+    (tmp_path / "saved").write_bytes(saved)
+
+    words = {word for _, word, _ in pickletools.genops(saved) if isinstance(word, str)}
+    assert {word for word in words if "thnn_cy" in word} == {"thnn_cy.onnx"}
+    assert copy.deepcopy(model).inputs == model.inputs
+    printed = in_new_process(f"""
+        sys.modules["onnx"] = sys.modules["google"] = None
+        import pickle, thnn_cy
+        model, input, expected = pickle.load(open({str(tmp_path / "saved")!r}, "rb"))
+        print(np.array_equal(model.forward(input), expected))
+        try:
+            thnn_cy.load("model.onnx")
+        except ImportError as error:
+            print(error)
+    """)
+    assert printed == "True\nreading ONNX models needs: pip install 'thnn_cy[onnx]'"
+
+
+def test_threads_share_a_model(path, rng):
+    model, inputs = thnn_cy.load(path), [floats(rng, 1, 3, 4 + i % 3, 5) for i in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(model.forward, inputs))
+    assert_array_equal(outputs, [model.forward(x) for x in inputs])
+
+
+def test_a_session_describes_a_model_as_onnxruntime_does(path):
+    options = thnn_cy.onnx.SessionOptions()
+    options.graph_optimization_level = thnn_cy.onnx.GraphOptimizationLevel.ORT_ENABLE_ALL
+    ours = InferenceSession(path, options, providers=thnn_cy.onnx.get_available_providers())
+    theirs = onnxruntime_session(path)
+    for method in "get_inputs", "get_outputs":
+        expected = [(each.name, each.type, each.shape) for each in getattr(theirs, method)()]
+        assert getattr(ours, method)() == expected
+    for name, value in vars(ours.get_modelmeta()).items():
+        assert value == getattr(theirs.get_modelmeta(), name)
+
+
+def test_a_session_returns_the_outputs_that_are_named():
+    session, feed = InferenceSession(parse(PAIR).SerializeToString()), {"a": [[1, 2]], "b": 1}
+    assert_array_equal(session.run(["same", "sum"], feed), [[[1, 2]], [[2, 3]]])
+    assert_array_equal(session.run(["same"], feed), [[[1, 2]]])
+    with pytest.raises(ValueError, match=r"no outputs named \['real'\]"):
+        session.run(["real"], feed)
+
+
+def test_the_documentation_samples_run(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    exec("\n".join(samples("onnx.md", "python")), {})
+
+
+def real_models():
+    folder = os.environ.get("THNN_CY_TEST_MODELS")
+    return sorted(Path(folder).glob("*.onnx")) if folder else []
+
+
+def random_input(info, rng):
+    """A free axis is 1 if it is the batch or a state's, and otherwise suits most networks."""
+    length = {2: 576, 3: 1}.get(len(info.shape), 96)
+    shape = [n if isinstance(n, int) else length if i else 1 for i, n in enumerate(info.shape)]
+    if info.dtype.kind == "f":
+        return rng.random(shape).astype(info.dtype)
+    return rng.integers(0, 256, shape).astype(info.dtype) if shape else np.array(16000, info.dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", real_models(), ids=lambda path: path.stem)
+def test_real_models_agree_with_onnxruntime(path, rng):
+    ours = InferenceSession(path)
+    feed = {info.name: random_input(info, rng) for info in ours.model.inputs}
+    for got, expected in zip(
+        ours.run(None, feed), onnxruntime_session(path).run(None, feed), strict=True
+    ):
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        # ONNX Runtime's sigmoid has an absolute error, which shows where all outputs are tiny.
+        np.testing.assert_allclose(got, expected, rtol=0, atol=2e-4 * abs(expected).max() + 1e-6)
