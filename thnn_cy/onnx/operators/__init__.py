@@ -4,17 +4,17 @@ A lowering says what its operator means as plainly as it can, and leaves fusion 
 `registry.py` tells how its signature describes the operator.
 """
 
-from . import elementwise, normalisation, products, recurrent, reductions, sampling, shapes, windows
+from . import (  # noqa: F401 (each registers its operators)
+    elementwise,
+    normalisation,
+    products,
+    recurrent,
+    reductions,
+    sampling,
+    shapes,
+    softmax,
+    windows,
+)
 from .registry import OPERATORS
 
-__all__ = [
-    "OPERATORS",
-    "elementwise",
-    "normalisation",
-    "products",
-    "recurrent",
-    "reductions",
-    "sampling",
-    "shapes",
-    "windows",
-]
+__all__ = ["OPERATORS"]

@@ -40,7 +40,6 @@ OF_TWO = {
     "Mul": "multiply",
     "Or": "logical_or",
     "Pow": "power",
-    "Sub": "subtract",
 }
 OF_TWO_SWAPPED = {"Greater": "less", "GreaterOrEqual": "less_equal"}
 OF_MANY = {"Max": "maximum", "Min": "minimum", "Sum": "add"}

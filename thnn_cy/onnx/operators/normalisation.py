@@ -1,14 +1,12 @@
-"""Normalisations and softmax."""
+"""Normalisations."""
 
-import functools
-import math
 from typing import Literal
 
 import numpy as np
 
 from ...graph.operators.checks import float_dtype
 from ...graph.operators.elementwise import apply
-from ...graph.operators.reductions import LocalResponse, Normalize, Reduce, Softmax
+from ...graph.operators.reductions import LocalResponse, Normalize, Reduce
 from ...graph.values import Value
 from .common import axis_of, broadcast, check_rank, check_shape, converted, per_channel, reshaped
 from .registry import operator
@@ -109,16 +107,3 @@ def lrn(
     x: Value, /, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: int
 ) -> Value:
     return LocalResponse(size, alpha, beta, bias)(x)
-
-
-def softmax(logarithm: bool, x: Value, /, *, axis: int | None = None, opset: int) -> Value:
-    if opset >= 13:
-        return Softmax(axis_of(-1 if axis is None else axis, x.ndim), logarithm)(x)
-    # The old form takes all the axes from `axis` onwards as one.
-    axis = axis_of(1 if axis is None else axis, x.ndim)
-    rows = reshaped(x, *x.shape[:axis], math.prod(x.shape[axis:]))
-    return reshaped(Softmax(axis, logarithm)(rows), *x.shape)
-
-
-operator("Softmax")(functools.partial(softmax, False))
-operator("LogSoftmax")(functools.partial(softmax, True))
