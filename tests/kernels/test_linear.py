@@ -103,14 +103,15 @@ def classifier():
     return nn.Sequential(*first, nn.Linear(70, 9, False), nn.LeakyReLU(0.2)).evaluate()
 
 
-def test_a_frozen_linear_takes_any_batch(rng):
+def test_a_frozen_linear_keeps_its_weight_packed_and_fuses_what_follows(rng):
     net = classifier()
     frozen = net.freeze()
     for shape in (40,), (0, 40), (2, 40), (9, 40):
         x = normal(rng, shape, np.float32)
         want = net.forward(np.atleast_2d(x)).reshape(*shape[:-1], 9)
         assert_close(pickle.loads(pickle.dumps(frozen)).forward(x), want)
-        assert_close(frozen.forward(x), want)
+        assert_close(frozen._compute(x, steps := []), want)
+    assert [step.algorithm for step in steps] == ["prepacked"] * 2
     with pytest.raises(ValueError, match="input has 39 features, but weight expects 40"):
         frozen.forward(x[:, 1:])
 

@@ -15,8 +15,15 @@ from thnn_cy import nn
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+def forward(layer, x):
+    """The output, which a frozen copy gives too."""
+    frozen, output = layer.freeze().forward(x), layer.forward(x)
+    assert_close(frozen, output)
+    return output
+
+
 def run(layer, x, g):
-    return layer.forward(x), layer.backward(x, g)
+    return forward(layer, x), layer.backward(x, g)
 
 
 def centred_on_zero(layer):
@@ -73,7 +80,7 @@ def test_norms_of_pixel_values_match_the_definition(p, dtype, rng):
     sums = [sum(Decimal(int(value)) ** Decimal(p) for value in row) for row in x]
     norms = np.array([float(value ** (1 / Decimal(p))) for value in sums])
     slopes, g = (x / norms[:, None]) ** (p - 1), np.ones(3, dtype)
-    assert_close(nn.Normalize(p, 0).forward(x), x / norms[:, None])
+    assert_close(forward(nn.Normalize(p, 0), x), x / norms[:, None])
     output, (gradient, _) = run(nn.PairwiseDistance(p), [x, 0 * x], g)
     assert_close(output, norms)
     assert_close(gradient, slopes)
@@ -85,8 +92,8 @@ def test_norms_of_pixel_values_match_the_definition(p, dtype, rng):
 def test_rows_are_normalised_though_their_norm_is_out_of_range(dtype):
     x = np.array([[0.6, -0.8], [0, 0], [0, 0]], dtype) * np.finfo(dtype).max * 1.2
     x[2] = 3, 4
-    assert_close(nn.Normalize(2, 1e-30).forward(x), [[0.6, -0.8], [0, 0], [0.6, 0.8]])
-    assert_close(nn.CosineDistance().forward([x, abs(x)]), [-0.28, 0, 1])
+    assert_close(forward(nn.Normalize(2, 1e-30), x), [[0.6, -0.8], [0, 0], [0.6, 0.8]])
+    assert_close(forward(nn.CosineDistance(), [x, abs(x)]), [-0.28, 0, 1])
 
 
 def test_a_quiet_region_is_normalised_beside_one_whose_squares_overflow(rng):
@@ -104,6 +111,7 @@ def test_lp_pooling_has_a_gradient_at_zeros(p, dtype, tmp_path):
     x = np.array([[[0, 0, 0, 3, 1e-30, 0]]], dtype)
     output, gradient = run(layer, x, np.full((1, 1, 3), 2, dtype))
     assert_allclose(output, [[[0, 3, 1e-30]]], rtol=1e-5)
+    assert_allclose(layer.freeze().forward(x), output, rtol=1e-5)
     assert_close(gradient[0, 0], [2] * 6 if p == 1 else [0, 0, 0, 2, 2, 0])
 
 
@@ -129,12 +137,37 @@ def test_a_distance_of_zero_takes_no_gradient(p):
 
 def test_means_of_the_largest_numbers(dtype):
     x = np.full((70, 1, 1), 0.9 * np.finfo(dtype).max, dtype)
-    assert_close(nn.Mean(0).forward(x), x[0])
+    assert_close(forward(nn.Mean(0), x), x[0])
     assert nn.HingeEmbeddingCriterion().forward(x, 1) == pytest.approx(x.max(), TOLERANCE[x.dtype])
-    assert_close(nn.CAveTable().forward(list(x)), x[0])
-    assert_close(nn.CAveTable(True).forward(list(x)), x[0])
+    assert_close(forward(nn.CAveTable(), list(x)), x[0])
+    assert_close(forward(nn.CAveTable(True), list(x)), x[0])
     x[35:] /= 2
     assert_close(nn.SpatialSubtractiveNormalization(70).forward(x), x - 0.75 * x[0])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(
+            lambda: nn.SpatialAveragePooling(2, 3),
+            marks=pytest.mark.xfail(reason="KeptPooling does not repair a sum", strict=True),
+        ),
+        lambda: nn.SpatialAdaptiveAveragePooling(2, 3),
+        lambda: nn.SpatialUpSamplingBilinear(3),
+        lambda: nn.InstanceNormalization(2),
+        lambda: nn.SpatialCrossMapLRN(3, 1, 0.5),
+        lambda: nn.SoftPlus(4),
+    ],
+)
+def test_a_frozen_layer_takes_the_largest_numbers(make, dtype, rng):
+    x = (rng.uniform(0.6, 0.9, (2, 5, 7)) * np.finfo(dtype).max).astype(dtype)
+    assert np.isfinite(forward(make()._convert(dtype), x)).all()
+
+
+def test_a_frozen_batch_norm_keeps_its_digits_far_from_zero(rng):
+    layer = nn.BatchNormalization(3).evaluate()
+    layer.running_mean[...] = 1e5
+    assert abs(forward(layer, 1e5 + rng.standard_normal((9, 3), np.float32))).max() < 5
 
 
 def test_pointwise_results_whose_steps_would_leave_the_range():
@@ -152,7 +185,7 @@ def test_tanh_shrink_keeps_its_digits_near_zero(x, dtype):
     exact = Decimal(float(x[0]))
     # x*cosh(x) - sinh(x) is a series of terms with one sign.
     series = sum(2 * n * exact ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(1, 12))
-    assert_close(nn.TanhShrink().forward(x), [float(series) / math.cosh(exact)])
+    assert_close(forward(nn.TanhShrink(), x), [float(series) / math.cosh(exact)])
 
 
 def test_confident_answers_keep_their_small_loss_and_gradient(dtype):
@@ -181,16 +214,16 @@ def of_ones(layer, dtype):
 
 # From a maker of arrays of ones and a term, each gives sums of N such terms.
 LONG_SUMS = {
-    "Sum": lambda ones, t: nn.Sum(0).forward(ones(N, 2) * t),
-    "Mean": lambda ones, t: nn.Mean(0).forward(ones(N, 2) * t) * N,
+    "Sum": lambda ones, t: forward(nn.Sum(0), ones(N, 2) * t),
+    "Mean": lambda ones, t: forward(nn.Mean(0), ones(N, 2) * t) * N,
     "Replicate": lambda ones, t: backward(nn.Replicate(N), ones(2), t),
     "CAddTable": lambda ones, t: nn.CAddTable().forward([ones(2) * t] * N),
     "CMul": lambda ones, t: learned(nn.CMul(2), ones(N, 2), t),
     "CAdd": lambda ones, t: learned(nn.CAdd(1, 2, 1), ones(N, 2, 1), t),
-    "DotProduct": lambda ones, t: nn.DotProduct().forward([ones(N, 2).T, ones(N, 2).T * t]),
-    "Normalize": lambda ones, t: t / nn.Normalize(1, 0).forward(ones(N, 2).T * t),
-    "PairwiseDistance": lambda ones, t: nn.PairwiseDistance(1).forward(
-        [ones(N, 2).T * t, ones(N, 2).T * 0]
+    "DotProduct": lambda ones, t: forward(nn.DotProduct(), [ones(N, 2).T, ones(N, 2).T * t]),
+    "Normalize": lambda ones, t: t / forward(nn.Normalize(1, 0), ones(N, 2).T * t),
+    "PairwiseDistance": lambda ones, t: forward(
+        nn.PairwiseDistance(1), [ones(N, 2).T * t, ones(N, 2).T * 0]
     ),
     "MM": lambda ones, t: nn.MM(True).forward([ones(2, N, 3) * t, ones(2, N, 1)]),
     "MM's gradient": lambda ones, t: backward(nn.MM(), [ones(1, 2), ones(2, N)], t)[0],
