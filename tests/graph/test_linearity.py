@@ -11,6 +11,7 @@ from thnn_cy.graph.operators.convolution import Convolution, TransposedConvoluti
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate
 from thnn_cy.graph.operators.sampling import Resample, Taps
 from thnn_cy.graph.passes.linearity import use_linearity
+from thnn_cy.graph.passes.siblings import merge_siblings
 from thnn_cy.graph.values import constant
 
 LINEAR = {name: value for name, value in vars(Epilogue()).items() if name not in ("scale", "bias")}
@@ -18,8 +19,8 @@ LINEAR = {name: value for name, value in vars(Epilogue()).items() if name not in
 
 def convolutions_in(build, *arrays):
     """Checks the results of the pass, and returns the plain convolutions that it leaves."""
-    check(build, *arrays, passes=[use_linearity], native=False)
-    nodes = use_linearity(graph_of(build, *arrays)).nodes()
+    check(build, *arrays, passes=[merge_siblings, use_linearity], native=False)
+    nodes = use_linearity(merge_siblings(graph_of(build, *arrays))).nodes()
     return [node for node in nodes if isinstance(node.operator, Convolution)]
 
 
@@ -89,3 +90,17 @@ def test_a_narrow_transposed_layer_becomes_pointwise(kernel, outputs, rng):
         image(rng, 2, 5, *(3, 4, 5)[: len(kernel)]),
     )
     assert len(convolutions_in(lambda x: layer(x, weight), x)) == 1
+
+
+def test_narrow_layers_of_one_input_merge(rng):
+    heads = [convolution(rng, 6, outputs, 3, **LINEAR) for outputs in (1, 4, 1)]
+    others = [convolution(rng, 6, 2, **LINEAR), convolution(rng, 6, 3, 3, low=0)]
+
+    def build(x):
+        """The second level reads the results of the first."""
+        first = [layer(x) for layer in heads + others]
+        joined = Concatenate(1)(*first[:3])
+        return first + [layer(joined) for layer in heads[:2]]
+
+    nodes = convolutions_in(build, image(rng, 2, 6, 5, 4))
+    assert [node.shape[1] for node in nodes] == [6, 2, 3, 5]

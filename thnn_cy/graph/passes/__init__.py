@@ -12,6 +12,7 @@ from .normalisations import recognise_normalisations
 from .one_hots import look_up_one_hots
 from .padding import fold_padding
 from .rewriting import Pass
+from .siblings import merge_siblings
 from .simplifying import merge_duplicates, nest_concatenations, simplify
 
 __all__ = ["PASSES", "Pass", "optimise"]
@@ -24,6 +25,7 @@ PASSES: tuple[Pass, ...] = (
     fold_padding,
     nest_concatenations,
     fuse_epilogues,
+    merge_siblings,
     use_linearity,
     chain_layers,
     look_up_one_hots,

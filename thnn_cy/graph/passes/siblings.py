@@ -1,0 +1,73 @@
+"""Merges narrow convolutions of one input, such as a detector's heads, so that they fill lanes."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+import numpy as np
+
+from ..convolving import FEWEST_IN_LANES
+from ..epilogue import Epilogue
+from ..operators.convolution import Convolution
+from ..operators.rearranging import Concatenate, Slice
+from ..values import Graph, Value
+from .epilogues import is_linear
+from .linearity import constant_convolution
+from .rewriting import Readers, rewrite
+
+MOST_OUTPUTS = 4 * FEWEST_IN_LANES  # A wider layer wastes too few lanes to gain.
+
+
+def kinship(node: Value) -> Hashable | None:
+    """What a node has in common with those that it can merge with, if there can be any."""
+    if not (found := constant_convolution(node)) or node.shape[1] > MOST_OUTPUTS:
+        return None
+    convolution = found[0]
+    plain = is_linear(convolution.epilogue) and not convolution.epilogue.residual
+    return (node.inputs[0], convolution.windows) if plain and convolution.groups == 1 else None
+
+
+def vectors(outputs: int) -> int:
+    return -(-outputs // FEWEST_IN_LANES)
+
+
+def merged(family: list[Value], x: Value) -> Value:
+    """One layer that computes all of theirs from x."""
+    scales, biases = [], []
+    for node in family:
+        layer = node.operator
+        assert isinstance(layer, Convolution)
+        epilogue, ones = layer.epilogue, np.ones(node.shape[1], node.dtype)
+        windows = layer.windows
+        scales.append(ones if epilogue.scale is None else epilogue.scale)
+        biases.append(0 * ones if epilogue.bias is None else epilogue.bias)
+    scale, bias = np.concatenate(scales), np.concatenate(biases)
+    epilogue = Epilogue(None if (scale == 1).all() else scale, bias)
+    return Convolution(windows, epilogue=epilogue)(
+        x, Concatenate(0)(*(node.inputs[1] for node in family))
+    )
+
+
+def merge_siblings(graph: Graph) -> Graph:
+    nodes = list(graph.nodes())
+    families: defaultdict[Hashable, list[Value]] = defaultdict(list)
+    for node in nodes:
+        if key := kinship(node):
+            families[key].append(node)
+    places: dict[Value, tuple[list[Value], range]] = {}
+    for family in families.values():
+        widths, start = [node.shape[1] for node in family], 0
+        if vectors(sum(widths)) < sum(map(vectors, widths)):
+            for node in family:
+                places[node] = family, range(start, start := start + node.shape[1])
+    originals = iter(nodes)  # The rule meets the nodes in this order, perhaps with new inputs.
+    wholes: dict[Value, Value] = {}
+
+    def rule(node: Value, _: Readers) -> Value | None:
+        if not (place := places.get(next(originals))):
+            return None
+        family, channels = place
+        if family[0] not in wholes:
+            wholes[family[0]] = merged(family, node.inputs[0])
+        return Slice(1, channels)(wholes[family[0]])
+
+    return rewrite(graph, rule)
