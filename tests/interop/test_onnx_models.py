@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_array_equal
+from support import ROOT
 from support.docs import samples
 from support.graphs import assert_close
 from support.onnx_cases import BRANCHES, classifier, floats, weights
@@ -20,6 +21,7 @@ from support.processes import in_new_process
 import thnn_cy
 from thnn_cy import nn
 from thnn_cy.onnx import InferenceSession, load
+from thnn_cy.onnx.operators import OPERATORS
 
 PAIR = """
 model (float[n, 2] a, int64[] b) => (float[n, 2] sum, float[n, 2] same) {
@@ -152,6 +154,19 @@ def test_a_session_returns_the_outputs_that_are_named():
         session.run(["real"], feed)
 
 
+def test_a_chain_of_nodes_is_not_limited_by_the_stack():
+    body = " ".join(f"v{i + 1} = {'Sub' if i % 2 else 'Add'}(v{i}, v0)" for i in range(3001))
+    model = load(parse(f"model (int64[2] v0) => (int64[2] v3001) {{ {body} }}"))
+    assert_array_equal(copy.deepcopy(model).forward(np.array([1, 2])), [2, 4])
+
+
+def test_the_documentation_lists_the_operators():
+    page = (ROOT / "docs/onnx.md").read_text(encoding="utf-8")
+    rows = page.partition("| Group | Operators |\n|---|---|\n")[2].partition("\n\n")[0].splitlines()
+    listed = {name for row in rows for name in row.split("|")[2].strip().split(", ")}
+    assert listed == {*OPERATORS, "Constant", "If"}
+
+
 def test_the_documentation_samples_run(path, monkeypatch):
     monkeypatch.chdir(path.parent)
     exec("\n".join(samples("onnx.md", "python")), {})
@@ -167,7 +182,7 @@ def random_input(info, rng):
     length = {2: 576, 3: 1}.get(len(info.shape), 96)
     shape = [n if isinstance(n, int) else length if i else 1 for i, n in enumerate(info.shape)]
     if info.dtype.kind == "f":
-        return rng.random(shape).astype(info.dtype)
+        return rng.uniform(-1, 1, shape).astype(info.dtype)
     return rng.integers(0, 256, shape).astype(info.dtype) if shape else np.array(16000, info.dtype)
 
 

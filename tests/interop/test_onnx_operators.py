@@ -67,9 +67,7 @@ def node_test_outcome(case):
     except UnsupportedError:
         return "refused"
     except ValueError as error:  # Some limits depend on the inputs.
-        return (
-            "refused" if "not supported" in str(error) or "one to three" in str(error) else "wrong"
-        )
+        return "refused" if "not supported" in str(error) else "wrong"
     except AssertionError:
         return "wrong"
     return "passed"

@@ -33,15 +33,11 @@ def log_softmax(x: Value, axis: int) -> Value:
 def sub(a: Value, b: Value, /) -> Value:
     match a, b:
         case (
-            Value(Elementwise("subtract"), (x, Value(Reduce("max", axes), (also_x,)))),
+            Value(Elementwise("subtract"), (x, Value(Reduce("max", axes), of_the_maximum))),
             Value(Elementwise("log"), (Value(Reduce("sum", summed), (powers,)),)),
-        ) if (also_x, summed, powers.operator, powers.inputs) == (
-            x,
-            axes,
-            Elementwise("exp"),
-            (a,),
-        ):
-            b = log_of_total(powers, axes)
+        ) if of_the_maximum == (x,) and summed == axes:
+            if powers.operator == Elementwise("exp") and powers.inputs == (a,):
+                b = log_of_total(powers, axes)
     return apply("subtract", a, b)
 
 

@@ -31,6 +31,8 @@ def given_windows(
     x: Value, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints
 ) -> list[Window]:
     axes = len(kernel)
+    if axes > 3:
+        raise ValueError(f"a window over {axes} axes is not supported")
     check_images(x, axes)
     strides, dilations = sized("strides", strides, axes, 1), sized("dilations", dilations, axes, 1)
     pads = sized("pads", pads, 2 * axes, 0)
