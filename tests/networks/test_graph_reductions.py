@@ -60,6 +60,12 @@ def test_local_response(dtype, isa, rng):
         check_anywhere(rng, operator, spoiled(rng, draw_images(rng, dtype), [np.nan]))
 
 
+@each_order
+def test_a_local_response_is_right_although_its_squares_overflow(order, rng):
+    x = rng.standard_normal((2, 19, 4, 5), np.float32) * np.float32(1e25)
+    check_placed(LocalResponse(4, 1, 0.5, 1), x, order=order(4), gaps=True)
+
+
 def draw_epilogue(rng, channels, dtype):
     def each_channel():
         return rng.standard_normal(channels).astype(dtype)
