@@ -77,6 +77,13 @@ def esrgan() -> nn.Module:
     return nn.Sequential(*layers, *unit(64, 64), convolution(64, 3))
 
 
+def efficientnet_b0() -> nn.Module:
+    net = Logits("EfficientNet", width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280)
+    # The library averages with a window far larger than the image, which most peers refuse.
+    net.classifier.efficientnet.pooler = nn.AdaptiveAvgPool2d(1)
+    return net
+
+
 BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "mobilenet_v2": lambda: Logits("MobileNetV2", tf_padding=False),
     "resnet50": lambda: Logits("ResNet"),
@@ -89,9 +96,7 @@ BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "esrgan": esrgan,
     "unet3d": lambda: nets.DynUNet(3, 1, 3, [3] * 4, [1, 2, 2, 2], [2] * 3, [16, 32, 64, 128]),
     "segresnet": lambda: nets.SegResNet(init_filters=16, in_channels=4, out_channels=3),
-    "efficientnet_b0": lambda: Logits(
-        "EfficientNet", width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280
-    ),
+    "efficientnet_b0": efficientnet_b0,
     "regnet_y": lambda: Logits("RegNet"),
     "mobilevit_s": lambda: Logits("MobileViT"),
     "mobilenet_v1": lambda: Logits("MobileNetV1"),
