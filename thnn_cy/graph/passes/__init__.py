@@ -8,6 +8,7 @@ from .chaining import chain_layers
 from .epilogues import fuse_epilogues
 from .expressions import fuse_expressions
 from .linearity import use_linearity
+from .modulation import modulate_normalisations
 from .normalisations import recognise_normalisations
 from .one_hots import look_up_one_hots
 from .padding import fold_padding
@@ -22,6 +23,7 @@ PASSES: tuple[Pass, ...] = (
     merge_duplicates,
     recognise_activations,
     recognise_normalisations,
+    modulate_normalisations,
     fold_padding,
     nest_concatenations,
     fuse_epilogues,
