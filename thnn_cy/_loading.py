@@ -8,6 +8,7 @@ from ._fork import import_module
 
 if TYPE_CHECKING:
     from .nn import Module
+    from .nn._module import Output
 
 Path = str | os.PathLike[str]
 
@@ -26,7 +27,7 @@ def is_onnx(path: Path) -> bool:
 
 
 def load(
-    path: Path, key: str | int | None = None, *, outputs: Sequence[str] | None = None
+    path: Path, key: str | int | None = None, *, outputs: "Sequence[Output] | None" = None
 ) -> "Module":
     """Returns the network in an ONNX model, a Torch7 file or a thnets folder.
 

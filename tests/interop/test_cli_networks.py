@@ -36,6 +36,8 @@ def test_show_gives_each_use_of_a_layer_its_shape_and_time(command):
     lines = command("show net.t7 --input 2x3x8x8").out.splitlines()
     assert re.fullmatch(r"  \(0\) SpatialConvolution\(3 -> 4, 1x1\) +16 +2x4x8x8 +[\d.]+", lines[2])
     assert [line.split()[-2] for line in lines[3:5]] == ["2x4x4x4", "2x4x2x2"]
+    assert lines[7].split() == ["step", "operator", "algorithm", "output", "ms"]
+    assert any("Convolution + bias" in line for line in lines[8:])
     assert "layer 0, SpatialConvolution" in command("show net.t7 --input 2x5x8x8", 1).err
 
 

@@ -93,7 +93,7 @@ def test_exported_networks_agree_with_onnxruntime(name, opset, tmp_path, rng):
 def test_rapidocr_reads_a_line_of_text():
     """Its wheel holds its three models, and their paths are given so that it downloads nothing."""
     printed = in_new_process(f"""
-        sys.path += {sys.path!r}
+        sys.path += {sys.path!r}  # RapidOCR may be anywhere on this process's path.
         from pathlib import Path
         from PIL import Image, ImageDraw, ImageFont
         import thnn_cy.onnx

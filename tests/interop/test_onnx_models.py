@@ -90,6 +90,19 @@ def test_outputs_picks_inner_values_and_drops_what_follows(path, rng):
         thnn_cy.load(path, outputs=["feature"])
 
 
+def test_outputs_picks_layers_of_a_torch7_network(tmp_path):
+    thnn_cy.save(nn.Sequential(nn.MulConstant(2), nn.ReLU(True)), tmp_path / "net.t7")
+    outputs = thnn_cy.load(tmp_path / "net.t7", outputs=[0, 1]).forward(np.float32([-1, 1]))
+    assert_array_equal(outputs, [[-2, 2], [0, 2]])
+
+
+def test_a_model_is_a_layer_of_a_network_that_freezes(path, rng):
+    model, x = thnn_cy.load(path), floats(rng, 1, 3, 4, 4)
+    net = nn.Sequential(nn.Abs(), model, nn.MulConstant(2))
+    for each in net, net.freeze():
+        assert_close(each.forward(x), 2 * model.forward(abs(x)))
+
+
 def test_load_tells_the_formats_apart_by_their_contents(path):
     assert isinstance(thnn_cy.load(path.rename(path.with_suffix(".bin"))), thnn_cy.onnx.Model)
     thnn_cy.save(nn.Abs(), path.with_suffix(".bin"))

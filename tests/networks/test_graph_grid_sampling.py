@@ -19,12 +19,9 @@ def test_the_native_step_gives_the_definition_in_both_layouts(
     grid[0, 0, :3, 0] = np.nan, np.inf, -np.inf
     sample = GridSample("linear", padding, align_corners)
 
-    check(sample, x, grid, native=False)
+    check(sample, x, grid)
     timings = check(
-        lambda x, grid: sample(Transpose((0, 3, 1, 2))(x), grid),
-        x.transpose(0, 2, 3, 1),
-        grid,
-        native=False,
+        lambda x, grid: sample(Transpose((0, 3, 1, 2))(x), grid), x.transpose(0, 2, 3, 1), grid
     )
 
     assert timings[0].algorithm == "gather"

@@ -156,5 +156,5 @@ def run(options: Namespace) -> None:
     else:
         inputs = zeros(net, shapes) if shapes else None
         print_layers(net, shapes)
-    if shapes and common.is_model(net):
+    if shapes:
         print_steps(net.freeze(), inputs)

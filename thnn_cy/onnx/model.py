@@ -79,23 +79,22 @@ class Model(Frozen):
             )
         return list(map(checked, self.inputs, input))
 
-    def forward(self, input: Any) -> Any:
-        return self._compute(input)
+    def forward(self, input: Any, *arguments: Any, **options: Any) -> Any:
+        return super().forward(input, *arguments, **options)
 
     def __repr__(self) -> str:
-        lines = [f"  input {info}" for info in self.inputs]
-        lines += [f"  output {info}" for info in self.outputs]
-        return "\n".join(["onnx.Model {", *lines, "}"])
+        lines = [f"input {info}" for info in self.inputs]
+        lines += [f"output {info}" for info in self.outputs]
+        return "\n  ".join([self.describe(), *lines])
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | {"metadata": self.metadata}
+        state = super().__getstate__()
         for key, infos in (("inputs", self.inputs), ("outputs", self.outputs)):
             state[key] = [(name, dtype and dtype.name, shape) for name, dtype, shape in infos]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.metadata = state["metadata"]
         self.inputs, self.outputs = (
             [
                 TensorInfo(name, dtype and np.dtype(dtype), shape)
