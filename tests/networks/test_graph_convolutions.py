@@ -6,6 +6,7 @@ from support.banded_cases import convolution, draw_layer, draw_shape, image
 from support.checks import on_any_threads
 from support.graphs import assert_close, check, compiled, defined, graph_of
 
+import thnn_cy
 from thnn_cy.graph.operators.chain import Chain
 from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution, TransposedConvolution
@@ -69,6 +70,14 @@ def test_an_inverted_bottleneck_is_one_chain_with_the_same_bits_on_any_threads(r
 
     assert [len(chain.links) for chain in chains_in(build, x)] == [3]
     on_any_threads(lambda: compiled(build, x)[0][0])
+
+
+@pytest.mark.usefixtures("_openmp")
+def test_layers_keep_their_engine_where_halos_cut_their_chain(rng):
+    first, second = convolution(rng, 256, 16), convolution(rng, 16, 16, 7, groups=16)
+    thnn_cy.set_num_threads(7)
+    chains = chains_in(lambda x: second(first(x)), image(rng, 1, 256, 28, 28))
+    assert [len(chain.links) for chain in chains] == [1, 1]
 
 
 def test_a_value_with_another_reader_or_a_residual_ends_a_chain(rng):

@@ -4,6 +4,7 @@ A chain saves writing and reading the images between its layers, and its first l
 gate, an upsampling and a padding. It costs the rows that neighbouring threads both compute.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,6 +23,8 @@ from ..operators.sampling import Resample
 from ..values import Graph, Value
 from .rewriting import Readers
 
+LARGEST_POOL = 9  # With more taps, the pooling engine gains more by taking one axis at a time.
+
 
 class Candidate(NamedTuple):
     """A node that the banded engine should run."""
@@ -37,7 +40,7 @@ def is_link(node: Value) -> bool:
     if not (isinstance(link, Link) and is_real(node.dtype) and node.size and x.size):
         return False
     if isinstance(link, Pool):
-        return link.kind == "max"
+        return link.kind == "max" and math.prod(w.kernel for w in link.windows) <= LARGEST_POOL
     if node.inputs[1].array is None:
         return False
     return not general_orders(link.layer(node.inputs[1]), x, node, usual_order(x))
@@ -124,12 +127,10 @@ def spelling(chain: list[Candidate]) -> tuple[Chain, tuple[Value, ...]]:
 
 def chain_layers(graph: Graph) -> Graph:
     """It comes after the passes that fill epilogues, since a chain takes no more of those."""
-    chains = {
-        chain[-1].node: spelling(chain)
-        for run in find_runs(graph)
-        for chain in cut_run(run)
-        if len(chain) > 1 or chain[0].entry != Entry()
-    }
+    # The cuts depend on the thread count. A layer that they leave alone becomes a chain too, since
+    # it might otherwise go to another engine, which rounds differently.
+    runs = [run for run in find_runs(graph) if len(run) > 1 or run[0].entry != Entry()]
+    chains = {chain[-1].node: spelling(chain) for run in runs for chain in cut_run(run)}
     replaced: dict[Value, Value] = {}
     for node in graph.nodes():
         operator, inputs = chains.get(node, (node.operator, node.inputs))
