@@ -2,12 +2,16 @@
 
 from libc.stdint cimport INT32_MAX
 from libc.string cimport memset
+from thnn_cy._core.invoke cimport close_call, open_call
 from thnn_cy._core.plan cimport Images, raise_failure
 from thnn_cy._core.runnable cimport Runnable
+from thnn_cy._core.types cimport THNN_MESSAGE_SIZE
 
 from .common cimport (
-    Axis, Layout, Report, Workspace, ceil_div, for_each, idx, real, sliding, threads_for, within,
+    Axis, Layout, Report, State, Tensor, Workspace, ceil_div, for_each, idx, real, sliding,
+    threads_for, within,
 )
+from .overflow cimport Retry, finish_retry, overflowed, scaled_down, scratch_like, start_watch
 from .pooling cimport (
     NO_DIVISOR, POOL_ARGMAX, POOL_MAX, POOL_SUM, POOL_SUM_GRADIENT, TAPS_IN_INPUT,
     TAPS_IN_PADDING_TOO, Pooling, PoolingPlan, create_pooling, reshape_pooling, run_pooling,
@@ -40,6 +44,13 @@ cdef int check_same_planes(Images x, Images y) except -1:
     return 0
 
 
+cdef Tensor spanning(const Images* x, void* data) noexcept nogil:
+    """The memory from the first element of the images to their last, with any gaps."""
+    cdef idx last = ((x.shape.batch - 1) * x.layout.sample + (x.shape.planes - 1) * x.layout.channel
+                     + (x.shape.volume - 1) * x.layout.position)
+    return Tensor(data=data, name=NULL, ndim=0, size=NULL, count=last + 1)
+
+
 cdef class KeptPooling(Runnable):
     """A plan for arrays with the shapes and strides of these, which `run` takes in the same order.
 
@@ -50,7 +61,8 @@ cdef class KeptPooling(Runnable):
     """
 
     cdef const PoolingPlan* plan
-    cdef bint gradient
+    cdef bint gradient, averages
+    cdef Images x, y
 
     def __init__(
         self, str kind, windows, input, output, indices=None, *, bint gradient=False,
@@ -84,7 +96,8 @@ cdef class KeptPooling(Runnable):
             divisor)
         self.plan = reshape_pooling(&self.state, pooling, &x.shape, y.shape.size, x.layout,
                                     y.layout, strategy.encode())
-        self.gradient = gradient
+        self.gradient, self.x, self.y = gradient, x, y
+        self.averages = divisor != NO_DIVISOR and not gradient
         self.adopt(&self.plan.workspace if self.plan else NULL)
 
     @property
@@ -92,8 +105,33 @@ cdef class KeptPooling(Runnable):
         return self.plan.algorithm.decode() if self.plan else None
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
+        cdef bint watch = self.averages and start_watch()
         run_pooling(self.plan, <const real*>data[self.gradient], <real*>data[1 - self.gradient],
                     <idx*>data[2], workspace, report)
+        if self.averages and overflowed(watch):
+            self.repair(data, workspace, report)
+
+    cdef void repair(self, void** data, char* workspace, Report* report) noexcept nogil:
+        """Pools a scaled-down input, for the means whose sums overflowed: see overflow.pxd."""
+        cdef char message[THNN_MESSAGE_SIZE]
+        cdef State state = open_call("pooling", message)
+        cdef Tensor source = spanning(&self.x, data[0]), result = spanning(&self.y, data[1])
+        cdef Retry retry
+        retry.source, retry.result = scaled_down(&state, &source), scratch_like(&state, &result)
+        cdef real* again = <real*>retry.result.data
+        cdef Layout y = self.y.layout
+        cdef idx n, c, p, at
+        if not state.status:
+            run_pooling(self.plan, <real*>retry.source.data, again, NULL, workspace, report)
+            result.count = 1  # The gaps belong to other values.
+            for n in range(self.y.shape.batch):
+                for c in range(self.y.shape.planes):
+                    for p in range(self.y.shape.volume):
+                        at = n * y.sample + c * y.channel + p * y.position
+                        result.data, retry.result.data = <real*>data[1] + at, again + at
+                        finish_retry(&state, &retry, &result)
+        report.fell_back = True
+        close_call(&state)
 
 
 # A piece of work owns a block of one sample's channels, so the last of equal indices always wins.

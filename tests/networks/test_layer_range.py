@@ -148,10 +148,9 @@ def test_means_of_the_largest_numbers(dtype):
 @pytest.mark.parametrize(
     "make",
     [
-        pytest.param(
-            lambda: nn.SpatialAveragePooling(2, 3),
-            marks=pytest.mark.xfail(reason="KeptPooling does not repair a sum", strict=True),
-        ),
+        lambda: nn.SpatialAveragePooling(2, 3),
+        lambda: nn.SpatialAveragePooling(7, 5),
+        lambda: nn.Mean(1),
         lambda: nn.SpatialAdaptiveAveragePooling(2, 3),
         lambda: nn.SpatialUpSamplingBilinear(3),
         lambda: nn.InstanceNormalization(2),
