@@ -9,6 +9,7 @@ layers may come after it. The bits of a result depend neither on the thread coun
 samples, nor on where a network is cut into chains.
 """
 
+from .border cimport Border
 from .common cimport Axis, State, Workspace, idx, real
 from .gemm cimport Epilogue, GemmKernels
 from .reorder cimport ReorderKernels
@@ -39,11 +40,6 @@ cdef extern from "banded/sliding.h" nogil:
 cdef enum:
     MOST_STAGES = 8
     ISA_COUNT = 3
-
-
-# What an input holds beyond its edges, as numpy.pad's "constant", "reflect" and "edge".
-cdef enum Border:
-    ZERO_BORDER, REFLECTED_BORDER, REPEATED_BORDER
 
 
 # The caller sets the fields up to `weight`, and `create_layer` the others.

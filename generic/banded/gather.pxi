@@ -2,24 +2,17 @@
 
 from libc.string cimport memcpy, memset
 
-from .banded cimport REFLECTED_BORDER, ZERO_BORDER, ChainPlan, Stage, Strides
+from .banded cimport ChainPlan, Stage, Strides
+from .border cimport stored_index
 from .common cimport idx, real
 
 include "rings.pxi"
+include "stages.pxi"
 
 
 cdef inline idx source_index(const Stage* stage, int i, idx position) noexcept nogil:
     """Where along axis i the input has the value of this position, or -1 if that is a zero."""
-    cdef idx size = stage.axis[i].size, period = max(2 * size - 2, 1)
-    if not 0 <= position < size:
-        if stage.layer.border == ZERO_BORDER:
-            return -1
-        if stage.layer.border == REFLECTED_BORDER:
-            position = max(position, -position) % period
-            position = min(position, period - position)
-        else:
-            position = 0 if position < 0 else size - 1
-    return position if stage.layer.upsampling[i] == 1 else position // stage.layer.upsampling[i]
+    return stored_index(position, stage.axis[i].size, stage.layer.border, stage.layer.upsampling[i])
 
 
 cdef void clear_pixels(const Rows* ring, real* to, idx count) noexcept nogil:

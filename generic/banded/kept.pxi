@@ -7,18 +7,19 @@ from thnn_cy._core.types cimport THNN_MESSAGE_SIZE
 import numpy as np
 
 from .banded cimport (
-    MOST_STAGES, REFLECTED_BORDER, REPEATED_BORDER, ZERO_BORDER, BandedLayer, ChainArrays,
-    ChainPlan, ChainRequest, Strides,
+    MOST_STAGES, BandedLayer, ChainArrays, ChainPlan, ChainRequest, Strides, create_layer,
+    size_output,
 )
+from .border cimport read_border
 from .common cimport Report, State, idx, real, sliding
 from .gemm cimport NO_EPILOGUE, read_epilogue
 
 include "plan.pxi"
 include "schedule.pxi"
+include "stages.pxi"
 
 
 LONGEST_CHAIN = MOST_STAGES
-BORDERS = {"zeros": ZERO_BORDER, "reflect": REFLECTED_BORDER, "edge": REPEATED_BORDER}
 
 
 cdef class KeptLayer(Kept):
@@ -44,12 +45,10 @@ cdef class KeptLayer(Kept):
         cdef BandedLayer* layer = &self.layer
         if not 3 <= weight.ndim <= 5 or groups < 1 or len(weight) % groups:
             raise ValueError(f"cannot make {groups} groups from a weight of shape {weight.shape}")
-        if mode not in BORDERS:
-            raise ValueError(f"mode is {mode!r}, expected one of {[*BORDERS]}")
         self.weight, self.axes = np.require(weight, requirements="CA"), weight.ndim - 2
         layer.weight = <real*>read_images("weight", self.weight.reshape(1, -1), 1, sizeof(real),
                                           False).data
-        layer.groups, layer.transposed, layer.border = groups, transposed, BORDERS[mode]
+        layer.groups, layer.transposed, layer.border = groups, transposed, read_border(mode)
         layer.outputs, layer.inputs = len(weight) // groups, weight.shape[1]
         if transposed:
             layer.outputs, layer.inputs = layer.inputs, layer.outputs

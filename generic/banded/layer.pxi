@@ -3,7 +3,8 @@
 from libc.math cimport isfinite
 from libc.stdint cimport INT32_MAX
 
-from .banded cimport ISA_COUNT, ZERO_BORDER, BandedLayer
+from .banded cimport ISA_COUNT, BandedLayer
+from .border cimport ZERO_BORDER
 from .common cimport (
     CONVOLUTION, THNN_VALUE_ERROR, Axis, Planes, State, Window, fail, idx, scratch, times,
     window_over, within,

@@ -28,8 +28,10 @@ include "lowering.pxi"
 include "lowering_gradient.pxi"
 include "pointwise.pxi"
 include "winograd.pxi"
+include "winograd_filters.pxi"
 include "winograd_gradient.pxi"
 include "winograd_plan.pxi"
+include "winograd_tiles.pxi"
 
 
 cdef const char** ALGORITHM_NAMES = [
@@ -65,9 +67,10 @@ cdef inline idx groups_in_turn(Algorithm algorithm, const ConvJob* job) noexcept
 
 
 cdef void plan_method(
-    State* state, Method* method, ConvJob* job, Algorithm algorithm, const idx* reach, bint keeps
+    State* state, Method* method, ConvJob* job, Algorithm algorithm, const TileShape* shape,
+    bint keeps,
 ) noexcept nogil:
-    """Plans one algorithm. Only Winograd reads `reach`.
+    """Plans one algorithm. Only Winograd reads `shape`.
 
     With `keeps`, the caller packs the weights once, and sets `method.kept` afterwards.
     """
@@ -79,13 +82,13 @@ cdef void plan_method(
         if algorithm == DEPTHWISE:
             plan_depthwise_gradient(state, &plan.depthwise_gradient, job)
         elif algorithm == WINOGRAD:
-            plan_winograd_gradient(state, &plan.winograd_gradient, job, reach)
+            plan_winograd_gradient(state, &plan.winograd_gradient, job, shape)
         else:
             plan_lowering_gradient(state, &plan.lowering_gradient, job, algorithm)
     elif algorithm == DEPTHWISE:
         plan_depthwise(state, &plan.depthwise, job)
     elif algorithm == WINOGRAD:
-        plan_winograd(state, &plan.winograd, job, reach)
+        plan_winograd(state, &plan.winograd, job, shape)
     elif algorithm == COL2IM:
         plan_col2im(state, &plan.col2im, job)
     elif algorithm == POINTWISE:
@@ -112,7 +115,10 @@ cdef void pack_weights(Method* method, const ConvJob* job) noexcept nogil:
 
 
 cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
-    """Returns False if Winograd's accuracy checks reject the result. Others always succeed."""
+    """Returns whether one of Winograd's guards objected.
+
+    A forward or backward pass has then repaired itself. PARAMETERS has added nothing.
+    """
     cdef AlgorithmPlan* plan = &method.plan
     if method.kept:
         job.packed = method.kept + group * method.packed_size
@@ -125,7 +131,7 @@ cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
         if method.algorithm == DEPTHWISE:
             run_depthwise_gradient(&plan.depthwise_gradient, job)
         elif method.algorithm == WINOGRAD:
-            return run_winograd_gradient(&plan.winograd_gradient, job)
+            return not run_winograd_gradient(&plan.winograd_gradient, job)
         else:
             run_lowering_gradient(&plan.lowering_gradient, job)
     elif method.algorithm == DEPTHWISE:
@@ -138,4 +144,4 @@ cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
         run_pointwise(&plan.pointwise, job)
     else:
         run_lowering(&plan.lowering, job)
-    return True
+    return False

@@ -4,12 +4,14 @@ A copy is ordered by plane, sample and position. The sequences of a chunk are th
 image, which gives short ones the wide boxes and the 2-D tiles that the algorithms are fastest on.
 """
 
-from .common cimport Layout, State, ceil_div, idx, real, reserve, round_up, threads_for
+from .common cimport (
+    THNN_VALUE_ERROR, Layout, State, ceil_div, fail, idx, real, reserve, round_up, threads_for,
+)
 from .convolution cimport BACKWARD, PARAMETERS, ConvArrays, Convolution
 from .reorder cimport convert_layout
 from .summation cimport CARRY_PERIOD, carry, settle
 
-include "depthwise_rows.pxi"
+include "cost_model.pxi"
 include "groups.pxi"
 include "job.pxi"
 
@@ -51,11 +53,23 @@ cdef inline idx weight_count(const Request* request) noexcept nogil:
     return convolution.groups * convolution.outputs * convolution.inputs * request.window.taps
 
 
+cdef bint works_in_place(const State* state, const Request* request) noexcept nogil:
+    if is_all_planar(request) and not gathers_source(request.convolution):
+        return True
+    cdef ConvJob job
+    describe_job(state, &job, request)
+    return choose(&job, request, state.convolution).in_place
+
+
 cdef void plan_chunks(State* state, Chunks* chunks) noexcept nogil:
     cdef const Request* request = &chunks.request
     cdef const Convolution* convolution = request.convolution
-    if is_all_planar(request) or suits_depthwise_rows(request):
+    if works_in_place(state, request):
         chunks.samples, chunks.full = 0, plan_groups(state, request)
+        return
+    if gathers_source(convolution):
+        fail(state, THNN_VALUE_ERROR, "only Winograd's algorithm on a channels-last input "
+             "upsamples or pads with anything but zeros, and it does not suit this layer")
         return
     cdef idx size = 0
     cdef bint is_output

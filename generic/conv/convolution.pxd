@@ -14,6 +14,7 @@ A run goes through chunks.pxi (layouts), groups.pxi (groups and fallbacks) and a
 lists the algorithms. cost_model.pxi chooses among them. Read job.pxi and geometry.pxi before those.
 """
 
+from .border cimport Border
 from .common cimport Axis, Layout, Planes, Report, State, Window, Workspace, accreal, idx, real
 from .gemm cimport Epilogue
 
@@ -31,6 +32,10 @@ cdef struct Convolution:
     Axis axis[3]
     idx groups, inputs, outputs
     const real* weight
+    # How a forward pass upsamples and pads its source. `create_convolution` sets ones and zeros.
+    # Only Winograd's algorithm offers anything else, and only from a channels-last source.
+    idx upsampling[3]
+    Border border
     State* owner  # whose memory holds the packed weights
     void* packed  # a list of them, with an entry for each way of packing that a plan has needed
 

@@ -2,6 +2,7 @@
 
 from libc.string cimport memcpy
 
+from .border cimport ZERO_BORDER
 from .common cimport (
     CONVOLUTION, IDX_MAX, THNN_VALUE_ERROR, Axis, Layout, Planes, Report, State, Window,
     channels_last_layout, fail, idx, planar_layout, real, scratch, take_workspace, times,
@@ -26,7 +27,8 @@ cdef Convolution* create_convolution(
     if convolution:
         memcpy(convolution.axis, axes, 3 * sizeof(Axis))
         convolution.groups, convolution.inputs, convolution.outputs = groups, inputs, outputs
-        convolution.direction = direction
+        convolution.direction, convolution.border = direction, ZERO_BORDER
+        convolution.upsampling = [1, 1, 1]
         convolution.weight, convolution.owner, convolution.packed = weight, state, NULL
     return convolution
 

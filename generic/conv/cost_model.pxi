@@ -5,12 +5,13 @@ multiplies each count by its entry in COSTS. The thread count plays no part, so 
 change a result's bits. The two depthwise algorithms have no estimate: they are taken if they suit.
 """
 
-from libc.math cimport INFINITY
-from libc.string cimport memset
+from libc.math cimport INFINITY, ceil
+from libc.string cimport memcmp, memset
 
 from .common cimport (
     THNN_CONVOLUTION_AUTO, THNN_CONVOLUTION_DIRECT, THNN_CONVOLUTION_MM,
-    THNN_CONVOLUTION_VIRTUAL_MM, THNN_CONVOLUTION_WINOGRAD, Axis, ceil_div, idx,
+    THNN_CONVOLUTION_VIRTUAL_MM, THNN_CONVOLUTION_WINOGRAD, Axis, Layout, ceil_div, idx,
+    is_channels_last, is_planar, real,
 )
 from .convolution cimport BACKWARD, PARAMETERS
 
@@ -22,6 +23,7 @@ include "job.pxi"
 include "lowering.pxi"
 include "pointwise.pxi"
 include "source_packing.pxi"
+include "winograd_plan.pxi"
 include "winograd_tiles.pxi"
 
 
@@ -33,11 +35,13 @@ cdef struct Features:
     double source_loads  # of unaligned vectors, by direct and im2col
     double dot_products  # each of which ends in a sum across the lanes
     double moved_vectors  # that are packed, fetched from the weight or stored
-    double transposed_vectors  # by the implicit GEMM, or on their way through Winograd's transforms
+    double transposed_vectors  # by the implicit GEMM
     double copied_rows  # each of which starts a loop
     double strided_elements  # that are copied one at a time
     double reordered_weights  # likewise
     double col2im_scatters  # of one tap's columns
+    double tile_points  # vectors through Winograd's input and output transforms
+    double planar_tile_points, depth_points  # those of planar arrays, and of a transformed depth
     double filter_points, gradient_filter_points  # vectors through Winograd's filter transforms
     double winograd_frames, winograd_calls  # fixed costs: per frame and channel block, and per pass
 
@@ -48,6 +52,7 @@ cdef Features COSTS = Features(
     multiply_adds=0.171, narrow_multiply_adds=0.0738, col2im_multiply_adds=0.21,
     source_loads=0.0823, dot_products=1.2, moved_vectors=1.1, transposed_vectors=2.34,
     copied_rows=1.92, strided_elements=0.444, reordered_weights=0.747, col2im_scatters=30.7,
+    tile_points=0.9, planar_tile_points=1.2, depth_points=0.6,
     filter_points=1.51, gradient_filter_points=4.38, winograd_frames=214, winograd_calls=1570,
 )
 
@@ -137,52 +142,71 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
     f.source_loads, f.dot_products = vectors * depth * (not gradient), frames * weights * gradient
 
 
-cdef bint count_winograd(Features* f, const ConvJob* job, idx* reach) noexcept nogil:
-    """Picks the reaches that need the fewest multiplications. Returns False if none will do."""
+cdef bint count_winograd(Features* f, const ConvJob* job, TileShape* shape) noexcept nogil:
+    """Given the points along the depth, picks the reaches that need the fewest multiplications.
+
+    Returns False if none will do.
+    """
     cdef bint backward = job.direction == BACKWARD, gradient = job.direction == PARAMETERS
     cdef double tiles = job.batch, frames = job.batch
     cdef double phases, count, best_phases = 0, best_count = 0
     cdef double sources = job.sources, targets = job.targets * target_phases(job), busy = 1
     cdef double repairs = 0
+    cdef idx* reach = &shape.reach[0]
     cdef AxisSweep sweep
     cdef const Axis* axis = &sweep.axis
-    cdef idx length
+    cdef idx length, points, shortest
     cdef int i
     for i in range(3):
-        sweep = winograd_sweep(job, i)
+        sweep, points = winograd_sweep(job, i), POINTS if i else shape.depth_points
         if i and (axis.dilation > sweep.dilation_phases and axis.kernel > 1
                   or sweep.dilation_phases > min(axis.size, axis.out)):
             return False
-        for length in range(1, (min(full_reach(&sweep), POINTS - 1) if i else 1) + 1):
+        shortest = 1 if i or points == 1 else 3
+        for length in range(shortest,
+                            (min(full_reach(&sweep), POINTS - 1) if i else shortest) + 1):
             phases = source_phases(&sweep, length)
-            count = ceil_div(grid_length(&sweep), POINTS + 1 - length if i else 1)
-            if length == 1 or phases * count <= best_phases * best_count:
+            count = ceil_div(grid_length(&sweep), points + 1 - length)
+            if length == shortest or phases * count <= best_phases * best_count:
                 reach[i], best_phases, best_count = length, phases, count
         tiles *= best_count * sweep.dilation_phases
-        frames *= sweep.dilation_phases if i else best_count
+        frames *= sweep.dilation_phases if i else best_count * points
         sources *= best_phases
         if i and best_phases == 2 and axis.kernel % 2 and not gradient:
-            busy *= 1 - 0.5 / POINTS  # Half of the channels skip the last point; see ZeroLanes.
+            busy *= 1 - 0.5 / POINTS  # Half of the channels skip the last point.
         # The last positions need repair if a stride leaves them out of every window.
         if i and backward and (axis.out - 1) * axis.stride + axis.kernel - axis.pad < axis.size:
             repairs += job.positions / grid_length(&job.sweeps[i])
     if reach[1] == 1 and reach[2] == 1 or sources > DEEPEST_WINOGRAD and not gradient:
         return False
 
-    cdef double target_blocks = ceil_div(<idx>targets, job.gemm.lanes), slots = reach[1] * reach[2]
-    cdef double blocks = ceil_div(<idx>sources, job.gemm.lanes) + target_blocks
-    cdef double points = POINTS * POINTS, filters = sources * target_blocks
+    cdef double lanes = job.gemm.lanes, slots = reach[0] * reach[1] * reach[2]
+    cdef double source_blocks = ceil(sources / lanes), target_blocks = ceil(targets / lanes)
+    cdef bint planar_source = is_planar(job.source_layout)
+    cdef bint planar_target = is_planar(job.target_layout)
+    if not planar_source:
+        source_blocks = sources / job.sources * ceil(job.sources / lanes)
+    if not planar_target:
+        target_blocks = target_phases(job) * ceil(job.targets / lanes)
+    cdef double filters = sources * target_blocks, blocks = source_blocks + target_blocks
+    cdef double planar_blocks = planar_source * source_blocks + planar_target * target_blocks
+    points = shape.depth_points * POINTS * POINTS
     f.multiply_adds = (tiles * busy * points + repairs * slots) * filters
-    f.transposed_vectors, f.winograd_frames = tiles * points * blocks, frames * blocks
-    f.winograd_calls = 1
+    f.tile_points = tiles * points * blocks
+    f.planar_tile_points = tiles * points * planar_blocks
+    f.depth_points = f.tile_points * (shape.depth_points > 1)
+    f.winograd_frames, f.winograd_calls = frames * planar_blocks, 1
+    cdef bint share = shares_filters(job, tiles, points * filters * lanes * sizeof(real))
     if gradient:
         f.gradient_filter_points = filters * points
-    else:
-        f.filter_points = filters * points
-        f.reordered_weights = sources * targets * slots * (backward or sources > job.sources)
+    elif not (job.constant_weight and share):
+        f.filter_points = filters * points * (1 if share else ceil(tiles / LARGE_TILE_BOX))
+    if not (gradient or job.constant_weight):
+        f.reordered_weights = sources * targets * slots * (sources * slots > job.sources * job.taps
+                                                           or backward)
     f.strided_elements = job.positions * (
-        has_strided_rows(job) * (targets if backward else sources)
-        + (sweep.dilation_phases > 1) * (sources + targets)
+        has_strided_rows(job) * (targets * planar_target if backward else sources * planar_source)
+        + (sweep.dilation_phases > 1) * (sources * planar_source + targets * planar_target)
     )
     return True
 
@@ -200,44 +224,88 @@ cdef Algorithm algorithm_for(const ConvJob* job, int asked) noexcept nogil:
     return IM2COL if asked == THNN_CONVOLUTION_MM else DIRECT
 
 
-cdef double estimate(
-    Features* f, const ConvJob* job, Algorithm algorithm, idx* reach
-) noexcept nogil:
-    """Fills in the features and returns the time, or infinity if the algorithm does not apply."""
+cdef double price(const Features* f) noexcept nogil:
     cdef const double* counts = <const double*>f
     cdef const double* costs = <const double*>&COSTS
     cdef double time = 0
     cdef size_t i
-    memset(f, 0, sizeof(Features))
-    if algorithm == COL2IM:
-        count_col2im(f, job)
-    elif algorithm != WINOGRAD:
-        count_lowering(f, job, algorithm)
-    elif not count_winograd(f, job, reach):
-        return INFINITY
     for i in range(sizeof(Features) // sizeof(double)):
         time += counts[i] * costs[i]
     return time
 
 
+cdef inline bint can_transform_depth(const ConvJob* job) noexcept nogil:
+    cdef const Axis* axis = &job.sweeps[0].axis
+    return axis.kernel == 3 and axis.stride == 1 and axis.dilation == 1
+
+
+cdef double estimate(
+    Features* f, const ConvJob* job, Algorithm algorithm, TileShape* shape
+) noexcept nogil:
+    """Fills in the features and returns the time, or infinity if the algorithm does not apply.
+
+    Winograd's also fills in the shape.
+    """
+    memset(f, 0, sizeof(Features))
+    if algorithm == COL2IM:
+        count_col2im(f, job)
+    elif algorithm != WINOGRAD:
+        count_lowering(f, job, algorithm)
+    if algorithm != WINOGRAD:
+        return price(f)
+    cdef double least = INFINITY
+    cdef Features counts
+    cdef TileShape tried
+    cdef int[3] points = [1, 4, 6]
+    cdef int i
+    for i in range(3 if can_transform_depth(job) else 1):
+        memset(&counts, 0, sizeof(Features))
+        tried.depth_points = points[i]
+        if count_winograd(&counts, job, &tried) and price(&counts) < least:
+            f[0], shape[0], least = counts, tried, price(&counts)
+    return least
+
+
+cdef bint suits_winograd_in_place(const ConvJob* job, const Request* request) noexcept nogil:
+    """Whether Winograd's algorithm can do without planar copies of the arrays."""
+    if gathers_source(request.convolution) and is_planar(request.source):
+        return False
+    if is_all_planar(request):
+        return True
+    if job.direction == PARAMETERS or is_sequence(&request.window):
+        return False
+    if is_planar(request.target):
+        return not memcmp(&request.residual, &request.target, sizeof(Layout))
+    return is_channels_last(request.residual) and not leaves_gaps(job)
+
+
+cdef inline double copying_time(const ConvJob* job) noexcept nogil:
+    """Of one group's planar copies."""
+    return COSTS.transposed_vectors * array_vectors(job)
+
+
 cdef struct Choice:
     Algorithm algorithm
     Algorithm fallback  # the cheapest one that is not Winograd's
-    idx reach[3]  # Winograd's filter size along each axis: the r of F(m, r)
+    bint in_place  # whether the algorithm works on the arrays, and not on planar copies
+    TileShape shape
 
 
 cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexcept nogil:
-    cdef Choice choice = Choice(algorithm=DIRECT, fallback=DIRECT, reach=[1, 1, 1])
+    cdef Choice choice
     cdef bint automatic = asked == THNN_CONVOLUTION_AUTO
-    cdef bint winograd = asked == THNN_CONVOLUTION_WINOGRAD
+    cdef bint gathers = gathers_source(request.convolution)
+    cdef bint winograd = asked == THNN_CONVOLUTION_WINOGRAD or automatic and gathers
     cdef double time, least = INFINITY
     cdef Features features
     cdef int candidate
-    if suits_depthwise_rows(request):
-        choice.algorithm = DEPTHWISE_ROWS
+    choice.algorithm = choice.fallback = DIRECT
+    choice.in_place = is_all_planar(request) and not gathers
+    if suits_depthwise_rows(request) and not gathers:
+        choice.algorithm, choice.in_place = DEPTHWISE_ROWS, True
     elif (automatic or asked == THNN_CONVOLUTION_DIRECT) and suits_depthwise(job):
         choice.algorithm = DEPTHWISE
-    elif automatic and job.cycles < TINY_CYCLES or not automatic and not winograd:
+    elif not winograd and (not automatic or job.cycles < TINY_CYCLES):
         choice.algorithm = algorithm_for(job, asked)
     else:
         for candidate in range(THNN_CONVOLUTION_DIRECT, THNN_CONVOLUTION_WINOGRAD):
@@ -245,22 +313,22 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
             if time < least:
                 choice.algorithm, least = algorithm_for(job, candidate), time
         choice.fallback, least = choice.algorithm, INFINITY if winograd else least
+        if not choice.in_place and suits_winograd_in_place(job, request):
+            least += copying_time(job)
         if least > COSTS.winograd_calls and estimate(&features, job, WINOGRAD,
-                                                     choice.reach) < least:
-            choice.algorithm = WINOGRAD
+                                                     &choice.shape) < least:
+            choice.algorithm, choice.in_place = WINOGRAD, suits_winograd_in_place(job, request)
     return choice
 
 
-cdef double time_of(const ConvJob* job, const Request* request, Choice choice) noexcept nogil:
+cdef double time_of(const ConvJob* job, Choice choice) noexcept nogil:
     """One thread's nanoseconds for all the groups, with any planar copies of the arrays."""
     cdef Features features
-    cdef double lanes = job.gemm.lanes, vectors = array_vectors(job) * job.groups
-    cdef double time = 2 * COSTS.multiply_adds * job.positions * job.taps
+    cdef double time = 2 * COSTS.multiply_adds * job.positions * job.taps / job.gemm.lanes
     if choice.algorithm == DEPTHWISE_ROWS:
-        return time * job.groups / lanes + COSTS.moved_vectors * vectors
-    if choice.algorithm == DEPTHWISE:
-        time *= job.groups * job.sources * job.targets / lanes
-        time += COSTS.transposed_vectors * vectors
+        time += COSTS.moved_vectors * array_vectors(job)
+    elif choice.algorithm == DEPTHWISE:
+        time = time * job.sources * job.targets + copying_time(job)
     else:
-        time = job.groups * estimate(&features, job, choice.algorithm, choice.reach)
-    return time + COSTS.transposed_vectors * vectors * (not is_all_planar(request))
+        time = estimate(&features, job, choice.algorithm, &choice.shape)
+    return job.groups * (time + copying_time(job) * (not choice.in_place))

@@ -236,7 +236,7 @@ cdef void move_box(
         image = plane + t * area * inside
         if inside and columns >= QUAD:
             if loading:
-                kernels.load(vectors, pitch, image, step, &view, NULL)
+                kernels.load(vectors, pitch, job.gemm.lanes, image, step, &view, NULL)
             else:
                 kernels.store(vectors, pitch, image, step, &view)
         else:

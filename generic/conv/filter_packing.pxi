@@ -20,7 +20,7 @@ cdef void select_taps(
 ) noexcept nogil:
     """Lays out the filters of `targets` target planes, from plane `first` on.
 
-    A filter holds, for each source plane, the `count` listed taps; -1 stands for a zero.
+    A filter holds, for each source plane, the `count` listed taps.
     """
     cdef bint backward = job.direction == BACKWARD
     cdef idx target_step = job.taps * (1 if backward else job.sources)
@@ -37,7 +37,7 @@ cdef void select_taps(
             kernel = weight + target * target_step + source * source_step
             slots = filters + target * filter_step + source * count
             for i in range(count):
-                slots[i] = kernel[taps[i]] if taps[i] >= 0 else 0
+                slots[i] = kernel[taps[i]]
 
 
 cdef void pack_filters(

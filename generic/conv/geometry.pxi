@@ -102,7 +102,8 @@ cdef struct PhaseGeometry:
     idx reach[3]  # Every offset is below this.
     idx grid[3]
     idx dilation_phases[3]
-    idx frames  # by sample, T and dilation phase
+    idx depth, slabs  # T is cut into slabs of `depth` positions. Only Winograd's have several.
+    idx frames  # by sample, slab and dilation phase
 
 
 cdef void cut_axis(
@@ -142,7 +143,7 @@ cdef void cut_axis(
 
 cdef void cut_geometry(
     State* state, PhaseGeometry* geometry, const AxisSweep* sweeps, const idx* reach, idx batch,
-    Layout source, Layout target,
+    Layout source, Layout target, idx depth=1,
 ) noexcept nogil:
     """Cuts the source so that every offset along axis i is below reach[i]."""
     cdef idx taps = sweeps[0].axis.kernel + sweeps[1].axis.kernel + sweeps[2].axis.kernel
@@ -153,6 +154,7 @@ cdef void cut_geometry(
     cdef idx* origins = <idx*>(tables + taps)
     geometry.source.layout, geometry.target.layout, geometry.frames = source, target, batch
     geometry.source.phases = geometry.target.phases = 1
+    geometry.depth, geometry.slabs = depth, ceil_div(grid_length(&sweeps[0]), depth)
     for i in range(3):
         geometry.kernel[i] = sweeps[i].axis.kernel
         geometry.grid[i] = grid_length(&sweeps[i])
@@ -163,7 +165,7 @@ cdef void cut_geometry(
         cut_axis(geometry, i, &sweeps[i], reach[i])
         geometry.source.phases *= geometry.source.axis[i].phases
         geometry.target.phases *= geometry.target.axis[i].phases
-        geometry.frames *= geometry.dilation_phases[i] if i else geometry.grid[0]
+        geometry.frames *= geometry.dilation_phases[i] if i else geometry.slabs
         tables += geometry.kernel[i]
         origins += 2 * geometry.kernel[i]
 
@@ -172,8 +174,7 @@ cdef void cut_geometry(
 cdef struct TapPlace:
     idx source_phase
     idx target_phase
-    idx y
-    idx x
+    idx t, y, x
 
 
 cdef void place_taps(const PhaseGeometry* geometry, TapPlace* places) noexcept nogil:
@@ -190,13 +191,14 @@ cdef void place_taps(const PhaseGeometry* geometry, TapPlace* places) noexcept n
                 places.target_phase = (
                     t.target_phase * target[1].phases + y.target_phase
                 ) * target[2].phases + x.target_phase
-                places.y, places.x = y.offset, x.offset
+                places.t, places.y, places.x = t.offset, y.offset, x.offset
                 places += 1
 
 
 # A box of grid positions, or of Winograd's tiles: its start and its length along each axis.
 cdef struct GridBox:
     idx frame, frames
+    idx t  # counted from the start of each frame's slab
     idx y, rows
     idx x, columns
 
@@ -234,7 +236,7 @@ cdef GridBox box_at(const GridBoxes* boxes, idx number) noexcept nogil:
     cdef GridBox box
     box.x = next_digit(&number, boxes.count[2]) * boxes.size[2]
     box.y = next_digit(&number, boxes.count[1]) * boxes.size[1]
-    box.frame = number * boxes.size[0]
+    box.frame, box.t = number * boxes.size[0], 0
     box.frames = min(boxes.size[0], boxes.total[0] - box.frame)
     box.rows = min(boxes.size[1], boxes.total[1] - box.y)
     box.columns = min(boxes.size[2], boxes.total[2] - box.x)
@@ -257,28 +259,46 @@ cdef inline idx next_digit(idx* number, idx base) noexcept nogil:
     return digit
 
 
-cdef View view_phase(
-    const PhaseGeometry* geometry, const PhasedArray* side, idx plane, idx phase, idx frame,
-    const GridBox* box, bint zipped=False,
-) noexcept nogil:
-    """A frame, counted from the box's first, in one phase of a plane.
+# Where a box starts in one phase of an array. The position may lie in the padding.
+cdef struct Corner:
+    idx sample
+    idx position[3]
 
-    The view's `first` counts from the start of the array.
-    If `zipped`, the view also holds the columns that the phase's stride of 2 steps over.
-    """
+
+cdef inline Corner corner_of(
+    const PhaseGeometry* geometry, const PhasedArray* side, idx phase, idx frame, const GridBox* box
+) noexcept nogil:
+    """The frame is counted from the box's first."""
     cdef const AxisPhases* axis = &side.axis[0]
     cdef idx x = box.x * axis[2].step + axis[2].origin[next_digit(&phase, axis[2].phases)]
     cdef idx y = box.y * axis[1].step + axis[1].origin[next_digit(&phase, axis[1].phases)]
     frame += box.frame
     x += next_digit(&frame, geometry.dilation_phases[2])
     y += next_digit(&frame, geometry.dilation_phases[1])
-    cdef idx t = next_digit(&frame, geometry.grid[0]) * axis[0].step + axis[0].origin[phase]
+    cdef idx t = next_digit(&frame, geometry.slabs) * geometry.depth + box.t
+    cdef Corner corner
+    corner.sample, corner.position = frame, [t * axis[0].step + axis[0].origin[phase], y, x]
+    return corner
+
+
+cdef View view_phase(
+    const PhaseGeometry* geometry, const PhasedArray* side, idx plane, idx phase, idx frame,
+    const GridBox* box, bint zipped=False,
+) noexcept nogil:
+    """A frame, counted from the box's first, in one phase of a plane of a planar array.
+
+    The view's `first` counts from the start of the array.
+    If `zipped`, the view also holds the columns that the phase's stride of 2 steps over.
+    """
+    cdef const AxisPhases* axis = &side.axis[0]
+    cdef Corner corner = corner_of(geometry, side, phase, frame, box)
+    cdef idx t = corner.position[0], y = corner.position[1], x = corner.position[2]
     cdef View view = view_of(
         Walk(start=y, step=axis[1].step, count=box.rows, size=axis[1].size),
         Walk(start=x, step=axis[2].step >> zipped, count=box.columns << zipped, size=axis[2].size),
     )
     if 0 <= t < axis[0].size:
-        view.first += frame * side.layout.sample + plane * side.layout.channel
+        view.first += corner.sample * side.layout.sample + plane * side.layout.channel
         view.first += t * axis[1].size * axis[2].size
     else:
         view.y_end = view.y_begin

@@ -3,7 +3,7 @@
 from libc.string cimport memcpy
 
 from .common cimport State, for_each, idx, reserve, scratch
-from .convolution cimport BACKWARD, ConvArrays
+from .convolution cimport BACKWARD, PARAMETERS, ConvArrays
 from .gemm cimport epilogue_from
 
 include "algorithms.pxi"
@@ -16,7 +16,7 @@ include "packed_weights.pxi"
 cdef struct GroupSchedule:
     ConvJob job
     Method chosen
-    Method fallback  # planned only if the chosen algorithm has guards
+    Method fallback  # planned only for the weight's gradient by Winograd's algorithm
     int workers  # that take whole groups, each on one thread
     idx worker_bytes  # Each of them has its own copy of the methods' buffers, this far apart.
 
@@ -36,11 +36,11 @@ cdef GroupSchedule* plan_groups(State* state, const Request* request) noexcept n
     elif job.groups % threads == 0 or job.groups > 4 * threads or job.threads == 1:
         schedule.workers, job.threads = min(threads, job.groups), 1
 
-    plan_method(state, &schedule.chosen, job, choice.algorithm, choice.reach, keeps)
+    plan_method(state, &schedule.chosen, job, choice.algorithm, &choice.shape, keeps)
     if keeps and job.packed_size and not state.status:
         schedule.chosen.kept = packed_weights_for(state, request.convolution, schedule.chosen,
                                                   job[0])
-    if choice.algorithm == WINOGRAD:  # A fallback is too rare to keep its packed weights.
+    if choice.algorithm == WINOGRAD and job.direction == PARAMETERS:
         plan_method(state, &schedule.fallback, job, choice.fallback, NULL, False)
     schedule.worker_bytes = request.workspace.bytes - start
     if schedule.workers > 1:
@@ -79,9 +79,11 @@ cdef void run_some_groups(const void* context, idx piece, int worker) noexcept n
     job.workspace = run.workspace + worker * run.schedule.worker_bytes
     for group in range(run.groups * piece // run.pieces, run.groups * (piece + 1) // run.pieces):
         point_at_group(&job, run, group)
-        if not run_method(&chosen, &job, group):
-            fallback, run.fell_back = run.schedule.fallback, True
-            run_method(&fallback, &job, group)
+        if run_method(&chosen, &job, group):
+            run.fell_back = True
+            if job.direction == PARAMETERS:
+                fallback = run.schedule.fallback
+                run_method(&fallback, &job, group)
 
 
 cdef bint run_groups(

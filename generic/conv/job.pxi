@@ -7,6 +7,7 @@ no run writes to the plan that it was given.
 
 from libc.string cimport memcmp
 
+from .border cimport ZERO_BORDER, Border
 from .common cimport (
     Axis, Layout, State, Window, Workspace, accreal, for_each, idx, is_planar, real, reserve,
     round_up, sliding, threads_for, times,
@@ -53,13 +54,15 @@ cdef Request request_for(
 cdef struct ConvJob:
     Direction direction
     AxisSweep sweeps[3]
+    Border border
+    const idx* upsampling
     idx batch, groups
     idx sources, targets  # the planes of one group
     idx target_volume, taps
     Layout source_layout, target_layout, residual_layout
     double positions  # of the grid, over the whole batch
     double cycles  # that one group's multiply-adds take at the peak rate, without Winograd
-    bint has_epilogue
+    bint constant_weight, has_epilogue
     Epilogue epilogue  # It follows `bias`. A run points its arrays at the current group.
     const GemmKernels* gemm
     const ReorderKernels* reorder
@@ -108,6 +111,12 @@ cdef inline bint is_all_planar(const Request* request) noexcept nogil:
             and not memcmp(&request.residual, &request.target, sizeof(Layout)))
 
 
+cdef inline bint gathers_source(const Convolution* convolution) noexcept nogil:
+    """Whether the source is upsampled, or padded with anything but zeros."""
+    cdef const idx* factors = &convolution.upsampling[0]
+    return convolution.border != ZERO_BORDER or max(factors[0], factors[1], factors[2]) > 1
+
+
 cdef int describe_job(const State* state, ConvJob* job, const Request* request) noexcept nogil:
     """Fills in the job, with the thread count for one group. Returns that for all the groups."""
     cdef const Convolution* convolution = request.convolution
@@ -115,12 +124,14 @@ cdef int describe_job(const State* state, ConvJob* job, const Request* request) 
     cdef bint backward = convolution.direction == BACKWARD
     cdef int i
     # Neighbouring pointwise axes merge into one long row.
-    for _ in range(2):
+    for _ in range(0 if gathers_source(convolution) else 2):
         if is_pointwise(&window.axis[2]) and is_pointwise(&window.axis[1]):
             window.axis[2].size = window.axis[2].out = window.axis[2].size * window.axis[1].size
             window.axis[1] = window.axis[0]
             window.axis[0] = sliding(1)
     job.direction, job.groups = convolution.direction, convolution.groups
+    job.border = convolution.border
+    job.upsampling = &convolution.upsampling[0]
     job.positions = job.batch = request.batch
     for i in range(3):
         job.sweeps[i] = sweep_along(window.axis[i], job.direction)
@@ -129,7 +140,7 @@ cdef int describe_job(const State* state, ConvJob* job, const Request* request) 
     job.targets = convolution.inputs if backward else convolution.outputs
     job.target_volume, job.taps = volume_of(&window, not backward), window.taps
     job.source_layout, job.target_layout = request.source, request.target
-    job.residual_layout = request.residual
+    job.residual_layout, job.constant_weight = request.residual, convolution.weight != NULL
     job.has_epilogue, job.epilogue = has_epilogue(request), request.epilogue
     job.epilogue.residual_row = request.target.channel
     job.gemm, job.reorder = gemm_kernels(state.isa), reorder_kernels(state.isa)
@@ -202,10 +213,15 @@ cdef void fill_plane(const void* context, idx number, int worker) noexcept nogil
         target[i] = bias
 
 
-cdef void fill_unreached(const ConvJob* job) noexcept nogil:
-    """Sets the whole target to the bias if no tap of a backward pass writes some stride phase."""
+cdef bint leaves_gaps(const ConvJob* job) noexcept nogil:
+    """Whether no tap of a backward pass writes some stride phase."""
     cdef int i
     for i in range(3 if job.direction == BACKWARD else 0):
         if stride_phases(&job.sweeps[i]) < job.sweeps[i].axis.stride:
-            for_each(fill_plane, job, job.batch * job.targets, job.threads)
-            return
+            return True
+    return False
+
+
+cdef void fill_unreached(const ConvJob* job) noexcept nogil:
+    if leaves_gaps(job):
+        for_each(fill_plane, job, job.batch * job.targets, job.threads)

@@ -7,8 +7,9 @@ from thnn_cy._core.plan cimport Images, Kept, raise_failure, read_images
 from thnn_cy._core.runnable cimport Runnable
 import numpy as np
 
+from .border cimport read_border
 from .common cimport (
-    CONVOLUTION, THNN_VALUE_ERROR, Axis, Report, Window, accreal, fail, idx, real, sliding,
+    CONVOLUTION, THNN_VALUE_ERROR, Axis, Report, Window, accreal, fail, idx, real, sliding, times,
     window_over,
 )
 from .convolution cimport (
@@ -20,6 +21,7 @@ from .gemm cimport read_epilogue
 include "algorithms.pxi"
 include "cost_model.pxi"
 include "job.pxi"
+include "winograd_tiles.pxi"
 
 
 DIRECTIONS = {"forward": FORWARD, "backward": BACKWARD, "parameters": PARAMETERS}
@@ -44,6 +46,10 @@ cdef class KeptConvolution(Kept):
     The weight has the shape (groups * outputs, inputs, *kernel), with one to three axes of kernel,
     and must not change unless the pass is "parameters", which adds to it. A window's option is a
     number, or one for each axis. `adjustment` lengthens the target of a backward pass.
+
+    A forward pass first upsamples its source by repeating each position, and then pads it in the
+    `mode` "zeros", "reflect" or "edge". Only Winograd's algorithm on a channels-last source offers
+    more than the defaults, so ask `estimate` first.
     """
 
     cdef object __weakref__
@@ -56,7 +62,7 @@ cdef class KeptConvolution(Kept):
 
     def __init__(
         self, str direction, weight, *, idx groups=1, stride=1, pad=0, pad_end=0, dilation=1,
-        adjustment=0,
+        adjustment=0, str mode="zeros", upsampling=1,
     ):
         cdef Direction which = DIRECTIONS[direction]
         cdef bint adds = which == PARAMETERS
@@ -77,6 +83,13 @@ cdef class KeptConvolution(Kept):
         self.convolution = create_convolution(&self.state, which, axes, groups, inputs, outputs,
                                               NULL if adds else self.weight_data)
         raise_failure(&self.state)
+        self.convolution.border = read_border(mode)
+        for i, factor in enumerate(np.broadcast_to(upsampling, self.axes), 3 - self.axes):
+            if not 1 <= factor < 2**15:
+                raise ValueError(f"upsampling is {upsampling}, expected 1 to 32767")
+            self.convolution.upsampling[i] = factor
+        if which != FORWARD and gathers_source(self.convolution):
+            raise ValueError(f"a {direction} pass takes no mode and no upsampling")
 
     cdef tuple fit(self, Window* window, source):
         """Fits the window to `source`, and returns the shape of the target."""
@@ -86,6 +99,8 @@ cdef class KeptConvolution(Kept):
         if x.shape.planes != self.planes[0]:
             fail(&self.state, THNN_VALUE_ERROR, "input has %lld planes, but weight expects %lld",
                  x.shape.planes, self.planes[0])
+        for i in range(3):
+            x.shape.size[i] = times(x.shape.size[i], self.convolution.upsampling[i])
         if backward:
             window[0] = transposed_window(&self.state, &x.shape, axes, self.adjustment, "pad",
                                           "adj")
@@ -162,13 +177,16 @@ cdef class KeptConvolution(Kept):
     def estimate(self, source, target, residual=None, str algorithm="auto") -> tuple:
         """The algorithm that `reshape` would take, and the nanoseconds that one thread would need.
 
-        It packs and allocates nothing.
+        It packs and allocates nothing. If `reshape` would refuse the operator's mode or upsampling
+        for these arrays, the answer is (None, inf).
         """
         cdef Request request
         cdef ConvJob job
         self.describe(&job, &request, source, target, residual)
         cdef Choice choice = choose(&job, &request, ALGORITHMS.index(algorithm))
-        return ALGORITHM_NAMES[<int>choice.algorithm].decode(), time_of(&job, &request, choice)
+        if gathers_source(self.convolution) and not choice.in_place:
+            return None, INFINITY
+        return ALGORITHM_NAMES[<int>choice.algorithm].decode(), time_of(&job, choice)
 
     def features(self, source, target) -> dict:
         """The cost model's counts for one group, by the name that forces each algorithm.
@@ -178,11 +196,11 @@ cdef class KeptConvolution(Kept):
         cdef Request request
         cdef ConvJob job
         cdef Features counts
-        cdef idx reach[3]
+        cdef TileShape shape
         self.describe(&job, &request, source, target, None)
         result = {}
         for asked in range(1, len(ALGORITHMS)):
-            if estimate(&counts, &job, algorithm_for(&job, asked), reach) < INFINITY:
+            if estimate(&counts, &job, algorithm_for(&job, asked), &shape) < INFINITY:
                 result[ALGORITHMS[asked]] = counts
         return result
 

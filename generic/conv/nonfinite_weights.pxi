@@ -5,9 +5,9 @@ Most algorithms pad the source with zeros, and such a weight times one of those 
 
 from libc.math cimport isfinite, isnan
 
-from .common cimport Axis, idx, real
+from .common cimport Axis, Layout, idx, real
+from .gemm cimport Epilogue, epilogue_from
 
-include "epilogue.pxi"
 include "geometry.pxi"
 include "job.pxi"
 
@@ -21,7 +21,8 @@ cdef bint has_nan_corner(const ConvJob* job, const real* target, int i, idx at) 
     cdef idx plane, position = 0
     if i == 3:
         for plane in range(job.groups * job.targets):
-            if isnan(target[plane * job.target_layout.channel + at]):
+            if isnan(target[plane * job.target_layout.channel
+                            + at * job.target_layout.position]):
                 return True
         return False
     cdef const Axis* axis = &job.sweeps[i].axis
@@ -52,22 +53,27 @@ cdef idx source_position(const ConvJob* job, idx position, idx tap) noexcept nog
 
 cdef void redo_output(const ConvJob* job, idx sample, idx plane, idx position) noexcept nogil:
     """Computes one output of the group from the definition, if it is NaN."""
-    cdef idx at = target_offset(job, sample, plane) + position
+    cdef idx at = target_offset(job, sample, plane) + position * job.target_layout.position
     if not isnan(job.target[at]):
         return
-    cdef const real* source = job.source + sample * job.source_layout.sample
+    cdef Layout layout = job.source_layout
+    cdef const real* source = job.source + sample * layout.sample
     cdef double total = job.bias[plane] if job.bias else 0
     cdef idx tap, read, c
     for tap in range(job.taps):
         read = source_position(job, position, tap)
         for c in range(job.sources if read >= 0 else 0):
-            total += (<double>source[c * job.source_layout.channel + read]
+            total += (<double>source[c * layout.channel + read * layout.position]
                       * job.weight[(c * job.targets + plane) * job.taps + tap])
             if isnan(total):
                 return
     job.target[at] = total
-    if job.has_epilogue:
-        apply_epilogue(job, at, 1, plane, 1)
+    layout = job.residual_layout
+    cdef Epilogue epilogue = epilogue_from(
+        job.epilogue, plane,
+        sample * layout.sample + plane * layout.channel + position * layout.position,
+    )
+    job.gemm.activate(job.target + at, 0, 1, 1, &epilogue)
 
 
 cdef bint confine_weights(const ConvJob* job) noexcept nogil:

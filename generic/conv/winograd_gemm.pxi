@@ -13,26 +13,29 @@ cdef enum:
     MOST_CHANNELS = 256  # that one product sums over, or has as its rows
     WINOGRAD_KC = 128  # The output transform magnifies the rounding error of a longer sum too much.
 
+    # The last interpolation point is infinity, where a filter's transform is its last tap. A filter
+    # that lacks its last row or column is therefore 0 there, and the GEMM skips its source channel.
+    LAST_ROW = 1
+    LAST_COLUMN = 2
 
-# The last interpolation point is infinity, where a filter's transform is its last tap. A filter
-# that lacks its last row or column is therefore 0 there, and the GEMM skips its source channel.
-# These masks have a bit for each such lane of a channel block.
-cdef struct ZeroLanes:
-    unsigned last_row, last_column
+
+cdef inline void read_transformed(
+    const GemmKernels* kernels, Gemm* gemm, Transformed b
+) noexcept nogil:
+    """The items of b are the depth, and its channels are the columns."""
+    gemm.b, gemm.b_step, gemm.b_vector = b.data, b.item_step, b.block_step
+    gemm.b_panel = kernels.nr // kernels.lanes * b.block_step
 
 
 cdef inline Gemm point_gemm(
     const GemmKernels* kernels, Transformed c, Transformed b, idx rows, idx channel_blocks,
     idx depth, bint add,
 ) noexcept nogil:
-    """The items of c are the rows, those of b are the depth, and the channels are the columns."""
+    """The items of c are the rows."""
     cdef Gemm gemm = plain_gemm(kernels, rows, channel_blocks, depth)
-    gemm.b_step = gemm.c_row = kernels.lanes
-    gemm.b_vector, gemm.b_panel = b.block_step, kernels.nr // kernels.lanes * b.block_step
-    gemm.c_vector, gemm.c_lead = c.block_step, 0
+    read_transformed(kernels, &gemm, b)
+    gemm.c_row, gemm.c_vector, gemm.c_lead = c.item_step, c.block_step, 0
     gemm.accumulate, gemm.kc = add, WINOGRAD_KC
-    if depth >= WINOGRAD_KC:  # A deep panel of b then has L1 to itself, which gains 3%.
-        gemm.nc = kernels.nr
     return gemm
 
 
@@ -46,63 +49,67 @@ cdef inline void multiply_at(
     kernels.multiply(gemm)
 
 
-cdef inline unsigned skipped_at(ZeroLanes zero, idx point) noexcept nogil:
-    return (zero.last_row * (point // POINTS == POINTS - 1)
-            | zero.last_column * (point % POINTS == POINTS - 1))
-
-
-cdef idx list_channels(
-    idx* in_lanes, idx* as_items, idx channels, idx lanes, idx block_step, unsigned skipped
-) noexcept nogil:
-    """Lists where each channel lies in an array that has the channels in the lanes, and in one that
-    has them as its items. Leaves out the `skipped` lanes, and returns how many channels remain."""
-    cdef idx block, lane, count = 0
+cdef void list_channels(idx* offsets, idx channels, idx lanes, idx block_step) noexcept nogil:
+    cdef idx block, lane
     for block in range(ceil_div(channels, lanes)):
-        for lane in range(min(lanes, channels - block * lanes)):
-            in_lanes[count] = block * block_step + lane
-            as_items[count] = (block * lanes + lane) * lanes
-            count += not skipped >> lane & 1
-    return count
+        for lane in range(lanes):
+            offsets[block * lanes + lane] = block * block_step + lane
+
+
+cdef inline int edges_of(idx point) noexcept nogil:
+    return (LAST_ROW * (point // POINTS % POINTS == POINTS - 1)
+            | LAST_COLUMN * (point % POINTS == POINTS - 1))
 
 
 cdef void multiply_by_filters(
-    const GemmKernels* kernels, Transformed outputs, Transformed inputs, Transformed filters,
-    idx tiles, idx channel_blocks, idx sources, ZeroLanes zero, bint add,
+    const WinogradTiling* tiling, Transformed outputs, Transformed inputs, Transformed filters,
+    idx tiles, idx channel_blocks, idx sources, const unsigned char* lacks, bint add,
 ) noexcept nogil:
     """outputs(tile, target) [+]= the sum of inputs(tile, source) * filters(source, target).
 
-    There are at most MOST_CHANNELS sources.
+    There are at most MOST_CHANNELS sources. `lacks` is NULL, or has the flags of each.
     """
+    cdef const GemmKernels* kernels = tiling.job.gemm
+    cdef Gemm gemm = point_gemm(kernels, outputs, filters, tiles, channel_blocks, sources, add)
     cdef idx a_steps[MOST_CHANNELS]
     cdef idx b_steps[MOST_CHANNELS]
-    cdef Gemm gemm = point_gemm(kernels, outputs, filters, tiles, channel_blocks, sources, add)
-    gemm.a_row, gemm.a_steps = kernels.lanes, &a_steps[0]
-    cdef unsigned skipped
-    cdef idx stop, point = 0
-    while point < POINTS * POINTS:
-        skipped, stop = skipped_at(zero, point), point + 1
-        while stop < POINTS * POINTS and skipped_at(zero, stop) == skipped:
-            stop += 1
-        gemm.b_steps = &b_steps[0] if skipped else NULL
-        gemm.depth = list_channels(a_steps, b_steps, sources, kernels.lanes, inputs.block_step,
-                                   skipped)
-        multiply_at(kernels, &gemm, outputs, inputs, filters, point, stop - point)
-        point = stop
+    cdef idx point, points, source
+    cdef int edges
+    gemm.a_row = inputs.item_step
+    if inputs.block_step != kernels.lanes:
+        gemm.a_steps = &a_steps[0]
+        list_channels(a_steps, sources, kernels.lanes, inputs.block_step)
+    if not lacks:
+        multiply_at(kernels, &gemm, outputs, inputs, filters, 0, tiling.points)
+        return
+    for edges in range(4):
+        if edges:
+            gemm.depth, gemm.a_steps, gemm.b_steps = 0, &a_steps[0], &b_steps[0]
+            list_channels(a_steps, sources, kernels.lanes, inputs.block_step)
+        for source in range(sources if edges else 0):
+            a_steps[gemm.depth], b_steps[gemm.depth] = a_steps[source], source * filters.item_step
+            gemm.depth += not lacks[source] & edges
+        point = 0
+        while point < tiling.points and (gemm.depth or not add):
+            points = 1 if point % POINTS else POINTS - 1
+            if edges_of(point) == edges:
+                multiply_at(kernels, &gemm, outputs, inputs, filters, point, points)
+            point += points
 
 
 cdef void multiply_over_tiles(
-    const GemmKernels* kernels, Transformed filters, Transformed inputs, Transformed outputs,
+    const WinogradTiling* tiling, Transformed filters, Transformed inputs, Transformed outputs,
     idx sources, idx channel_blocks, idx tiles, bint add,
 ) noexcept nogil:
     """filters(source, target) [+]= the sum of inputs(tile, source) * outputs(tile, target)."""
+    cdef const GemmKernels* kernels = tiling.job.gemm
     cdef idx a_rows[MOST_CHANNELS]
-    cdef idx as_items[MOST_CHANNELS]
     cdef Gemm gemm = point_gemm(kernels, filters, outputs, 0, channel_blocks, tiles, add)
-    gemm.a_rows, gemm.a_step = &a_rows[0], kernels.lanes
+    gemm.a_rows, gemm.a_step = &a_rows[0], inputs.item_step
+    cdef idx lanes = kernels.lanes
+    list_channels(a_rows, min(sources, <idx>MOST_CHANNELS), lanes, inputs.block_step)
     while sources > 0:
-        gemm.rows = list_channels(a_rows, as_items, min(sources, <idx>MOST_CHANNELS),
-                                  kernels.lanes, inputs.block_step, 0)
-        multiply_at(kernels, &gemm, filters, inputs, outputs, 0, POINTS * POINTS)
-        inputs.data += MOST_CHANNELS // kernels.lanes * inputs.block_step
-        filters.data += MOST_CHANNELS * kernels.lanes
+        gemm.rows = min(sources, <idx>MOST_CHANNELS)
+        multiply_at(kernels, &gemm, filters, inputs, outputs, 0, tiling.points)
+        inputs, filters = moved(inputs, MOST_CHANNELS // lanes), moved(filters, 0, MOST_CHANNELS)
         sources -= MOST_CHANNELS

@@ -1,8 +1,9 @@
 """The weight's gradient by Winograd's algorithm.
 
 The output transform spreads the rounding error of a filter's largest term over all its taps,
-which is wrong for a tap whose windows miss an outlier. Such a tap comes out far smaller than the
-terms, in all the filters of the outlier's plane, and the caller then falls back.
+which is wrong for a tap whose windows miss an outlier. Then a whole *slice* of the kernel misses
+it: a frame, a row or a column of taps. The slice comes out far smaller than the terms, in all the
+filters of the outlier's plane, and the caller then falls back.
 """
 
 from libc.math cimport INFINITY, exp2, log2
@@ -15,12 +16,14 @@ include "geometry.pxi"
 include "gradient.pxi"
 include "job.pxi"
 include "winograd_gemm.pxi"
+include "winograd_planar.pxi"
 include "winograd_tiles.pxi"
 
 
 cdef enum:
-    SMALL_TAP = 24 * HEADROOM  # how far below its plane's terms a tap may be
-    ORDINARY = 32  # how far above the planes' geometric mean a tap may be, and hold no outlier
+    # How far below its plane's terms a slice may be. The promise leaves float64 more room.
+    SMALL_SLICE = 24 + 72 * (sizeof(real) // 8)
+    ORDINARY = 32  # how far above the planes' geometric mean a slice may be, and hold no outlier
 
 
 cdef struct WinogradGradient:
@@ -33,54 +36,75 @@ cdef struct WinogradGradient:
 
 
 cdef void plan_winograd_gradient(
-    State* state, WinogradGradient* winograd, const ConvJob* job, const idx* reach
+    State* state, WinogradGradient* winograd, const ConvJob* job, const TileShape* shape
 ) noexcept nogil:
     cdef WinogradTiling* tiling = &winograd.tiling
     cdef WeightGradient* gradient = &winograd.gradient
-    cut_tiling(state, tiling, job, reach)
+    cut_tiling(state, tiling, job, shape)
     if state.status:
         return
     cdef idx phases = tiling.geometry.source.phases
-    divide_tiles(tiling, <idx>max(48.0, min(128.0, tile_count(tiling) / 8)))
+    cdef idx tiles = <idx>max(48.0, min(128.0, tile_count(tiling) * tiling.depth / 8))
+    divide_tiles(tiling, tiles)
     gradient.job, gradient.transposed = job, True
     gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
-    gradient.sources = even_share(job.sources, 128 // phases)
+    gradient.sources = even_share(job.sources, (64 if tiling.depth > 1 else 128) // phases)
     if phases == 1:
         gradient.sources = min(job.sources, round_up(gradient.sources, tiling.lanes))
-    plan_gradient(gradient, 256 * tiling.height * tiling.width)
+    plan_gradient(gradient, 256 * tiling.depth * tiling.height * tiling.width)
 
     cdef idx channels = gradient.sources * phases
-    winograd.inputs = transformed_buffers(tiling, channels, tiling.boxes.volume)
-    winograd.outputs = transformed_buffers(tiling, gradient.targets, tiling.boxes.volume)
-    winograd.filters = transformed_buffers(tiling, gradient.targets, channels)
+    tiles = tiling.boxes.volume
+    winograd.inputs = transformed_buffers(tiling, steps_by_block(tiling, channels, tiles))
+    winograd.outputs = transformed_buffers(tiling, steps_by_block(tiling, gradient.targets, tiles))
+    winograd.filters = transformed_buffers(tiling,
+                                           steps_by_block(tiling, gradient.targets, channels))
     winograd.taps_by_channel = buffers_for(job, channels * tiling.slots * tiling.lanes)
     winograd.max_abs = buffers_for(
         job, (2 * channels + 2 * gradient.sources * job.taps) * tiling.lanes
-        + (job.taps + 3) * gradient.pitch + 2 * gradient.sources + channels * gradient.pitch,
+        + (job.taps + 4) * gradient.pitch + 2 * gradient.sources + channels * gradient.pitch,
     )
 
 
-cdef bint taps_are_sound(
-    const real* terms, const real* taps, idx planes, idx filters, idx kernel
-) noexcept nogil:
-    """Whether no plane's largest term dwarfs both its smallest tap and that of a typical plane.
+cdef real least_slice(const WinogradTiling* tiling, const real* taps, idx step) noexcept nogil:
+    """The least among the slices' largest taps, whose magnitudes lie `step` apart."""
+    cdef const idx* kernel = &tiling.geometry.kernel[0]
+    cdef idx before, j, after, inner = tiling.job.taps, outer = 1
+    cdef real largest, least = INFINITY
+    cdef int i
+    for i in range(3):
+        inner //= kernel[i]
+        for j in range(kernel[i]):
+            largest = 0
+            for before in range(outer):
+                for after in range(inner):
+                    largest = max(largest, taps[((before * kernel[i] + j) * inner + after) * step])
+            least = min(least, largest)
+        outer *= kernel[i]
+    return least
 
-    A plane that is zero but for a few places has small taps too, but harms no other. Each tap is
-    the largest of `filters` values, and with few of those one of the kernel's is small by chance.
+
+cdef bint slices_are_sound(
+    const real* terms, const real* slices, idx planes, idx filters, idx kernel
+) noexcept nogil:
+    """Whether no plane's largest term dwarfs both its least slice and that of a typical plane.
+
+    A plane that is zero but for a few places has small slices too, but harms no other. Each slice
+    is the largest in `filters` filters, and with few of those one of them is small by chance.
     """
-    cdef double limit = SMALL_TAP * exp2(log2(kernel) / filters)
+    cdef double limit = SMALL_SLICE * exp2(log2(kernel) / filters)
     cdef double exponents = 0
     cdef idx i, count = 0
     for i in range(planes):
-        if taps[i] > 0:
-            exponents += log2(taps[i])
+        if slices[i] > 0:
+            exponents += log2(slices[i])
             count += 1
     cdef double typical = 0, ordinary = ORDINARY * exp2(exponents / max(count, 1))
     for i in range(planes):
-        if taps[i] <= ordinary:
-            typical = max(typical, <double>taps[i])
+        if slices[i] <= ordinary:
+            typical = max(typical, <double>slices[i])
     for i in range(planes):
-        if not terms[i] / limit <= max(<double>taps[i], typical):
+        if not terms[i] / limit <= max(<double>slices[i], typical):
             return False
     return True
 
@@ -95,12 +119,12 @@ cdef bint block_is_sound(
     cdef idx i, tap, channel_blocks = ceil_div(block.targets, lanes)
     cdef real* terms = buffer_of(tiling.job, winograd.max_abs, worker)  # by block, channel and lane
     cdef real* maxima = terms + channels * pitch
-    cdef real* plane_terms = maxima + max(channels * lanes, taps * pitch)
-    cdef real* plane_taps = plane_terms + max(pitch, block.sources)
+    cdef real* plane_terms = maxima + max(channels * lanes, taps * pitch) + lanes
+    cdef real* plane_slices = plane_terms + max(pitch, block.sources)
     for i in range(channel_blocks):
         tiling.kernels.max_abs_of_columns(terms + i * channels * lanes,
                                           filters.data + i * filters.block_step, filters.point_step,
-                                          POINTS * POINTS, channels * lanes)
+                                          tiling.points, channels * lanes)
 
     for i in range(channel_blocks):
         tiling.kernels.max_abs_of_columns(plane_terms + i * lanes, terms + i * channels * lanes,
@@ -109,12 +133,11 @@ cdef bint block_is_sound(
         tiling.kernels.max_abs_of_columns(maxima + tap * pitch, sums + tap * pitch, taps * pitch,
                                           block.sources, channel_blocks * lanes)
     for i in range(block.targets):
-        plane_taps[i] = INFINITY
         for tap in range(taps):
             if not maxima[tap * pitch + i] < INFINITY:
                 return False
-            plane_taps[i] = min(plane_taps[i], maxima[tap * pitch + i])
-    if not taps_are_sound(plane_terms, plane_taps, block.targets, block.sources, taps):
+        plane_slices[i] = least_slice(tiling, maxima + i, pitch)
+    if not slices_are_sound(plane_terms, plane_slices, block.targets, block.sources, taps):
         return False
 
     tiling.kernels.max_abs_of_columns(maxima, terms, channels * lanes, channel_blocks,
@@ -123,12 +146,12 @@ cdef bint block_is_sound(
         plane_terms[i] = tiling.kernels.max_of_rectangle(maxima + i * phases * lanes, 0, 1,
                                                          phases * lanes)
     for i in range(block.sources):
-        plane_taps[i] = INFINITY
         for tap in range(taps):
-            tiling.kernels.max_abs_of_columns(maxima, sums + (i * taps + tap) * pitch, lanes,
+            tiling.kernels.max_abs_of_columns(maxima + tap, sums + (i * taps + tap) * pitch, lanes,
                                               channel_blocks, lanes)
-            plane_taps[i] = min(plane_taps[i], tiling.kernels.max_of_rectangle(maxima, 0, 1, lanes))
-    return taps_are_sound(plane_terms, plane_taps, block.sources, block.targets, taps)
+            maxima[tap] = tiling.kernels.max_of_rectangle(maxima + tap, 0, 1, lanes)
+        plane_slices[i] = least_slice(tiling, maxima, 1)
+    return slices_are_sound(plane_terms, plane_slices, block.sources, block.targets, taps)
 
 
 cdef void transform_to_filters(
@@ -138,23 +161,23 @@ cdef void transform_to_filters(
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const idx* reach = &tiling.geometry.reach[0]
     cdef idx lanes = tiling.lanes, phases = tiling.geometry.source.phases
-    cdef idx channel_block, run, channel, slot, slots = phases * tiling.slots
+    cdef idx channel_block, t, slot, slots = phases * tiling.slots
     cdef real* taps_by_channel = buffer_of(tiling.job, winograd.taps_by_channel, worker)
     cdef real* row
     cdef idx pitch = winograd.gradient.pitch
     cdef View view = whole(block.sources, lanes)
     view.row_step = tiling.job.taps * pitch
-    cdef Patches patches = Patches(data=NULL, count=0, step=tiling.slots * lanes,
-                                   pitch=reach[2] * lanes, height=reach[1], width=reach[2])
+    cdef TileSizes unused = TileSizes(0, 0)
+    # The transform's channel blocks are here the filters from each source channel.
+    cdef OutputTiles taps = one_output_tile(reach[1], reach[2], lanes, tiling.slots * lanes)
+    cdef Transformed by_source = filters
+    taps.channels, by_source.block_step = block.sources * phases * lanes, filters.item_step
     for channel_block in range(ceil_div(block.targets, lanes)):
-        for run in range(ceil_div(block.sources * phases, FILTER_RUN)):
-            channel = run * FILTER_RUN
-            patches.data = taps_by_channel + channel * patches.step
-            patches.count = min(<idx>FILTER_RUN, block.sources * phases - channel)
-            tiling.kernels.transform_output(
-                &patches, at_channel_block(filters, channel_block, channel * lanes), NULL,
-                buffer_of(tiling.job, tiling.work, worker),
-            )
+        by_source.data = moved(filters, channel_block).data
+        transform_depth(tiling, OUTPUT_TRANSFORM, reach[0], by_source, taps.channels, 1)
+        for t in range(reach[0]):
+            taps.data = taps_by_channel + t * reach[1] * taps.pitch
+            tiling.kernels.transform_output(&taps, moved(by_source, 0, 0, t), &unused)
         for slot in range(slots):
             if tiling.taps[slot] >= 0:
                 row = sums + tiling.taps[slot] * pitch + channel_block * lanes
@@ -170,19 +193,24 @@ cdef void winograd_block(
     cdef Transformed inputs = transformed_of(tiling, winograd.inputs, worker)
     cdef Transformed outputs = transformed_of(tiling, winograd.outputs, worker)
     cdef Transformed filters = transformed_of(tiling, winograd.filters, worker)
-    cdef idx number, phases = tiling.geometry.source.phases
-    cdef GridBox tiles
+    cdef idx number, t, items, phases = tiling.geometry.source.phases
+    cdef idx channels = block.sources * phases
+    cdef GridBox tiles, box
     if winograd.distrusted:
         return
     for number in range(first, stop):
         tiles = box_at(&tiling.boxes, number)
-        transform_tiles(tiling, inputs, True, &tiles, block.source * phases, block.sources * phases,
-                        NULL, worker)
-        transform_tiles(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
-        sum_bias(tiling.job, &tiling.geometry, block, positions_of(tiling, tiles))
-        multiply_over_tiles(tiling.job.gemm, filters, inputs, outputs, block.sources * phases,
-                            ceil_div(block.targets, tiling.lanes),
-                            tiles.frames * tiles.rows * tiles.columns, number > first)
+        box, items = positions_of(tiling, tiles), tiles_in(&tiles)
+        transform_planar(tiling, inputs, True, &tiles, block.source * phases, channels, NULL,
+                         worker)
+        transform_depth(tiling, INPUT_TRANSFORM, 0, inputs, channels, items)
+        transform_planar(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
+        transform_depth(tiling, FILTER_TRANSFORM, tiling.depth, outputs, block.targets, items)
+        for t in range(tiling.depth):
+            box.t = t
+            sum_bias(tiling.job, &tiling.geometry, block, box)
+        multiply_over_tiles(tiling, filters, inputs, outputs, channels,
+                            ceil_div(block.targets, tiling.lanes), items, number > first)
     transform_to_filters(winograd, sums, filters, block, worker)
     if not block_is_sound(winograd, filters, sums, block, worker):
         winograd.distrusted = True

@@ -1,59 +1,227 @@
-"""The plan of a forward or backward pass by Winograd's algorithm."""
+"""The plan of a forward or backward pass by Winograd's algorithm.
 
-from .common cimport idx, real
+A piece of work takes one box of tiles and a block of the target's channels. One GEMM takes a *span*
+of those channels and a *chunk* of the source's. The guards judge a tile's span as a whole, so the
+shape alone decides spans and chunks, whereas boxes may follow the thread count.
+"""
 
+from .common cimport State, ceil_div, idx, is_planar, real, round_up, scratch, times
+from .convolution cimport BACKWARD
+from .gemm cimport LINE, even_share, odd_lines
+
+include "geometry.pxi"
 include "job.pxi"
 include "winograd_gemm.pxi"
 include "winograd_tiles.pxi"
 
 
 cdef enum:
-    # In float32, the error is up to 5e-7 of the largest term that the output transform reads.
-    CANCELLATION = 17 * HEADROOM
-    REPAIR_RUN = 12  # the outputs that are repaired together
+    MOST_SPAN = 12  # in channel blocks
+    SMALL_TILE_BOX = 24  # With fewer tiles, fetching the filters again for each box starts to show.
+    LARGE_TILE_BOX = 112
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
 
 
+# A channel is one phase of one plane. Those of a planar array go plane by plane. Those of a
+# channels-last array go phase by phase, and the target's phases start at whole vectors.
+cdef struct ChannelOrder:
+    idx count
+    bint by_phase
+    idx run  # the channels of one phase, or of one plane
+
+
+cdef struct Channel:
+    idx plane, phase
+
+
+cdef inline ChannelOrder channel_order(
+    const PhasedArray* side, idx planes, idx alignment
+) noexcept nogil:
+    if is_planar(side.layout) or side.phases == 1:
+        return ChannelOrder(count=planes * side.phases, by_phase=False, run=side.phases)
+    cdef idx run = round_up(planes, alignment)
+    return ChannelOrder(count=run * side.phases, by_phase=True, run=run)
+
+
+cdef inline Channel channel_at(ChannelOrder order, idx number) noexcept nogil:
+    cdef idx inner = next_digit(&number, order.run)
+    return Channel(inner, number) if order.by_phase else Channel(number, inner)
+
+
 cdef struct WinogradProgress:
     idx box  # the one whose transformed tiles the worker holds
-    idx spoilt  # how many of its outputs need repair
-    real largest_output
-    real largest_term
+    bint has_centres  # whether any of them is centred
+    idx span  # the first channel of the one whose plain filters the worker holds
+
+
+# What the guards have decided for one tile. winograd_guards.pxi explains the terms.
+cdef struct Verdict:
+    bint needs_repair
+    real limit  # Places above this are loud.
 
 
 cdef struct Winograd:
     WinogradTiling tiling
-    idx sources, targets  # channels
-    idx block, blocks  # the target channels of one piece
-    idx span  # the target channels of one GEMM
-    idx chunk  # the source channels of one GEMM
-    ZeroLanes zero_lanes
-    # These three are offsets in `job.packed`, or -1 if the plan does without that form of filter.
-    idx selected  # by target channel, source channel and slot, unless the weight is that already
+    ChannelOrder sources, targets
+    idx block, blocks, span, chunk
+    unsigned char* lacks  # for each source channel, as winograd_gemm.pxi wants them, or NULL
+    bint weight_as_is  # whether a target channel's slots are a row of the weight
+    # These two are offsets in `job.packed`, or -1 if the plan does without that form of filter.
     idx transformed  # shared by all the pieces, each of which otherwise transforms its own
-    idx blocked  # `selected` with a channel block in the lanes, kept to speed up those transforms
+    idx blocked  # the plain filters, stored to speed up those transforms
     TransformedBuffers inputs, outputs
     TransformedBuffers filters  # Shared ones have only the steps.
-    Buffers filter_run
-    Buffers max_abs  # at each place of the haloed box, over all the source channels
-    Buffers spoilt  # of int: the places of the haloed box whose outputs need repair
-    Buffers patches, progress
+    Buffers filter_run, progress
+    Buffers results  # one slab of a box and one span, on its way to a planar target
+    idx results_pitch, results_block_step
+    Buffers biases  # of a span, for each tile
+
+    # These serve the guards.
+    Buffers max_abs  # by frame and place of the box, over all the source channels
+    Buffers sizes, verdicts
+    Buffers redone  # of char, by tile and output
+    Buffers centres  # by tile and channel
+    Buffers patch, sums  # one tile's places and outputs
+    idx patch_pixel
+    Buffers plain_filters  # of one span, and after them their sums over the slots
+
+    # Only a run sets these.
+    bint cancels_offsets, fell_back
 
 
 cdef inline WinogradProgress* progress_of(const Winograd* winograd, int worker) noexcept nogil:
     return <WinogradProgress*>buffer_of(winograd.tiling.job, winograd.progress, worker)
 
 
-cdef inline const real* filter_of(const Winograd* winograd, idx channel) noexcept nogil:
-    cdef const ConvJob* job = winograd.tiling.job
-    cdef const real* filters = job.weight
-    if winograd.selected >= 0:
-        filters = job.packed + winograd.selected
-    return filters + channel * winograd.sources * winograd.tiling.slots
+cdef bint phase_lacks_last_slot(const PhaseGeometry* geometry, int i, idx phase) noexcept nogil:
+    cdef AxisTap tap
+    for tap in geometry.taps[i][:geometry.kernel[i]]:
+        if tap.source_phase == phase and tap.offset == geometry.reach[i] - 1:
+            return False
+    return True
 
 
-cdef inline real bias_of(const Winograd* winograd, idx channel) noexcept nogil:
-    cdef const real* bias = winograd.tiling.job.bias
-    cdef idx phases = winograd.tiling.geometry.target.phases
-    return 0 if not bias else bias[channel] if phases == 1 else bias[channel // phases]
+cdef void find_short_filters(State* state, Winograd* winograd) noexcept nogil:
+    """An odd kernel at stride 2, for one, gives one of the two phases a tap fewer."""
+    cdef const PhaseGeometry* geometry = &winograd.tiling.geometry
+    cdef const AxisPhases* cut = &geometry.source.axis[0]
+    cdef idx i, phase, count = winograd.sources.count, phases = cut[1].phases * cut[2].phases
+    winograd.lacks = <unsigned char*>scratch(state, count + phases, 1) if phases > 1 else NULL
+    for phase in range(phases if winograd.lacks else 0):
+        winograd.lacks[count + phase] = (
+            LAST_ROW * phase_lacks_last_slot(geometry, 1, phase // cut[2].phases)
+            | LAST_COLUMN * phase_lacks_last_slot(geometry, 2, phase % cut[2].phases)
+        )
+    for i in range(count if winograd.lacks else 0):
+        winograd.lacks[i] = winograd.lacks[count + channel_at(winograd.sources, i).phase % phases]
+
+
+cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_) noexcept nogil:
+    """Whether all the filters are transformed beforehand, which takes this many bytes.
+
+    Larger ones would come from main memory, which is no faster than transforming them again.
+    """
+    return bytes_ <= SHARED_BYTES and (tiles > SMALL_TILE_BOX or job.constant_weight)
+
+
+cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexcept nogil:
+    cdef WinogradTiling* tiling = &winograd.tiling
+    cdef idx sources = winograd.sources.count, targets = winograd.targets.count
+    winograd.span = round_up(even_share(targets, 4 * tiling.lanes), job.gemm.nr)
+    # Filters that are transformed chunk by chunk should stay in the L2 cache, and six points along
+    # the depth magnify a sum's rounding error twice as much.
+    cdef idx deepest = WINOGRAD_KC if share and tiling.depth_points < 6 else WINOGRAD_KC // 2
+    winograd.chunk = round_up(even_share(sources, deepest), LINE)
+
+    # Threads get boxes of their own, unless each box transforms the filters again. Half a row more
+    # rounds them up to whole rows of tiles, as one more short box would make a slow GEMM.
+    cdef double volume = min(<double>BOX_BYTES / (tiling.points * sizeof(real) * sources),
+                             <double>LARGE_TILE_BOX)
+    if share:
+        volume = min(volume, tile_count(tiling) / job.threads
+                     + ceil_div(tiling.geometry.grid[2], tiling.width) / 2.0)
+    divide_tiles(tiling, <idx>max(volume, <double>SMALL_TILE_BOX))
+    winograd.block = round_up(
+        ceil_div(targets, ceil_div(pieces_wanted(job), tiling.boxes.number)), winograd.span
+    )
+    winograd.blocks = ceil_div(targets, winograd.block)
+
+
+cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx i, depth = winograd.sources.count * tiling.slots
+    cdef idx channel_blocks = ceil_div(winograd.targets.count, tiling.lanes)
+    winograd.weight_as_is = (job.direction != BACKWARD and depth == job.sources * job.taps
+                             and not winograd.sources.by_phase)
+    for i in range(job.taps):
+        winograd.weight_as_is &= tiling.taps[i] == i
+    winograd.transformed = winograd.blocked = -1
+    cdef Transformed* steps = &winograd.filters.steps
+    if share:
+        steps[0] = steps_by_block(tiling, 1, winograd.sources.count)
+        steps.block_step = tiling.points * steps.point_step + LINE
+        winograd.transformed = reserve_packed(job, steps.block_step * channel_blocks)
+    else:
+        winograd.filters = transformed_buffers(
+            tiling, steps_by_block(tiling, winograd.span, winograd.chunk)
+        )
+        if job.keeps_weights or not winograd.weight_as_is and tiling.boxes.number > 1:
+            winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
+    winograd.filter_run = buffers_for(job, FILTER_RUN * tiling.slots * tiling.lanes)
+
+
+cdef void reserve_guards(Winograd* winograd, const ConvJob* job) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx tiles = tiling.boxes.volume, outputs = tiling.depth * tiling.height * tiling.width
+    winograd.patch_pixel = round_up(winograd.sources.count, tiling.lanes)
+    winograd.max_abs = buffers_for(job, tiles * tiling.points + QUAD)
+    winograd.sizes = buffers_for(job, tiles, sizeof(TileSizes))
+    winograd.verdicts = buffers_for(job, tiles, sizeof(Verdict))
+    winograd.redone = buffers_for(job, ceil_div(tiles * outputs, sizeof(real)))
+    winograd.centres = buffers_for(job, tiles * winograd.patch_pixel)
+    winograd.patch = buffers_for(job, tiling.points * winograd.patch_pixel)
+    winograd.sums = buffers_for(job, outputs * winograd.span)
+    winograd.plain_filters = buffers_for(
+        job, winograd.sources.count * (tiling.slots + 1) * winograd.span
+    )
+
+
+cdef void plan_winograd(
+    State* state, Winograd* winograd, ConvJob* job, const TileShape* shape
+) noexcept nogil:
+    cdef WinogradTiling* tiling = &winograd.tiling
+    cut_tiling(state, tiling, job, shape)
+    if state.status:
+        return
+    winograd.sources = channel_order(&tiling.geometry.source, job.sources, 1)
+    winograd.targets = channel_order(&tiling.geometry.target, job.targets, tiling.lanes)
+    find_short_filters(state, winograd)
+    cdef idx sources = winograd.sources.count
+    cdef bint share = shares_filters(
+        job, tile_count(tiling),
+        <double>tiling.points * sizeof(real) * sources * winograd.targets.count
+    )
+    divide_work(winograd, job, share)
+    reserve_filters(winograd, job, share)
+
+    # A phase that ends within a vector is followed by zeros, which the next one overwrites.
+    cdef idx room = min(winograd.chunk, sources), tiles = tiling.boxes.volume
+    room += tiling.lanes * (winograd.sources.by_phase and job.sources % tiling.lanes != 0)
+    winograd.inputs = transformed_buffers(
+        tiling,
+        steps_by_block(tiling, room, tiles) if is_planar(job.source_layout)
+        else steps_by_item(tiling, room, tiles),
+        ceil_div(sources, winograd.chunk),
+    )
+    winograd.outputs = transformed_buffers(tiling, steps_by_item(tiling, winograd.span, tiles))
+    winograd.results_pitch = odd_lines(max(tiling.boxes.size[2] * tiling.width, <idx>QUAD)
+                                       * tiling.lanes)
+    winograd.results_block_step = odd_lines(tiling.depth * tiling.boxes.size[1] * tiling.height
+                                            * winograd.results_pitch)
+    if is_planar(job.target_layout):
+        winograd.results = buffers_for(job,
+                                       winograd.span // tiling.lanes * winograd.results_block_step)
+    winograd.biases = buffers_for(job, (tiles + 1) * winograd.span)
+    winograd.progress = buffers_for(job, 1, sizeof(WinogradProgress))
+    reserve_guards(winograd, job)

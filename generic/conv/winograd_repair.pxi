@@ -1,172 +1,199 @@
-"""Finds the outputs that Winograd's algorithm has spoilt, and computes them from the definition.
+"""Completes a tile from the definition, where a guard has kept a part of it from Winograd.
 
-A transform spreads the rounding error of a tile's largest value over all its outputs, so it spoils
-an output whose window holds only much smaller values. A place's max-abs is its largest magnitude in
-any source channel.
+The guards of winograd_guards.pxi look at the source. One more looks at the results: a whole tile is
+redone if one of them is not finite, or if even the largest is what is left of far larger terms.
 """
 
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport INFINITY, isnan
 from libc.string cimport memset
 
-from .common cimport idx, real
-from .gemm cimport Dots
-from .reorder cimport View
+from .common cimport ceil_div, idx, real
+from .gemm cimport Gemm, plain_gemm
 
-include "channels.pxi"
 include "geometry.pxi"
 include "job.pxi"
+include "winograd_filters.pxi"
+include "winograd_gemm.pxi"
+include "winograd_guards.pxi"
+include "winograd_input.pxi"
 include "winograd_plan.pxi"
 include "winograd_tiles.pxi"
 
 
 cdef enum:
-    SPOILING_RATIO = 32  # how far below its tile's max-abs an output's window may be
+    # How far below the largest term that the output transform reads a tile's results may be. The
+    # error is up to 5e-7 of that term in float32, and 2e-15 in float64.
+    CANCELLATION = 17 + 183 * (sizeof(real) // 8)
+    MOST_OUTPUTS = 4 * POINTS * POINTS  # of a tile
+    MOST_PLACES = 6 * POINTS * POINTS
 
 
-# Some neighbouring offsets within a window.
-cdef struct OffsetRange:
-    idx first
-    idx length
+cdef inline bint is_sound(TileSizes sizes) noexcept nogil:
+    return sizes.result < INFINITY and sizes.term / CANCELLATION <= sizes.result
 
 
-cdef OffsetRange core_of(const WinogradTiling* tiling, int i, idx position) noexcept nogil:
-    """The offsets along axis i at which every filter of a grid position has a tap.
-
-    Filters of target phases that lie outside the array there do not count. -1 counts them all.
-    """
-    cdef const PhaseGeometry* geometry = &tiling.geometry
-    cdef const AxisPhases* target = &geometry.target.axis[i]
-    cdef idx counts[POINTS]
-    cdef idx phase, offset, filters = 0
-    cdef AxisTap tap
-    cdef OffsetRange core = OffsetRange(first=0, length=0)
-    memset(counts, 0, sizeof(counts))
-    for phase in range(target.phases):
-        if position < 0 or 0 <= position * target.step + target.origin[phase] < target.size:
-            filters += geometry.source.axis[i].phases
-            for tap in geometry.taps[i][:geometry.kernel[i]]:
-                counts[tap.offset] += tap.target_phase == phase
-    for offset in range(geometry.reach[i]):
-        if counts[offset] == filters:
-            core.first = core.first if core.length else offset
-            core.length += 1
-    return core
+# An output or a place of a tile.
+cdef struct TileIndex:
+    short t, y, x
 
 
-cdef inline bint is_below(
-    const WinogradTiling* tiling, const real* window, idx pitch, OffsetRange y, OffsetRange x,
-    real limit,
+# What Winograd's algorithm has left out of a tile.
+cdef struct Omissions:
+    bint everything
+    idx redone_count, loud_count
+    TileIndex redone[MOST_OUTPUTS]
+    TileIndex loud[MOST_PLACES]
+
+
+cdef inline idx output_number(const WinogradTiling* tiling, idx t, idx y, idx x) noexcept nogil:
+    return (t * tiling.height + y) * tiling.width + x
+
+
+cdef inline idx place_offset(const Winograd* winograd, idx t, idx y, idx x) noexcept nogil:
+    """Where a place lies in the patch."""
+    return ((t * POINTS + y) * POINTS + x) * winograd.patch_pixel
+
+
+cdef void list_omissions(
+    const Winograd* winograd, Omissions* omitted, const TileRun* tile, int worker
 ) noexcept nogil:
-    return not y.length or not x.length or limit > tiling.kernels.max_of_rectangle(
-        window + y.first * pitch + x.first, pitch, y.length, x.length
-    )
-
-
-cdef idx list_spoilt(const Winograd* winograd, const GridBox* tiles, int worker) noexcept nogil:
-    """Lists the spoilt outputs of a box, and returns their number."""
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef const WinogradKernels* kernels = tiling.kernels
-    cdef const idx* grid = &tiling.geometry.grid[0]
-    cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const real* max_abs = buffer_of(tiling.job, winograd.max_abs, worker)
-    cdef int* spoilt = <int*>buffer_of(tiling.job, winograd.spoilt, worker)
-    cdef OffsetRange down = core_of(tiling, 1, -1), across = core_of(tiling, 2, -1)
-    cdef idx pitch = box.columns, columns = min(tiles.columns * tiling.width, grid[2] - box.x)
-    cdef idx middle = (down.first + down.length // 2) * pitch + across.first + across.length // 2
-    cdef bint has_core = down.length and across.length
-    cdef idx band, top, rows, start, y, x, place, count = 0
-    cdef real limit = 0
-    for band in range(tiles.frames * tiles.rows):
-        top = band % tiles.rows * tiling.height
-        rows = min(<idx>tiling.height, grid[1] - box.y - top)
-        start = (band // tiles.rows * box.rows + top) * pitch
-        # Most rows of tiles are cleared at once, by the middles of their windows.
-        limit = kernels.max_of_rectangle(max_abs + start, pitch, POINTS, pitch) / SPOILING_RATIO
-        if has_core and limit <= kernels.min_of_rectangle(max_abs + start + middle, pitch, rows,
-                                                          columns):
-            continue
-        for x in range(columns):
-            if x % tiling.width == 0:
-                limit = kernels.max_of_rectangle(max_abs + start + x, pitch, POINTS,
-                                                 POINTS) / SPOILING_RATIO
-            for y in range(rows if limit else 0):
-                place = start + y * pitch + x
-                if has_core and max_abs[place + middle] >= limit:
-                    continue
-                if is_below(tiling, max_abs + place, pitch, down, across, limit) and (
-                    tiling.geometry.target.phases == 1
-                    or is_below(tiling, max_abs + place, pitch,
-                                core_of(tiling, 1, box.y + top + y), core_of(tiling, 2, box.x + x),
-                                limit)
-                ):
-                    spoilt[count] = place
-                    count += 1
-    return count
+    cdef const char* redone = redone_of(winograd, tile.item, worker)
+    cdef real limit = verdict_of(winograd, tile.item, worker).limit
+    cdef idx t, y, x
+    omitted.redone_count = omitted.loud_count = 0
+    for t in range(tile.size[0]):
+        for y in range(tile.size[1]):
+            for x in range(tile.size[2]):
+                if omitted.everything or redone[output_number(tiling, t, y, x)]:
+                    omitted.redone[omitted.redone_count] = TileIndex(t, y, x)
+                    omitted.redone_count += 1
+    for t in range(0 if omitted.everything or limit == INFINITY else tiling.depth_points):
+        for y in range(POINTS):
+            for x in range(POINTS):
+                if max_abs_at(tile, t, y, x) > limit:
+                    omitted.loud[omitted.loud_count] = TileIndex(t, y, x)
+                    omitted.loud_count += 1
 
 
-cdef void write_position(
-    const Winograd* winograd, const GridBox* position, const real* sums, idx first, idx stop
+cdef void add_omitted_terms(
+    const Winograd* winograd, real* sums, const TileRun* tile, const Omissions* omitted,
+    const real* patch, Transformed filters, idx channel_blocks, int worker,
 ) noexcept nogil:
-    """Stores the bias plus `sums`, or the bias alone, in channels [first, stop)."""
-    cdef const PhaseGeometry* geometry = &winograd.tiling.geometry
-    cdef idx phases = geometry.target.phases, i, channel, at
-    cdef View view
-    for i in range(first, min(first + phases, stop)):
-        view = target_view(geometry, i // phases, 0, position, i % phases)
-        channel, at = i, view.first
-        while channel < stop and view.y_begin < view.y_end:
-            winograd.tiling.job.target[at] = (
-                bias_of(winograd, channel) + (sums[channel - first] if sums else 0)
-            )
-            channel += phases
-            at += geometry.target.layout.channel
-
-
-cdef void repair(
-    const Winograd* winograd, const GridBox* tiles, idx first, idx stop, int worker
-) noexcept nogil:
-    """Computes the listed outputs of channels [first, stop) from the definition."""
+    """One GEMM for each slot, whose rows are the pairs of an output and a place that it lacks."""
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef const ConvJob* job = tiling.job
     cdef const idx* reach = &tiling.geometry.reach[0]
-    cdef GridBox box = with_halo(&tiling.geometry, positions_of(tiling, tiles[0]))
-    cdef const int* spoilt = <int*>buffer_of(tiling.job, winograd.spoilt, worker)
-    cdef const real* max_abs = buffer_of(tiling.job, winograd.max_abs, worker)
-    cdef idx i, j, place, count = progress_of(winograd, worker).spoilt, pending = 0
-    cdef idx depth = winograd.sources * tiling.slots
-    cdef real* patches = buffer_of(tiling.job, winograd.patches, worker)
-    cdef real* sums = patches + REPAIR_RUN * depth
-    cdef PackedSteps layout = PackedSteps(pitch=reach[2], frame_step=0, channel_step=tiling.slots)
-    cdef GridBox positions[REPAIR_RUN]
-    cdef idx filters[4]
-    cdef Dots dots = Dots(
-        rows=0, columns=0, lines=1, length=depth, a=patches, b=NULL, a_row=depth, a_line=0,
-        b_line=0, b_rows=&filters[0], c=NULL, c_row=stop - first,
-    )
-    filters = [0, depth, 2 * depth, 3 * depth]
-    for i in range(count):
-        place = spoilt[i]
-        positions[pending] = GridBox(
-            frame=box.frame + place // box.columns // box.rows, frames=1,
-            y=box.y + place // box.columns % box.rows, rows=1, x=box.x + place % box.columns,
-            columns=1,
-        )
-        if not tiling.kernels.max_of_rectangle(max_abs + place, box.columns, reach[1], reach[2]):
-            write_position(winograd, &positions[pending], NULL, first, stop)
-        else:
-            pack_box(job, &tiling.geometry, patches + pending * depth, layout, positions[pending],
-                     0, job.sources)
-            pending += 1
-        if pending == REPAIR_RUN or pending and i == count - 1:
-            memset(sums, 0, pending * dots.c_row * sizeof(real))
-            for j in range(0, stop - first, 4):
-                dots.rows, dots.columns = pending, min(4, stop - first - j)
-                dots.b, dots.c = filter_of(winograd, first + j), sums + j
-                job.gemm.dots(&dots)
-            # A window's slot that has no tap holds a zero, which an infinite input turns into NaN.
-            for j in range(pending * dots.c_row):
-                if not isfinite(sums[j]):
-                    progress_of(winograd, worker).largest_output = INFINITY
-            for j in range(pending):
-                write_position(winograd, &positions[j], sums + j * dots.c_row, first, stop)
-            pending = 0
+    cdef const char* redone = redone_of(winograd, tile.item, worker)
+    cdef idx places[MOST_OUTPUTS]
+    cdef idx outputs[MOST_OUTPUTS]
+    cdef idx i, slot, dt, dy, dx, t, y, x
+    cdef TileIndex at
+    cdef Gemm gemm = plain_gemm(tiling.job.gemm, 0, channel_blocks, winograd.sources.count)
+    read_transformed(tiling.job.gemm, &gemm, filters)
+    gemm.a, gemm.a_rows, gemm.c, gemm.c_rows = patch, &places[0], sums, &outputs[0]
+    gemm.accumulate, gemm.c_lead = True, 0
+    for slot in range(tiling.slots):
+        dt = slot
+        dx = next_digit(&dt, reach[2])
+        dy = next_digit(&dt, reach[1])
+        gemm.rows, gemm.b = 0, filters.data + slot * filters.point_step
+        for i in range(omitted.redone_count):
+            at = omitted.redone[i]
+            t, y, x = at.t + dt, at.y + dy, at.x + dx
+            if omitted.everything or max_abs_at(tile, t, y, x):
+                places[gemm.rows] = place_offset(winograd, t, y, x)
+                outputs[gemm.rows] = output_number(tiling, at.t, at.y, at.x) * winograd.span
+                gemm.rows += 1
+        for i in range(omitted.loud_count):
+            at = omitted.loud[i]
+            t, y, x = at.t - dt, at.y - dy, at.x - dx
+            if (0 <= t < tile.size[0] and 0 <= y < tile.size[1] and 0 <= x < tile.size[2]
+                    and not redone[output_number(tiling, t, y, x)]):
+                places[gemm.rows] = place_offset(winograd, at.t, at.y, at.x)
+                outputs[gemm.rows] = output_number(tiling, t, y, x) * winograd.span
+                gemm.rows += 1
+        if gemm.rows:
+            tiling.job.gemm.multiply(&gemm)
+
+
+cdef real sum_over_taps(
+    const Winograd* winograd, const real* window, const real* filter_, idx target_phase
+) noexcept nogil:
+    """One output without the slots that have no tap, whose zeros turn an infinite place to NaN."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef const idx* reach = &tiling.geometry.reach[0]
+    cdef idx source, t, y, x, slot
+    cdef const idx* taps
+    cdef double total = 0
+    for source in range(winograd.sources.count):
+        taps = taps_between(tiling, channel_at(winograd.sources, source).phase, target_phase)
+        slot = 0
+        for t in range(reach[0]):
+            for y in range(reach[1]):
+                for x in range(reach[2]):
+                    if taps[slot] >= 0:
+                        total += (<double>filter_[(source * tiling.slots + slot) * tiling.lanes]
+                                  * window[place_offset(winograd, t, y, x) + source])
+                    slot += 1
+        if isnan(total):
+            break
+    return <real>total
+
+
+cdef void redo_nans(
+    const Winograd* winograd, real* sums, const TileRun* tile, const real* patch,
+    Transformed filters, idx target, idx channels,
+) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx t, y, x, i
+    cdef real* pixel
+    for t in range(tile.size[0]):
+        for y in range(tile.size[1]):
+            for x in range(tile.size[2]):
+                pixel = sums + output_number(tiling, t, y, x) * winograd.span
+                for i in range(channels):
+                    if isnan(pixel[i]):
+                        pixel[i] = sum_over_taps(
+                            winograd, patch + place_offset(winograd, t, y, x),
+                            moved(filters, i // tiling.lanes).data + i % tiling.lanes,
+                            channel_at(winograd.targets, target + i).phase,
+                        )
+
+
+cdef real* repaired_sums(
+    const Winograd* winograd, const TileRun* tile, Transformed outputs, idx target, idx channels,
+    bint everything, int worker,
+) noexcept nogil:
+    """A tile's sums without the bias, by output and channel of the span that starts at `target`.
+
+    `outputs` are the tile's products, which have been transformed along the depth.
+    """
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef real* sums = buffer_of(tiling.job, winograd.sums, worker)
+    cdef idx i, span = winograd.span, channel_blocks = ceil_div(channels, tiling.lanes)
+    cdef TileSizes unused = TileSizes(0, 0)
+    cdef OutputTiles plain = one_output_tile(tiling.height, tiling.width, span, tiling.lanes)
+    plain.channels = channel_blocks * tiling.lanes
+    for i in range(0 if everything else tile.size[0]):
+        plain.data = sums + output_number(tiling, i, 0, 0) * span
+        tiling.kernels.transform_output(&plain, moved(outputs, 0, 0, i), &unused)
+
+    cdef Omissions omitted
+    cdef TileIndex at
+    omitted.everything = everything
+    list_omissions(winograd, &omitted, tile, worker)
+    for at in omitted.redone[:omitted.redone_count]:
+        memset(sums + output_number(tiling, at.t, at.y, at.x) * span, 0, span * sizeof(real))
+    cdef idx phases = tiling.geometry.source.phases * tiling.geometry.target.phases
+    cdef bint has_all_taps = phases * tiling.slots == tiling.job.taps
+    cdef idx top = 0, bottom = POINTS
+    if has_all_taps and not omitted.redone_count:  # Only the rows of the loud places are read.
+        top, bottom = POINTS, 0
+        for at in omitted.loud[:omitted.loud_count]:
+            top, bottom = min(top, <idx>at.y), max(bottom, <idx>at.y + 1)
+    cdef const real* patch = gather_tile(winograd, &tile.tiles, top, bottom, worker)
+    cdef Transformed filters = plain_filters_for(winograd, target, channel_blocks, worker)
+    add_omitted_terms(winograd, sums, tile, &omitted, patch, filters, channel_blocks, worker)
+    if not has_all_taps:
+        redo_nans(winograd, sums, tile, patch, filters, target, channels)
+    return sums

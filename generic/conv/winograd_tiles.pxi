@@ -1,15 +1,16 @@
-"""Moves boxes of Winograd's tiles between the arrays and the transformed domain.
+"""Cuts a pass into Winograd's tiles and boxes of them, and gives the transformed tiles buffers.
 
-A *channel block* is as many channels as a vector has lanes.
+A *channel block* is as many channels as a vector has lanes. A tile reads a square of *places*, or
+several frames of such squares if the depth is transformed too. A filter between two channels has a
+*slot* for each offset in its window, which holds a tap or a zero.
 """
 
 from libc.string cimport memset
 
-from .common cimport State, ceil_div, idx, real, scratch, times
-from .gemm cimport even_share, odd_lines
-from .reorder cimport View, whole
+from .common cimport State, ceil_div, idx, real, round_up, scratch, times
+from .gemm cimport NO_EPILOGUE, Epilogue, even_share, odd_lines
+from .reorder cimport View
 
-include "channels.pxi"
 include "geometry.pxi"
 include "job.pxi"
 
@@ -25,17 +26,49 @@ cdef extern from "conv/winograd.h" nogil:
 
     ctypedef struct Transformed:
         real* data
-        idx point_step, block_step
+        idx point_step, block_step, item_step
+
+    ctypedef struct InputTiles:
+        const real* rows[POINTS]
+        const idx* columns
+        idx count, channels
+        int width
+
+    ctypedef struct OutputTiles:
+        real* data
+        idx pitch, pixel, block_step
+        idx count, channels
+        int height, width
+        idx y_begin, y_end, x_begin, x_end
+        const real* bias
+        idx bias_step
+        Epilogue epilogue
+        idx residual_pixel
+
+    ctypedef struct TileSizes:
+        real term, result
+
+    ctypedef enum TransformKind:
+        INPUT_TRANSFORM, FILTER_TRANSFORM, OUTPUT_TRANSFORM
+
+    ctypedef struct DepthTransform:
+        TransformKind kind
+        int points, length
+        idx channel_blocks, items
 
     ctypedef struct WinogradKernels:
-        void load(real* vectors, idx pitch, const real* image, idx plane_step, const View* view,
-                  real* max_abs) nogil
-        real store(const real* vectors, idx pitch, real* image, idx plane_step,
+        void load(real* vectors, idx pitch, idx pixel, const real* image, idx plane_step,
+                  const View* view, real* max_abs) nogil
+        void store(const real* vectors, idx pitch, real* image, idx plane_step,
                    const View* view) nogil
-        void transform_input(Transformed to, const Patches* source, real* work) nogil
+        void raise_max_abs(real* max_abs, const real* row, const idx* columns, idx count,
+                           idx channels) nogil
+        void subtract(real* pixels, const real* centre, idx count, idx channels) nogil
+        void transform_input(Transformed to, const InputTiles* source) nogil
+        void transform_input_block(Transformed to, const Patches* source, real* work) nogil
         void transform_filter(Transformed to, const Patches* source, real* work) nogil
-        real transform_output(const Patches* to, Transformed source, const real* bias,
-                              real* work) nogil
+        bint transform_output(const OutputTiles* to, Transformed source, TileSizes* sizes) nogil
+        void transform_depth(Transformed data, const DepthTransform* how, TileSizes* sizes) nogil
         real max_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         real min_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         void max_abs_of_columns(real* max_abs, const real* x, idx step, idx count, idx length) nogil
@@ -45,9 +78,13 @@ cdef extern from "conv/winograd.h" nogil:
 
 cdef enum:
     QUAD = 16 // sizeof(real)  # the fewest columns that the kernels `load` and `store` can take
-    # The promised accuracy leaves float64 four times float32's room for cancellation.
-    HEADROOM = 1 + 3 * (sizeof(real) // 8)
     FILTER_RUN = 16  # Filters are transformed this many at a time, which the L1 cache holds.
+
+
+# The filter's size along each axis, which is the r of F(m, r), and the points along the depth.
+cdef struct TileShape:
+    idx reach[3]
+    int depth_points  # 1, 4 or 6
 
 
 cdef struct WinogradTiling:
@@ -55,13 +92,15 @@ cdef struct WinogradTiling:
     const WinogradKernels* kernels
     PhaseGeometry geometry
     idx lanes
-    int height, width  # of a tile's outputs
-    idx slots  # reach[1] * reach[2]: the size of a filter between two channels
+    int depth, height, width  # of a tile's outputs
+    int depth_points, points  # along the depth, and in all
+    idx slots
     idx* taps  # by target phase, source phase and slot: the weight's tap, or -1
     GridBoxes boxes
-    idx pitch  # of `vectors`
-    Buffers vectors  # one frame of a box, with a channel block in the lanes
+    idx pitch  # of `staged`
+    Buffers staged  # one frame of a box of a planar array, with a channel block in the lanes
     Buffers planar  # the same, channel by channel
+    Buffers columns  # of idx: where each column of a haloed box starts in a row
     Buffers work
 
 
@@ -80,20 +119,23 @@ cdef inline AxisSweep winograd_sweep(const ConvJob* job, int i) noexcept nogil:
 
 
 cdef void cut_tiling(
-    State* state, WinogradTiling* tiling, const ConvJob* job, const idx* reach
+    State* state, WinogradTiling* tiling, const ConvJob* job, const TileShape* shape
 ) noexcept nogil:
     cdef PhaseGeometry* geometry = &tiling.geometry
+    cdef const idx* reach = &geometry.reach[0]
     cdef AxisSweep sweeps[3]
     cdef idx i
     for i in range(3):
         sweeps[i] = winograd_sweep(job, i)
     tiling.job, tiling.kernels, tiling.lanes = job, winograd_kernels(job.isa), job.gemm.lanes
-    cut_geometry(state, geometry, sweeps, reach, job.batch, job.source_layout, job.target_layout)
+    tiling.depth_points, tiling.points = shape.depth_points, shape.depth_points * POINTS * POINTS
+    tiling.depth = shape.depth_points + 1 - shape.reach[0]
+    cut_geometry(state, geometry, sweeps, shape.reach, job.batch, job.source_layout,
+                 job.target_layout, tiling.depth)
     if state.status:
         return
-    tiling.height = POINTS + 1 - geometry.reach[1]
-    tiling.width = POINTS + 1 - geometry.reach[2]
-    tiling.slots = geometry.reach[1] * geometry.reach[2]
+    tiling.height, tiling.width = POINTS + 1 - reach[1], POINTS + 1 - reach[2]
+    tiling.slots = reach[0] * reach[1] * reach[2]
 
     cdef idx count = geometry.target.phases * geometry.source.phases * tiling.slots
     cdef TapPlace* places = <TapPlace*>scratch(state, job.taps, sizeof(TapPlace))
@@ -102,9 +144,19 @@ cdef void cut_tiling(
         return
     place_taps(geometry, places)
     memset(tiling.taps, -1, count * sizeof(idx))
+    cdef TapPlace place
     for i in range(job.taps):
-        tiling.taps[(places[i].target_phase * geometry.source.phases + places[i].source_phase)
-                    * tiling.slots + places[i].y * geometry.reach[2] + places[i].x] = i
+        place = places[i]
+        taps_between(tiling, place.source_phase, place.target_phase)[
+            (place.t * reach[1] + place.y) * reach[2] + place.x
+        ] = i
+
+
+cdef inline idx* taps_between(
+    const WinogradTiling* tiling, idx source_phase, idx target_phase
+) noexcept nogil:
+    cdef idx pair = target_phase * tiling.geometry.source.phases + source_phase
+    return tiling.taps + pair * tiling.slots
 
 
 cdef inline double tile_count(const WinogradTiling* tiling) noexcept nogil:
@@ -116,16 +168,42 @@ cdef inline double tile_count(const WinogradTiling* tiling) noexcept nogil:
 cdef void divide_tiles(WinogradTiling* tiling, idx volume) noexcept nogil:
     """Makes boxes of at most `volume` tiles."""
     cdef const PhaseGeometry* geometry = &tiling.geometry
+    cdef const ConvJob* job = tiling.job
     cdef idx rows = ceil_div(geometry.grid[1], tiling.height)
     cdef idx columns = ceil_div(geometry.grid[2], tiling.width)
     tiling.boxes = divide(geometry.frames, rows, columns, volume, even_share(columns, volume))
     rows = (tiling.boxes.size[1] - 1) * tiling.height + POINTS
     columns = (tiling.boxes.size[2] - 1) * tiling.width + POINTS
     tiling.pitch = odd_lines(columns * tiling.lanes)
-    tiling.vectors = buffers_for(tiling.job, rows * tiling.pitch)
-    tiling.planar = buffers_for(tiling.job, odd_lines(rows * columns) * tiling.lanes)
-    tiling.work = buffers_for(tiling.job,
+    tiling.staged = buffers_for(job, rows * tiling.pitch)
+    tiling.planar = buffers_for(job, odd_lines(rows * columns) * tiling.lanes)
+    tiling.columns = buffers_for(job, columns, sizeof(idx))
+    tiling.work = buffers_for(job,
                               POINTS * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes)
+
+
+cdef inline idx tiles_in(const GridBox* tiles) noexcept nogil:
+    return tiles.frames * tiles.rows * tiles.columns
+
+
+cdef inline GridBox positions_of(const WinogradTiling* tiling, GridBox box) noexcept nogil:
+    """The grid positions of a box of tiles. The last tiles may overhang the grid."""
+    return GridBox(frame=box.frame, frames=box.frames, t=0, y=box.y * tiling.height,
+                   rows=box.rows * tiling.height, x=box.x * tiling.width,
+                   columns=box.columns * tiling.width)
+
+
+cdef inline GridBox places_of(const WinogradTiling* tiling, GridBox box) noexcept nogil:
+    return with_halo(&tiling.geometry, positions_of(tiling, box))
+
+
+cdef inline idx frames_in_grid(const WinogradTiling* tiling, idx frame) noexcept nogil:
+    """How many frames of a slab of tiles do not overhang the grid."""
+    cdef const PhaseGeometry* geometry = &tiling.geometry
+    if tiling.depth == 1:
+        return 1
+    frame //= geometry.dilation_phases[1] * geometry.dilation_phases[2]
+    return min(<idx>tiling.depth, geometry.grid[0] - frame % geometry.slabs * tiling.depth)
 
 
 # Transformed patches in a buffer for each worker.
@@ -134,20 +212,28 @@ cdef struct TransformedBuffers:
     Buffers memory
 
 
-cdef inline Transformed transformed_steps(
+cdef inline Transformed steps_by_block(
     const WinogradTiling* tiling, idx channels, idx items
 ) noexcept nogil:
-    """The steps of `channels` channels of `items` patches, without their memory."""
+    """The layout (point, channel block, item, lane), without its memory."""
     cdef idx block_step = odd_lines(items * tiling.lanes)
-    return Transformed(data=NULL, block_step=block_step,
+    return Transformed(data=NULL, block_step=block_step, item_step=tiling.lanes,
                        point_step=odd_lines(times(block_step, ceil_div(channels, tiling.lanes))))
 
 
-cdef TransformedBuffers transformed_buffers(
+cdef inline Transformed steps_by_item(
     const WinogradTiling* tiling, idx channels, idx items
 ) noexcept nogil:
-    cdef Transformed steps = transformed_steps(tiling, channels, items)
-    cdef idx size = times(steps.point_step, POINTS * POINTS)
+    """The layout (point, item, channel), without its memory."""
+    cdef idx item_step = round_up(channels, tiling.lanes)
+    return Transformed(data=NULL, block_step=tiling.lanes, item_step=item_step,
+                       point_step=odd_lines(items * item_step))
+
+
+cdef TransformedBuffers transformed_buffers(
+    const WinogradTiling* tiling, Transformed steps, idx copies=1
+) noexcept nogil:
+    cdef idx size = times(steps.point_step, tiling.points * copies)
     return TransformedBuffers(steps=steps, memory=buffers_for(tiling.job, size))
 
 
@@ -158,113 +244,32 @@ cdef inline Transformed transformed_of(
     return buffers.steps
 
 
-cdef inline Transformed at_channel_block(
-    Transformed transformed, idx channel_block, idx offset=0
+cdef inline Transformed moved(
+    Transformed transformed, idx channel_block, idx item=0, idx t=0
 ) noexcept nogil:
-    transformed.data += channel_block * transformed.block_step + offset
+    """The same from this channel block, item and frame of points on."""
+    transformed.data += channel_block * transformed.block_step + item * transformed.item_step
+    transformed.data += t * POINTS * POINTS * transformed.point_step
     return transformed
 
 
-cdef inline GridBox positions_of(const WinogradTiling* tiling, GridBox box) noexcept nogil:
-    """The grid positions of a box of tiles. The last tiles may overhang the grid."""
-    return GridBox(frame=box.frame, frames=box.frames, y=box.y * tiling.height,
-                   rows=box.rows * tiling.height, x=box.x * tiling.width,
-                   columns=box.columns * tiling.width)
-
-
-cdef inline bint suits_lanes(
-    const WinogradTiling* tiling, const PhasedArray* side, const View* view, idx channels
+cdef inline void transform_depth(
+    const WinogradTiling* tiling, TransformKind kind, idx length, Transformed data, idx channels,
+    idx items, TileSizes* sizes=NULL,
 ) noexcept nogil:
-    """Whether load and store can work on the array itself."""
-    return (side.phases == 1 and channels == tiling.lanes and view.x_step == 1
-            and view.x_end - view.x_begin >= QUAD)
+    cdef DepthTransform how
+    if tiling.depth_points > 1:
+        how = DepthTransform(kind=kind, points=tiling.depth_points, length=length,
+                             channel_blocks=ceil_div(channels, tiling.lanes), items=items)
+        tiling.kernels.transform_depth(data, &how, sizes)
 
 
-cdef void load_channel_block(
-    const WinogradTiling* tiling, const PhasedArray* side, idx channel, idx channels,
-    const GridBox* box, real* max_abs, int worker,
+cdef inline OutputTiles one_output_tile(
+    int height, int width, idx pixel, idx block_step
 ) noexcept nogil:
-    """Fills the worker's `vectors` from a box of one frame."""
-    cdef real* vectors = buffer_of(tiling.job, tiling.vectors, worker)
-    cdef View view = view_phase(&tiling.geometry, side, channel, 0, 0, box)
-    if suits_lanes(tiling, side, &view, channels):
-        tiling.kernels.load(vectors, tiling.pitch, array_of(tiling.job, &tiling.geometry, side),
-                            side.layout.channel, &view, max_abs)
-        return
-    cdef real* planar = buffer_of(tiling.job, tiling.planar, worker)
-    cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
-    cdef idx step = layout.channel_step
-    move_channels(tiling.job, &tiling.geometry, True, box, ChannelRange(
-        side=side, first=channel, count=channels, phases=side.phases, buffer=planar, layout=layout
-    ))
-    memset(planar + channels * step, 0, (tiling.lanes - channels) * step * sizeof(real))
-    view = whole(box.rows, layout.pitch)
-    tiling.kernels.load(vectors, tiling.pitch, planar, step, &view, max_abs)
-
-
-cdef real store_channel_block(
-    const WinogradTiling* tiling, idx channel, idx channels, const GridBox* box, int worker
-) noexcept nogil:
-    """Writes the worker's `vectors` to one frame of the target. Returns what `store` does."""
-    cdef const PhasedArray* side = &tiling.geometry.target
-    cdef real* vectors = buffer_of(tiling.job, tiling.vectors, worker)
-    cdef View view = target_view(&tiling.geometry, channel, 0, box)
-    if suits_lanes(tiling, side, &view, channels):
-        return tiling.kernels.store(vectors, tiling.pitch, tiling.job.target, side.layout.channel,
-                                    &view)
-    cdef real* planar = buffer_of(tiling.job, tiling.planar, worker)
-    cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
-    cdef idx i
-    for i in range(box.rows if layout.pitch > box.columns else 0):
-        memset(vectors + i * tiling.pitch + box.columns * tiling.lanes, 0,
-               (layout.pitch - box.columns) * tiling.lanes * sizeof(real))
-    view = whole(box.rows, layout.pitch)
-    cdef real size = tiling.kernels.store(vectors, tiling.pitch, planar, layout.channel_step, &view)
-    move_channels(tiling.job, &tiling.geometry, False, box, ChannelRange(
-        side=side, first=channel, count=channels, phases=side.phases, buffer=planar, layout=layout
-    ))
-    return size
-
-
-cdef inline Patches tile_row(
-    const WinogradTiling* tiling, const GridBox* tiles, idx row, int worker
-) noexcept nogil:
-    return Patches(
-        data=buffer_of(tiling.job, tiling.vectors, worker) + row * tiling.height * tiling.pitch,
-        count=tiles.columns, step=tiling.width * tiling.lanes, pitch=tiling.pitch,
-        height=tiling.height, width=tiling.width,
+    """A whole tile in a buffer. The caller sets `data` and `channels`."""
+    return OutputTiles(
+        data=NULL, pitch=width * pixel, pixel=pixel, block_step=block_step, count=1, channels=0,
+        height=height, width=width, y_begin=0, y_end=height, x_begin=0, x_end=width, bias=NULL,
+        bias_step=0, epilogue=NO_EPILOGUE, residual_pixel=0,
     )
-
-
-cdef void transform_tiles(
-    const WinogradTiling* tiling, Transformed to, bint of_source, const GridBox* tiles, idx first,
-    idx channels, real* max_abs, int worker,
-) noexcept nogil:
-    """The input transform of the source, or the filter transform of gradOutput, the target.
-
-    `max_abs`, unless NULL, is raised to the largest magnitude at each place of the haloed box.
-    """
-    cdef const PhaseGeometry* geometry = &tiling.geometry
-    cdef GridBox box = positions_of(tiling, tiles[0])
-    cdef real* work = buffer_of(tiling.job, tiling.work, worker)
-    cdef idx channel_block, frame, row
-    cdef Patches patches
-    cdef Transformed items
-    if of_source:
-        box = with_halo(geometry, box)
-    for channel_block in range(ceil_div(channels, tiling.lanes)):
-        items = at_channel_block(to, channel_block)
-        for frame in range(tiles.frames):
-            box.frame, box.frames = tiles.frame + frame, 1
-            load_channel_block(tiling, &geometry.source if of_source else &geometry.target,
-                               first + channel_block * tiling.lanes,
-                               min(tiling.lanes, channels - channel_block * tiling.lanes), &box,
-                               max_abs + frame * box.rows * box.columns if max_abs else NULL,
-                               worker)
-            for row in range(tiles.rows):
-                patches = tile_row(tiling, tiles, row, worker)
-                if of_source:
-                    tiling.kernels.transform_input(items, &patches, work)
-                else:
-                    tiling.kernels.transform_filter(items, &patches, work)
-                items.data += tiles.columns * tiling.lanes

@@ -5,44 +5,44 @@
 
 #include <math.h>
 
-#include "simd/vec.h"
+#include "gemm/epilogue.h"
 
-/* The points are 0, then each of these with either sign, then infinity. */
+/* The points are 0, then a few pairs of a root and its negative, then infinity. */
 #define POINTS WINOGRAD_POINTS
-#define PAIRS (POINTS / 2 - 1)
-#ifdef THNN_DOUBLE
-static const double ROOT[PAIRS] = {1, 0.5, 2}, SQUARE[PAIRS] = {1, 0.25, 4};
-#else
-static const double ROOT[PAIRS] = {M_SQRT1_2, M_SQRT2}, SQUARE[PAIRS] = {0.5, 2};
-#endif
+enum { MOST_POINTS = 8, MOST_PAIRS = MOST_POINTS / 2 - 1 };
+#define PAIRS (points / 2 - 1)
+static const double ROOTS[][MOST_PAIRS] = {{1}, {M_SQRT1_2, M_SQRT2}, {1, 0.5, 2}};
+static const double SQUARES[][MOST_PAIRS] = {{1}, {0.5, 2}, {1, 0.25, 4}};
+#define ROOT(pair) ROOTS[PAIRS - 1][pair]
+#define SQUARE(pair) SQUARES[PAIRS - 1][pair]
 
 /* The next three functions fold to constants. */
 
-/* Coefficient i of the product of (z - SQUARE[pair]) over every pair but `skip`. */
-INLINE double coefficient(const int i, const int skip)
+/* Coefficient i of the product of (z - SQUARE(pair)) over every pair but `skip`. */
+INLINE double coefficient(const int points, const int i, const int skip)
 {
-    double c[PAIRS + 1] = {1};
+    double c[MOST_PAIRS + 1] = {1};
     UNROLLED for (int pair = 0; pair < PAIRS; pair++)
         UNROLLED for (int j = PAIRS; j >= 0; j--)
-            if (pair != skip) c[j] = (j ? c[j - 1] : 0) - SQUARE[pair] * c[j];
+            if (pair != skip) c[j] = (j ? c[j - 1] : 0) - SQUARE(pair) * c[j];
     return c[i];
 }
 
-/* ROOT[pair] to this power. */
-INLINE double power(const int pair, const int exponent)
+/* ROOT(pair) to this power. */
+INLINE double power(const int points, const int pair, const int exponent)
 {
-    double result = exponent % 2 ? ROOT[pair] : 1;
-    UNROLLED for (int i = 0; i < POINTS / 2; i++)
-        if (i < exponent / 2) result *= SQUARE[pair];
+    double result = exponent % 2 ? ROOT(pair) : 1;
+    UNROLLED for (int i = 0; i < points / 2; i++)
+        if (i < exponent / 2) result *= SQUARE(pair);
     return result;
 }
 
 /* The product of a point's distances to the other finite points. */
-INLINE double distances(const int pair)
+INLINE double distances(const int points, const int pair)
 {
-    double result = 2 * SQUARE[pair];
+    double result = 2 * SQUARE(pair);
     UNROLLED for (int other = 0; other < PAIRS; other++)
-        if (other != pair) result *= SQUARE[pair] - SQUARE[other];
+        if (other != pair) result *= SQUARE(pair) - SQUARE(other);
     return result;
 }
 
@@ -54,56 +54,58 @@ INLINE vec add_times(vec sum, const double factor, vec v)
 }
 
 /* The sum of coefficient(i, skip) * v[2 * i]. */
-INLINE vec polynomial(const vec *v, const int skip)
+INLINE vec polynomial(const int points, const vec *v, const int skip)
 {
     const int degree = skip < 0 ? PAIRS : PAIRS - 1;
     vec sum = v[2 * degree];
-    UNROLLED for (int i = 0; i < degree; i++) sum = add_times(sum, coefficient(i, skip), v[2 * i]);
+    UNROLLED for (int i = 0; i < degree; i++)
+        sum = add_times(sum, coefficient(points, i, skip), v[2 * i]);
     return sum;
 }
 
 /* The next three functions transform along one axis. Lavin and Gray write them B'd, Gg and A'm.
  * A filter has n taps, and an output tile n values. */
 
-INLINE void input_transform_line(vec *to, const vec *from)
+INLINE void input_transform_line(const int points, vec *to, const vec *from)
 {
-    to[0] = polynomial(from, -1);
-    to[POINTS - 1] = polynomial(from + 1, -1);
+    to[0] = polynomial(points, from, -1);
+    to[points - 1] = polynomial(points, from + 1, -1);
     UNROLLED for (int pair = 0; pair < PAIRS; pair++) {
-        const vec even = polynomial(from + 2, pair), odd = polynomial(from + 1, pair);
-        to[2 * pair + 1] = add_times(even, ROOT[pair], odd);
-        to[2 * pair + 2] = add_times(even, -ROOT[pair], odd);
+        const vec even = polynomial(points, from + 2, pair);
+        const vec odd = polynomial(points, from + 1, pair);
+        to[2 * pair + 1] = add_times(even, ROOT(pair), odd);
+        to[2 * pair + 2] = add_times(even, -ROOT(pair), odd);
     }
 }
 
-INLINE void filter_transform_line(vec *to, const vec *from, const int n)
+INLINE void filter_transform_line(const int points, vec *to, const vec *from, const int n)
 {
-    to[0] = from[0] * (real)(1 / coefficient(0, -1));
-    to[POINTS - 1] = from[n - 1];
+    to[0] = from[0] * (real)(1 / coefficient(points, 0, -1));
+    to[points - 1] = from[n - 1];
     UNROLLED for (int pair = 0; pair < PAIRS; pair++) {
-        const double scale = 1 / distances(pair);
+        const double scale = 1 / distances(points, pair);
         vec even = from[0] * (real)scale, odd = n > 1 ? from[1] : (vec){0};
         UNROLLED for (int i = 2; i < n; i++) {
             if (i % 2)
-                odd = add_times(odd, power(pair, i - 1), from[i]);
+                odd = add_times(odd, power(points, pair, i - 1), from[i]);
             else
-                even = add_times(even, scale * power(pair, i), from[i]);
+                even = add_times(even, scale * power(points, pair, i), from[i]);
         }
-        to[2 * pair + 1] = add_times(even, scale * ROOT[pair], odd);
-        to[2 * pair + 2] = add_times(even, -scale * ROOT[pair], odd);
+        to[2 * pair + 1] = add_times(even, scale * ROOT(pair), odd);
+        to[2 * pair + 2] = add_times(even, -scale * ROOT(pair), odd);
     }
 }
 
-INLINE void output_transform_line(vec *to, const vec *from, const int n)
+INLINE void output_transform_line(const int points, vec *to, const vec *from, const int n)
 {
     UNROLLED for (int i = 0; i < n; i++) {
         const int ends = i == 0 || i == n - 1;
-        to[i] = n == 1 ? from[0] + from[POINTS - 1] : from[i ? POINTS - 1 : 0];
+        to[i] = n == 1 ? from[0] + from[points - 1] : from[i ? points - 1 : 0];
         UNROLLED for (int pair = 0; pair < PAIRS; pair++) {
             const vec plus = from[2 * pair + 1], minus = from[2 * pair + 2];
             const vec both = i % 2 ? plus - minus : plus + minus;
-            to[i] = ends || pair ? add_times(to[i], power(pair, i), both)
-                                 : both * (real)power(0, i);
+            to[i] = ends || pair ? add_times(to[i], power(points, pair, i), both)
+                                 : both * (real)power(points, 0, i);
         }
     }
 }
@@ -115,95 +117,320 @@ typedef struct {
     idx outer, inner, step;
 } Lines;
 
-enum { INPUT, FILTER, OUTPUT_WITH_MAX_ABS, OUTPUT_WITH_BIAS }; /* the kinds of pass */
-
-/* Transforms outer x inner lines. `extra` is the bias to add, or else a running max-abs, which is
- * returned. That watches only the first pair of points, as a cheap sample of the terms' size. */
-INLINE vec transform(const int kind, const int n, Lines to, Lines from, idx outer, idx inner,
-                     vec extra)
+/* Transforms outer x inner lines. An output transform returns `largest`, raised to the magnitudes
+ * at the first pair of points, which are a cheap sample of the terms' size. */
+INLINE vec transform(const TransformKind kind, const int points, const int n, Lines to, Lines from,
+                     idx outer, idx inner, vec largest)
 {
-    const int inputs = kind == FILTER ? n : POINTS, outputs = kind <= FILTER ? POINTS : n;
+    const int inputs = kind == FILTER_TRANSFORM ? n : points;
+    const int outputs = kind == OUTPUT_TRANSFORM ? n : points;
     for (idx i = 0; i < outer; i++) {
         const real *source = from.data + i * from.outer;
         real *target = to.data + i * to.outer;
         for (idx j = 0; j < inner; j++, source += from.inner, target += to.inner) {
-            vec in[POINTS], out[POINTS];
-            UNROLLED for (int e = 0; e < inputs; e++)
-                in[e] = vec_load(source + e * from.step);
-            if (kind == INPUT)
-                input_transform_line(out, in);
-            else if (kind == FILTER)
-                filter_transform_line(out, in, n);
-            else
-                output_transform_line(out, in, n);
-            if (kind == OUTPUT_WITH_MAX_ABS)
-                extra = vec_max(extra, vec_max(vec_abs(in[1]), vec_abs(in[2])));
-            UNROLLED for (int e = 0; e < outputs; e++)
-                vec_store(target + e * to.step,
-                          kind == OUTPUT_WITH_BIAS ? out[e] + extra : out[e]);
+            vec in[MOST_POINTS], out[MOST_POINTS];
+            UNROLLED for (int e = 0; e < inputs; e++) in[e] = vec_load(source + e * from.step);
+            if (kind == INPUT_TRANSFORM) {
+                input_transform_line(points, out, in);
+            } else if (kind == FILTER_TRANSFORM) {
+                filter_transform_line(points, out, in, n);
+            } else {
+                output_transform_line(points, out, in, n);
+                largest = vec_max(largest, vec_max(vec_abs(in[1]), vec_abs(in[2])));
+            }
+            UNROLLED for (int e = 0; e < outputs; e++) vec_store(target + e * to.step, out[e]);
         }
     }
-    return extra;
-}
-
-/* The same for an n that is not a constant. */
-INLINE vec transform_any(const int kind, int n, Lines to, Lines from, idx outer, idx inner,
-                         vec extra)
-{
-#define LENGTH(n) case n: return transform(kind, n, to, from, outer, inner, extra);
-    switch (n) {
-        LENGTH(1) LENGTH(2) LENGTH(3) LENGTH(4) LENGTH(5)
-#if POINTS == 8
-        LENGTH(6) LENGTH(7)
-#endif
-    default: return transform(kind, POINTS, to, from, outer, inner, extra);
-    }
-}
-
-/* A 2-D transform is a vertical and a horizontal pass, which meet in `work`. That has a row of
- * vectors for each point of the vertical pass. The horizontal pass has the ROWS below as its lines,
- * and the vertical pass the COLUMNS. */
-#define WORK_PITCH(patches) ((((patches)->count * (patches)->width + POINTS - 1) | 1) * LANES)
-#define TRANSFORMED_ROWS(s) ((Lines){(s).data, POINTS * (s).point_step, LANES, (s).point_step})
-#define WORK_ROWS(p) ((Lines){work, WORK_PITCH(p), (p)->width * LANES, LANES})
-#define WORK_COLUMNS(p) ((Lines){work, LANES, (p)->width * LANES, WORK_PITCH(p)})
-#define PATCH_COLUMNS(p) ((Lines){(p)->data, LANES, (p)->step, (p)->pitch})
-
-static void transform_input(Transformed to, const Patches *from, real *work)
-{
-    /* Neighbouring patches overlap, and share the vertical transforms of their columns. */
-    transform(INPUT, POINTS, (Lines){work, 0, LANES, WORK_PITCH(from)},
-              (Lines){from->data, 0, LANES, from->pitch}, 1,
-              (from->count - 1) * from->width + POINTS, (vec){0});
-    transform(INPUT, POINTS, TRANSFORMED_ROWS(to), WORK_ROWS(from), POINTS, from->count, (vec){0});
-}
-
-static void transform_filter(Transformed to, const Patches *from, real *work)
-{
-    transform_any(FILTER, from->height, WORK_COLUMNS(from), PATCH_COLUMNS(from), from->width,
-                  from->count, (vec){0});
-    transform_any(FILTER, from->width, TRANSFORMED_ROWS(to), WORK_ROWS(from), POINTS, from->count,
-                  (vec){0});
-}
-
-INLINE real largest_lane(vec v)
-{
-    real largest = v[0];
-    UNROLLED for (int i = 1; i < LANES; i++) largest = MAX(largest, v[i]);
     return largest;
 }
 
-static real transform_output(const Patches *to, Transformed from, const real *bias, real *work)
+/* Does `statement(n)` with n a constant. */
+#define LENGTH(n, statement) case n: if (n <= POINTS) statement(MIN(n, POINTS)); break;
+#define WITH_CONSTANT(n, statement)                                    \
+    switch (n) {                                                       \
+        LENGTH(1, statement) LENGTH(2, statement) LENGTH(3, statement) \
+        LENGTH(4, statement) LENGTH(5, statement) LENGTH(6, statement) \
+        LENGTH(7, statement) LENGTH(8, statement)                      \
+    }
+
+INLINE real largest_lane(vec v)
 {
-    const vec largest = transform_any(OUTPUT_WITH_MAX_ABS, to->width, WORK_ROWS(to),
-                                      TRANSFORMED_ROWS(from), POINTS, to->count, (vec){0});
-    transform_any(OUTPUT_WITH_BIAS, to->height, PATCH_COLUMNS(to), WORK_COLUMNS(to), to->width,
-                  to->count, bias ? vec_load(bias) : (vec){0});
-    return largest_lane(largest);
+#define PICK_ACROSS(distance, i) (((i) ^ (distance)) % LANES)
+#define PICK_ACROSS_8(i) PICK_ACROSS(8, i)
+#define PICK_ACROSS_4(i) PICK_ACROSS(4, i)
+#define PICK_ACROSS_2(i) PICK_ACROSS(2, i)
+#define PICK_ACROSS_1(i) PICK_ACROSS(1, i)
+    if (LANES > 8) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS_8));
+    if (LANES > 4) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS_4));
+    if (LANES > 2) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS_2));
+    return vec_max(v, SHUFFLE(v, v, PICK_ACROSS_1))[0];
+}
+
+/* A 2-D transform is a vertical and a horizontal pass. Those of the tiles meet on the stack, where
+ * they take a group of channel blocks at a time. */
+enum { GROUP = 256 / sizeof(vec) };
+
+/* Takes `vectors` channel blocks of n channels. Neighbouring tiles overlap, and share the vertical
+ * transforms of their columns through a ring. */
+INLINE void input_group(Transformed to, const InputTiles *from, idx channel, const idx vectors,
+                        const idx n)
+{
+    static const vec zeros[GROUP];
+    vec ring[MOST_POINTS][POINTS][GROUP], in[POINTS], out[POINTS];
+    const real *rows[POINTS];
+    idx inside[POINTS];
+    UNROLLED for (int e = 0; e < POINTS; e++) {
+        rows[e] = from->rows[e] ? from->rows[e] + channel : (const real *)zeros;
+        inside[e] = from->rows[e] ? -1 : 0;
+    }
+    const size_t width = from->width, stop = from->count * width;
+    for (size_t left = 0, x = 0; left < stop; left += width, to.data += to.item_step) {
+        for (; x < left + POINTS; x++) {
+            vec(*column)[GROUP] = ring[x % MOST_POINTS];
+            const idx at = from->columns[x];
+            const real *pixel[POINTS];
+            UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = rows[e] + (at & inside[e]);
+            if (__builtin_expect(at < 0, 0))
+                UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = (const real *)zeros;
+            for (idx v = 0; v < vectors; v++) {
+                UNROLLED for (int e = 0; e < POINTS; e++)
+                    in[e] = vec_load_some(pixel[e] + v * LANES, n);
+                input_transform_line(POINTS, out, in);
+                UNROLLED for (int e = 0; e < POINTS; e++) column[e][v] = out[e];
+            }
+        }
+        const vec *column[POINTS];
+        UNROLLED for (int e = 0; e < POINTS; e++) column[e] = ring[(left + e) % MOST_POINTS][0];
+        for (idx row = 0; row < POINTS; row++) {
+            real *target = to.data + row * POINTS * to.point_step;
+            for (idx v = row * GROUP; v < row * GROUP + vectors; v++, target += to.block_step) {
+                UNROLLED for (int e = 0; e < POINTS; e++) in[e] = column[e][v];
+                input_transform_line(POINTS, out, in);
+                UNROLLED for (int e = 0; e < POINTS; e++)
+                    vec_store(target + e * to.point_step, out[e]);
+            }
+        }
+    }
+}
+
+static void transform_input(Transformed to, const InputTiles *from)
+{
+    for (idx channel = 0, vectors; channel < from->channels; channel += vectors * LANES) {
+        vectors = MIN((from->channels - channel) / LANES, GROUP);
+        if (vectors) input_group(to, from, channel, vectors, LANES);
+        else input_group(to, from, channel, vectors = 1, from->channels - channel);
+        to.data += vectors * to.block_step;
+    }
+}
+
+/* The passes over a row of patches meet in `work`, which has a row for each vertical point. */
+#define TRANSFORMED_ROWS(t) \
+    ((Lines){(t).data, POINTS * (t).point_step, (t).item_step, (t).point_step})
+
+static void transform_input_block(Transformed to, const Patches *from, real *work)
+{
+    const idx columns = (from->count - 1) * from->width + POINTS, pitch = (columns | 1) * LANES;
+    transform(INPUT_TRANSFORM, POINTS, POINTS, (Lines){work, 0, LANES, pitch},
+              (Lines){from->data, 0, LANES, from->pitch}, 1, columns, (vec){0});
+    transform(INPUT_TRANSFORM, POINTS, POINTS, TRANSFORMED_ROWS(to),
+              (Lines){work, pitch, from->step, LANES}, POINTS, from->count, (vec){0});
+}
+
+/* The whole transform of a 3x3 filter fits the registers, but for a few values. */
+INLINE void transform_3x3(Transformed to, const Patches *from)
+{
+    const real *patch = from->data;
+    for (idx i = 0; i < from->count; i++, patch += from->step, to.data += to.item_step) {
+        vec columns[3][POINTS], in[3], out[POINTS];
+        UNROLLED for (int x = 0; x < 3; x++) {
+            UNROLLED for (int y = 0; y < 3; y++) in[y] = vec_load(patch + (3 * y + x) * LANES);
+            filter_transform_line(POINTS, columns[x], in, 3);
+        }
+        real *target = to.data;
+        UNROLLED for (int y = 0; y < POINTS; y++) {
+            UNROLLED for (int x = 0; x < 3; x++) in[x] = columns[x][y];
+            filter_transform_line(POINTS, out, in, 3);
+            OPAQUE(target);
+            UNROLLED for (int x = 0; x < POINTS; x++) vec_store(target + x * to.point_step, out[x]);
+            target += POINTS * to.point_step;
+        }
+    }
+}
+
+static void transform_filter(Transformed to, const Patches *given, real *work)
+{
+    const Patches from = *given;
+    if (from.height == 3 && from.width == 3 && from.pitch == 3 * LANES) {
+        transform_3x3(to, &from);
+        return;
+    }
+    const idx step = from.width * LANES, pitch = (from.count * from.width | 1) * LANES;
+    const Lines columns = {from.data, LANES, from.step, from.pitch};
+#define VERTICAL(n)                                                                              \
+    transform(FILTER_TRANSFORM, POINTS, n, (Lines){work, LANES, step, pitch}, columns, from.width, \
+              from.count, (vec){0})
+#define HORIZONTAL(n)                                            \
+    transform(FILTER_TRANSFORM, POINTS, n, TRANSFORMED_ROWS(to), \
+              (Lines){work, pitch, step, LANES}, POINTS, from.count, (vec){0})
+    WITH_CONSTANT(from.height, VERTICAL)
+    WITH_CONSTANT(from.width, HORIZONTAL)
+}
+
+/* The horizontal pass leaves point e of channel block v of a tile's column x in work[x][e][v]. */
+typedef vec OutputWork[POINTS][POINTS][GROUP];
+
+/* That pass, which returns `term` raised as `transform` does. */
+NOINLINE vec output_rows(int width, OutputWork work, Transformed from, idx vectors, vec term)
+{
+    const Lines to = {(real *)work, GROUP * LANES, LANES, POINTS * GROUP * LANES};
+    const Lines points = {from.data, POINTS * from.point_step, from.block_step, from.point_step};
+#define ACROSS(n) term = transform(OUTPUT_TRANSFORM, POINTS, n, to, points, POINTS, vectors, term)
+    WITH_CONSTANT(width, ACROSS)
+    return term;
+}
+
+/* The sums of the magnitudes down a tile's columns. Only `total` is sure to keep a NaN. */
+typedef struct {
+    vec largest, total;
+} ColumnSizes;
+
+/* The vertical pass of `vectors` channel blocks of n channels, from this channel of column x on.
+ * The rows of a `whole` column are all stored, and they get the epilogue's early steps. */
+INLINE void store_column(const int rows, const int vectors, const idx n, const int whole,
+                         const OutputTiles *to, const vec *sums, real *data, const real *bias,
+                         idx channel, idx x, ColumnSizes *sizes)
+{
+    const idx pitch = to->pitch, block_step = to->block_step;
+    TileSums y;
+    Indirection at[MOST_VECTORS];
+    EACH_VECTOR {
+        vec in[POINTS], out[POINTS], size = {0};
+        UNROLLED for (int e = 0; e < POINTS; e++) in[e] = sums[e * GROUP + j];
+        output_transform_line(POINTS, out, in, rows);
+        const vec added = whole || bias ? vec_load_some(bias + channel + j * LANES, n) : size;
+        EACH_ROW {
+            y[i][j] = out[i] + added;
+            if (whole) {
+                size = i ? size + vec_abs(y[i][j]) : vec_abs(y[i][j]);
+            } else if (to->y_begin <= i && i < to->y_end) {
+                size += vec_abs(y[i][j]);
+                vec_store_some(data + i * pitch, y[i][j], n);
+            }
+        }
+        sizes->largest = vec_max(sizes->largest, size);
+        sizes->total += size;
+        at[j].c = x * to->residual_pixel + channel + j * LANES;
+    }
+    if (!whole) return;
+    apply_early_steps_by(1, rows, vectors, n, y, &to->epilogue, 0, channel, at);
+    EACH_ROW {
+        OPAQUE(data);
+        EACH_VECTOR vec_store(data + j * block_step, y[i][j]);
+        data += pitch;
+    }
+}
+
+/* The vertical pass of one tile, for the group of channel blocks that starts at `first`. */
+INLINE void output_columns(const int rows, const int whole, const OutputTiles *to,
+                           const OutputWork work, idx tile, idx first, ColumnSizes *raised)
+{
+    enum { PAIR = POINTS == 6 ? 2 : 1 }; /* so many channel blocks of a column fit the registers */
+    const idx left = tile * to->width, stop = MIN(to->channels, first + GROUP * LANES);
+    const real *bias = to->bias ? to->bias + tile * to->bias_step : 0;
+    ColumnSizes sizes = *raised;
+    for (idx x = MAX(left, to->x_begin); x < MIN(left + to->width, to->x_end); x++) {
+        const vec *sums = work[x - left][0];
+        real *data = to->data + x * to->pixel + (size_t)first / LANES * to->block_step;
+        idx channel = first;
+#define STORE(vectors, n)                                                                \
+    store_column(rows, vectors, n, whole, to, sums, data, bias, channel, x, &sizes),     \
+        sums += vectors, data += vectors * to->block_step, channel += vectors * LANES
+        while (whole && channel + PAIR * LANES <= stop) STORE(PAIR, LANES);
+        while (channel + LANES <= stop) STORE(1, LANES);
+        if (!whole && channel < stop) STORE(1, stop - channel);
+    }
+    *raised = sizes;
+}
+
+NOINLINE void whole_columns(const OutputTiles *to, const OutputWork work, idx tile, idx first,
+                            ColumnSizes *sizes)
+{
+    output_columns(POINTS - 2, 1, to, work, tile, first, sizes);
+}
+
+NOINLINE void any_columns(const OutputTiles *to, const OutputWork work, idx tile, idx first,
+                          ColumnSizes *sizes)
+{
+#define DOWN(n) output_columns(n, 0, to, work, tile, first, sizes)
+    WITH_CONSTANT(to->height, DOWN)
+}
+
+static int transform_output(const OutputTiles *to, Transformed from, TileSizes *sizes)
+{
+    const idx rows = to->y_end - to->y_begin;
+    const int whole = to->height == POINTS - 2 && rows == to->height && to->channels % LANES == 0
+                      && to->bias;
+    const real share = 1 / (real)rows;
+    OutputWork work;
+    for (idx tile = 0; tile < to->count; tile++, from.data += from.item_step) {
+        ColumnSizes column = {0};
+        Transformed group = from;
+        vec term = {0};
+        for (idx first = 0; first < to->channels; first += GROUP * LANES) {
+            const idx vectors = MIN((to->channels - first + LANES - 1) / LANES, GROUP);
+            term = output_rows(to->width, work, group, vectors, term);
+            (whole ? whole_columns : any_columns)(to, work, tile, first, &column);
+            group.data += GROUP * from.block_step;
+        }
+        const real result = largest_lane(column.largest) * share;
+        const int finite = !vec_any((ivec)(column.total * 0 != 0));
+        sizes[tile].term = MAX(sizes[tile].term, largest_lane(term));
+        sizes[tile].result = finite ? MAX(sizes[tile].result, result) : (real)INFINITY;
+    }
+    return whole;
+}
+
+/* The inner loop takes whichever of the items and the channel blocks lie side by side. */
+INLINE void depth_pass(const TransformKind kind, const int points, const int n, Transformed data,
+                       const DepthTransform *how, TileSizes *sizes)
+{
+    const int by_item = data.block_step == LANES || sizes;
+    const idx step = by_item ? data.item_step : data.block_step;
+    Lines lines = {data.data, data.point_step, by_item ? data.block_step : data.item_step,
+                   POINTS * POINTS * data.point_step};
+    idx count = by_item ? how->items : how->channel_blocks;
+    idx length = by_item ? how->channel_blocks : how->items;
+    if (!sizes && step == length * lines.inner) length *= count, count = 1;
+    for (idx i = 0; i < count; i++, lines.data += step) {
+        vec term = transform(kind, points, n, lines, lines, POINTS * POINTS, length, (vec){0});
+        if (sizes) sizes[i].term = MAX(sizes[i].term, largest_lane(term));
+    }
+}
+
+/* The depth has 3 taps, so `length` is 3 or the number of points less 2. */
+INLINE void depth_with(const int points, Transformed data, const DepthTransform *how,
+                       TileSizes *sizes)
+{
+    if (how->kind == INPUT_TRANSFORM)
+        depth_pass(INPUT_TRANSFORM, points, points, data, how, 0);
+    else if (how->kind == FILTER_TRANSFORM && how->length == 3)
+        depth_pass(FILTER_TRANSFORM, points, 3, data, how, 0);
+    else if (how->kind == FILTER_TRANSFORM)
+        depth_pass(FILTER_TRANSFORM, points, points - 2, data, how, 0);
+    else if (how->length == 3)
+        depth_pass(OUTPUT_TRANSFORM, points, 3, data, how, sizes);
+    else
+        depth_pass(OUTPUT_TRANSFORM, points, points - 2, data, how, sizes);
+}
+
+static void transform_depth(Transformed data, const DepthTransform *how, TileSizes *sizes)
+{
+    if (how->points == 4) depth_with(4, data, how, sizes);
+    else depth_with(6, data, how, sizes);
 }
 
 /* Raises QUAD elements of max_abs to the largest magnitude at their place in any quad of `rows`. */
-INLINE void raise_max_abs(real *max_abs, const vec rows[QUAD])
+INLINE void raise_quad(real *max_abs, const vec rows[QUAD])
 {
     vec largest = vec_abs(rows[0]);
     UNROLLED for (int i = 1; i < QUAD; i++) largest = vec_max(largest, vec_abs(rows[i]));
@@ -215,15 +442,45 @@ INLINE void raise_max_abs(real *max_abs, const vec rows[QUAD])
     memcpy(max_abs, &largest, sizeof(quad));
 }
 
-static void load(real *vectors, idx pitch, const real *image, idx plane_step, const View *given,
-                 real *max_abs)
+static void raise_max_abs(real *max_abs, const real *row, const idx *columns, idx count,
+                          idx channels)
+{
+    const idx whole = channels / LANES * LANES;
+    for (idx x = 0; x < count; x += QUAD) {
+        const real *pixel[QUAD];
+        vec largest[QUAD] = {0};
+        UNROLLED for (int i = 0; i < QUAD; i++) pixel[i] = row + columns[MIN(x + i, count - 1)];
+        for (idx c = 0; c < whole; c += LANES)
+            UNROLLED for (int i = 0; i < QUAD; i++)
+                largest[i] = vec_max(vec_abs(vec_load(pixel[i] + c)), largest[i]);
+        if (whole < channels)
+            UNROLLED for (int i = 0; i < QUAD; i++)
+                largest[i] = vec_max(vec_abs(vec_load_first(pixel[i] + whole, channels - whole)),
+                                     largest[i]);
+        if (x + QUAD > count)
+            UNROLLED for (int i = 1; i < QUAD; i++)
+                if (x + i >= count) largest[i] = (vec){0};
+        vec_transpose_quads(largest);
+        raise_quad(max_abs + x, largest);
+    }
+}
+
+static void subtract(real *pixels, const real *centre, idx count, idx channels)
+{
+    for (idx i = 0; i < count; i++, pixels += channels)
+        for (idx c = 0; c < channels; c += LANES)
+            vec_store(pixels + c, vec_load(pixels + c) - vec_load(centre + c));
+}
+
+static void load(real *vectors, idx pitch, idx pixel, const real *image, idx plane_step,
+                 const View *given, real *max_abs)
 {
     const View view = *given;
     for (idx y = 0; y < view.rows; y++, vectors += pitch) {
         const int inside = view.y_begin <= y && y < view.y_end;
         for (idx x = 0; x < view.columns; x++) {
             if (inside && x == view.x_begin && (x = view.x_end) == view.columns) break;
-            vec_store(vectors + x * LANES, (vec){0});
+            vec_store(vectors + x * pixel, (vec){0});
         }
         if (!inside) continue;
         const real *row = image + view.first + (y - view.y_begin) * view.row_step;
@@ -232,32 +489,26 @@ static void load(real *vectors, idx pitch, const real *image, idx plane_step, co
             vec v[QUAD];
             UNROLLED for (int i = 0; i < QUAD; i++)
                 v[i] = vec_load_quads(row + (x - view.x_begin) + i * plane_step, QUAD * plane_step);
-            if (max_abs) raise_max_abs(max_abs + y * view.columns + x, v);
+            if (max_abs) raise_quad(max_abs + y * view.columns + x, v);
             vec_transpose_quads(v);
-            UNROLLED for (int i = 0; i < QUAD; i++) vec_store(vectors + (x + i) * LANES, v[i]);
+            UNROLLED for (int i = 0; i < QUAD; i++) vec_store(vectors + (x + i) * pixel, v[i]);
         }
     }
 }
 
-static real store(const real *vectors, idx pitch, real *image, idx plane_step, const View *given)
+static void store(const real *vectors, idx pitch, real *image, idx plane_step, const View *given)
 {
     const View view = *given;
-    vec largest = {0}, zero = {0}; /* `zero` turns NaN at anything that is not finite */
     for (idx y = view.y_begin; y < view.y_end; y++) {
         real *row = image + view.first + (y - view.y_begin) * view.row_step;
         for (idx next = view.x_begin; next < view.x_end; next += QUAD) {
             const idx x = MIN(next, view.x_end - QUAD);
-            vec v[QUAD], size = {0};
-            UNROLLED for (int i = 0; i < QUAD; i++) {
+            vec v[QUAD];
+            UNROLLED for (int i = 0; i < QUAD; i++)
                 v[i] = vec_load(vectors + y * pitch + (x + i) * LANES);
-                size = i ? size + vec_abs(v[i]) : vec_abs(v[i]);
-            }
-            largest = vec_max(largest, size);
-            zero = vec_fma(size, (vec){0}, zero);
             vec_store_columns(row + (x - view.x_begin), plane_step, v);
         }
     }
-    return vec_any((ivec)(zero != 0)) ? (real)INFINITY : largest_lane(largest) / QUAD;
 }
 
 /* The largest element of a rectangle if `sign` is 1, and the least if it is -1. */
@@ -298,5 +549,5 @@ static void max_abs_of_columns(real *max_abs, const real *x, idx step, idx count
 }
 
 KERNELS(WinogradKernels, winograd_kernels) = {
-    load, store, transform_input, transform_filter, transform_output,
-    max_of_rectangle, min_of_rectangle, max_abs_of_columns};
+    load, store, raise_max_abs, subtract, transform_input, transform_input_block, transform_filter,
+    transform_output, transform_depth, max_of_rectangle, min_of_rectangle, max_abs_of_columns};

@@ -8,7 +8,9 @@
  *     filter grad = transform_output(transform_input(input) * transform_filter(output grad))
  *
  * Each * stands for one GEMM at every point, which sums over the channels or over the tiles.
- * Arrays here are made of whole vectors, and their steps count elements of `real`. */
+ * A third axis is transformed in place, after the input or filter transform of each frame and
+ * before its output transform. All steps count elements of `real`. */
+#include "gemm/gemm.h"
 #include "reorder/reorder.h"
 
 /* Eight points would leave float32 with an error above 1e-5. */
@@ -26,32 +28,90 @@ typedef struct {
     int height, width;
 } Patches;
 
-/* Transformed patches. An item is a tile of an image, or the filter from one source channel.
- * Vector (point, channel block, item) is at data + point * point_step + block * block_step
- * + item * lanes. */
+/* Transformed patches, in whole vectors. An item is a tile of an image, or the filter from one
+ * source channel. Vector (point, channel block, item) is at
+ * data + point * point_step + block * block_step + item * item_step. */
 typedef struct {
     real *data;
-    idx point_step, block_step;
+    idx point_step, block_step, item_step;
 } Transformed;
 
+/* A row of `count` input tiles, which are squares of WINOGRAD_POINTS pixels that start `width`
+ * apart. The channels of pixel (y, x) start at rows[y] + columns[x]. A NULL row or a negative
+ * column holds zeros. */
 typedef struct {
-    /* Transposes the view of `lanes` planes into rows of vectors, `pitch` apart, and raises
-     * max_abs[y * columns + x], unless it is NULL, to the largest magnitude at each place.
-     * The view has an x_step of 1, and has 16 bytes of a row inside the image, or nothing. */
-    void (*load)(real *vectors, idx pitch, const real *image, idx plane_step, const View *view,
-                 real *max_abs);
+    const real *rows[WINOGRAD_POINTS];
+    const idx *columns;
+    idx count, channels;
+    int width;
+} InputTiles;
 
-    /* The inverse of load. Returns the largest magnitude stored, or inf if any is not finite. */
-    real (*store)(const real *vectors, idx pitch, real *image, idx plane_step, const View *view);
+/* A row of `count` output tiles of height x width pixels. Channel block b of pixel (y, x) is at
+ * data + y * pitch + x * pixel + b * block_step. Only rows [y_begin, y_end) and columns
+ * [x_begin, x_end) are stored. */
+typedef struct {
+    real *data;
+    idx pitch, pixel, block_step;
+    idx count, channels;
+    int height, width;
+    idx y_begin, y_end, x_begin, x_end;
+    const real *bias; /* NULL, or added to the sums. Tile i has its own at bias + i * bias_step. */
+    idx bias_step;
+    Epilogue epilogue; /* by column. Its residual's pixels are `residual_pixel` apart. */
+    idx residual_pixel;
+} OutputTiles;
 
-    /* Each transforms patches to or from the items of one channel block. `work` holds
-     * WINOGRAD_POINTS * (count * width + WINOGRAD_POINTS) vectors.
-     * transform_input takes a row of output tiles, and reads the square of WINOGRAD_POINTS vectors
-     * a side that starts at each.
-     * transform_output adds the vector `bias`, and returns the largest magnitude that it read. */
-    void (*transform_input)(Transformed to, const Patches *from, real *work);
+/* What the guard against cancellation knows of a tile. */
+typedef struct {
+    real term;   /* the largest magnitude in a sample of what the output transform read */
+    real result; /* about the largest stored sum with its bias, or inf if any is not finite */
+} TileSizes;
+
+typedef enum { INPUT_TRANSFORM, FILTER_TRANSFORM, OUTPUT_TRANSFORM } TransformKind;
+
+/* A transform along the depth, with 4 or 6 points. A filter has `length` frames before it, and an
+ * output tile has that many after it. */
+typedef struct {
+    TransformKind kind;
+    int points, length;
+    idx channel_blocks, items;
+} DepthTransform;
+
+typedef struct {
+    /* Transposes the view of `lanes` planes into vectors, which are `pixel` apart in rows that are
+     * `pitch` apart. It raises max_abs[y * columns + x], unless that is NULL, to the largest
+     * magnitude at each place. The view has an x_step of 1, and has 16 bytes of a row inside the
+     * image, or nothing. */
+    void (*load)(real *vectors, idx pitch, idx pixel, const real *image, idx plane_step,
+                 const View *view, real *max_abs);
+
+    /* The inverse of load, for vectors that lie side by side. */
+    void (*store)(const real *vectors, idx pitch, real *image, idx plane_step, const View *view);
+
+    /* Raises max_abs[x] to the largest magnitude among the channels that start at row + columns[x].
+     * It may rewrite the 16 bytes after the last, and like load it never stores a NaN. */
+    void (*raise_max_abs)(real *max_abs, const real *row, const idx *columns, idx count,
+                          idx channels);
+
+    /* Subtracts `centre` from each of `count` neighbouring pixels of `channels` channels, which are
+     * whole vectors. */
+    void (*subtract)(real *pixels, const real *centre, idx count, idx channels);
+
+    void (*transform_input)(Transformed to, const InputTiles *from);
+
+    /* These two take one channel block. `work` holds WINOGRAD_POINTS * (count * width +
+     * WINOGRAD_POINTS) vectors. The first takes a row of output tiles, and reads the square of
+     * WINOGRAD_POINTS vectors a side that starts at each. */
+    void (*transform_input_block)(Transformed to, const Patches *from, real *work);
     void (*transform_filter)(Transformed to, const Patches *from, real *work);
-    real (*transform_output)(const Patches *to, Transformed from, const real *bias, real *work);
+
+    /* Raises each tile's sizes. Returns whether it has applied the epilogue's early steps, which it
+     * does for whole tiles of a 3-tap filter. */
+    int (*transform_output)(const OutputTiles *to, Transformed from, TileSizes *sizes);
+
+    /* Frame f of the data starts at point f * WINOGRAD_POINTS^2. An output transform raises the
+     * `term` of each item's sizes, unless they are NULL. */
+    void (*transform_depth)(Transformed data, const DepthTransform *how, TileSizes *sizes);
 
     /* The largest and the least of `columns` values in each of `rows` rows. */
     real (*max_of_rectangle)(const real *max_abs, idx pitch, idx rows, idx columns);

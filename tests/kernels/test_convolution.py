@@ -75,8 +75,8 @@ LARGE = {
 def test_large_shapes_give_the_same_bits_on_any_threads(shape, algorithm, dtype, rng):
     problem = Problem.draw(rng, dtype, *LARGE[shape])
     assert_passes(on_any_threads(problem.passes), problem, algorithm)
-    # Among the few taps of one plane, a small one is likely, and looks like an outlier's work.
-    assert set(problem.fallbacks) <= ({"grad_parameters"} if problem.x.shape[1] == 1 else set())
+    # With so few results to a tile, all of them are now and then far below the terms.
+    assert set(problem.fallbacks) <= ({"grad_input"} if problem.x.shape[1] == 1 else set())
 
 
 @pytest.mark.parametrize(("width", "outputs"), [(75, 3), (2, 70)])

@@ -27,8 +27,8 @@ def test_large_shapes_give_the_same_bits_on_any_threads(shape, algorithm, dtype,
     with thnn_cy.use_convolution(algorithm):
         layer.check(on_any_threads(layer.passes))
     for verb, (taken, fell_back) in layer.reports.items():
-        # A lone filter's gradient is likely to have a small tap, which Winograd's guard distrusts.
-        assert not fell_back or (verb, layer.inputs) == ("accGradParameters", 1)
+        # A tile of one plane has so few results that now and then all are far below the terms.
+        assert not fell_back or (layer.inputs == 1 and verb != "accGradParameters")
         if algorithm != "auto" and "pointwise" not in shape:
             assert taken in FORCED[algorithm]
 

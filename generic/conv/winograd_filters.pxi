@@ -1,0 +1,177 @@
+"""Packs and transforms the filters of a forward or backward pass by Winograd's algorithm.
+
+*Plain* filters are untransformed. Those of a channel block of the target lie by source channel and
+slot, with the block in the lanes.
+"""
+
+from libc.string cimport memset
+
+from .common cimport ceil_div, for_each, idx, real
+from .convolution cimport BACKWARD
+from .gemm cimport LINE
+
+include "filter_packing.pxi"
+include "job.pxi"
+include "winograd_plan.pxi"
+include "winograd_tiles.pxi"
+
+
+cdef void block_filters(
+    const Winograd* winograd, real* to, idx target, idx source, idx sources
+) noexcept nogil:
+    """Packs the plain filters from `sources` channels to the block that starts at `target`."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef const ConvJob* job = tiling.job
+    cdef idx lanes = tiling.lanes, slots = tiling.slots, row = job.sources * job.taps
+    if winograd.weight_as_is:
+        pack_filters(job, to, lanes, job.weight + target * row + source * slots, row,
+                     min(lanes, job.targets - target), sources * slots)
+        return
+    cdef idx target_step = job.taps if job.direction == BACKWARD else row
+    cdef idx source_step = job.taps * job.targets if job.direction == BACKWARD else job.taps
+    cdef const real* filters[LINE]
+    cdef const idx* tables[LINE]
+    cdef Channel channel
+    cdef idx lane, slot, count = 0
+    for lane in range(lanes):
+        channel = channel_at(winograd.targets, target + lane)
+        if channel.plane < job.targets:
+            filters[lane] = job.weight + channel.plane * target_step
+            tables[lane], count = taps_between(tiling, 0, channel.phase), lane + 1
+    if count < lanes:
+        memset(to, 0, sources * slots * lanes * sizeof(real))
+    cdef const real* kernel
+    cdef const idx* taps
+    for source in range(source, source + sources):
+        channel = channel_at(winograd.sources, source)
+        for lane in range(count):
+            kernel = filters[lane] + channel.plane * source_step
+            taps = tables[lane] + channel.phase * slots
+            for slot in range(slots):
+                to[slot * lanes + lane] = kernel[taps[slot]] if taps[slot] >= 0 else 0
+        to += slots * lanes
+
+
+cdef inline real* stored_filters(const Winograd* winograd, idx target, idx source) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    return tiling.job.packed + winograd.blocked + (
+        target * winograd.sources.count + source * tiling.lanes
+    ) * tiling.slots
+
+
+cdef void transform_filters(
+    const Winograd* winograd, Transformed to, idx target, idx source, idx sources, int worker
+) noexcept nogil:
+    """Takes the filters from `sources` channels to the channel block that starts at `target`."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef const idx* reach = &tiling.geometry.reach[0]
+    cdef real* plain = buffer_of(tiling.job, winograd.filter_run, worker)
+    cdef idx t, stop = source + sources
+    cdef Patches patches = Patches(data=NULL, count=0, step=tiling.slots * tiling.lanes,
+                                   pitch=reach[2] * tiling.lanes, height=reach[1], width=reach[2])
+    while source < stop:
+        patches.count = min(<idx>FILTER_RUN, stop - source)
+        if winograd.blocked >= 0:
+            plain = stored_filters(winograd, target, source)
+        else:
+            block_filters(winograd, plain, target, source, patches.count)
+        for t in range(reach[0]):
+            patches.data = plain + t * reach[1] * patches.pitch
+            tiling.kernels.transform_filter(moved(to, 0, 0, t), &patches,
+                                            buffer_of(tiling.job, tiling.work, worker))
+        transform_depth(tiling, FILTER_TRANSFORM, reach[0], to, 1, patches.count)
+        to = moved(to, 0, patches.count)
+        source += patches.count
+
+
+cdef inline Transformed shared_filters(
+    const Winograd* winograd, idx target, idx source
+) noexcept nogil:
+    cdef Transformed filters = winograd.filters.steps
+    filters.data = winograd.tiling.job.packed + winograd.transformed
+    return moved(filters, target // winograd.tiling.lanes, source)
+
+
+cdef Transformed filters_for(
+    const Winograd* winograd, idx target, idx channel_blocks, idx source, idx sources, int worker
+) noexcept nogil:
+    """The transformed filters between a chunk and a span."""
+    if winograd.transformed >= 0:
+        return shared_filters(winograd, target, source)
+    cdef Transformed filters = transformed_of(&winograd.tiling, winograd.filters, worker)
+    cdef idx block
+    for block in range(channel_blocks):
+        transform_filters(winograd, moved(filters, block), target + block * winograd.tiling.lanes,
+                          source, sources, worker)
+    return filters
+
+
+cdef void pack_channel_block(const void* context, idx channel_block, int worker) noexcept nogil:
+    cdef const Winograd* winograd = <const Winograd*>context
+    cdef idx target = channel_block * winograd.tiling.lanes, sources = winograd.sources.count
+    if winograd.blocked >= 0:
+        block_filters(winograd, stored_filters(winograd, target, 0), target, 0, sources)
+    else:
+        transform_filters(winograd, shared_filters(winograd, target, 0), target, 0, sources, worker)
+
+
+cdef void pack_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
+    winograd.tiling.job = job
+    for_each(pack_channel_block, winograd, ceil_div(winograd.targets.count, job.gemm.lanes),
+             job.threads)
+
+
+cdef Transformed plain_filters_for(
+    const Winograd* winograd, idx target, idx channel_blocks, int worker
+) noexcept nogil:
+    """The plain filters of a span, with the slots as their points. A worker packs them on demand.
+
+    If the weight cancels offsets, each channel block is followed by its sums over the slots.
+    """
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef WinogradProgress* progress = progress_of(winograd, worker)
+    cdef idx block, i, lanes = tiling.lanes, sources = winograd.sources.count
+    cdef Transformed filters = Transformed(
+        data=buffer_of(tiling.job, winograd.plain_filters, worker), point_step=lanes,
+        item_step=tiling.slots * lanes, block_step=sources * (tiling.slots + 1) * lanes,
+    )
+    for block in range(channel_blocks if progress.span != target else 0):
+        block_filters(winograd, moved(filters, block).data, target + block * lanes, 0, sources)
+        for i in range(sources if winograd.cancels_offsets else 0):
+            sum_slots(moved(filters, block, sources).data + i * lanes,
+                      moved(filters, block, i).data, tiling.slots, lanes)
+    progress.span = target
+    return filters
+
+
+cdef inline void sum_slots(real* sums, const real* filters, idx slots, idx lanes) noexcept nogil:
+    cdef idx lane, slot
+    cdef double total
+    for lane in range(lanes):
+        total = 0
+        for slot in range(slots):
+            total += filters[slot * lanes + lane]
+        sums[lane] = <real>total
+
+
+cdef bint cancels_offsets(const ConvJob* job) noexcept nogil:
+    """Whether the taps of each kernel nearly add up to zero, as those of a derivative do.
+
+    The first filter of an ordinary weight already shows that they do not.
+    """
+    cdef bint backward = job.direction == BACKWARD
+    cdef idx target, source, at
+    cdef double total, totals, squares
+    cdef real tap
+    for target in range(job.targets):
+        totals = squares = 0
+        for source in range(min(job.sources, 32)):
+            at = source * job.targets + target if backward else target * job.sources + source
+            total = 0
+            for tap in job.weight[at * job.taps : (at + 1) * job.taps]:
+                total += tap
+                squares += <double>tap * tap
+            totals += total * total
+        if not 16 * totals <= squares:
+            return False
+    return True

@@ -1,0 +1,257 @@
+"""Turns Winograd's products into the target: the output transform, repairs and the epilogue.
+
+A channels-last target is written where it lies, and gets the whole epilogue on the way. A planar
+one gets its results through a buffer, with the bias alone.
+"""
+
+from libc.string cimport memset
+
+from .common cimport Layout, ceil_div, idx, is_planar, real, round_up
+from .gemm cimport (
+    ACTIVATION_HARD_SWISH, ACTIVATION_NONE, NO_EPILOGUE, Epilogue, Gemm, epilogue_from,
+    has_late_steps, has_steps, plain_gemm,
+)
+from .reorder cimport View, Walk, steps_before, whole
+
+include "geometry.pxi"
+include "job.pxi"
+include "winograd_filters.pxi"
+include "winograd_gemm.pxi"
+include "winograd_guards.pxi"
+include "winograd_plan.pxi"
+include "winograd_planar.pxi"
+include "winograd_repair.pxi"
+include "winograd_tiles.pxi"
+
+
+# Where one slab of a box goes, for some channels of a span that share a phase of the target.
+cdef struct Outlet:
+    OutputTiles rows  # of the slab's first frame, with its ranges counted from the box's corner
+    idx first  # its first channel in the span
+    idx t_begin, t_end
+    idx frame_step, residual_frame_step
+
+
+cdef void aim_at_buffer(
+    const Winograd* winograd, Outlet* outlet, const GridBox* box, int worker
+) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef OutputTiles* rows = &outlet.rows
+    rows.data, rows.pixel = buffer_of(tiling.job, winograd.results, worker), tiling.lanes
+    rows.pitch, rows.block_step = winograd.results_pitch, winograd.results_block_step
+    rows.channels = round_up(rows.channels, tiling.lanes)
+    rows.y_end, rows.x_end = box.rows, box.columns
+    outlet.t_begin, outlet.t_end = 0, frames_in_grid(tiling, box.frame)
+    outlet.frame_step, outlet.residual_frame_step = box.rows * rows.pitch, 0
+
+
+cdef void aim_at_target(
+    const Winograd* winograd, Outlet* outlet, const GridBox* box, Channel channel
+) noexcept nogil:
+    cdef const ConvJob* job = winograd.tiling.job
+    cdef const PhaseGeometry* geometry = &winograd.tiling.geometry
+    cdef const AxisPhases* axis = &geometry.target.axis[0]
+    cdef Corner corner = corner_of(geometry, &geometry.target, channel.phase, 0, box)
+    cdef OutputTiles* rows = &outlet.rows
+    cdef Walk t = Walk(corner.position[0], axis[0].step, geometry.depth, axis[0].size)
+    cdef Walk y = Walk(corner.position[1], axis[1].step, box.rows, axis[1].size)
+    cdef Walk x = Walk(corner.position[2], axis[2].step, box.columns, axis[2].size)
+    outlet.t_begin, outlet.t_end = steps_before(t, 0), steps_before(t, t.size)
+    rows.y_begin, rows.y_end = steps_before(y, 0), steps_before(y, y.size)
+    rows.x_begin, rows.x_end = steps_before(x, 0), steps_before(x, x.size)
+
+    cdef idx start = (t.start * y.size + y.start) * x.size + x.start
+    cdef Layout layout = job.target_layout
+    rows.data = job.target + corner.sample * layout.sample + start * layout.position + channel.plane
+    rows.pixel, rows.pitch = x.step * layout.position, y.step * x.size * layout.position
+    rows.block_step, outlet.frame_step = job.gemm.lanes, y.size * x.size * layout.position
+    layout = job.residual_layout
+    rows.epilogue = epilogue_from(
+        job.epilogue, channel.plane,
+        corner.sample * layout.sample + start * layout.position + channel.plane,
+    )
+    rows.epilogue.by_column, rows.residual_pixel = True, x.step * layout.position
+    rows.epilogue.residual_row = y.step * x.size * layout.position
+    outlet.residual_frame_step = y.size * x.size * layout.position
+
+
+cdef inline OutputTiles rows_at(const Outlet* outlet, idx t, idx y) noexcept nogil:
+    """The row of tiles that starts in this frame and row of the slab."""
+    cdef OutputTiles rows = outlet.rows
+    rows.data += t * outlet.frame_step + y * rows.pitch
+    rows.y_begin, rows.y_end = max(rows.y_begin - y, 0), min(rows.y_end - y, <idx>rows.height)
+    if rows.epilogue.residual:
+        rows.epilogue.residual += t * outlet.residual_frame_step + y * rows.epilogue.residual_row
+    return rows
+
+
+cdef void finish_rows(const ConvJob* job, const OutputTiles* rows, bint only_late) noexcept nogil:
+    """Applies the epilogue, or its late steps, to what has been stored."""
+    if not (has_late_steps(&rows.epilogue) if only_late else has_steps(&rows.epilogue)):
+        return
+    cdef Epilogue epilogue = rows.epilogue
+    cdef idx y
+    if only_late:
+        epilogue.scale = epilogue.bias = epilogue.slopes = NULL
+        epilogue.clips = False
+        if epilogue.activation == ACTIVATION_HARD_SWISH:
+            epilogue.activation = ACTIVATION_NONE
+    epilogue.residual_row = rows.residual_pixel
+    for y in range(rows.y_begin, rows.y_end):
+        epilogue.residual = NULL
+        if rows.epilogue.residual and (epilogue.residual_after or not only_late):
+            epilogue.residual = rows.epilogue.residual + (y * rows.epilogue.residual_row
+                                                          + rows.x_begin * rows.residual_pixel)
+        job.gemm.activate(rows.data + y * rows.pitch + rows.x_begin * rows.pixel, rows.pixel,
+                          rows.x_end - rows.x_begin, rows.channels, &epilogue)
+
+
+cdef void store_slab(
+    const WinogradTiling* tiling, const Outlet* outlet, Transformed outputs, const GridBox* tiles,
+    TileSizes* sizes,
+) noexcept nogil:
+    cdef idx t, row, item
+    cdef OutputTiles rows
+    cdef Transformed products
+    for t in range(outlet.t_begin, outlet.t_end):
+        for row in range(tiles.rows):
+            rows, item = rows_at(outlet, t, row * tiling.height), row * tiles.columns
+            if rows.bias:
+                rows.bias += item * rows.bias_step
+            products = moved(outputs, outlet.first // tiling.lanes, item, t)
+            if rows.y_begin < rows.y_end:
+                finish_rows(tiling.job, &rows,
+                            tiling.kernels.transform_output(&rows, products, sizes + item))
+
+
+cdef void add_bias(
+    const Winograd* winograd, real* sums, const real* bias, idx frames, idx channels
+) noexcept nogil:
+    """Adds it to a repaired tile."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef Epilogue epilogue = NO_EPILOGUE
+    epilogue.by_column, epilogue.bias = True, bias
+    tiling.job.gemm.activate(sums, winograd.span, frames * tiling.height * tiling.width,
+                             round_up(channels, tiling.lanes), &epilogue)
+
+
+cdef void store_repaired(
+    const Winograd* winograd, const Outlet* outlet, const real* sums, idx row, idx column
+) noexcept nogil:
+    """Overwrites the tile in this row and column of the slab."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx t, y, left = column * tiling.width, span = winograd.span
+    cdef idx run = outlet.rows.channels if outlet.rows.block_step == tiling.lanes else tiling.lanes
+    cdef OutputTiles rows
+    cdef View view
+    for t in range(outlet.t_begin, outlet.t_end):
+        rows = rows_at(outlet, t, row * tiling.height)
+        rows.x_begin, rows.x_end = max(rows.x_begin, left), min(rows.x_end, left + tiling.width)
+        if rows.x_begin >= rows.x_end:
+            return
+        view = whole(rows.x_end - rows.x_begin, run)
+        view.row_step = rows.pixel
+        for y in range(rows.y_begin, rows.y_end):
+            tiling.job.reorder.scatter(
+                sums + ((t * tiling.height + y) * tiling.width + rows.x_begin - left) * span
+                + outlet.first, run, span, rows.data + y * rows.pitch + rows.x_begin * rows.pixel,
+                rows.block_step, rows.channels // run, &view, False,
+            )
+        finish_rows(tiling.job, &rows, False)
+
+
+cdef idx fill_biases(
+    const Winograd* winograd, real* biases, idx items, idx target, idx channels, int worker
+) noexcept nogil:
+    """Writes the span's bias, and after it each tile's own if any is centred.
+
+    Returns how far apart the tiles' biases are, which is 0 if they all have the first.
+    """
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef const ConvJob* job = tiling.job
+    cdef idx i, plane, channel_blocks = ceil_div(channels, tiling.lanes)
+    for i in range(channel_blocks * tiling.lanes):
+        plane = channel_at(winograd.targets, target + i).plane
+        biases[i] = job.bias[plane] if job.bias and plane < job.targets else 0
+    if not progress_of(winograd, worker).has_centres:
+        return 0
+    cdef Transformed sums = plain_filters_for(winograd, target, channel_blocks, worker)
+    cdef Gemm gemm = plain_gemm(job.gemm, items, channel_blocks, winograd.sources.count)
+    sums = moved(sums, 0, winograd.sources.count)
+    sums.item_step = tiling.lanes
+    read_transformed(job.gemm, &gemm, sums)
+    gemm.a, gemm.a_row = buffer_of(job, winograd.centres, worker), winograd.patch_pixel
+    gemm.c, gemm.c_row = biases + winograd.span, winograd.span
+    gemm.epilogue.by_column, gemm.epilogue.bias = True, biases
+    job.gemm.multiply(&gemm)
+    return winograd.span
+
+
+cdef int open_outlets(
+    const Winograd* winograd, Outlet* outlets, const GridBox* box, idx target, idx channels,
+    int worker,
+) noexcept nogil:
+    """Describes where a span of one slab goes, and returns the number of outlets."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef Outlet* outlet = outlets
+    cdef Channel channel
+    cdef idx first = 0
+    while first < channels:
+        outlet.rows = one_output_tile(tiling.height, tiling.width, 0, 0)
+        outlet.first, outlet.rows.count = first, ceil_div(box.columns, tiling.width)
+        outlet.rows.channels = channels - first
+        if is_planar(tiling.job.target_layout):
+            aim_at_buffer(winograd, outlet, box, worker)
+        else:
+            channel = channel_at(winograd.targets, target + first)
+            outlet.rows.channels = min(channels - first, tiling.job.targets - channel.plane)
+            aim_at_target(winograd, outlet, box, channel)
+        first += round_up(outlet.rows.channels, tiling.lanes)
+        outlet += 1
+    return outlet - outlets
+
+
+cdef void store_span(
+    Winograd* winograd, Transformed outputs, const GridBox* tiles, idx target, idx channels,
+    int worker,
+) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef TileSizes* sizes = <TileSizes*>buffer_of(tiling.job, winograd.sizes, worker)
+    cdef real* biases = buffer_of(tiling.job, winograd.biases, worker)
+    cdef idx bias_step = fill_biases(winograd, biases, tiles_in(tiles), target, channels, worker)
+    cdef idx frame, item, i, t, count, slab = tiles.rows * tiles.columns
+    cdef Outlet outlets[MOST_SPAN]
+    cdef GridBox box = positions_of(tiling, tiles[0])
+    cdef TileRun tile
+    cdef real* sums
+    cdef bint sound
+    box.rows = min(box.rows, tiling.geometry.grid[1] - box.y)
+    box.columns = min(box.columns, tiling.geometry.grid[2] - box.x)
+    for frame in range(tiles.frames):
+        box.frame, box.frames, box.t = tiles.frame + frame, 1, 0
+        memset(sizes, 0, slab * sizeof(TileSizes))
+        transform_depth(tiling, OUTPUT_TRANSFORM, tiling.depth, outputs, channels, slab, sizes)
+        count = open_outlets(winograd, outlets, &box, target, channels, worker)
+        for i in range(count):
+            outlets[i].rows.bias = biases + outlets[i].first + (1 + frame * slab) * bias_step
+            outlets[i].rows.bias_step = bias_step
+            store_slab(tiling, &outlets[i], outputs, tiles, sizes)
+        for item in range(slab):
+            sound = is_sound(sizes[item])
+            if not sound:
+                winograd.fell_back = True
+            elif not verdict_of(winograd, frame * slab + item, worker).needs_repair:
+                continue
+            tile = tile_run(winograd, tiles, frame * slab + item, 1, worker)
+            sums = repaired_sums(winograd, &tile, moved(outputs, 0, item), target, channels,
+                                 not sound, worker)
+            add_bias(winograd, sums, biases, tile.size[0], channels)
+            for i in range(count):
+                store_repaired(winograd, &outlets[i], sums, item // tiles.columns,
+                               item % tiles.columns)
+        for t in range(outlets[0].t_end if is_planar(tiling.job.target_layout) else 0):
+            box.t = t
+            store_channels(tiling, outlets[0].rows.data + t * outlets[0].frame_step,
+                           winograd.results_pitch, winograd.results_block_step, target, channels,
+                           &box, worker)
+        outputs = moved(outputs, 0, slab)
