@@ -41,6 +41,15 @@ def test_a_recurrence_with_the_batch_first_is_the_transpose(direction, rng):
         assert_close(state, expected.swapaxes(0, 1))
 
 
+@pytest.mark.parametrize("operator", ["AveragePool", "MaxPool"])
+def test_one_window_may_be_far_larger_than_the_input(operator, rng):
+    """The EfficientNet of `transformers` pools like this."""
+    x, window = floats(rng, 1, 3, 7, 7), {"kernel_shape": [1280] * 2, "strides": [1280] * 2}
+    node = onnx.helper.make_node(operator, ["x"], ["y"], ceil_mode=1, **window)
+    reduce = np.max if operator == "MaxPool" else np.mean
+    assert_close(backend.run_node(node, [x])[0], reduce(x, (2, 3), keepdims=True))
+
+
 def test_the_backend_runs_one_node_on_the_cpu_only():
     node = onnx.helper.make_node("Clip", ["x", "", "high"], ["y"])
     (y,) = backend.run_node(node, [np.array([1.0, 3.0]), np.float64(2)])

@@ -191,6 +191,15 @@ def test_a_branch_is_inlined_if_its_condition_is_constant(condition, is_constant
     assert isinstance(net.stages[0].run, runner.Compiled) == is_constant
 
 
+def test_only_a_switch_that_picks_a_branch_is_taken_as_constant(compilations):
+    branch = Source((0,), (1,), {}, (call("apply", [0], 1, function="negative"),))
+    calls = call(IF, [0, 1], 2, **{"then": branch, "else": Source((0,), (0,), {}, ())})
+    net = Runner(Source((0, 1), (2,), {}, (calls,), switches=(0, 1)))
+    results = [net.run([np.array(flag), np.array(n)])[0] for flag in (0, 1) for n in (3, 4, 5)]
+    assert results == [3, 4, 5, -3, -4, -5]
+    assert (len(net.stages), len(compilations)) == (1, 2)
+
+
 def test_an_error_names_the_call(rng):
     with pytest.raises(ValueError, match="convolve 1: input has 3 planes, but weight expects 16"):
         Runner(chain(2, rng)).run([image(rng, 5, planes=3)])

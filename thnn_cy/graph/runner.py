@@ -12,7 +12,7 @@ from .._core.isa import get_isa
 from .._core.threads import get_num_threads
 from .passes import PASSES, Pass, optimise
 from .program import Arenas, Program, Timing
-from .segments import partition
+from .segments import fewest_segments
 from .source import IF, LOWERINGS, Call, Source, assign, chosen_branch, trace
 from .values import Graph, Value, constant, placeholder
 from .views import Array
@@ -20,35 +20,33 @@ from .views import Array
 MOST_PROGRAMS = 16  # For each segment. The least recently used is dropped.
 
 
-class Signature(NamedTuple):
-    """What a program assumes about one tensor."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    elements: bytes | None
-
-
 def signature(item: Any, static: bool, arrays: list[Array]) -> Any:
-    """Describes a tensor or a table, and collects the arrays that a program will read."""
-    if isinstance(item, list | tuple):
-        return tuple([signature(part, static, arrays) for part in item])
-    array = np.asarray(item)
-    flags = array.flags
-    if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
-        array = array.astype(array.dtype.newbyteorder("="), order="C")
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"an input has dtype {array.dtype}, expected numbers")
-    if not static:
-        arrays.append(array)
-    return Signature(array.shape, array.dtype, array.tobytes() if static else None)
+    """What a program assumes about a tensor or a table. Collects the arrays that it will read.
+
+    For a tensor that is (dtype, shape, elements or None), and for a table a tuple of signatures.
+    """
+    if type(item) is not np.ndarray:
+        if isinstance(item, list | tuple):
+            return tuple([signature(part, static, arrays) for part in item])
+        item = np.asarray(item)
+    flags, dtype = item.flags, item.dtype
+    if not (flags.c_contiguous and flags.aligned and dtype.isnative):
+        item = item.astype(dtype := dtype.newbyteorder("="), order="C")
+    if static:
+        return dtype, item.shape, item.tobytes()
+    arrays.append(item)
+    return dtype, item.shape, None
 
 
 def values_for(item: Any, placeholders: list[Value]) -> Any:
-    if not isinstance(item, Signature):
+    if not (item and isinstance(item[0], np.dtype)):
         return [values_for(part, placeholders) for part in item]
-    if item.elements is not None:
-        return constant(np.frombuffer(item.elements, item.dtype).reshape(item.shape))
-    placeholders.append(placeholder(item.shape, item.dtype))
+    dtype, shape, elements = item
+    if dtype.kind not in "fiub":
+        raise TypeError(f"an input has dtype {dtype}, expected numbers")
+    if elements is not None:
+        return constant(np.frombuffer(elements, dtype).reshape(shape))
+    placeholders.append(placeholder(shape, dtype))
     return placeholders[-1]
 
 
@@ -66,11 +64,12 @@ def refill(item: Any, arrays: Iterator[Any]) -> Any:
 
 def specialise(
     source: Source, passes: Sequence[Pass], signatures: Any, threads: int, isa: str
-) -> tuple[Program, list[Any]]:
-    """A program, and how its outputs nest. Its plans are for the current threads and ISA."""
+) -> tuple[Program, list[Any] | None]:
+    """A program for the current threads and ISA, and how its outputs nest if they do."""
     inputs: list[Value] = []
     outputs = trace(source, values_for(signatures, inputs))
-    return Program(optimise(Graph(tuple(inputs), tuple(leaves(outputs))), passes)), outputs
+    program = Program(optimise(Graph(tuple(inputs), tuple(leaves(outputs))), passes))
+    return program, outputs if any(isinstance(output, list) for output in outputs) else None
 
 
 class Compiled:
@@ -85,7 +84,8 @@ class Compiled:
         arrays: list[Array] = []
         key = tuple([signature(x, s, arrays) for x, s in zip(inputs, self.static, strict=True)])
         program, nesting = self.program_for(key, get_num_threads(), get_isa())
-        return tuple(refill(nesting, iter(program.run(arrays, self.arenas, timings))))
+        outputs = program.run(arrays, self.arenas, timings)
+        return tuple(outputs if nesting is None else refill(nesting, iter(outputs)))
 
     def clear(self) -> None:
         self.program_for.cache_clear()
@@ -139,7 +139,8 @@ class Runner:
         self, source: Source, passes: Sequence[Pass] = PASSES, arenas: Arenas | None = None
     ) -> None:
         self.source, self.arenas = source, arenas or Arenas()
-        segments, known = partition(source)
+        segments, known = fewest_segments(source)
+        self.positions = {number: i for i, number in reversed(list(enumerate(source.outputs)))}
         self.stages: list[Stage] = []
         # Going backwards, this holds the values that later stages or the caller will read.
         wanted: set[int | None] = {None, *source.outputs}
@@ -159,23 +160,34 @@ class Runner:
         self.stages.reverse()
         self.constants = {n: array for n, array in source.constants.items() if n in wanted}
         made = {number for stage in self.stages for number in stage.call.outputs}
-        first = {number: i for i, number in reversed(list(enumerate(source.outputs)))}
         # An output that is an input, a constant or another output has to be copied.
-        self.copied = [n not in made or first[n] != i for i, n in enumerate(source.outputs)]
+        self.copied = [
+            n not in made or self.positions[n] != i for i, n in enumerate(source.outputs)
+        ]
+        ends = [(stage.call.inputs, stage.call.outputs) for stage in self.stages]
+        self.is_one_program = ends == [(source.inputs, source.outputs)] and not any(
+            segment.opaque for segment in segments
+        )
 
     def part(self, calls: list[Call], wanted: set[int | None]) -> Source:
         made = dict.fromkeys(n for call in calls for n in call.outputs if n is not None)
         read = dict.fromkeys(n for call in calls for n in call.inputs if n is not None)
         constants = self.source.constants
         return Source(
-            tuple(n for n in read if n not in made and n not in constants),
-            tuple(n for n in made if n in wanted),
+            tuple(sorted(n for n in read if n not in made and n not in constants)),
+            tuple(
+                sorted(
+                    (n for n in made if n in wanted), key=lambda n: (self.positions.get(n, -1), n)
+                )
+            ),
             {n: constants[n] for n in read if n in constants},
             tuple(calls),
         )
 
     def run(self, inputs: Sequence[Any], timings: list[Timing] | None = None) -> list[Any]:
         """Takes and returns arrays or tables of them. Each step adds an item to `timings`."""
+        if self.is_one_program:
+            return list(self.stages[0].run(inputs, timings))
         values: dict[int | None, Any] = {None: None}
         values.update(self.constants.items())
         values.update(zip(self.source.inputs, inputs, strict=True))

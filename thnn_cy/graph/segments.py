@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from .source import IF, LOWERINGS, Call, Source
 
+MOST_SWITCHES = 8  # That are tried. Each costs a walk over the source.
+
 
 class Segment(NamedTuple):
     calls: list[Call]
@@ -51,3 +53,13 @@ def partition(source: Source, known_inputs: Iterable[int] = ()) -> Partition:
         if known.issuperset(call.inputs) or (lowering and lowering.reads_shapes):
             known.update(call.outputs)
     return Partition(segments, known)
+
+
+def fewest_segments(source: Source) -> Partition:
+    """Takes a switch as constant if that saves a cut, as a sample rate that picks a branch does."""
+    best, constant = partition(source), list[int]()
+    for switch in source.switches[:MOST_SWITCHES]:
+        other = partition(source, [*constant, switch])
+        if len(other.segments) < len(best.segments):
+            best, constant = other, [*constant, switch]
+    return best

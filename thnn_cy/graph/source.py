@@ -54,6 +54,8 @@ class Source:
     outputs: tuple[int, ...]
     constants: dict[int, Array]
     calls: tuple[Call, ...]
+    # The inputs that are one integer or boolean, which a program may therefore take as constant.
+    switches: tuple[int, ...] = ()
 
     @functools.cached_property
     def constant_values(self) -> dict[int, Value]:
@@ -69,7 +71,7 @@ class Source:
                 calls.append(call)
                 needed.update(call.inputs)
         constants = {number: array for number, array in self.constants.items() if number in needed}
-        return Source(self.inputs, outputs, constants, tuple(reversed(calls)))
+        return Source(self.inputs, outputs, constants, tuple(reversed(calls)), self.switches)
 
     def describe(self) -> dict[str, Any]:
         """The source in built-in types and arrays alone."""
@@ -79,6 +81,7 @@ class Source:
             "outputs": self.outputs,
             "constants": self.constants,
             "calls": calls,
+            "switches": self.switches,
         }
 
     @staticmethod
@@ -88,7 +91,11 @@ class Source:
             call._replace(attributes=branches(call, Source.from_description)) for call in calls
         ]
         return Source(
-            description["inputs"], description["outputs"], description["constants"], tuple(calls)
+            description["inputs"],
+            description["outputs"],
+            description["constants"],
+            tuple(calls),
+            description.get("switches", ()),
         )
 
 

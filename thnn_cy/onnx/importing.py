@@ -346,12 +346,17 @@ def imported(model: Any, origin: str | None, wanted: Iterable[str] | None) -> Mo
             lacking.append(str(error))
     if lacking:
         raise refusal(lacking)
+    switches = tuple(n for n, name in zip(numbers, inputs, strict=True) if is_switch(infos[name]))
     return Model(
-        Source(numbers, source.outputs, source.constants, source.calls),
+        Source(numbers, source.outputs, source.constants, source.calls, switches),
         [infos[name] for name in inputs],
         [infos[name] for name in names],
         metadata_of(model),
     )
+
+
+def is_switch(info: TensorInfo) -> bool:
+    return info.shape in ((), (1,)) and info.dtype is not None and info.dtype.kind in "iub"
 
 
 def chosen(wanted: Iterable[str], scope: Scope) -> list[str]:

@@ -124,8 +124,18 @@ def pooled_length(window: Window, length: int, ceil_mode: Flag) -> int:
     return count - ((count - 1) * window.stride >= length + window.pad)
 
 
+def trimmed(window: Window, length: int) -> Window:
+    """A lone window without the taps that lie past the padding, which count for nothing."""
+    window.check()
+    if window.dilation > 1 or pooled_length(window, length, 1) != 1:
+        return window
+    return window._replace(kernel=min(window.kernel, length + window.pad + window.pad_end))
+
+
 def pooled(kind: Any, x: Value, given: list[Window], auto_pad: AutoPad, ceil_mode: Flag) -> Value:
     windows = auto_padded(x, given, auto_pad)
+    if ceil_mode:
+        windows = tuple(map(trimmed, windows, x.shape[2:]))
     kernel = tuple(window.kernel for window in windows)
     if math.prod(kernel) > max(math.prod(x.shape[2:]), MOST_TAPS):
         raise ValueError(f"the kernel {kernel} is far larger than the input, of shape {x.shape}")
