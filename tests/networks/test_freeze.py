@@ -477,3 +477,10 @@ def test_a_subclass_that_only_builds_layers_is_fused():
             super().__init__(conv(), norm(), nn.ReLU())
 
     assert opaque_paths(Block().freeze()) == []
+
+
+@pytest.mark.parametrize(("index", "error"), [(4, IndexError), (0.5, ValueError)])
+def test_an_error_about_the_elements_starts_with_the_layers_path(index, error):
+    frozen = nn.Sequential(nn.Identity(), nn.LookupTable(4, 2)).freeze()
+    with pytest.raises(error, match=r"^layer 1, LookupTable\(4 x 2\): input holds"):
+        frozen.forward(np.array([index]))

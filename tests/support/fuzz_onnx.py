@@ -163,7 +163,7 @@ def outcome(contents, feed):
     except MemoryError:
         return "out of memory"
     except (ValueError, TypeError, IndexError) as error:
-        if not any(part in str(error) for part in ("): ", "the model takes", "index", "condition")):
+        if not any(part in str(error) for part in ("): ", "the model takes", "condition")):
             raise
         return "refused at run"
     return "answered"

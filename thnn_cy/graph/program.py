@@ -64,8 +64,12 @@ class Operand(NamedTuple):
         return np.ndarray(*self.type, bases[self.base], self.offset, self.strides)
 
 
-def call_step(function: Any, operands: list[Operand], bases: Sequence[Array]) -> None:
-    function(*[operand.array(bases) for operand in operands])
+def call_step(function: Any, label: str, operands: list[Operand], bases: Sequence[Array]) -> None:
+    try:
+        function(*[operand.array(bases) for operand in operands])
+    except (IndexError, ValueError) as error:
+        kind = IndexError if isinstance(error, IndexError) else ValueError
+        raise kind(f"{label}: {error}" if label else str(error)) from error
 
 
 class Program:
@@ -97,7 +101,8 @@ class Program:
         return Operand(base, offset + view.offset * itemsize, strides, Type(view.shape, view.dtype))
 
     def python(self, step: Step) -> Callable[..., Any]:
-        return functools.partial(call_step, step.function, list(map(self.operand, step.views)))
+        operands = list(map(self.operand, step.views))
+        return functools.partial(call_step, step.function, step.node.label, operands)
 
     def native(self, steps: list[Step]) -> Callable[..., Any]:
         def located(buffer: Buffer | None, offset: int = 0) -> tuple[int, ...]:
