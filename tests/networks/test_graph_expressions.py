@@ -19,7 +19,7 @@ from thnn_cy.graph.values import constant
 FUSING = (fuse_expressions,)
 SPECIAL = [0, -0.0, 0.5, 1, 1.5, 2, 2.5, 3, 0.3, 7, 40, 1e4, 2**23 + 1, 1e18, 1e-40, np.inf, np.nan]
 # These give up the relative accuracy of tiny results.
-COARSE = {"erf", "hard_swish", "silu", "gelu", "gelu_tanh", "mish"}
+COARSE = {"hard_swish", "silu", "gelu", "gelu_tanh", "mish"}
 
 
 def arity(name):
@@ -72,6 +72,13 @@ def test_sines_are_accurate(dtype, isa, rng):
     x = np.r_[turns, rng.normal(size=9000) * 10 ** rng.uniform(-3, 8, 9000)].astype(dtype)
     for name in ("sin", "cos"):
         assert ulps(run_one(name, x), FUNCTIONS[name](x.astype(np.longdouble))).max() < 4
+
+
+def test_erf_is_accurate(dtype, isa, rng):
+    """The grid crosses the change of formula at 1, and the point where the result becomes 1."""
+    tiny = np.exp2(rng.uniform(np.finfo(dtype).minexp, 0, 3000))
+    x = np.r_[np.linspace(-7, 7, 28_001), tiny, -tiny].astype(dtype)
+    assert ulps(run_one("erf", x), FUNCTIONS["erf"](x.astype(float))).max() < 8
 
 
 def test_powers_are_accurate(dtype, isa, rng):
