@@ -151,6 +151,8 @@ def test_a_session_describes_a_model_as_onnxruntime_does(path):
     options = thnn_cy.onnx.SessionOptions()
     options.graph_optimization_level = thnn_cy.onnx.GraphOptimizationLevel.ORT_ENABLE_ALL
     ours = InferenceSession(path, options, providers=thnn_cy.onnx.get_available_providers())
+    ours.set_providers(["CUDAExecutionProvider"])
+    assert ours.get_providers() == ["CPUExecutionProvider"]
     theirs = onnxruntime_session(path)
     for method in "get_inputs", "get_outputs":
         expected = [(each.name, each.type, each.shape) for each in getattr(theirs, method)()]
@@ -162,7 +164,7 @@ def test_a_session_describes_a_model_as_onnxruntime_does(path):
 def test_a_session_returns_the_outputs_that_are_named():
     session, feed = InferenceSession(parse(PAIR).SerializeToString()), {"a": [[1, 2]], "b": 1}
     assert_array_equal(session.run(["same", "sum"], feed), [[[1, 2]], [[2, 3]]])
-    assert_array_equal(session.run(["same"], feed), [[[1, 2]]])
+    assert_array_equal(session.run(["same"], feed, thnn_cy.onnx.RunOptions()), [[[1, 2]]])
     with pytest.raises(ValueError, match=r"no outputs named \['real'\]"):
         session.run(["real"], feed)
 

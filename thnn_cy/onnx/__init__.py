@@ -14,9 +14,11 @@ from .session import (
     ExecutionMode,
     GraphOptimizationLevel,
     InferenceSession,
+    RunOptions,
     SessionOptions,
     get_available_providers,
     get_device,
+    set_default_logger_severity,
 )
 
 __all__ = [
@@ -25,12 +27,14 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "Model",
+    "RunOptions",
     "SessionOptions",
     "TensorInfo",
     "UnsupportedError",
     "get_available_providers",
     "get_device",
     "load",
+    "set_default_logger_severity",
 ]
 
 for _public in (FormatError, InferenceSession, Model, TensorInfo, UnsupportedError):

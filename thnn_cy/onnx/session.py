@@ -30,6 +30,13 @@ class SessionOptions(SimpleNamespace):
         pass
 
 
+class RunOptions(SimpleNamespace):
+    """Takes any setting, and changes nothing."""
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        pass
+
+
 class GraphOptimizationLevel(enum.Enum):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
@@ -48,6 +55,10 @@ def get_available_providers() -> list[str]:
 
 def get_device() -> str:
     return "CPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Nothing is logged."""
 
 
 class InferenceSession:
@@ -88,3 +99,6 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return get_available_providers()
+
+    def set_providers(self, providers: object = None, provider_options: object = None) -> None:
+        pass
