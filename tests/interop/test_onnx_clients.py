@@ -56,6 +56,18 @@ def networks(torch):
         def forward(self, x):
             return self.gru(self.lstm(x)[0])[0][:, -1]
 
+    class Decoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.project = nn.Linear(4, 8)
+
+        def forward(self, x):
+            y = self.project(x.transpose(1, 2))[:, None]
+            y = functional.scaled_dot_product_attention(y, y, y, is_causal=True)[:, 0]
+            y[..., :2] = y[..., :2].sigmoid().cumsum(1)
+            scores, best = torch.einsum("btc,btd->bt", y, y).topk(3)
+            return scores, y.gather(1, best[..., None].expand(-1, -1, 8))
+
     volume = nn.Sequential(
         nn.Conv3d(2, 4, 3, 2, 1),
         nn.InstanceNorm3d(4, affine=True),
@@ -67,11 +79,12 @@ def networks(torch):
         "detector": (Detector(), (2, 3, 16, 24), True),
         "reader": (Reader(), (2, 4, 20), True),
         "recurrent": (Recurrent(), (2, 7, 4), False),
+        "decoder": (Decoder(), (2, 4, 10), True),
         "volume": (volume, (2, 2, 6, 6, 8), True),
     }
 
 
-@pytest.mark.parametrize("name", ["detector", "reader", "recurrent", "volume"])
+@pytest.mark.parametrize("name", ["detector", "reader", "recurrent", "decoder", "volume"])
 @pytest.mark.parametrize("opset", [14, 17, None], ids=["script 14", "script 17", "dynamo"])
 def test_exported_networks_agree_with_onnxruntime(name, opset, tmp_path, rng):
     torch = pytest.importorskip("torch")

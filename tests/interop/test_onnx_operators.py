@@ -50,6 +50,12 @@ def test_one_window_may_be_far_larger_than_the_input(operator, rng):
     assert_close(backend.run_node(node, [x])[0], reduce(x, (2, 3), keepdims=True))
 
 
+@pytest.mark.parametrize("name", ["Gather", "GatherElements", "GatherND"])
+def test_an_index_out_of_range_names_the_node(name):
+    with pytest.raises(IndexError, match=rf"^y0 \({name}\): index 3 "):
+        backend.run_model(*one_node(name, 13, np.ones(3), [3], fed=2))
+
+
 def test_the_backend_runs_one_node_on_the_cpu_only():
     node = onnx.helper.make_node("Clip", ["x", "", "high"], ["y"])
     (y,) = backend.run_node(node, [np.array([1.0, 3.0]), np.float64(2)])

@@ -116,6 +116,17 @@ def rare_forms(rng):
     whole = rng.integers(-9, 10, (3, 4))
     yield one_node("Div", 14, whole, [2, -3, 4, -5])
     yield one_node("Mod", 13, whole, [2, -3, 4, -5])
+    yield one_node("Mod", 13, x, float_list(-0.75), fmod=1)
+    for name in "Atan", "Sign", "Softsign", "ThresholdedRelu", "LpNormalization":
+        yield one_node(name, 13, x * (x[..., :1] > 0))
+    yield one_node("Sign", 13, whole.astype(np.uint8))
+    yield one_node("Celu", 12, x, alpha=0.5)
+    yield one_node("Xor", 13, x > 0, vector[:, None] > 0)
+    yield one_node("IsInf", 13, float_list(1, np.inf, -np.inf, np.nan), detect_negative=0)
+    yield one_node("ArgMin", 13, np.int32([[3, -(2**31), 0, -(2**31)]]), axis=1)
+    yield one_node("ReduceLogSum", 13, abs(x), axes=[1])
+    yield one_node("ReduceLogSumExp", 13, x * 100, axes=[1, 3], keepdims=0)
+    yield one_node("RMSNormalization", 23, x, floats(rng, 4, 6), axis=2)
     yield one_node("Pow", 15, x, np.int64(3))
     yield one_node("Cast", 13, x * 5, to=6)
     yield one_node("Where", 16, x > 0, x, np.float32(1), fed=2)
@@ -232,9 +243,43 @@ def selections(rng):
         yield one_node("Pad", 19, x, pads, np.float32(3), [2, -2], mode=mode)
 
 
+def indexings(rng):
+    x, tied = floats(rng, 3, 5, 4), rng.integers(-2, 3, (3, 20))
+    picks, places = rng.integers(-5, 5, (2, 7, 4)), [[[0, -1], [2, 3]], [[1, 1], [-1, 0]]]
+    yield one_node("GatherElements", 13, x, picks, axis=1, fed=2)
+    yield one_node("GatherND", 13, x, places)
+    yield one_node("GatherND", 13, x, rng.integers(-4, 4, (3, 6, 2)), batch_dims=1, fed=2)
+    yield one_node("ScatterND", 13, x, places, floats(rng, 2, 2, 4), fed=3)
+    for reduction in "add", "mul", "max", "min":
+        updates = floats(rng, *picks.shape)
+        yield one_node("ScatterElements", 18, x, picks, updates, axis=-2, reduction=reduction)
+    yield one_node("TopK", 9, x, outputs=2, k=2, axis=1)
+    for flag in 0, 1:
+        yield one_node("TopK", 11, tied, [7], outputs=2, largest=flag)
+        yield one_node("Trilu", 14, x, np.int64(-1), upper=flag, fed=1 + flag)
+        yield one_node("OneHot", 11, picks, np.int64(4), float_list(-1, 2), axis=flag - 1)
+        yield one_node("CumSum", 14, x, np.int64(1), exclusive=flag)
+        yield one_node("CumSum", 14, tied, np.int32(-1), exclusive=flag, reverse=1)
+
+
+def contractions(rng):
+    for equation, *shapes in [
+        ("bhid,bhjd->bhij", (2, 3, 4, 5), (2, 3, 6, 5)),
+        ("bchw, bkc -> bkhw", (2, 3, 4, 5), (1, 6, 3)),
+        ("...ij,...jk->...ki", (2, 3, 4, 5), (2, 1, 5, 6)),
+        ("ij,jk,kl->li", (2, 3), (3, 4), (4, 5)),
+        ("ia,jb->ji", (2, 3), (4, 5)),
+        ("kj,ji", (2, 3), (3, 4)),
+        ("i,i", (3,), (3,)),
+        ("b...a", (2, 3, 4)),
+        ("ijk->kj", (2, 3, 4)),
+    ]:
+        yield one_node("Einsum", 12, *(floats(rng, *s) for s in shapes), equation=equation, fed=2)
+
+
 def recurrences(rng):
     steps, batch, features, hidden = 4, 3, 2, 5
-    for name, gates in ("LSTM", 4), ("GRU", 3):
+    for name, gates in ("LSTM", 4), ("GRU", 3), ("RNN", 1):
         for direction in ["forward", "reverse", "bidirectional"] * 4:
             count = 1 + (direction == "bidirectional")
             optional = [
@@ -243,16 +288,13 @@ def recurrences(rng):
                 floats(rng, count, batch, hidden),
                 *[floats(rng, count, batch, hidden), floats(rng, count, 3 * hidden)] * (gates - 3),
             ]
-            option = "input_forget" if name == "LSTM" else "linear_before_reset"
-            attributes = {
-                "direction": direction,
-                "hidden_size": hidden,
-                option: int(rng.integers(2)),
-            }
+            attributes = {"direction": direction, "hidden_size": hidden}
+            if option := {"LSTM": "input_forget", "GRU": "linear_before_reset"}.get(name):
+                attributes[option] = int(rng.integers(2))
             if rng.random() < 0.3:
                 attributes["clip"] = 0.8
             if rng.random() < 0.3:
-                attributes["activations"] = ["Sigmoid", "Relu", "Tanh"][: gates - 1] * count
+                attributes["activations"] = ["Sigmoid", "Relu", "Tanh"][: max(gates - 1, 1)] * count
             yield one_node(
                 name,
                 14,
@@ -261,7 +303,7 @@ def recurrences(rng):
                 floats(rng, count, gates * hidden, hidden) / 2,
                 *(array if rng.random() < 0.6 else None for array in optional),
                 fed=int(rng.choice([1, 9])),
-                outputs=gates - 1,
+                outputs=max(gates - 1, 2),
                 **attributes,
             )
 
@@ -275,5 +317,7 @@ FAMILIES = (
     resizings,
     samplings,
     selections,
+    indexings,
+    contractions,
     recurrences,
 )

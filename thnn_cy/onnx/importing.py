@@ -224,8 +224,7 @@ class Importer:
         operator = OPERATORS[name]
         if name != "Split":  # Its outputs count even if they have no name.
             call = call._replace(outputs=trimmed(list(call.outputs)))
-        objections = operator.objections(call.inputs, len(call.outputs), call.attributes)
-        lacking += [f"{name} {objection}" for objection in objections]
+        lacking += [f"{name} {each}" for each in operator.objections(call, self.constants)]
         if name == "Cast" and not lacking:
             try:
                 dtype_of(call.attributes["to"])

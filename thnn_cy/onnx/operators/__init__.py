@@ -5,7 +5,9 @@ A lowering says what its operator means as plainly as it can, and leaves fusion 
 """
 
 from . import (  # noqa: F401 (each registers its operators)
+    einsum,
     elementwise,
+    indexing,
     normalisation,
     products,
     recurrent,

@@ -1,13 +1,15 @@
 """Arithmetic, comparisons, activations and casts."""
 
 import functools
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from ...graph.operators.checks import float_dtype
 from ...graph.operators.elementwise import apply, clip
-from ...graph.values import Value, constant
+from ...graph.values import Operator, Type, Value, constant
 from ...graph.views import Array
 from .common import DTYPES, broadcast, converted, reshaped, scalar
 from .registry import Flag, operator
@@ -81,6 +83,39 @@ def real(x: Value) -> Value:
     return x
 
 
+@dataclass(frozen=True)
+class Ufunc(Operator):
+    """A function of floats that is too rare to have native code."""
+
+    function: np.ufunc
+
+    def infer(self, *inputs: Value) -> Type:
+        return Type(np.broadcast_shapes(*(x.shape for x in inputs)), float_dtype(*inputs))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(self.function(*inputs))
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+@operator("Atan")
+def atan(x: Value, /) -> Value:
+    return Ufunc(np.arctan)(x)
+
+
+@operator("Sign")
+def sign(x: Value, /) -> Value:
+    y = apply("where", apply("less", 0, x), 1, x)
+    return y if x.dtype.kind == "u" else apply("where", apply("less", x, 0), -1, y)
+
+
+@operator("Xor")
+def xor(a: Value, b: Value, /) -> Value:
+    return apply("logical_not", apply("equal", a, b))
+
+
 @operator("Mean")
 def mean(first: Value, /, *others: Value) -> Value:
     return apply("divide", of_many("add", real(first), *others), 1 + len(others))
@@ -95,7 +130,7 @@ def reciprocal(x: Value, /) -> Value:
 def mod(a: Value, b: Value, /, *, fmod: Flag = 0) -> Value:
     """The remainder has the sign of `a` with `fmod`, and otherwise that of `b`."""
     if a.dtype.kind == "f":
-        raise ValueError("the remainder of floats is not supported")
+        return Ufunc(np.fmod if fmod else np.mod)(a, b)
     rest = apply("subtract", a, apply("multiply", apply("divide", a, b), b))
     if fmod:
         return rest
@@ -107,6 +142,13 @@ def mod(a: Value, b: Value, /, *, fmod: Flag = 0) -> Value:
 @operator("IsNaN")
 def is_nan(x: Value, /) -> Value:
     return apply("logical_not", apply("equal", x, x))
+
+
+@operator("IsInf")
+def is_inf(x: Value, /, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Value:
+    """NaN equals nothing, so it stands in for an infinity that is not wanted."""
+    low, high = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
+    return apply("logical_or", apply("equal", real(x), low), apply("equal", x, high))
 
 
 @operator("Where")
@@ -134,6 +176,21 @@ def prelu(x: Value, slope: Value, /) -> Value:
 @operator("Elu")
 def elu(x: Value, /, *, alpha: float = 1.0) -> Value:
     return apply("elu", real(x), alpha)
+
+
+@operator("Celu", objections=lambda x, alpha=1: [] if alpha > 0 else [f"with {alpha=}"])
+def celu(x: Value, /, *, alpha: float = 1.0) -> Value:
+    return apply("multiply", elu(apply("divide", real(x), alpha)), alpha)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Value, /, *, alpha: float = 1.0) -> Value:
+    return apply("where", apply("less", alpha, real(x)), x, 0)
+
+
+@operator("Softsign")
+def softsign(x: Value, /) -> Value:
+    return apply("divide", x, apply("add", apply("absolute", real(x)), 1))
 
 
 @operator("Selu")
@@ -168,7 +225,13 @@ def gelu(x: Value, /, *, approximate: Literal["none", "tanh"] = "none") -> Value
     return apply("gelu" if approximate == "none" else "gelu_tanh", real(x))
 
 
-@operator("Dropout", most_outputs=2)
+def dropout_objections(*inputs: Array | None, **_: Any) -> Iterator[str]:
+    """The lowering refuses what depends on a setting that is not a constant."""
+    if len(inputs) == 3 and all(x is not None and x.any() for x in inputs[1:]):
+        yield "in training mode"
+
+
+@operator("Dropout", most_outputs=2, objections=dropout_objections)
 def dropout(
     x: Value,
     /,

@@ -9,11 +9,11 @@ from ...graph.operators.elementwise import apply
 from ...graph.operators.reductions import LocalResponse, Normalize, Reduce
 from ...graph.values import Value
 from .common import axis_of, broadcast, check_rank, check_shape, converted, per_channel, reshaped
+from .reductions import REDUCTIONS
 from .registry import operator
 
-StashType = Literal[
-    1, 11
-]  # The statistics are at least as exact as either float32 or float64 asks.
+# The statistics are at least as exact as either float32 or float64 asks.
+StashType = Literal[1, 11]
 
 
 def affine(y: Value, scale: Value, bias: Value) -> Value:
@@ -100,6 +100,23 @@ def layer_normalization(
     inverse = apply("divide", 1, apply("sqrt", apply("add", variance, epsilon)))
     stash = np.dtype(np.float32 if stash_type == 1 else np.float64)
     return y, converted(mean, stash), converted(inverse, stash)
+
+
+@operator("RMSNormalization")
+def rms_normalization(
+    x: Value, scale: Value, /, *, axis: int = -1, epsilon: float = 1e-5, stash_type: StashType = 1
+) -> Value:
+    float_dtype(x)
+    power = Reduce("mean", tuple(range(axis_of(axis, x.ndim), x.ndim)))(apply("multiply", x, x))
+    y = apply("divide", x, apply("sqrt", apply("add", power, epsilon)))
+    return broadcast(apply("multiply", converted(y, scale.dtype), scale), x.shape)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Value, /, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    float_dtype(x)
+    norm = REDUCTIONS[f"ReduceL{p}"](x, (axis_of(axis, x.ndim),))
+    return apply("divide", x, apply("where", apply("equal", norm, 0), 1, norm))
 
 
 @operator("LRN")

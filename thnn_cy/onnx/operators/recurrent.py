@@ -1,4 +1,4 @@
-"""LSTM and GRU, unrolled. The input's product is done once for all the steps."""
+"""RNN, LSTM and GRU, unrolled. The input's product is done once for all the steps."""
 
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
@@ -43,7 +43,7 @@ def activated(name: str, x: Value, bound: float | None = None) -> Value:
 
 
 class Layer(NamedTuple):
-    """What the two operators have in common. A weight's first axis is the direction."""
+    """What the operators have in common. A weight's first axis is the direction."""
 
     x: Value
     w: Value
@@ -124,6 +124,40 @@ class Layer(NamedTuple):
 
 
 # None of the supported activations reads an alpha or a beta.
+@operator("RNN", most_outputs=2)
+def rnn(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    sequence_lens: Value | None = None,
+    initial_h: Value | None = None,
+    /,
+    *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    activations: Activations = ("Tanh", "Tanh"),
+    clip: float | None = None,
+    direction: Direction = "forward",
+    hidden_size: int | None = None,
+    layout: Flag = 0,
+) -> tuple[Value, ...]:
+    layer = Layer(x, w, r, b, sequence_lens, direction, layout)
+    layer.check(1, hidden_size)
+    names = sized("activations", activations[: layer.directions], layer.directions)
+
+    def cell(direction: int) -> Step:
+        matrix, bias = layer.recurrence(direction)
+
+        def step(product: Value, state: State) -> State:
+            total = apply("add", linear(state[0], matrix, bias), product)
+            return (activated(names[direction], total, clip),)
+
+        return step
+
+    return layer.unroll(cell, initial_h)
+
+
 @operator("LSTM", most_outputs=3)
 def lstm(
     x: Value,

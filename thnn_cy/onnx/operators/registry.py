@@ -8,21 +8,26 @@ are the specification's, and the annotations say what is accepted:
 - `Literal` lists the settings that are supported.
 
 A lowering with the keyword `opset` gets the model's, and one with `outputs` gets their number.
+
+A limit that the signature cannot express goes in a function, `objections`, so that it too is
+reported at load. That takes the inputs, each an array if it is a constant and otherwise None, and
+the attributes that the node has. It yields the words that follow the operator's name in the error.
 """
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
-from ...graph.source import LOWERINGS, Lowering
+from ...graph.source import LOWERINGS, Call, Lowering
 from ...graph.values import Value
 from ...graph.views import Array
 
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 Flag = Literal[0, 1]
+Objections = Callable[..., Iterable[str]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 PREFIX = "onnx."
@@ -60,8 +65,11 @@ def static_argument(parameter: inspect.Parameter, array: Array) -> Any:
 
 
 class Operator:
-    def __init__(self, name: str, function: Callable[..., Any], most_outputs: float) -> None:
-        self.name, self.function, self.most_outputs = name, function, most_outputs
+    def __init__(
+        self, function: Callable[..., Any], most_outputs: float, own_objections: Objections | None
+    ) -> None:
+        self.function, self.most_outputs = function, most_outputs
+        self.own_objections = own_objections
         parameters = inspect.signature(function).parameters.values()
         self.inputs = [p for p in parameters if p.kind < p.VAR_POSITIONAL]
         self.variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
@@ -77,10 +85,16 @@ class Operator:
             i for i, p in enumerate(self.inputs) if Value not in alternatives(p.annotation)
         )
 
-    def objections(
+    def objections(self, call: Call, constants: Mapping[Any, Array]) -> list[str]:
+        """What keeps a node from being lowered, each as the words after the operator's name."""
+        misfits = list(self.misfits(call.inputs, len(call.outputs), call.attributes))
+        if misfits or not self.own_objections:
+            return misfits
+        return list(self.own_objections(*map(constants.get, call.inputs), **call.attributes))
+
+    def misfits(
         self, inputs: Sequence[int | None], outputs: int, attributes: dict[str, Any]
     ) -> Iterator[str]:
-        """What keeps a node from being lowered, each as the words after the operator's name."""
         if outputs > self.most_outputs:
             yield f"with {outputs} outputs"
         if len(inputs) > len(self.inputs) and not self.variadic:
@@ -118,10 +132,13 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str, most_outputs: float = 1, reads_shapes: bool = False
+    name: str,
+    most_outputs: float = 1,
+    reads_shapes: bool = False,
+    objections: Objections | None = None,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        lowering = OPERATORS[name] = Operator(name, function, most_outputs)
+        lowering = OPERATORS[name] = Operator(function, most_outputs, objections)
         LOWERINGS[PREFIX + name] = Lowering(lowering, lowering.static, reads_shapes)
         return function
 

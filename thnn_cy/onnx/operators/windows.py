@@ -1,6 +1,7 @@
 """Convolutions and pooling."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...graph.operators.indexing import Gather
 from ...graph.operators.pooling import Pool, Unpool
 from ...graph.operators.reductions import Reduce
 from ...graph.values import Value, allow_constant, constant
-from ...graph.views import Shape
+from ...graph.views import Array, Shape
 from .common import check_rank, check_shape, per_channel, reshaped, sized
 from .registry import Flag, Ints, operator
 
@@ -22,9 +23,30 @@ LARGEST_SETTING = 1 << 24  # Of a window's kernel, stride, padding or dilation.
 MOST_TAPS = 1 << 12  # Of a pooling window that has more taps than its input has elements.
 
 
-def check_settings(*settings: int) -> None:
-    if (largest := max(map(abs, settings), default=0)) > LARGEST_SETTING:
-        raise ValueError(f"{largest} is past the limit of {LARGEST_SETTING} on a window's sizes")
+def window_objections(*_: Any, kernel_shape: Ints = (), **others: Any) -> Iterator[str]:
+    if len(kernel_shape) > 3:
+        yield f"over {len(kernel_shape)} axes"
+    lists = [kernel_shape, *(each for each in others.values() if isinstance(each, tuple))]
+    if any(abs(setting) > LARGEST_SETTING for each in lists for setting in each):
+        yield f"with a size past the limit of {LARGEST_SETTING}"
+
+
+def convolution_objections(x: Any, weight: Array | None, *_: Any, **given: Any) -> Iterator[str]:
+    kernel = {} if weight is None else {"kernel_shape": weight.shape[2:]}
+    return window_objections(**(kernel | given))
+
+
+def pooling_objections(
+    x: Any, *, kernel_shape: Ints, pads: Ints = (), dilations: Ints = (), **others: Any
+) -> Iterator[str]:
+    yield from window_objections(
+        kernel_shape=kernel_shape, pads=pads, dilations=dilations, **others
+    )
+    pairs = zip(kernel_shape, dilations or (1,) * len(kernel_shape), strict=False)
+    reaches = [(kernel - 1) * dilation + 1 for kernel, dilation in pairs]
+    is_padded = others.get("auto_pad", "") in ("NOTSET", "")
+    if is_padded and any(pad >= reach for pad, reach in zip(pads, reaches * 2, strict=False)):
+        yield "with padding as large as its kernel"
 
 
 def given_windows(
@@ -39,7 +61,8 @@ def given_windows(
     windows = list(map(Window, kernel, strides, pads[:axes], pads[axes:], dilations))
     for window in windows:
         window.check()
-        check_settings(*window, window.reach)
+        if window.reach > LARGEST_SETTING:
+            raise ValueError(f"{window} reaches past the limit of {LARGEST_SETTING}")
     return windows
 
 
@@ -65,7 +88,7 @@ def biased(y: Value, bias: Value | None) -> Value:
     return y if bias is None else apply("add", y, per_channel("the bias", bias, y))
 
 
-@operator("Conv")
+@operator("Conv", objections=convolution_objections)
 def conv(
     x: Value,
     weight: Value,
@@ -83,7 +106,7 @@ def conv(
     return biased(Convolution(auto_padded(x, windows, auto_pad), group)(x, weight), bias)
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", objections=convolution_objections)
 def conv_transpose(
     x: Value,
     weight: Value,
@@ -100,7 +123,6 @@ def conv_transpose(
     strides: Ints = (),
 ) -> Value:
     windows = given_windows(x, kernel_shape or weight.shape[2:], strides, pads, dilations)
-    check_settings(*output_padding, *output_shape)
     extra = list(sized("output_padding", output_padding, len(windows), 0))
     if not output_shape and auto_pad.startswith("SAME"):
         output_shape = tuple(n * w.stride for n, w in zip(x.shape[2:], windows, strict=True))
@@ -139,8 +161,6 @@ def pooled(kind: Any, x: Value, given: list[Window], auto_pad: AutoPad, ceil_mod
     kernel = tuple(window.kernel for window in windows)
     if math.prod(kernel) > max(math.prod(x.shape[2:]), MOST_TAPS):
         raise ValueError(f"the kernel {kernel} is far larger than the input, of shape {x.shape}")
-    if any(max(window.pad, window.pad_end) >= window.reach for window in windows):
-        raise ValueError(f"the padding must be smaller than the kernel in {windows}")
     axes = zip(windows, x.shape[2:], strict=True)
     return Pool(kind, windows, tuple(pooled_length(w, n, ceil_mode) for w, n in axes))(x)
 
@@ -150,7 +170,7 @@ def counting(shape: Shape, step: int = 1, order: Literal["C", "F"] = "C") -> Val
     return constant(step * np.arange(math.prod(shape), dtype=np.int64).reshape(shape, order=order))
 
 
-@operator("MaxPool", most_outputs=2)
+@operator("MaxPool", most_outputs=2, objections=pooling_objections)
 def max_pool(
     x: Value,
     /,
@@ -175,7 +195,7 @@ def max_pool(
     return y, apply("add", indices, counting(x.shape[:2] + (1,) * len(windows), plane))
 
 
-@operator("AveragePool")
+@operator("AveragePool", objections=pooling_objections)
 def average_pool(
     x: Value,
     /,
@@ -199,7 +219,7 @@ def average_pool(
     return y
 
 
-@operator("LpPool")
+@operator("LpPool", objections=pooling_objections)
 def lp_pool(
     x: Value,
     /,
@@ -232,7 +252,7 @@ def global_max_pool(x: Value, /) -> Value:
     return Reduce("max", tuple(range(2, x.ndim)))(x)
 
 
-@operator("MaxUnpool")
+@operator("MaxUnpool", objections=window_objections)
 def max_unpool(
     x: Value,
     indices: Value,
