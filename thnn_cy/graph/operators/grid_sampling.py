@@ -81,7 +81,8 @@ class GridSample(Operator):
                 [(p >= 0) & (p < n) for p, n in zip(positions, size, strict=True)], 0
             )
             tap = pixels[samples, *(np.where(inside, p, 0).astype(np.intp) for p in positions)]
-            y += np.where(inside[..., None], tap * math.prod(weights)[..., None], 0)
+            weight: Any = math.prod(weights)
+            y += np.where(inside[..., None], tap * weight[..., None], 0)
             y[np.isnan(positions).any(0)] = np.nan
         return np.moveaxis(y, -1, 1)
 
