@@ -4,7 +4,8 @@ Each sample goes through the two passes of a batch normalisation of its own. Bet
 channels of a group pool their statistics, and any scales and biases join the coefficients.
 """
 
-from libc.math cimport sqrt
+from libc.float cimport DBL_MAX, FLT_MAX
+from libc.math cimport sqrt, sqrtl
 
 from .channelwise cimport ChannelView, ChannelwisePlan, Modulation
 from .common cimport (
@@ -63,11 +64,43 @@ cdef void guess_centres(const BatchNormJob* p) noexcept nogil:
         p.table[c] = (<double>x[0][at] + x[1][at] + (<double>x[2][at] + x[3][at])) / 4
 
 
+cdef inline void set_coefficients(
+    const GroupNormJob* job, idx c, double inverse, double offset
+) noexcept nogil:
+    """The offset is the channel's centre less the mean of its group."""
+    cdef const BatchNormJob* p = &job.norm
+    cdef double slope = inverse * (job.modulation.scale[c] if job.modulation.scale else 1)
+    cdef double shift = offset * slope
+    if job.modulation.scale:
+        shift += job.modulation.bias[c]
+    if p.layer.weight:
+        slope, shift = slope * p.layer.weight[c], shift * p.layer.weight[c]
+    p.table[SLOPE * p.pitch + c] = slope
+    p.table[SHIFT * p.pitch + c] = shift + (p.layer.bias[c] if p.layer.bias else 0)
+
+
+cdef void repair_group(const GroupNormJob* job, idx first) noexcept nogil:
+    """Measures a group in long double. Its centre is 0 if a deviation could overflow."""
+    cdef const BatchNormJob* p = &job.norm
+    cdef long double start = p.measured.x[first * p.view.input.channel], total = 0, squares = 0
+    cdef long double largest = FLT_MAX if sizeof(real) == 4 else DBL_MAX
+    cdef idx count = job.group * p.view.positions, c
+    for c in range(first, first + job.group):
+        total += wide_sums(p, NULL, c, start).sum
+    cdef long double mean = start + total / count
+    for c in range(first, first + job.group):
+        squares += wide_sums(p, NULL, c, mean).product
+    for c in range(first, first + job.group):
+        p.table[c] = mean if sqrtl(squares) < largest / 2 else 0
+        set_coefficients(job, c, 1 / sqrtl(squares / count + p.layer.eps), p.table[c] - mean)
+
+
 cdef void finish_groups(const BatchNormJob* p, idx first, idx stop) noexcept nogil:
     """Means count from the centre of the group's first channel, so an offset costs no digits."""
     cdef const GroupNormJob* job = <const GroupNormJob*>p
     cdef idx size = job.group, c
-    cdef double share = 1.0 / p.view.positions, mean, variance, inverse, slope, shift
+    cdef double share = 1.0 / p.view.positions, mean, variance, inverse
+    cdef bint out_of_range
     cdef ChannelStatistics found
     while first < stop:
         mean = variance = 0
@@ -76,20 +109,19 @@ cdef void finish_groups(const BatchNormJob* p, idx first, idx stop) noexcept nog
             p.totals[c] = (<double>p.table[c] - p.table[first]) + found.offset
             mean, variance = mean + p.totals[c], variance + found.variance
         inverse = found.inverse
+        out_of_range = inverse > 0 and is_tiny(inverse)
         if size > 1:
             mean /= size
             for c in range(first, first + size):
                 variance += (p.totals[c] - mean) * (p.totals[c] - mean)
-            inverse = 1 / sqrt(variance / size + p.layer.eps)
-        for c in range(first, first + size):
-            slope = inverse * (job.modulation.scale[c] if job.modulation.scale else 1)
-            shift = ((<double>p.table[c] - p.table[first]) - mean) * slope
-            if job.modulation.scale:
-                shift += job.modulation.bias[c]
-            if p.layer.weight:
-                slope, shift = slope * p.layer.weight[c], shift * p.layer.weight[c]
-            p.table[SLOPE * p.pitch + c] = slope
-            p.table[SHIFT * p.pitch + c] = shift + (p.layer.bias[c] if p.layer.bias else 0)
+            variance = variance / size + p.layer.eps
+            inverse = 1 / sqrt(variance)
+            out_of_range = is_tiny(variance) or is_tiny(inverse)
+        if out_of_range:
+            repair_group(job, first)
+        else:
+            for c in range(first, first + size):
+                set_coefficients(job, c, inverse, (<double>p.table[c] - p.table[first]) - mean)
         first += size
 
 

@@ -19,7 +19,6 @@ cdef void prepare_layer_norm(
 ) noexcept nogil:
     cdef idx step = 1 if block.columns else block.step, i
     cdef double share = 1.0 / block.length
-    cdef long double mean
     if next == SUM_DEVIATIONS:
         for i in range(block.count):
             block.maximum[i] = block.x[i * step]
@@ -31,17 +30,29 @@ cdef void prepare_layer_norm(
     for i in range(block.count):
         block.total[i] = block.total[i] * share + job.epsilon
     line_kernels(job.isa).set_factors(block, next)
-    for i in range(block.count):
-        if is_tiny(block.total[i]) or not isfinite(<real>block.total[i]):
-            # The squares have underflowed or overflowed.
-            mean = wide_total(block, i, block.maximum[i], False) / block.length
-            block.shift[i] = mean
-            block.factor[i] = 1 / sqrtl(
-                wide_total(block, i, block.maximum[i] + mean, True) / block.length + job.epsilon)
+
+
+cdef void repair_line(const LineJob* job, const LineSet* block, idx line) noexcept nogil:
+    """Normalises a line again, in a type in which nothing underflows or overflows."""
+    cdef const real* x = block.x + (line if block.columns else line * block.step)
+    cdef real* y = block.y + (line if block.columns else line * block.y_step)
+    cdef idx step = block.step if block.columns else 1, j
+    cdef idx y_step = block.y_step if block.columns else 1
+    cdef long double mean = x[0] + wide_total(block, line, x[0], False) / block.length
+    cdef long double variance = wide_total(block, line, mean, True) / block.length
+    cdef long double factor = 1 / sqrtl(variance + job.epsilon)
+    for j in range(block.length):
+        y[j * y_step] = (x[j * step] - mean) * factor * block.scale[j] + block.bias[j]
 
 
 cdef void finish_layer_norm(const LineJob* job, const LineSet* block, idx piece) noexcept nogil:
+    cdef idx i
+    for i in range(block.count):
+        if is_tiny(block.total[i]) or not isfinite(<real>block.total[i]):
+            repair_line(job, block, i)
     cdef Epilogue epilogue = job.epilogue
+    if not (epilogue.residual or has_steps(&epilogue)):
+        return
     if epilogue.residual:
         epilogue.residual += (piece // job.blocks * job.residual.sample
                               + piece % job.blocks * job.block_lines * job.residual.position)
@@ -65,8 +76,6 @@ cdef ChannelwisePlan* reshape_layer_norm(
     epilogue.scale = epilogue.bias = NULL
     epilogue.by_column = not job.all.columns
     epilogue.residual_row = added.channel if job.all.columns else added.position
-    job.prepare, job.epsilon = prepare_layer_norm, epsilon
+    job.prepare, job.finish, job.epsilon = prepare_layer_norm, finish_layer_norm, epsilon
     job.epilogue, job.residual = epilogue, added
-    if residual or has_steps(&epilogue):
-        job.finish = finish_layer_norm
     return NULL if state.status else &plan.base

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.checks import on_any_threads
-from support.graphs import check, compiled
+from support.graphs import assert_close, check, compiled
 from support.placements import check_placed, draw_images, draw_order, spoiled
 
 from thnn_cy.graph.epilogue import ACTIVATIONS, Epilogue
@@ -145,6 +145,21 @@ def test_a_scale_that_the_norm_cannot_take_is_left_alone(norm, shape, rng):
 def test_a_normalisation_keeps_its_digits(scale, offset, norm, order, isa, rng):
     x = (rng.standard_normal((1, 30, 20, 21)) * scale + offset).astype(np.float32)
     check_placed(Normalize(norm.axes, 0, norm.groups), x, order=order(4))
+
+
+@each_order
+@each_norm
+def test_a_normalisation_is_right_although_its_deviations_overflow(norm, order, isa, rng):
+    x = rng.choice(np.float32([3e38, 3e38, 3e38, -3e38]), (1, 30, 20, 21))
+    check_placed(norm, x, order=order(4))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).maxexp == 1024, reason="long double is double")
+@each_norm
+@pytest.mark.parametrize("scale", [2.0**-600, 2.0**600, 2.0**1023])
+def test_a_normalisation_is_right_although_its_squares_leave_float64(scale, norm, rng):
+    x, norm = rng.uniform(-1.9, 1.9, (2, 6, 4, 5)), Normalize(norm.axes, 0, norm.groups)
+    assert_close(compiled(norm, x * scale)[0][0], norm.evaluate(x))
 
 
 @each_order
