@@ -176,6 +176,27 @@ def test_a_fork_can_come_while_another_thread_is_at_work(work):
     assert in_new_process(code, OMP_NUM_THREADS="2") == "True"
 
 
+def test_a_fork_can_come_while_another_thread_compiles_a_network():
+    code = """
+        import threading
+        from thnn_cy import nn
+        from thnn_cy.graph import source
+        work = lambda: nn.Linear(3, 2).freeze().forward(np.ones(3, "f")).shape == (2,)
+        compiling, forked, constant = threading.Event(), threading.Event(), source.constant
+        def held_up(array):
+            source.constant = constant
+            compiling.set()
+            forked.wait()
+            return constant(array)
+        source.constant = held_up
+        threading.Thread(target=work).start()
+        compiling.wait()
+        print(in_child(work))
+        forked.set()
+    """
+    assert in_new_process(code) == "True"
+
+
 @pytest.mark.parametrize(
     ("work", "module"), [("convolve(8)", "._double.convolution"), ("thnn_cy.nn", ".nn._layer")]
 )

@@ -5,9 +5,8 @@ of tables. Pickles hold this description, so a front end must go on understandin
 attributes that it has ever written.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .values import TRACE, Trace, Value, constant
@@ -56,10 +55,13 @@ class Source:
     calls: tuple[Call, ...]
     # The inputs that are one integer or boolean, which a program may therefore take as constant.
     switches: tuple[int, ...] = ()
+    values: dict[int, Value] = field(default_factory=dict, init=False, repr=False)
 
-    @functools.cached_property
     def constant_values(self) -> dict[int, Value]:
-        return {number: constant(array) for number, array in self.constants.items()}
+        """Made once. A cached property would take a lock, which a forked child could find held."""
+        if not self.values:
+            self.values.update({n: constant(array) for n, array in self.constants.items()})
+        return self.values
 
     def for_outputs(self, outputs: Iterable[int]) -> "Source":
         """The source of these values, without the calls and constants that they do not need."""
@@ -132,7 +134,7 @@ def lower(call: Call, inputs: list[Any]) -> Any:
 def trace(source: Source, inputs: Sequence[Any]) -> list[Any]:
     """The outputs' values. No call may be opaque, or need elements that only a run gives."""
     values: dict[int | None, Any] = {None: None}
-    values.update(source.constant_values.items())
+    values.update(source.constant_values().items())
     values.update(zip(source.inputs, inputs, strict=True))
     state = TRACE.get() or Trace()
     token = TRACE.set(state)
