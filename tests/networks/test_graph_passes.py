@@ -87,6 +87,11 @@ def test_only_true_duplicates_are_merged():
     assert after(merge_duplicates, build) == ["Convolution", "maximum", "maximum"]
 
 
+def test_constants_of_the_same_bytes_in_another_order_are_not_duplicates():
+    ones = np.ones(5, "<f4")
+    assert constant(ones).token == constant(ones.copy()).token != constant(ones.view(">f4")).token
+
+
 def test_growing_concatenations_nest():
     def build(x):
         parts = [x, relu(x)]
@@ -145,6 +150,15 @@ def test_activations_are_recognised(build, name):
 )
 def test_look_alikes_of_activations_are_left(build):
     assert after(recognise_activations, build) == after(lambda graph: graph, build)
+
+
+@pytest.mark.parametrize("factor", [1e-30, 1e30])
+def test_an_activation_collects_no_factors_whose_product_is_out_of_range(factor):
+    def build(x):
+        x = apply("absolute", over(x, factor))
+        return times(times(times(x, factor), factor), apply("sigmoid", x))
+
+    assert "silu" not in after(recognise_activations, build)
 
 
 @pytest.mark.parametrize(

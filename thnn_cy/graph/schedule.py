@@ -53,14 +53,16 @@ class Scheduler:
         self.views = {x: new_view(x.shape, x.dtype, planar(x.ndim)) for x in graph.inputs}
         self.copies: dict[tuple[Value, Order], View] = {}
         self.inputs = [self.views[value].buffer for value in graph.inputs]
-        for self.node in graph.nodes():
-            self.add(self.node)
+        for node in graph.nodes():
+            self.add(node)
         self.outputs: dict[Buffer, Value] = {}
-        for self.node in graph.outputs:
-            self.outputs[self.own_buffer(self.node)] = self.node
+        for output in graph.outputs:
+            self.node = output
+            self.outputs[self.own_buffer(output)] = output
 
     def add(self, node: Value) -> None:
         assert node.operator
+        self.node = node  # The one that new steps belong to.
         if not node.size:
             self.write(node, planar(node.ndim))
         elif not node.operator.schedule(self, node):

@@ -4,10 +4,11 @@ import hashlib
 import itertools
 import math
 import pickle
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -18,6 +19,16 @@ from .views import Array, Shape
 # computed while compiling, and all of them together.
 LARGEST_FOLDED = 1 << 30
 MOST_FOLDED = 4 << 30
+LONGEST_TOKEN = 1024  # A constant with no more elements than this is its own token.
+
+T = TypeVar("T")
+
+
+def changed(original: T, **fields: Any) -> T:
+    """`dataclasses.replace` for an operator or an epilogue, in a sixth of the time."""
+    copy = object.__new__(type(original))
+    vars(copy).update(vars(original), **fields)
+    return copy
 
 
 class Type(NamedTuple):
@@ -34,7 +45,7 @@ class Trace:
 
 
 TRACE: ContextVar[Trace | None] = ContextVar("thnn_cy.trace", default=None)
-SERIAL_NUMBERS = itertools.count()
+SERIAL_NUMBERS = itertools.count(1)
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -48,7 +59,7 @@ class Value:
     label: str = ""  # The layer or node that it came from.
     array: Array | None = None  # A constant's elements, with any strides.
     # Constants with the same token are equal, which lets programs share packed weights.
-    token: bytes = b""
+    token: Hashable = None
 
     @property
     def ndim(self) -> int:
@@ -57,6 +68,11 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def number(self) -> float | None:
+        """The element of a constant that has only one."""
+        return float(self.array.item()) if self.array is not None and self.array.size == 1 else None
 
     def remade(self, operator: "Operator", inputs: tuple["Value", ...]) -> "Value":
         """A node that the caller knows to have this one's type, which saves its shape rule."""
@@ -76,11 +92,13 @@ def placeholder(shape: Sequence[int], dtype: DTypeLike) -> Value:
 def constant(elements: ArrayLike, dtype: DTypeLike | None = None) -> Value:
     """A constant that shares the array's memory, which must not change afterwards."""
     array = np.asarray(elements, dtype)
-    if array.size <= 8:
-        token = repr((array.shape, array.dtype.char, array.tobytes())).encode()
-    else:
-        token = b"#%d" % next(SERIAL_NUMBERS)
+    token = short_token(array) or next(SERIAL_NUMBERS)
     return Value(None, (), array.shape, array.dtype, "", array, token)
+
+
+def short_token(array: Array) -> Hashable:
+    """None for a large array, whose token tells where it came from instead."""
+    return (array.shape, array.dtype.str, array.tobytes()) if array.size <= LONGEST_TOKEN else None
 
 
 def allow_constant(shape: Shape, dtype: np.dtype[Any]) -> None:
@@ -133,8 +151,12 @@ class Operator:
         array = evaluated(self, Type(shape, dtype), arrays)
         if not (grows or np.may_share_memory(array, arrays[0])):  # A view of a weight is free.
             allow_constant(shape, dtype)
-        recipe = pickle.dumps((self, [value.token for value in inputs]))
-        return Value(None, (), shape, dtype, "", array, hashlib.blake2b(recipe).digest())
+        token = short_token(array) or digest((self, [value.token for value in inputs]))
+        return Value(None, (), shape, dtype, "", array, token)
+
+
+def digest(recipe: object) -> bytes:
+    return hashlib.blake2b(pickle.dumps(recipe)).digest()
 
 
 def evaluated(operator: Operator, result: Type, arrays: Sequence[Array]) -> Array:
@@ -145,22 +167,32 @@ def evaluated(operator: Operator, result: Type, arrays: Sequence[Array]) -> Arra
         return np.asarray(operator.evaluate(*arrays), result.dtype)
 
 
-class Graph(NamedTuple):
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
+class Graph:
+    """It never changes, so the passes that leave it as it is share one walk through it."""
 
-    def nodes(self) -> Iterator[Value]:
+    def __init__(self, inputs: tuple[Value, ...], outputs: tuple[Value, ...]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self._nodes = tuple(post_order(outputs))
+        # How often each value is an input of a node, or an output.
+        self.readers = Counter([*[x for node in self._nodes for x in node.inputs], *outputs])
+
+    def nodes(self) -> tuple[Value, ...]:
         """The nodes that the outputs need, each after its inputs and as late as it can be."""
-        seen: set[Value] = set()
-        stack: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(self.outputs))]
-        while stack:
-            node, pending = stack[-1]
-            for value in pending:
-                if value.operator and value not in seen:
-                    seen.add(value)
-                    stack.append((value, iter(value.inputs)))
-                    break
-            else:
-                stack.pop()
-                if node:
-                    yield node
+        return self._nodes
+
+
+def post_order(outputs: Sequence[Value]) -> Iterator[Value]:
+    """A depth-first search with a stack of its own, since a graph can be very deep."""
+    seen: set[Value] = set()
+    stack: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(outputs))]
+    while stack:
+        node, pending = stack[-1]
+        for value in pending:
+            if value.operator and value not in seen:
+                seen.add(value)
+                stack.append((value, iter(value.inputs)))
+                break
+        else:
+            stack.pop()
+            if node:
+                yield node

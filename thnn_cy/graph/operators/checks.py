@@ -1,4 +1,4 @@
-"""The checks that several shape rules make."""
+"""What several shape rules share: checks, arithmetic on shapes, and sliding windows."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -41,6 +41,26 @@ def check_images(x: Value, axes: int) -> None:
 
 def with_length(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def with_rank(shape: Shape, ndim: int) -> Shape:
+    """The shape as broadcasting sees it among arrays with more axes."""
+    return (1,) * (ndim - len(shape)) + shape
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """`numpy.broadcast_shapes` is several times slower, and fails beyond 32 axes."""
+    result = shapes[0]
+    for shape in shapes:
+        if shape and shape != result:
+            lengths = [*with_rank(result, len(shape))]
+            for axis, length in enumerate(shape, len(lengths) - len(shape)):
+                if lengths[axis] == 1:
+                    lengths[axis] = length
+                elif length not in (1, lengths[axis]):
+                    raise ValueError(f"cannot broadcast the shapes {result} and {shape} together")
+            result = tuple(lengths)
+    return result
 
 
 class Window(NamedTuple):

@@ -9,8 +9,8 @@ from ..functions import COMPARISONS, FUNCTIONS
 from ..schedule import Scheduler
 from ..values import Type, Value, constant
 from ..views import Array
-from .checks import common_dtype
-from .expression import DType, Fusable, Recorder, is_number, number
+from .checks import broadcast_shape, common_dtype
+from .expression import DType, Fusable, Recorder
 
 FLOATS: list[DType] = [np.dtype(np.float32), np.dtype(np.float64)]
 LOADABLE = frozenset({*FLOATS, *map(np.dtype, ("bool", "uint8", "int32", "int64"))})
@@ -41,11 +41,10 @@ class Elementwise(Fusable):
     function: str
 
     def infer(self, *inputs: Value) -> Type:
-        alike = {"where": inputs[1:], "power": inputs[:1]}.get(self.function, inputs)
-        dtype = common_dtype(alike)
-        shapes = {x.shape for x in inputs if x.shape}
-        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-        return Type(shape, np.dtype(bool) if self.function in COMPARISONS else dtype)
+        function = self.function
+        alike = inputs[1:] if function == "where" else inputs[:1] if function == "power" else inputs
+        shape, dtype = broadcast_shape(*[x.shape for x in inputs]), common_dtype(alike)
+        return Type(shape, np.dtype(bool) if function in COMPARISONS else dtype)
 
     def evaluate(self, *inputs: Array) -> Array:
         return FUNCTIONS[self.function](*inputs)
@@ -67,8 +66,8 @@ class Elementwise(Fusable):
         return compares and any(is_short_integer(x, dtype) for x in inputs)
 
     def record(self, recorder: Recorder, *inputs: Value) -> int:
-        if self.function == "power" and is_number(inputs[1]):
-            result = record_cheap_power(recorder, inputs[0], number(inputs[1]))
+        if self.function == "power" and (exponent := inputs[1].number) is not None:
+            result = record_cheap_power(recorder, inputs[0], exponent)
             if result is not None:
                 return result
         return recorder.emit(self.function, *map(recorder.operand, inputs))
@@ -92,7 +91,7 @@ def record_cheap_power(recorder: Recorder, base: Value, exponent: float) -> int 
 
 def apply(function: str, *operands: Value | float) -> Value:
     """An elementwise node. A number takes the dtype of the last operand that is a value."""
-    dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Value))
+    dtype = [x.dtype for x in operands if isinstance(x, Value)][-1]
     return Elementwise(function)(
         *[x if isinstance(x, Value) else constant(x, dtype) for x in operands]
     )

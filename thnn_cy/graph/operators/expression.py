@@ -28,16 +28,6 @@ class Instruction(NamedTuple):
     operands: tuple[int, ...]
 
 
-def is_number(x: Value) -> bool:
-    """Whether it is a single constant, which a plan holds itself."""
-    return x.array is not None and x.array.size == 1
-
-
-def number(x: Value) -> float:
-    assert x.array is not None
-    return float(x.array.item())
-
-
 @dataclass(frozen=True)
 class Expression(Operator):
     """Converts its inputs to `dtype` and runs the instructions. A truth value is 0 or 1."""
@@ -68,9 +58,9 @@ class Expression(Operator):
         order = max(views.values(), key=distinct_elements).order if views else planar(len(shape))
         output = scheduler.write(node, order, Fit.ANY)
         for x in inputs:
-            if x.array is not None and not is_number(x):
+            if x.array is not None and x.number is None:
                 views[x] = spread(laid_out(scheduler, x, output.order), shape)
-        operands = [views[x].stand_in() if x in views else number(x) for x in inputs]
+        operands = [views[x].stand_in() if x in views else x.number for x in inputs]
         plan = engine("expression", self.dtype).KeptExpression(
             self.instructions, output.stand_in(), *operands
         )

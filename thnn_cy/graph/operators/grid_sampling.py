@@ -1,17 +1,17 @@
 """Sampling images at the points of a grid."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
+from ..merging import keep_axes
 from ..native import engine, is_real
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value
-from ..views import Array, Fit, channels_last, planar
+from ..views import Array, planar
 from .checks import check_images, float_dtype
 
 
@@ -77,12 +77,11 @@ class GridSample(Operator):
         axes = [list(self.taps(grid[..., -1 - i], length)) for i, length in enumerate(size)]
         for corner in itertools.product(*axes):
             positions, weights = zip(*corner, strict=True)
-            inside: Any = np.all(
-                [(p >= 0) & (p < n) for p, n in zip(positions, size, strict=True)], 0
+            inside = np.logical_and.reduce(
+                [(p >= 0) & (p < n) for p, n in zip(positions, size, strict=True)]
             )
             tap = pixels[samples, *(np.where(inside, p, 0).astype(np.intp) for p in positions)]
-            weight: Any = math.prod(weights)
-            y += np.where(inside[..., None], tap * weight[..., None], 0)
+            y += np.where(inside[..., None], tap * np.prod(weights, 0)[..., None], 0)
             y[np.isnan(positions).any(0)] = np.nan
         return np.moveaxis(y, -1, 1)
 
@@ -91,10 +90,9 @@ class GridSample(Operator):
         if self.mode != "linear" or x.ndim != 4 or not is_real(x.dtype):
             return False
         # The kernels are planar, and the engine converts channels-last images itself.
-        last = scheduler.view(x).order == channels_last(4)
-        order = channels_last(4) if last else planar(4)
-        input, points = scheduler.read(x, order, Fit.IMAGES), scheduler.read(grid, planar(4))
-        output = scheduler.write(node, order, Fit.IMAGES)
+        merge = keep_axes(scheduler.view(x))
+        input, points = merge.read(scheduler, x), scheduler.read(grid, planar(4))
+        output = merge.write(scheduler, node)
         # The plan probes a typical grid. Most are smooth, which zeros stand for.
         typical = np.zeros(grid.shape, grid.dtype)
         plan = engine("sampler", x.dtype).KeptSampler(

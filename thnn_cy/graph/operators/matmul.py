@@ -3,14 +3,12 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..epilogue import Fusing
 from ..native import engine, is_real, shared
 from ..schedule import Scheduler
 from ..values import Type, Value
 from ..views import Array, Fit, View, planar
-from .checks import common_dtype
+from .checks import broadcast_shape, common_dtype
 
 MOST_AXES = 10  # The engine takes no more.
 
@@ -30,7 +28,7 @@ class Matmul(Fusing):
     def infer_plain(self, a: Value, b: Value) -> Type:
         if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
             raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
         return Type((*batch, a.shape[-2], b.shape[-1]), common_dtype([a, b]))
 
     def multiply_adds(self, *inputs: Value) -> int:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..folding import Fold, fold_across, fold_images
+from ..merging import AxisMerge, keep_axes, merge_across
 from ..native import engine, is_real
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value
@@ -90,11 +90,11 @@ class Pool(Operator):
         if self.kind != "argmax" and self.is_global(x.shape):
             kind = "mean" if self.kind == "padded mean" else self.kind
             return Reduce(kind, tuple(range(2, x.ndim))).schedule(scheduler, node)
-        fold = fold_images(scheduler.view(x))
-        views = [fold.read(scheduler, x)]
+        merge = keep_axes(scheduler.view(x))
+        views = [merge.read(scheduler, x)]
         if self.kind == "argmax":  # The engine also writes the maxima.
-            views += [new_view(node.shape, x.dtype, fold.order)]
-        views += [fold.write(scheduler, node, Fit.DENSE if self.kind == "argmax" else Fit.IMAGES)]
+            views += [new_view(node.shape, x.dtype, merge.order)]
+        views += [merge.write(scheduler, node, Fit.DENSE if self.kind == "argmax" else Fit.IMAGES)]
         arrays = (view.stand_in() for view in views)
         plan = engine("pooling", x.dtype).KeptPooling(self.kind, self.windows, *arrays)
         scheduler.run(plan, *views)
@@ -147,12 +147,12 @@ class Unpool(Operator):
         if not is_real(x.dtype) or indices.dtype != np.int64 or not x.size:
             return False
         # The engine's positions are the axis that is unpooled.
-        (outer, along, inner), rows = fold_across(scheduler.view(x), (x.ndim - 1,))
-        fold = Fold((outer, inner, along), last=not rows)
-        views = [fold.read(scheduler, value, Fit.DENSE) for value in (x, indices)]
+        (outer, along, inner), rows = merge_across(scheduler.view(x), (x.ndim - 1,))
+        merge = AxisMerge((outer, inner, along), last=not rows)
+        views = [merge.read(scheduler, value, Fit.DENSE) for value in (x, indices)]
         if not self.can_trust(indices):  # A native step cannot raise an error.
             scheduler.call(self.check_range, views[1], algorithm="check of the indices")
-        views.append(fold.write(scheduler, node))
+        views.append(merge.write(scheduler, node))
         plan = engine("pooling", x.dtype).KeptUnpooling(*(view.stand_in() for view in views))
         scheduler.run(plan, *views, algorithm="scatter")
         return True

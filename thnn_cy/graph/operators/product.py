@@ -7,7 +7,7 @@ import numpy as np
 
 from ..values import Operator, Type, Value
 from ..views import Array
-from .checks import common_dtype
+from .checks import broadcast_shape, common_dtype
 
 
 def product(factors: list[Array]) -> Array:
@@ -29,7 +29,7 @@ class Product(Operator):
     """`product`, with NumPy's broadcasting. A chain of multiplications could overflow midway."""
 
     def infer(self, *inputs: Value) -> Type:
-        return Type(np.broadcast_shapes(*{x.shape for x in inputs}), common_dtype(inputs))
+        return Type(broadcast_shape(*[x.shape for x in inputs]), common_dtype(inputs))
 
     def evaluate(self, *inputs: Array) -> Array:
         return product(list(np.broadcast_arrays(*inputs)))

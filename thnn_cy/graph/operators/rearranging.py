@@ -9,7 +9,7 @@ import numpy as np
 from ..schedule import Part, Scheduler
 from ..values import Graph, Operator, Type, Value
 from ..views import Array, Fit, Shape, planar
-from .checks import check_axes, common_dtype, with_length
+from .checks import broadcast_shape, check_axes, common_dtype, with_length
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,8 @@ class Slice(Operator):
         return x[(slice(None),) * self.axis + (slice(start, stop if stop >= 0 else None, step),)]
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
-        indices = (
-            self.indices if len(self.indices) > 1 else range(self.indices[0], self.indices[0] + 1)
-        )
+        first = self.indices[0]  # A single index may come with a step that no stride can hold.
+        indices = self.indices if len(self.indices) > 1 else range(first, first + 1)
         scheduler.alias(node, scheduler.view(*node.inputs).sliced(self.axis, indices))
         return True
 
@@ -81,7 +80,7 @@ class Broadcast(Operator):
     shape: Shape
 
     def infer(self, x: Value) -> Type:
-        if np.broadcast_shapes(x.shape, self.shape) != self.shape:
+        if broadcast_shape(x.shape, self.shape) != self.shape:
             raise ValueError(f"cannot broadcast {x.shape} to {self.shape}")
         return Type(self.shape, x.dtype)
 

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from ..epilogue import Fusing
-from ..folding import Fold, fold_across, order_of
+from ..merging import AxisMerge, merge_across, order_of
 from ..native import engine, is_real
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value
 from ..views import Array, Fit, View
-from .checks import check_axes, float_dtype, with_length
+from .checks import check_axes, float_dtype, with_length, with_rank
 
 
 def widened(x: Array) -> Array:
@@ -36,9 +36,9 @@ def run_across(
     (x,) = node.inputs
     if not is_real(x.dtype) or not x.size:
         return False
-    fold = fold_across(scheduler.view(x), axes)
+    merge = merge_across(scheduler.view(x), axes)
     fit = Fit.IMAGES if is_real(node.dtype) else Fit.DENSE
-    views = [fold.read(scheduler, x), fold.write(scheduler, node, fit)]
+    views = [merge.read(scheduler, x), merge.write(scheduler, node, fit)]
     return run_channelwise(scheduler, kept, views, *arguments)
 
 
@@ -130,7 +130,7 @@ class Normalize(Fusing):
 
     def can_modulate(self, x: Value, operand: Value) -> bool:
         """Whether the operand could be a scale or a bias, if broadcast to every channel."""
-        spatial, own = range(2, x.ndim), (1,) * (x.ndim - operand.ndim) + operand.shape
+        spatial, own = range(2, x.ndim), with_rank(operand.shape, x.ndim)
         return (
             len(self.axes) > 1
             and set(self.axes) - {1} == set(spatial)
@@ -169,7 +169,7 @@ class Normalize(Fusing):
         y = y.reshape(x.shape)
         return y * modulation[0] + modulation[1] if modulation else y
 
-    def fold(self, x: View) -> tuple[Fold, int | None]:
+    def merge(self, x: View) -> tuple[AxisMerge, int | None]:
         """How the engine sees the input, and its groups, which are None for a layer norm."""
         channel, order = self.channel_axis(len(x.shape)), order_of(x)
         batch = tuple(axis for axis in order if axis != channel and axis not in self.axes)
@@ -177,21 +177,21 @@ class Normalize(Fusing):
         groups = self.groups if channel in self.axes else x.shape[channel]
         long = [axis for axis in order if axis not in batch and x.shape[axis] > 1]
         if groups == 1 and long == [channel]:
-            return fold_across(x, (channel,)), None
-        return Fold((batch, (channel,), positions), last=long[-1:] == [channel]), groups
+            return merge_across(x, (channel,)), None
+        return AxisMerge((batch, (channel,), positions), last=long[-1:] == [channel]), groups
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         (x, *modulation), residual = self.split(node.inputs)
         if not is_real(x.dtype) or not x.ndim:
             return False
-        fold, groups = self.fold(scheduler.view(x))
-        source = fold.read(scheduler, x)
-        others = [fold.read(scheduler, value, Fit.DENSE) for value in modulation]
-        others += [fold.read(scheduler, residual)] if residual else []
+        merge, groups = self.merge(scheduler.view(x))
+        source = merge.read(scheduler, x)
+        others = [merge.read(scheduler, value, Fit.DENSE) for value in modulation]
+        others += [merge.read(scheduler, residual)] if residual else []
         return run_channelwise(
             scheduler,
             "KeptNormalization",
-            [source, fold.write(scheduler, node), *others],
+            [source, merge.write(scheduler, node), *others],
             groups=groups,
             epsilon=self.epsilon,
             epilogue=self.epilogue,

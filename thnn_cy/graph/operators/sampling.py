@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..folding import Fold, order_of
+from ..merging import AxisMerge, order_of
 from ..native import engine, is_real
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value
@@ -53,7 +53,7 @@ class Resample(Operator):
             x = np.moveaxis(x, -1, axis)
         return x
 
-    def fold(self, x: View) -> Fold:
+    def merge(self, x: View) -> AxisMerge:
         """What lies further in than the resampled axes becomes channels-last channels."""
         order, axes = order_of(x), {taps.axis for taps in self.taps}
         places = [place for place, axis in enumerate(order) if axis in axes]
@@ -61,16 +61,17 @@ class Resample(Operator):
         if all(x.shape[axis] == 1 for axis in order[stop:]):
             spatial = [(axis,) for axis in order[first:stop]]
             outer = order[:first] + order[stop:]
-            return Fold((outer[:1], outer[1:], *spatial), last=False)
+            return AxisMerge((outer[:1], outer[1:], *spatial), last=False)
         stop = max(stop, min(len(order) - 1, first + 3))
-        return Fold((order[:first], order[stop:], *((axis,) for axis in order[first:stop])), True)
+        spatial = [(axis,) for axis in order[first:stop]]
+        return AxisMerge((order[:first], order[stop:], *spatial), last=True)
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         (x,) = node.inputs
         if not is_real(x.dtype) or not self.taps or not all(t.indices.size for t in self.taps):
             return False
-        fold = self.fold(scheduler.view(x))
-        if len(fold.groups) > 5:
+        merge = self.merge(scheduler.view(x))
+        if len(merge.axes) > 5:
             return False
         given = {
             axis: (
@@ -79,8 +80,8 @@ class Resample(Operator):
             )
             for axis, indices, weights in self.taps
         }
-        tables = [given.get(axis, (None, None)) for (axis,) in fold.groups[2:]]
-        views = fold.read(scheduler, x), fold.write(scheduler, node)
+        tables = [given.get(axis, (None, None)) for (axis,) in merge.axes[2:]]
+        views = merge.read(scheduler, x), merge.write(scheduler, node)
         plan = engine("resample", x.dtype).KeptResampler(*(v.stand_in() for v in views), tables)
         scheduler.run(plan, *views)
         return True

@@ -1,4 +1,8 @@
-"""Functions from graph to graph. Each keeps the results, up to rounding."""
+"""Functions from graph to graph. Each keeps the results, up to rounding.
+
+That includes the sign of a zero. And where the plain graph overflows on the way to a result, or
+multiplies an infinity by 0, the optimised one may give the limit.
+"""
 
 from collections.abc import Sequence
 

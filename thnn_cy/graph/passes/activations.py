@@ -8,9 +8,11 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from ..operators.elementwise import apply
 from ..values import Graph, Value
-from .matching import either_way, function_of, is_near, scalar, with_scalar
+from .matching import either_way, function_of, is_near, with_scalar
 from .rewriting import Readers, rewrite
 
 DEPTH = 8  # No spelling is deeper than this.
@@ -25,7 +27,7 @@ def multiples(value: Value) -> Iterator[tuple[float, Value]]:
         yield factor, value
         if product := with_scalar(value, "multiply"):
             value, factor = product[0], factor * product[1]
-        elif function_of(value) == "divide" and (divisor := scalar(value.inputs[1])):
+        elif function_of(value) == "divide" and (divisor := value.inputs[1].number):
             value, factor = value.inputs[0], factor / divisor
         else:
             return
@@ -35,7 +37,7 @@ def polynomial(value: Value, x: Value, depth: int = DEPTH) -> list[float] | None
     """The coefficients of a value that is a polynomial in x, from the constant term up."""
     if value is x:
         return [0, 1]
-    if (number := scalar(value)) is not None:
+    if (number := value.number) is not None:
         return [number]
     function = function_of(value)
     if not depth or function not in ("add", "multiply", "divide", "power"):
@@ -83,8 +85,14 @@ def activation_for(gate: Value, x: Value) -> tuple[float, str] | None:
     return None
 
 
+def is_in_range(factor: float, like: Value) -> bool:
+    """Whether the value's dtype holds a product of factors, each of which it does hold."""
+    limits = np.finfo(like.dtype)
+    return float(limits.smallest_normal) <= abs(factor) <= float(limits.max)
+
+
 def recognise(node: Value, _: Readers) -> Value | None:
-    if node.dtype.kind != "f" or function_of(node) not in ("multiply", "divide"):
+    if function_of(node) not in ("multiply", "divide") or node.dtype.kind != "f":
         return None
     *_scaled, (factor, inner) = multiples(node)
     if function_of(inner) in GATED and inner.shape == node.shape and is_near(factor, 1, node):
@@ -94,7 +102,10 @@ def recognise(node: Value, _: Readers) -> Value | None:
         for factor, x in multiples(left):
             if x.shape == node.shape and (found := activation_for(gate, x)):
                 y, factor = apply(found[1], x), factor * outside * found[0]
-                return y if is_near(factor, 1, y) else apply("multiply", y, factor)
+                if is_near(factor, 1, y):
+                    return y
+                if is_in_range(factor, y):
+                    return apply("multiply", y, factor)
     return None
 
 

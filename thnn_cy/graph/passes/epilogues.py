@@ -1,15 +1,15 @@
 """Moves elementwise nodes into the epilogue of the operator before them."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from ..epilogue import ACTIVATIONS, Epilogue, Fusing
+from ..operators.checks import with_rank
 from ..operators.rearranging import Reshape, Transpose
-from ..values import Graph, Value
+from ..values import Graph, Value, changed
 from ..views import Array, Shape
-from .matching import function_of, scalar
+from .matching import function_of
 from .rewriting import Readers, rewrite
 
 COMMUTATIVE = ("add", "multiply", "minimum", "maximum")
@@ -18,7 +18,7 @@ MOST_VIEWS = 3  # How many reshapes and transposes may lie between the two.
 
 def by_channel(operand: Value, shape: Shape, axis: int) -> Array | None:
     """A constant's element for each channel, if it varies along no other axis."""
-    own = (1,) * (len(shape) - operand.ndim) + operand.shape
+    own = with_rank(operand.shape, len(shape))
     if operand.array is None or operand.size != own[axis]:
         return None
     vector = np.empty(shape[axis], operand.dtype)
@@ -54,8 +54,8 @@ def with_affine(e: Epilogue, function: str, vector: Array) -> Epilogue | None:
     except FloatingPointError:
         return None
     if early:
-        return replace(e, scale=scale, bias=bias)
-    return replace(e, output_scale=scale, output_bias=bias)
+        return changed(e, scale=scale, bias=bias)
+    return changed(e, output_scale=scale, output_bias=bias)
 
 
 def extended(
@@ -64,19 +64,19 @@ def extended(
     """The epilogue that goes on to compute function(y, operand)."""
     if operand is None:
         return (
-            replace(e, activation=function) if function in ACTIVATIONS and can_activate(e) else None
+            changed(e, activation=function) if function in ACTIVATIONS and can_activate(e) else None
         )
     vector = by_channel(operand, y.shape, axis) if function not in ("power", "elu") else None
     if vector is None:
         if function == "add" and operand.shape == y.shape and not e.residual:
-            return replace(e, residual="before" if is_linear(e) else "after")
+            return changed(e, residual="before" if is_linear(e) else "after")
     elif function in ("minimum", "maximum"):
-        bound, pick = scalar(operand), min if function == "minimum" else max
+        bound, pick = operand.number, min if function == "minimum" else max
         if bound is not None and not math.isnan(bound) and can_activate(e):
-            return replace(e, low=pick(e.low, bound), high=pick(e.high, bound))
+            return changed(e, low=pick(e.low, bound), high=pick(e.high, bound))
     elif np.isfinite(vector).all():
         if function == "leaky":
-            return replace(e, slopes=vector) if is_linear(e) else None
+            return changed(e, slopes=vector) if is_linear(e) else None
         return with_affine(e, function, vector)
     return None
 
@@ -84,7 +84,7 @@ def extended(
 def before_view(view: Value, operand: Value) -> Value | None:
     """The operand as it has to be if the function comes before a reshape or a transpose."""
     (x,) = view.inputs
-    own = (1,) * (view.ndim - operand.ndim) + operand.shape
+    own = with_rank(operand.shape, view.ndim)
     if operand.size == 1:
         return Reshape(())(operand)
     if isinstance(view.operator, Transpose):
@@ -115,7 +115,7 @@ def absorbed(
     if epilogue is None:
         return None
     residual = [operand] if operand and epilogue.residual != operator.epilogue.residual else []
-    return y.remade(replace(operator, epilogue=epilogue), (*y.inputs, *residual))
+    return y.remade(changed(operator, epilogue=epilogue), (*y.inputs, *residual))
 
 
 def fuse(node: Value, readers: Readers) -> Value | None:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..operators.expression import MOST_ARRAYS, DType, Fusable, Recorder, is_number
+from ..operators.expression import MOST_ARRAYS, DType, Fusable, Recorder
 from ..values import Graph, Value
+from .rewriting import substitute
 
 MOST_NODES = 20  # More would make the engine's registers so short that dispatch begins to cost.
 
@@ -28,16 +29,21 @@ class Group:
         self.dtypes, self.arrays = dtypes, arrays
         return True
 
+    def expression(self) -> Value:
+        recorder = Recorder(self.dtypes[0])
+        operator = recorder.expression(self.nodes[::-1])
+        return self.nodes[0].remade(operator, tuple(recorder.inputs))
+
 
 def arrays_of(node: Value) -> set[Value]:
-    return {x for x in node.inputs if not is_number(x)}
+    return {x for x in node.inputs if x.number is None}
 
 
-def find_groups(nodes: list[Value], outputs: tuple[Value, ...]) -> dict[Value, Group]:
+def find_groups(graph: Graph) -> dict[Value, Group]:
     """Each group by its result. A node joins the one that has all of its readers."""
     groups: dict[Value, Group] = {}
-    readers: dict[Value, Group | None] = dict.fromkeys(outputs)  # None stands for any others.
-    for node in reversed(nodes):
+    readers: dict[Value, Group | None] = dict.fromkeys(graph.outputs)  # None means any others.
+    for node in reversed(graph.nodes()):
         group = None
         fusable = node.operator if isinstance(node.operator, Fusable) and node.size else None
         if fusable and (dtypes := fusable.working_dtypes(node)):
@@ -50,18 +56,5 @@ def find_groups(nodes: list[Value], outputs: tuple[Value, ...]) -> dict[Value, G
 
 
 def fuse_expressions(graph: Graph) -> Graph:
-    nodes = list(graph.nodes())
-    groups = {r: g for r, g in find_groups(nodes, graph.outputs).items() if len(g.nodes) > 1}
-    absorbed = {node for group in groups.values() for node in group.nodes[1:]}
-    replaced: dict[Value, Value] = {}
-    for node in nodes:
-        if node in absorbed:
-            continue
-        operator, inputs = node.operator, node.inputs
-        if group := groups.get(node):
-            recorder = Recorder(group.dtypes[0])
-            operator, inputs = recorder.expression(group.nodes[::-1]), tuple(recorder.inputs)
-        inputs = tuple([replaced.get(x, x) for x in inputs])
-        if group or inputs != node.inputs:
-            replaced[node] = Value(operator, inputs, node.shape, node.dtype, node.label)
-    return Graph(graph.inputs, tuple(replaced.get(x, x) for x in graph.outputs))
+    groups = find_groups(graph).items()
+    return substitute(graph, {y: group.expression() for y, group in groups if len(group.nodes) > 1})

@@ -13,16 +13,10 @@ def function_of(value: Value) -> str | None:
     return value.operator.function if isinstance(value.operator, Elementwise) else None
 
 
-def scalar(value: Value) -> float | None:
-    """The element of a constant that has only one."""
-    return value.array.item() if value.array is not None and value.array.size == 1 else None
-
-
 def is_filled_with(value: Value, number: float) -> bool:
-    array = value.array
-    return (
-        array is not None and array.size > 0 and array.flat[0] == number and (array == number).all()
-    )
+    if (array := value.array) is None or not array.size or array.item(0) != number:
+        return False
+    return bool((array == number).all())
 
 
 def either_way(node: Value, function: str) -> Iterator[tuple[Value, Value]]:
@@ -36,7 +30,7 @@ def either_way(node: Value, function: str) -> Iterator[tuple[Value, Value]]:
 def with_scalar(node: Value, function: str) -> tuple[Value, float] | None:
     """The x and the number of function(x, number), for a commutative function."""
     for x, other in either_way(node, function):
-        if (number := scalar(other)) is not None and x.shape == node.shape:
+        if (number := other.number) is not None and x.shape == node.shape:
             return x, number
     return None
 

@@ -1,15 +1,13 @@
 """Moves scales and biases that are known only at run time into the norm before them."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from ..epilogue import NO_EPILOGUE
+from ..operators.checks import broadcast_shape
 from ..operators.elementwise import apply
 from ..operators.rearranging import Broadcast
 from ..operators.reductions import Normalize
-from ..values import Graph, Value, constant
+from ..values import Graph, Value, changed, constant
 from .matching import either_way, function_of, is_filled_with
 from .rewriting import Readers, rewrite
 
@@ -54,10 +52,10 @@ def modulate(node: Value, readers: Readers) -> Value | None:
         return None
     channels = (1, node.shape[1]) + (1,) * (node.ndim - 2)
     operands = [
-        x if (shape := np.broadcast_shapes(x.shape, channels)) == x.shape else Broadcast(shape)(x)
+        x if (shape := broadcast_shape(x.shape, channels)) == x.shape else Broadcast(shape)(x)
         for x in (found.scale, found.bias)
     ]
-    return replace(found.norm, modulated=True)(found.x, *operands)
+    return changed(found.norm, modulated=True)(found.x, *operands)
 
 
 def modulate_normalisations(graph: Graph) -> Graph:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..operators.rearranging import Reshape
 from ..operators.reductions import Normalize, Reduce
 from ..values import Graph, Value
-from .matching import either_way, function_of, scalar, with_scalar
+from .matching import either_way, function_of, with_scalar
 from .rewriting import Readers, rewrite
 
 
@@ -14,9 +14,9 @@ def divisions_by_a_root(node: Value) -> Iterator[tuple[Value, Value]]:
     if function_of(node) == "divide" and function_of(root := node.inputs[1]) == "sqrt":
         yield node.inputs[0], root.inputs[0]
     for a, factor in either_way(node, "multiply"):
-        if function_of(factor) == "power" and scalar(factor.inputs[1]) == -0.5:
+        if function_of(factor) == "power" and factor.inputs[1].number == -0.5:
             yield a, factor.inputs[0]
-        elif function_of(factor) == "divide" and scalar(factor.inputs[0]) == 1:
+        elif function_of(factor) == "divide" and factor.inputs[0].number == 1:
             yield from ((a, b) for _, b in divisions_by_a_root(factor))
 
 
@@ -24,10 +24,8 @@ def standardised(node: Value) -> Value | None:
     for centred, radicand in divisions_by_a_root(node):
         if function_of(centred) != "subtract" or centred.shape != node.shape:
             continue
-        (x, mean), (variance, epsilon) = (
-            centred.inputs,
-            with_scalar(radicand, "add") or (radicand, 0),
-        )
+        x, mean = centred.inputs
+        variance, epsilon = with_scalar(radicand, "add") or (radicand, 0)
         if (
             isinstance(mean.operator, Reduce)
             and mean.operator.kind == "mean"
@@ -61,6 +59,9 @@ def recognise_normalisations(graph: Graph) -> Graph:
     """Runs before any epilogue is filled."""
 
     def rule(node: Value, _: Readers) -> Value | None:
-        return (standardised(node) or grouped(node)) if node.dtype.kind == "f" else None
+        if isinstance(node.operator, Reshape):
+            return grouped(node)
+        divides = function_of(node) in ("divide", "multiply") and node.dtype.kind == "f"
+        return standardised(node) if divides else None
 
     return rewrite(graph, rule)

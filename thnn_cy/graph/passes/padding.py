@@ -1,10 +1,8 @@
 """Moves a padding with zeros into the convolution that reads it."""
 
-from dataclasses import replace
-
 from ..operators.convolution import Convolution
 from ..operators.indexing import Pad
-from ..values import Graph, Value
+from ..values import Graph, Value, changed
 from .rewriting import Readers, rewrite
 
 
@@ -17,7 +15,7 @@ def fold(node: Value, _: Readers) -> Value | None:
                 window._replace(pad=window.pad + before, pad_end=window.pad_end + after)
                 for window, (before, after) in zip(convolution.windows, widths[2:], strict=True)
             )
-            return replace(convolution, windows=windows)(x, *node.inputs[1:])
+            return changed(convolution, windows=windows)(x, *node.inputs[1:])
     return None
 
 

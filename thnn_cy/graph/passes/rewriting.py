@@ -1,7 +1,7 @@
-"""The loop that a pass is written with."""
+"""The two loops that passes are written with."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ..values import TRACE, Graph, Trace, Value
 
@@ -14,18 +14,16 @@ Rule = Callable[[Value, Readers], Value | None]
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
     """Offers each node to the rule, after its inputs, and puts any result in its place."""
-    nodes = list(graph.nodes())
-    readers = Counter(value for node in nodes for value in node.inputs)
-    readers.update(graph.outputs)
+    readers = graph.readers.copy()
     replaced: dict[Value, Value] = {}
-    state = Trace()
+    renewed, state = replaced.keys(), Trace()
     token = TRACE.set(state)
     try:
-        for old in nodes:
+        for old in graph.nodes():
             node, state.label = old, old.label
-            inputs = tuple([replaced.get(value, value) for value in old.inputs])
-            if inputs != old.inputs:
+            if not renewed.isdisjoint(old.inputs):
                 assert old.operator
+                inputs = tuple([replaced.get(value, value) for value in old.inputs])
                 node = old.remade(old.operator, inputs)
                 readers[node] = readers[old]
             if node.operator and (result := rule(node, readers)) and result is not node:
@@ -37,4 +35,30 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
                 replaced[old] = node
     finally:
         TRACE.reset(token)
-    return Graph(graph.inputs, tuple(replaced.get(value, value) for value in graph.outputs))
+    return with_outputs(graph, replaced)
+
+
+def substitute(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:
+    """For a pass that studies the whole graph first, and then puts values in the place of nodes.
+
+    A replacement is a node or two on top of values that come before the node in this graph.
+    """
+    if not replacements:
+        return graph
+    renewed: dict[Value, Value] = {}
+    for node in graph.nodes():
+        renewed[node] = renew(replacements.get(node, node), renewed)
+    return with_outputs(graph, renewed)
+
+
+def renew(value: Value, renewed: dict[Value, Value]) -> Value:
+    """The value on top of its inputs' successors."""
+    if value.operator and value not in renewed:
+        inputs = tuple([renew(x, renewed) for x in value.inputs])
+        renewed[value] = value if inputs == value.inputs else value.remade(value.operator, inputs)
+    return renewed.get(value, value)
+
+
+def with_outputs(graph: Graph, replaced: Mapping[Value, Value]) -> Graph:
+    outputs = tuple(replaced.get(value, value) for value in graph.outputs)
+    return graph if outputs == graph.outputs else Graph(graph.inputs, outputs)

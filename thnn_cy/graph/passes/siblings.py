@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ..operators.rearranging import Concatenate, Slice
 from ..values import Graph, Value
 from .epilogues import is_linear
 from .linearity import constant_convolution
-from .rewriting import Readers, rewrite
+from .rewriting import substitute
 
 MOST_OUTPUTS = 4 * FEWEST_IN_LANES  # A wider layer wastes too few lanes to gain.
 
@@ -30,8 +31,8 @@ def vectors(outputs: int) -> int:
     return -(-outputs // FEWEST_IN_LANES)
 
 
-def merged(family: list[Value], x: Value) -> Value:
-    """One layer that computes all of theirs from x."""
+def merged(family: list[Value]) -> Value:
+    """One layer that computes all of theirs."""
     scales, biases = [], []
     for node in family:
         layer = node.operator
@@ -42,32 +43,21 @@ def merged(family: list[Value], x: Value) -> Value:
         biases.append(0 * ones if epilogue.bias is None else epilogue.bias)
     scale, bias = np.concatenate(scales), np.concatenate(biases)
     epilogue = Epilogue(None if (scale == 1).all() else scale, bias)
-    return Convolution(windows, epilogue=epilogue)(
-        x, Concatenate(0)(*(node.inputs[1] for node in family))
-    )
+    weight = Concatenate(0)(*(node.inputs[1] for node in family))
+    whole = Convolution(windows, epilogue=epilogue)(family[0].inputs[0], weight)
+    return replace(whole, label=family[0].label)
 
 
 def merge_siblings(graph: Graph) -> Graph:
-    nodes = list(graph.nodes())
     families: defaultdict[Hashable, list[Value]] = defaultdict(list)
-    for node in nodes:
+    for node in graph.nodes():
         if key := kinship(node):
             families[key].append(node)
-    places: dict[Value, tuple[list[Value], range]] = {}
+    slices: dict[Value, Value] = {}
     for family in families.values():
-        widths, start = [node.shape[1] for node in family], 0
+        widths = [node.shape[1] for node in family]
         if vectors(sum(widths)) < sum(map(vectors, widths)):
-            for node in family:
-                places[node] = family, range(start, start := start + node.shape[1])
-    originals = iter(nodes)  # The rule meets the nodes in this order, perhaps with new inputs.
-    wholes: dict[Value, Value] = {}
-
-    def rule(node: Value, _: Readers) -> Value | None:
-        if not (place := places.get(next(originals))):
-            return None
-        family, channels = place
-        if family[0] not in wholes:
-            wholes[family[0]] = merged(family, node.inputs[0])
-        return Slice(1, channels)(wholes[family[0]])
-
-    return rewrite(graph, rule)
+            whole, start = merged(family), 0
+            for node, width in zip(family, widths, strict=True):
+                slices[node] = node.remade(Slice(1, range(start, start := start + width)), (whole,))
+    return substitute(graph, slices)

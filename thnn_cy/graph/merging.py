@@ -17,27 +17,27 @@ def order_of(view: View) -> Order:
     )
 
 
-class Fold(NamedTuple):
+class AxisMerge(NamedTuple):
     """The axes that merge into the batch, into the channels and into each spatial axis.
 
-    The axes of each group are listed as they lie in memory.
+    Those that merge are listed as they lie in memory.
     """
 
-    groups: tuple[Order, ...]
+    axes: tuple[Order, ...]
     last: bool  # Whether the images are channels-last.
 
     @property
     def image_order(self) -> Order:
-        return (channels_last if self.last else planar)(len(self.groups))
+        return (channels_last if self.last else planar)(len(self.axes))
 
     @property
     def order(self) -> Order:
-        return sum((self.groups[group] for group in self.image_order), ())
+        return sum((self.axes[i] for i in self.image_order), ())
 
     def of(self, view: View) -> View | None:
         """None if no Layout describes the view."""
-        shape = tuple(math.prod(view.shape[axis] for axis in group) for group in self.groups)
-        images = view.transposed(sum(self.groups, ())).reshaped(shape)
+        shape = tuple(math.prod(view.shape[axis] for axis in merged) for merged in self.axes)
+        images = view.transposed(sum(self.axes, ())).reshaped(shape)
         return images if images and images.fits(self.image_order, Fit.IMAGES) else None
 
     def read(self, scheduler: Scheduler, value: Value, fit: Fit = Fit.IMAGES) -> View:
@@ -47,14 +47,14 @@ class Fold(NamedTuple):
         return images
 
     def write(self, scheduler: Scheduler, node: Value, fit: Fit = Fit.IMAGES) -> View:
-        """A place in a concatenation that cannot be folded is given up for one without gaps."""
+        """A place in a concatenation that cannot be merged is given up for one without gaps."""
         images = self.of(scheduler.write(node, self.order, fit))
         images = images or self.of(scheduler.write(node, self.order))
         assert images
         return images
 
 
-def fold_across(view: View, axes: Collection[int]) -> Fold:
+def merge_across(view: View, axes: Collection[int]) -> AxisMerge:
     """These axes become the channels. The value stays in place if they are neighbours in memory."""
     order = order_of(view)
     across = tuple(axis for axis in order if axis in axes)
@@ -62,12 +62,12 @@ def fold_across(view: View, axes: Collection[int]) -> Fold:
     long = [axis for axis in order if view.shape[axis] > 1]
     places = [place for place, axis in enumerate(long) if axis in axes]
     if not places or places[-1] == len(long) - 1:
-        return Fold((others[:1], across, others[1:]), last=True)
+        return AxisMerge((others[:1], across, others[1:]), last=True)
     inner = others.index(long[places[-1] + 1])
-    return Fold((others[:inner], across, others[inner:]), last=False)
+    return AxisMerge((others[:inner], across, others[inner:]), last=False)
 
 
-def fold_images(view: View) -> Fold:
+def keep_axes(view: View) -> AxisMerge:
     """Leaves every axis as it is."""
     ndim = len(view.shape)
-    return Fold(tuple((axis,) for axis in range(ndim)), last=order_of(view) != planar(ndim))
+    return AxisMerge(tuple((axis,) for axis in range(ndim)), last=order_of(view) != planar(ndim))
