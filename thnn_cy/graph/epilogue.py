@@ -31,6 +31,17 @@ class Epilogue:
     def clips(self) -> bool:
         return self.low > -math.inf or self.high < math.inf
 
+    @property
+    def can_activate(self) -> bool:
+        """Whether it ends before its activation."""
+        late = self.output_scale is not None or self.output_bias is not None
+        return not (self.activation or late or self.residual == "after")
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it ends before its slopes."""
+        return self.slopes is None and not self.clips and self.can_activate
+
     def apply(self, y: Array, residual: Any, axis: int) -> Array:
         shape = (-1,) + (1,) * (y.ndim - 1 - axis % y.ndim)
 

@@ -96,8 +96,15 @@ def constant(elements: ArrayLike, dtype: DTypeLike | None = None) -> Value:
     return Value(None, (), array.shape, array.dtype, "", array, token)
 
 
+def derived_constant(array: Array) -> Value:
+    """A constant whose token is its content, so that programs which each compute it share it."""
+    array = np.ascontiguousarray(array)
+    token = short_token(array) or digest((array.shape, array.dtype.str, array.tobytes()))
+    return Value(None, (), array.shape, array.dtype, "", array, token)
+
+
 def short_token(array: Array) -> Hashable:
-    """None for a large array, whose token tells where it came from instead."""
+    """None for a large array, which would take long to compare."""
     return (array.shape, array.dtype.str, array.tobytes()) if array.size <= LONGEST_TOKEN else None
 
 

@@ -26,8 +26,12 @@ class Entry(NamedTuple):
     mode: str = "zeros"  # Or "reflect" or "edge", as it must be where there are widths.
 
     def shape(self, x: Value) -> tuple[int, ...]:
-        size = np.multiply(x.shape[2:], self.upsampling or 1) + np.sum(self.widths, -1, int)
-        return (*x.shape[:2], *size.tolist())
+        size = x.shape[2:]
+        if self.upsampling:
+            size = tuple(n * repeats for n, repeats in zip(size, self.upsampling, strict=True))
+        if self.widths:
+            size = tuple(n + sum(pair) for n, pair in zip(size, self.widths, strict=True))
+        return x.shape[:2] + size
 
     def apply(self, x: Array, gate: Array | None) -> Array:
         x = x if gate is None else x * gate
@@ -77,11 +81,16 @@ class Chain(Operator):
             count = 0 if isinstance(link, Pool) else 1 + bool(link.epilogue.residual)
             yield link, inputs[start : (start := start + count)]
 
-    def infer(self, *inputs: Value) -> Type:
-        result = Type(self.entry.shape(inputs[0]), inputs[0].dtype)
+    def with_inputs(self, inputs: tuple[Value, ...]) -> Iterator[tuple[Link, tuple[Value, ...]]]:
+        """Each link with its inputs, of which the first is a placeholder."""
+        x = placeholder(self.entry.shape(inputs[0]), inputs[0].dtype)
         for link, operands in self.with_operands(inputs):
-            result = link.infer(placeholder(*result), *operands)
-        return result
+            yield link, (x, *operands)
+            x = placeholder(*link.infer(x, *operands))
+
+    def infer(self, *inputs: Value) -> Type:
+        *_, (link, own) = self.with_inputs(inputs)
+        return link.infer(*own)
 
     def evaluate(self, *inputs: Array) -> Array:
         x = self.entry.apply(inputs[0], inputs[1] if self.entry.gated else None)
@@ -90,17 +99,10 @@ class Chain(Operator):
         return x
 
     def multiply_adds(self, *inputs: Value) -> int:
-        x, count = placeholder(self.entry.shape(inputs[0]), inputs[0].dtype), 0
-        for link, operands in self.with_operands(inputs):
-            count += link.multiply_adds(x, *operands)
-            x = placeholder(*link.infer(x, *operands))
-        return count
+        return sum(link.multiply_adds(*own) for link, own in self.with_inputs(inputs))
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
-        x, layers = placeholder(self.entry.shape(node.inputs[0]), node.dtype), []
-        for link, operands in self.with_operands(node.inputs):
-            layers.append(layer_of(link, x, operands))
-            x = placeholder(*link.infer(x, *operands))
+        layers = [layer_of(link, own[0], own[1:]) for link, own in self.with_inputs(node.inputs)]
         layers[0] = self.entry.absorbed_by(layers[0])
         schedule_chain(scheduler, node, layers, node.inputs[1] if self.entry.gated else None)
         return True

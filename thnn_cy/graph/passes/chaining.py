@@ -5,9 +5,7 @@ gate, an upsampling and a padding. It costs the rows that neighbouring threads b
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +19,7 @@ from ..operators.indexing import Pad
 from ..operators.pooling import Pool
 from ..operators.sampling import Resample
 from ..values import Graph, Value
-from .rewriting import Readers
+from .rewriting import Readers, substitute
 
 LARGEST_POOL = 9  # With more taps, the pooling engine gains more by taking one axis at a time.
 
@@ -87,10 +85,9 @@ def find_entry(node: Value, readers: Readers) -> tuple[Entry, tuple[Value, ...]]
 
 def find_runs(graph: Graph) -> list[list[Candidate]]:
     """The longest sequences of nodes in which each can follow the one before it in a chain."""
-    nodes = list(graph.nodes())
-    readers = Counter([*(value for node in nodes for value in node.inputs), *graph.outputs])
+    readers = graph.readers
     runs: dict[Value, list[Candidate]] = {}  # By their last nodes.
-    for node in filter(is_link, nodes):
+    for node in filter(is_link, graph.nodes()):
         x, link = node.inputs[0], node.operator
         assert isinstance(link, Link)
         entry, sources = find_entry(node, readers)
@@ -118,11 +115,11 @@ def cut_run(run: list[Candidate]) -> Iterator[list[Candidate]]:
         stop = best[stop][1]
 
 
-def spelling(chain: list[Candidate]) -> tuple[Chain, tuple[Value, ...]]:
-    """The chain's operator and its inputs."""
+def joined(chain: list[Candidate]) -> Value:
+    """The node that takes the place of the chain's last."""
     links: Any = tuple(link.node.operator for link in chain)
     operands = (value for link in chain for value in link.node.inputs[1:])
-    return Chain(links, chain[0].entry), (*chain[0].sources, *operands)
+    return chain[-1].node.remade(Chain(links, chain[0].entry), (*chain[0].sources, *operands))
 
 
 def chain_layers(graph: Graph) -> Graph:
@@ -130,11 +127,5 @@ def chain_layers(graph: Graph) -> Graph:
     # The cuts depend on the thread count. A layer that they leave alone becomes a chain too, since
     # it might otherwise go to another engine, which rounds differently.
     runs = [run for run in find_runs(graph) if len(run) > 1 or run[0].entry != Entry()]
-    chains = {chain[-1].node: spelling(chain) for run in runs for chain in cut_run(run)}
-    replaced: dict[Value, Value] = {}
-    for node in graph.nodes():
-        operator, inputs = chains.get(node, (node.operator, node.inputs))
-        inputs = tuple([replaced.get(value, value) for value in inputs])
-        if node in chains or inputs != node.inputs:
-            replaced[node] = replace(node, operator=operator, inputs=inputs)
-    return Graph(graph.inputs, tuple(replaced.get(value, value) for value in graph.outputs))
+    chains = [chain for run in runs for chain in cut_run(run)]
+    return substitute(graph, {chain[-1].node: joined(chain) for chain in chains})

@@ -26,21 +26,10 @@ def by_channel(operand: Value, shape: Shape, axis: int) -> Array | None:
     return vector
 
 
-def is_linear(e: Epilogue) -> bool:
-    """Whether the epilogue ends before its slopes."""
-    return e.slopes is None and not e.clips and can_activate(e)
-
-
-def can_activate(e: Epilogue) -> bool:
-    """Whether the epilogue ends before its activation."""
-    late = e.output_scale is not None or e.output_bias is not None or e.residual == "after"
-    return not (e.activation or late)
-
-
 def with_affine(e: Epilogue, function: str, vector: Array) -> Epilogue | None:
     if e.residual == "after":
         return None
-    early = is_linear(e) and not e.residual
+    early = e.is_linear and not e.residual
     scale, bias = (e.scale, e.bias) if early else (e.output_scale, e.output_bias)
     try:
         with np.errstate(all="raise"):  # The merged constants must be in range.
@@ -64,19 +53,19 @@ def extended(
     """The epilogue that goes on to compute function(y, operand)."""
     if operand is None:
         return (
-            changed(e, activation=function) if function in ACTIVATIONS and can_activate(e) else None
+            changed(e, activation=function) if function in ACTIVATIONS and e.can_activate else None
         )
     vector = by_channel(operand, y.shape, axis) if function not in ("power", "elu") else None
     if vector is None:
         if function == "add" and operand.shape == y.shape and not e.residual:
-            return changed(e, residual="before" if is_linear(e) else "after")
+            return changed(e, residual="before" if e.is_linear else "after")
     elif function in ("minimum", "maximum"):
         bound, pick = operand.number, min if function == "minimum" else max
-        if bound is not None and not math.isnan(bound) and can_activate(e):
+        if bound is not None and not math.isnan(bound) and e.can_activate:
             return changed(e, low=pick(e.low, bound), high=pick(e.high, bound))
     elif np.isfinite(vector).all():
         if function == "leaky":
-            return changed(e, slopes=vector) if is_linear(e) else None
+            return changed(e, slopes=vector) if e.is_linear else None
         return with_affine(e, function, vector)
     return None
 

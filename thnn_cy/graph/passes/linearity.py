@@ -1,8 +1,7 @@
 """Rewrites that save a convolution work because it is linear. They follow the epilogues' fusion."""
 
-import hashlib
 import math
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,8 @@ from ..operators.checks import Window
 from ..operators.convolution import Convolution, TransposedConvolution
 from ..operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
 from ..operators.sampling import Resample
-from ..values import Graph, Value, constant
+from ..values import Graph, Value, changed, derived_constant
 from ..views import Array
-from .epilogues import is_linear
 from .rewriting import Readers, rewrite
 
 # A scale costs as much as one term of a sum. In a longer sum it is not worth a copy of the weight.
@@ -23,13 +21,6 @@ LONGEST_SCALED = 128
 # With fewer channels, a product saves less than it costs to resample its result.
 FEWEST_MOVED = 32
 LARGEST_MERGED = 1 << 28  # The multiplications that merging two weights may take.
-
-
-def new_weight(array: Array) -> Value:
-    """A constant whose token is its content, so that programs share its packed form."""
-    array = np.ascontiguousarray(array)
-    digest = hashlib.blake2b(repr((array.shape, array.dtype)).encode() + array.tobytes()).digest()
-    return replace(constant(array), token=digest)
 
 
 def constant_convolution(node: Value) -> tuple[Convolution, Array] | None:
@@ -61,9 +52,9 @@ def fold_scale(node: Value, _: Readers) -> Value | None:
     convolution, weight = found
     if convolution.epilogue.scale is None or weight[0].size > LONGEST_SCALED:
         return None
-    folded = new_weight(scaled(weight, convolution.epilogue.scale))
-    convolution = replace(convolution, epilogue=replace(convolution.epilogue, scale=None))
-    return convolution(node.inputs[0], folded, *node.inputs[2:])
+    folded = derived_constant(scaled(weight, convolution.epilogue.scale))
+    convolution = changed(convolution, epilogue=changed(convolution.epilogue, scale=None))
+    return node.remade(convolution, (node.inputs[0], folded, *node.inputs[2:]))
 
 
 def fold_affine(node: Value, readers: Readers) -> Value | None:
@@ -79,12 +70,12 @@ def fold_affine(node: Value, readers: Readers) -> Value | None:
     epilogue = convolution.epilogue
     if before.output_bias is not None:
         filters = scaled(weight, epilogue.scale).reshape(weight.shape[:2])
-        epilogue = replace(epilogue, bias=plus_product(epilogue.bias, filters, before.output_bias))
+        epilogue = changed(epilogue, bias=plus_product(epilogue.bias, filters, before.output_bias))
     if before.output_scale is not None:
         weight = scaled(weight.swapaxes(0, 1), before.output_scale).swapaxes(0, 1)
-    plain = replace(x.operator, epilogue=replace(before, output_scale=None, output_bias=None))
-    folded = replace(convolution, epilogue=epilogue)
-    return folded(plain(*x.inputs), new_weight(weight), *node.inputs[2:])
+    plain = changed(x.operator, epilogue=changed(before, output_scale=None, output_bias=None))
+    folded = changed(convolution, epilogue=epilogue)
+    return folded(plain(*x.inputs), derived_constant(weight), *node.inputs[2:])
 
 
 def merge_pointwise(node: Value, readers: Readers) -> Value | None:
@@ -95,7 +86,7 @@ def merge_pointwise(node: Value, readers: Readers) -> Value | None:
     (second, mixing), (first, filters) = outer, inner
     if readers[x] > 1 or not is_pointwise(second) or first.groups > 1:
         return None
-    if not is_linear(first.epilogue) or first.epilogue.residual:
+    if not first.epilogue.is_linear or first.epilogue.residual:
         return None
     size = len(mixing) * filters[0].size
     if size >= mixing.size + filters.size or size * len(filters) > LARGEST_MERGED:
@@ -105,8 +96,8 @@ def merge_pointwise(node: Value, readers: Readers) -> Value | None:
     bias = second.epilogue.bias
     if first.epilogue.bias is not None:
         bias = plus_product(bias, matrix, first.epilogue.bias)
-    merged = replace(first, epilogue=replace(second.epilogue, scale=None, bias=bias))
-    return merged(x.inputs[0], new_weight(weight), *node.inputs[2:])
+    merged = changed(first, epilogue=changed(second.epilogue, scale=None, bias=bias))
+    return merged(x.inputs[0], derived_constant(weight), *node.inputs[2:])
 
 
 def enlarges(value: Value) -> bool:
@@ -136,11 +127,11 @@ def mix_before_enlarging(node: Value, _: Readers) -> Value | None:
         moved = range(len(kept), x.shape[1])
     else:
         return None
-    mix = replace(convolution, epilogue=Epilogue(scale=convolution.epilogue.scale))
+    mix = changed(convolution, epilogue=Epilogue(scale=convolution.epilogue.scale))
     enlarge = large.operator if isinstance(large.operator, Resample) else Broadcast(node.shape)
     part = enlarge(mix(large.inputs[0], Slice(1, moved)(weight)))
     rest = Concatenate(1)(*others) if len(others) > 1 else others[0]
-    adding = replace(convolution, epilogue=replace(convolution.epilogue, residual="before"))
+    adding = changed(convolution, epilogue=changed(convolution.epilogue, residual="before"))
     return adding(rest, Slice(1, kept)(weight), part)
 
 
@@ -163,7 +154,7 @@ def unfold_transposed(node: Value, _: Readers) -> Value | None:
         if isinstance(array := getattr(layer.epilogue, field.name), np.ndarray)
     }
     rows = Transpose((1, 0))(Reshape((x.shape[1], weight.size // x.shape[1]))(weight))
-    mix = Convolution((Window(1),) * axes, epilogue=replace(layer.epilogue, **arrays))
+    mix = Convolution((Window(1),) * axes, epilogue=changed(layer.epilogue, **arrays))
     y = mix(x, Reshape(rows.shape + (1,) * axes)(rows))
     y = Reshape(node.shape[:2] + kernel + x.shape[2:])(y)
     order = (axis + offset for axis in range(2, 2 + axes) for offset in (axes, 0))

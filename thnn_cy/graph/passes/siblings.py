@@ -11,7 +11,6 @@ from ..epilogue import Epilogue
 from ..operators.convolution import Convolution
 from ..operators.rearranging import Concatenate, Slice
 from ..values import Graph, Value
-from .epilogues import is_linear
 from .linearity import constant_convolution
 from .rewriting import substitute
 
@@ -23,7 +22,7 @@ def kinship(node: Value) -> Hashable | None:
     if not (found := constant_convolution(node)) or node.shape[1] > MOST_OUTPUTS:
         return None
     convolution = found[0]
-    plain = is_linear(convolution.epilogue) and not convolution.epilogue.residual
+    plain = convolution.epilogue.is_linear and not convolution.epilogue.residual
     return (node.inputs[0], convolution.windows) if plain and convolution.groups == 1 else None
 
 
