@@ -1,6 +1,7 @@
 """Each pass alone: what it leaves of a graph, and that the definitions still agree."""
 
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from thnn_cy.graph.passes.epilogues import fuse_epilogues
 from thnn_cy.graph.passes.normalisations import recognise_normalisations
 from thnn_cy.graph.passes.padding import fold_padding
 from thnn_cy.graph.passes.simplifying import merge_duplicates, nest_concatenations, simplify
-from thnn_cy.graph.values import constant
+from thnn_cy.graph.values import constant, derived_constant
 
 SHAPE = (2, 4, 5, 5)
 X = 3 * np.random.default_rng(0).standard_normal(SHAPE).astype(np.float32)
@@ -90,6 +91,17 @@ def test_only_true_duplicates_are_merged():
 def test_constants_of_the_same_bytes_in_another_order_are_not_duplicates():
     ones = np.ones(5, "<f4")
     assert constant(ones).token == constant(ones.copy()).token != constant(ones.view(">f4")).token
+
+
+@pytest.mark.parametrize("derive", [lambda x: times(x, 2), lambda x: derived_constant(2 * x.array)])
+def test_a_large_constant_that_is_computed_twice_is_held_once_and_then_freed(derive):
+    weight, other = constant(np.ones(2000)), constant(np.zeros(2000))
+    first, second = derive(weight), derive(weight)
+    assert first.array is second.array is not derive(other).array
+    assert first.token == second.token != derive(other).token
+    array = weakref.ref(first.array)
+    del first, second
+    assert array() is None
 
 
 def test_growing_concatenations_nest():

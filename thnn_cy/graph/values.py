@@ -1,9 +1,6 @@
 """Values, operators and graphs. Every shape is known, and a node is the value that it computes."""
 
-import hashlib
-import itertools
 import math
-import pickle
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextvars import ContextVar
@@ -13,13 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .tokens import content, interned, token_of
 from .views import Array, Shape
 
 # A few bytes of a model can ask for a constant of any size. These bound one constant that is
 # computed while compiling, and all of them together.
 LARGEST_FOLDED = 1 << 30
 MOST_FOLDED = 4 << 30
-LONGEST_TOKEN = 1024  # A constant with no more elements than this is its own token.
 
 T = TypeVar("T")
 
@@ -45,7 +42,6 @@ class Trace:
 
 
 TRACE: ContextVar[Trace | None] = ContextVar("thnn_cy.trace", default=None)
-SERIAL_NUMBERS = itertools.count(1)
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -58,8 +54,7 @@ class Value:
     dtype: np.dtype[Any]
     label: str = ""  # The layer or node that it came from.
     array: Array | None = None  # A constant's elements, with any strides.
-    # Constants with the same token are equal, which lets programs share packed weights.
-    token: Hashable = None
+    token: Hashable = None  # Constants with the same token are equal.
 
     @property
     def ndim(self) -> int:
@@ -92,20 +87,13 @@ def placeholder(shape: Sequence[int], dtype: DTypeLike) -> Value:
 def constant(elements: ArrayLike, dtype: DTypeLike | None = None) -> Value:
     """A constant that shares the array's memory, which must not change afterwards."""
     array = np.asarray(elements, dtype)
-    token = short_token(array) or next(SERIAL_NUMBERS)
-    return Value(None, (), array.shape, array.dtype, "", array, token)
+    return Value(None, (), array.shape, array.dtype, "", array, token_of(array))
 
 
 def derived_constant(array: Array) -> Value:
-    """A constant whose token is its content, so that programs which each compute it share it."""
+    """A constant that a pass has computed. Its content tells whether another program has it."""
     array = np.ascontiguousarray(array)
-    token = short_token(array) or digest((array.shape, array.dtype.str, array.tobytes()))
-    return Value(None, (), array.shape, array.dtype, "", array, token)
-
-
-def short_token(array: Array) -> Hashable:
-    """None for a large array, which would take long to compare."""
-    return (array.shape, array.dtype.str, array.tobytes()) if array.size <= LONGEST_TOKEN else None
+    return Value(None, (), array.shape, array.dtype, "", *interned(array, content(array)))
 
 
 def allow_constant(shape: Shape, dtype: np.dtype[Any]) -> None:
@@ -158,12 +146,8 @@ class Operator:
         array = evaluated(self, Type(shape, dtype), arrays)
         if not (grows or np.may_share_memory(array, arrays[0])):  # A view of a weight is free.
             allow_constant(shape, dtype)
-        token = short_token(array) or digest((self, [value.token for value in inputs]))
-        return Value(None, (), shape, dtype, "", array, token)
-
-
-def digest(recipe: object) -> bytes:
-    return hashlib.blake2b(pickle.dumps(recipe)).digest()
+        recipe = self, [value.token for value in inputs]
+        return Value(None, (), shape, dtype, "", *interned(array, recipe))
 
 
 def evaluated(operator: Operator, result: Type, arrays: Sequence[Array]) -> Array:
