@@ -32,7 +32,10 @@ from thnn_cy._workloads.convolution import OTHER_WINDOWS, random_layer, random_p
 from .operators.convolutions import convolution
 from .process import keep_freed_memory
 
-DIRECTIONS = dict(zip(PASSES, ["forward", "backward", "parameters"], strict=True))
+KEPT = "kept"  # A fourth pass: forward, with a constant weight and channels-last arrays.
+DIRECTIONS = dict(
+    zip([*PASSES, KEPT], ["forward", "backward", "parameters", "forward"], strict=True)
+)
 WINDOWS = [*OTHER_WINDOWS, *[(3, 1)] * 8, (2, 2), (4, 2)]
 ROUNDS = 3
 HELD_OUT = 4  # One layer in this many is kept from the fit.
@@ -69,7 +72,7 @@ class Timing(NamedTuple):
 
 
 def random_layers(seed: int) -> Iterator[Layer]:
-    """The layers of the benchmarks' sweeps, some of them dilated or with a third axis."""
+    """The layers of the benchmarks' sweeps, some dilated, thin or with a third axis."""
     rng = np.random.default_rng(seed)
     while True:
         drawn = random_layer(rng, WINDOWS).arguments
@@ -78,6 +81,9 @@ def random_layers(seed: int) -> Iterator[Layer]:
             input = (*input[:2], between(rng, 4, 16), *input[2:])
         if rng.random() < 0.1:
             planes = random_planes(rng, 32)
+        if rng.random() < 0.2 and kernel == 3:  # Few planes on wide rows.
+            planes = between(rng, 1, 8)
+            input = (1, between(rng, 1, 8), *input[2:-1], between(rng, 64, 256))
         dilation = one_of(rng, 2, 2, 4) if rng.random() < 0.12 else 1
         dtype = "float64" if rng.random() < 0.25 else "float32"
         layer = Layer(input, planes, kernel, drawn["dW"], drawn["padW"] * dilation, dilation, dtype)
@@ -104,19 +110,42 @@ def engine(dtype: str) -> Any:
     return import_module(f"thnn_cy._{'float' if dtype == 'float32' else 'double'}.convolution")
 
 
-def timings_of(layer: Layer, pass_: str, nanoseconds: Mapping[str, float]) -> list[Timing]:
-    """Joins the times to the features that the built engine counts."""
-    weight = np.empty(layer.case().arguments["weight"], layer.dtype)
+def operator_of(layer: Layer, pass_: str, weight: np.ndarray[Any, Any]) -> Any:
     window = {"stride": layer.stride, "dilation": layer.dilation}
     window |= {"pad": layer.pad, "pad_end": layer.pad}
     # A backward pass has to be told how much of the input the last window leaves over.
     span = layer.dilation * (layer.kernel - 1) + 1
     left_over = [(n + 2 * layer.pad - span) % layer.stride for n in layer.input[2:]]
-    operator = engine(layer.dtype).KeptConvolution(
+    return engine(layer.dtype).KeptConvolution(
         DIRECTIONS[pass_], weight, adjustment=left_over, **window
     )
-    source = np.empty(layer.output() if pass_ == "input" else layer.input, layer.dtype)
-    features = operator.features(source, np.empty(operator.target_shape(source), layer.dtype))
+
+
+def arrays_of(layer: Layer, pass_: str) -> list[np.ndarray[Any, Any]]:
+    """The source and the target."""
+    shapes = [layer.output(), layer.input] if pass_ == "input" else [layer.input, layer.output()]
+    if pass_ != KEPT:
+        return [np.empty(shape, layer.dtype) for shape in shapes]
+    return [np.moveaxis(np.empty((n, *size, c), layer.dtype), -1, 1) for n, c, *size in shapes]
+
+
+def time_kept_plan(layer: Layer) -> dict[str, float]:
+    """Winograd's alone works on channels-last arrays without copies, which have no features."""
+    rng = np.random.default_rng(0)
+    weight = rng.normal(size=layer.case().arguments["weight"]).astype(layer.dtype)
+    source, target = arrays_of(layer, KEPT)
+    source[...] = rng.normal(size=source.shape)
+    plan = operator_of(layer, KEPT, weight).reshape(source, target, algorithm="winograd")
+    if plan.algorithm != "winograd":
+        return {}
+    timer = timeit.Timer(lambda: plan.run(source, target), timer=time.thread_time)
+    return {"winograd": round(min(timer.repeat(ROUNDS + 1, 1)) * 1e9)}
+
+
+def timings_of(layer: Layer, pass_: str, nanoseconds: Mapping[str, float]) -> list[Timing]:
+    """Joins the times to the features that the built engine counts."""
+    operator = operator_of(layer, pass_, np.empty(layer.case().arguments["weight"], layer.dtype))
+    features = operator.features(*arrays_of(layer, pass_), constant_weight=pass_ == KEPT)
     return [Timing(features[name], nanoseconds[name]) for name in features if name in nanoseconds]
 
 
@@ -167,7 +196,11 @@ def main() -> None:
         keep_freed_memory()
         thnn_cy.set_num_threads(1)
         records = [
-            [layer, {job.pass_: time_algorithms(job) for job in jobs(layer.case())}]
+            [
+                layer,
+                {job.pass_: time_algorithms(job) for job in jobs(layer.case())}
+                | {KEPT: time_kept_plan(layer)},
+            ]
             for layer in islice(random_layers(options.seed), options.layers)
         ]
         options.times.write_text(json.dumps(records))
@@ -179,7 +212,7 @@ def main() -> None:
             rivals = timings_of(Layer(*layer), pass_, nanoseconds)
             if number % HELD_OUT:
                 fitted += rivals
-            else:
+            elif pass_ != KEPT:
                 held_out.append(rivals)
     costs = fit(fitted)
     print(table(costs), "\n\nThe chosen algorithm's time over the fastest one's, on other layers:")

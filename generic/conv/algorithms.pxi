@@ -7,12 +7,14 @@
     pointwise       pointwise.pxi       positions             1x1 kernels
     col2im          col2im.pxi          positions             backward passes with large kernels
     winograd        winograd.pxi        planes                many planes, and kernels above 1x1
+    row_pairs       row_pairs.pxi       positions             few planes, and kernels of 3 rows
     depthwise       depthwise.pxi       groups                many small groups
     depthwise_rows  depthwise_rows.pxi  groups                depthwise channels-last sequences
 
 The last two take all the groups at once, and have kernels of their own. The others take one group
 at a time, and run on the GEMM. For PARAMETERS, a file NAME_gradient.pxi takes the place of
-NAME.pxi. depthwise_rows.pxi does that pass itself, and pointwise and col2im do not offer it.
+NAME.pxi. depthwise_rows.pxi does that pass itself, and pointwise, col2im and row_pairs do not
+offer it.
 """
 
 from .common cimport State, idx, real, reserve
@@ -27,6 +29,7 @@ include "job.pxi"
 include "lowering.pxi"
 include "lowering_gradient.pxi"
 include "pointwise.pxi"
+include "row_pairs.pxi"
 include "winograd.pxi"
 include "winograd_filters.pxi"
 include "winograd_gradient.pxi"
@@ -35,8 +38,8 @@ include "winograd_tiles.pxi"
 
 
 cdef const char** ALGORITHM_NAMES = [
-    "direct", "im2col", "implicit_gemm", "pointwise", "col2im", "winograd", "depthwise",
-    "depthwise_rows",
+    "direct", "im2col", "implicit_gemm", "pointwise", "col2im", "winograd", "row_pairs",
+    "depthwise", "depthwise_rows",
 ]
 
 
@@ -45,6 +48,7 @@ cdef union AlgorithmPlan:
     Pointwise pointwise
     Col2im col2im
     Winograd winograd
+    RowPairs row_pairs
     Depthwise depthwise
     DepthwiseRows rows
     LoweringGradient lowering_gradient
@@ -89,6 +93,8 @@ cdef void plan_method(
         plan_depthwise(state, &plan.depthwise, job)
     elif algorithm == WINOGRAD:
         plan_winograd(state, &plan.winograd, job, shape)
+    elif algorithm == ROW_PAIRS:
+        plan_row_pairs(state, &plan.row_pairs, job)
     elif algorithm == COL2IM:
         plan_col2im(state, &plan.col2im, job)
     elif algorithm == POINTWISE:
@@ -108,6 +114,8 @@ cdef void pack_weights(Method* method, const ConvJob* job) noexcept nogil:
         pack_depthwise(job)
     elif method.algorithm == WINOGRAD:
         pack_winograd(&method.plan.winograd, job)
+    elif method.algorithm == ROW_PAIRS:
+        pack_row_pairs(&method.plan.row_pairs, job)
     elif method.algorithm == COL2IM or method.algorithm == POINTWISE:
         transpose_weight(job, job.sources, job.targets * job.taps)
     else:
@@ -115,7 +123,7 @@ cdef void pack_weights(Method* method, const ConvJob* job) noexcept nogil:
 
 
 cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
-    """Returns whether one of Winograd's guards objected.
+    """Returns whether a guard objected.
 
     A forward or backward pass has then repaired itself. PARAMETERS has added nothing.
     """
@@ -138,6 +146,8 @@ cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
         run_depthwise(&plan.depthwise, job)
     elif method.algorithm == WINOGRAD:
         return run_winograd(&plan.winograd, job)
+    elif method.algorithm == ROW_PAIRS:
+        return run_row_pairs(&plan.row_pairs, job)
     elif method.algorithm == COL2IM:
         run_col2im(&plan.col2im, job)
     elif method.algorithm == POINTWISE:

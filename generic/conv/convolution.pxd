@@ -6,9 +6,11 @@ pass of a plain one. As in THNN, a *plane* is one channel of an image. A *tap* i
 the kernel, and a *box* is a rectangular block of output positions.
 
 The algorithms work on planar (NCHW) arrays without copying them whole, even if they have gaps.
-Channels-last arrays go through planar copies of a few samples, unless the layer is depthwise along
-one axis. Threads take whole groups if there are enough. Otherwise a piece of work is one box for
-one block of a group's target planes. The thread count changes the order of no sum.
+Winograd's also works on channels-last ones, and so does a depthwise layer along one axis. For the
+others those go through planar copies of a few samples.
+
+Threads take whole groups if there are enough. Otherwise a piece of work is one box for one
+block of a group's target planes. The thread count changes the order of no sum.
 
 A run goes through chunks.pxi (layouts), groups.pxi (groups and fallbacks) and algorithms.pxi, which
 lists the algorithms. cost_model.pxi chooses among them. Read job.pxi and geometry.pxi before those.
@@ -78,8 +80,8 @@ cdef ConvolutionPlan* reshape_convolution(
     const ConvOperands* operands,
 ) noexcept nogil
 
-# Sets `report.fell_back` if a guard, which is a check of the results, had a group computed again.
-# winograd.pxi, winograd_gradient.pxi and nonfinite_weights.pxi have the guards.
+# Sets `report.fell_back` if a guard, which is a check of the results, had some computed again.
+# winograd_repair.pxi, winograd_gradient.pxi, row_pairs.pxi and nonfinite_weights.pxi have those.
 cdef void run_convolution(
     const ConvolutionPlan* plan, ConvArrays arrays, char* workspace, Report* report
 ) noexcept nogil

@@ -22,6 +22,7 @@ include "geometry.pxi"
 include "job.pxi"
 include "lowering.pxi"
 include "pointwise.pxi"
+include "row_pairs.pxi"
 include "source_packing.pxi"
 include "winograd_plan.pxi"
 include "winograd_tiles.pxi"
@@ -41,19 +42,21 @@ cdef struct Features:
     double reordered_weights  # likewise
     double col2im_scatters  # of one tap's columns
     double tile_points  # vectors through Winograd's input and output transforms
-    double planar_tile_points, depth_points  # those of planar arrays, and of a transformed depth
+    double depth_points  # those of them that are transformed along the depth too
+    double phased_points  # those of planar arrays whose phases are packed before the transpose
+    double row_points  # vectors through the transforms of row pairs
     double filter_points, gradient_filter_points  # vectors through Winograd's filter transforms
-    double winograd_frames, winograd_calls  # fixed costs: per frame and channel block, and per pass
+    double winograd_frames, winograd_calls  # fixed costs: per planar frame and block, and per pass
 
 
 # Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
 # count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
 cdef Features COSTS = Features(
-    multiply_adds=0.171, narrow_multiply_adds=0.0738, col2im_multiply_adds=0.21,
-    source_loads=0.0823, dot_products=1.2, moved_vectors=1.1, transposed_vectors=2.34,
-    copied_rows=1.92, strided_elements=0.444, reordered_weights=0.747, col2im_scatters=30.7,
-    tile_points=0.9, planar_tile_points=1.2, depth_points=0.6,
-    filter_points=1.51, gradient_filter_points=4.38, winograd_frames=214, winograd_calls=1570,
+    multiply_adds=0.167, narrow_multiply_adds=0.0813, col2im_multiply_adds=0.216,
+    source_loads=0.128, dot_products=1.18, moved_vectors=1.06, transposed_vectors=2.2,
+    copied_rows=1.82, strided_elements=0.415, reordered_weights=0.626, col2im_scatters=31.4,
+    tile_points=2.37, depth_points=0.607, phased_points=1, row_points=1.29, filter_points=1.26,
+    gradient_filter_points=4.11, winograd_frames=203, winograd_calls=2990,
 )
 
 
@@ -193,7 +196,8 @@ cdef bint count_winograd(Features* f, const ConvJob* job, TileShape* shape) noex
     points = shape.depth_points * POINTS * POINTS
     f.multiply_adds = (tiles * busy * points + repairs * slots) * filters
     f.tile_points = tiles * points * blocks
-    f.planar_tile_points = tiles * points * planar_blocks
+    f.phased_points = tiles * points * (planar_source * source_blocks * (sources > job.sources)
+                                        + planar_target * target_blocks * (targets > job.targets))
     f.depth_points = f.tile_points * (shape.depth_points > 1)
     f.winograd_frames, f.winograd_calls = frames * planar_blocks, 1
     cdef bint share = shares_filters(job, tiles, points * filters * lanes * sizeof(real))
@@ -211,17 +215,20 @@ cdef bint count_winograd(Features* f, const ConvJob* job, TileShape* shape) noex
     return True
 
 
-cdef Algorithm algorithm_for(const ConvJob* job, int asked) noexcept nogil:
-    """What a THNN_CONVOLUTION_ value means for a job that is not depthwise. AUTO means DIRECT."""
-    if asked == THNN_CONVOLUTION_WINOGRAD:
-        return WINOGRAD
-    if asked == THNN_CONVOLUTION_VIRTUAL_MM:
-        return IMPLICIT_GEMM
-    if asked == THNN_CONVOLUTION_MM and suits_col2im(job):
-        return COL2IM
-    if suits_pointwise(job):
-        return POINTWISE
-    return IM2COL if asked == THNN_CONVOLUTION_MM else DIRECT
+cdef void count_row_pairs(Features* f, const ConvJob* job) noexcept nogil:
+    cdef PairedAxis deep = paired_axis(job, 0), down = paired_axis(job, 1)
+    cdef Axis across = paired_axis(job, 2).axis
+    cdef double points = deep.points * down.points
+    cdef double rows = points * job.batch * deep.tiles * down.tiles
+    cdef double channels = job.sources * deep.parts * down.parts, depth = channels * across.kernel
+    cdef double vectors = ceil_div(across.out, job.gemm.lanes)
+    cdef double halo = ceil_div((across.kernel - 1) * across.dilation, job.gemm.lanes)
+    f.multiply_adds = rows * vectors * depth * job.targets
+    f.source_loads = rows * vectors * depth
+    f.row_points = rows * ((vectors + halo) * channels + vectors * job.targets)
+    f.copied_rows = rows * (channels + job.targets)
+    f.reordered_weights = points * depth * job.targets * (not job.constant_weight)
+    f.winograd_calls = 1
 
 
 cdef double price(const Features* f) noexcept nogil:
@@ -249,6 +256,8 @@ cdef double estimate(
     memset(f, 0, sizeof(Features))
     if algorithm == COL2IM:
         count_col2im(f, job)
+    elif algorithm == ROW_PAIRS:
+        count_row_pairs(f, job)
     elif algorithm != WINOGRAD:
         count_lowering(f, job, algorithm)
     if algorithm != WINOGRAD:
@@ -264,6 +273,24 @@ cdef double estimate(
         if count_winograd(&counts, job, &tried) and price(&counts) < least:
             f[0], shape[0], least = counts, tried, price(&counts)
     return least
+
+
+cdef Algorithm algorithm_for(const ConvJob* job, int asked) noexcept nogil:
+    """What a THNN_CONVOLUTION_ value means for a job that is not depthwise. AUTO means DIRECT."""
+    cdef Features features
+    cdef TileShape shape
+    if asked == THNN_CONVOLUTION_WINOGRAD:
+        if suits_row_pairs(job) and (estimate(&features, job, ROW_PAIRS, NULL)
+                                     < estimate(&features, job, WINOGRAD, &shape)):
+            return ROW_PAIRS
+        return WINOGRAD
+    if asked == THNN_CONVOLUTION_VIRTUAL_MM:
+        return IMPLICIT_GEMM
+    if asked == THNN_CONVOLUTION_MM and suits_col2im(job):
+        return COL2IM
+    if suits_pointwise(job):
+        return POINTWISE
+    return IM2COL if asked == THNN_CONVOLUTION_MM else DIRECT
 
 
 cdef bint suits_winograd_in_place(const ConvJob* job, const Request* request) noexcept nogil:
@@ -315,8 +342,13 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
         choice.fallback, least = choice.algorithm, INFINITY if winograd else least
         if not choice.in_place and suits_winograd_in_place(job, request):
             least += copying_time(job)
-        if least > COSTS.winograd_calls and estimate(&features, job, WINOGRAD,
-                                                     &choice.shape) < least:
+        time = INFINITY
+        if least > COSTS.winograd_calls:
+            time = estimate(&features, job, WINOGRAD, &choice.shape)
+        if (least > COSTS.winograd_calls and choice.in_place and suits_row_pairs(job)
+                and estimate(&features, job, ROW_PAIRS, NULL) < min(time, least)):
+            choice.algorithm = ROW_PAIRS
+        elif time < least:
             choice.algorithm, choice.in_place = WINOGRAD, suits_winograd_in_place(job, request)
     return choice
 

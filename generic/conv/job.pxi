@@ -22,7 +22,7 @@ include "geometry.pxi"
 
 # algorithms.pxi describes them.
 cdef enum Algorithm:
-    DIRECT, IM2COL, IMPLICIT_GEMM, POINTWISE, COL2IM, WINOGRAD, DEPTHWISE, DEPTHWISE_ROWS
+    DIRECT, IM2COL, IMPLICIT_GEMM, POINTWISE, COL2IM, WINOGRAD, ROW_PAIRS, DEPTHWISE, DEPTHWISE_ROWS
 
 
 # What a reshape asks for.

@@ -188,16 +188,18 @@ cdef class KeptConvolution(Kept):
             return None, INFINITY
         return ALGORITHM_NAMES[<int>choice.algorithm].decode(), time_of(&job, choice)
 
-    def features(self, source, target) -> dict:
+    def features(self, source, target, *, bint constant_weight=True) -> dict:
         """The cost model's counts for one group, by the name that forces each algorithm.
 
-        An algorithm that does not apply is left out.
+        An algorithm that does not apply is left out. Without `constant_weight`, the counts are
+        those of a single call, which packs the weight.
         """
         cdef Request request
         cdef ConvJob job
         cdef Features counts
         cdef TileShape shape
         self.describe(&job, &request, source, target, None)
+        job.constant_weight = constant_weight
         result = {}
         for asked in range(1, len(ALGORITHMS)):
             if estimate(&counts, &job, algorithm_for(&job, asked), &shape) < INFINITY:

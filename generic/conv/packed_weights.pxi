@@ -12,7 +12,7 @@ include "job.pxi"
 include "winograd_plan.pxi"
 
 
-# All that a packing depends on, besides the operator. Only Winograd sets the fields after `isa`.
+# All that a packing depends on, besides the operator. Most algorithms set only the first two.
 cdef struct PackingKey:
     int algorithm, isa
     int filter_rows, filter_columns, depth_points, transformed, sources_by_phase, targets_by_phase
@@ -35,6 +35,8 @@ cdef real* packed_weights_for(
         key.depth_points, key.transformed = winograd.tiling.depth_points, winograd.transformed >= 0
         key.sources_by_phase = winograd.sources.by_phase
         key.targets_by_phase = winograd.targets.by_phase
+    elif method.algorithm == ROW_PAIRS:
+        key.depth_points = method.plan.row_pairs.axes[0].points
     cdef PackedWeights* packed = <PackedWeights*>convolution.packed
     while packed:
         if not memcmp(&packed.key, &key, sizeof(key)):

@@ -14,7 +14,7 @@ FORCED = {
     "direct": {"direct", "pointwise", "depthwise"},
     "mm": {"im2col", "pointwise", "col2im"},
     "virtual_mm": {"implicit_gemm"},
-    "winograd": {"winograd"},
+    "winograd": {"winograd", "row_pairs"},
 }
 
 

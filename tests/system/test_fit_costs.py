@@ -19,7 +19,7 @@ def test_the_fit_recovers_the_costs_that_made_the_times(script):
     costs = script.engine("float32").costs()
     timings = [
         timing._replace(nanoseconds=1500 + timing.estimate(costs))
-        for layer in islice(script.random_layers(0), 30)
+        for layer in islice(script.random_layers(0), 100)
         for pass_ in script.PASSES
         for timing in script.timings_of(layer, pass_, dict.fromkeys(ALGORITHMS, 1))
     ]
