@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _functions as kernels
-from ..graph.operators.lookup import RowNumbers, whole
+from ..graph.operators.row_numbers import RowNumbers, whole
 from ._layer import Drawn, Layer, expect_dtype
 from ._random import generator
 from ._sums import add_at, total

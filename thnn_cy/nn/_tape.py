@@ -13,7 +13,6 @@ can hide a write. The backward pass runs in exactly the reverse order, under two
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -63,13 +62,11 @@ class Memory:
         self.array = array
         self.last_written = 0
         self.unstamped: list[tuple[int, Array]] = []
-
-    @cached_property
-    def _stamps(self) -> Shadow:
-        return Shadow(self.array)
+        self._stamps: Shadow | None = None
 
     def times_written(self, view: Array) -> Array:
         """When each element was last written, or 0. Most networks never ask, so it is lazy."""
+        self._stamps = self._stamps or Shadow(self.array)
         for time, target in self.unstamped:
             self._stamps.twin(target, f"u{target.itemsize}")[...] = time
         self.unstamped.clear()

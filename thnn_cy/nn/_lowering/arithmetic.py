@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.operators.checks import broadcast_shape
 from ...graph.operators.elementwise import apply, clip
 from ...graph.operators.indexing import Gather
-from ...graph.operators.lookup import RowNumbers
 from ...graph.operators.matmul import Matmul
 from ...graph.operators.rearranging import Transpose
 from ...graph.operators.reductions import Reduce, Softmax
+from ...graph.operators.row_numbers import RowNumbers
 from ...graph.values import Value
 from .. import _activations as activations
 from .. import _arithmetic as arithmetic
@@ -128,7 +129,7 @@ def constant_to_add(layer: Any) -> Fields:
 
 @lowers(arithmetic.AddConstant, settings=constant_to_add)
 def add_constant(_: Any, x: Value, constant_scalar: Value) -> Value:
-    if np.broadcast_shapes(x.shape, constant_scalar.shape) != x.shape:
+    if broadcast_shape(x.shape, constant_scalar.shape) != x.shape:
         raise ValueError(f"cannot add a constant of shape {constant_scalar.shape} to {x.shape}")
     return apply("add", x, cast(constant_scalar, x.dtype))
 

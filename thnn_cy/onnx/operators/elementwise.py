@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...graph.operators.checks import float_dtype
+from ...graph.operators.checks import broadcast_shape, float_dtype
 from ...graph.operators.elementwise import apply, clip
 from ...graph.values import Operator, Type, Value, constant
 from ...graph.views import Array
@@ -90,7 +90,7 @@ class Ufunc(Operator):
     function: np.ufunc
 
     def infer(self, *inputs: Value) -> Type:
-        return Type(np.broadcast_shapes(*(x.shape for x in inputs)), float_dtype(*inputs))
+        return Type(broadcast_shape(*(x.shape for x in inputs)), float_dtype(*inputs))
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.asarray(self.function(*inputs))

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from ...graph.operators.checks import broadcast_shape
 from ...graph.operators.elementwise import apply
 from ...graph.operators.reductions import widened
 from ...graph.values import Operator, Type, Value, allow_constant, constant
@@ -29,7 +30,7 @@ def indexed_shape(x: Value, indices: tuple[Value, ...]) -> Shape:
     for each in indices:
         if each.dtype.kind != "i":
             raise TypeError(f"the indices have dtype {each.dtype}, expected signed integers")
-    return np.broadcast_shapes(*(each.shape for each in indices)) + x.shape[len(indices) :]
+    return broadcast_shape(*(each.shape for each in indices)) + x.shape[len(indices) :]
 
 
 @dataclass(frozen=True)

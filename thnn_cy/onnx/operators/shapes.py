@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from ...graph.operators.checks import broadcast_shape
 from ...graph.operators.indexing import Gather, Pad, PadMode
 from ...graph.values import Value, allow_constant, constant
 from ...graph.views import Array
@@ -144,7 +145,7 @@ def gather(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
 
 @operator("Expand")
 def expand(x: Value, shape: Ints, /) -> Value:
-    return broadcast(x, np.broadcast_shapes(x.shape, shape))
+    return broadcast(x, broadcast_shape(x.shape, shape))
 
 
 @operator("Tile")
