@@ -18,7 +18,7 @@ include "winograd_tiles.pxi"
 cdef enum:
     MOST_SPAN = 12  # in channel blocks
     SMALL_TILE_BOX = 24  # With fewer tiles, fetching the filters again for each box starts to show.
-    LARGE_TILE_BOX = 112
+    LARGE_TILE_BOX = 128
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
 
@@ -129,9 +129,11 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
     cdef WinogradTiling* tiling = &winograd.tiling
     cdef idx sources = winograd.sources.count, targets = winograd.targets.count
     winograd.span = round_up(even_share(targets, 4 * tiling.lanes), job.gemm.nr)
-    # Filters that are transformed chunk by chunk should stay in the L2 cache, and six points along
+    # Filters that are transformed for a few tiles should stay in the L2 cache, and six points along
     # the depth magnify a sum's rounding error twice as much.
-    cdef idx deepest = WINOGRAD_KC if share and tiling.depth_points < 6 else WINOGRAD_KC // 2
+    cdef idx deepest = WINOGRAD_KC
+    if tiling.depth_points == 6 or not share and tile_count(tiling) <= LARGE_TILE_BOX // 2:
+        deepest //= 2
     winograd.chunk = round_up(even_share(sources, deepest), LINE)
 
     # Threads get boxes of their own, unless each box transforms the filters again. Half a row more

@@ -29,7 +29,7 @@ cdef enum:
 
 
 cdef inline bint is_sound(TileSizes sizes) noexcept nogil:
-    return sizes.result < INFINITY and sizes.term / CANCELLATION <= sizes.result
+    return sizes.result < INFINITY and sizes.term <= CANCELLATION * sizes.result
 
 
 # An output or a place of a tile.

@@ -295,17 +295,18 @@ typedef struct {
 } ColumnSizes;
 
 /* The vertical pass of `vectors` channel blocks of n channels, from this channel of column x on.
+ * Their points lie `step` apart in `sums`.
  * The rows of a `whole` column are all stored, and they get the epilogue's early steps. */
 INLINE void store_column(const int rows, const int vectors, const idx n, const int whole,
-                         const OutputTiles *to, const vec *sums, real *data, const real *bias,
-                         idx channel, idx x, ColumnSizes *sizes)
+                         const OutputTiles *to, const vec *sums, const int step, real *data,
+                         const real *bias, idx channel, idx x, ColumnSizes *sizes)
 {
     const idx pitch = to->pitch, block_step = to->block_step;
     TileSums y;
     Indirection at[MOST_VECTORS];
     EACH_VECTOR {
         vec in[POINTS], out[POINTS], size = {0};
-        UNROLLED for (int e = 0; e < POINTS; e++) in[e] = sums[e * GROUP + j];
+        UNROLLED for (int e = 0; e < POINTS; e++) in[e] = sums[e * step + j];
         output_transform_line(POINTS, out, in, rows);
         const vec added = whole || bias ? vec_load_some(bias + channel + j * LANES, n) : size;
         EACH_ROW {
@@ -343,7 +344,7 @@ INLINE void output_columns(const int rows, const int whole, const OutputTiles *t
         real *data = to->data + x * to->pixel + (size_t)first / LANES * to->block_step;
         idx channel = first;
 #define STORE(vectors, n)                                                                \
-    store_column(rows, vectors, n, whole, to, sums, data, bias, channel, x, &sizes),     \
+    store_column(rows, vectors, n, whole, to, sums, GROUP, data, bias, channel, x, &sizes), \
         sums += vectors, data += vectors * to->block_step, channel += vectors * LANES
         while (whole && channel + PAIR * LANES <= stop) STORE(PAIR, LANES);
         while (channel + LANES <= stop) STORE(1, LANES);
@@ -365,6 +366,42 @@ NOINLINE void any_columns(const OutputTiles *to, const OutputWork work, idx tile
     WITH_CONSTANT(to->height, DOWN)
 }
 
+INLINE void raise_sizes(TileSizes *sizes, vec term, ColumnSizes column, real share)
+{
+    const real result = largest_lane(column.largest) * share;
+    const int finite = !vec_any((ivec)(column.total * 0 != 0));
+    sizes->term = MAX(sizes->term, largest_lane(term));
+    sizes->result = finite ? MAX(sizes->result, result) : (real)INFINITY;
+}
+
+/* Both passes of the first tiles, which are whole squares of a 3x3 filter. With few channel
+ * blocks, the calls and loops of the separate passes would cost as much as their arithmetic. */
+NOINLINE void square_tiles(const OutputTiles *to, Transformed from, idx count, TileSizes *sizes)
+{
+    enum { SIDE = POINTS - 2 };
+    for (idx tile = 0; tile < count; tile++) {
+        const real *points = from.data + tile * from.item_step;
+        const real *bias = to->bias + tile * to->bias_step;
+        real *data = to->data + tile * SIDE * to->pixel;
+        ColumnSizes column = {0};
+        vec term = {0}, work[SIDE][POINTS];
+        for (idx channel = 0; channel < to->channels; channel += LANES) {
+            const real *row = points;
+            UNROLLED for (int y = 0; y < POINTS; y++, row += POINTS * from.point_step) {
+                OPAQUE(row);
+                term = transform(OUTPUT_TRANSFORM, POINTS, SIDE,
+                                 (Lines){(real *)&work[0][y], 0, 0, POINTS * LANES},
+                                 (Lines){(real *)row, 0, 0, from.point_step}, 1, 1, term);
+            }
+            UNROLLED for (int x = 0; x < SIDE; x++)
+                store_column(SIDE, 1, LANES, 1, to, work[x], 1, data + x * to->pixel, bias,
+                             channel, tile * SIDE + x, &column);
+            points += from.block_step, data += to->block_step;
+        }
+        raise_sizes(sizes + tile, term, column, (real)1 / SIDE);
+    }
+}
+
 static int transform_output(const OutputTiles *to, Transformed from, TileSizes *sizes)
 {
     const idx rows = to->y_end - to->y_begin;
@@ -372,7 +409,11 @@ static int transform_output(const OutputTiles *to, Transformed from, TileSizes *
                       && to->bias;
     const real share = 1 / (real)rows;
     OutputWork work;
-    for (idx tile = 0; tile < to->count; tile++, from.data += from.item_step) {
+    idx squares = 0;
+    if (whole && to->width == to->height && !to->x_begin)
+        square_tiles(to, from, squares = to->x_end / (POINTS - 2), sizes);
+    from.data += squares * from.item_step;
+    for (idx tile = squares; tile < to->count; tile++, from.data += from.item_step) {
         ColumnSizes column = {0};
         Transformed group = from;
         vec term = {0};
@@ -382,10 +423,7 @@ static int transform_output(const OutputTiles *to, Transformed from, TileSizes *
             (whole ? whole_columns : any_columns)(to, work, tile, first, &column);
             group.data += GROUP * from.block_step;
         }
-        const real result = largest_lane(column.largest) * share;
-        const int finite = !vec_any((ivec)(column.total * 0 != 0));
-        sizes[tile].term = MAX(sizes[tile].term, largest_lane(term));
-        sizes[tile].result = finite ? MAX(sizes[tile].result, result) : (real)INFINITY;
+        raise_sizes(sizes + tile, term, column, share);
     }
     return whole;
 }
