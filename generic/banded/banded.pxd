@@ -26,6 +26,7 @@ cdef extern from "banded/sliding.h" nogil:
         const idx* input_rows
         idx input_pixel, first, size
         const real* weight
+        const real* initial
         real* output
         const idx* output_rows
         idx output_pixel

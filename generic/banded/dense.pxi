@@ -5,7 +5,7 @@ The GEMM's rows are pixels, which it reads where they lie, and its columns are o
 
 from .banded cimport BandedLayer, ChainPlan, Stage
 from .common cimport ceil_div, idx, real
-from .gemm cimport GEMM_KC, Gemm, GemmKernels, epilogue_from, plain_gemm, read_panels
+from .gemm cimport GEMM_KC, Gemm, GemmKernels, epilogue_from, plain_gemm, read_panels, take_bias
 
 include "packing.pxi"
 include "rings.pxi"
@@ -65,6 +65,7 @@ cdef void multiply_groups(
     cdef idx nr = plan.gemm.nr, lanes = plan.gemm.lanes, residual_row = gemm.epilogue.residual_row
     cdef idx channel = channels.start, group, first, count
     gemm.nc = max(WEIGHT_BLOCK // max(min(gemm.depth, GEMM_KC), 1) // nr, 1) * nr
+    gemm.b_is_distant = length_of(channels) * gemm.depth > WEIGHT_BLOCK
     while channel < channels.stop:
         group = channel // layer.outputs
         first = channel - group * layer.outputs
@@ -75,7 +76,11 @@ cdef void multiply_groups(
         gemm.c = c + channel - channels.start
         read_panels(plan.gemm, gemm,
                     stage.weight + packed_offset(layer, nr, group, phase) + first * gemm.depth)
+        gemm.next_b = NULL
+        if channel + count < channels.stop:
+            gemm.next_b = stage.weight + packed_offset(layer, nr, group + 1, phase)
         gemm.epilogue = epilogue_from(stage.epilogue, channel, 0)
+        gemm.initial = take_bias(&gemm.epilogue)
         if residual:
             gemm.epilogue.residual, gemm.epilogue.residual_row = residual + channel, residual_row
         plan.gemm.multiply(gemm)

@@ -1,8 +1,8 @@
 """Computes a band of a depthwise layer, or of a max pooling."""
 
 from .banded cimport SLIDING_TILE, ChainPlan, SlidingBand, Stage
-from .common cimport Axis, ceil_div, idx
-from .gemm cimport NO_EPILOGUE, Epilogue, epilogue_from
+from .common cimport Axis, ceil_div, idx, real
+from .gemm cimport NO_EPILOGUE, Epilogue, epilogue_from, take_bias
 
 include "rings.pxi"
 
@@ -57,6 +57,7 @@ cdef void slide_band(const Progress* progress, int s, Interval rows) noexcept no
     cdef bint last = s == plan.request.count - 1
     cdef bint adds = last and plan.request.has_residual
     cdef Epilogue epilogue = epilogue_from(stage.epilogue, target.channels.start, 0)
+    cdef const real* initial = take_bias(&epilogue) if stage.weight else NULL
     cdef SlidingBand band = SlidingBand(
         rows=length_of(rows), columns=length_of(target.columns),
         channels=length_of(target.channels),
@@ -65,7 +66,7 @@ cdef void slide_band(const Progress* progress, int s, Interval rows) noexcept no
         input=source.data, input_rows=progress.tables[0], input_pixel=source.strides.axis[2],
         first=target.columns.start * w.stride - w.pad - source.columns.start,
         size=length_of(source.columns),
-        weight=stage.weight,
+        weight=stage.weight, initial=initial,
         output=target.data + (progress.plane * target.strides.axis[0] if last else 0),
         output_rows=progress.tables[1], output_pixel=target.strides.axis[2], epilogue=epilogue,
     )

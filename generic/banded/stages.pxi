@@ -9,7 +9,10 @@ include "layer.pxi"
 
 cdef enum:
     # The pixels of a band. They share the fixed cost of a call, and a pass over the weights.
-    BAND_PIXELS = 96
+    # Pixels of few channels are quickly done, so a band takes more of them, up to BAND_ELEMENTS.
+    FEWEST_PIXELS = 96
+    MOST_PIXELS = 384
+    BAND_ELEMENTS = (48 << 10) // sizeof(real)
     # Pixels whose distance is a multiple of this fall into so few sets of the L1 cache that a 5x5
     # window runs at half its speed.
     CONFLICTING_STEP = 512 // sizeof(real)
@@ -154,12 +157,16 @@ cdef void lay_out_ring(
 cdef void lay_out_rings(ChainPlan* plan) noexcept nogil:
     """Sizes the bands and the rings for the plan's cut."""
     cdef idx rows = plan.cut.rows, columns = plan.cut.columns, channels = plan.cut.channels
+    cdef idx widest, height
     cdef Stage* stage
     cdef int s
     plan.table_size = 0
     for s in reversed(range(plan.request.count)):
         stage = &plan.stages[s]
-        stage.band = ceil_div(rows, ceil_div(rows, ceil_div(BAND_PIXELS, columns)))
+        widest = max(channels, 1 if stage.layer.depthwise else inputs_of(stage.layer))
+        height = max(ceil_div(FEWEST_PIXELS, columns),
+                     min(BAND_ELEMENTS // widest, MOST_PIXELS) // columns)
+        stage.band = ceil_div(rows, ceil_div(rows, height))
         plan.table_size = max(plan.table_size, times(
             stage.band, stage.axis[0].kernel * stage.axis[1].kernel if stage.layer.depthwise
             else columns))

@@ -58,8 +58,11 @@ cdef extern from "gemm/gemm.h" nogil:
         bint accumulate
         real scale
         Epilogue epilogue
+        const real* initial
         idx kc, nc, c_lead
         PrefetchWalk prefetch
+        bint b_is_distant
+        const real* next_b
         real* partial
 
     ctypedef struct Dots:
@@ -108,6 +111,14 @@ cdef inline Epilogue epilogue_from(Epilogue epilogue, idx channel, idx offset) n
     if epilogue.residual:
         epilogue.residual += offset
     return epilogue
+
+
+cdef inline const real* take_bias(Epilogue* epilogue) noexcept nogil:
+    """Removes and returns a bias that the sums can start from, or else returns NULL."""
+    cdef const real* bias = NULL
+    if not epilogue.scale:
+        bias, epilogue.bias = epilogue.bias, NULL
+    return bias
 
 
 cdef inline idx fill_indirection(

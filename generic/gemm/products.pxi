@@ -134,8 +134,8 @@ cdef void plan_products(const State* state, FcPlan* plan) noexcept nogil:
         return
     plan.kc = even_share(plan.depth, GEMM_KC)
     plan.nc = NC if plan.kc > GEMM_KC // 4 and plan.algorithm != FC_STREAMED else WIDE_NC
-    if plan.algorithm == FC_PREPACKED and plan.rows <= plan.layer.gemm.mr:
-        plan.nc = NARROW_NC
+    if plan.algorithm == FC_PREPACKED:  # L2 holds the next block too, which is being prefetched.
+        plan.nc = NARROW_NC if plan.rows <= plan.layer.gemm.mr else plan.nc // 2
     # A streamed product updates c after every few steps of depth. A buffer of the worker's own
     # spares it conflict misses, and false sharing with other threads.
     plan.buffered = plan.algorithm == FC_TRANSPOSED or (
@@ -183,7 +183,11 @@ cdef void multiply_block(
         gemm.b, gemm.b_step, gemm.kc = b.data, b.row, STREAMS
     elif plan.algorithm == FC_PREPACKED:
         read_panels(layer.gemm, gemm, layer.packed + column * plan.depth + k * layer.gemm.nr)
-        gemm.b_panel = plan.depth * layer.gemm.nr
+        gemm.b_panel, gemm.b_is_distant, gemm.next_b = plan.depth * layer.gemm.nr, True, NULL
+        if k + gemm.depth < plan.depth:
+            gemm.next_b = gemm.b + gemm.depth * layer.gemm.nr
+        elif column + columns < plan.columns:
+            gemm.next_b = layer.packed + (column + columns) * plan.depth
     elif columns < layer.gemm.nr:  # A panel with gaps would crowd into a few of the cache's sets.
         gemm.b, gemm.b_step = <real*>(own + plan.packed_b), gemm.vectors * layer.gemm.lanes
         copy_matrix(layer, <real*>gemm.b, gemm.b_step, b, gemm.depth, columns)

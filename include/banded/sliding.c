@@ -1,4 +1,4 @@
-/* A tile is SLIDING_TILE neighbouring outputs of one vector of channels. For each row of the
+/* A tile is up to SLIDING_TILE neighbouring outputs of one vector of channels. For each row of the
  * kernel, its taps wait in registers while every input is loaded once and added to all the sums
  * that use it. A 5x5 window so takes 17 loads for 40 multiply-adds. */
 #include "banded/sliding.h"
@@ -7,7 +7,8 @@
 
 #include "gemm/epilogue.h"
 
-enum { TILE = SLIDING_TILE, WIDEST_KERNEL = 7 };
+/* A narrow tile wastes fewer sums on rows such as those of 7, 14 and 28 pixels. */
+enum { TILE = SLIDING_TILE, NARROW_TILE = TILE - 1, WIDEST_KERNEL = 7 };
 
 /* The inputs of a 5x5 or 7x7 tile fit L1 for this many vectors of channels. */
 enum { TALL_WINDOW_VECTORS = 256 / sizeof(vec) };
@@ -21,20 +22,20 @@ enum { TALL_WINDOW_VECTORS = 256 / sizeof(vec) };
 
 /* Adds a row of the kernel. `x` is the tile's first input, and bit j of `inside` tells whether its
  * input j is in the image. */
-INLINE void add_row(const int kernel, const int stride, TileSums sum, const real *x, idx pixel,
-                    const real *weight, const unsigned inside)
+INLINE void add_row(const int tile, const int kernel, const int stride, TileSums sum, const real *x,
+                    idx pixel, const real *weight, const unsigned inside)
 {
     vec tap[WIDEST_KERNEL];
     UNROLLED for (int k = 0; k < kernel; k++) {
         tap[k] = vec_load(weight + k * LANES);
         IN_REGISTER(tap[k]);
     }
-    UNROLLED for (int j = 0; j < (TILE - 1) * stride + kernel; j++, x += pixel) {
+    UNROLLED for (int j = 0; j < (tile - 1) * stride + kernel; j++, x += pixel) {
         OPAQUE(x);
         if (!__builtin_expect(inside >> j & 1, 1)) continue;
         vec value = vec_load(x);
         IN_REGISTER(value);
-        UNROLLED for (int i = 0; i < TILE; i++)
+        UNROLLED for (int i = 0; i < tile; i++)
             if (j - i * stride >= 0 && j - i * stride < kernel)
                 sum[i][0] = vec_fma(value, tap[j - i * stride], sum[i][0]);
     }
@@ -60,28 +61,28 @@ INLINE void add_any_row(const idx n, const int pools, const int checks, TileSums
 }
 
 /* Stores the first `count` sums of a tile, or all of them if that is more. */
-INLINE void store_sums(const idx n, TileSums sum, real *to, idx pixel, idx count)
+INLINE void store_sums(const int tile, const idx n, TileSums sum, real *to, idx pixel, idx count)
 {
-    if (!RARELY(count < TILE)) {
-        UNROLLED for (int i = 0; i < TILE; i++, to += pixel) {
+    if (!RARELY(count < tile)) {
+        UNROLLED for (int i = 0; i < tile; i++, to += pixel) {
             OPAQUE(to);
             vec_store_some(to, sum[i][0], n);
         }
         return;
     }
-    UNROLLED for (int i = 0; i < TILE - 1; i++, to += pixel) {
+    UNROLLED for (int i = 0; i < tile - 1; i++, to += pixel) {
         OPAQUE(to);
         if (i < count) vec_store_some(to, sum[i][0], n);
     }
 }
 
 /* Does the tiles that start at output (y, x), for vectors [first, stop) of n channels each. A
- * `kernel` of 0 stands for any window. */
-INLINE void slide_tiles(const int kernel, const int stride, const int pools, const idx n,
-                        const SlidingBand *b, idx y, idx x, idx first, idx stop)
+ * `kernel` of 0 stands for any window, and needs a `tile` of TILE. */
+INLINE void slide_tiles(const int tile, const int kernel, const int stride, const int pools,
+                        const idx n, const SlidingBand *b, idx y, idx x, idx first, idx stop)
 {
     const idx pixel = b->input_pixel, column = b->first + x * b->stride, count = b->columns - x;
-    const idx span = (TILE - 1) * b->stride + (b->kernel - 1) * b->dilation + 1;
+    const idx span = (tile - 1) * b->stride + (b->kernel - 1) * b->dilation + 1;
     const int whole = column >= 0 && column + span <= b->size;
     const unsigned inside =
         ~0u << MIN(MAX(-column, 0), 31) & ~(~0u << MIN(MAX(b->size - column, 0), 31));
@@ -97,18 +98,20 @@ INLINE void slide_tiles(const int kernel, const int stride, const int pools, con
     real *output = b->output + b->output_rows[y] + x * b->output_pixel + first * LANES;
     for (idx v = first; v < stop; v++, input += LANES, output += LANES) {
         TileSums sum;
-        UNROLLED for (int i = 0; i < TILE; i++) sum[i][0] = vec_splat(pools ? -INFINITY : 0);
+        const vec initial = b->initial ? vec_load_some(b->initial + v * LANES, n)
+                                       : vec_splat(pools ? -INFINITY : 0);
+        UNROLLED for (int i = 0; i < tile; i++) sum[i][0] = initial;
 #define EACH_KERNEL_ROW for (idx r = 0; r < height; r++, weight += weight_row) if (rows[r] >= 0)
         if (!RARELY(!(unrolls && whole))) {
             UNROLLED for (int r = 0; r < 3; r++, weight += weight_row)
-                add_row(kernel, stride, sum, input + three[r], pixel, weight, ~0u);
+                add_row(tile, kernel, stride, sum, input + three[r], pixel, weight, ~0u);
         } else if (kernel && whole) {
-            EACH_KERNEL_ROW add_row(kernel, stride, sum, input + rows[r], pixel, weight, ~0u);
+            EACH_KERNEL_ROW add_row(tile, kernel, stride, sum, input + rows[r], pixel, weight, ~0u);
         } else if (kernel) {
             EACH_KERNEL_ROW {
                 unsigned bits = inside;
                 OPAQUE(bits);
-                add_row(kernel, stride, sum, input + rows[r], pixel, weight, bits);
+                add_row(tile, kernel, stride, sum, input + rows[r], pixel, weight, bits);
             }
         } else if (whole) {
             EACH_KERNEL_ROW add_any_row(n, pools, 0, sum, b, input + rows[r], weight, column);
@@ -116,46 +119,51 @@ INLINE void slide_tiles(const int kernel, const int stride, const int pools, con
             EACH_KERNEL_ROW add_any_row(n, pools, 1, sum, b, input + rows[r], weight, column);
         }
         OPAQUE(b);
-        apply_early_steps_by(1, TILE, 1, n, sum, &b->epilogue, 0, v * LANES, &(Indirection){0});
-        store_sums(n, sum, output, b->output_pixel, count);
+        apply_early_steps_by(1, tile, 1, n, sum, &b->epilogue, 0, v * LANES, &(Indirection){0});
+        store_sums(tile, n, sum, output, b->output_pixel, count);
     }
 }
 
 /* The tiles go down the band first, so that the rows that they share are in L1. */
-INLINE void slide_vectors(const int kernel, const int stride, const int pools, const idx n,
-                          const SlidingBand *b, idx first, idx stop)
+INLINE void slide_vectors(const int tile, const int kernel, const int stride, const int pools,
+                          const idx n, const SlidingBand *b, idx first, idx stop)
 {
-    for (idx x = 0; x < b->columns; x += TILE)
+    for (idx x = 0; x < b->columns; x += tile)
         for (idx y = 0; y < b->rows; y++)
-            slide_tiles(kernel, stride, pools, n, b, y, x, first, stop);
+            slide_tiles(tile, kernel, stride, pools, n, b, y, x, first, stop);
 }
 
 /* Each window has a function of its own, so that registers are allocated for it alone. */
-#define SLIDER(kernel, stride)                                                            \
-    NOINLINE void slide_##kernel##_by_##stride(const SlidingBand *b, idx first, idx stop) \
-    {                                                                                     \
-        slide_vectors(kernel, stride, 0, LANES, b, first, stop);                          \
+#define SLIDER(tile, kernel, stride)                                                               \
+    NOINLINE void slide_##kernel##_by_##stride##_##tile(const SlidingBand *b, idx first, idx stop) \
+    {                                                                                              \
+        slide_vectors(tile, kernel, stride, 0, LANES, b, first, stop);                             \
     }
-#define WINDOWS(f) f(3, 1) f(3, 2) f(5, 1) f(5, 2) f(7, 1)
+#define WINDOWS(f)                                                        \
+    f(TILE, 3, 1) f(TILE, 3, 2) f(TILE, 5, 1) f(TILE, 5, 2) f(TILE, 7, 1) \
+    f(NARROW_TILE, 3, 1) f(NARROW_TILE, 5, 1) f(NARROW_TILE, 7, 1)
 WINDOWS(SLIDER)
-SLIDER(0, 0)
+SLIDER(TILE, 0, 0)
 
 NOINLINE void slide_maxima(const SlidingBand *b, idx vectors, idx rest)
 {
-    slide_vectors(0, 0, 1, LANES, b, 0, vectors);
-    if (rest) slide_vectors(0, 0, 1, rest, b, vectors, vectors + 1);
+    slide_vectors(TILE, 0, 0, 1, LANES, b, 0, vectors);
+    if (rest) slide_vectors(TILE, 0, 0, 1, rest, b, vectors, vectors + 1);
 }
 
 NOINLINE void slide_sums(const SlidingBand *b, idx vectors, idx rest)
 {
-    void (*slider)(const SlidingBand *, idx, idx) = slide_0_by_0;
-#define CHOOSE(k, s) if (b->kernel == k && b->stride == s) slider = slide_##k##_by_##s;
+    void (*slider)(const SlidingBand *, idx, idx) = slide_0_by_0_TILE;
+    const idx tiles = (b->columns + TILE - 1) / TILE;
+#define CHOOSE(tile, k, s)                                              \
+    if (b->kernel == k && b->stride == s && tiles * tile >= b->columns) \
+        slider = slide_##k##_by_##s##_##tile;
     if (b->dilation == 1) {
         WINDOWS(CHOOSE)
     }
     const idx block = b->kernel_rows > 3 ? TALL_WINDOW_VECTORS : vectors;
     for (idx v = 0; v < vectors; v += block) slider(b, v, MIN(v + block, vectors));
-    if (rest) slide_vectors(0, 0, 0, rest, b, vectors, vectors + 1);
+    if (rest) slide_vectors(TILE, 0, 0, 0, rest, b, vectors, vectors + 1);
 }
 
 static void slide(const SlidingBand *b)

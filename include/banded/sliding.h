@@ -22,6 +22,7 @@ typedef struct {
     /* (vectors of channels, kernel_rows, kernel, lanes). With NULL, the greatest input takes the
      * place of the sum, and is NaN if any is. */
     const real *weight;
+    const real *initial; /* NULL, or what each channel's sums start from, as in gemm.h */
 
     real *output;
     const idx *output_rows;
@@ -30,7 +31,7 @@ typedef struct {
     Epilogue epilogue; /* by column, and without a residual */
 } SlidingBand;
 
-enum { SLIDING_TILE = 8 }; /* the neighbouring outputs whose sums stay in registers */
+enum { SLIDING_TILE = 8 }; /* the most neighbouring outputs whose sums stay in registers */
 
 typedef struct {
     void (*slide)(const SlidingBand *band);

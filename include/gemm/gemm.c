@@ -24,13 +24,16 @@ typedef struct {
     idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS]; /* for general kernels, in place of strides */
 } Tiling;
 
+/* A `width` of 0 stands for tiles that end in a partial vector, and span the area. */
 static void add_area(Tiling *tiling, const GemmBlock *block, idx height, idx width, idx row,
                      idx row_stop, idx vector, idx vector_stop)
 {
     const Gemm *g = block->gemm;
     MacroKernel *lean = lean_kernel(block, height, width);
+    MacroKernel *general = !width && vector_stop - vector > 1 ? gemm_ragged_panel
+                                                              : GENERAL_KERNELS[height - 1][width];
     tiling->parts[tiling->count].area = (GemmArea){row, row_stop, vector, vector_stop};
-    tiling->parts[tiling->count++].kernel = lean ? lean : GENERAL_KERNELS[height - 1][width];
+    tiling->parts[tiling->count++].kernel = lean ? lean : general;
     if (lean || (g->a_rows && g->c_rows)) return;
     for (idx i = row, at = block->first_row + row; i < row_stop; i++, at++)
         tiling->a_rows[i] = at * g->a_row, tiling->c_rows[i] = at * g->c_row;
@@ -61,12 +64,14 @@ static void plan_tiling(Tiling *tiling, const GemmBlock *block, idx first, idx r
     tiling->count = 0;
     for (idx row = first, stop; row < row_stop && (narrow || ragged); row = stop) {
         const idx height = next_height(GEMM_MR, row, row_stop, &stop);
-        for (idx width = WIDEST(height), j = 0; j < narrow; width = MIN(NR_VECTORS, narrow - j)) {
+        const int joined = ragged && height == GEMM_MR && vectors == NR_VECTORS;
+        const idx end = joined ? 0 : narrow;
+        for (idx width = WIDEST(height), j = 0; j < end; width = MIN(NR_VECTORS, end - j)) {
             const idx from = j;
-            while (j + width <= narrow) j += width;
+            while (j + width <= end) j += width;
             if (j > from) add_area(tiling, block, height, width, row, stop, from, j);
         }
-        if (ragged) add_area(tiling, block, height, 0, row, stop, whole, vectors);
+        if (ragged) add_area(tiling, block, height, 0, row, stop, joined ? 0 : whole, vectors);
     }
     for (idx row = first, stop; wide && row < row_stop; row = stop) {
         const idx height = next_height(WIDE_ROWS, row, row_stop, &stop);
@@ -112,6 +117,8 @@ static int loop_of(const Gemm *g)
     if (loop == A_BY_TABLE && is_in_blocks(g)) return loop | A_IN_BLOCKS;
     if (loop == PREFETCHES && g->prefetch.per_step == g->a_step * (idx)sizeof(real))
         return loop | IN_STEP;
+    if (g->b_step == GEMM_NR && (loop == A_BY_TABLE || (!loop && g->a_step == 1)))
+        return loop | B_IN_PANELS;
     return loop;
 }
 
@@ -119,7 +126,19 @@ static int loop_of(const Gemm *g)
 typedef struct {
     int loop;
     const char *prefetch;
+    const real *next_b; /* where the next patch starts in b */
 } GemmProgress;
+
+/* Shares out the prefetching of the block of b at `next` among the rows, unless that is NULL. A
+ * tile prefetches at most one cache line at a time, so a few rows cover only a part of it. */
+INLINE void plan_prefetch(GemmBlock *block, const real *next, idx rows, idx kc)
+{
+    block->b_lead = block->b_share = block->b_pace = 0;
+    if (!next) return;
+    block->b_lead = (const char *)next - (const char *)(block->b + block->indirection->b);
+    block->b_pace = MIN((idx)(PANEL_STEPS * GEMM_NR * sizeof(real) - 1) / rows + 1, 64 / GEMM_MR);
+    block->b_share = block->b_pace * kc / PANEL_STEPS;
+}
 
 /* Does all the blocks of depth of a patch, for the products [first, stop) of the batch.
  * `totals` is NULL unless the product is deep. */
@@ -171,8 +190,13 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, idx first, idx 
             block.a_steps = g->a_steps ? g->a_steps + end : 0;
             block.b_steps = g->b_steps ? g->b_steps + end : 0;
             block.partial = partial;
+            const real *next_b = 0;
+            if (g->b_is_distant)
+                next_b = last ? progress->next_b : block.b + block.indirection->b + kc * GEMM_NR;
+            plan_prefetch(&block, next_b, rows, kc);
             block.store = always | (last ? early : partial ? KEEPS_PARTIAL : 0)
-                          | (!number ? 0 : partial ? ADDS_PARTIAL : ADDS_C);
+                          | (!number ? 0 : partial ? ADDS_PARTIAL : ADDS_C)
+                          | (!number && g->initial) * FROM_INITIAL;
             for (idx row = 0, row_stop; row < rows; row = row_stop) {
                 row_stop = row + strip + WIDE_ROWS > rows ? rows : row + strip;
                 if (planned != block.store)
@@ -206,6 +230,10 @@ static void multiply(const Gemm *g)
         for (idx j = 0; j < g->vectors; j += vectors)
             for (idx i = 0; i < g->rows; i += rows) {
                 const GemmArea patch = {i, MIN(i + rows, g->rows), j, MIN(j + vectors, g->vectors)};
+                const idx next = patch.row_stop < g->rows ? j : patch.vector_stop;
+                if (g->b_is_distant)
+                    progress.next_b =
+                        next < g->vectors ? g->b + next / NR_VECTORS * g->b_panel : g->next_b;
                 if (deep)
                     multiply_deep_patch(g, &patch, item, &progress);
                 else

@@ -98,11 +98,18 @@ typedef struct {
     int accumulate;
     real scale;
     Epilogue epilogue;
+    /* NULL, or what each column's sums start from. A bias is free here, but in the epilogue it
+     * costs a product of depth 64 a fiftieth of its time. */
+    const real *initial;
 
     /* The rest is tuning. */
     idx kc, nc; /* nc columns, which are whole vectors, are finished before the next are begun */
     idx c_lead; /* unless this is 0, a store to c prefetches the element so far ahead */
     PrefetchWalk prefetch;
+    /* Whether b is packed panels that lie beyond L2. Each block of them then prefetches the next,
+     * and the last prefetches the panels at `next_b`, unless that is NULL. */
+    int b_is_distant;
+    const real *next_b;
     /* NULL, or room for rows x vectors in which the sums wait between blocks of depth. c is then
      * written only once, which pays if other threads write the cache lines at its rows' ends. */
     real *partial;

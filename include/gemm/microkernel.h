@@ -5,18 +5,23 @@
 #include "gemm/epilogue.h"
 
 /* The flags in `loop`, which pick a variant of the loop over the depth. Each variant is compiled on
- * its own, since the loop is so short that one more load in it costs 6% on Zen 3. The last two
+ * its own, since the loop is so short that one more load in it costs 6% on Zen 3. The last three
  * mark special cases that only lean kernels tell apart. A_IN_BLOCKS is add_blocked_products's, and
- * with IN_STEP the prefetches move at the pace of a, so that one counter serves both. */
-enum { A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4, A_IN_BLOCKS = 8, IN_STEP = 16 };
+ * B_IN_PANELS is add_panel_products's. With IN_STEP the prefetches move at the pace of a, so that
+ * one counter serves both. */
+enum {
+    A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4, A_IN_BLOCKS = 8, B_IN_PANELS = 16, IN_STEP = 32
+};
 
 /* The flags in `store`: the steps between that loop and the store, in order. The first two add the
  * GEMM's `partial` to the sums, and store the sums there instead of in c. Two more apply the
  * epilogue's early steps. SPARES_OVERLAP leaves a vector's repeated columns as they are in c.
- * C_BY_TABLE tells that the rows of c are found in the block's table, and not by their stride. */
+ * C_BY_TABLE tells that the rows of c are found in the block's table, and not by their stride.
+ * FROM_INITIAL alone acts before the loop: it starts the sums from the GEMM's `initial`. */
 enum {
     ADDS_PARTIAL = 1, KEEPS_PARTIAL = 2, SCALES = 4, ADDS_C = 8, EPILOGUE_BY_ROW = 16,
-    EPILOGUE_BY_COLUMN = 32, SPARES_OVERLAP = 64, PREFETCHES_C = 128, C_BY_TABLE = 256
+    EPILOGUE_BY_COLUMN = 32, SPARES_OVERLAP = 64, PREFETCHES_C = 128, C_BY_TABLE = 256,
+    FROM_INITIAL = 512
 };
 
 /* One block of depth of a patch of c, which starts at `first_row` and `first_vector`. */
@@ -34,17 +39,24 @@ typedef struct {
     real *c;
     const idx *a_steps, *b_steps;
 
+    /* The next block of b lies `b_lead` bytes on. Each row of the patch prefetches `b_share` bytes
+     * of each of its panels, at `b_pace` bytes for every PANEL_STEPS steps of depth. */
+    idx b_lead, b_share, b_pace;
+
     real *partial; /* These two move on as the tiles are done. */
     const char *prefetch;
 } GemmBlock;
 
+/* Loads a tile's vector j. The last one holds n columns, and the others are whole. */
+#define LOAD_COLUMNS(p) (j == vectors - 1 ? vec_load_some(p, n) : vec_load(p))
+
 /* Adds the outer product of a column of a and a row of b to the sums. The operand that needs fewer
  * registers stays in them, while the other goes past. */
-#define ADD_PRODUCT(a_element, b_vector)                                                  \
-    UNROLLED for (int term = 0; term < rows * vectors; term++) {                          \
-        const int i = vectors <= rows ? term / vectors : term % rows;                     \
-        const int j = vectors <= rows ? term % vectors : term / rows;                     \
-        sum[i][j] = vec_fma(vec_splat(a_element), vec_load_some(b_vector, n), sum[i][j]); \
+#define ADD_PRODUCT(fma, a_element, b_vector)                                     \
+    UNROLLED for (int term = 0; term < rows * vectors; term++) {                  \
+        const int i = vectors <= rows ? term / vectors : term % rows;             \
+        const int j = vectors <= rows ? term % vectors : term / rows;             \
+        sum[i][j] = fma(vec_splat(a_element), LOAD_COLUMNS(b_vector), sum[i][j]); \
     }
 
 /* Does that for each step of depth. */
@@ -63,9 +75,40 @@ INLINE void add_products(const int rows, const int vectors, const idx n, const i
         else OPAQUE(b_at);
         if (loop & IN_STEP) __builtin_prefetch((const real *)next + k);
         else if (loop & PREFETCHES) __builtin_prefetch(next, 0, 2), next += pace;
-        ADD_PRODUCT(a[i][a_at], b[j] + b_at)
+        ADD_PRODUCT(vec_fma, a[i][a_at], b[j] + b_at)
     }
     if (loop & PREFETCHES) block->prefetch = next + g->prefetch.per_tile;
+}
+
+enum { PANEL_STEPS = 4 };
+
+/* The same for a b in packed panels, whose offsets are constants. That leaves time to prefetch this
+ * tile's share of the next block of b, so that weights arrive from memory during the arithmetic. */
+INLINE void add_panel_products(const int rows, const int vectors, const int loop, TileSums sum,
+                               const GemmBlock *block, const real *const *a, const real **b,
+                               idx row)
+{
+    const idx n = LANES, *a_steps = block->a_steps, pace = rows * block->b_pace;
+    const char *next = (const char *)b[0] + block->b_lead + row * block->b_share;
+    idx k = block->start;
+#define ADD_STEPS(count)                                                        \
+    {                                                                           \
+        UNROLLED for (int step = 0; step < count; step++) {                     \
+            const idx a_at = loop & A_BY_TABLE ? a_steps[k + step] : k + step;  \
+            ADD_PRODUCT(vec_fma_in_place, a[i][a_at], b[j] + step * GEMM_NR)    \
+        }                                                                       \
+        EACH_VECTOR {                                                           \
+            b[j] += count * GEMM_NR;                                            \
+            OPAQUE(b[j]);                                                       \
+        }                                                                       \
+        k += count;                                                             \
+        OPAQUE(k);                                                              \
+    }
+    while (RARELY(k & (PANEL_STEPS - 1))) ADD_STEPS(1)
+    for (; k; next += pace) {
+        __builtin_prefetch(next, 0, 2);
+        ADD_STEPS(PANEL_STEPS)
+    }
 }
 
 /* The same for operands in channel blocks, as Winograd's are: the rows of a and of b are one vector
@@ -79,12 +122,12 @@ INLINE void add_blocked_products(const int rows, const int vectors, TileSums sum
         const real *from = a + a_steps[k];
         OPAQUE(from);
         UNROLLED for (int step = 0; step < LANES; step++)
-            ADD_PRODUCT(from[i * LANES + step], b[j] + step * LANES)
+            ADD_PRODUCT(vec_fma, from[i * LANES + step], b[j] + step * LANES)
         EACH_VECTOR b[j] += LANES * LANES;
     }
     for (; k; k++) {
         const real *from = a + a_steps[k];
-        ADD_PRODUCT(from[i * LANES], b[j])
+        ADD_PRODUCT(vec_fma, from[i * LANES], b[j])
         EACH_VECTOR b[j] += LANES;
     }
 }
@@ -101,9 +144,10 @@ INLINE void add_blocked_products(const int rows, const int vectors, TileSums sum
         }                                                                     \
     }
 
-/* Applies the steps in `store` to the tile that starts at this row and vector, and stores it. */
+/* Applies the steps in `store` to the tile that starts at this row and vector, and stores it.
+ * With C_BY_TABLE, `c_rows` has the offsets of its rows. */
 INLINE void store_tile(const int rows, const int vectors, const idx n, const int store,
-                       TileSums sum, GemmBlock *block, idx row, idx vector)
+                       TileSums sum, GemmBlock *block, const idx *c_rows, idx row, idx vector)
 {
     if (RARELY(store & (ADDS_PARTIAL | KEEPS_PARTIAL))) {
         real *partial = block->partial;
@@ -117,7 +161,7 @@ INLINE void store_tile(const int rows, const int vectors, const idx n, const int
     }
     const Gemm *g = block->gemm;
     const Indirection *at = block->indirection + vector;
-    const idx *c_rows = block->c_rows + row, c_row = g->c_row;
+    const idx c_row = g->c_row;
     real *c[MOST_VECTORS];
     EACH_VECTOR {
         c[j] = block->c + at[j].c + (store & C_BY_TABLE ? 0 : (block->first_row + row) * c_row);
@@ -153,14 +197,15 @@ NOINLINE void store_ragged(int rows, idx n, const vec *sums, GemmBlock *block, i
     for (int i = 0; i < rows; i++) {
         TileSums sum;
         sum[0][0] = sums[i];
-        store_tile(1, 1, n, block->store | C_BY_TABLE, sum, block, row + i, vector);
+        store_tile(1, 1, n, block->store | C_BY_TABLE, sum, block, block->c_rows + row + i, row + i,
+                   vector);
     }
 }
 
 /* Does the tile that starts at this row and vector. */
 INLINE void microkernel(const int rows, const int vectors, const idx n, const int loop,
-                        const int store, GemmBlock *block, const real *const *a, idx row,
-                        idx vector)
+                        const int store, GemmBlock *block, const real *const *a,
+                        const idx *c_rows, idx row, idx vector)
 {
     const real *b[MOST_VECTORS];
     TileSums sum;
@@ -168,11 +213,19 @@ INLINE void microkernel(const int rows, const int vectors, const idx n, const in
         b[j] = block->b + block->indirection[vector + j].b;
         OPAQUE(b[j]);
     }
-    EACH_SUM sum[i][j] = (vec){0};
+    EACH_VECTOR {
+        const idx column = (block->first_vector + vector + j) * LANES;
+        const vec initial =
+            store & FROM_INITIAL ? LOAD_COLUMNS(block->gemm->initial + column) : (vec){0};
+        EACH_ROW sum[i][j] = initial;
+    }
 #define LOOP(loop) add_products(rows, vectors, n, loop, sum, block, a, b)
     switch (loop) {
     case 0: LOOP(0); break;
     case A_BY_TABLE | A_IN_BLOCKS: add_blocked_products(rows, vectors, sum, block, a[0], b); break;
+    case B_IN_PANELS: case A_BY_TABLE | B_IN_PANELS:
+        add_panel_products(rows, vectors, loop, sum, block, a, b, row);
+        break;
     case PREFETCHES: LOOP(PREFETCHES); break;
     case PREFETCHES | IN_STEP: LOOP(PREFETCHES | IN_STEP); break;
     case B_BY_TABLE: LOOP(B_BY_TABLE); break;
@@ -181,12 +234,14 @@ INLINE void microkernel(const int rows, const int vectors, const idx n, const in
     case A_BY_TABLE | B_BY_TABLE: LOOP(A_BY_TABLE | B_BY_TABLE); break;
     default: LOOP(A_BY_TABLE | B_BY_TABLE | PREFETCHES);
     }
-    if (vectors > 1 || IS_WHOLE(n)) {
-        store_tile(rows, vectors, n, store, sum, block, row, vector);
+    if (IS_WHOLE(n)) {
+        store_tile(rows, vectors, n, store, sum, block, c_rows, row, vector);
     } else {
         vec sums[MOST_ROWS];
-        EACH_ROW sums[i] = sum[i][0];
-        store_ragged(rows, n, sums, block, row, vector);
+        EACH_ROW sums[i] = sum[i][vectors - 1];
+        if (vectors > 1)
+            store_tile(rows, vectors - 1, LANES, store, sum, block, c_rows, row, vector);
+        store_ragged(rows, n, sums, block, row, vector + vectors - 1);
     }
 }
 

@@ -36,7 +36,7 @@ INLINE void multiply_general(const int rows, const int vectors, const idx n, Gem
         do {
             OPAQUE(block); /* or GCC copies the code for each variant of the loop */
             microkernel(rows, vectors, n, block->loop & (A_BY_TABLE | B_BY_TABLE | PREFETCHES),
-                        block->store | C_BY_TABLE, block, a, row, vector);
+                        block->store | C_BY_TABLE, block, a, block->c_rows + row, row, vector);
         } while ((vector += vectors) < area.vector_stop);
     }
 }
@@ -60,14 +60,26 @@ INLINE void multiply_general(const int rows, const int vectors, const idx n, Gem
 SHAPES(GENERAL)
 static MacroKernel *const GENERAL_KERNELS[MOST_ROWS][MOST_VECTORS + 1] = {SHAPES(GENERAL_ENTRY)};
 
+/* Full tiles whose last vector is partial. Apart, both pieces would wait for their sums. */
+static void gemm_ragged_panel(GemmBlock *block, const GemmArea *area)
+{
+    multiply_general(GEMM_MR, NR_VECTORS, LANES - block->gemm->missing, block, *area);
+}
+
 /* A lean macro-kernel gives the same bits as a general one, a little sooner. It is compiled for
- * one `loop`, and for the flags of `store` that are `possible` and those that are `certain`. */
+ * one `loop`, and for the flags of `store` that are `possible` and those that are `certain`. If
+ * C_BY_TABLE is possible, it always uses a table: the GEMM's, or its own for one tile. */
 INLINE void multiply_lean(const int rows, const int vectors, const int loop, const int possible,
                           const int certain, GemmBlock *given, const GemmArea area)
 {
     GemmBlock block = *given;
     const idx a_row = block.gemm->a_row;
     const int by_table = block.gemm->a_rows != 0;
+    const int own_table = possible & C_BY_TABLE && !block.gemm->c_rows;
+    const idx c_row = own_table ? block.gemm->c_row : 0;
+    idx tile_rows[MOST_ROWS];
+    EACH_ROW tile_rows[i] = i * c_row;
+    block.c += (block.first_row + area.row) * c_row;
     const real *a[MOST_ROWS];
     EACH_ROW a[i] = block.a + (block.first_row + area.row + i) * a_row;
     for (idx row = area.row; row < area.row_stop; row += rows) {
@@ -75,10 +87,12 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
         EACH_ROW if (!(loop & A_IN_BLOCKS)) OPAQUE(a[i]);
         idx vector = area.vector;
         do {
-            microkernel(rows, vectors, LANES, loop, (block.store & possible) | certain, &block, a,
-                        row, vector);
+            microkernel(rows, vectors, LANES, loop,
+                        ((block.store | C_BY_TABLE) & possible) | certain, &block, a,
+                        own_table ? tile_rows : block.c_rows + row, row, vector);
         } while ((vector += vectors) < area.vector_stop);
         EACH_ROW a[i] += rows * a_row;
+        block.c += rows * c_row;
     }
     if (loop & PREFETCHES) given->prefetch = block.prefetch;
 }
@@ -86,8 +100,9 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
 /* The cases that have lean kernels, each named after its chief user: the shapes of tile, the name,
  * `loop`, `possible` and `certain`. A kernel takes 1 to 3 KB with AVX2. */
 #define LEAN_CASES(f)                                                              \
-    FULL_AND_WIDE(f, channels_last, 0, USUAL | EPILOGUE_BY_COLUMN, 0)              \
-    FULL_AND_WIDE(f, implicit, A_BY_TABLE, USUAL | EPILOGUE_BY_COLUMN, 0)          \
+    FULL_TO_LOW(f, channels_last, B_IN_PANELS, BY_PIXELS, 0)                       \
+    f(channels_last_narrow, GEMM_MR, 1, B_IN_PANELS, BY_PIXELS, 0)                 \
+    FULL_AND_WIDE(f, implicit, A_BY_TABLE | B_IN_PANELS, BY_PIXELS, 0)             \
     FULL(f, planar, 0, USUAL | EPILOGUE_BY_ROW, 0)                                 \
     FULL(f, direct, B_BY_TABLE, USUAL | EPILOGUE_BY_ROW, 0)                        \
     FULL_TO_LOW(f, winograd, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)                  \
@@ -96,6 +111,7 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
     FULL_AND_WIDE(f, local_backward, PREFETCHES | IN_STEP, 0, ADDS_C | C_BY_TABLE) \
     FULL_TO_LOW(f, local_gradient, 0, SCALES | SPARES_OVERLAP, USUAL)
 #define USUAL (ADDS_C | PREFETCHES_C)
+#define BY_PIXELS (USUAL | EPILOGUE_BY_COLUMN | C_BY_TABLE | FROM_INITIAL)
 #define FULL(f, name, ...) f(name, GEMM_MR, NR_VECTORS, __VA_ARGS__)
 #define FULL_AND_WIDE(f, name, ...) \
     FULL(f, name, __VA_ARGS__) f(name##_wide, HAS_WIDE * WIDE_ROWS, WIDE_VECTORS, __VA_ARGS__)
@@ -116,7 +132,8 @@ INLINE MacroKernel *lean_kernel(const GemmBlock *block, idx height, idx width)
 {
 #define TRY_LEAN(name, rows, vectors, its_loop, possible, certain)      \
     if (rows > 0 && height == rows && width == vectors                  \
-        && block->loop == (its_loop) && (block->store & ~(possible)) == (certain)) \
+        && (block->loop & (~B_IN_PANELS | (its_loop))) == (its_loop)    \
+        && (block->store & ~(possible)) == (certain))                   \
         return gemm_##name;
     LEAN_CASES(TRY_LEAN)
     return 0;

@@ -92,6 +92,19 @@ INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
 #include "simd/vec_baseline.h"
 #endif
 
+/* vec_fma with its result in the register of `sum`. In an unrolled loop GCC would rather overwrite
+ * a factor, and then has to move the sums back or spill them. */
+INLINE vec vec_fma_in_place(vec a, vec b, vec sum)
+{
+#if VEC_FMA_IS_FUSED && defined __x86_64__ && !defined THNN_EMULATE_AVX512
+    if (QUAD == 2) __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    else __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
+#endif
+}
+
 #define PICK_EVEN(i) (2 * (i))
 #define PICK_ODD(i) (2 * (i) + 1)
 #define PICK_ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)

@@ -51,10 +51,23 @@ def test_a_layer_matches_its_definition(kind, dtype, isa, rng):
 
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (4, 1)])
 def test_each_depthwise_kernel_at_the_edges_of_its_tiles(kernel, stride, dtype, isa, rng):
-    for width in (1, 7, 8, 9, 16, 25, 34):
+    for width in (1, 7, 8, 9, 14, 16, 25, 34):
         window = {"stride": stride, "pad": kernel // 2, "pad_end": kernel // 2}
         layer = make_layer(rng, dtype, 35, 35, (kernel, kernel), groups=35, **window)
         check_chain(rng, [layer], (1, 35, 6, width), "channels-last")
+
+
+@pytest.mark.parametrize("inputs", [1, 2, 3, 4, 5, 263])
+def test_each_width_of_a_panel_with_each_remainder_of_the_depth(inputs, dtype, isa, rng):
+    for outputs in (3, 4, 7, 8, 10, 12, 15, 16, 29, 57, 64):
+        layer = make_layer(rng, dtype, inputs, outputs, (1, 1))
+        check_chain(rng, [layer], (1, inputs, 3, int(rng.integers(4, 10))), "channels-last")
+
+
+@pytest.mark.parametrize(("kernel", "groups"), [(1, 1), (3, 1), (3, 5)])
+def test_weights_that_are_too_large_for_the_cache(kernel, groups, dtype, isa, rng):
+    layer = make_layer(rng, dtype, 300, 165, (kernel, kernel), groups=groups)
+    check_chain(rng, [layer], (1, 300, 7, 7), "channels-last")
 
 
 def test_a_chain_gives_the_bits_of_its_layers_run_apart(dtype, isa, rng):
