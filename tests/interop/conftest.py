@@ -1,10 +1,11 @@
-"""Fixtures for the tests of the command."""
+"""Fixtures that run the command, or pass a network through a .t7 file."""
 
 import numpy as np
 import pytest
 from support import DATA
 
 import thnn_cy
+from thnn_cy import t7
 from thnn_cy.cli import main
 
 
@@ -33,3 +34,21 @@ def pixels(command, rng):
     pixels = rng.integers(0, 256, (4, 6, 3), np.uint8)
     Image.fromarray(pixels).save("a.png")
     return pixels
+
+
+@pytest.fixture
+def resaved(tmp_path):
+    def resave(net):
+        thnn_cy.save(net, tmp_path / "net.t7")
+        return thnn_cy.load(tmp_path / "net.t7")
+
+    return resave
+
+
+@pytest.fixture
+def loaded(tmp_path):
+    def load_contents(contents, key=None):
+        t7.save(contents, tmp_path / "file.t7")
+        return thnn_cy.load(tmp_path / "file.t7", key=key)
+
+    return load_contents
