@@ -120,6 +120,23 @@ def test_a_gate_an_upsampling_and_a_padding_are_absorbed(mode, rng):
     assert chain.entry.describe() == ["gate", "upsampling", mode]
 
 
+@pytest.mark.parametrize("mode", ["reflect", "edge", "constant"])
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_winograd_absorbs_an_upsampling_and_a_padding(mode, repeats, rng):
+    layer = convolution(rng, 64, 64, 3, pad=int(mode == "constant"), residual="after")
+    upsample = Resample(tuple(Taps(i, np.arange(24).repeat(repeats)[:, None]) for i in (2, 3)))
+    pad = Pad(((0, 0), (0, 0), (2, 0), (1, 1)), mode)
+    arrays = image(rng, 2, 64, 24, 24), image(rng, 2, 64, 24 * repeats, 24 * repeats)
+
+    def build(x, residual):
+        return layer(upsample(x) if mode == "constant" else pad(upsample(x)), residual)
+
+    (chain,) = chains_in(build, *arrays)
+    assert chain.entry.describe() == ["upsampling", mode][: 1 + (mode != "constant")]
+    assert "winograd" in [timing.algorithm for timing in check(build, *arrays, native=False)]
+    on_any_threads(lambda: compiled(build, *arrays)[0][0])
+
+
 def test_other_products_resamplings_and_paddings_stay(rng):
     layer, x = convolution(rng, 16, 16), image(rng, 2, 16, 6, 6)
     for before in (

@@ -20,6 +20,7 @@ from .views import Array, Fit, Order, View, channels_last, new_view, planar
 # The banded engine's estimates count cycles, and the general one's the nanoseconds of this clock.
 CYCLES_PER_NANOSECOND = 3.2
 TRANSPOSED_BYTE = 0.08  # The nanoseconds that it takes to change an array's order.
+COPIED_BYTE = 0.1  # Those that it takes to write a padded or upsampled copy, and to fetch it again.
 # With fewer channels, the next layer is likely to want a planar input.
 FEWEST_IN_LANES = 8
 
@@ -39,18 +40,13 @@ class Layer(NamedTuple):
     def options(self) -> dict[str, Any]:
         """What both engines take."""
         _, stride, pad, pad_end, dilation = zip(*self.windows, strict=True)
-        options = {"stride": stride, "pad": pad, "pad_end": pad_end, "dilation": dilation}
-        return {**options, "groups": self.groups, "adjustment": self.extra or 0}
+        window = {"stride": stride, "pad": pad, "pad_end": pad_end, "dilation": dilation}
+        source = {"mode": self.mode, "upsampling": self.upsampling}
+        return {**window, **source, "groups": self.groups, "adjustment": self.extra or 0}
 
     def banded_for(self, weight: Array) -> Any:
-        return engine("banded", weight.dtype).KeptLayer(
-            weight,
-            transposed=self.extra is not None,
-            mode=self.mode,
-            upsampling=self.upsampling,
-            pools=self.pools,
-            **self.options(),
-        )
+        kept = engine("banded", weight.dtype).KeptLayer
+        return kept(weight, transposed=self.extra is not None, pools=self.pools, **self.options())
 
     def banded(self) -> Any:
         assert self.weight.array is not None
@@ -82,28 +78,33 @@ def usual_order(value: Value) -> Order:
     return planar(value.ndim) if value.shape[1] < FEWEST_IN_LANES else channels_last(value.ndim)
 
 
-def general_orders(layer: Layer, x: Value, y: Value, given: Order) -> tuple[Order, Order] | None:
-    """The orders of the input and the output in the general engine, or None if it is the slower.
+class Route(NamedTuple):
+    """How a layer runs, and the nanoseconds that it takes on one thread."""
 
-    The engines round differently, so the choice is made for one thread, whatever the count is.
-    """
+    time: float
+    orders: tuple[Order, Order] | None = None  # Of the input and output, in the general engine.
+
+
+def fastest_route(layer: Layer, x: Value, y: Value, given: Order) -> Route:
+    """The engines round differently, so the choice is made for one thread, whatever the count."""
     flat, last = planar(x.ndim), channels_last(x.ndim)
+    cycles = engine("banded", x.dtype).chain_cycles
+    time = cycles([layer.banded()], x.shape, planar=given != last, threads=1)
+    best = Route(time / CYCLES_PER_NANOSECOND + reordering_time(y, last, usual_order(y)))
     depthwise = layer.groups == x.shape[1] == y.shape[1]
     pointwise = layer.groups == 1 and all(window.kernel == 1 for window in layer.windows)
     if (depthwise or pointwise) and layer.extra is None and given == usual_order(y) == last:
-        return None
+        return best
     if any(n >= window.stride for n, window in zip(layer.extra or (), layer.windows, strict=False)):
-        return None  # The general engine lengthens an output by less than a stride.
-    cycles = engine("banded", x.dtype).chain_cycles
-    time = cycles([layer.banded()], x.shape, planar=given != last, threads=1)
-    least, best = time / CYCLES_PER_NANOSECOND + reordering_time(y, last, usual_order(y)), None
+        return best  # The general engine lengthens an output by less than a stride.
     general = layer.general()
-    source = last if given == last else flat
+    source = last if given == last or layer.mode != "zeros" or layer.upsampling != 1 else flat
     for target in (flat, last):
         time = general.estimate(stand_in(x, source), stand_in(y, target))[1]
         time += reordering_time(y, target, usual_order(y))
-        if time < least:
-            least, best = time, (source, target)
+        time += reordering_time(x, given, source)
+        if time < best.time:
+            best = Route(time, (source, target))
     return best
 
 
@@ -153,7 +154,7 @@ def schedule_layer(scheduler: Scheduler, node: Value, layer: Layer) -> bool:
         return True
     view = scheduler.view(x)
     given = last if view.strides[1] == 1 or x.shape[1] == 1 else planar(x.ndim)
-    if orders := general_orders(layer, x, node, given):
+    if orders := fastest_route(layer, x, node, given).orders:
         source, target = orders
         views = [scheduler.read(x, source, Fit.IMAGES), scheduler.write(node, target, Fit.IMAGES)]
         views.append(read_residual(scheduler, layer, node, target))

@@ -1,4 +1,4 @@
-"""Consecutive layers that the banded engine runs as one step. Only a pass makes this operator."""
+"""Consecutive layers that run as one step. Only a pass makes this operator."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..convolving import Layer, schedule_chain
+from ..convolving import Layer, schedule_chain, schedule_layer
 from ..epilogue import NO_EPILOGUE
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value, constant, placeholder
@@ -74,6 +74,7 @@ class Chain(Operator):
 
     links: tuple[Link, ...]
     entry: Entry
+    banded: bool = True  # Otherwise there is one link and no gate, and either engine may run it.
 
     def with_operands(self, inputs: tuple[Any, ...]) -> Iterator[tuple[Link, tuple[Any, ...]]]:
         start = 1 + self.entry.gated
@@ -104,6 +105,8 @@ class Chain(Operator):
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         layers = [layer_of(link, own[0], own[1:]) for link, own in self.with_inputs(node.inputs)]
         layers[0] = self.entry.absorbed_by(layers[0])
+        if not self.banded:
+            return schedule_layer(scheduler, node, layers[0])
         schedule_chain(scheduler, node, layers, node.inputs[1] if self.entry.gated else None)
         return True
 

@@ -2,6 +2,7 @@
 
 A chain saves writing and reading the images between its layers, and its first layer can absorb a
 gate, an upsampling and a padding. It costs the rows that neighbouring threads both compute.
+A layer of the general engine stays alone, but it too can absorb an upsampling and a padding.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..convolving import general_orders, usual_order
+from ..convolving import COPIED_BYTE, fastest_route, usual_order
 from ..native import engine, is_real
 from ..operators.chain import Chain, Entry, Link, layer_of
 from ..operators.convolution import Convolution
@@ -33,15 +34,22 @@ class Candidate(NamedTuple):
     kept: Any  # The engine's layer.
 
 
-def is_link(node: Value) -> bool:
-    link, x = node.operator, node.inputs[0]
-    if not (isinstance(link, Link) and is_real(node.dtype) and node.size and x.size):
+def is_layer(node: Value) -> bool:
+    """Whether the engines can keep a plan for the node."""
+    link = node.operator
+    if not (isinstance(link, Link) and is_real(node.dtype) and node.size and node.inputs[0].size):
         return False
     if isinstance(link, Pool):
         return link.kind == "max" and math.prod(w.kernel for w in link.windows) <= LARGEST_POOL
-    if node.inputs[1].array is None:
-        return False
-    return not general_orders(link.layer(node.inputs[1]), x, node, usual_order(x))
+    return node.inputs[1].array is not None
+
+
+def is_link(node: Value) -> bool:
+    link, x = node.operator, node.inputs[0]
+    assert isinstance(link, Link)
+    if isinstance(link, Pool):
+        return True
+    return not fastest_route(link.layer(node.inputs[1]), x, node, usual_order(x)).orders
 
 
 def repeats_of(node: Value) -> tuple[int, ...]:
@@ -60,7 +68,7 @@ def repeats_of(node: Value) -> tuple[int, ...]:
     return tuple(repeats[2:])
 
 
-def find_entry(node: Value, readers: Readers) -> tuple[Entry, tuple[Value, ...]]:
+def find_entry(node: Value, readers: Readers, gates: bool) -> tuple[Entry, tuple[Value, ...]]:
     """What a convolution can absorb of the nodes before it, and the values that it then reads."""
     link, x, entry = node.operator, node.inputs[0], Entry()
     if not isinstance(link, Convolution):
@@ -76,21 +84,35 @@ def find_entry(node: Value, readers: Readers) -> tuple[Entry, tuple[Value, ...]]
         entry, x = Entry(widths=pad.widths[2:], mode=pad.mode), x.inputs[0]
     if isinstance(x.operator, Resample) and readers[x] == 1 and (repeats := repeats_of(x)):
         entry, x = entry._replace(upsampling=repeats), x.inputs[0]
-    if x.operator == Elementwise("multiply") and readers[x] == 1:
+    if gates and x.operator == Elementwise("multiply") and readers[x] == 1:
         for image, gate in (x.inputs, x.inputs[::-1]):
             if image.shape == x.shape and gate.shape == x.shape[:2] + (1,) * (x.ndim - 2):
                 return entry._replace(gated=True), (image, gate)
     return entry, (x,)
 
 
-def find_runs(graph: Graph) -> list[list[Candidate]]:
+def entered(node: Value, readers: Readers) -> Value | None:
+    """A layer of the general engine with the entry that it can absorb, if that saves time."""
+    link, copy = node.operator, node.inputs[0]
+    entry, (x,) = find_entry(node, readers, gates=False)
+    if entry == Entry():
+        return None
+    assert isinstance(link, Convolution)
+    layer = link.layer(node.inputs[1])
+    apart = fastest_route(layer, copy, node, usual_order(copy)).time
+    together = fastest_route(entry.absorbed_by(layer), x, node, usual_order(x)).time
+    if together > apart + copy.size * copy.dtype.itemsize * COPIED_BYTE:
+        return None
+    return node.remade(Chain((link,), entry, banded=False), (x, *node.inputs[1:]))
+
+
+def find_runs(links: list[Value], readers: Readers) -> list[list[Candidate]]:
     """The longest sequences of nodes in which each can follow the one before it in a chain."""
-    readers = graph.readers
     runs: dict[Value, list[Candidate]] = {}  # By their last nodes.
-    for node in filter(is_link, graph.nodes()):
+    for node in links:
         x, link = node.inputs[0], node.operator
         assert isinstance(link, Link)
-        entry, sources = find_entry(node, readers)
+        entry, sources = find_entry(node, readers, gates=True)
         kept = entry.absorbed_by(layer_of(link, x, node.inputs[1:])).banded()
         has_residual = len(x.inputs) > 2
         follows = x in runs and readers[x] == 1 and not has_residual
@@ -124,8 +146,14 @@ def joined(chain: list[Candidate]) -> Value:
 
 def chain_layers(graph: Graph) -> Graph:
     """It comes after the passes that fill epilogues, since a chain takes no more of those."""
+    readers, links, replacements = graph.readers, [], {}
+    for node in filter(is_layer, graph.nodes()):
+        if is_link(node):
+            links.append(node)
+        elif replacement := entered(node, readers):
+            replacements[node] = replacement
     # The cuts depend on the thread count. A layer that they leave alone becomes a chain too, since
     # it might otherwise go to another engine, which rounds differently.
-    runs = [run for run in find_runs(graph) if len(run) > 1 or run[0].entry != Entry()]
+    runs = [run for run in find_runs(links, readers) if len(run) > 1 or run[0].entry != Entry()]
     chains = [chain for run in runs for chain in cut_run(run)]
-    return substitute(graph, {chain[-1].node: joined(chain) for chain in chains})
+    return substitute(graph, replacements | {chain[-1].node: joined(chain) for chain in chains})
