@@ -18,12 +18,32 @@ include "winograd_plan.pxi"
 include "winograd_tiles.pxi"
 
 
+cdef void multiply_few_tiles(
+    const Winograd* winograd, Transformed outputs, idx items, idx target, int worker
+) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx source = 0, sources = winograd.sources.count
+    cdef FewTiles few
+    few.outputs, few.tiles = outputs, items
+    few.filter_block_step = sources * tiling.slots * tiling.lanes
+    while source < sources:
+        few.inputs, few.add = inputs_from(winograd, source, worker), source > 0
+        few.filters = stored_filters(winograd, target, source)
+        few.sources = run_in_chunk(winograd, source, sources)
+        tiling.kernels.multiply_few(&few)
+        source += few.sources
+
+
 cdef void multiply_span(
     const Winograd* winograd, Transformed outputs, idx items, idx target, idx channels, int worker
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx depth, source = 0, channel_blocks = ceil_div(channels, tiling.lanes)
-    while source < winograd.sources.count:
+    while winograd.fuses_filters and channel_blocks >= FEW_BLOCKS:
+        multiply_few_tiles(winograd, outputs, items, target, worker)
+        outputs, target = moved(outputs, FEW_BLOCKS), target + FEW_BLOCKS * tiling.lanes
+        channel_blocks -= FEW_BLOCKS
+    while channel_blocks and source < winograd.sources.count:
         depth = run_in_chunk(winograd, source, winograd.sources.count)
         multiply_by_filters(
             tiling, outputs, inputs_from(winograd, source, worker),
@@ -69,6 +89,7 @@ cdef bint run_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
     fill_unreached(job)
     for worker in range(job.threads):
         progress_of(winograd, worker)[0] = WinogradProgress(box=-1, has_centres=False, span=-1)
+    refresh_filters(winograd)
     for_each(winograd_piece, winograd, tiling.boxes.number * winograd.blocks, job.threads)
     if is_planar(job.target_layout) and not finishes_boxes(tiling):
         apply_epilogue_to_group(job)

@@ -87,16 +87,22 @@ cdef void transform_filters(
 cdef inline Transformed shared_filters(
     const Winograd* winograd, idx target, idx source
 ) noexcept nogil:
+    """An item holds the filters of a channel block, or those of a panel's blocks side by side."""
+    cdef const ConvJob* job = winograd.tiling.job
     cdef Transformed filters = winograd.filters.steps
-    filters.data = winograd.tiling.job.packed + winograd.transformed
-    return moved(filters, target // winograd.tiling.lanes, source)
+    cdef idx within = target % filters.item_step
+    if winograd.refreshed >= 0:
+        filters.data = <real*>(job.workspace + winograd.refreshed) + within
+    else:
+        filters.data = job.packed + winograd.transformed + within
+    return moved(filters, (target - within) // winograd.tiling.lanes, source)
 
 
 cdef Transformed filters_for(
     const Winograd* winograd, idx target, idx channel_blocks, idx source, idx sources, int worker
 ) noexcept nogil:
     """The transformed filters between a chunk and a span."""
-    if winograd.transformed >= 0:
+    if winograd.transformed >= 0 or winograd.refreshed >= 0:
         return shared_filters(winograd, target, source)
     cdef Transformed filters = transformed_of(&winograd.tiling, winograd.filters, worker)
     cdef idx block
@@ -119,6 +125,29 @@ cdef void pack_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
     winograd.tiling.job = job
     for_each(pack_channel_block, winograd, ceil_div(winograd.targets.count, job.gemm.lanes),
              job.threads)
+
+
+cdef void refresh_chunk(const void* context, idx piece, int worker) noexcept nogil:
+    """Transforms the filters between a chunk and the target channels that share an item."""
+    cdef const Winograd* winograd = <const Winograd*>context
+    cdef idx target, sources = winograd.sources.count, width = winograd.filters.steps.item_step
+    cdef idx source = next_digit(&piece, ceil_div(sources, winograd.chunk)) * winograd.chunk
+    cdef idx run, stop = min(source + winograd.chunk, sources)
+    while source < stop:
+        run, target = min(stop - source, <idx>FILTER_RUN // 2), piece * width
+        while target < min((piece + 1) * width, winograd.targets.count):
+            transform_filters(winograd, shared_filters(winograd, target, source), target, source,
+                              run, worker)
+            target += winograd.tiling.lanes
+        source += run
+
+
+cdef void refresh_filters(Winograd* winograd) noexcept nogil:
+    cdef idx chunks = ceil_div(winograd.sources.count, winograd.chunk)
+    if winograd.refreshed >= 0:
+        for_each(refresh_chunk, winograd,
+                 chunks * ceil_div(winograd.targets.count, winograd.filters.steps.item_step),
+                 winograd.tiling.job.threads)
 
 
 cdef Transformed plain_filters_for(

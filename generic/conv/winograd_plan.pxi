@@ -5,7 +5,7 @@ of those channels and a *chunk* of the source's. The guards judge a tile's span 
 shape alone decides spans and chunks, whereas boxes may follow the thread count.
 """
 
-from .common cimport State, ceil_div, idx, is_planar, real, round_up, scratch, times
+from .common cimport State, ceil_div, idx, is_planar, real, reserve, round_up, scratch, times
 from .convolution cimport BACKWARD
 from .gemm cimport LINE, even_share, odd_lines
 
@@ -19,6 +19,7 @@ cdef enum:
     MOST_SPAN = 12  # in channel blocks
     SMALL_TILE_BOX = 24  # With fewer tiles, fetching the filters again for each box starts to show.
     LARGE_TILE_BOX = 128
+    DEEPEST_FUSED = 1024  # `multiply_few` adds up short sums, and more of them would drift.
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
 
@@ -70,6 +71,8 @@ cdef struct Winograd:
     # These two are offsets in `job.packed`, or -1 if the plan does without that form of filter.
     idx transformed  # shared by all the pieces, each of which otherwise transforms its own
     idx blocked  # the plain filters, stored to speed up those transforms
+    idx refreshed  # where in the workspace each run transforms those for all the pieces, or -1
+    bint fuses_filters  # whether `multiply_few` transforms and multiplies them instead
     TransformedBuffers inputs, outputs
     TransformedBuffers filters  # Shared ones have only the steps.
     Buffers filter_run, progress
@@ -158,11 +161,23 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
                              and not winograd.sources.by_phase)
     for i in range(job.taps):
         winograd.weight_as_is &= tiling.taps[i] == i
-    winograd.transformed = winograd.blocked = -1
+    winograd.transformed = winograd.blocked = winograd.refreshed = -1
     cdef Transformed* steps = &winograd.filters.steps
+    # Many tiles repay a transform in each run, and the plain filters take far less memory. The GEMM
+    # is then fastest with them in panels, unless the tiles lie in channel blocks.
+    cdef bint refresh = share and job.keeps_weights and tile_count(tiling) > LARGE_TILE_BOX
+    cdef idx width = 1
+    if refresh and not is_planar(job.source_layout) and channel_blocks > 1:
+        width = job.gemm.nr // tiling.lanes
     if share:
-        steps[0] = steps_by_block(tiling, 1, winograd.sources.count)
-        steps.block_step = tiling.points * steps.point_step + LINE
+        steps[0] = steps_by_item(tiling, width * tiling.lanes, winograd.sources.count)
+        steps.block_step = ceil_div(tiling.points * steps.point_step, width * LINE) * LINE + LINE
+    if refresh:
+        winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
+        winograd.refreshed = reserve(job.reserved,
+                                     steps.block_step * round_up(channel_blocks, width),
+                                     sizeof(real))
+    elif share:
         winograd.transformed = reserve_packed(job, steps.block_step * channel_blocks)
     else:
         winograd.filters = transformed_buffers(
@@ -170,6 +185,12 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
         )
         if job.keeps_weights or not winograd.weight_as_is and tiling.boxes.number > 1:
             winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
+    winograd.fuses_filters = (
+        winograd.blocked >= 0 and tile_count(tiling) <= FEW_TILES
+        and winograd.sources.count <= DEEPEST_FUSED
+        and not is_planar(job.source_layout) and not winograd.lacks
+        and tiling.slots == 9 and tiling.geometry.reach[1] == tiling.geometry.reach[2] == 3
+    )
     winograd.filter_run = buffers_for(job, FILTER_RUN * tiling.slots * tiling.lanes)
 
 

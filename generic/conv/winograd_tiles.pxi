@@ -18,6 +18,8 @@ include "job.pxi"
 cdef extern from "conv/winograd.h" nogil:
     enum:
         POINTS "WINOGRAD_POINTS"
+        FEW_TILES "WINOGRAD_FEW_TILES"
+        FEW_BLOCKS "WINOGRAD_FEW_BLOCKS"
 
     ctypedef struct Patches:
         real* data
@@ -45,6 +47,12 @@ cdef extern from "conv/winograd.h" nogil:
         Epilogue epilogue
         idx residual_pixel
 
+    ctypedef struct FewTiles:
+        Transformed outputs, inputs
+        const real* filters
+        idx filter_block_step, tiles, sources
+        bint add
+
     ctypedef struct TileSizes:
         real term, result
 
@@ -67,6 +75,7 @@ cdef extern from "conv/winograd.h" nogil:
         void transform_input(Transformed to, const InputTiles* source) nogil
         void transform_input_block(Transformed to, const Patches* source, real* work) nogil
         void transform_filter(Transformed to, const Patches* source, real* work) nogil
+        void multiply_few(const FewTiles* few) nogil
         bint transform_output(const OutputTiles* to, Transformed source, TileSizes* sizes) nogil
         void transform_depth(Transformed data, const DepthTransform* how, TileSizes* sizes) nogil
         real max_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil

@@ -168,7 +168,11 @@ INLINE real largest_lane(vec v)
 
 /* A 2-D transform is a vertical and a horizontal pass. Those of the tiles meet on the stack, where
  * they take a group of channel blocks at a time. */
-enum { GROUP = 256 / sizeof(vec) };
+enum { GROUP = 256 / sizeof(vec), LINE_VECTORS = 64 / sizeof(vec) };
+
+/* Large images and stored filters come from main memory, so they are prefetched this many pixels
+ * and filters ahead. */
+enum { COLUMN_LEAD = 12, FILTER_LEAD = 8 };
 
 /* Takes `vectors` channel blocks of n channels. Neighbouring tiles overlap, and share the vertical
  * transforms of their columns through a ring. */
@@ -183,6 +187,7 @@ INLINE void input_group(Transformed to, const InputTiles *from, idx channel, con
         rows[e] = from->rows[e] ? from->rows[e] + channel : (const real *)zeros;
         inside[e] = from->rows[e] ? -1 : 0;
     }
+    const idx lead = COLUMN_LEAD * (from->columns[3] - from->columns[2]); /* past most padding */
     const size_t width = from->width, stop = from->count * width;
     for (size_t left = 0, x = 0; left < stop; left += width, to.data += to.item_step) {
         for (; x < left + POINTS; x++) {
@@ -192,6 +197,9 @@ INLINE void input_group(Transformed to, const InputTiles *from, idx channel, con
             UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = rows[e] + (at & inside[e]);
             if (__builtin_expect(at < 0, 0))
                 UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = (const real *)zeros;
+            for (idx v = 0; v < vectors; v += LINE_VECTORS) /* The first two rows are in cache. */
+                UNROLLED for (int e = 2; e < POINTS; e++)
+                    __builtin_prefetch(pixel[e] + v * LANES + lead);
             for (idx v = 0; v < vectors; v++) {
                 UNROLLED for (int e = 0; e < POINTS; e++)
                     in[e] = vec_load_some(pixel[e] + v * LANES, n);
@@ -236,24 +244,22 @@ static void transform_input_block(Transformed to, const Patches *from, real *wor
               (Lines){work, pitch, from->step, LANES}, POINTS, from->count, (vec){0});
 }
 
-/* The whole transform of a 3x3 filter fits the registers, but for a few values. */
-INLINE void transform_3x3(Transformed to, const Patches *from)
+/* The whole transform of a 3x3 filter fits the registers, but for a few values. Only `rows` rows
+ * of its points are stored, from `top` on. */
+INLINE void transform_3x3(real *target, const idx point_step, const real *patch, const int top,
+                          const int rows)
 {
-    const real *patch = from->data;
-    for (idx i = 0; i < from->count; i++, patch += from->step, to.data += to.item_step) {
-        vec columns[3][POINTS], in[3], out[POINTS];
-        UNROLLED for (int x = 0; x < 3; x++) {
-            UNROLLED for (int y = 0; y < 3; y++) in[y] = vec_load(patch + (3 * y + x) * LANES);
-            filter_transform_line(POINTS, columns[x], in, 3);
-        }
-        real *target = to.data;
-        UNROLLED for (int y = 0; y < POINTS; y++) {
-            UNROLLED for (int x = 0; x < 3; x++) in[x] = columns[x][y];
-            filter_transform_line(POINTS, out, in, 3);
-            OPAQUE(target);
-            UNROLLED for (int x = 0; x < POINTS; x++) vec_store(target + x * to.point_step, out[x]);
-            target += POINTS * to.point_step;
-        }
+    vec columns[3][POINTS], in[3], out[POINTS];
+    UNROLLED for (int x = 0; x < 3; x++) {
+        UNROLLED for (int y = 0; y < 3; y++) in[y] = vec_load(patch + (3 * y + x) * LANES);
+        filter_transform_line(POINTS, columns[x], in, 3);
+    }
+    UNROLLED for (int y = top; y < top + rows; y++) {
+        UNROLLED for (int x = 0; x < 3; x++) in[x] = columns[x][y];
+        filter_transform_line(POINTS, out, in, 3);
+        OPAQUE(target);
+        UNROLLED for (int x = 0; x < POINTS; x++) vec_store(target + x * point_step, out[x]);
+        target += POINTS * point_step;
     }
 }
 
@@ -261,7 +267,12 @@ static void transform_filter(Transformed to, const Patches *given, real *work)
 {
     const Patches from = *given;
     if (from.height == 3 && from.width == 3 && from.pitch == 3 * LANES) {
-        transform_3x3(to, &from);
+        for (idx i = 0; i < from.count; i++) {
+            const real *patch = from.data + i * from.step;
+            UNROLLED for (int v = 0; v < 9; v += LINE_VECTORS)
+                __builtin_prefetch(patch + (9 * FILTER_LEAD + v) * LANES, 0, 2);
+            transform_3x3(to.data + i * to.item_step, to.point_step, patch, 0, POINTS);
+        }
         return;
     }
     const idx step = from.width * LANES, pitch = (from.count * from.width | 1) * LANES;
@@ -274,6 +285,76 @@ static void transform_filter(Transformed to, const Patches *given, real *work)
               (Lines){work, pitch, step, LANES}, POINTS, from.count, (vec){0})
     WITH_CONSTANT(from.height, VERTICAL)
     WITH_CONSTANT(from.width, HORIZONTAL)
+}
+
+/* With few tiles, a transformed filter is used so little that a trip to L2 would cost more than its
+ * products. So a short run of filters is transformed and multiplied at once. L1 holds that and the
+ * tiles for half of the points. */
+enum { FEW_TILES = WINOGRAD_FEW_TILES, FEW_BLOCKS = WINOGRAD_FEW_BLOCKS };
+enum { SHORT_RUN = 8, HALF = POINTS / 2, RUN_POINT = SHORT_RUN * FEW_BLOCKS + LINE_VECTORS };
+
+typedef struct {
+    vec filters[HALF * POINTS][RUN_POINT]; /* by point, source channel and channel block */
+    idx point, source, count;
+    const real *upcoming; /* plain filters to prefetch */
+} ShortRun;
+
+INLINE void multiply_rows(const int rows, const FewTiles *few, const ShortRun *run)
+{
+    const int vectors = FEW_BLOCKS, adds = run->source || few->add;
+    const Transformed inputs = few->inputs, outputs = few->outputs;
+    const idx count = run->count;
+    const real *a[FEW_TILES], *upcoming = run->upcoming;
+    real *c = outputs.data + run->point * outputs.point_step;
+    EACH_ROW
+        a[i] = inputs.data + run->point * inputs.point_step + i * inputs.item_step + run->source;
+    for (int point = 0; point < HALF * POINTS; point++, c += outputs.point_step) {
+        const vec *b = run->filters[point];
+        vec sum[FEW_TILES][FEW_BLOCKS];
+        EACH_VECTOR UNROLLED for (int v = 0; v < 2; v += LINE_VECTORS)
+            __builtin_prefetch(upcoming + j * few->filter_block_step + v * LANES, 0, 2);
+        upcoming += 2 * LANES;
+        EACH_ROW OPAQUE(a[i]);
+        EACH_SUM sum[i][j] = (vec){0};
+#define ADD_STEP(k) \
+    EACH_SUM sum[i][j] = vec_fma_in_place(vec_splat(a[i][k]), b[k * FEW_BLOCKS + j], sum[i][j])
+        if (count == SHORT_RUN)
+            UNROLLED for (int k = 0; k < SHORT_RUN; k++) ADD_STEP(k);
+        else
+            for (idx k = 0; k < count; k++) ADD_STEP(k);
+        real *row = c;
+        EACH_ROW {
+            OPAQUE(row);
+            if (adds) EACH_VECTOR sum[i][j] += vec_load(row + j * LANES);
+            EACH_VECTOR vec_store(row + j * LANES, sum[i][j]);
+            row += outputs.item_step, a[i] += inputs.point_step;
+        }
+    }
+}
+
+NOINLINE void multiply_run(const FewTiles *few, const ShortRun *run)
+{
+#define MULTIPLY(n) if (n <= FEW_TILES) multiply_rows(MIN(n, FEW_TILES), few, run)
+    WITH_CONSTANT(few->tiles, MULTIPLY)
+}
+
+static void multiply_few(const FewTiles *few)
+{
+    const idx filter = 9 * LANES;
+    ShortRun run;
+    run.upcoming = few->filters + few->sources * filter;
+    UNROLLED for (int top = 0; top < POINTS; top += HALF)
+        for (run.source = 0; run.source < few->sources; run.source += SHORT_RUN) {
+            const real *plain = few->filters + run.source * filter;
+            run.point = top * POINTS, run.count = MIN(few->sources - run.source, SHORT_RUN);
+            for (idx i = 0; i < run.count; i++)
+                for (idx j = 0; j < FEW_BLOCKS; j++)
+                    transform_3x3((real *)run.filters + (i * FEW_BLOCKS + j) * LANES,
+                                  RUN_POINT * LANES,
+                                  plain + j * few->filter_block_step + i * filter, top, HALF);
+            multiply_run(few, &run);
+            run.upcoming += SHORT_RUN * filter / 2;
+        }
 }
 
 /* The horizontal pass leaves point e of channel block v of a tile's column x in work[x][e][v]. */
@@ -387,6 +468,10 @@ NOINLINE void square_tiles(const OutputTiles *to, Transformed from, idx count, T
         vec term = {0}, work[SIDE][POINTS];
         for (idx channel = 0; channel < to->channels; channel += LANES) {
             const real *row = points;
+            if (to->block_step == LANES && channel % (LINE_VECTORS * LANES) == 0)
+                for (int y = 0; y < SIDE; y++)
+                    UNROLLED for (int x = SIDE; x < 2 * SIDE; x++)
+                        __builtin_prefetch(data + y * to->pitch + x * to->pixel, 1);
             UNROLLED for (int y = 0; y < POINTS; y++, row += POINTS * from.point_step) {
                 OPAQUE(row);
                 term = transform(OUTPUT_TRANSFORM, POINTS, SIDE,
@@ -588,4 +673,5 @@ static void max_abs_of_columns(real *max_abs, const real *x, idx step, idx count
 
 KERNELS(WinogradKernels, winograd_kernels) = {
     load, store, raise_max_abs, subtract, transform_input, transform_input_block, transform_filter,
-    transform_output, transform_depth, max_of_rectangle, min_of_rectangle, max_abs_of_columns};
+    multiply_few, transform_output, transform_depth, max_of_rectangle, min_of_rectangle,
+    max_abs_of_columns};

@@ -61,6 +61,16 @@ typedef struct {
     idx residual_pixel;
 } OutputTiles;
 
+/* The products of at most WINOGRAD_FEW_TILES tiles and the untransformed 3x3 filters of
+ * WINOGRAD_FEW_BLOCKS channel blocks. The channels of a tile lie side by side at each point. */
+enum { WINOGRAD_FEW_TILES = 6, WINOGRAD_FEW_BLOCKS = 2 };
+typedef struct {
+    Transformed outputs, inputs;
+    const real *filters; /* by channel block, source channel and tap */
+    idx filter_block_step, tiles, sources;
+    int add; /* whether the products are added to the outputs, or replace them */
+} FewTiles;
+
 /* What the guard against cancellation knows of a tile. */
 typedef struct {
     real term;   /* the largest magnitude in a sample of what the output transform read */
@@ -104,6 +114,8 @@ typedef struct {
      * WINOGRAD_POINTS vectors a side that starts at each. */
     void (*transform_input_block)(Transformed to, const Patches *from, real *work);
     void (*transform_filter)(Transformed to, const Patches *from, real *work);
+
+    void (*multiply_few)(const FewTiles *few);
 
     /* Raises each tile's sizes. Returns whether it has applied the epilogue's early steps, which it
      * does for whole tiles of a 3-tap filter. */

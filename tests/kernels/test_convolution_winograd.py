@@ -58,6 +58,24 @@ def test_all_three_passes_transform_the_depth(size, dtype, isa, rng):
     assert check_passes(layer, (PLANAR, PLANAR), "winograd") == [("winograd", False)] * 3
 
 
+@pytest.mark.parametrize("size", [(3, 4), (4, 7), (7, 7), (2, 19), (8, 11)])
+def test_a_few_tiles_meet_many_filters(size, dtype, isa, rng):
+    layer = Layer("plain", 1, 1, 261, 133, size, 3, 1, 1).draw(rng, dtype)
+    assert_close(on_any_threads(lambda: convolve(layer)), layer.definition()[0])
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(2, 19, 37, (70, 75), 3, 1, 1), (1, 35, 20, (171, 165), 3, 2, 1), (1, 9, 20, (27,) * 3, 3)],
+)
+def test_many_tiles_share_filters_that_each_run_transforms(shape, dtype, isa, rng):
+    layer = Layer("plain", 1, *shape).draw(rng, dtype)
+    operator, want = create(layer), layer.definition()[0]
+    for layout in (LAST, PLANAR):  # Their plans share what the operator has packed.
+        assert_close(run(operator, layer.x, (layout, layout), "winograd", bias=layer.bias), want)
+    on_any_threads(lambda: convolve(layer))
+
+
 def test_a_deep_volume_keeps_the_promised_accuracy(rng):
     layer = Layer("plain", 1, 1, 128, 32, (12, 12, 12), 3, 1, 1).draw(rng, np.float32)
     check_passes(layer, ("planar", "planar"), "winograd")
