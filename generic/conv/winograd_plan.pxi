@@ -116,8 +116,12 @@ cdef void find_short_filters(State* state, Winograd* winograd) noexcept nogil:
             LAST_ROW * phase_lacks_last_slot(geometry, 1, phase // cut[2].phases)
             | LAST_COLUMN * phase_lacks_last_slot(geometry, 2, phase % cut[2].phases)
         )
+    cdef int any_lacks = 0
     for i in range(count if winograd.lacks else 0):
         winograd.lacks[i] = winograd.lacks[count + channel_at(winograd.sources, i).phase % phases]
+        any_lacks |= winograd.lacks[i]
+    if not any_lacks:
+        winograd.lacks = NULL
 
 
 cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_) noexcept nogil:

@@ -197,8 +197,8 @@ INLINE void input_group(Transformed to, const InputTiles *from, idx channel, con
             UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = rows[e] + (at & inside[e]);
             if (__builtin_expect(at < 0, 0))
                 UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = (const real *)zeros;
-            for (idx v = 0; v < vectors; v += LINE_VECTORS) /* The first two rows are in cache. */
-                UNROLLED for (int e = 2; e < POINTS; e++)
+            for (idx v = 0; v < vectors; v += LINE_VECTORS) /* The first row is in cache. */
+                UNROLLED for (int e = 1; e < POINTS; e++)
                     __builtin_prefetch(pixel[e] + v * LANES + lead);
             for (idx v = 0; v < vectors; v++) {
                 UNROLLED for (int e = 0; e < POINTS; e++)
@@ -434,10 +434,17 @@ INLINE void output_columns(const int rows, const int whole, const OutputTiles *t
     *raised = sizes;
 }
 
+/* Does `statement(n)` with n a constant, for the side of a tile whose filter has 3 or 4 taps. A 7x7
+ * kernel at stride 2 has 4 in each phase. */
+#define IS_USUAL_SIDE(n) ((n) == POINTS - 2 || (n) == POINTS - 3)
+#define WITH_USUAL_SIDE(n, statement) \
+    switch (n) { LENGTH(POINTS - 2, statement) LENGTH(POINTS - 3, statement) }
+
 NOINLINE void whole_columns(const OutputTiles *to, const OutputWork work, idx tile, idx first,
                             ColumnSizes *sizes)
 {
-    output_columns(POINTS - 2, 1, to, work, tile, first, sizes);
+#define WHOLE_DOWN(n) output_columns(n, 1, to, work, tile, first, sizes)
+    WITH_USUAL_SIDE(to->height, WHOLE_DOWN)
 }
 
 NOINLINE void any_columns(const OutputTiles *to, const OutputWork work, idx tile, idx first,
@@ -455,48 +462,54 @@ INLINE void raise_sizes(TileSizes *sizes, vec term, ColumnSizes column, real sha
     sizes->result = finite ? MAX(sizes->result, result) : (real)INFINITY;
 }
 
-/* Both passes of the first tiles, which are whole squares of a 3x3 filter. With few channel
- * blocks, the calls and loops of the separate passes would cost as much as their arithmetic. */
-NOINLINE void square_tiles(const OutputTiles *to, Transformed from, idx count, TileSizes *sizes)
+/* Both passes of the first tiles, which are whole squares. With few channel blocks, the calls and
+ * loops of the separate passes would cost as much as their arithmetic. */
+INLINE void square_tiles_of(const int side, const OutputTiles *to, Transformed from, idx count,
+                            TileSizes *sizes)
 {
-    enum { SIDE = POINTS - 2 };
     for (idx tile = 0; tile < count; tile++) {
         const real *points = from.data + tile * from.item_step;
         const real *bias = to->bias + tile * to->bias_step;
-        real *data = to->data + tile * SIDE * to->pixel;
+        real *data = to->data + tile * side * to->pixel;
         ColumnSizes column = {0};
-        vec term = {0}, work[SIDE][POINTS];
+        vec term = {0}, work[POINTS - 2][POINTS];
         for (idx channel = 0; channel < to->channels; channel += LANES) {
             const real *row = points;
             if (to->block_step == LANES && channel % (LINE_VECTORS * LANES) == 0)
-                for (int y = 0; y < SIDE; y++)
-                    UNROLLED for (int x = SIDE; x < 2 * SIDE; x++)
+                for (int y = 0; y < side; y++)
+                    UNROLLED for (int x = side; x < 2 * side; x++)
                         __builtin_prefetch(data + y * to->pitch + x * to->pixel, 1);
             UNROLLED for (int y = 0; y < POINTS; y++, row += POINTS * from.point_step) {
                 OPAQUE(row);
-                term = transform(OUTPUT_TRANSFORM, POINTS, SIDE,
+                term = transform(OUTPUT_TRANSFORM, POINTS, side,
                                  (Lines){(real *)&work[0][y], 0, 0, POINTS * LANES},
                                  (Lines){(real *)row, 0, 0, from.point_step}, 1, 1, term);
             }
-            UNROLLED for (int x = 0; x < SIDE; x++)
-                store_column(SIDE, 1, LANES, 1, to, work[x], 1, data + x * to->pixel, bias,
-                             channel, tile * SIDE + x, &column);
+            UNROLLED for (int x = 0; x < side; x++)
+                store_column(side, 1, LANES, 1, to, work[x], 1, data + x * to->pixel, bias,
+                             channel, tile * side + x, &column);
             points += from.block_step, data += to->block_step;
         }
-        raise_sizes(sizes + tile, term, column, (real)1 / SIDE);
+        raise_sizes(sizes + tile, term, column, (real)1 / side);
     }
+}
+
+NOINLINE void square_tiles(const OutputTiles *to, Transformed from, idx count, TileSizes *sizes)
+{
+#define SQUARES_OF(n) square_tiles_of(n, to, from, count, sizes)
+    WITH_USUAL_SIDE(to->height, SQUARES_OF)
 }
 
 static int transform_output(const OutputTiles *to, Transformed from, TileSizes *sizes)
 {
     const idx rows = to->y_end - to->y_begin;
-    const int whole = to->height == POINTS - 2 && rows == to->height && to->channels % LANES == 0
+    const int whole = IS_USUAL_SIDE(to->height) && rows == to->height && to->channels % LANES == 0
                       && to->bias;
     const real share = 1 / (real)rows;
     OutputWork work;
     idx squares = 0;
     if (whole && to->width == to->height && !to->x_begin)
-        square_tiles(to, from, squares = to->x_end / (POINTS - 2), sizes);
+        square_tiles(to, from, squares = to->x_end / to->width, sizes);
     from.data += squares * from.item_step;
     for (idx tile = squares; tile < to->count; tile++, from.data += from.item_step) {
         ColumnSizes column = {0};

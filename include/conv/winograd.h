@@ -118,7 +118,7 @@ typedef struct {
     void (*multiply_few)(const FewTiles *few);
 
     /* Raises each tile's sizes. Returns whether it has applied the epilogue's early steps, which it
-     * does for whole tiles of a 3-tap filter. */
+     * does for whole tiles of a filter of 3 or 4 taps. */
     int (*transform_output)(const OutputTiles *to, Transformed from, TileSizes *sizes);
 
     /* Frame f of the data starts at point f * WINOGRAD_POINTS^2. An output transform raises the
