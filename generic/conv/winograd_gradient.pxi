@@ -45,7 +45,7 @@ cdef void plan_winograd_gradient(
         return
     cdef idx phases = tiling.geometry.source.phases
     cdef idx tiles = <idx>max(48.0, min(128.0, tile_count(tiling) * tiling.depth / 8))
-    divide_tiles(tiling, tiles)
+    divide_tiles(tiling, tiles, tiles)
     gradient.job, gradient.transposed = job, True
     gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
     gradient.sources = even_share(job.sources, (64 if tiling.depth > 1 else 128) // phases)

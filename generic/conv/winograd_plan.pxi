@@ -19,6 +19,8 @@ cdef enum:
     MOST_SPAN = 12  # in channel blocks
     SMALL_TILE_BOX = 24  # With fewer tiles, fetching the filters again for each box starts to show.
     LARGE_TILE_BOX = 128
+    COMPACT_TILE_BOX = 96
+    COMPACT_WIDTH = 16  # in tiles
     DEEPEST_FUSED = 1024  # `multiply_few` adds up short sums, and more of them would drift.
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
@@ -135,7 +137,11 @@ cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_)
 cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexcept nogil:
     cdef WinogradTiling* tiling = &winograd.tiling
     cdef idx sources = winograd.sources.count, targets = winograd.targets.count
-    winograd.span = round_up(even_share(targets, 4 * tiling.lanes), job.gemm.nr)
+    # A large channels-last image takes compact boxes, whose rows of tiles find their common pixels
+    # in cache. It has boxes enough for the threads, so a wider span can spare reading them again.
+    cdef bint compact = (share and tile_count(tiling) > 4 * LARGE_TILE_BOX and tiling.depth == 1
+                         and not is_planar(job.source_layout) and not is_planar(job.target_layout))
+    winograd.span = round_up(even_share(targets, (8 if compact else 4) * tiling.lanes), job.gemm.nr)
     # Filters that are transformed for a few tiles should stay in the L2 cache, and six points along
     # the depth magnify a sum's rounding error twice as much.
     cdef idx deepest = WINOGRAD_KC
@@ -146,11 +152,12 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
     # Threads get boxes of their own, unless each box transforms the filters again. Half a row more
     # rounds them up to whole rows of tiles, as one more short box would make a slow GEMM.
     cdef double volume = min(<double>BOX_BYTES / (tiling.points * sizeof(real) * sources),
-                             <double>LARGE_TILE_BOX)
+                             <double>(COMPACT_TILE_BOX if compact else LARGE_TILE_BOX))
     if share:
         volume = min(volume, tile_count(tiling) / job.threads
                      + ceil_div(tiling.geometry.grid[2], tiling.width) / 2.0)
-    divide_tiles(tiling, <idx>max(volume, <double>SMALL_TILE_BOX))
+    cdef idx tiles = <idx>max(volume, <double>SMALL_TILE_BOX)
+    divide_tiles(tiling, tiles, COMPACT_WIDTH if compact else tiles)
     winograd.block = round_up(
         ceil_div(targets, ceil_div(pieces_wanted(job), tiling.boxes.number)), winograd.span
     )

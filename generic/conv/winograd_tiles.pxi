@@ -174,13 +174,13 @@ cdef inline double tile_count(const WinogradTiling* tiling) noexcept nogil:
             * ceil_div(geometry.grid[2], tiling.width))
 
 
-cdef void divide_tiles(WinogradTiling* tiling, idx volume) noexcept nogil:
-    """Makes boxes of at most `volume` tiles."""
+cdef void divide_tiles(WinogradTiling* tiling, idx volume, idx width) noexcept nogil:
+    """Makes boxes of at most `volume` tiles, of which at most `width` are in one row."""
     cdef const PhaseGeometry* geometry = &tiling.geometry
     cdef const ConvJob* job = tiling.job
     cdef idx rows = ceil_div(geometry.grid[1], tiling.height)
     cdef idx columns = ceil_div(geometry.grid[2], tiling.width)
-    tiling.boxes = divide(geometry.frames, rows, columns, volume, even_share(columns, volume))
+    tiling.boxes = divide(geometry.frames, rows, columns, volume, even_share(columns, width))
     rows = (tiling.boxes.size[1] - 1) * tiling.height + POINTS
     columns = (tiling.boxes.size[2] - 1) * tiling.width + POINTS
     tiling.pitch = odd_lines(columns * tiling.lanes)
