@@ -31,7 +31,7 @@ include "winograd_tiles.pxi"
 # How often an algorithm does each thing for one group. A *vector* is a full register of elements.
 cdef struct Features:
     double multiply_adds  # of vectors
-    double narrow_multiply_adds  # those of them in tiles one vector wide, which are latency-bound
+    double narrow_multiply_adds  # those of them in tiles one vector wide, which wait for loads or sums
     double col2im_multiply_adds  # which come in shallow GEMMs
     double source_loads  # of unaligned vectors, by direct and im2col
     double dot_products  # each of which ends in a sum across the lanes
@@ -195,6 +195,7 @@ cdef bint count_winograd(Features* f, const ConvJob* job, TileShape* shape) noex
     cdef double planar_blocks = planar_source * source_blocks + planar_target * target_blocks
     points = shape.depth_points * POINTS * POINTS
     f.multiply_adds = (tiles * busy * points + repairs * slots) * filters
+    f.narrow_multiply_adds = f.multiply_adds * (target_blocks == 1)
     f.tile_points = tiles * points * blocks
     f.phased_points = tiles * points * (planar_source * source_blocks * (sources > job.sources)
                                         + planar_target * target_blocks * (targets > job.targets))

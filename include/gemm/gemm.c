@@ -19,9 +19,10 @@ enum {
 
 /* How some rows of a patch are covered: at most three heights of four widths, and three more. */
 typedef struct {
+    int store; /* the flags for which it covers the whole patch, or -1 */
     idx count;
     struct { GemmArea area; MacroKernel *kernel; } parts[15];
-    idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS]; /* for general kernels, in place of strides */
+    idx *a_rows, *c_rows; /* for general kernels, in place of strides */
 } Tiling;
 
 /* A `width` of 0 stands for tiles that end in a partial vector, and span the area. */
@@ -62,6 +63,13 @@ static void plan_tiling(Tiling *tiling, const GemmBlock *block, idx first, idx r
                      && (row_stop - first == WIDE_ROWS || row_stop - first >= 2 * WIDE_ROWS - 1);
     const idx narrow = whole - wide * WIDE_VECTORS;
     tiling->count = 0;
+    /* A lone vector has too few sums in a full tile, so it takes taller ones where it can. */
+    if (vectors == 1 && !ragged && row_stop - first >= MOST_ROWS
+        && lean_kernel(block, MOST_ROWS, 1)) {
+        const idx stop = row_stop - (row_stop - first) % MOST_ROWS;
+        add_area(tiling, block, MOST_ROWS, 1, first, stop, 0, 1);
+        first = stop;
+    }
     for (idx row = first, stop; row < row_stop && (narrow || ragged); row = stop) {
         const idx height = next_height(GEMM_MR, row, row_stop, &stop);
         const int joined = ragged && height == GEMM_MR && vectors == NR_VECTORS;
@@ -164,18 +172,22 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, idx first, idx 
                        | (g->indirection && (g->accumulate || sums_in_c || late)) * SPARES_OVERLAP
                        | (g->c_lead != 0) * PREFETCHES_C | (g->c_rows != 0) * C_BY_TABLE;
     const idx strip = late ? MAX(STRIP / (vectors * LANES * STRIP_ROWS), 1) * STRIP_ROWS : rows;
-    Tiling tiling;
+    idx a_rows[PATCH_ROWS], c_rows[PATCH_ROWS];
+    Tiling tilings[2]; /* of the first block of depth and of the others, whose flags differ */
+    for (int i = 0; i < 2; i++)
+        tilings[i].store = -1, tilings[i].a_rows = a_rows, tilings[i].c_rows = c_rows;
     GemmBlock block; /* An initializer would clear it first, which is slow. */
     block.gemm = g, block.first_row = patch->row, block.first_vector = patch->vector;
-    block.a_rows = g->a_rows ? g->a_rows + patch->row : tiling.a_rows;
-    block.c_rows = g->c_rows ? g->c_rows + patch->row : tiling.c_rows;
+    block.a_rows = g->a_rows ? g->a_rows + patch->row : a_rows;
+    block.c_rows = g->c_rows ? g->c_rows + patch->row : c_rows;
     block.indirection = g->indirection ? g->indirection + patch->vector : indirection;
     block.loop = progress->loop, block.prefetch = progress->prefetch;
-    int planned = -1; /* the flags of `store` for which `tiling` covers the whole patch */
 
     for (idx item = first; item < stop; item++)
         for (idx number = 0, k = 0; number < blocks; number++, k += kc) {
             const int last = number == blocks - 1;
+            if (block.loop & PREFETCHES && !(number | patch->row | patch->vector))
+                block.prefetch = g->prefetch.start + item * g->a_batch * (idx)sizeof(real);
             if (totals && number && (last || number % MOST_BLOCKS == 0))
                 for (idx i = 0; i < rows * vectors * LANES; i++) {
                     totals[i] += partial[i];
@@ -197,13 +209,14 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, idx first, idx 
             block.store = always | (last ? early : partial ? KEEPS_PARTIAL : 0)
                           | (!number ? 0 : partial ? ADDS_PARTIAL : ADDS_C)
                           | (!number && g->initial) * FROM_INITIAL;
+            Tiling *tiling = tilings + (number && block.store != tilings[0].store);
             for (idx row = 0, row_stop; row < rows; row = row_stop) {
                 row_stop = row + strip + WIDE_ROWS > rows ? rows : row + strip;
-                if (planned != block.store)
-                    plan_tiling(&tiling, &block, row, row_stop, vectors, ragged);
-                if (row_stop - row == rows) planned = block.store;
-                for (idx i = 0; i < tiling.count; i++)
-                    tiling.parts[i].kernel(&block, &tiling.parts[i].area);
+                if (tiling->store != block.store)
+                    plan_tiling(tiling, &block, row, row_stop, vectors, ragged);
+                if (row_stop - row == rows) tiling->store = block.store;
+                for (idx i = 0; i < tiling->count; i++)
+                    tiling->parts[i].kernel(&block, &tiling->parts[i].area);
                 if (late && last) apply_late_steps_to_rows(&block, row, row_stop, vectors, ragged);
             }
         }
@@ -225,7 +238,7 @@ static void multiply(const Gemm *g)
     const idx vectors = deep ? DEEP_VECTORS : MIN(g->nc / LANES, PATCH_VECTORS);
     /* Products of one patch are short, so those of a batch share its set-up. */
     const idx together = !deep && g->rows <= rows && g->vectors <= vectors ? g->batch : 1;
-    GemmProgress progress = {.loop = loop_of(g), .prefetch = g->prefetch.start};
+    GemmProgress progress = {.loop = loop_of(g)};
     for (idx item = 0; item < g->batch; item += together)
         for (idx j = 0; j < g->vectors; j += vectors)
             for (idx i = 0; i < g->rows; i += rows) {

@@ -61,7 +61,8 @@ typedef struct {
 /* Memory to prefetch, which the caller will soon need. The micro-kernel prefetches one address at
  * each step of depth, because a burst of prefetches between tiles would stall the multipliers. The
  * address moves on by `per_step` bytes after each step, and by `per_tile` more after each tile.
- * A GEMM in which a alone has a table of steps ignores this. */
+ * In a batch, `start` moves on as a does. A GEMM in which a alone has a table of steps ignores
+ * this. */
 typedef struct {
     const char *start; /* or NULL */
     idx per_step, per_tile;

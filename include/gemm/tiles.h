@@ -106,9 +106,11 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
     FULL(f, planar, 0, USUAL | EPILOGUE_BY_ROW, 0)                                 \
     FULL(f, direct, B_BY_TABLE, USUAL | EPILOGUE_BY_ROW, 0)                        \
     FULL_TO_LOW(f, winograd, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)                  \
+    f(winograd_tall, MOST_ROWS, 1, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)            \
+    f(winograd_gradient_tall, MOST_ROWS, 1, 0, ADDS_C, 0)                          \
     FULL(f, strided_winograd, A_BY_TABLE | B_BY_TABLE, ADDS_C, 0)                  \
-    FULL(f, local_forward, B_BY_TABLE | PREFETCHES, USUAL | EPILOGUE_BY_ROW, 0)    \
-    FULL_AND_WIDE(f, local_backward, PREFETCHES | IN_STEP, 0, ADDS_C | C_BY_TABLE) \
+    FULL_TO_LOW(f, local_forward, B_BY_TABLE | PREFETCHES, ADDS_C, 0)              \
+    FULL_TO_LOW(f, local_backward, PREFETCHES | IN_STEP, 0, ADDS_C | C_BY_TABLE)   \
     FULL_TO_LOW(f, local_gradient, 0, SCALES | SPARES_OVERLAP, USUAL)
 #define USUAL (ADDS_C | PREFETCHES_C)
 #define BY_PIXELS (USUAL | EPILOGUE_BY_COLUMN | C_BY_TABLE | FROM_INITIAL)

@@ -5,6 +5,7 @@
 /* These block sizes keep the operand that is used again in L1. */
 #define FORWARD_KC 80
 #define FORWARD_PLANES 48
+#define BACKWARD_WEIGHTS (256 * LINE)
 #define PACKED_ELEMENTS (6 * LINE * LOCAL_SAMPLES)
 
 /* The most weights that wait in L2 between their prefetch and their use. */
@@ -24,9 +25,10 @@ INLINE void copy_quads(real *to, idx to_step, const real *from, idx from_step, i
 }
 
 /* Transposes `samples` rows of a strip to or from one vector per column. The last block of
- * columns overlaps the one before it, and fewer than LANES rows go through a padded copy. */
+ * columns overlaps the one before it, and fewer than LANES rows go through a padded copy.
+ * A store adds each column's bias, unless that is NULL. */
 INLINE void transpose_blocks(const int loading, real *data, idx sample_step, const idx samples,
-                             idx columns, real *row, idx step)
+                             idx columns, real *row, idx step, const real *bias)
 {
     const int whole = samples == LANES;
     real padded[LANES * QUAD] = {0};
@@ -40,6 +42,7 @@ INLINE void transpose_blocks(const int loading, real *data, idx sample_step, con
             UNROLLED for (int j = 0; j < QUAD; j++) vec_store(row + (x + j) * step, column[j]);
         } else {
             UNROLLED for (int j = 0; j < QUAD; j++) column[j] = vec_load(row + (x + j) * step);
+            if (bias) UNROLLED for (int j = 0; j < QUAD; j++) column[j] += bias[x + j];
             vec_store_columns(block, whole ? sample_step : QUAD, column);
             if (!whole) copy_quads(data + x, sample_step, padded, QUAD, samples);
         }
@@ -48,7 +51,7 @@ INLINE void transpose_blocks(const int loading, real *data, idx sample_step, con
 
 /* The same for fewer columns than a block has. */
 INLINE void transpose_elements(const int loading, real *data, idx sample_step, idx samples,
-                               idx columns, real *row, idx step)
+                               idx columns, real *row, idx step, const real *bias)
 {
     for (idx x = 0; x < columns; x++, row += step) {
         if (loading) vec_store(row, (vec){0});
@@ -57,7 +60,7 @@ INLINE void transpose_elements(const int loading, real *data, idx sample_step, i
             if (loading)
                 row[n] = data[n * sample_step + x];
             else
-                data[n * sample_step + x] = row[n];
+                data[n * sample_step + x] = bias ? row[n] + bias[x] : row[n];
         }
     }
 }
@@ -71,31 +74,43 @@ INLINE void prefetch_rows(const real *row, idx step, idx rows, idx columns)
     }
 }
 
-INLINE void transpose_strip(const int loading, const Strip s, real *row, idx plane_step, idx step)
+/* `biases` is NULL, or lies as one sample of the strip does. */
+INLINE void transpose_strip(const int loading, const Strip s, real *row, idx plane_step, idx step,
+                            const real *biases)
 {
-    for (idx c = 0; c < s.planes; c++)
+    for (idx c = 0; c < s.planes; c++) {
+        const real *bias = biases ? biases + c * s.plane_step : 0;
+        if (bias) prefetch_rows(bias + 2 * s.plane_step, 0, 1, s.columns);
         for (idx n = 0; n < s.samples; n += LANES) {
             real *data = s.data + n * s.sample_step + c * s.plane_step;
             real *lanes = row + c * plane_step + n;
             const idx left = s.samples - n;
             prefetch_rows(data + 2 * s.plane_step, s.sample_step, MIN(left, LANES), s.columns);
             if (s.columns < QUAD)
-                transpose_elements(loading, data, s.sample_step, left, s.columns, lanes, step);
+                transpose_elements(loading, data, s.sample_step, left, s.columns, lanes, step,
+                                   bias);
             else if (left >= LANES)
-                transpose_blocks(loading, data, s.sample_step, LANES, s.columns, lanes, step);
+                transpose_blocks(loading, data, s.sample_step, LANES, s.columns, lanes, step, bias);
             else
-                transpose_blocks(loading, data, s.sample_step, left, s.columns, lanes, step);
+                transpose_blocks(loading, data, s.sample_step, left, s.columns, lanes, step, bias);
         }
+    }
 }
 
 NOINLINE void load(const Strip *strip, real *row, idx plane_step, idx step)
 {
-    transpose_strip(1, *strip, row, plane_step, step);
+    transpose_strip(1, *strip, row, plane_step, step, 0);
 }
 
-NOINLINE void store(const Strip *strip, const real *row, idx plane_step, idx step)
+NOINLINE void store_with_bias(const Strip *strip, const real *row, idx plane_step, idx step,
+                              const real *biases)
 {
-    transpose_strip(0, *strip, (real *)row, plane_step, step);
+    transpose_strip(0, *strip, (real *)row, plane_step, step, biases);
+}
+
+static void store(const Strip *strip, const real *row, idx plane_step, idx step)
+{
+    store_with_bias(strip, row, plane_step, step, 0);
 }
 
 /* The distance between positions in the buffer. The extra line spreads them over the cache. */
@@ -116,19 +131,29 @@ INLINE const Run *clipped(const Run *r, idx position, Run *copy)
     return copy;
 }
 
+/* How many positions from this one on have whole windows, which lie one stride apart. Their
+ * products go to the GEMM as such a batch, and so share its set-up. */
+INLINE idx whole_windows(const Run *r, idx position)
+{
+    const idx room = r->right - r->kernel_width - window_column(r, position);
+    return MIN(room / r->stride + 1, r->y.columns - position);
+}
+
 /* At a position, y (planes, samples) = bias + filters (planes, taps) * window (taps, samples). */
 static void forward(const Run *r)
 {
     const idx width = r->step, across = (width + GEMM_NR - 1) / GEMM_NR;
-    const idx most = MIN(FORWARD_PLANES, MAX(FARTHEST_LEAD / r->length, 2 * GEMM_MR));
+    idx most = MAX(FARTHEST_LEAD / r->length, 2 * GEMM_MR);
+    if (r->length > FORWARD_KC) most = MIN(most, FORWARD_PLANES);
     const idx block = (even_part(r->y.planes, most) + GEMM_MR - 1) / GEMM_MR * GEMM_MR;
-    real bias[FORWARD_PLANES + GEMM_MR];
     Gemm gemm = plain_gemm(r->gemm, 0, width / LANES, 0);
     gemm.a_row = r->filter_step, gemm.c_row = width, gemm.c_lead = 0;
-    gemm.kc = FORWARD_KC, gemm.epilogue.bias = bias;
-    for (idx p = 0; p < r->y.columns; p++) {
+    gemm.a_batch = r->position_step, gemm.b_batch = r->stride * width;
+    gemm.c_batch = buffer_step(r), gemm.kc = FORWARD_KC;
+    for (idx p = 0; p < r->y.columns; p += gemm.batch) {
         Run copy;
         const Run *window = clipped(r, p, &copy);
+        gemm.batch = window == r && block >= r->y.planes ? whole_windows(r, p) : 1;
         gemm.depth = window->entries, gemm.b_steps = window->offsets;
         gemm.a_steps = window->entries == r->length ? 0 : window->taps;
         gemm.b = r->ring + window_column(r, p) * width;
@@ -136,7 +161,6 @@ static void forward(const Run *r)
             gemm.rows = MIN(block, r->y.planes - o);
             gemm.a = r->weight + p * r->position_step + o * r->filter_step;
             gemm.c = r->buffer + p * buffer_step(r) + o * width;
-            for (idx i = 0; i < gemm.rows; i++) bias[i] = r->bias[(o + i) * r->bias_step + p];
             /* As many filters after these are prefetched, in memory order. */
             const idx weights = gemm.rows * r->filter_step;
             const idx steps = (gemm.rows + GEMM_MR - 1) / GEMM_MR * across * MAX(gemm.depth, 1);
@@ -145,22 +169,26 @@ static void forward(const Run *r)
             r->gemm->multiply(&gemm);
         }
     }
-    store(&r->y, r->buffer, width, buffer_step(r));
+    store_with_bias(&r->y, r->buffer, width, buffer_step(r), r->bias);
 }
 
 /* At a position, window (taps, samples) += filters' (taps, planes) * y (planes, samples). */
 static void backward(const Run *r)
 {
-    const idx width = r->step, planes = r->y.planes, block = even_part(planes, LOCAL_PLANES);
+    const idx width = r->step, planes = r->y.planes;
+    const idx most = MIN(MAX(BACKWARD_WEIGHTS / r->length, LOCAL_PLANES), 3 * LOCAL_PLANES);
+    const idx block = even_part(planes, most);
     const idx ahead = MAX(block, LEAD / r->filter_step) * r->filter_step;
     const idx across = (width + GEMM_NR - 1) / GEMM_NR;
     Gemm gemm = plain_gemm(r->gemm, 0, width / LANES, 0);
     gemm.a_step = r->filter_step, gemm.b_step = width, gemm.accumulate = 1, gemm.c_lead = 0;
-    gemm.prefetch.per_step = r->filter_step * sizeof(real);
+    gemm.a_batch = r->position_step, gemm.b_batch = buffer_step(r);
+    gemm.c_batch = r->stride * width, gemm.prefetch.per_step = r->filter_step * sizeof(real);
     load(&r->y, r->buffer, width, buffer_step(r));
-    for (idx p = 0; p < r->y.columns; p++) {
+    for (idx p = 0; p < r->y.columns; p += gemm.batch) {
         Run copy;
         const Run *window = clipped(r, p, &copy);
+        gemm.batch = window == r && block >= planes ? whole_windows(r, p) : 1;
         gemm.rows = window->entries, gemm.a_rows = window->taps, gemm.c_rows = window->offsets;
         gemm.c = r->ring + window_column(r, p) * width;
         /* Each tile prefetches its share of the taps of every filter in a later block. */

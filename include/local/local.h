@@ -11,7 +11,7 @@
 
 enum {
     LOCAL_SAMPLES = 64, /* the most samples in a run */
-    LOCAL_PLANES = 32,  /* going backward, so many planes make one addition to the ring */
+    LOCAL_PLANES = 32,  /* going backward, each so many planes add to the ring at most once */
     LOCAL_SLACK = 32    /* elements past a ring, a table or a patch that a kernel may touch */
 };
 
