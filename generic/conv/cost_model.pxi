@@ -31,7 +31,7 @@ include "winograd_tiles.pxi"
 # How often an algorithm does each thing for one group. A *vector* is a full register of elements.
 cdef struct Features:
     double multiply_adds  # of vectors
-    double narrow_multiply_adds  # those of them in tiles one vector wide, which wait for loads or sums
+    double narrow_multiply_adds  # those of them in tiles one vector wide, which wait for loads
     double col2im_multiply_adds  # which come in shallow GEMMs
     double source_loads  # of unaligned vectors, by direct and im2col
     double dot_products  # each of which ends in a sum across the lanes

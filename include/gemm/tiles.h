@@ -103,12 +103,12 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
     FULL_TO_LOW(f, channels_last, B_IN_PANELS, BY_PIXELS, 0)                       \
     f(channels_last_narrow, GEMM_MR, 1, B_IN_PANELS, BY_PIXELS, 0)                 \
     FULL_AND_WIDE(f, implicit, A_BY_TABLE | B_IN_PANELS, BY_PIXELS, 0)             \
-    FULL(f, planar, 0, USUAL | EPILOGUE_BY_ROW, 0)                                 \
-    FULL(f, direct, B_BY_TABLE, USUAL | EPILOGUE_BY_ROW, 0)                        \
+    FULL_TO_LOW(f, planar, 0, USUAL | EPILOGUE_BY_ROW, 0)                          \
+    FULL_TO_LOW(f, direct, B_BY_TABLE, USUAL | EPILOGUE_BY_ROW, 0)                 \
     FULL_TO_LOW(f, winograd, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)                  \
     f(winograd_tall, MOST_ROWS, 1, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)            \
     f(winograd_gradient_tall, MOST_ROWS, 1, 0, ADDS_C, 0)                          \
-    FULL(f, strided_winograd, A_BY_TABLE | B_BY_TABLE, ADDS_C, 0)                  \
+    FULL_AND_WIDE(f, strided_winograd, A_BY_TABLE | B_BY_TABLE, ADDS_C, 0)         \
     FULL_TO_LOW(f, local_forward, B_BY_TABLE | PREFETCHES, ADDS_C, 0)              \
     FULL_TO_LOW(f, local_backward, PREFETCHES | IN_STEP, 0, ADDS_C | C_BY_TABLE)   \
     FULL_TO_LOW(f, local_gradient, 0, SCALES | SPARES_OVERLAP, USUAL)
