@@ -31,7 +31,7 @@ include "winograd_tiles.pxi"
 # How often an algorithm does each thing for one group. A *vector* is a full register of elements.
 cdef struct Features:
     double multiply_adds  # of vectors
-    double narrow_multiply_adds  # those of them in tiles one vector wide, which wait for loads
+    double narrow_multiply_adds  # those of them in tiles of one vector or one row, which stall
     double col2im_multiply_adds  # which come in shallow GEMMs
     double source_loads  # of unaligned vectors, by direct and im2col
     double dot_products  # each of which ends in a sum across the lanes
@@ -141,6 +141,7 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
         vectors = max(run, 1.0)
         f.copied_rows += outputs / columns
     f.multiply_adds = vectors * weights
+    f.narrow_multiply_adds = f.multiply_adds * (job.targets == 1 and not gradient)
     f.moved_vectors += vectors * job.targets * phases
     f.source_loads, f.dot_products = vectors * depth * (not gradient), frames * weights * gradient
 

@@ -61,11 +61,22 @@ cdef double output_by_definition(const LocalJob* job, idx at) noexcept nogil:
     return total
 
 
+cdef inline bint has_nan(const real* values, idx count) noexcept nogil:
+    """It has no early exit, so that the compiler can vectorise it."""
+    cdef int found = 0
+    cdef idx i
+    for i in range(count):
+        found |= values[i] != values[i]
+    return found
+
+
 cdef void redo_nans(const LocalJob* job, Report* report) noexcept nogil:
     """Whole windows hold the padding's zeros, which an infinite weight wrongly turns into NaN."""
     cdef const LocalSchedule* s = job.schedule
-    cdef idx at
-    for at in range(s.cut.batch * s.layer.outputs * s.layer.positions):
+    cdef idx at, count = s.cut.batch * s.layer.outputs * s.layer.positions
+    if not has_nan(job.arrays.output, count):
+        return
+    for at in range(count):
         if isnan(job.arrays.output[at]):
             job.arrays.output[at], report.fell_back = output_by_definition(job, at), True
 
