@@ -139,6 +139,9 @@ INLINE idx whole_windows(const Run *r, idx position)
     return MIN(room / r->stride + 1, r->y.columns - position);
 }
 
+/* Their distance in the ring. A larger stride leaves one whole window, and might overflow. */
+INLINE idx window_step(const Run *r) { return MIN(r->stride, r->right - r->left) * r->step; }
+
 /* At a position, y (planes, samples) = bias + filters (planes, taps) * window (taps, samples). */
 static void forward(const Run *r)
 {
@@ -148,7 +151,7 @@ static void forward(const Run *r)
     const idx block = (even_part(r->y.planes, most) + GEMM_MR - 1) / GEMM_MR * GEMM_MR;
     Gemm gemm = plain_gemm(r->gemm, 0, width / LANES, 0);
     gemm.a_row = r->filter_step, gemm.c_row = width, gemm.c_lead = 0;
-    gemm.a_batch = r->position_step, gemm.b_batch = r->stride * width;
+    gemm.a_batch = r->position_step, gemm.b_batch = window_step(r);
     gemm.c_batch = buffer_step(r), gemm.kc = FORWARD_KC;
     for (idx p = 0; p < r->y.columns; p += gemm.batch) {
         Run copy;
@@ -183,7 +186,7 @@ static void backward(const Run *r)
     Gemm gemm = plain_gemm(r->gemm, 0, width / LANES, 0);
     gemm.a_step = r->filter_step, gemm.b_step = width, gemm.accumulate = 1, gemm.c_lead = 0;
     gemm.a_batch = r->position_step, gemm.b_batch = buffer_step(r);
-    gemm.c_batch = r->stride * width, gemm.prefetch.per_step = r->filter_step * sizeof(real);
+    gemm.c_batch = window_step(r), gemm.prefetch.per_step = r->filter_step * sizeof(real);
     load(&r->y, r->buffer, width, buffer_step(r));
     for (idx p = 0; p < r->y.columns; p += gemm.batch) {
         Run copy;

@@ -118,6 +118,8 @@ HAZARDS = {
     "long filters, one sample": Layer(1, 500, 2, (3, 4), (3, 3)),
     "many output planes, few samples": Layer(1, 2, 1030, (3, 7), (2, 2)),
     "many output planes, many samples": Layer(20, 2, 530, (2, 7), (2, 2)),
+    "short filters of many planes": Layer(20, 3, 77, (3, 9), (3, 3), pad=(1, 1)),
+    "strided whole windows between cut ones": Layer(20, 40, 5, (3, 23), (3, 3), (1, 3), (0, 4)),
     "threads share one plane": Layer(1, 1, 3, (70, 60), (5, 4), (2, 1), (3, 1)),
     "threads share one plane of a batch": Layer(9, 1, 3, (50, 40), (5, 4), (1, 2), (1, 3)),
     "threads share one row": Layer(1, 1, 2, (1, 9000), (1, 7), (1, 2), (0, 3)),
