@@ -77,7 +77,7 @@ cdef void transform_filters(
             block_filters(winograd, plain, target, source, patches.count)
         for t in range(reach[0]):
             patches.data = plain + t * reach[1] * patches.pitch
-            tiling.kernels.transform_filter(moved(to, 0, 0, t), &patches,
+            tiling.kernels.transform_filter(moved(to, 0, 0, t), &patches, winograd.blocked >= 0,
                                             buffer_of(tiling.job, tiling.work, worker))
         transform_depth(tiling, FILTER_TRANSFORM, reach[0], to, 1, patches.count)
         to = moved(to, 0, patches.count)

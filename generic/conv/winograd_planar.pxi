@@ -109,4 +109,4 @@ cdef void transform_planar(
                     if of_source:
                         tiling.kernels.transform_input_block(items, &patches, work)
                     else:
-                        tiling.kernels.transform_filter(items, &patches, work)
+                        tiling.kernels.transform_filter(items, &patches, False, work)

@@ -74,7 +74,7 @@ cdef extern from "conv/winograd.h" nogil:
         void subtract(real* pixels, const real* centre, idx count, idx channels) nogil
         void transform_input(Transformed to, const InputTiles* source) nogil
         void transform_input_block(Transformed to, const Patches* source, real* work) nogil
-        void transform_filter(Transformed to, const Patches* source, real* work) nogil
+        void transform_filter(Transformed to, const Patches* source, bint distant, real* work) nogil
         void multiply_few(const FewTiles* few) nogil
         bint transform_output(const OutputTiles* to, Transformed source, TileSizes* sizes) nogil
         void transform_depth(Transformed data, const DepthTransform* how, TileSizes* sizes) nogil

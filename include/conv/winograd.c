@@ -263,14 +263,15 @@ INLINE void transform_3x3(real *target, const idx point_step, const real *patch,
     }
 }
 
-static void transform_filter(Transformed to, const Patches *given, real *work)
+static void transform_filter(Transformed to, const Patches *given, int distant, real *work)
 {
     const Patches from = *given;
     if (from.height == 3 && from.width == 3 && from.pitch == 3 * LANES) {
         for (idx i = 0; i < from.count; i++) {
             const real *patch = from.data + i * from.step;
-            UNROLLED for (int v = 0; v < 9; v += LINE_VECTORS)
-                __builtin_prefetch(patch + (9 * FILTER_LEAD + v) * LANES, 0, 2);
+            if (distant)
+                UNROLLED for (int v = 0; v < 9; v += LINE_VECTORS)
+                    __builtin_prefetch(patch + (9 * FILTER_LEAD + v) * LANES, 0, 2);
             transform_3x3(to.data + i * to.item_step, to.point_step, patch, 0, POINTS);
         }
         return;

@@ -111,9 +111,10 @@ typedef struct {
 
     /* These two take one channel block. `work` holds WINOGRAD_POINTS * (count * width +
      * WINOGRAD_POINTS) vectors. The first takes a row of output tiles, and reads the square of
-     * WINOGRAD_POINTS vectors a side that starts at each. */
+     * WINOGRAD_POINTS vectors a side that starts at each. The second prefetches `distant` filters,
+     * which lie beyond L2. */
     void (*transform_input_block)(Transformed to, const Patches *from, real *work);
-    void (*transform_filter)(Transformed to, const Patches *from, real *work);
+    void (*transform_filter)(Transformed to, const Patches *from, int distant, real *work);
 
     void (*multiply_few)(const FewTiles *few);
 
