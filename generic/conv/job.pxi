@@ -5,7 +5,7 @@ copy at one group's arrays and at the workspace, and binds a copy of the algorit
 no run writes to the plan that it was given.
 """
 
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memset
 
 from .border cimport ZERO_BORDER, Border
 from .common cimport (
@@ -208,7 +208,10 @@ cdef void fill_plane(const void* context, idx number, int worker) noexcept nogil
     cdef const ConvJob* job = <const ConvJob*>context
     cdef idx i, volume = job.target_volume, plane = next_digit(&number, job.targets)
     cdef real* target = job.target + target_offset(job, number, plane)
-    cdef real bias = job.bias[plane] if job.bias else 0
+    if not job.bias:
+        memset(target, 0, volume * sizeof(real))
+        return
+    cdef real bias = job.bias[plane]
     for i in range(volume):
         target[i] = bias
 

@@ -105,6 +105,7 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
     FULL_AND_WIDE(f, implicit, A_BY_TABLE | B_IN_PANELS, BY_PIXELS, 0)             \
     FULL_TO_LOW(f, planar, 0, USUAL | EPILOGUE_BY_ROW, 0)                          \
     FULL_TO_LOW(f, direct, B_BY_TABLE, USUAL | EPILOGUE_BY_ROW, 0)                 \
+    f(direct_three_planes, 3, WIDEST(3), B_BY_TABLE, USUAL | EPILOGUE_BY_ROW, 0)   \
     FULL_TO_LOW(f, winograd, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)                  \
     f(winograd_tall, MOST_ROWS, 1, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)            \
     f(winograd_gradient_tall, MOST_ROWS, 1, 0, ADDS_C, 0)                          \
