@@ -211,6 +211,35 @@ cdef int open_outlets(
     return outlet - outlets
 
 
+cdef bint stream_slab(
+    const Winograd* winograd, Outlet outlet, Transformed outputs, const GridBox* tiles, GridBox box,
+    idx first_item, idx target, idx channels, TileSizes* sizes, int worker,
+) noexcept nogil:
+    """Takes a slab to a planar target one channel block at a time, so that the buffer stays small.
+
+    Returns False if a tile needs repair, which takes the whole span at once.
+    """
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx item, t, slab = tiles.rows * tiles.columns
+    for item in range(slab):
+        if verdict_of(winograd, first_item + item, worker).needs_repair:
+            return False
+    outlet.rows.channels = tiling.lanes
+    while outlet.first < channels:
+        store_slab(tiling, &outlet, outputs, tiles, sizes)
+        for t in range(outlet.t_end):
+            box.t = t
+            store_channels(tiling, outlet.rows.data + t * outlet.frame_step, winograd.results_pitch,
+                           winograd.results_block_step, target + outlet.first,
+                           min(tiling.lanes, channels - outlet.first), &box, worker)
+        outlet.first += tiling.lanes
+        outlet.rows.bias += tiling.lanes
+    for item in range(slab):
+        if not is_sound(sizes[item]):
+            return False
+    return True
+
+
 cdef void store_span(
     Winograd* winograd, Transformed outputs, const GridBox* tiles, idx target, idx channels,
     int worker,
@@ -235,6 +264,12 @@ cdef void store_span(
         for i in range(count):
             outlets[i].rows.bias = biases + outlets[i].first + (1 + frame * slab) * bias_step
             outlets[i].rows.bias_step = bias_step
+        if is_planar(tiling.job.target_layout) and stream_slab(
+            winograd, outlets[0], outputs, tiles, box, frame * slab, target, channels, sizes, worker
+        ):
+            outputs = moved(outputs, 0, slab)
+            continue
+        for i in range(count):
             store_slab(tiling, &outlets[i], outputs, tiles, sizes)
         for item in range(slab):
             sound = is_sound(sizes[item])

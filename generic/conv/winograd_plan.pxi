@@ -248,7 +248,11 @@ cdef void plan_winograd(
         else steps_by_item(tiling, room, tiles),
         ceil_div(sources, winograd.chunk),
     )
-    winograd.outputs = transformed_buffers(tiling, steps_by_item(tiling, winograd.span, tiles))
+    # A planar target reads the products one channel block at a time, and another one tile at a time.
+    winograd.outputs = transformed_buffers(
+        tiling, steps_by_block(tiling, winograd.span, tiles) if is_planar(job.target_layout)
+        else steps_by_item(tiling, winograd.span, tiles),
+    )
     winograd.results_pitch = odd_lines(max(tiling.boxes.size[2] * tiling.width, <idx>QUAD)
                                        * tiling.lanes)
     winograd.results_block_step = odd_lines(tiling.depth * tiling.boxes.size[1] * tiling.height

@@ -435,11 +435,14 @@ INLINE void output_columns(const int rows, const int whole, const OutputTiles *t
     *raised = sizes;
 }
 
-/* Does `statement(n)` with n a constant, for the side of a tile whose filter has 3 or 4 taps. A 7x7
- * kernel at stride 2 has 4 in each phase. */
-#define IS_USUAL_SIDE(n) ((n) == POINTS - 2 || (n) == POINTS - 3)
-#define WITH_USUAL_SIDE(n, statement) \
-    switch (n) { LENGTH(POINTS - 2, statement) LENGTH(POINTS - 3, statement) }
+/* Does `statement(n)` with n a constant, for the side of a tile whose filter has 2 to 5 taps. At
+ * stride 2, a 3x3 kernel has 2 in each phase and a 7x7 one has 4. */
+#define IS_USUAL_SIDE(n) (POINTS - 4 <= (n) && (n) <= POINTS - 1)
+#define WITH_USUAL_SIDE(n, statement)                               \
+    switch (n) {                                                    \
+        LENGTH(POINTS - 1, statement) LENGTH(POINTS - 2, statement) \
+        LENGTH(POINTS - 3, statement) LENGTH(POINTS - 4, statement) \
+    }
 
 NOINLINE void whole_columns(const OutputTiles *to, const OutputWork work, idx tile, idx first,
                             ColumnSizes *sizes)
@@ -473,7 +476,7 @@ INLINE void square_tiles_of(const int side, const OutputTiles *to, Transformed f
         const real *bias = to->bias + tile * to->bias_step;
         real *data = to->data + tile * side * to->pixel;
         ColumnSizes column = {0};
-        vec term = {0}, work[POINTS - 2][POINTS];
+        vec term = {0}, work[POINTS - 1][POINTS];
         for (idx channel = 0; channel < to->channels; channel += LANES) {
             const real *row = points;
             if (to->block_step == LANES && channel % (LINE_VECTORS * LANES) == 0)
