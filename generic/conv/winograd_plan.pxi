@@ -248,7 +248,7 @@ cdef void plan_winograd(
         else steps_by_item(tiling, room, tiles),
         ceil_div(sources, winograd.chunk),
     )
-    # A planar target reads the products one channel block at a time, and another one tile at a time.
+    # A planar target reads the products by channel blocks, and a channels-last one by tiles.
     winograd.outputs = transformed_buffers(
         tiling, steps_by_block(tiling, winograd.span, tiles) if is_planar(job.target_layout)
         else steps_by_item(tiling, winograd.span, tiles),
