@@ -230,7 +230,8 @@ def test_the_scratch_memory_of_many_threads_is_kept():
         ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE makes a fault one small page.
         x, weight = np.ones((16, 256, 14, 14), "f"), np.ones((256, 256, 3, 3), "f")
         output, faults = None, []
-        for _ in range(6):
+        # A worker first touches its share in whichever call it first gets a piece of.
+        for _ in range(40):
             before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
             output = thnn_cy.SpatialConvolutionMM_updateOutput(x, output, weight, padW=1, padH=1)
             faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
