@@ -82,51 +82,6 @@ def conv2d_grad_parameters(input: Array, weight: Array, grad: Array, *window: An
     return grads
 
 
-# The locally connected layer, whose weight is (oH, oW, O, I, kH, kW)
-
-STEPS = "int[2] stride, int[2] padding"
-
-
-def local_planes(weight: Any) -> tuple[int, ...]:
-    return weight.shape[2], weight.shape[0], weight.shape[1]
-
-
-def steps(stride: Sizes, padding: Sizes) -> dict[str, Any]:
-    return per_axis("HW", d=stride, pad=padding)
-
-
-def local2d_backward(
-    grad: Tensor, needed: Needed, input: Tensor, weight: Tensor, bias: Tensor, *window: Sizes
-) -> Gradients:
-    arguments = input, weight, grad, *window
-    grad_input = local2d_grad_input(*arguments) if needed[0] else None
-    return grad_input, *(local2d_grad_parameters(*arguments) if any(needed[1:]) else (None, None))
-
-
-@operator(
-    f"(Tensor input, Tensor weight, Tensor bias, {STEPS}) -> Tensor",
-    lambda input, weight, *_: input.new_empty((*input.shape[:-3], *local_planes(weight))),
-    local2d_backward,
-)
-def local2d(input: Array, weight: Array, bias: Array, *window: Sizes) -> Any:
-    return thnn.SpatialConvolutionLocal_updateOutput(input, None, weight, bias, **steps(*window))
-
-
-@operator(f"(Tensor input, Tensor weight, Tensor grad, {STEPS}) -> Tensor", like_input)
-def local2d_grad_input(input: Array, weight: Array, grad: Array, *window: Sizes) -> Any:
-    return thnn.SpatialConvolutionLocal_updateGradInput(input, grad, None, weight, **steps(*window))
-
-
-@operator(
-    f"(Tensor input, Tensor weight, Tensor grad, {STEPS}) -> (Tensor, Tensor)",
-    lambda input, weight, *_: (like_input(weight), weight.new_empty(local_planes(weight))),
-)
-def local2d_grad_parameters(input: Array, weight: Array, grad: Array, *window: Sizes) -> Any:
-    grads = np.zeros(weight.shape, weight.dtype), np.zeros(local_planes(weight), weight.dtype)
-    thnn.SpatialConvolutionLocal_accGradParameters(input, grad, *grads, **steps(*window))
-    return grads
-
-
 # Max pooling
 
 POOL = "int[3] kernel_size, int[3] stride, int[3] padding, int[3] dilation, bool ceil_mode"
