@@ -123,7 +123,7 @@ POOL = [2, 3, 2], [2, 2, 1], [1, 0, 0], [1, 1, 2], True
         ("local2d", [IMAGES, (3, 6, *FILTERS), (6, 3, 6)], ([2, 1], [1, 0])),
         ("max_pool3d", [VOLUMES], POOL),
         ("max_pool3d_with_indices", [VOLUMES], POOL),
-        ("grid_sample", [IMAGES, GRID], ("zeros", False)),
+        ("grid_sampler", [IMAGES, GRID], ("zeros", False)),
     ],
 )
 def test_opcheck(name, shapes, scalars):

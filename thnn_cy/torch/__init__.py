@@ -9,6 +9,7 @@ from .._core.workarounds import spin_for_pytorch
 from . import _operators
 from ._checks import Size, check_tensors, sizes_of
 from ._local import LocallyConnected2d
+from ._sampler import grid_sample
 
 __all__ = ["LocallyConnected2d", "conv2d", "grid_sample", "max_pool3d"]
 
@@ -71,19 +72,3 @@ def max_pool3d(
     if input.requires_grad and torch.is_grad_enabled():
         return _operators.max_pool3d_with_indices(input, *window)[0]
     return _operators.max_pool3d(input, *window)
-
-
-def grid_sample(
-    input: Tensor,
-    grid: Tensor,
-    mode: str = "bilinear",
-    padding_mode: str = "zeros",
-    align_corners: bool | None = None,
-) -> Tensor:
-    """`torch.nn.functional.grid_sample`, for bilinear sampling of 2-D images."""
-    check_tensors("grid_sample", input=input, grid=grid)
-    if mode != "bilinear":
-        raise NotImplementedError(f"grid_sample: mode is {mode!r}, expected 'bilinear'")
-    if input.ndim == 5:
-        raise NotImplementedError("grid_sample: input has 5 axes, expected (N, C, H, W)")
-    return _operators.grid_sample(input, grid, padding_mode, bool(align_corners))
