@@ -30,6 +30,8 @@ def libraries(operator: str, pass_: str, input: Array) -> list[str]:
     if pass_ == "forward" and input.dtype == np.float32:
         if operator == "SpatialConvolutionMM":
             names += ["onnxruntime", "ncnn"]
+        if operator == "VolumetricConvolutionMM":
+            names += ["openvino"]
         if operator == "SpatialGridSamplerBilinear" and input.shape[1] <= 4:
             names += ["opencv"]
     return names

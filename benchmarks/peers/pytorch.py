@@ -42,10 +42,11 @@ def laid_out(tensor: Tensor, channels_last: bool) -> Tensor:
 
 def convolution(a: Values, channels_last: bool) -> Passes:
     x, w, g = (laid_out(a[name], channels_last) for name in ("input", "weight", "gradOutput"))
-    window = axes(a, "d"), axes(a, "pad"), [1, 1]
-    backward = aten.convolution_backward.default, g, x, w, [len(w)], *window, False, [0, 0], 1
+    order, pad = ("HW", "pad") if x.ndim == 4 else ("THW", "p")
+    window = axes(a, "d", order), axes(a, pad, order), [1] * len(order), False, [0] * len(order), 1
+    backward = aten.convolution_backward.default, g, x, w, [len(w)], *window
     return {
-        "forward": plain(torch.conv2d, x, w, a["bias"], *window),
+        "forward": plain(torch.convolution, x, w, a["bias"], *window),
         "input": plain(*backward, [True, False, False]),
         "parameters": plain(*backward, [False, True, True]),
     }
@@ -144,6 +145,7 @@ LAYOUTS = {"PyTorch": False, "PyTorch channels-last": True}
 # Each operator's function, and by contender's name the second argument that it gets.
 OPERATORS: dict[str, tuple[Callable[[Values, Any], Passes], dict[str, Any]]] = {
     "SpatialConvolutionMM": (convolution, LAYOUTS),
+    "VolumetricConvolutionMM": (convolution, LAYOUTS),
     "SpatialConvolutionLocal": (
         local,
         {

@@ -7,6 +7,7 @@ FAMILIES = {
     for family in (
         convolution.CONVOLUTION_3X3,
         convolution.OTHER_CONVOLUTION,
+        convolution.VOLUME_CONVOLUTION,
         convolution.DOUBLE_CONVOLUTION,
         convolution.LOCAL,
         pooling.MAX_POOLING,

@@ -12,15 +12,20 @@ def convolution(
     input: Shape, planes: int, kernel: int, stride: int = 1, pad: int = 0, dtype: str = "float32"
 ) -> Case:
     output = (input[0], planes, *(positions(n, kernel, stride, pad) for n in input[2:]))
-    weight = (planes, input[1], kernel, kernel)
+    weight = (planes, input[1], *(kernel for _ in input[2:]))
+    volumes = len(input) == 5
+    if volumes:
+        window = per_axis("TWH", k=kernel, d=stride, p=pad)
+    else:
+        window = per_axis("WH", k=kernel, d=stride, pad=pad)
     return Case(
-        "SpatialConvolutionMM",
+        "VolumetricConvolutionMM" if volumes else "SpatialConvolutionMM",
         describe(input, o=planes, k=kernel, s=stride, p=pad),
-        {"input": input, "weight": weight, "bias": (planes,)}
-        | per_axis("WH", k=kernel, d=stride, pad=pad),
+        {"input": input, "weight": weight, "bias": (planes,)} | window,
         output,
         flops=2 * math.prod(output) * math.prod(weight[1:]),
-        passes=PASSES if input[0] > 1 else ("forward",),
+        # A single image stands for inference, but volumes are often trained on one at a time.
+        passes=PASSES if input[0] > 1 or volumes else ("forward",),
         dtype=dtype,
     )
 
@@ -58,6 +63,13 @@ def random_layer(rng: Generator, windows: list[tuple[int, int]], dtype: str = "f
     return convolution(input, planes, kernel, stride, pad, dtype)
 
 
+def random_volumes(rng: Generator) -> Case:
+    batch, sources, height, width = random_images(rng, 4, 256, 96)
+    input = batch, sources, between(rng, 4, 64), height, width
+    planes = round(max(sources, 16) * rng.uniform(0.5, 2))
+    return convolution(input, planes, 3, pad=one_of(rng, 1, 1, 1, 0))
+
+
 def random_local(rng: Generator) -> Case:
     kernel = one_of(rng, 3, 3, 5, 5, 7, 9)
     input = random_images(rng, 128, 96, 64)
@@ -93,6 +105,17 @@ OTHER_CONVOLUTION = Family(
         convolution((64, 1, 28, 28), 20, 5),
     ],
     random=partial(random_layer, windows=OTHER_WINDOWS),
+)
+VOLUME_CONVOLUTION = Family(
+    "conv3d",
+    "Convolution 3x3x3",
+    cases=[
+        convolution((1, 16, 64, 64, 64), 16, 3, pad=1),
+        convolution((2, 32, 32, 32, 32), 32, 3, pad=1),
+        convolution((1, 64, 16, 28, 28), 128, 3, pad=1),
+        convolution((2, 256, 8, 8, 8), 256, 3, pad=1),
+    ],
+    random=random_volumes,
 )
 DOUBLE_CONVOLUTION = Family(
     "conv64",
