@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ...graph.building.shapes import broadcast, reshaped, transposed
 from ...graph.operators.matmul import Matmul
 from ...graph.values import Value
-from .common import broadcast, reshaped, transposed
 from .reductions import reduced
 from .registry import operator
 

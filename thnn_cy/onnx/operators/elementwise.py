@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...graph.building.shapes import broadcast, converted, reshaped
 from ...graph.operators.checks import broadcast_shape, float_dtype
 from ...graph.operators.elementwise import apply, clip
 from ...graph.values import Operator, Type, Value, constant
 from ...graph.views import Array
-from .common import DTYPES, broadcast, converted, reshaped, scalar
+from .common import DTYPES, scalar
 from .registry import Flag, operator
 
 # The operators that are one of the graph's functions, by the operands that they take.

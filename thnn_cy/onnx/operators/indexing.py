@@ -9,12 +9,13 @@ from typing import Literal
 
 import numpy as np
 
+from ...graph.building.shapes import axis_of, check_shape, converted, reshaped, sliced
 from ...graph.operators.checks import broadcast_shape
 from ...graph.operators.elementwise import apply
 from ...graph.operators.reductions import widened
 from ...graph.values import Operator, Type, Value, allow_constant, constant
 from ...graph.views import Array, Shape
-from .common import axis_of, check_rank, check_shape, converted, reshaped, scalar, sliced
+from .common import check_rank, scalar
 from .reductions import descending
 from .registry import Flag, operator
 

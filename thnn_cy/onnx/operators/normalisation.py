@@ -4,21 +4,18 @@ from typing import Literal
 
 import numpy as np
 
+from ...graph.building.layers import affine, batch_norm, rms_norm
+from ...graph.building.shapes import axis_of, broadcast, check_shape, converted, reshaped
 from ...graph.operators.checks import float_dtype
 from ...graph.operators.elementwise import apply
 from ...graph.operators.reductions import LocalResponse, Normalize, Reduce
 from ...graph.values import Value
-from .common import axis_of, broadcast, check_rank, check_shape, converted, per_channel, reshaped
+from .common import check_rank
 from .reductions import REDUCTIONS
 from .registry import operator
 
 # The statistics are at least as exact as either float32 or float64 asks.
 StashType = Literal[1, 11]
-
-
-def affine(y: Value, scale: Value, bias: Value) -> Value:
-    y = apply("multiply", y, per_channel("the scale", scale, y))
-    return apply("add", y, per_channel("the bias", bias, y))
 
 
 @operator("BatchNormalization")
@@ -41,9 +38,7 @@ def batch_normalization(
     for name, vector in vectors.items():
         check_shape(name, vector, (y.shape[1],))
     scale, bias, mean, variance = (converted(v, float_dtype(x)) for v in vectors.values())
-    scale = apply("divide", scale, apply("sqrt", apply("add", variance, epsilon)))
-    bias = apply("subtract", bias, apply("multiply", mean, scale))
-    return reshaped(affine(y, scale, bias), *x.shape)
+    return reshaped(batch_norm(y, scale, bias, mean, variance, epsilon), *x.shape)
 
 
 @operator("InstanceNormalization")
@@ -107,8 +102,7 @@ def rms_normalization(
     x: Value, scale: Value, /, *, axis: int = -1, epsilon: float = 1e-5, stash_type: StashType = 1
 ) -> Value:
     float_dtype(x)
-    power = Reduce("mean", tuple(range(axis_of(axis, x.ndim), x.ndim)))(apply("multiply", x, x))
-    y = apply("divide", x, apply("sqrt", apply("add", power, epsilon)))
+    y = rms_norm(x, tuple(range(axis_of(axis, x.ndim), x.ndim)), epsilon)
     return broadcast(apply("multiply", converted(y, scale.dtype), scale), x.shape)
 
 

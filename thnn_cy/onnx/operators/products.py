@@ -1,21 +1,15 @@
 """Matrix products."""
 
+from ...graph.building.layers import matrix_product
+from ...graph.building.shapes import broadcast, transposed
 from ...graph.operators.elementwise import apply
-from ...graph.operators.matmul import Matmul
 from ...graph.values import Value
-from .common import broadcast, reshaped, transposed
 from .registry import operator
 
 
 @operator("MatMul")
 def matmul(a: Value, b: Value, /) -> Value:
-    """As in NumPy, a vector stands for a matrix whose added axis is dropped from the result."""
-    y = Matmul()(
-        reshaped(a, 1, *a.shape) if a.ndim == 1 else a,
-        reshaped(b, *b.shape, 1) if b.ndim == 1 else b,
-    )
-    *batch, rows, columns = y.shape
-    return reshaped(y, *batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1))
+    return matrix_product(a, b)
 
 
 @operator("Gemm")

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
+from ...graph.building.shapes import broadcast, check_shape, joined, reshaped, sliced, transposed
 from ...graph.operators.checks import float_dtype
 from ...graph.operators.elementwise import apply, clip
 from ...graph.operators.matmul import Matmul
 from ...graph.values import Value, constant
-from .common import broadcast, check_shape, joined, reshaped, sized, sliced, transposed
+from .common import sized
 from .registry import Flag, Floats, operator
 
 Direction = Literal["forward", "reverse", "bidirectional"]

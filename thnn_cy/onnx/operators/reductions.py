@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.building.shapes import axes_of, axis_of, converted, reshaped, sliced
 from ...graph.operators.checks import float_dtype
 from ...graph.operators.elementwise import apply, clip
 from ...graph.operators.reductions import ArgMax, Reduce
 from ...graph.values import Value
-from .common import axes_of, axis_of, converted, reshaped, sliced
 from .registry import Flag, Ints, operator
 
 

@@ -5,12 +5,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ...graph.building.resizing import Filter, resampled
+from ...graph.building.shapes import axes_of, converted
 from ...graph.operators.elementwise import apply
-from ...graph.operators.grid_sampling import GridSample, cubic
-from ...graph.operators.sampling import Resample, Taps
+from ...graph.operators.grid_sampling import GridSample
+from ...graph.operators.sampling import Taps
 from ...graph.values import Value, allow_constant, constant
 from ...graph.views import Array
-from .common import axes_of, converted, sized
+from .common import sized
 from .registry import Flag, Floats, Ints, operator
 
 Mode = Literal["nearest", "linear", "cubic"]
@@ -73,29 +75,6 @@ def nearest_taps(axis: Axis, at: Array, rounding: Rounding) -> Taps:
     return Taps(axis.axis, (below + rounds_up).astype(np.int64).clip(0, axis.length - 1)[:, None])
 
 
-class Filter(NamedTuple):
-    mode: Mode
-    antialias: Flag
-    cubic_coeff_a: float
-    exclude_outside: Flag
-
-    def taps(self, axis: Axis, at: Array, dtype: np.dtype[Any]) -> Taps:
-        """Against aliasing, the kernel is stretched by as much as the axis shrinks."""
-        shrinking = min(axis.scale, 1) if self.antialias and axis.resized else 1
-        radius = math.ceil((2 if self.mode == "cubic" else 1) / shrinking)
-        allow_constant((len(at), 2 * radius), np.dtype(np.int64))
-        indices = np.floor(at).astype(np.int64)[:, None] + np.arange(1 - radius, 1 + radius)
-        distance = abs(indices - at[:, None]) * shrinking
-        if self.mode == "cubic":
-            weights = cubic(distance, self.cubic_coeff_a)
-        else:
-            weights = np.maximum(1 - distance, 0)
-        if self.exclude_outside:
-            weights *= (indices >= 0) & (indices < axis.length)
-        weights /= weights.sum(1, keepdims=True)
-        return Taps(axis.axis, indices.clip(0, axis.length - 1), weights.astype(dtype))
-
-
 def resized_axes(x: Value, axes: Ints, scales: Floats, sizes: Ints, policy: str) -> list[Axis]:
     lengths = [x.shape[axis] for axis in axes]
     if bool(scales) == bool(sizes):
@@ -151,8 +130,8 @@ def resize(
         y = resampled(x, [nearest_taps(axis, at, nearest_mode) for axis, at in places.items()])
     else:
         y = x if x.dtype.kind == "f" else converted(x, np.dtype(np.float32))
-        kernel = Filter(mode, antialias, cubic_coeff_a, exclude_outside)
-        y = resampled(y, [kernel.taps(axis, at, y.dtype) for axis, at in places.items()])
+        kernel = Filter(mode, bool(antialias), cubic_coeff_a, bool(exclude_outside))
+        y = resampled(y, [kernel.taps(y, a.axis, at, a.scale) for a, at in places.items()])
         y = converted(y, x.dtype)
     for axis, at in places.items():
         if crops and not (inside := (at >= 0) & (at <= axis.length - 1)).all():
@@ -162,10 +141,6 @@ def resize(
 
 
 operator("Resize")(resize)
-
-
-def resampled(x: Value, taps: list[Taps]) -> Value:
-    return Resample(tuple(sorted(taps, key=lambda each: each.axis)))(x) if taps else x
 
 
 @operator("Upsample")

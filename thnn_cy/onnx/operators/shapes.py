@@ -6,21 +6,24 @@ from typing import Literal
 
 import numpy as np
 
-from ...graph.operators.checks import broadcast_shape
-from ...graph.operators.indexing import Gather, Pad, PadMode
-from ...graph.values import Value, allow_constant, constant
-from ...graph.views import Array
-from .common import (
+from ...graph.building.shapes import (
     axes_of,
     axis_of,
+    blocks_from_channels,
     broadcast,
+    channels_from_blocks,
     joined,
+    padded,
     reshaped,
-    scalar,
-    sized,
     sliced,
+    tiled,
     transposed,
 )
+from ...graph.operators.checks import broadcast_shape
+from ...graph.operators.indexing import Gather, PadMode
+from ...graph.values import Value, allow_constant, constant
+from ...graph.views import Array
+from .common import scalar, sized
 from .registry import Flag, Ints, operator
 
 BlockOrder = Literal["DCR", "CRD"]
@@ -150,13 +153,7 @@ def expand(x: Value, shape: Ints, /) -> Value:
 
 @operator("Tile")
 def tile(x: Value, repeats: Ints, /) -> Value:
-    """Each axis that repeats gets a new one before it, along which it is broadcast."""
-    pairs = list(zip(sized("repeats", repeats, x.ndim), x.shape, strict=True))
-    if set(repeats) <= {1}:
-        return x
-    y = reshaped(x, *(length for _, n in pairs for length in (1, n)))
-    y = broadcast(y, tuple(itertools.chain(*pairs)))
-    return reshaped(y, *(times * n for times, n in pairs))
+    return tiled(x, sized("repeats", repeats, x.ndim))
 
 
 @operator("Pad")
@@ -170,21 +167,11 @@ def pad(
     mode: PadMode = "constant",
     value: float = 0.0,
 ) -> Value:
-    """Negative padding crops, and does so first."""
     axes = axes_of(axes or range(x.ndim), x.ndim)
-    pads, widths = sized("pads", pads, 2 * len(axes)), [(0, 0)] * x.ndim
-    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
-        start, stop = max(-before, 0), x.shape[axis] + min(after, 0)
-        length = x.shape[axis] + before + after
-        if length < 0:
-            raise ValueError(f"the pads {pads} crop more than axis {axis} of {x.shape} has")
-        widths[axis] = (max(before, 0), max(after, 0)) if start < stop else (length, 0)
-        x = sliced(x, axis, start, max(start, stop))
+    pads = sized("pads", pads, 2 * len(axes))
     if constant_value is not None and constant_value.size:
         value = scalar("constant_value", constant_value)
-    with np.errstate(all="ignore"):
-        fill = np.array(value).astype(x.dtype).item()
-    return Pad(tuple(widths), mode, fill)(x) if any(map(any, widths)) else x
+    return padded(x, zip(axes, pads, pads[len(axes) :], strict=False), mode, value)
 
 
 def check_blocks(x: Value, blocksize: int, depth: bool) -> None:
@@ -197,19 +184,10 @@ def check_blocks(x: Value, blocksize: int, depth: bool) -> None:
 @operator("DepthToSpace")
 def depth_to_space(x: Value, /, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
     check_blocks(x, blocksize, depth=True)
-    (n, channels, h, w), b = x.shape, blocksize
-    c = channels // b**2
-    if mode == "DCR":
-        y = transposed(reshaped(x, n, b, b, c, h, w), 0, 3, 4, 1, 5, 2)
-    else:
-        y = transposed(reshaped(x, n, c, b, b, h, w), 0, 1, 4, 2, 5, 3)
-    return reshaped(y, n, c, h * b, w * b)
+    return blocks_from_channels(x, blocksize, channel_first=mode == "CRD")
 
 
 @operator("SpaceToDepth")
 def space_to_depth(x: Value, /, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
     check_blocks(x, blocksize, depth=False)
-    (n, c, h, w), b = x.shape, blocksize
-    axes = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    y = transposed(reshaped(x, n, c, h // b, b, w // b, b), *axes)
-    return reshaped(y, n, c * b * b, h // b, w // b)
+    return channels_from_blocks(x, blocksize, channel_first=mode == "CRD")

@@ -8,11 +8,11 @@ import functools
 import math
 from collections.abc import Callable
 
+from ...graph.building.shapes import axis_of, reshaped
 from ...graph.operators.checks import float_dtype
 from ...graph.operators.elementwise import Elementwise, apply
 from ...graph.operators.reductions import Reduce, Softmax
 from ...graph.values import Value
-from .common import axis_of, reshaped
 from .registry import Ints, operator
 
 

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...graph.building.layers import affine, pooled_length, trimmed
+from ...graph.building.shapes import check_shape, reshaped
 from ...graph.operators.checks import Window, check_images, float_dtype
 from ...graph.operators.convolution import Convolution, TransposedConvolution
 from ...graph.operators.elementwise import apply
@@ -14,7 +16,7 @@ from ...graph.operators.pooling import Pool, Unpool
 from ...graph.operators.reductions import Reduce
 from ...graph.values import Value, allow_constant, constant
 from ...graph.views import Array, Shape
-from .common import check_rank, check_shape, per_channel, reshaped, sized
+from .common import check_rank, sized
 from .registry import Flag, Ints, operator
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
@@ -84,10 +86,6 @@ def auto_padded(x: Value, windows: list[Window], auto_pad: AutoPad) -> tuple[Win
     return tuple(windows)
 
 
-def biased(y: Value, bias: Value | None) -> Value:
-    return y if bias is None else apply("add", y, per_channel("the bias", bias, y))
-
-
 @operator("Conv", objections=convolution_objections)
 def conv(
     x: Value,
@@ -103,7 +101,7 @@ def conv(
     strides: Ints = (),
 ) -> Value:
     windows = given_windows(x, kernel_shape or weight.shape[2:], strides, pads, dilations)
-    return biased(Convolution(auto_padded(x, windows, auto_pad), group)(x, weight), bias)
+    return affine(Convolution(auto_padded(x, windows, auto_pad), group)(x, weight), None, bias)
 
 
 @operator("ConvTranspose", objections=convolution_objections)
@@ -135,23 +133,8 @@ def conv_transpose(
             extra[axis] += max(length - whole[axis], 0)
     elif auto_pad == "VALID":
         windows = [padded_by(window, 0, auto_pad) for window in windows]
-    return biased(TransposedConvolution(tuple(windows), tuple(extra), group)(x, weight), bias)
-
-
-def pooled_length(window: Window, length: int, ceil_mode: Flag) -> int:
-    """In ceil mode the last window may reach past the padding, but must start before it."""
-    if not ceil_mode:
-        return window.outputs(length)
-    count = -((window.reach - length - window.pad - window.pad_end) // window.stride) + 1
-    return count - ((count - 1) * window.stride >= length + window.pad)
-
-
-def trimmed(window: Window, length: int) -> Window:
-    """A lone window without the taps that lie past the padding, which count for nothing."""
-    window.check()
-    if window.dilation > 1 or pooled_length(window, length, 1) != 1:
-        return window
-    return window._replace(kernel=min(window.kernel, length + window.pad + window.pad_end))
+    y = TransposedConvolution(tuple(windows), tuple(extra), group)(x, weight)
+    return affine(y, None, bias)
 
 
 def pooled(kind: Any, x: Value, given: list[Window], auto_pad: AutoPad, ceil_mode: Flag) -> Value:
