@@ -34,7 +34,7 @@ cdef enum:
     # A buffer of this size stays in L2. Smaller tiles measure slower, since each step of a tile
     # costs about 250 cycles to set up.
     TILE_BYTES = 48 << 10
-    WORK_IN_TILE = 32  # A tile's steps touch up to this many TILE_BYTES, so threads share the load.
+    WORK_IN_TILE = 8  # A tile's steps touch up to this many TILE_BYTES, so threads share the load.
     WIDEST_TILE = 1024  # In channels. Narrower strips of a row would defeat the prefetcher.
     FEWEST_ROWS = 16  # A transposed tile has at least this many rows, so that they fill the lanes.
     OVERLAPS_IN_TILE = 6  # A tile is at least this many times as long as its halo.

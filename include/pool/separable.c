@@ -28,6 +28,7 @@ INLINE void pool_window(const RowWindows *w, const real *x, real *y, const idx t
 {
     vec result[4];
     prefetch_vectors(x + i + w->x_ahead, count);
+    if (count == 4 && w->fetches_two) prefetch_vectors(x + i + w->x_ahead - w->tap_step, count);
     EACH_VECTOR result[v] = TAP(0);
     EACH_LATER_TAP(j) EACH_VECTOR result[v] = join(result[v], TAP(j), op);
     store_results(w, y, 0, result, op, i, count, n);
@@ -202,6 +203,7 @@ static void pool_axis(PoolPass *p)
         /* The last tap of a later window is prefetched: of the next, if that is far enough. */
         w.x_ahead = (w.taps - 1) * w.tap_step
                     + (w.x_step > AHEAD && w.width <= 4 * AHEAD && w.rows > 1 ? w.x_step : AHEAD);
+        w.fetches_two = w.taps > 1 && w.x_step > MAX(w.tap_step, AHEAD / 2);
         w.y_ahead = p->wanted ? p->wanted : w.copies > 1 ? w.y_step + AHEAD : AHEAD;
         /* Rows that follow each other on both sides are one long row, or one for each cycle of
          * the weights and a short one. */

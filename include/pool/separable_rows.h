@@ -36,6 +36,7 @@ typedef struct {
     real *y;
     idx rows, width, x_step, y_step, taps, tap_step, copies, copy_step, gap;
     idx x_ahead, y_ahead; /* How far to prefetch. */
+    int fetches_two;      /* The rows are wide, and a window has two or more that are new. */
     real factor, shift;
 } RowWindows;
 
