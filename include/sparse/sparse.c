@@ -5,6 +5,10 @@
 /* WIDTH vectors of sums stay in registers, the totals of COLUMNS columns lie on the stack, and rows
  * are prefetched ROWS_AHEAD terms before their turn. */
 enum { WIDTH = 8, COLUMNS = 512, ROWS_AHEAD = 16 };
+
+/* Rows of WIDE_BYTES or more are read from end to end, ROWS_AT_ONCE at a time. More of them would
+ * evict each other from L1, and would break each row's burst from main memory into pieces. */
+enum { WIDE_BYTES = 768, ROWS_AT_ONCE = 4 };
 #define EACH_VECTOR UNROLLED for (int v = 0; v < count; v++)
 
 /* Lanes from n on repeat the last element. */
@@ -30,15 +34,47 @@ typedef struct {
     const real *start;
     real scale;
     double *totals;
+    real *begun; /* The sums of the chain's first terms, if the rows are wide. */
 } SumTarget;
 
-/* Adds the chain of terms from `first` on, for `count` vectors of n lanes from column i. */
-INLINE void add_chain(const SumTarget *to, const SparseTerms *t, idx first, idx i,
+/* Adds ROWS_AT_ONCE terms from `first` on to `sums`, which have room for whole vectors. */
+INLINE void add_wide_rows(real *sums, const SparseTerms *t, idx first)
+{
+#define EACH_ROW UNROLLED for (int r = 0; r < ROWS_AT_ONCE; r++)
+    enum { LINE = 64 / sizeof(real) };
+    const idx width = t->width, ahead = first + 3 * ROWS_AT_ONCE <= t->known ? 2 * ROWS_AT_ONCE : 0;
+    const real *x[ROWS_AT_ONCE], *later[ROWS_AT_ONCE];
+    vec factor[ROWS_AT_ONCE];
+    EACH_ROW {
+        x[r] = t->x + t->rows[first + r] * t->row_step;
+        later[r] = t->x + t->rows[first + r + ahead] * t->row_step;
+        factor[r] = vec_splat(t->factors ? t->factors[first + r] : 1);
+        __builtin_prefetch(later[r] + width - 1);
+    }
+    idx i = 0;
+    for (; i + LINE <= width; i += LINE) {
+        EACH_ROW __builtin_prefetch(later[r] + i);
+        UNROLLED for (int j = 0; j < LINE; j += LANES) {
+            vec sum = vec_load(sums + i + j);
+            EACH_ROW sum = vec_fma(vec_load(x[r] + i + j), factor[r], sum);
+            vec_store(sums + i + j, sum);
+        }
+    }
+    for (; i < width; i += LANES) {
+        vec sum = vec_load(sums + i);
+        EACH_ROW sum = vec_fma(load_up_to(x[r] + i, width - i), factor[r], sum);
+        vec_store(sums + i, sum);
+    }
+}
+
+/* Adds the terms from `first` up to `stop`, which end a chain, for `count` vectors of n lanes from
+ * column i. */
+INLINE void add_chain(const SumTarget *to, const SparseTerms *t, idx first, idx stop, idx i,
                       const int count, const idx n, const int strided)
 {
-    const idx stop = MIN(first + LONGEST_CHAIN, t->count);
     vec sum[WIDTH];
     EACH_VECTOR sum[v] = (vec){0};
+    if (to->begun) EACH_VECTOR sum[v] = vec_load(to->begun + i + v * LANES);
     for (idx k = first; k < stop; k++) {
         const real *x = t->x + (t->rows ? t->rows[k] : k) * t->row_step;
         const vec factor = vec_splat(t->factors ? t->factors[k] : 1);
@@ -73,25 +109,32 @@ INLINE void add_columns(const SumTarget *to, const SparseTerms *t)
     idx first = 0;
     clear_totals(to->totals, t);
     do {
+        const idx stop = MIN(first + LONGEST_CHAIN, t->count);
+        if (to->begun) {
+            zero_row(to->begun, (t->width + LANES - 1) / LANES * LANES);
+            for (; first + ROWS_AT_ONCE <= stop; first += ROWS_AT_ONCE)
+                add_wide_rows(to->begun, t, first);
+        }
+#define ADD(count, n, strided) add_chain(to, t, first, stop, i, count, n, strided)
         idx i = 0;
         if (t->column_step != 1)
-            for (; i < t->width; i += LANES)
-                add_chain(to, t, first, i, 1, MIN(LANES, t->width - i), 1);
-        for (; i + WIDTH * LANES <= t->width; i += WIDTH * LANES)
-            add_chain(to, t, first, i, WIDTH, LANES, 0);
-        for (; i + 2 * LANES <= t->width; i += 2 * LANES) add_chain(to, t, first, i, 2, LANES, 0);
-        for (; i < t->width; i += LANES) add_chain(to, t, first, i, 1, MIN(LANES, t->width - i), 0);
-        first += LONGEST_CHAIN;
+            for (; i < t->width; i += LANES) ADD(1, MIN(LANES, t->width - i), 1);
+        for (; i + WIDTH * LANES <= t->width; i += WIDTH * LANES) ADD(WIDTH, LANES, 0);
+        for (; i + 2 * LANES <= t->width; i += 2 * LANES) ADD(2, LANES, 0);
+        for (; i < t->width; i += LANES) ADD(1, MIN(LANES, t->width - i), 0);
+        first = stop;
     } while (first < t->count);
 }
 
 static void add_terms(real *y, const real *start, real scale, const SparseTerms *terms)
 {
     double totals[COLUMNS] __attribute__((aligned(64)));
+    real sums[COLUMNS] __attribute__((aligned(64)));
     SparseTerms t = *terms;
     for (idx left = 0; left < terms->width; left += COLUMNS) {
         t.x = terms->x + left * t.column_step, t.width = MIN(COLUMNS, terms->width - left);
-        add_columns(&(SumTarget){y + left, start + left, scale, totals}, &t);
+        const int is_wide = t.rows && t.column_step == 1 && t.width * sizeof(real) >= WIDE_BYTES;
+        add_columns(&(SumTarget){y + left, start + left, scale, totals, is_wide ? sums : 0}, &t);
     }
 }
 
