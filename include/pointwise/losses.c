@@ -76,10 +76,14 @@ INLINE void store_gradient(const PointwiseLoss loss, const LossOperands *o, idx 
 
 INLINE void differentiate(const PointwiseLoss loss, const LossOperands o, idx i, idx stop)
 {
+    enum { AHEAD = 2048 / sizeof(real) };
     const idx head = before_aligned(o.gradient + i, stop - i);
     if (head) store_gradient(loss, &o, i, head);
-    for (i += head; i + 2 * LANES <= stop; i += 2 * LANES)
+    for (i += head; i + 2 * LANES <= stop; i += 2 * LANES) {
+        __builtin_prefetch(o.x + i + AHEAD);
+        __builtin_prefetch(o.gradient + i + AHEAD, 1);
         store_gradient(loss, &o, i, LANES), store_gradient(loss, &o, i + LANES, LANES);
+    }
     for (; i < stop; i += LANES) store_gradient(loss, &o, i, MIN(LANES, stop - i));
 }
 
