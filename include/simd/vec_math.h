@@ -10,8 +10,8 @@
 
 /* EXP_SERIES fits (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, and LOG_SERIES fits
  * (2 atanh(s) - 2 s) / s^3 in s^2 for |s| <= 3 - sqrt(8). Both interpolate at Chebyshev's nodes
- * and start with the highest power. LN2_HIGH is so short that its product with an exponent is
- * exact. */
+ * and start with the highest power. Pade's approximant of exp(r) is (E + r O) / (E - r O), where E
+ * and O are polynomials in r^2. LN2_HIGH is so short that its product with an exponent is exact. */
 #ifdef THNN_DOUBLE
 #define FRACTION_BITS 52
 #define EXPONENT_BIAS 1023
@@ -26,6 +26,8 @@
 #define LOG_SERIES \
     0.14616576421644386, 0.15331711346672996, 0.18182889433757516, 0.22222211130560726, \
     0.28571428626001426, 0.39999999999899447, 0.66666666666666697
+#define PADE_EVEN 1. / 665280, 1. / 792, 5. / 44, 1
+#define PADE_ODD 1. / 15840, 1. / 66, 0.5
 #else
 #define FRACTION_BITS 23
 #define EXPONENT_BIAS 127
@@ -35,6 +37,8 @@
 #define SQUARE_ROOT __builtin_sqrtf
 #define EXP_SERIES 0.00139262508, 0.00836323288, 0.0416665542, 0.166665767, 0.5
 #define LOG_SERIES 0.295800462, 0.399887784, 0.66666685
+#define PADE_EVEN 0.1, 1
+#define PADE_ODD 1. / 120, 0.5
 #endif
 #define LN2 ((real)0.69314718055994531)
 #define LN2_LOW ((real)(0x1.62e42feep-1 - LN2_HIGH + 1.9082149292705877e-10))
@@ -78,13 +82,19 @@ INLINE vec vec_sqrt(vec x)
 /* 2 to the power of the lowest bits, less EXPONENT_BIAS. */
 INLINE vec vec_from_exponent(uvec biased) { return (vec)(biased << FRACTION_BITS); }
 
-/* Returns p such that exp(x) = 2^n (1 + p). The lowest bits of *exponent get n + offset. */
-INLINE vec vec_split_exp(vec x, const int offset, uvec *exponent)
+/* Returns r such that exp(x) = 2^n exp(r). The lowest bits of *exponent get n + offset. */
+INLINE vec vec_reduce_exp(vec x, const int offset, uvec *exponent)
 {
     const vec rounded = vec_fma(x, vec_splat(1 / LN2), vec_splat(ROUNDER + offset));
     const vec n = rounded - (ROUNDER + offset);
-    const vec r = vec_fma(n, vec_splat(-LN2_LOW), vec_fma(n, vec_splat(-LN2_HIGH), x));
     *exponent = (uvec)rounded;
+    return vec_fma(n, vec_splat(-LN2_LOW), vec_fma(n, vec_splat(-LN2_HIGH), x));
+}
+
+/* The same, but returns p such that exp(x) = 2^n (1 + p). */
+INLINE vec vec_split_exp(vec x, const int offset, uvec *exponent)
+{
+    const vec r = vec_reduce_exp(x, offset, exponent);
     return vec_fma(POLYNOMIAL(r, EXP_SERIES), r * r, r);
 }
 
@@ -123,15 +133,17 @@ INLINE vec vec_tanh(vec x)
     return vec_copysign(t / (t + 2), x);
 }
 
-/* 1 / (1 + exp(-x)), with both terms scaled to stay finite where the result is denormal. */
+/* 1 / (1 + exp(-x)). The exponential is a quotient, whose division merges with the sigmoid's own.
+ * Both terms are scaled by 2^-64, to stay finite where the result is denormal. */
 INLINE vec vec_sigmoid(vec x)
 {
-    const real unit = 0x1p-64;
     uvec exponent;
     x = vec_clamp(-x, -40, (EXPONENT_BIAS + 63) * LN2);
-    const vec p = vec_split_exp(x, EXPONENT_BIAS - 64, &exponent);
-    const vec scale = vec_from_exponent(exponent);
-    return unit / (vec_fma(p, scale, scale) + unit);
+    const vec r = vec_reduce_exp(x, EXPONENT_BIAS - 64, &exponent);
+    const vec even = POLYNOMIAL(r * r, PADE_EVEN), odd = POLYNOMIAL(r * r, PADE_ODD);
+    const vec above = vec_fma(r, odd, even);
+    const vec below = (vec)((uvec)vec_fma(-r, odd, even) - ((ureal)64 << FRACTION_BITS));
+    return below / vec_fma(vec_from_exponent(exponent), above, below);
 }
 
 /* log(1 + f), for 1 + f between sqrt(1/2) and sqrt(2). */
