@@ -13,7 +13,7 @@ include "terms.pxi"
 
 
 cdef enum:
-    STRIDED_STRIP = 16  # few enough of a transposed matrix's rows to stay in cache
+    STRIDED_STRIP = 32  # few enough of a transposed matrix's rows to stay in cache
 
 
 cdef struct StridedMatrix:
