@@ -2,7 +2,8 @@
 
 A thread takes a box of the last layer's output and goes down it in bands of rows. It computes just
 the rows of the earlier layers that each band needs, and keeps them in rings that stay in its cache.
-Dense layers run on the GEMM, and depthwise ones and max pooling on include/banded/sliding.h.
+Dense layers run on the GEMM, or as dot products if they have few outputs. Depthwise layers and max
+pooling run on include/banded/sliding.h.
 
 The first layer may be of any kind, and its input may have any strides. `can_follow` tells which
 layers may come after it. The bits of a result depend neither on the thread count, nor on the other
@@ -41,6 +42,7 @@ cdef extern from "banded/sliding.h" nogil:
 cdef enum:
     MOST_STAGES = 8
     ISA_COUNT = 3
+    FEWEST_IN_LANES = 8  # Fewer channels leave too many of the lanes empty.
 
 
 # The caller sets the fields up to `weight`, and `create_layer` the others.
@@ -57,6 +59,7 @@ cdef struct BandedLayer:
 
     State* owner  # whose memory holds the tables and the packed weights
     bint depthwise
+    bint by_dots  # See dots.pxi.
     bint skips_padding  # If it does not, then it reads a copy of its input that holds the padding.
     idx taps
     # A transposed layer is a plain one for each stride phase of its output, and any other layer has

@@ -11,6 +11,8 @@ include "stages.pxi"
 # Cycles on one core of Zen 3, which starts two multiply-adds of vectors in each.
 cdef double GEMM_TERM = 0.54  # a multiply-add of vectors in the GEMM
 cdef double SLIDING_TERM = 0.6  # and in a depthwise layer
+cdef double DOTS_TERM = 0.6  # and in a dot product
+cdef double DOTS_TOTAL = 3  # adding up a dot product's lanes
 cdef double STORED_VECTOR = 2  # the epilogue and the store
 cdef double RAGGED_VECTOR = 14  # what they add for a vector that lacks some channels
 cdef double COPIED_VECTOR = 1.5
@@ -46,6 +48,13 @@ cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
             vectors = <double>rows * round_up(columns, SLIDING_TILE) * ceil_div(channels, lanes)
             cycles += vectors * (layer.taps * SLIDING_TERM + STORED_VECTOR) + bands * BAND_CALL
             weight = <double>channels * layer.taps
+        elif layer.by_dots:
+            # With fewer than three outputs, a tile waits for its loads.
+            terms = layer.taps * ceil_div(layer.inputs, lanes) * max(channels, 1.2 + 0.6 * channels)
+            cycles += bands * BAND_CALL + <double>rows * columns * (
+                terms * DOTS_TERM + channels * (layer.taps // stage.axis[2].kernel) * DOTS_TOTAL)
+            weight = <double>channels * layer.inputs * layer.taps
+            channels = layer.inputs
         else:
             vectors = (ceil_div(channels, lanes) if layer.groups == 1
                        else channels // layer.outputs * ceil_div(layer.outputs, lanes))
@@ -109,7 +118,7 @@ cdef idx channel_granule(const ChainPlan* plan) noexcept nogil:
     for s in range(1, count):
         if grouped or not plan.request.layers[s].depthwise:
             return outputs_of(plan.request.layers[count - 1])
-    return first.outputs if grouped else plan.gemm.nr
+    return first.outputs if grouped or first.by_dots else plan.gemm.nr
 
 
 cdef inline idx more_parts(idx parts, int threads) noexcept nogil:

@@ -7,6 +7,7 @@ from .banded cimport BandedLayer, ChainPlan, Stage
 from .common cimport ceil_div, idx, real
 from .gemm cimport GEMM_KC, Gemm, GemmKernels, epilogue_from, plain_gemm, read_panels, take_bias
 
+include "dots.pxi"
 include "packing.pxi"
 include "rings.pxi"
 
@@ -145,6 +146,9 @@ cdef void multiply_phase(const Progress* progress, int s, Interval rows, idx pha
             gemm.epilogue.residual = progress.arrays.residual + residual_offset(
                 progress, plane, box.start * cell[1] + corner[1],
                 target.columns.start * cell[2] + corner[2])
+        if layer.by_dots:
+            multiply_by_dots(plan, stage, &gemm, target.strides.channel)
+            continue
         if not stage.ring_size and is_distant(plan.request.size, inputs_of(layer)):
             prefetch_pixels(plan.gemm, &gemm, length_of(target.channels))
         multiply_groups(plan, stage, &gemm, phase, target.channels)

@@ -69,6 +69,11 @@ cdef class KeptLayer(Kept):
         create_layer(&self.state, layer)
         raise_failure(&self.state)
 
+    @property
+    def has_few_outputs(self) -> bool:
+        """Whether a chain that it ends takes an output and a residual of any strides."""
+        return self.layer.by_dots
+
     def can_follow(self, KeptLayer previous not None) -> bool:
         """Whether this layer may come straight after that one in a chain."""
         return self.axes == previous.axes and can_follow(&self.layer, &previous.layer)
@@ -143,8 +148,9 @@ cdef class KeptChain(Runnable):
     """A plan for consecutive layers, with the current thread count and instruction set.
 
     Each layer has an epilogue, which may be None. Only the last one may ask for a residual. The
-    output and the residual are channels-last, and the input has any strides. A `gate` of shape
-    (N, C), or with more axes of length 1, multiplies the input's channels first.
+    output and the residual are channels-last, unless the last layer `has_few_outputs`. The input
+    has any strides. A `gate` of shape (N, C), or with more axes of length 1, multiplies the input's
+    channels first.
 
     `run` takes the input, the output, and then those of the residual and the gate that are here.
     """
@@ -182,19 +188,21 @@ cdef class KeptChain(Runnable):
         self.adopt(&self.plan.workspace)
         self.algorithm = " + ".join([kind_of(request.layers[s]) for s in range(request.count)])
 
-    cdef Strides strided(self, str name, array) except *:
-        """Adds an operand that is only read, and may have any strides."""
+    cdef Strides strided(self, str name, array, bint written=False) except *:
+        """Adds an operand that may have any strides."""
         dtype = np.dtype(f"f{sizeof(real)}")
         if not isinstance(array, np.ndarray) or array.dtype != dtype:
             raise TypeError(f"{name} is not an array of {dtype}")
         if not 2 <= array.ndim <= 5 or any([step % dtype.itemsize for step in array.strides]):
             raise ValueError(f"{name} has shape {array.shape} and strides {array.strides}, "
                              "expected an aligned array of 2 to 5 axes")
-        self.alike(name, array, False)
+        self.alike(name, array, written)
         return strides_of(array.shape, [step // dtype.itemsize for step in array.strides])
 
     cdef Strides pixels(self, str name, array, tuple shape, bint written) except *:
-        """Adds a channels-last operand."""
+        """Adds the output or the residual."""
+        if self.layers[len(self.layers) - 1].has_few_outputs and np.shape(array) == shape:
+            return self.strided(name, array, written)
         self.images(name, array, len(shape) - 2, sizeof(real), written)
         if array.shape != shape or shape[1] > 1 and array.strides[1] != array.itemsize:
             raise ValueError(f"{name} has shape {array.shape} and strides {array.strides}, "
@@ -217,5 +225,5 @@ cdef class KeptChain(Runnable):
 
 cdef str kind_of(const BandedLayer* layer):
     return ("maxima" if not layer.weight else "depthwise" if layer.depthwise
-            else "transposed" if layer.transposed
+            else "transposed" if layer.transposed else "dots" if layer.by_dots
             else "pointwise" if layer.taps == 1 else "implicit GEMM")

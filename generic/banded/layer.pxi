@@ -3,12 +3,18 @@
 from libc.math cimport isfinite
 from libc.stdint cimport INT32_MAX
 
-from .banded cimport ISA_COUNT, BandedLayer
+from .banded cimport FEWEST_IN_LANES, ISA_COUNT, BandedLayer
 from .border cimport ZERO_BORDER
 from .common cimport (
     CONVOLUTION, THNN_VALUE_ERROR, Axis, Planes, State, Window, fail, idx, scratch, times,
     window_over, within,
 )
+
+
+cdef enum:
+    # Longer dot products would drift. These bound the terms of a kernel's row, and its rows.
+    LONGEST_DOTS = 2048
+    MOST_DOTS = 128
 
 
 cdef inline idx floor_div(idx a, idx b) noexcept nogil:
@@ -89,6 +95,10 @@ cdef void create_layer(State* state, BandedLayer* layer) noexcept nogil:
     within(state, "the product of the strides", layer.phases, 1, INT32_MAX)
     if state.status:
         return
+    layer.by_dots = (
+        layer.groups == 1 and not layer.transposed and layer.outputs < FEWEST_IN_LANES
+        and FEWEST_IN_LANES <= layer.inputs <= LONGEST_DOTS // layer.axis[2].kernel
+        and layer.axis[0].kernel * layer.axis[1].kernel <= MOST_DOTS)
     # A zero of the padding still counts if its weight is infinite or NaN.
     layer.skips_padding = layer.depthwise and layer.border == ZERO_BORDER
     for tap in range(layer.groups * layer.taps if layer.skips_padding and layer.weight else 0):

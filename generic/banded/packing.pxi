@@ -17,16 +17,21 @@ cdef inline idx packed_offset(
 
 
 cdef void pack_panels(
-    const ReorderKernels* reorder, real* to, const real* matrix, idx rows, idx depth, idx width
+    const ReorderKernels* reorder, real* to, const real* filters, idx count, idx inputs, idx taps,
+    idx width,
 ) noexcept nogil:
-    """Transposes each `width` rows of a matrix into a panel, and fills the last one with zeros."""
-    cdef idx row = 0
-    while row < rows:
-        if rows - row < width:
-            memset(to + row * depth, 0, width * depth * sizeof(real))
-        reorder.transpose(to + row * depth, width, matrix + row * depth, depth,
-                          min(width, rows - row), depth, NULL)
-        row += width
+    """Makes a panel of each `width` filters, and fills the last one with zeros."""
+    cdef idx first = 0, depth = inputs * taps, input
+    if taps == 1:  # One transpose then does all of a panel.
+        inputs, taps = 1, inputs
+    while first < count:
+        if count - first < width:
+            memset(to + first * depth, 0, width * depth * sizeof(real))
+        for input in range(inputs):
+            reorder.transpose(to + first * depth + input * width, inputs * width,
+                              filters + first * depth + input * taps, depth,
+                              min(width, count - first), taps, NULL)
+        first += width
 
 
 cdef void pack_phase(
@@ -38,9 +43,9 @@ cdef void pack_phase(
     cdef idx first = 0, input, tap, j
     cdef const real* filters
     while first < layer.outputs:
-        for input in range(group * layer.inputs, (group + 1) * layer.inputs):
-            filters = layer.weight + (input * layer.outputs + first) * layer.taps
-            for tap in range(taps):
+        for tap in range(taps):
+            for input in range(group * layer.inputs, (group + 1) * layer.inputs):
+                filters = layer.weight + (input * layer.outputs + first) * layer.taps
                 for j in range(nr):
                     to[j] = filters[j * layer.taps + order[tap]] if first + j < layer.outputs else 0
                 to += nr
@@ -50,28 +55,29 @@ cdef void pack_phase(
 cdef const real* packed_weight(BandedLayer* layer, int isa) noexcept nogil:
     """Packs on the first call. A failure is left in the layer's owner, and gives NULL.
 
-    The GEMM's depth runs over the inputs, and for each over the taps.
+    The depth runs over the taps, and for each over the inputs, which are neighbours in a pixel.
     """
     if layer.packed[isa] or not layer.weight:
         return layer.packed[isa]
     cdef const GemmKernels* gemm = gemm_kernels(isa)
     cdef const ReorderKernels* reorder = reorder_kernels(isa)
     cdef idx group, phase, depth = layer.inputs * layer.taps
-    cdef idx size = (round_up(layer.groups, gemm.lanes) * layer.taps if layer.depthwise
-                     else packed_offset(layer, gemm.nr, layer.groups, 0))
+    cdef idx width = gemm.lanes if layer.depthwise else 1 if layer.by_dots else gemm.nr
+    cdef idx size = (round_up(layer.groups, width) * layer.taps if layer.depthwise
+                     else packed_offset(layer, width, layer.groups, 0))
     cdef real* packed = <real*>scratch(layer.owner, size, sizeof(real))
     if not packed:
         return NULL
     if layer.depthwise:
-        pack_panels(reorder, packed, layer.weight, layer.groups, layer.taps, gemm.lanes)
+        pack_panels(reorder, packed, layer.weight, layer.groups, 1, layer.taps, width)
     for group in range(0 if layer.depthwise else layer.groups):
         for phase in range(layer.phases):
             if layer.transposed:
-                pack_phase(layer, packed + packed_offset(layer, gemm.nr, group, phase), gemm.nr,
-                           group, phase)
+                pack_phase(layer, packed + packed_offset(layer, width, group, phase), width, group,
+                           phase)
             else:
-                pack_panels(reorder, packed + packed_offset(layer, gemm.nr, group, 0),
-                            layer.weight + group * layer.outputs * depth, layer.outputs, depth,
-                            gemm.nr)
+                pack_panels(reorder, packed + packed_offset(layer, width, group, 0),
+                            layer.weight + group * layer.outputs * depth, layer.outputs,
+                            layer.inputs, layer.taps, width)
     layer.packed[isa] = packed
     return packed

@@ -34,7 +34,7 @@ cdef void estimate_chain(State* state, ChainPlan* plan, const ChainRequest* requ
 
 
 cdef void list_steps(State* state, Stage* stage, bint copied) noexcept nogil:
-    """Tells the GEMM where each input and tap lies, unless they are all neighbours."""
+    """Tells the GEMM where each tap and input lies, unless they are all neighbours."""
     cdef const BandedLayer* layer = stage.layer
     cdef idx tap_step[3]
     cdef idx index[3]
@@ -58,8 +58,7 @@ cdef void list_steps(State* state, Stage* stage, bint copied) noexcept nogil:
                 offset += tap_step[i] * (stage.axis[i].pad - cell_of(&layer.axis[i], index[i])
                                          if layer.transposed else index[i])
             for input in range(layer.inputs):
-                steps[first * layer.inputs + input * taps + tap] = (
-                    input * stage.source.channel + offset)
+                steps[(first + tap) * layer.inputs + input] = input * stage.source.channel + offset
     stage.steps = steps
 
 

@@ -174,7 +174,7 @@ cdef void lay_out_rings(ChainPlan* plan) noexcept nogil:
         if not stage.layer.depthwise:
             channels = inputs_of(stage.layer)
         if s or plan.gathers:
-            lay_out_ring(plan, stage, channels, columns,
-                         not (s or stage.layer.depthwise) and plan.request.input.channel != 1)
+            lay_out_ring(plan, stage, channels, columns, plan.request.input.channel != 1
+                         and not (s or stage.layer.depthwise or stage.layer.by_dots))
         else:
             stage.source, stage.ring_size = plan.request.input, 0

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.banded_cases import Layer, definition, draw_layer, draw_shape, make_layer
+from support.banded_cases import Layer, definition, draw_layer, draw_shape, draw_window, make_layer
 from support.checks import assert_close, normal, on_any_threads
 from support.kept_plans import ARRANGEMENTS, Arranged, engine
 from support.layouts import broadcast, fortran, reversed_strides, sliced
@@ -62,6 +62,21 @@ def test_each_width_of_a_panel_with_each_remainder_of_the_depth(inputs, dtype, i
     for outputs in (3, 4, 7, 8, 10, 12, 15, 16, 29, 57, 64):
         layer = make_layer(rng, dtype, inputs, outputs, (1, 1))
         check_chain(rng, [layer], (1, inputs, 3, int(rng.integers(4, 10))), "channels-last")
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+def test_few_outputs_and_their_residual_may_have_any_layout(arrangement, dtype, isa, rng):
+    for outputs in range(1, 8):
+        batch, _, *size = draw_shape(rng)
+        x = normal(rng, (batch, int(rng.integers(8, 40)), *size), dtype)
+        x = Arranged(x, rng.choice(ARRANGEMENTS)).array
+        kernel, options = draw_window(rng, size) if outputs % 2 else ([1] * len(size), {})
+        layer = make_layer(rng, dtype, x.shape[1], outputs, tuple(kernel), **options)
+        layer = layer.with_residual(str(rng.choice(["before", "after"])))
+        assert layer.kept().has_few_outputs
+        added = fortran(normal(rng, layer.kept().output_shape(x.shape), dtype))
+        y = run_chain([layer], x, added, arrangement=arrangement)
+        assert_close(y, definition([layer], x, added))
 
 
 @pytest.mark.parametrize(("kernel", "groups"), [(1, 1), (3, 1), (3, 5)])
@@ -159,7 +174,7 @@ def test_a_plan_keeps_its_layers_alive_and_names_them(dtype, rng):
     del layers
     gc.collect()
     assert reference()
-    assert plan.algorithm == "implicit GEMM + depthwise + pointwise"
+    assert plan.algorithm == "implicit GEMM + depthwise + dots"
 
 
 def test_the_estimate_chains_a_large_image(rng):

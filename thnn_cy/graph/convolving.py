@@ -78,6 +78,13 @@ def usual_order(value: Value) -> Order:
     return planar(value.ndim) if value.shape[1] < FEWEST_IN_LANES else channels_last(value.ndim)
 
 
+def banded_order(layer: Layer, y: Value) -> tuple[Order, Fit]:
+    """How the banded engine takes the output and the residual of a chain that the layer ends."""
+    if layer.weight.array is not None and layer.banded().has_few_outputs:
+        return usual_order(y), Fit.ANY
+    return channels_last(y.ndim), Fit.IMAGES
+
+
 class Route(NamedTuple):
     """How a layer runs, and the nanoseconds that it takes on one thread."""
 
@@ -88,9 +95,10 @@ class Route(NamedTuple):
 def fastest_route(layer: Layer, x: Value, y: Value, given: Order) -> Route:
     """The engines round differently, so the choice is made for one thread, whatever the count."""
     flat, last = planar(x.ndim), channels_last(x.ndim)
-    cycles = engine("banded", x.dtype).chain_cycles
-    time = cycles([layer.banded()], x.shape, planar=given != last, threads=1)
-    best = Route(time / CYCLES_PER_NANOSECOND + reordering_time(y, last, usual_order(y)))
+    cycles, kept = engine("banded", x.dtype).chain_cycles, layer.banded()
+    time = cycles([kept], x.shape, planar=given != last, threads=1)
+    written = banded_order(layer, y)[0]
+    best = Route(time / CYCLES_PER_NANOSECOND + reordering_time(y, written, usual_order(y)))
     depthwise = layer.groups == x.shape[1] == y.shape[1]
     pointwise = layer.groups == 1 and all(window.kernel == 1 for window in layer.windows)
     if (depthwise or pointwise) and layer.extra is None and given == usual_order(y) == last:
@@ -108,8 +116,12 @@ def fastest_route(layer: Layer, x: Value, y: Value, given: Order) -> Route:
     return best
 
 
-def read_residual(scheduler: Scheduler, layer: Layer, node: Value, order: Order) -> View | None:
-    return scheduler.read(node.inputs[-1], order, Fit.IMAGES) if layer.epilogue.residual else None
+def result_views(
+    scheduler: Scheduler, layer: Layer, node: Value, order: Order, fit: Fit = Fit.IMAGES
+) -> list[View | None]:
+    """The node's output, and its residual if it has one."""
+    residual = scheduler.read(node.inputs[-1], order, fit) if layer.epilogue.residual else None
+    return [scheduler.write(node, order, fit), residual]
 
 
 def stand_ins(views: Sequence[View | None]) -> list[Array | None]:
@@ -120,14 +132,12 @@ def schedule_chain(
     scheduler: Scheduler, node: Value, layers: Sequence[Layer], gate: Value | None = None
 ) -> None:
     """The node's first input is the image, and its last any residual. The weights are constant."""
-    last = channels_last(node.ndim)
+    kept, epilogues = [layer.banded() for layer in layers], [layer.epilogue for layer in layers]
     views = (
         scheduler.view(node.inputs[0]),
-        scheduler.write(node, last, Fit.IMAGES),
-        read_residual(scheduler, layers[-1], node, last),
-        scheduler.read(gate, last, Fit.IMAGES) if gate else None,
+        *result_views(scheduler, layers[-1], node, *banded_order(layers[-1], node)),
+        scheduler.read(gate, channels_last(node.ndim), Fit.IMAGES) if gate else None,
     )
-    kept, epilogues = [layer.banded() for layer in layers], [layer.epilogue for layer in layers]
     plan = engine("banded", node.dtype).KeptChain(kept, epilogues, *stand_ins(views))
     scheduler.run(plan, *filter(None, views))
 
@@ -145,10 +155,7 @@ def schedule_layer(scheduler: Scheduler, node: Value, layer: Layer) -> bool:
     views: list[View | None]
     if layer.weight.array is None:
         views = [scheduler.view(layer.weight), scheduler.view(x)]
-        views += [
-            scheduler.write(node, last, Fit.IMAGES),
-            read_residual(scheduler, layer, node, last),
-        ]
+        views += result_views(scheduler, layer, node, last)
         function = functools.partial(convolve_once, layer)
         scheduler.call(function, *filter(None, views), algorithm="packed in each run")
         return True
@@ -156,8 +163,8 @@ def schedule_layer(scheduler: Scheduler, node: Value, layer: Layer) -> bool:
     given = last if view.strides[1] == 1 or x.shape[1] == 1 else planar(x.ndim)
     if orders := fastest_route(layer, x, node, given).orders:
         source, target = orders
-        views = [scheduler.read(x, source, Fit.IMAGES), scheduler.write(node, target, Fit.IMAGES)]
-        views.append(read_residual(scheduler, layer, node, target))
+        views = [scheduler.read(x, source, Fit.IMAGES)]
+        views += result_views(scheduler, layer, node, target)
         plan = layer.general().reshape(*stand_ins(views), layer.epilogue)
         scheduler.run(plan, *filter(None, views))
     else:
