@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from posix.mman cimport madvise
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from .parallel cimport with_crew
@@ -13,6 +14,16 @@ from .types cimport Report, idx
 import numpy as np
 
 cnp.import_array()
+
+
+cdef extern from *:
+    """
+    #include <sys/mman.h>
+    #ifndef MADV_FREE
+    #define MADV_FREE -1
+    #endif
+    """
+    int MADV_FREE
 
 
 # A piece of one of the arrays that a run is given.
@@ -42,6 +53,8 @@ cdef struct Execution:
 cdef double SECONDS_BETWEEN_CHECKS = 0.05
 # A run that is shorter than this would spend more on waking threads than they save.
 cdef double SECONDS_WORTH_WAKING = 20e-6
+# Advice on a part of a huge page would split it.
+cdef size_t HUGE_PAGE = 2 << 20
 
 
 cdef inline double now() noexcept nogil:
@@ -131,6 +144,16 @@ cdef class Executor:
             self.works_alone = True
         if seconds is not None:
             seconds += [times[i] for i in range(run.count)]
+
+
+def free_lazily(cnp.ndarray arena not None) -> bool:
+    """Lets the system take the array's pages whenever it needs them, or else returns False.
+
+    They stay usable, but until they are written again their contents may turn to zeros.
+    """
+    cdef size_t start = <size_t>cnp.PyArray_DATA(arena), stop = start + cnp.PyArray_NBYTES(arena)
+    start, stop = (start + HUGE_PAGE - 1) // HUGE_PAGE * HUGE_PAGE, stop // HUGE_PAGE * HUGE_PAGE
+    return start < stop and madvise(<void*>start, stop - start, MADV_FREE) == 0
 
 
 cdef Location read(tuple fields) except *:

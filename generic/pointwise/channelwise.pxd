@@ -58,7 +58,7 @@ cdef enum Reduction:
 # Each reshape returns NULL if the state holds a failure.
 
 # Softmax or its logarithm, across the channels. Backward, x is the forward pass's output. y may be
-# exactly x or g, which the other operators do not allow.
+# exactly x or g. Of the other operators, only group norm lets y be exactly x.
 cdef ChannelwisePlan* reshape_softmax(
     State* state, ChannelView view, bint backward, bint logarithm
 ) noexcept nogil

@@ -79,6 +79,23 @@ def test_a_chain_needs_two_activations_with_its_output():
     assert x.nbytes <= Program(graph_of(build, x)).arena_size < 1.1 * x.nbytes
 
 
+def test_a_skip_connection_leaves_no_gaps():
+    spans = [(1, 0, 1), (1, 1, 2), (2, 2, 6), (1, 6, 7), (1, 7, 8)]
+    buffers = [Buffer(size << 20, None, *span) for size, *span in spans]
+    assert place(buffers, []).size == 3 << 20
+
+
+@pytest.mark.parametrize(("last", "overwritten"), [(3, True), (4, False)])
+def test_a_step_overwrites_only_what_is_not_read_again(last, overwritten):
+    source, target = Buffer(640, None, 0, last), Buffer(640, None, 3, 7)
+    size, offsets, hosts = place(
+        [source, target, later := Buffer(640, None, 6, 9)], [], [(source, target)]
+    )
+    assert hosts == ({target: source} if overwritten else {})
+    assert size == 1280
+    assert offsets[later] != offsets[hosts.get(target, target)]
+
+
 def copies(timings):
     return sum(timing.algorithm.endswith("copy") for timing in timings)
 

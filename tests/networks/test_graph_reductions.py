@@ -1,9 +1,11 @@
 """The native steps of the reductions, softmax and the normalisations, against their definitions."""
 
+import functools
+
 import numpy as np
 import pytest
 from support.checks import on_any_threads
-from support.graphs import assert_close, check, compiled
+from support.graphs import assert_close, check, compiled, graph_of
 from support.placements import check_placed, draw_images, draw_order, spoiled
 
 from thnn_cy.graph.epilogue import ACTIVATIONS, Epilogue
@@ -12,6 +14,7 @@ from thnn_cy.graph.operators.rearranging import Transpose
 from thnn_cy.graph.operators.reductions import ArgMax, LocalResponse, Normalize, Reduce, Softmax
 from thnn_cy.graph.passes.epilogues import fuse_epilogues
 from thnn_cy.graph.passes.modulation import modulate_normalisations
+from thnn_cy.graph.program import Arenas, Program
 from thnn_cy.graph.values import constant
 from thnn_cy.graph.views import channels_last, planar
 
@@ -137,6 +140,25 @@ def test_a_scale_that_the_norm_cannot_take_is_left_alone(norm, shape, rng):
         lambda x, y: apply("multiply", norm(x), y), x, scale, passes=[modulate_normalisations]
     )
     assert [timing.operator for timing in timings] == ["Normalize", "multiply"]
+
+
+@each_order
+@pytest.mark.parametrize("norm", [INSTANCE, GROUP], ids=["instance", "group"])
+@pytest.mark.parametrize("shape", [(3, 6, 5, 7), (1, 6, 131, 133), (2, 38, 47, 50)])
+@pytest.mark.parametrize("scale", [1, 1e30])
+def test_a_normalisation_overwrites_its_input_with_the_same_bits(scale, shape, norm, order, rng):
+    norm = Normalize(norm.axes, 0, norm.groups, epilogue=Epilogue(low=-1, activation="silu"))
+    x = (rng.standard_normal([shape[axis] for axis in order(4)]) * scale).astype(np.float32)
+
+    def build(x, keeps):
+        x = apply("negative", Transpose(tuple(np.argsort(order(4)).tolist()))(x))
+        return [Transpose(order(4))(apply("negative", norm(x))), *[apply("absolute", x)] * keeps]
+
+    builds = [functools.partial(build, keeps=keeps) for keeps in (False, True)]
+    in_place, apart = (Program(graph_of(each, x)) for each in builds)
+    assert in_place.arena_size < 2 * x.nbytes or x.nbytes < 1 << 14
+    y = on_any_threads(lambda: compiled(builds[0], x, passes=[])[0][0])
+    np.testing.assert_array_equal(y, apart.run([x], Arenas())[0])
 
 
 @each_order

@@ -1,11 +1,13 @@
 """The runner and the executor, through a toy front end."""
 
 import gc
+import re
 import signal
 import sys
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution
 from thnn_cy.graph.operators.elementwise import apply
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate, Reshape
+from thnn_cy.graph.program import Arenas
 from thnn_cy.graph.runner import Runner
 from thnn_cy.graph.source import IF, LOWERINGS, Call, Lowering, Source
 from thnn_cy.graph.values import constant
@@ -101,11 +104,24 @@ def test_endless_shapes_keep_few_programs_and_clearing_frees_them(rng, compilati
         gc.enable()
 
 
-def test_a_large_arena_is_not_kept(rng, monkeypatch):
-    net = Runner(chain(4, rng))
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_system_can_take_a_large_arena_back(rng, monkeypatch):
+    def lazily_freed():
+        return int(re.findall(r"LazyFree:\s*(\d+)", Path("/proc/self/smaps_rollup").read_text())[0])
+
+    net, x, before = Runner(chain(4, rng, kernel=3)), image(rng, 512), lazily_freed()
     monkeypatch.setattr(net.arenas, "MOST_KEPT", 1 << 20)
-    net.run([image(rng, 200)])
-    assert net.arenas.idle == []
+    first = net.run([x])
+    np.testing.assert_array_equal(net.run([x]), first)
+    assert lazily_freed() - before >= sum(map(len, net.arenas.idle)) // 2 >> 10
+
+
+def test_only_one_large_arena_is_kept(monkeypatch):
+    monkeypatch.setattr(Arenas, "MOST_KEPT", 1 << 20)
+    arenas = Arenas()
+    for arena in [arenas.take(8 << 20) for _ in range(3)]:
+        arenas.give_back(arena)
+    assert len(arenas.idle) <= 1
 
 
 def test_the_bits_depend_on_neither_the_thread_count_nor_other_callers(rng):

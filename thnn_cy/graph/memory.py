@@ -7,6 +7,9 @@ from typing import NamedTuple
 from .views import Buffer
 
 ALIGNMENT = 64
+LARGE_ARENA = 1 << 20  # A smaller one is not worth a search.
+MOST_STACKED = 128  # The time of `stack` grows with the square of this.
+Overwrites = Iterable[tuple[Buffer, Buffer]]  # Sources and targets, in the order of their steps.
 
 
 class FreeList:
@@ -48,7 +51,11 @@ class FreeList:
 class Placement(NamedTuple):
     size: int  # Of the arena.
     offsets: dict[Buffer, int]
-    hosts: dict[Buffer, Buffer]  # Buffers that lie in an output's memory instead.
+    hosts: dict[Buffer, Buffer]  # Buffers that lie in an output or in an earlier buffer instead.
+
+
+def room_for(buffer: Buffer) -> int:
+    return -(-max(buffer.size, 1) // ALIGNMENT) * ALIGNMENT
 
 
 def sweep(buffers: list[Buffer], backwards: bool, hosts: dict[Buffer, Buffer]) -> Placement:
@@ -56,7 +63,7 @@ def sweep(buffers: list[Buffer], backwards: bool, hosts: dict[Buffer, Buffer]) -
     events = []
     for number, buffer in enumerate(buffers):
         if buffer not in hosts:
-            size = -(-max(buffer.size, 1) // ALIGNMENT) * ALIGNMENT
+            size = room_for(buffer)
             start, end = (-buffer.last, -buffer.first) if backwards else (buffer.first, buffer.last)
             events += [(start, False, -size, number), (end, True, -size, number)]
     free, offsets = FreeList(), dict[Buffer, int]()
@@ -68,6 +75,26 @@ def sweep(buffers: list[Buffer], backwards: bool, hosts: dict[Buffer, Buffer]) -
     return Placement(free.top, offsets, hosts)
 
 
+def stack(buffers: list[Buffer], hosts: dict[Buffer, Buffer]) -> Placement:
+    """Gives each buffer, from the largest down, the lowest offset that is free while it lives.
+
+    A sweep leaves gaps round a large value that lives long, such as a U-Net's skip connection. But
+    one is enough for the many small buffers, which go on top.
+    """
+    ranked = sorted((b for b in buffers if b not in hosts), key=lambda buffer: -buffer.size)
+    top, offsets = 0, dict[Buffer, int]()
+    for buffer in ranked[:MOST_STACKED]:
+        start, size = 0, room_for(buffer)
+        alive = [b for b in offsets if b.first <= buffer.last and buffer.first <= b.last]
+        for other in sorted(alive, key=offsets.__getitem__):
+            if offsets[other] < start + size:
+                start = max(start, offsets[other] + room_for(other))
+        offsets[buffer], top = start, max(top, start + size)
+    rest = sweep(ranked[MOST_STACKED:], False, hosts)
+    offsets |= {buffer: top + offset for buffer, offset in rest.offsets.items()}
+    return Placement(top + rest.size, offsets, hosts)
+
+
 def guests(buffers: Iterable[Buffer], host: Buffer) -> dict[Buffer, Buffer]:
     """Buffers that can take turns in an output's memory before the output is written."""
     found, free_until = {}, host.first
@@ -77,17 +104,36 @@ def guests(buffers: Iterable[Buffer], host: Buffer) -> dict[Buffer, Buffer]:
     return found
 
 
-def place(buffers: list[Buffer], outputs: Collection[Buffer]) -> Placement:
-    """Tries both directions, and then whether the largest output's memory saves a good deal."""
+def heirs(buffers: set[Buffer], overwrites: Overwrites) -> dict[Buffer, Buffer]:
+    """Each target that takes over its source's memory. The source then lasts as long as both."""
+    found: dict[Buffer, Buffer] = {}
+    for source, target in overwrites:
+        source = found.get(source, source)
+        if {source, target} <= buffers and (source.last, source.size) == (
+            target.first,
+            target.size,
+        ):
+            found[target], source.last = source, target.last
+    return found
+
+
+def place(
+    buffers: list[Buffer], outputs: Collection[Buffer], overwrites: Overwrites = ()
+) -> Placement:
+    """Tries each method, and then whether the largest output's memory saves a good deal."""
+    inherited = heirs(set(buffers), overwrites)
+    buffers = [buffer for buffer in buffers if buffer not in inherited]
 
     def best(hosts: dict[Buffer, Buffer]) -> Placement:
-        sweeps = (sweep(buffers, backwards, hosts) for backwards in (False, True))
-        return min(sweeps, key=lambda placement: placement.size)
+        tries = [sweep(buffers, backwards, hosts | inherited) for backwards in (False, True)]
+        if tries[0].size > LARGE_ARENA:
+            tries.append(stack(buffers, hosts | inherited))
+        return min(tries, key=lambda placement: placement.size)
 
     plain = best({})
     host = max(outputs, key=lambda output: output.size, default=None)
     # An output is not aligned to a cache line, so a small saving is not worth having.
-    if host and 4 * host.size > plain.size > 1 << 20:
+    if host and 4 * host.size > plain.size > LARGE_ARENA:
         hosted = best(guests(buffers, host))
         if 4 * hosted.size < 3 * plain.size:
             return hosted

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._fork import import_module
+from .batching import batch_of, for_samples, samples_at_once
 from .memory import ALIGNMENT, place
 from .operators.rearranging import concatenated_parts
 from .schedule import Scheduler, Step
@@ -27,8 +28,16 @@ class Timing(NamedTuple):
     bytes: int = 0  # Of its operands.
 
 
+def executor() -> Any:
+    return import_module("thnn_cy._core.executor")
+
+
 class Arenas:
-    """The memory that a network keeps between calls. Threads may share it."""
+    """The memory that a network keeps between calls. Threads may share it.
+
+    Beyond `MOST_KEPT` it keeps one arena, and only if the system can take that back at any time.
+    Clearing fresh pages would cost a network on large volumes a tenth of its time.
+    """
 
     MOST_KEPT = 64 << 20
 
@@ -46,7 +55,8 @@ class Arenas:
         return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
     def give_back(self, arena: Array) -> None:
-        if len(arena) + sum(map(len, self.idle)) <= self.MOST_KEPT:
+        fits = len(arena) + sum(map(len, self.idle)) <= self.MOST_KEPT
+        if fits or (not self.idle and executor().free_lazily(arena)):
             self.idle.append(arena)
 
 
@@ -72,13 +82,12 @@ def call_step(function: Any, label: str, operands: list[Operand], bases: Sequenc
         raise kind(f"{label}: {error}" if label else str(error)) from error
 
 
-class Program:
-    """It never changes, so threads may run it at once."""
+class Routine:
+    """The steps that take some samples, or all of them, through a graph."""
 
     def __init__(self, graph: Graph) -> None:
         scheduler = Scheduler(graph, concatenated_parts(graph))
         self.steps = scheduler.steps
-        self.outputs = [Type(value.shape, value.dtype) for value in graph.outputs]
         used = dict.fromkeys(view.buffer for step in self.steps for view in step.views)
         constants = {b: b.constant for b in used if b.constant is not None}
         self.constants = list(constants.values())
@@ -86,10 +95,11 @@ class Program:
         self.places = {buffer: (base, 0) for base, buffer in enumerate(outside, 1)}
         inside = [buffer for buffer in used if buffer not in self.places]
         inside += [step.workspace for step in self.steps if step.workspace]
-        placement = place(inside, scheduler.outputs)
+        placement = place(inside, scheduler.outputs, scheduler.overwrites)
         self.arena_size = placement.size
         self.places |= {buffer: (0, offset) for buffer, offset in placement.offsets.items()}
-        self.places |= {buffer: self.places[host] for buffer, host in placement.hosts.items()}
+        for buffer, host in placement.hosts.items():
+            self.places[buffer] = self.places[host]
         self.stretches: list[Callable[..., Any]] = []
         for native, group in itertools.groupby(self.steps, lambda step: step.plan is not None):
             steps = list(group)
@@ -109,7 +119,7 @@ class Program:
             assert buffer
             return *self.places[buffer], buffer.size, offset
 
-        executor: Callable[..., Any] = import_module("thnn_cy._core.executor").Executor(
+        stretch: Callable[..., Any] = executor().Executor(
             [step.plan for step in steps],
             [
                 [located(step.workspace)]
@@ -117,22 +127,16 @@ class Program:
                 for step in steps
             ],
         )
-        return executor
+        return stretch
 
-    def run(
-        self, inputs: Sequence[Array], arenas: Arenas, timings: list[Timing] | None = None
-    ) -> list[Array]:
-        """The inputs are aligned, C-ordered, and of the graph's types. They do not change."""
-        outputs = [np.empty(*output) for output in self.outputs]
-        arena = arenas.take(self.arena_size)
-        bases = [arena, *inputs, *outputs, *self.constants]
+    def run(self, arrays: list[Array], timings: list[Timing] | None) -> None:
+        """Takes the arena, the inputs and the outputs."""
+        bases = arrays + self.constants
         if timings is None:
             for stretch in self.stretches:
                 stretch(bases)
         else:
             timings += self.timed(bases)
-        arenas.give_back(arena)
-        return outputs
 
     def timed(self, bases: list[Array]) -> list[Timing]:
         seconds: list[float] = []
@@ -155,3 +159,31 @@ class Program:
             )
             for step, taken in zip(self.steps, seconds, strict=True)
         ]
+
+
+class Program:
+    """It never changes, so threads may run it at once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.outputs = [Type(value.shape, value.dtype) for value in graph.outputs]
+        self.batch = batch_of(graph)
+        self.share = samples_at_once(graph, self.batch)
+        counts = self.share, self.batch % self.share
+        self.routines = {n: Routine(for_samples(graph, n, self.batch)) for n in counts if n}
+        self.arena_size = max(routine.arena_size for routine in self.routines.values())
+
+    def run(
+        self, inputs: Sequence[Array], arenas: Arenas, timings: list[Timing] | None = None
+    ) -> list[Array]:
+        """The inputs are aligned, C-ordered, and of the graph's types. They do not change."""
+        outputs = [np.empty(*output) for output in self.outputs]
+        arena = arenas.take(self.arena_size)
+        if self.share == self.batch:
+            self.routines[self.batch].run([arena, *inputs, *outputs], timings)
+        else:
+            samples = [array.reshape(self.batch, -1) for array in (*inputs, *outputs)]
+            for start in range(0, self.batch, self.share):
+                shares = [array[start : start + self.share] for array in samples]
+                self.routines[len(shares[0])].run([arena, *shares], timings)
+        arenas.give_back(arena)
+        return outputs

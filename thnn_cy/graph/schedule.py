@@ -52,6 +52,7 @@ class Scheduler:
         self.steps: list[Step] = []
         self.views = {x: new_view(x.shape, x.dtype, planar(x.ndim)) for x in graph.inputs}
         self.copies: dict[tuple[Value, Order], View] = {}
+        self.overwrites: list[tuple[Buffer, Buffer]] = []  # See `may_overwrite`.
         self.inputs = [self.views[value].buffer for value in graph.inputs]
         for node in graph.nodes():
             self.add(node)
@@ -115,6 +116,12 @@ class Scheduler:
         """Adds a native step. The plan was made from the views' stand-ins, in this order."""
         algorithm = algorithm or getattr(plan, "algorithm", "native")
         self.append(Step(self.node, views, algorithm, plan, Buffer(plan.workspace_bytes)))
+
+    def may_overwrite(self, source: View, target: View) -> None:
+        """Tells that the latest step works if its target lies exactly where its source does."""
+        uses = sum(view.buffer is source.buffer for view in self.steps[-1].views)
+        if uses == 1 and source[1:] == target[1:] and target.buffer.first == len(self.steps) - 1:
+            self.overwrites.append((source.buffer, target.buffer))
 
     def call(self, function: Callable[..., object], *views: View, algorithm: str = "NumPy") -> None:
         """Adds a step that runs in Python."""

@@ -188,15 +188,19 @@ class Normalize(Fusing):
         source = merge.read(scheduler, x)
         others = [merge.read(scheduler, value, Fit.DENSE) for value in modulation]
         others += [merge.read(scheduler, residual)] if residual else []
-        return run_channelwise(
+        target = merge.write(scheduler, node)
+        run_channelwise(
             scheduler,
             "KeptNormalization",
-            [source, merge.write(scheduler, node), *others],
+            [source, target, *others],
             groups=groups,
             epsilon=self.epsilon,
             epilogue=self.epilogue,
             modulated=self.modulated,
         )
+        if groups:  # A layer norm may read a line again, to repair it.
+            scheduler.may_overwrite(source, target)
+        return True
 
 
 @dataclass(frozen=True)
