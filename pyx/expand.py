@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-from table import Family, Function, read_families, read_functions
+from table import Family, Function, options_by_operator, read_families, read_functions
 
 DTYPES = ("float", "double")
 EXPANDED = Path("build/expanded")
@@ -115,8 +115,9 @@ def expand_modules() -> list[Module]:
 
 def write_interfaces() -> None:
     functions = read_functions()
+    options = options_by_operator(functions)
     for target in ("_functions.py", "_functions.pyi", "capi.pxd", "include/thnn_cy.h"):
-        write(PACKAGE / target, render(Path(target).name, functions=functions))
+        write(PACKAGE / target, render(Path(target).name, functions=functions, options=options))
     for suffix in ("py", "pyi"):
         text = render(f"_functions.{suffix}", functions=read_functions(internal=True))
         write(PACKAGE / f"_internal.{suffix}", text)

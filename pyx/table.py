@@ -43,10 +43,8 @@ class Argument:
         return repr(self.default) if self.kind == "str" else self.default
 
     @property
-    def c_value(self) -> str:
-        """What a C caller passes. It has no way to set an option."""
-        if not self.is_option:
-            return self.name
+    def c_default(self) -> str:
+        """An option's default as C source."""
         if self.default == "auto":
             return "THNN_AUTO"
         return f'"{self.default}"' if self.kind == "str" else str(self.default).lower()
@@ -73,6 +71,10 @@ class Function:
             return ()
         pair = ("gradOutput", "gradInput") if "gradInput" in names else ("input", "output")
         return tuple(map(names.index, ("inplace", *pair)))
+
+    @property
+    def options(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.is_option]
 
     @property
     def returned(self) -> list[Argument]:
@@ -178,6 +180,20 @@ def read_functions(internal: bool = False) -> list[Function]:
             arguments += tuple(parse_argument(word, shapes, True) for word in options.split())
             functions.append(Function(name, operator, family, about, arguments, elementwise))
     return functions
+
+
+def options_by_operator(functions: list[Function]) -> dict[str, list[Argument]]:
+    """The members of each struct of options in the C API, which an operator's functions share."""
+    structs: dict[str, dict[str, Argument]] = {}
+    for function in functions:
+        for option in function.options:
+            if option.is_array or option.default is None:
+                raise ValueError(f"{TABLE.name}: the option {option.name} needs a scalar default")
+            if structs.setdefault(function.operator, {}).setdefault(option.name, option) != option:
+                raise ValueError(
+                    f"{TABLE.name}: the functions of {function.operator} differ on {option.name}"
+                )
+    return {operator: list(members.values()) for operator, members in structs.items()}
 
 
 def read_families() -> list[Family]:

@@ -1,6 +1,7 @@
 """The C API's statuses, messages and versioning. test_parity.py checks its answers."""
 
 import ctypes
+import re
 import shutil
 import subprocess
 
@@ -16,9 +17,11 @@ from support.calls import (
     having,
     named,
     optional,
+    options,
     parameters,
     run,
     sample,
+    without_outputs,
 )
 from support.extensions import (
     IMPORT_ERROR,
@@ -43,10 +46,10 @@ from thnn_cy._core import capsule
 CONVOLUTION = "SpatialConvolutionMM_updateOutput"
 
 
-def assert_stops(name, values, changes, status, words, **options):
+def assert_stops(name, values, changes, status, words, **settings):
     """With some arguments changed, the call writes nothing and says why."""
     before = copied(values)
-    reply = call_in_c(name, values | changes, np.float32, **options)
+    reply = call_in_c(name, values | changes, np.float32, **settings)
     assert reply.status == status, reply.message
     assert words in reply.message
     assert_same(values, before)
@@ -58,6 +61,80 @@ def assert_stops(name, values, changes, status, words, **options):
 def test_c_gives_the_bits_that_python_does(name, state, dtype):
     values = sample(name, dtype)
     assert_same(run(name, copied(values), c_function(name, dtype, state)), run(name, values))
+
+
+WITH_OPTIONS = [name for name in FUNCTIONS if options(name)]
+TRIALS = {
+    "int": [None, 0, 1, 2, 3],
+    "bool": [False, True],
+    "real": [0.0, -1.5],
+    "str": ["border", "grid", "nearest", "pixels", "unheard of"],
+}
+
+
+def outcome(name, values, function=None):
+    """The arrays that a call wrote, or else its message."""
+    try:
+        return run(name, copied(values), function)
+    except (ValueError, IndexError, AssertionError) as error:  # A call in C asserts its status.
+        return re.search(rf"{name}: [^\n]*", str(error))[0]
+
+
+@pytest.mark.parametrize("name", WITH_OPTIONS)
+def test_an_option_does_in_c_what_it_does_in_python(name, dtype):
+    values = without_outputs(name, sample(name, dtype))
+    kinds = {key: kind for key, kind, _ in FUNCTIONS[name].parameters}
+    for key, default in options(name).items():
+        for value in {default, *TRIALS[kinds[key]]} - ({None} if default is not None else set()):
+            want = outcome(name, values | {key: value})
+            got = outcome(name, values | {key: value}, c_function(name, dtype))
+            if isinstance(want, str):
+                assert got == want
+            else:
+                assert_same(got, want)
+
+
+def test_c_convolves_in_groups():
+    values = dict.fromkeys(sample(CONVOLUTION)) | {"dW": 1, "dH": 1, "padW": 0, "padH": 0}
+    values |= {"input": np.arange(2.0).reshape(2, 1, 1), "weight": np.full((2, 1, 1, 1), 3.0)}
+    assert c_function(CONVOLUTION, np.float64)(**values, groups=2).ravel().tolist() == [0, 3]
+
+
+class Api(ctypes.Structure):
+    """THNN_Api, for calls as the header of another release makes them."""
+
+    _fields_ = (
+        ("version", ctypes.c_int),
+        ("find", ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)),
+        (
+            "call",
+            ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2, ctypes.c_int, ctypes.c_void_p),
+        ),
+    )
+
+
+def library():
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int)
+    return Api.from_address(
+        open_capsule(("PyCapsule_Import", ctypes.pythonapi))(b"thnn_cy._core.capsule.api", 0)
+    )
+
+
+@pytest.mark.parametrize("known", [{}, {"align_corners": False}])
+def test_a_header_passes_only_the_options_that_it_knows(known, rng):
+    name = "SpatialGridSamplerBilinear_updateOutput"
+    arrays = rng.random((1, 2, 4, 5)), rng.uniform(-2, 2, (1, 3, 3, 2)), np.zeros((1, 2, 3, 3))
+    tensors = [np.array([array.ctypes.data, array.ndim, *array.shape]) for array in arrays]
+    stray = [-1] * 20
+    args = np.array([*(tensor.ctypes.data for tensor in tensors), *known.values(), *stray])
+    handle = library().find(" ".join([name, *known]).encode())
+    assert library().call(None, handle, 1, args.ctypes.data) == OK
+    np.testing.assert_array_equal(arrays[2], getattr(thnn_cy, name)(*arrays[:2], **known))
+
+
+def test_a_header_with_an_option_that_the_library_lacks_is_refused():
+    with pytest.raises(ImportError, match=f"has no option tiles of {CONVOLUTION}: upgrade"):
+        library().find(f"{CONVOLUTION} groups tiles".encode())
 
 
 @pytest.mark.parametrize("name", having(*RETURNED))
@@ -180,6 +257,11 @@ def test_cython_can_call_every_function_without_the_gil(tmp_path):
         for prefix in ("Float", "Double"):
             lines.append(f"with nogil: THNN_{prefix}{name}(&state, {values})")
             lines.append("messages.append(state.message.decode())")
+            if options(name):
+                lines.append(
+                    f"with nogil: THNN_{prefix}{name}_with(&state, {values}, options=NULL)"
+                )
+                lines.append("assert messages[-1] == state.message.decode()")
     source = tmp_path / "cimporter.pyx"
     source.write_text("\n".join(lines) + "\n")
 

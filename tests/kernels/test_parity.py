@@ -79,7 +79,10 @@ def test_every_function_of_a_recorded_operator_is_exported():
     assert set(FUNCTIONS) == wanted | set(UNRECORDED)
     assert set(FUNCTIONS) <= set(thnn_cy.__all__)
     typed = {f"THNN_{prefix}{name}" for name in FUNCTIONS for prefix in ("Float", "Double")}
-    assert set(PROTOTYPES) == typed
+    with_options = {
+        f"{each}_with" for each in typed if options(re.sub("THNN_(Float|Double)", "", each))
+    }
+    assert set(PROTOTYPES) == typed | with_options
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

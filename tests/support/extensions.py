@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import thnn_cy
-from support.calls import REALS, RETURNED, named, parameters
+from support.calls import REALS, RETURNED, named, options, parameters
 from support.processes import run_python
 from thnn_cy._functions import FUNCTIONS
 
@@ -47,12 +47,20 @@ def typed_calls():
     members = {"int": "{}.integer", "bool": "{}.integer", "real": "{}.number"}
     lines = []
     for name, function in FUNCTIONS.items():
-        values = ", ".join(
-            members.get(kind, "(void *){}.pointer").format(f"values[{i}]")
-            for i, (_, kind, _) in enumerate(parameters(function.name))
-        )
+        values = {
+            key: members.get(kind, "(void *){}.pointer").format(f"values[{i}]")
+            for i, (key, kind, _) in enumerate(function.parameters)
+        }
+        settings = "".join(f"options.{key} = {values.pop(key)}; " for key in options(name))
+        given, operator = ", ".join(values.values()), name.partition("_")[0]
         for typed in (f"THNN_Float{name}", f"THNN_Double{name}"):
-            lines.append(f'if (!strcmp(name, "{typed}")) return {typed}(state, {values});')
+            lines.append(f'if (!strcmp(name, "{typed}")) return {typed}(state, {given});')
+            if settings:
+                lines += [
+                    f'if (!strcmp(name, "{typed}_with")) {{',
+                    f"THNN_{operator}_Options options = THNN_{operator}_defaults(); {settings}",
+                    f"return {typed}_with(state, {given}, &options); }}",
+                ]
     head = "int call_by_name(const char *name, THNNState *state, THNN_Argument *values) {"
     return "\n".join(["#include <thnn_cy.h>", head, *lines, "abort(); }"])
 
@@ -79,18 +87,23 @@ class Reply(NamedTuple):
 
 
 def call_in_c(name, values, dtype, state=(0, 0), caller=None):
-    """One call. A tensor is an array, (address, shape) or None; `state` is None for NULL."""
-    given = []
-    for key, kind, _ in parameters(name):
+    """One call. A tensor is an array, (address, shape) or None; `state` is None for NULL.
+
+    It goes to the function's variant with options if `values` has any.
+    """
+    given, with_options = [], not values.keys().isdisjoint(options(name))
+    declared = FUNCTIONS[name].parameters if with_options else parameters(name)
+    values = options(name) | values
+    for key, kind, _ in declared:
         value = values[key]
         if isinstance(value, np.ndarray):
             value = (value.ctypes.data, value.shape)
         elif value is None and kind == "int":
             value = AUTO
         given.append(float(value) if kind == "real" else value)
-    typed = f"THNN_{'Float' if dtype == np.float32 else 'Double'}{name}"
+    typed = f"THNN_{'Float' if dtype == np.float32 else 'Double'}{name}{'_with' * with_options}"
     status, message, shapes = (caller or connected_caller()).call(typed, given, state)
-    return Reply(status, message, dict(zip(values, shapes, strict=True)))
+    return Reply(status, message, dict(zip((each[0] for each in declared), shapes, strict=True)))
 
 
 def c_function(name, dtype, state=(0, 0)):
@@ -108,7 +121,7 @@ def c_function(name, dtype, state=(0, 0)):
                 values[key] = np.full(reply.shapes[key], -77, element)
         unused = {key: (0, ()) for key in missing if values[key] is None}
         reply = call_in_c(name, values | unused, dtype, state)
-        assert (reply.status, reply.message) == (OK, "")
+        assert (reply.status, reply.message) == (OK, ""), reply.message
         results = tuple(values[key] for key in named(name, *RETURNED))
         return results if len(results) > 1 else results[0] if results else None
 

@@ -19,11 +19,16 @@ backward = "{backward}"
 
 
 @pytest.fixture
-def fields(monkeypatch, tmp_path):
-    """Reads a table of one operator with two functions, and returns its family's fields."""
+def table(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(ROOT / "pyx")
     table = importlib.import_module("table")
     monkeypatch.setattr(table, "TABLE", tmp_path / "signatures.toml")
+    return table
+
+
+@pytest.fixture
+def fields(table):
+    """Reads a table of one operator with two functions, and returns its family's fields."""
 
     def read(forward, backward="", settings="", family="toy"):
         text = SECTION.format(forward=forward, backward=backward, settings=settings, family=family)
@@ -58,3 +63,20 @@ def test_a_struct_has_one_field_for_each_name_in_use(fields):
 def test_an_inconsistent_table_is_refused(fields, arguments, message):
     with pytest.raises(ValueError, match=message):
         fields(*arguments)
+
+
+def test_an_operator_has_one_struct_for_the_options_of_its_functions(table, fields):
+    fields("x * mode:str=near fill:real=0.5", "x * mode:str=near end=auto all:bool=True")
+    (members,) = table.options_by_operator(table.read_functions()).values()
+    defaults = {option.name: option.c_default for option in members}
+    assert defaults == {"mode": '"near"', "fill": "0.5", "end": "THNN_AUTO", "all": "true"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [(("* groups=1", "* groups=2"), "differ on groups"), (("* mask?",), "needs a scalar default")],
+)
+def test_an_option_that_no_struct_can_hold_is_refused(table, fields, lines, message):
+    fields(*lines)
+    with pytest.raises(ValueError, match=message):
+        table.options_by_operator(table.read_functions())
