@@ -54,7 +54,7 @@ CASES: list[tuple[Case, Operator, list[tuple[Operator, bool]]]] = [
     (convolution((8, 32, 16, 16), 32, 3, pad=1), *functional("conv2d", padding=1)),
     (
         local((32, 16, 25, 25), 16, 5),
-        partial(torch.ops.thnn_cy.local2d, stride=(1, 1), padding=(0, 0)),
+        partial(torch.ops.thnn_cy.local, stride=(1, 1), padding=(0, 0), padding_end=(0, 0)),
         [(local_by_views, False), (local_by_columns, False)],
     ),
     (max_pooling((2, 64, 16, 56, 56), 2, stride=2), *functional("max_pool3d", kernel_size=2)),

@@ -1,21 +1,24 @@
 """The locally connected layer: a convolution in which every output position has its own filters.
 
-The weight is (oH, oW, O, I, kH, kW) and the bias (O, oH, oW), both contiguous. A sample uses each
-weight once, so packing would not pay: the weights are read where they lie, and are given to a run
-like the other arrays. The kernels are planar, and images in other layouts are converted.
+It has one to three spatial axes. The weight is a contiguous (*positions, O, I, *kernel). A sample
+uses each weight once, so packing would not pay: the weights are read where they lie, and are given
+to a run like the other arrays. Those, and the bias (O, *positions), may have any Layout.
 
-A thread owns a box of the array that a pass writes, and goes down it row by row, with the kH rows
-of the image that it needs in a ring buffer. No sum's order depends on the boxes.
+A thread owns a box of the array that a pass writes, and goes through it frame by frame, with the
+frames of the input that it needs in a ring buffer. No sum's order depends on the boxes.
 """
 
 from .common cimport Axis, Layout, Report, State, Window, Workspace, idx, real
 
 
 cdef struct LocalLayer:
-    Axis y, x
+    Axis z, y, x  # frames, rows and columns. Each row of a 2-D image counts as a frame.
     idx inputs, outputs  # planes
-    idx area, positions  # of an input plane and of an output plane
-    idx taps, filter  # kH * kW, and that times `inputs`
+    idx taps, filter  # the kernel's size, and that times `inputs`
+
+
+cdef struct LocalLayouts:
+    Layout input, output, bias
 
 
 cdef enum LocalPass:
@@ -38,14 +41,14 @@ cdef struct LocalArrays:
     real scale
 
 
-# The window comes from window_over, with any padding on each side, no dilation and no T axis.
+# The window comes from window_over, with any padding on each side and no dilation.
 cdef LocalLayer* create_local(
     State* state, const Window* window, idx inputs, idx outputs
 ) noexcept nogil
 
 # The weights fix the image's size, which leaves a `batch` above 0. Returns NULL on failure.
 cdef LocalPlan* reshape_local(
-    State* state, const LocalLayer* layer, idx batch, Layout input, Layout output, LocalPass kind
+    State* state, const LocalLayer* layer, idx batch, LocalLayouts layouts, LocalPass kind
 ) noexcept nogil
 
 cdef void run_local(

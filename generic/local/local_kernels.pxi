@@ -11,12 +11,12 @@ cdef extern from "local/local.h" nogil:
     ctypedef struct Strip:
         real* data
         idx samples, planes, columns
-        idx sample_step, plane_step
+        idx sample_step, plane_step, column_step
 
     ctypedef struct Run:
         Strip y
         real* bias
-        idx bias_step
+        idx bias_plane, bias_column
         real scale
         const GemmKernels* gemm
         real* weight
@@ -24,7 +24,7 @@ cdef extern from "local/local.h" nogil:
         real* ring
         const idx* taps
         const idx* offsets
-        idx entries, kernel_width, left, right, step
+        idx entries, kernel_width, left, right, step, width
         idx* spare_tables
         idx first, stride, lowest, highest
         real* buffer

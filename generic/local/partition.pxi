@@ -14,7 +14,7 @@ include "local_kernels.pxi"
 # The axes along which a pass is cut. The forward pass cuts output planes and output positions, the
 # backward pass input planes and pixels, and the weights' gradient input planes and positions.
 cdef enum:
-    SAMPLES, PLANES, ROWS, COLUMNS
+    SAMPLES, PLANES, FRAMES, ROWS, COLUMNS, CUT_AXES
 
 
 cdef enum:
@@ -36,8 +36,8 @@ cdef struct LocalPartition:
     bint whole_windows  # whether the kernels read the padding's zeros, or skip those taps
     bint in_rounds
     idx batch, unit  # The axis SAMPLES counts units of `unit` samples.
-    idx extent[4]
-    idx parts[4]
+    idx extent[CUT_AXES]
+    idx parts[CUT_AXES]
     idx pieces  # the product of `parts`
     int threads
 
@@ -53,6 +53,10 @@ cdef inline idx longest(const LocalPartition* cut, int axis) noexcept nogil:
     return ceil_div(cut.extent[axis], cut.parts[axis])
 
 
+cdef inline const Axis* axis_along(const LocalLayer* layer, int axis) noexcept nogil:
+    return &layer.z if axis == FRAMES else &layer.y if axis == ROWS else &layer.x
+
+
 cdef inline idx ring_width(const LocalPartition* cut, idx samples) noexcept nogil:
     """The room that a ring has for that many samples."""
     return round_up(samples, cut.kernels.lanes) if cut.samples_in_lanes else samples
@@ -66,18 +70,19 @@ cdef double sharing_cycles(
     const LocalLayer* layer, const LocalPartition* cut, double samples, double positions
 ) noexcept nogil:
     """The cycles that a piece loses to the cache lines that it shares with its neighbours."""
-    cdef double rows = longest(cut, ROWS), overrun = 0, shared = 0
+    cdef double frames = longest(cut, FRAMES), rows = frames * longest(cut, ROWS), overrun = 0
+    # The piece's positions lie in so many stretches of memory, if it has neighbours.
+    cdef double stretches = (rows if cut.parts[COLUMNS] > 1 else frames if cut.parts[ROWS] > 1
+                             else cut.parts[FRAMES] > 1)
     # Prefetches run on into a neighbour's weights, by some bytes after each stretch of them.
     if cut.parts[PLANES] > 1:
         overrun += 1000 * positions * (2 if cut.kind == LOCAL_FORWARD else layer.outputs)
-    if cut.parts[COLUMNS] > 1:
-        overrun += rows * min(4096.0 + layer.outputs * layer.filter * sizeof(real), 32768.0)
+    if cut.parts[COLUMNS] > 1 or cut.parts[ROWS] > 1:
+        overrun += stretches * min(4096.0 + layer.outputs * layer.filter * sizeof(real), 32768.0)
     if cut.kind == LOCAL_ACCUMULATE:
         return overrun  # The neighbour writes those lines, and must take them back.
     # A cut through a plane leaves lines that two threads write.
-    if cut.parts[COLUMNS] > 1 or cut.parts[ROWS] > 1:
-        shared = (rows if cut.parts[COLUMNS] > 1 else 1) * longest(cut, PLANES) * samples
-    return 0.15 * overrun + 100 * shared
+    return 0.15 * overrun + 100 * stretches * longest(cut, PLANES) * samples
 
 
 cdef double piece_cycles(const LocalLayer* layer, const LocalPartition* cut) noexcept nogil:
@@ -91,8 +96,8 @@ cdef double piece_cycles(const LocalLayer* layer, const LocalPartition* cut) noe
         outputs = longest(cut, PLANES)
     else:
         inputs = longest(cut, PLANES)
-    for i in range(ROWS, COLUMNS + 1):
-        axis = &layer.y if i == ROWS else &layer.x
+    for i in range(FRAMES, CUT_AXES):
+        axis = axis_along(layer, i)
         length = longest(cut, i)
         if cut.kind == LOCAL_BACKWARD:
             pixels *= length
@@ -129,7 +134,7 @@ cdef LocalPartition shared_out(const LocalLayer* layer, LocalPartition cut) noex
     cdef int axis
     while cut.pieces < 8 * cut.threads:
         choice = cut
-        for axis in range(4):
+        for axis in range(CUT_AXES):
             trial = halved(cut, axis)
             if trial.pieces > cut.pieces and (
                 choice.pieces == cut.pieces
@@ -147,7 +152,7 @@ cdef LocalPartition shared_out(const LocalLayer* layer, LocalPartition cut) noex
 
 cdef idx widest_piece(const LocalLayer* layer, const LocalPartition* cut) noexcept nogil:
     """The columns at which a piece's scratch memory reaches its bound."""
-    cdef idx column = layer.y.kernel * layer.inputs * sizeof(real)
+    cdef idx column = layer.z.kernel * layer.y.kernel * layer.inputs * sizeof(real)
     cdef idx pixels = RING_BYTES // column // ring_width(cut, most_samples(cut))
     # Neighbouring pieces both work on the kW - 1 columns between them.
     pixels = max(pixels, 16 * layer.x.kernel)
@@ -156,6 +161,26 @@ cdef idx widest_piece(const LocalLayer* layer, const LocalPartition* cut) noexce
     if cut.in_rounds:
         pixels = min(pixels, ROUND_BYTES // (layer.outputs * layer.filter * <idx>sizeof(real)))
     return max(pixels // layer.x.stride, 1)
+
+
+cdef idx pixels_under(const LocalLayer* layer, const LocalPartition* cut, int axis) noexcept nogil:
+    """The length of the largest piece's windows together along an axis, padding included."""
+    cdef const Axis* along = axis_along(layer, axis)
+    cdef idx length = longest(cut, axis)
+    if cut.kind == LOCAL_BACKWARD:
+        return length + 2 * (along.kernel - 1)
+    return min((length - 1) * along.stride, along.size + along.kernel) + along.kernel
+
+
+cdef idx tallest_piece(const LocalLayer* layer, const LocalPartition* cut) noexcept nogil:
+    """The same for the rows of each frame, once the columns are cut."""
+    cdef idx row = layer.z.kernel * layer.inputs * sizeof(real)
+    cdef idx pixels = (RING_BYTES // row // ring_width(cut, most_samples(cut))
+                       // pixels_under(layer, cut, COLUMNS))
+    pixels = max(pixels, 2 * layer.y.kernel)
+    if cut.kind == LOCAL_BACKWARD:
+        return pixels
+    return (pixels - layer.y.kernel) // layer.y.stride + 1
 
 
 cdef bint lanes_are_faster(
@@ -178,26 +203,30 @@ cdef LocalPartition partition_for(
     const State* state, const LocalLayer* layer, idx batch, LocalPass kind
 ) noexcept nogil:
     cdef LocalPartition cut
+    cdef int axis
     cut.kind, cut.batch, cut.gemm = kind, batch, gemm_kernels(state.isa)
     cut.kernels = local_lanes_kernels(state.isa)
     cut.samples_in_lanes = lanes_are_faster(layer, kind, batch, cut.kernels.lanes)
-    cut.whole_windows = kind == LOCAL_ACCUMULATE or not cut.samples_in_lanes
+    cut.whole_windows = kind == LOCAL_ACCUMULATE or (
+        kind == LOCAL_FORWARD and not cut.samples_in_lanes)
     cut.in_rounds = kind == LOCAL_ACCUMULATE and batch > ROUND_SAMPLES
     if not cut.samples_in_lanes:
         cut.kernels = local_patches_kernels(state.isa)
     cut.unit = 2 * cut.kernels.lanes if cut.samples_in_lanes and kind != LOCAL_ACCUMULATE else batch
-    cut.extent = [ceil_div(batch, cut.unit), layer.inputs, layer.y.out, layer.x.out]
+    cut.extent = [ceil_div(batch, cut.unit), layer.inputs, layer.z.out, layer.y.out, layer.x.out]
     if kind == LOCAL_FORWARD:
         cut.extent[PLANES] = layer.outputs
     elif kind == LOCAL_BACKWARD:
-        cut.extent[ROWS], cut.extent[COLUMNS] = layer.y.size, layer.x.size
+        for axis in range(FRAMES, CUT_AXES):
+            cut.extent[axis] = axis_along(layer, axis).size
 
-    cut.parts = [1, 1, 1, 1]
+    cut.parts = [1, 1, 1, 1, 1]
     cut.threads = threads_for(state, piece_cycles(layer, &cut))
     if kind != LOCAL_ACCUMULATE:
         cut.parts[SAMPLES] = ceil_div(cut.extent[SAMPLES], LOCAL_SAMPLES // cut.unit)
-    if cut.in_rounds:
-        cut.parts[ROWS] = cut.extent[ROWS]
     cut.parts[COLUMNS] = ceil_div(cut.extent[COLUMNS], widest_piece(layer, &cut))
-    cut.pieces = cut.parts[SAMPLES] * cut.parts[ROWS] * cut.parts[COLUMNS]
+    cut.parts[ROWS] = ceil_div(cut.extent[ROWS], tallest_piece(layer, &cut))
+    if cut.in_rounds:
+        cut.parts[FRAMES], cut.parts[ROWS] = cut.extent[FRAMES], cut.extent[ROWS]
+    cut.pieces = cut.parts[SAMPLES] * cut.parts[FRAMES] * cut.parts[ROWS] * cut.parts[COLUMNS]
     return shared_out(layer, cut) if cut.threads > 1 else cut

@@ -1,14 +1,15 @@
-"""Does one piece of a locally connected layer, row by row, through a ring buffer.
+"""Does one piece of a locally connected layer, frame by frame, through a ring buffer.
 
-The ring has kH slots, and row y of the image lies in slot (y + padH) % kH, so each row is copied
-once. A row of the output is done in *runs* of neighbouring positions, one kernel call each.
+The ring has a slot for each frame of the kernel. A slot holds the piece's rows of one frame of the
+input, so each is copied once. A row of the output is done in *runs* of neighbouring positions, one
+kernel call each.
 """
 
+from libc.math cimport isnan
 from libc.string cimport memset
 
-from .common cimport Axis, ceil_div, idx, real, reserve, round_up
-from .local cimport LOCAL_BACKWARD, LOCAL_FORWARD, LocalArrays, LocalLayer, LocalPlan
-from .planar cimport PlanarCopy
+from .common cimport Axis, Layout, Report, ceil_div, idx, real, reserve, round_up
+from .local cimport LOCAL_BACKWARD, LOCAL_FORWARD, LocalArrays, LocalLayer, LocalLayouts, LocalPlan
 from .summation cimport CARRY_PERIOD, carry, settle
 
 include "local_kernels.pxi"
@@ -26,8 +27,8 @@ cdef struct LocalSchedule:
     LocalPlan plan  # comes first, so that a pointer to it points to the schedule too
     LocalLayer layer
     LocalPartition cut
-    PlanarCopy input, output
-    idx pitch  # a ring's columns
+    LocalLayouts layouts
+    idx height, pitch  # the rows of a slot, and the columns of a row
     idx run  # the most positions in a run
     # From the offset `memory` on, each worker has a ring, a buffer and a round's sums, in that
     # order. From `tables` on it has four tables, and from `totals` on its totals in double.
@@ -40,8 +41,9 @@ cdef struct LocalSchedule:
 
 cdef struct LocalJob:
     const LocalSchedule* schedule
-    LocalArrays arrays  # contiguous and planar
+    const LocalArrays* arrays
     char* workspace
+    Report* report
 
 
 # One worker's box and memory.
@@ -50,16 +52,18 @@ cdef struct LocalPiece:
     const LocalLayer* layer
     const LocalPartition* cut
     const LocalArrays* arrays
+    Report* report
     LocalRange samples, inputs, outputs
-    LocalRange rows, columns  # of the output
-    LocalRange held_rows, held_columns  # of the image; the tables leave out the taps on other rows
-    idx origin  # the image's column at which the ring starts
+    LocalRange frames, rows, columns  # of the output
+    LocalRange held_frames, held_rows, held_columns  # the pixels that pass through the ring
+    idx top, origin  # the input's row and column at which a slot starts
     real* ring
     real* buffer
     real* round  # a round's sums for the weights, and then for (plane, column) of the bias
     idx* tables
     double* totals  # of the ring in the backward pass, and of the rounds in the weights' gradient
-    idx step, column_step, plane_step, slot_step  # in the ring; `step` is as in Run
+    idx width, step  # as in Run
+    idx column_step, plane_step, row_step, slot_step  # in the ring
 
 
 cdef inline bint is_padded(const Axis* axis) noexcept nogil:
@@ -70,9 +74,28 @@ cdef inline idx size_of(LocalRange span) noexcept nogil:
     return span.stop - span.start
 
 
-cdef inline idx left_of_window(const Axis* x, idx position) noexcept nogil:
-    """Windows that lie wholly in the padding share the columns just outside the image."""
-    return min(max(position * x.stride - x.pad, -x.kernel), x.size)
+cdef inline idx window_start(const Axis* axis, idx position) noexcept nogil:
+    """Windows that lie wholly in the padding share the pixels just outside the image."""
+    return min(max(position * axis.stride - axis.pad, -axis.kernel), axis.size)
+
+
+cdef LocalRange window_within(const Axis* axis, idx position, LocalRange held) noexcept nogil:
+    cdef idx start = window_start(axis, position)
+    return LocalRange(max(start, held.start), min(start + axis.kernel, held.stop))
+
+
+cdef inline bint meets_padding(const Axis* axis, idx position) noexcept nogil:
+    return not 0 <= window_start(axis, position) <= axis.size - axis.kernel
+
+
+cdef inline idx most_windows(const Axis* axis) noexcept nogil:
+    """How many windows can hold one pixel."""
+    return min(ceil_div(axis.kernel, axis.stride), axis.out)
+
+
+cdef LocalRange pixels_read(const Axis* axis, LocalRange positions) noexcept nogil:
+    return LocalRange(max(window_start(axis, positions.start), 0),
+                      min(window_start(axis, positions.stop - 1) + axis.kernel, axis.size))
 
 
 cdef LocalRange windows_touching(const Axis* axis, LocalRange pixels) noexcept nogil:
@@ -89,10 +112,8 @@ cdef void plan_rings(LocalSchedule* s) noexcept nogil:
     cdef idx width = ring_width(cut, most_samples(cut)), columns = longest(cut, COLUMNS)
     cdef idx inputs = layer.inputs if cut.kind == LOCAL_FORWARD else longest(cut, PLANES)
     cdef idx per_position, workers = min(cut.threads, cut.pieces)
-    if cut.kind == LOCAL_BACKWARD:
-        s.pitch = columns + 2 * (x.kernel - 1)
-    else:
-        s.pitch = min((columns - 1) * x.stride, x.size + x.kernel) + x.kernel
+    s.pitch = pixels_under(layer, cut, COLUMNS)
+    s.height = longest(cut, ROWS) if cut.kind == LOCAL_BACKWARD else pixels_under(layer, cut, ROWS)
     if cut.samples_in_lanes:
         s.pitch |= 1  # An odd pitch spreads the planes over the cache's sets.
         per_position = min(layer.outputs, RUN_PLANES) * width + LOCAL_SLACK
@@ -103,14 +124,13 @@ cdef void plan_rings(LocalSchedule* s) noexcept nogil:
         s.run = PATCHES_BUFFER_BYTES // <idx>sizeof(real) // per_position
     s.run = min(max(s.run // 4 * 4, 4), x.out)
 
-    s.ring_size = round_up(layer.y.kernel * inputs * s.pitch * width, LOCAL_SLACK)
+    s.ring_size = round_up(layer.z.kernel * s.height * inputs * s.pitch * width, LOCAL_SLACK)
     s.buffer_size = round_up(s.run * per_position + LOCAL_SLACK, LOCAL_SLACK)
     s.round_size = 0
     if cut.in_rounds:
         s.round_size = round_up(columns * layer.outputs * (layer.filter + 1), LOCAL_SLACK)
-    s.table_size = inputs * (layer.taps if cut.samples_in_lanes else layer.y.kernel) + LOCAL_SLACK
-    cdef idx windows = (min(ceil_div(x.kernel, x.stride), x.out)
-                        * min(ceil_div(layer.y.kernel, layer.y.stride), layer.y.out))
+    s.table_size = inputs * layer.taps // (1 if cut.samples_in_lanes else x.kernel) + LOCAL_SLACK
+    cdef idx windows = most_windows(&layer.z) * most_windows(&layer.y) * most_windows(x)
     s.ring_carries = (cut.kind == LOCAL_BACKWARD
                       and windows * ceil_div(layer.outputs, LOCAL_PLANES) > RING_CHAIN)
     s.totals_size, s.stretch = s.round_size, x.out
@@ -126,22 +146,28 @@ cdef void plan_rings(LocalSchedule* s) noexcept nogil:
 cdef void take_samples(LocalPiece* p, LocalRange units, idx unit) noexcept nogil:
     """Lays the ring out for these samples."""
     p.samples = LocalRange(units.start * unit, min(units.stop * unit, p.cut.batch))
-    cdef idx width = ring_width(p.cut, size_of(p.samples))
-    p.step = width if p.cut.samples_in_lanes else p.schedule.pitch
-    p.column_step = width if p.cut.samples_in_lanes else 1
-    p.plane_step = p.schedule.pitch * width
-    p.slot_step = size_of(p.inputs) * p.plane_step
+    cdef idx pitch = p.schedule.pitch, planes = size_of(p.inputs)
+    p.width = ring_width(p.cut, size_of(p.samples))
+    if not p.cut.samples_in_lanes:
+        p.column_step, p.plane_step = 1, pitch * p.width
+    elif p.schedule.layouts.input.position == 1:
+        p.column_step, p.plane_step = p.width, pitch * p.width
+    else:
+        p.column_step, p.plane_step = planes * p.width, p.width
+    p.step = p.column_step if p.cut.samples_in_lanes else pitch
+    p.row_step = planes * pitch * p.width
+    p.slot_step = p.schedule.height * p.row_step
 
 
 cdef void start_piece(LocalPiece* p, const LocalJob* job, idx number, int worker) noexcept nogil:
     cdef const LocalSchedule* s = job.schedule
     cdef const LocalLayer* layer = &s.layer
-    cdef LocalRange box[4]
+    cdef LocalRange box[CUT_AXES]
     cdef int axis
-    for axis in range(4):
+    for axis in range(CUT_AXES):
         box[axis] = part_of(s.cut.extent[axis], s.cut.parts[axis], number % s.cut.parts[axis])
         number //= s.cut.parts[axis]
-    p.schedule, p.layer, p.cut, p.arrays = s, layer, &s.cut, &job.arrays
+    p.schedule, p.layer, p.cut, p.arrays, p.report = s, layer, &s.cut, job.arrays, job.report
     p.ring = (<real*>(job.workspace + s.memory)
               + worker * (s.ring_size + s.buffer_size + s.round_size))
     p.buffer, p.round = p.ring + s.ring_size, p.ring + s.ring_size + s.buffer_size
@@ -150,24 +176,27 @@ cdef void start_piece(LocalPiece* p, const LocalJob* job, idx number, int worker
     p.inputs = LocalRange(0, layer.inputs) if s.cut.kind == LOCAL_FORWARD else box[PLANES]
     p.outputs = box[PLANES] if s.cut.kind == LOCAL_FORWARD else LocalRange(0, layer.outputs)
     if s.cut.kind == LOCAL_BACKWARD:
-        p.held_rows, p.held_columns = box[ROWS], box[COLUMNS]
+        p.held_frames, p.held_rows, p.held_columns = box[FRAMES], box[ROWS], box[COLUMNS]
+        p.frames = windows_touching(&layer.z, box[FRAMES])
         p.rows = windows_touching(&layer.y, box[ROWS])
         p.columns = windows_touching(&layer.x, box[COLUMNS])
-        p.origin = box[COLUMNS].start - (layer.x.kernel - 1)
+        p.top, p.origin = box[ROWS].start, box[COLUMNS].start - (layer.x.kernel - 1)
     else:
-        p.rows, p.columns = box[ROWS], box[COLUMNS]
-        p.origin = left_of_window(&layer.x, p.columns.start)
-        p.held_rows = LocalRange(0, layer.y.size)
-        if s.cut.whole_windows:
-            p.held_rows = LocalRange(-layer.y.pad, layer.y.size + layer.y.pad_end)
-        p.held_columns = LocalRange(
-            max(p.origin, 0),
-            min(left_of_window(&layer.x, p.columns.stop - 1) + layer.x.kernel, layer.x.size))
+        p.frames, p.rows, p.columns = box[FRAMES], box[ROWS], box[COLUMNS]
+        p.held_frames = pixels_read(&layer.z, p.frames)
+        p.held_rows = pixels_read(&layer.y, p.rows)
+        p.held_columns = pixels_read(&layer.x, p.columns)
+        p.top = window_start(&layer.y, p.rows.start)
+        p.origin = window_start(&layer.x, p.columns.start)
     take_samples(p, box[SAMPLES], s.cut.unit)
 
 
-cdef inline real* slot_of(const LocalPiece* p, idx y) noexcept nogil:
-    return p.ring + (y + p.layer.y.pad) % p.layer.y.kernel * p.slot_step
+cdef inline real* slot_of(const LocalPiece* p, idx z) noexcept nogil:
+    return p.ring + (z + p.layer.z.kernel) % p.layer.z.kernel * p.slot_step
+
+
+cdef inline real* ring_row(const LocalPiece* p, idx z, idx y) noexcept nogil:
+    return slot_of(p, z) + (y - p.top) * p.row_step
 
 
 cdef inline void clear_slots(const LocalPiece* p, real* first, idx count) noexcept nogil:
@@ -176,34 +205,49 @@ cdef inline void clear_slots(const LocalPiece* p, real* first, idx count) noexce
         memset(p.totals + (first - p.ring), 0, count * p.slot_step * sizeof(double))
 
 
-cdef void copy_row(const LocalPiece* p, idx y) noexcept nogil:
-    """Copies a row of the image into the ring, or in the backward pass out of it."""
+cdef inline idx offset_in(const Layout* layout, idx sample, idx plane, idx position) noexcept nogil:
+    return sample * layout.sample + plane * layout.channel + position * layout.position
+
+
+cdef void copy_frame(const LocalPiece* p, idx z) noexcept nogil:
+    """Copies the piece's part of a frame into the ring, or in the backward pass out of it."""
     cdef const LocalLayer* layer = p.layer
-    cdef idx plane = p.samples.start * layer.inputs + p.inputs.start
+    cdef const Layout* layout = &p.schedule.layouts.input
     cdef Strip strip = Strip(
-        data=p.arrays.input + plane * layer.area + y * layer.x.size + p.held_columns.start,
-        samples=size_of(p.samples), planes=size_of(p.inputs),
-        columns=size_of(p.held_columns), sample_step=layer.inputs * layer.area,
-        plane_step=layer.area)
-    cdef real* row = slot_of(p, y) + (p.held_columns.start - p.origin) * p.column_step
-    if p.cut.kind == LOCAL_BACKWARD:
-        p.cut.kernels.store(&strip, row, p.plane_step, p.step)
-    else:
-        p.cut.kernels.load(&strip, row, p.plane_step, p.step)
+        data=NULL, samples=size_of(p.samples), planes=size_of(p.inputs),
+        columns=size_of(p.held_columns), sample_step=layout.sample, plane_step=layout.channel,
+        column_step=layout.position)
+    cdef real* row
+    cdef idx y, pixel
+    for y in range(p.held_rows.start, p.held_rows.stop):
+        pixel = (z * layer.y.size + y) * layer.x.size + p.held_columns.start
+        strip.data = p.arrays.input + offset_in(layout, p.samples.start, p.inputs.start, pixel)
+        row = ring_row(p, z, y) + (p.held_columns.start - p.origin) * p.column_step
+        if p.cut.kind == LOCAL_BACKWARD:
+            p.cut.kernels.store(&strip, row, p.plane_step, p.step)
+        else:
+            p.cut.kernels.load(&strip, row, p.plane_step, p.step)
 
 
-cdef void fill_tables(const LocalPiece* p, idx row, Run* run) noexcept nogil:
+cdef void fill_tables(const LocalPiece* p, idx frame, idx row, Run* run) noexcept nogil:
     """Fills the indirection tables for one row of the output."""
     cdef const LocalLayer* layer = p.layer
     cdef idx* taps = p.tables
     cdef idx* offsets = p.tables + p.schedule.table_size
-    cdef idx top = row * layer.y.stride - layer.y.pad, count = 0, y, x, slot, e
-    for y in range(max(top, p.held_rows.start), min(top + layer.y.kernel, p.held_rows.stop)):
-        slot = slot_of(p, y) - p.ring
-        for x in range(layer.x.kernel if p.cut.samples_in_lanes else 1):
-            taps[count] = (y - top) * layer.x.kernel + x
-            offsets[count] = slot + x * p.column_step
-            count += 1
+    cdef idx front = window_start(&layer.z, frame), top = window_start(&layer.y, row)
+    cdef LocalRange frames = LocalRange(front, front + layer.z.kernel)
+    cdef LocalRange rows = LocalRange(top, top + layer.y.kernel)
+    cdef idx count = 0, z, y, x, start, e
+    if not p.cut.whole_windows:
+        frames = window_within(&layer.z, frame, p.held_frames)
+        rows = window_within(&layer.y, row, p.held_rows)
+    for z in range(frames.start, frames.stop):
+        for y in range(rows.start, rows.stop):
+            start = ring_row(p, z, y) - p.ring
+            for x in range(layer.x.kernel if p.cut.samples_in_lanes else 1):
+                taps[count] = ((z - front) * layer.y.kernel + y - top) * layer.x.kernel + x
+                offsets[count] = start + x * p.column_step
+                count += 1
     cdef idx entries = count * size_of(p.inputs)
     cdef idx plane_taps = layer.taps, plane_step = p.plane_step
     for e in range(count, entries):
@@ -213,21 +257,22 @@ cdef void fill_tables(const LocalPiece* p, idx row, Run* run) noexcept nogil:
     run.taps, run.offsets, run.entries = taps, offsets, entries
 
 
-cdef void do_run(const LocalPiece* p, Run* run, idx row, idx column, idx plane) noexcept nogil:
-    """Points the run at its first position and output plane, and calls the pass's kernel."""
+cdef void do_run(const LocalPiece* p, Run* run, idx first, idx column, idx plane) noexcept nogil:
+    """Points the run at a column of the row that starts at position `first`, and calls a kernel."""
     cdef const LocalLayer* layer = p.layer
-    cdef idx position = row * layer.x.out + column, columns = size_of(p.columns)
-    cdef idx at = plane * layer.positions + position
-    run.y.data = p.arrays.output + p.samples.start * run.y.sample_step + at
+    cdef const LocalLayouts* layouts = &p.schedule.layouts
+    cdef idx position = first + column, columns = size_of(p.columns)
+    run.y.data = p.arrays.output + offset_in(&layouts.output, p.samples.start, plane, position)
     run.y.planes = min(RUN_PLANES, p.outputs.stop - plane)
     run.first = column * layer.x.stride - layer.x.pad - p.origin
     run.weight = p.arrays.weight + position * run.position_step
-    run.bias, run.bias_step = p.arrays.bias + at, layer.positions
+    run.bias = p.arrays.bias + offset_in(&layouts.bias, 0, plane, position)
+    run.bias_plane, run.bias_column = layouts.bias.channel, layouts.bias.position
     if p.cut.in_rounds:
         column -= p.columns.start
         run.weight = p.round + column * run.position_step
         run.bias = p.round + columns * (run.position_step + plane) + column
-        run.bias_step = columns
+        run.bias_plane, run.bias_column = columns, 1
     if not p.arrays.bias or p.inputs.start > 0:
         run.bias = NULL
     run.weight += plane * layer.filter + p.inputs.start * layer.taps
@@ -240,11 +285,66 @@ cdef void do_run(const LocalPiece* p, Run* run, idx row, idx column, idx plane) 
         p.cut.kernels.accumulate(run)
 
 
-cdef void do_row(const LocalPiece* p, idx row) noexcept nogil:
+cdef double by_definition(
+    const LocalPiece* p, idx sample, idx plane, idx frame, idx row, idx column
+) noexcept nogil:
+    """One element of the output, from the taps that lie inside the image."""
     cdef const LocalLayer* layer = p.layer
+    cdef const LocalLayouts* layouts = &p.schedule.layouts
+    cdef idx position = (frame * layer.y.out + row) * layer.x.out + column, c, z, y, x, pixel
+    cdef const real* weight = p.arrays.weight + (position * layer.outputs + plane) * layer.filter
+    cdef double total = p.arrays.bias[offset_in(&layouts.bias, 0, plane, position)]
+    cdef idx front = window_start(&layer.z, frame), top = window_start(&layer.y, row)
+    cdef idx left = window_start(&layer.x, column)
+    for c in range(layer.inputs):
+        for z in range(front, front + layer.z.kernel):
+            for y in range(top, top + layer.y.kernel):
+                if 0 <= z < layer.z.size and 0 <= y < layer.y.size:
+                    pixel = (z * layer.y.size + y) * layer.x.size
+                    for x in range(max(left, 0), min(left + layer.x.kernel, layer.x.size)):
+                        total += <double>weight[x - left] * p.arrays.input[
+                            offset_in(&layouts.input, sample, c, pixel + x)]
+                if isnan(total):
+                    return total
+                weight += layer.x.kernel
+    return total
+
+
+cdef void redo_nans(const LocalPiece* p, idx frame, idx row) noexcept nogil:
+    """Whole windows hold the padding's zeros, which an infinite weight wrongly turns into NaN."""
+    cdef const LocalLayer* layer = p.layer
+    cdef const Layout* layout = &p.schedule.layouts.output
+    cdef bint whole_row = meets_padding(&layer.z, frame) or meets_padding(&layer.y, row)
+    cdef idx first = (frame * layer.y.out + row) * layer.x.out, column, n, plane
+    cdef real* y
+    for column in range(p.columns.start, p.columns.stop if whole_row or is_padded(&layer.x) else 0):
+        if not whole_row and not meets_padding(&layer.x, column):
+            continue
+        for n in range(p.samples.start, p.samples.stop):
+            for plane in range(p.outputs.start, p.outputs.stop):
+                y = p.arrays.output + offset_in(layout, n, plane, first + column)
+                if isnan(y[0]):
+                    y[0], p.report.fell_back = by_definition(p, n, plane, frame, row, column), True
+
+
+cdef void carry_windows(const LocalPiece* p, idx frame, idx row) noexcept nogil:
+    """Carries the rows of the ring to which a row of the output adds."""
+    cdef LocalRange frames = window_within(&p.layer.z, frame, p.held_frames)
+    cdef LocalRange rows = window_within(&p.layer.y, row, p.held_rows)
+    cdef real* start
+    cdef idx z
+    for z in range(frames.start, frames.stop):
+        start = ring_row(p, z, rows.start)
+        carry(p.totals + (start - p.ring), start, size_of(rows) * p.row_step, False)
+
+
+cdef void do_row(const LocalPiece* p, idx frame, idx row) noexcept nogil:
+    cdef const LocalLayer* layer = p.layer
+    cdef const Layout* layout = &p.schedule.layouts.output
     cdef Run run
-    run.gemm, run.y.samples = p.cut.gemm, size_of(p.samples)
-    run.y.sample_step, run.y.plane_step = layer.outputs * layer.positions, layer.positions
+    run.gemm, run.y.samples, run.width = p.cut.gemm, size_of(p.samples), p.width
+    run.y.sample_step, run.y.plane_step = layout.sample, layout.channel
+    run.y.column_step = layout.position
     run.scale, run.ring, run.step, run.buffer = p.arrays.scale, p.ring, p.step, p.buffer
     run.length = size_of(p.inputs) * layer.taps
     run.filter_step, run.position_step = layer.filter, layer.outputs * layer.filter
@@ -253,7 +353,7 @@ cdef void do_row(const LocalPiece* p, idx row) noexcept nogil:
     run.left = p.held_columns.start - p.origin
     run.right = p.held_columns.stop - p.origin
     run.spare_tables = p.tables + 2 * p.schedule.table_size
-    fill_tables(p, row, &run)
+    fill_tables(p, frame, row, &run)
 
     cdef idx column, stop, plane = p.outputs.start
     while plane < p.outputs.stop:
@@ -262,60 +362,65 @@ cdef void do_row(const LocalPiece* p, idx row) noexcept nogil:
             stop = min(round_up(column + 1, p.schedule.stretch), p.columns.stop)
             while column < stop:
                 run.y.columns = min(p.schedule.run, stop - column)
-                do_run(p, &run, row, column, plane)
+                do_run(p, &run, (frame * layer.y.out + row) * layer.x.out, column, plane)
                 column += run.y.columns
             if p.schedule.ring_carries:
-                carry(p.totals, p.ring, layer.y.kernel * p.slot_step, False)
+                carry_windows(p, frame, row)
         plane += RUN_PLANES
+    if p.cut.kind == LOCAL_FORWARD and p.cut.whole_windows:
+        redo_nans(p, frame, row)
 
 
 cdef void read_through(const LocalPiece* p) noexcept nogil:
-    """Does each row of the output once the ring holds the input under it."""
-    cdef const Axis* axis = &p.layer.y
-    cdef idx row, y, top, loaded = -axis.pad
-    if is_padded(&p.layer.x) and p.cut.whole_windows:
+    """Does each frame of the output once the ring holds the input under it."""
+    cdef const Axis* axis = &p.layer.z
+    cdef idx frame, row, z, front, loaded = -axis.kernel
+    if p.cut.whole_windows and (is_padded(&p.layer.y) or is_padded(&p.layer.x)):
         clear_slots(p, p.ring, axis.kernel)
-    for row in range(p.rows.start, p.rows.stop):
-        top = row * axis.stride - axis.pad
-        for y in range(max(top, loaded), top + axis.kernel):
-            if 0 <= y < axis.size:
-                copy_row(p, y)
+    for frame in range(p.frames.start, p.frames.stop):
+        front = window_start(axis, frame)
+        for z in range(max(front, loaded), front + axis.kernel):
+            if 0 <= z < axis.size:
+                copy_frame(p, z)
             elif p.cut.whole_windows:
-                clear_slots(p, slot_of(p, y), 1)
-        loaded = top + axis.kernel
-        do_row(p, row)
+                clear_slots(p, slot_of(p, z), 1)
+        loaded = front + axis.kernel
+        for row in range(p.rows.start, p.rows.stop):
+            do_row(p, frame, row)
 
 
 cdef void write_through(const LocalPiece* p) noexcept nogil:
-    """Writes each row of gradInput once every window over it has been added to the ring."""
-    cdef const Axis* axis = &p.layer.y
-    cdef idx y, row = p.rows.start
+    """Writes each frame of gradInput once every window over it has been added to the ring."""
+    cdef const Axis* axis = &p.layer.z
+    cdef idx z, row, frame = p.frames.start
     cdef real* slot
     clear_slots(p, p.ring, axis.kernel)
-    for y in range(p.held_rows.start, p.held_rows.stop):
-        while row < p.rows.stop and row * axis.stride - axis.pad <= y:
-            do_row(p, row)
-            row += 1
+    for z in range(p.held_frames.start, p.held_frames.stop):
+        while frame < p.frames.stop and frame * axis.stride - axis.pad <= z:
+            for row in range(p.rows.start, p.rows.stop):
+                do_row(p, frame, row)
+            frame += 1
         if p.schedule.ring_carries:
-            slot = slot_of(p, y)
+            slot = slot_of(p, z)
             settle(slot, p.totals + (slot - p.ring), p.slot_step)
-        copy_row(p, y)
-        if y + axis.kernel < p.held_rows.stop:
-            clear_slots(p, slot_of(p, y), 1)
+        copy_frame(p, z)
+        if z + axis.kernel < p.held_frames.stop:
+            clear_slots(p, slot_of(p, z), 1)
 
 
 cdef void settle_rounds(const LocalPiece* p) noexcept nogil:
     """Adds the totals of all rounds to the gradients of the piece's one row of positions."""
     cdef const LocalLayer* layer = p.layer
-    cdef idx position = p.rows.start * layer.x.out + p.columns.start
+    cdef idx row = p.frames.start * layer.y.out + p.rows.start
+    cdef idx position = row * layer.x.out + p.columns.start
     cdef idx columns = size_of(p.columns), filters = columns * layer.outputs, i, at
     cdef real* weight = p.arrays.weight + position * layer.outputs * layer.filter
     for i in range(filters):
         at = i * layer.filter + p.inputs.start * layer.taps
         settle(weight + at, p.totals + at, size_of(p.inputs) * layer.taps)
-    for i in range(layer.outputs if p.inputs.start == 0 else 0):
-        settle(p.arrays.bias + i * layer.positions + position,
-               p.totals + filters * layer.filter + i * columns, columns)
+    for i in range(filters if p.inputs.start == 0 else 0):
+        at = offset_in(&p.schedule.layouts.bias, 0, i // columns, position + i % columns)
+        settle(p.arrays.bias + at, p.totals + filters * layer.filter + i, 1)
 
 
 cdef void accumulate_rows(LocalPiece* p) noexcept nogil:

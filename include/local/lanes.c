@@ -28,7 +28,7 @@ INLINE void copy_quads(real *to, idx to_step, const real *from, idx from_step, i
  * columns overlaps the one before it, and fewer than LANES rows go through a padded copy.
  * A store adds each column's bias, unless that is NULL. */
 INLINE void transpose_blocks(const int loading, real *data, idx sample_step, const idx samples,
-                             idx columns, real *row, idx step, const real *bias)
+                             idx columns, real *row, idx step, const real *bias, idx bias_step)
 {
     const int whole = samples == LANES;
     real padded[LANES * QUAD] = {0};
@@ -42,7 +42,8 @@ INLINE void transpose_blocks(const int loading, real *data, idx sample_step, con
             UNROLLED for (int j = 0; j < QUAD; j++) vec_store(row + (x + j) * step, column[j]);
         } else {
             UNROLLED for (int j = 0; j < QUAD; j++) column[j] = vec_load(row + (x + j) * step);
-            if (bias) UNROLLED for (int j = 0; j < QUAD; j++) column[j] += bias[x + j];
+            if (bias)
+                UNROLLED for (int j = 0; j < QUAD; j++) column[j] += bias[(x + j) * bias_step];
             vec_store_columns(block, whole ? sample_step : QUAD, column);
             if (!whole) copy_quads(data + x, sample_step, padded, QUAD, samples);
         }
@@ -51,7 +52,7 @@ INLINE void transpose_blocks(const int loading, real *data, idx sample_step, con
 
 /* The same for fewer columns than a block has. */
 INLINE void transpose_elements(const int loading, real *data, idx sample_step, idx samples,
-                               idx columns, real *row, idx step, const real *bias)
+                               idx columns, real *row, idx step, const real *bias, idx bias_step)
 {
     for (idx x = 0; x < columns; x++, row += step) {
         if (loading) vec_store(row, (vec){0});
@@ -60,7 +61,7 @@ INLINE void transpose_elements(const int loading, real *data, idx sample_step, i
             if (loading)
                 row[n] = data[n * sample_step + x];
             else
-                data[n * sample_step + x] = bias ? row[n] + bias[x] : row[n];
+                data[n * sample_step + x] = bias ? row[n] + bias[x * bias_step] : row[n];
         }
     }
 }
@@ -74,47 +75,63 @@ INLINE void prefetch_rows(const real *row, idx step, idx rows, idx columns)
     }
 }
 
-/* `biases` is NULL, or lies as one sample of the strip does. */
-INLINE void transpose_strip(const int loading, const Strip s, real *row, idx plane_step, idx step,
-                            const real *biases)
+/* The steps between the planes and between the columns of an array. */
+typedef struct { idx plane, column; } Steps;
+
+INLINE Steps exchanged(Steps steps) { return (Steps){steps.column, steps.plane}; }
+
+/* A channels-last strip is treated as a planar one whose planes and columns have changed places.
+ * Planes that follow one another in all the arrays count as one. `biases` may be NULL. */
+INLINE void transpose_strip(const int loading, Strip s, real *row, Steps in_row,
+                            const real *biases, Steps in_bias)
 {
+    if (s.column_step != 1) {
+        s = (Strip){s.data, s.samples, s.columns, s.planes, s.sample_step, s.column_step, 1};
+        in_row = exchanged(in_row), in_bias = exchanged(in_bias);
+    }
+    if (s.plane_step == s.columns && in_row.plane == s.columns * in_row.column
+        && in_bias.plane == s.columns * in_bias.column)
+        s.columns *= s.planes, s.planes = 1;
     for (idx c = 0; c < s.planes; c++) {
-        const real *bias = biases ? biases + c * s.plane_step : 0;
-        if (bias) prefetch_rows(bias + 2 * s.plane_step, 0, 1, s.columns);
+        const real *bias = biases ? biases + c * in_bias.plane : 0;
+        if (bias && s.planes > 1) prefetch_rows(bias + 2 * in_bias.plane, 0, 1, s.columns);
         for (idx n = 0; n < s.samples; n += LANES) {
             real *data = s.data + n * s.sample_step + c * s.plane_step;
-            real *lanes = row + c * plane_step + n;
+            real *lanes = row + c * in_row.plane + n;
             const idx left = s.samples - n;
-            prefetch_rows(data + 2 * s.plane_step, s.sample_step, MIN(left, LANES), s.columns);
-            if (s.columns < QUAD)
-                transpose_elements(loading, data, s.sample_step, left, s.columns, lanes, step,
-                                   bias);
-            else if (left >= LANES)
-                transpose_blocks(loading, data, s.sample_step, LANES, s.columns, lanes, step, bias);
-            else
-                transpose_blocks(loading, data, s.sample_step, left, s.columns, lanes, step, bias);
+            if (s.planes > 1)
+                prefetch_rows(data + 2 * s.plane_step, s.sample_step, MIN(left, LANES), s.columns);
+#define TRANSPOSE(how, samples) \
+    how(loading, data, s.sample_step, samples, s.columns, lanes, in_row.column, bias, in_bias.column)
+            if (s.columns < QUAD) TRANSPOSE(transpose_elements, left);
+            else if (left >= LANES) TRANSPOSE(transpose_blocks, LANES);
+            else TRANSPOSE(transpose_blocks, left);
         }
     }
 }
 
 NOINLINE void load(const Strip *strip, real *row, idx plane_step, idx step)
 {
-    transpose_strip(1, *strip, row, plane_step, step, 0);
+    transpose_strip(1, *strip, row, (Steps){plane_step, step}, 0, (Steps){0});
 }
 
-NOINLINE void store_with_bias(const Strip *strip, const real *row, idx plane_step, idx step,
-                              const real *biases)
+NOINLINE void store_with_bias(const Strip *strip, const real *row, Steps in_row,
+                              const real *biases, Steps in_bias)
 {
-    transpose_strip(0, *strip, (real *)row, plane_step, step, biases);
+    transpose_strip(0, *strip, (real *)row, in_row, biases, in_bias);
 }
 
 static void store(const Strip *strip, const real *row, idx plane_step, idx step)
 {
-    store_with_bias(strip, row, plane_step, step, 0);
+    store_with_bias(strip, row, (Steps){plane_step, step}, 0, (Steps){0});
 }
 
-/* The distance between positions in the buffer. The extra line spreads them over the cache. */
-INLINE idx buffer_step(const Run *r) { return r->y.planes * r->step + LINE; }
+/* The distance between positions in the buffer. A planar y is transposed a plane at a time, and the
+ * extra line spreads such a plane over the cache. */
+INLINE idx buffer_step(const Run *r)
+{
+    return r->y.planes * r->width + (r->y.column_step == 1 ? LINE : 0);
+}
 
 /* The run as one position sees it, without the taps that lie beside the held columns. */
 INLINE const Run *clipped(const Run *r, idx position, Run *copy)
@@ -145,7 +162,7 @@ INLINE idx window_step(const Run *r) { return MIN(r->stride, r->right - r->left)
 /* At a position, y (planes, samples) = bias + filters (planes, taps) * window (taps, samples). */
 static void forward(const Run *r)
 {
-    const idx width = r->step, across = (width + GEMM_NR - 1) / GEMM_NR;
+    const idx width = r->width, across = (width + GEMM_NR - 1) / GEMM_NR;
     idx most = MAX(FARTHEST_LEAD / r->length, 2 * GEMM_MR);
     if (r->length > FORWARD_KC) most = MIN(most, FORWARD_PLANES);
     const idx block = (even_part(r->y.planes, most) + GEMM_MR - 1) / GEMM_MR * GEMM_MR;
@@ -159,7 +176,7 @@ static void forward(const Run *r)
         gemm.batch = window == r && block >= r->y.planes ? whole_windows(r, p) : 1;
         gemm.depth = window->entries, gemm.b_steps = window->offsets;
         gemm.a_steps = window->entries == r->length ? 0 : window->taps;
-        gemm.b = r->ring + window_column(r, p) * width;
+        gemm.b = r->ring + window_column(r, p) * r->step;
         for (idx o = 0; o < r->y.planes; o += block) {
             gemm.rows = MIN(block, r->y.planes - o);
             gemm.a = r->weight + p * r->position_step + o * r->filter_step;
@@ -172,14 +189,15 @@ static void forward(const Run *r)
             r->gemm->multiply(&gemm);
         }
     }
-    store_with_bias(&r->y, r->buffer, width, buffer_step(r), r->bias);
+    store_with_bias(&r->y, r->buffer, (Steps){width, buffer_step(r)}, r->bias,
+                    (Steps){r->bias_plane, r->bias_column});
 }
 
 /* At a position, window (taps, samples) += filters' (taps, planes) * y (planes, samples). */
 static void backward(const Run *r)
 {
-    const idx width = r->step, planes = r->y.planes;
-    const idx most = MIN(MAX(BACKWARD_WEIGHTS / r->length, LOCAL_PLANES), 3 * LOCAL_PLANES);
+    const idx width = r->width, planes = r->y.planes;
+    const idx most = MIN(MAX(BACKWARD_WEIGHTS / r->filter_step, LOCAL_PLANES), 3 * LOCAL_PLANES);
     const idx block = even_part(planes, most);
     const idx ahead = MAX(block, LEAD / r->filter_step) * r->filter_step;
     const idx across = (width + GEMM_NR - 1) / GEMM_NR;
@@ -193,7 +211,7 @@ static void backward(const Run *r)
         const Run *window = clipped(r, p, &copy);
         gemm.batch = window == r && block >= planes ? whole_windows(r, p) : 1;
         gemm.rows = window->entries, gemm.a_rows = window->taps, gemm.c_rows = window->offsets;
-        gemm.c = r->ring + window_column(r, p) * width;
+        gemm.c = r->ring + window_column(r, p) * r->step;
         /* Each tile prefetches its share of the taps of every filter in a later block. */
         const idx tiles = MAX(gemm.rows / GEMM_MR, 1) * across;
         const idx share = (r->length * (idx)sizeof(real) + tiles - 1) / tiles;
@@ -233,10 +251,10 @@ INLINE void accumulate_bias(const Run *r)
 {
     for (idx o = 0; o < r->y.planes; o++)
         for (idx p = 0; p < r->y.columns; p++) {
-            const real *g = r->buffer + p * buffer_step(r) + o * r->step;
+            const real *g = r->buffer + p * buffer_step(r) + o * r->width;
             vec sum = vec_load(g);
-            for (idx n = LANES; n < r->step; n += LANES) sum += vec_load(g + n);
-            r->bias[o * r->bias_step + p] += r->scale * vec_sum(sum);
+            for (idx n = LANES; n < r->width; n += LANES) sum += vec_load(g + n);
+            r->bias[o * r->bias_plane + p * r->bias_column] += r->scale * vec_sum(sum);
         }
 }
 
@@ -250,7 +268,7 @@ INLINE idx lead_of(const Run *r, idx k, idx block)
 /* At a position, filters (planes, taps) += scale y (planes, samples) window' (samples, taps). */
 static void accumulate(const Run *r)
 {
-    const idx width = r->step, block = PACKED_ELEMENTS / GEMM_NR / width * GEMM_NR;
+    const idx width = r->width, block = PACKED_ELEMENTS / GEMM_NR / width * GEMM_NR;
     _Alignas(64) real panels[PACKED_ELEMENTS];
     Indirection table[PACKED_ELEMENTS / LANES / LANES];
     Gemm gemm = plain_gemm(r->gemm, r->y.planes, 0, r->y.samples);
@@ -261,7 +279,7 @@ static void accumulate(const Run *r)
     for (idx p = 0; p < r->y.columns; p++)
         for (idx k = 0; k < r->length; k += block) {
             const idx taps = MIN(block, r->length - k);
-            const real *x = r->ring + window_column(r, p) * width;
+            const real *x = r->ring + window_column(r, p) * r->step;
             pack_window(panels, table, x, r->offsets + k, taps, r->y.samples, width);
             gemm.vectors = (taps + LANES - 1) / LANES, gemm.missing = MAX(LANES - taps, 0);
             gemm.a = r->buffer + p * buffer_step(r);

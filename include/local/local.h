@@ -3,7 +3,7 @@
  * engine.
  *
  * Both read each weight where it lies, and see the input (or its gradient) through a ring
- * buffer: a copy of the kH rows under the run, with the padding filled in. */
+ * buffer: a copy of the rows under the run, with the padding filled in. */
 #ifndef THNN_LOCAL_H
 #define THNN_LOCAL_H
 
@@ -20,17 +20,18 @@ enum {
 /* How far a prefetch must lead to hide the memory's latency. */
 #define LEAD (64 * LINE)
 
-/* Part of one row of an (N, C, H, W) array, over some samples and planes. */
+/* Part of one row of an array, over some samples and planes. Either its columns or its planes are
+ * neighbours in memory. */
 typedef struct {
     real *data;
     idx samples, planes, columns;
-    idx sample_step, plane_step;
+    idx sample_step, plane_step, column_step;
 } Strip;
 
 typedef struct {
-    Strip y;       /* of output or gradOutput; its columns are the run's positions */
-    real *bias;    /* of position p and plane o: bias[o * bias_step + p] */
-    idx bias_step; /* equals y.plane_step in the forward pass */
+    Strip y;    /* of output or gradOutput; its columns are the run's positions */
+    real *bias; /* of plane o and position p: bias[o * bias_plane + p * bias_column] */
+    idx bias_plane, bias_column;
     real scale;
     const GemmKernels *gemm;
 
@@ -48,6 +49,7 @@ typedef struct {
     idx left, right;   /* the ring's columns that hold pixels */
     idx *spare_tables; /* scratch for twice `entries` */
     idx step;          /* in the ring: between columns for lanes, between samples for patches */
+    idx width;         /* for lanes: the samples, rounded up to whole vectors */
 
     idx first, stride, lowest, highest; /* see window_column */
     real *buffer;                       /* scratch, whose size each algorithm states */

@@ -8,20 +8,29 @@
 /* A longer dot product is summed in parts, which keeps float32 accurate. */
 #define SEGMENT (256 * LANES)
 
-static void load(const Strip *s, real *row, idx plane_step, idx step)
+INLINE void copy_strip(const int loading, const Strip s, real *row, idx plane_step, idx step)
 {
-    for (idx n = 0; n < s->samples; n++)
-        for (idx c = 0; c < s->planes; c++)
-            memcpy(row + c * plane_step + n * step,
-                   s->data + n * s->sample_step + c * s->plane_step, s->columns * sizeof(real));
+    for (idx n = 0; n < s.samples; n++)
+        for (idx c = 0; c < s.planes; c++) {
+            real *data = s.data + n * s.sample_step + c * s.plane_step;
+            real *held = row + c * plane_step + n * step;
+            if (s.column_step == 1)
+                memcpy(loading ? held : data, loading ? data : held, s.columns * sizeof(real));
+            else if (loading)
+                for (idx x = 0; x < s.columns; x++) held[x] = data[x * s.column_step];
+            else
+                for (idx x = 0; x < s.columns; x++) data[x * s.column_step] = held[x];
+        }
 }
 
-static void store(const Strip *s, const real *row, idx plane_step, idx step)
+static void load(const Strip *strip, real *row, idx plane_step, idx step)
 {
-    for (idx n = 0; n < s->samples; n++)
-        for (idx c = 0; c < s->planes; c++)
-            memcpy(s->data + n * s->sample_step + c * s->plane_step,
-                   row + c * plane_step + n * step, s->columns * sizeof(real));
+    copy_strip(1, *strip, row, plane_step, step);
+}
+
+static void store(const Strip *strip, const real *row, idx plane_step, idx step)
+{
+    copy_strip(0, *strip, (real *)row, plane_step, step);
 }
 
 /* A *patch* is one window of one sample, in the order of a filter. */
@@ -32,7 +41,7 @@ INLINE real *patch_of(const Run *r, idx position, idx sample)
     return r->buffer + (position * r->y.samples + sample) * patch_step(r);
 }
 
-/* TileRows of the kernel are copied in whole vectors, and each overwrites the last one's excess. */
+/* Rows of the kernel are copied in whole vectors, and each overwrites the last one's excess. */
 INLINE void im2col_window(const int wide, real *to, const real *x, const idx *offsets, idx entries,
                           idx kernel_width)
 {
@@ -161,7 +170,8 @@ INLINE void dot_tile(const int samples, quad result[SHORT_SIDE][LONG_SIDE / QUAD
 
 /* y(n, i) = bias(i) + the dot product of patch n and filter i. */
 INLINE void forward_tile(const int samples, const int in_parts, const Run *r, real *y,
-                         const real *bias, TileRows filters, const real *patch, idx ahead)
+                         const real *bias, idx bias_step, TileRows filters, const real *patch,
+                         idx ahead)
 {
     quad sum[SHORT_SIDE][LONG_SIDE / QUAD];
     double total[SHORT_SIDE][LONG_SIDE] = {{0}};
@@ -176,7 +186,7 @@ INLINE void forward_tile(const int samples, const int in_parts, const Run *r, re
 
     UNROLLED for (int i = 0; i < LONG_SIDE; i++) {
         if (i >= filters.count) break;
-        const real start = bias[i * filters.y_step];
+        const real start = bias[i * bias_step];
         UNROLLED for (int n = 0; n < samples; n++)
             y[n * r->y.sample_step + i * filters.y_step] =
                 start + (in_parts ? (real)total[n][i] : sum[n][i / QUAD][i % QUAD]);
@@ -189,12 +199,14 @@ INLINE void forward_with(const int in_parts, const Run r)
     for (idx p = 0; p < r.y.columns; p++)
         for (idx tile = 0; tile < streams.tiles; tile++) {
             const TileRows filters = filters_of(&r, streams, p, tile);
-            const idx at = tile * r.y.plane_step + p;
+            const idx at = tile * r.y.plane_step + p * r.y.column_step;
+            const real *bias = r.bias + tile * r.bias_plane + p * r.bias_column;
             for (idx n = 0, count; n < r.y.samples; n += count) {
                 real *y = r.y.data + n * r.y.sample_step + at;
                 count = short_side(r.y.samples - n);
-#define STEP(samples) \
-    forward_tile(samples, in_parts, &r, y, r.bias + at, filters, patch_of(&r, p, n), streams.ahead)
+#define STEP(samples)                                                                   \
+    forward_tile(samples, in_parts, &r, y, bias, streams.tiles * r.bias_plane, filters, \
+                 patch_of(&r, p, n), streams.ahead)
                 WITH_SHORT_SIDE(count, STEP)
 #undef STEP
             }
@@ -268,7 +280,8 @@ INLINE void update_rows(const int to_filters, const Run *r)
                                           r->y.sample_step};
                 const TileRows to = to_filters ? filters : patches;
                 const TileRows from = to_filters ? patches : filters;
-                const real *g = r->y.data + n * r->y.sample_step + tile * r->y.plane_step + p;
+                const real *g = r->y.data + n * r->y.sample_step + tile * r->y.plane_step
+                                + p * r->y.column_step;
 #define TILE(targets, sources) \
     update_tile(to_filters, targets, sources, r, to, from, g, streams.ahead)
 #define STEP(targets)                 \
@@ -293,22 +306,31 @@ static void backward(const Run *given)
     col2im(given);
 }
 
+/* Adds to `count` neighbouring biases their gradients, which are neighbours too. */
+INLINE void add_to_biases(const Run *r, real *bias, const real *g, idx count)
+{
+    for (idx i = 0; i < count; i += LANES) {
+        const idx valid = MIN(LANES, count - i);
+        vec sum = {0};
+        for (idx n = 0; n < r->y.samples; n++)
+            sum += vec_load_first(g + n * r->y.sample_step + i, valid);
+        sum = vec_fma(sum, vec_splat(r->scale), vec_load_first(bias + i, valid));
+        vec_store_first(bias + i, sum, valid);
+    }
+}
+
 static void accumulate(const Run *given)
 {
     const Run r = *given;
     im2col(given);
     update_rows(1, &r);
-    for (idx o = 0; r.bias && o < r.y.planes; o++)
-        for (idx p = 0; p < r.y.columns; p += LANES) {
-            const idx count = MIN(LANES, r.y.columns - p);
-            const real *g = r.y.data + o * r.y.plane_step + p;
-            real *bias = r.bias + o * r.bias_step + p;
-            vec sum = {0};
-            for (idx n = 0; n < r.y.samples; n++)
-                sum += vec_load_first(g + n * r.y.sample_step, count);
-            sum = vec_fma(sum, vec_splat(r.scale), vec_load_first(bias, count));
-            vec_store_first(bias, sum, count);
-        }
+    if (!r.bias) return;
+    const idx columns = r.y.column_step == 1 && r.bias_column == 1 ? r.y.columns : 1;
+    const idx planes = columns == 1 && r.y.plane_step == 1 && r.bias_plane == 1 ? r.y.planes : 1;
+    for (idx o = 0; o < r.y.planes; o += planes)
+        for (idx p = 0; p < r.y.columns; p += columns)
+            add_to_biases(&r, r.bias + o * r.bias_plane + p * r.bias_column,
+                          r.y.data + o * r.y.plane_step + p * r.y.column_step, planes * columns);
 }
 
 KERNELS(LocalKernels, local_patches_kernels) = {LANES, load, store, forward, backward, accumulate};

@@ -93,20 +93,29 @@ def test_gradcheck(name, shapes, options):
     assert torch.autograd.gradcheck(function, draw(*shapes), fast_mode=True)
 
 
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("batch", [(), (3,)])
-def test_the_local_layer_filters_each_patch_with_its_own_weights(bias, batch):
-    layer = ours.LocallyConnected2d(4, 5, (6, 7), (3, 2), (2, 1), (1, 0), bias).double()
+@pytest.mark.parametrize(("bias", "batch"), [(True, (3,)), (False, ())])
+@pytest.mark.parametrize("padding", [(1, 0, 2), "valid", "same"])
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_a_local_layer_filters_each_patch_with_its_own_weights(axes, padding, bias, batch):
+    size, kernel, stride = (6, 7, 3)[:axes], (4, 3, 2)[:axes], (2, 1, 3)[:axes]
+    margins = {"valid": [0] * 6, "same": [0, 1, 1, 1, 1, 2]}.get(padding, [2, 2, 0, 0, 1, 1])
+    padding = padding if isinstance(padding, str) else padding[:axes]
+    kind = getattr(ours, f"LocallyConnected{axes}d")
+    layer = kind(4, 5, size, kernel, stride, padding, bias).double()
     names = [name for name, _ in layer.named_parameters()]
 
     def run(x, *parameters):
         return torch.func.functional_call(layer, dict(zip(names, parameters, strict=True)), x)
 
     def definition(x, weight, bias=0):
-        patches = F.pad(x, (0, 0, 1, 1)).unfold(-2, 3, 2).unfold(-2, 2, 1)
-        return torch.einsum("...ihwyx,hwoiyx->...ohw", patches, weight) + bias
+        ends = margins[-2 * axes :]  # From the last axis to the first, each after and then before.
+        patches = F.pad(x, [ends[i ^ 1] for i in range(2 * axes)])
+        for k, d in zip(kernel, stride, strict=True):
+            patches = patches.unfold(-axes, k, d)
+        at, taps = "thw"[:axes], "zyx"[:axes]
+        return torch.einsum(f"...i{at}{taps},{at}oi{taps}->...o{at}", patches, weight) + bias
 
-    tensors = [*draw((*batch, 4, 6, 7)), *layer.parameters()]
+    tensors = [*draw((*batch, 4, *size)), *layer.parameters()]
     assert_close(results_and_gradients(run, tensors), results_and_gradients(definition, tensors))
     assert torch.autograd.gradcheck(run, tensors, fast_mode=True)
     assert_close(pickle.loads(pickle.dumps(layer))(tensors[0]), layer(tensors[0]))
@@ -120,7 +129,7 @@ POOL = [2, 3, 2], [2, 2, 1], [1, 0, 0], [1, 1, 2], True
     ("name", "shapes", "scalars"),
     [
         ("conv2d", [IMAGES, (6, 2, 3, 2), (6,)], ([2, 1], [1, 0], [1, 2], 2)),
-        ("local2d", [IMAGES, (3, 6, *FILTERS), (6, 3, 6)], ([2, 1], [1, 0])),
+        ("local", [IMAGES, (3, 6, *FILTERS), (6, 3, 6)], ([2, 1], [1, 0], [1, 0])),
         ("max_pool3d", [VOLUMES], POOL),
         ("max_pool3d_with_indices", [VOLUMES], POOL),
         ("grid_sampler", [IMAGES, GRID], ("zeros", False)),
@@ -237,6 +246,14 @@ def test_only_the_result_is_allocated():
         (ValueError, "kernel_size is", lambda x: ours.max_pool3d(x, (1, 1))),
         (ValueError, "stride is 0", lambda x: ours.max_pool3d(x, 1, 0)),
         (ValueError, "to fit", lambda x: ours.LocallyConnected2d(2, 2, 2, 3)),
+        (ValueError, "input_size is", lambda x: ours.LocallyConnected2d(4, 8, (20000,), 5)),
+        (ValueError, "input_size is", lambda x: ours.LocallyConnected3d(1, 1, (4, 4), 1)),
+        (ValueError, "input_size is", lambda x: ours.LocallyConnected1d(1, 1, (4, 4), 1)),
+        (ValueError, "kernel_size is", lambda x: ours.LocallyConnected2d(1, 1, 4, [2])),
+        (ValueError, "stride is", lambda x: ours.LocallyConnected3d(1, 1, 4, 2, (2,))),
+        (ValueError, "padding is", lambda x: ours.LocallyConnected2d(1, 1, 4, 2, 1, (1,))),
+        (ValueError, "padding is 'full'", lambda x: ours.LocallyConnected1d(1, 1, 4, 2, 1, "full")),
+        (TypeError, "input_size is 4.0", lambda x: ours.LocallyConnected1d(1, 1, 4.0, 2)),
         (ValueError, "in_channels is 0", lambda x: ours.LocallyConnected2d(0, 2, 2, 1)),
         (ValueError, "to end with", lambda x: ours.LocallyConnected2d(2, 2, 1, 1, 2)(x.float())),
     ],

@@ -1,7 +1,8 @@
-"""SpatialConvolutionLocal against its definition."""
+"""The locally connected layers against their definition."""
 
 import itertools
 import re
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,29 +24,42 @@ BOTH_METHODS = pytest.mark.parametrize("batch", [2, 19])
 
 
 class Layer(NamedTuple):
-    """Pairs are (H, W). `pad_end` is the padding after the image, where that differs."""
+    """A tuple has an item for each spatial axis. `pad_end` is the padding after the image."""
 
     batch: int
     inputs: int
     outputs: int
     size: tuple
     kernel: tuple
-    stride: tuple = (1, 1)
-    pad: tuple = (0, 0)
+    stride: tuple = ()
+    pad: tuple = ()
     pad_end: tuple = ()
 
     @property
+    def strides(self):
+        return self.stride or (1,) * len(self.size)
+
+    @property
     def pads(self):
-        return list(zip(self.pad, self.pad_end or self.pad, strict=True))
+        before = self.pad or (0,) * len(self.size)
+        return list(zip(before, self.pad_end or before, strict=True))
 
     @property
     def out(self):
-        axes = zip(self.size, self.kernel, self.stride, self.pads, strict=True)
+        axes = zip(self.size, self.kernel, self.strides, self.pads, strict=True)
         return tuple((n + sum(p) - k) // d + 1 for n, k, d, p in axes)
 
     @property
     def scalars(self):
-        return dict(zip(("dH", "dW", "padH", "padW"), self.stride + self.pad, strict=True))
+        scalars = {"featFirst": True} if len(self.size) == 1 else {}
+        for axis, d, pads in zip("THW"[-len(self.size) :], self.strides, self.pads, strict=True):
+            scalars |= {f"d{axis}": d, f"pad{axis}": pads[0]}
+            scalars |= {f"padEnd{axis}": pads[1]} if self.pad_end else {}
+        return scalars
+
+    def function(self, verb):
+        kind = ["Temporal", "Spatial", "Volumetric"][len(self.size) - 1]
+        return partial(getattr(thnn_cy, f"{kind}ConvolutionLocal_{verb}"), **self.scalars)
 
     def arrays(self, rng, dtype):
         """input, weight, bias and gradOutput."""
@@ -61,30 +75,36 @@ class Layer(NamedTuple):
 def by_definition(layer, x, weight, bias, g, scale):
     """output, gradInput, and gradWeight and gradBias added to weight and bias."""
     x, weight, bias, g = (np.asarray(array, np.float64) for array in (x, weight, bias, g))
-    (dH, dW), (padH, padW), (oH, oW) = layer.stride, layer.pad, layer.out
+    axes = tuple(range(2, x.ndim))
     padded = np.pad(x, [(0, 0), (0, 0), *layer.pads])
-    windows = sliding_window_view(padded, layer.kernel, (2, 3))[:, :, ::dH, ::dW]
-    patches = windows.transpose(2, 3, 0, 1, 4, 5).reshape(oH, oW, layer.batch, -1)
-    filters = weight.reshape(oH, oW, layer.outputs, -1)
-    g_by_position = g.transpose(2, 3, 0, 1)
-
-    output = (patches @ filters.swapaxes(2, 3)).transpose(2, 3, 0, 1) + bias
-    grad_weight = (g_by_position.swapaxes(2, 3) @ patches).reshape(weight.shape)
-    grad_patches = (g_by_position @ filters).reshape(oH, oW, *x.shape[:2], *layer.kernel)
     grad_padded = np.zeros_like(padded)
-    for i, j in np.ndindex(layer.kernel):
-        tap = grad_patches[..., i, j].transpose(2, 3, 0, 1)
-        grad_padded[:, :, i : i + oH * dH : dH, j : j + oW * dW : dW] += tap
-    grad_input = grad_padded[:, :, padH : padH + layer.size[0], padW : padW + layer.size[1]]
-    return output, grad_input, weight + scale * grad_weight, bias + scale * g.sum(0)
+
+    def windows(array):
+        """A view of shape (*positions, N, I, *kernel)."""
+        every = sliding_window_view(array, layer.kernel, axes, writeable=True)
+        taken = every[:, :, *(slice(None, None, d) for d in layer.strides)]
+        return np.moveaxis(taken, (0, 1), (len(axes), len(axes) + 1))
+
+    patches = windows(padded).reshape(*layer.out, layer.batch, -1)
+    filters = weight.reshape(*layer.out, layer.outputs, -1)
+    g_by_position = np.moveaxis(g, (0, 1), (-2, -1))
+
+    output = np.moveaxis(patches @ filters.mT, (-2, -1), (0, 1)) + bias
+    grad_weight = (g_by_position.mT @ patches).reshape(weight.shape)
+    grad_windows = windows(grad_padded)
+    grad_patches = (g_by_position @ filters).reshape(grad_windows.shape)
+    for tap in np.ndindex(layer.kernel):
+        grad_windows[..., *tap] += grad_patches[..., *tap]
+    inside = (slice(pad, pad + n) for (pad, _), n in zip(layer.pads, layer.size, strict=True))
+    return output, grad_padded[:, :, *inside], weight + scale * grad_weight, bias + scale * g.sum(0)
 
 
-def all_passes(layer, x, weight, bias, g, scale):
+def all_passes(layer, x, weight, bias, g, scale, **changes):
     output, grad_input = unwritten(g.shape, x.dtype), unwritten(x.shape, x.dtype)
     grad_weight, grad_bias = guarded(weight), guarded(bias)
-    forward(x, output, weight, bias, **layer.scalars)
-    backward(x, g, grad_input, weight, **layer.scalars)
-    accumulate(x, g, grad_weight, grad_bias, scale=scale, **layer.scalars)
+    layer.function("updateOutput")(x, output, weight, bias, **changes)
+    layer.function("updateGradInput")(x, g, grad_input, weight, **changes)
+    layer.function("accGradParameters")(x, g, grad_weight, grad_bias, scale=scale, **changes)
     return output, grad_input, grad_weight, grad_bias
 
 
@@ -94,18 +114,41 @@ def check(layer, arrays):
         assert_close(got, want)
 
 
-def random_layer(rng, batch):
-    kernel = rng.choice([1, 2, 3, 3, 4, 5, 9], 2)
-    pad = rng.choice([0, 0, 1, 2, 6], 2)
-    size = np.maximum(kernel - 2 * pad, 1) + rng.integers(0, 10, 2)
-    pairs = (tuple(pair.tolist()) for pair in (size, kernel, rng.choice([1, 1, 2, 3, 5], 2), pad))
-    return Layer(batch, int(rng.integers(1, 6)), int(rng.integers(1, 15)), *pairs)
+def random_layer(rng, batch, axes):
+    kernel = rng.choice([1, 2, 3, 3, 4, 5, 9] if axes < 3 else [1, 2, 3, 3, 4], axes)
+    pad, pad_end = rng.choice([0, 0, 1, 2, 6] if axes < 3 else [0, 0, 0, 1, 1, 4], (2, axes))
+    pad_end = pad if rng.random() < 0.5 else pad_end
+    size = np.maximum(kernel - pad - pad_end, 1) + rng.integers(0, [70, 10, 5][axes - 1], axes)
+    window = size, kernel, rng.choice([1, 1, 2, 3, 5], axes), pad, pad_end
+    planes = int(rng.integers(1, 6)), int(rng.integers(1, 15))
+    return Layer(batch, *planes, *(tuple(each.tolist()) for each in window))
 
 
-def test_random_shapes_match_the_definition(dtype, isa, rng):
-    for batch in (1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 16, 17, 24, 33, 64, 70, 131):
-        layer = random_layer(rng, batch)
+BATCHES = 1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 16, 17, 24, 33, 64, 70, 131
+EVERY_RANK = pytest.mark.parametrize("axes", [1, 2, 3])
+
+
+@EVERY_RANK
+def test_random_shapes_match_the_definition(axes, dtype, isa, rng):
+    for batch in BATCHES:
+        layer = random_layer(rng, batch, axes)
         check(layer, layer.arrays(rng, dtype))
+
+
+def test_sequences_of_frames_match_the_definition(dtype, isa, rng):
+    large = [
+        Layer(2, 4, 3, (9000,), (7,)),
+        Layer(20, 50, 600, (6,), (3,)),
+        Layer(2100, 4, 4, (5,), (2,)),
+    ]
+    for layer in [*(random_layer(rng, batch, 1) for batch in BATCHES), *large]:
+        x, weight, bias, g = arrays = layer.arrays(rng, dtype)
+        frames = guarded(x.mT), weight, guarded(bias.T), guarded(g.mT)
+        y, dx, dw, db = on_any_threads(partial(all_passes, layer, *frames, 2, featFirst=False))
+        for got, want in zip(
+            (y.mT, dx.mT, dw, db.T), by_definition(layer, *arrays, 2), strict=True
+        ):
+            assert_close(got, want)
 
 
 HAZARDS = {
@@ -127,6 +170,14 @@ HAZARDS = {
     "row wider than a ring": Layer(64, 40, 1, (2, 150), (2, 3), (1, 2), (0, 4)),
     "batch summed in rounds": Layer(4200, 3, 2, (3, 4), (2, 2), pad=(0, 1)),
     "rounds shared by input planes": Layer(2100, 8, 3, (2, 2), (2, 2)),
+    "sequence longer than a ring": Layer(64, 30, 2, (700,), (3,), (2,), (2,)),
+    "frame larger than a ring": Layer(64, 20, 1, (3, 14, 15), (3, 2, 3), (1, 1, 2), (1, 1, 0)),
+    "threads share one frame": Layer(1, 1, 3, (2, 70, 60), (2, 5, 4), (1, 2, 1), (0, 3, 1)),
+    "volumes summed in rounds": Layer(2100, 2, 2, (3, 3, 2), (2, 2, 2), pad=(1, 1, 0)),
+    "many windows on a voxel": Layer(9, 1, 70, (9, 10, 9), (5, 5, 5), pad=(0, 1, 0)),
+    "many windows on a voxel, one sample": Layer(1, 1, 70, (9, 10, 9), (5, 5, 5), pad=(0, 1, 0)),
+    "threads share the planes of a long filter": Layer(20, 50, 600, (6,), (3,)),
+    "a volume of one frame": Layer(9, 2, 3, (1, 5, 6), (1, 3, 2)),
 }
 
 
@@ -156,24 +207,22 @@ def test_each_pass_reports_its_algorithm(batch, dtype, isa, rng):
 
 def kept_passes(layer, arrays, layouts):
     """all_passes with a scale of 1, through kept plans."""
-    axes = [(stride, *pads) for stride, pads in zip(layer.stride, layer.pads, strict=True)]
+    axes = [(stride, *pads) for stride, pads in zip(layer.strides, layer.pads, strict=True)]
     results = {}
     for direction in ("forward", "backward", "accumulate"):
         x, y = map(Arranged, arrays[::3], layouts)
         weight, bias = map(guarded, arrays[1:3])
         operands = x.array, y.array, weight, bias
-        engine("local", weight.dtype).KeptLocal(*operands, *axes, direction).run(*operands)
+        engine("local", weight.dtype).KeptLocal(*operands, axes, direction).run(*operands)
         results[direction] = x.result(), y.result(), weight, bias
     return results["forward"][1], results["backward"][0], *results["accumulate"][2:]
 
 
+@EVERY_RANK
 @pytest.mark.parametrize("batch", ALGORITHMS)
-def test_a_kept_plan_takes_every_layout_and_padding_on_each_side(batch, dtype, isa, rng):
+def test_a_kept_plan_takes_every_layout(batch, axes, dtype, isa, rng):
     for layouts in itertools.product(ARRANGEMENTS, repeat=2):
-        layer = random_layer(rng, batch)
-        after = rng.choice([0, 0, 1, 3, 11], 2)
-        size = np.maximum(layer.size, np.subtract(layer.kernel, layer.pad) - after)
-        layer = layer._replace(size=tuple(size.tolist()), pad_end=tuple(after.tolist()))
+        layer = random_layer(rng, batch, axes)
         arrays = layer.arrays(rng, dtype)
         results = kept_passes(layer, arrays, layouts)
         for got, want in zip(results, by_definition(layer, *arrays, scale=1), strict=True):
@@ -185,7 +234,7 @@ def test_padding_only_after_the_image_is_skipped_too(batch, dtype, isa):
     x, y = np.ones((batch, 1, 2, 2), dtype), unwritten((batch, 40, 2, 2), dtype)
     weight, bias = np.ones((2, 2, 40, 1, 2, 2), dtype), np.zeros((40, 2, 2), dtype)
     weight[..., 1, 1] = np.inf
-    plan = engine("local", dtype).KeptLocal(x, y, weight, bias, (1, 0, 1), (1, 0, 1))
+    plan = engine("local", dtype).KeptLocal(x, y, weight, bias, [(1, 0, 1)] * 2)
     plan.run(x, y, weight, bias)
     assert latest_report() == (ALGORITHMS[batch], batch == 1)
     np.testing.assert_array_equal(y, np.broadcast_to([[np.inf, 2], [2, 1]], y.shape))
@@ -229,24 +278,26 @@ def test_a_bad_value_touches_only_its_own_windows(batch, value, poisoned, dtype,
         np.testing.assert_array_equal(got != before, mask)
 
 
+@EVERY_RANK
 @BOTH_METHODS
-def test_an_infinite_weight_over_padding_is_skipped(batch, dtype, isa):
-    weight = np.ones((2, 2, 1, 1, 3, 3), dtype)
-    weight[..., 0, 0] = np.inf
-    x, bias = np.ones((batch, 1, 2, 2), dtype), np.zeros((1, 2, 2), dtype)
-    output = forward(x, None, weight, bias, padW=1, padH=1).reshape(batch, 4)
-    assert (output[:, :3] == 4).all()
-    assert (output[:, 3] == np.inf).all()
+def test_an_infinite_weight_over_padding_is_skipped(batch, axes, dtype, isa):
+    layer = Layer(batch, 1, 40, (2,) * axes, (3,) * axes, pad=(1,) * axes)
+    weight = np.ones((*layer.out, 40, 1, *layer.kernel), dtype)
+    weight[..., *(0,) * axes] = np.inf
+    x, bias = np.ones((batch, 1, *layer.size), dtype), np.zeros((40, *layer.out), dtype)
+    output = layer.function("updateOutput")(x, None, weight, bias).reshape(batch, 40, -1)
+    assert (output[..., :-1] == 2**axes).all()
+    assert (output[..., -1] == np.inf).all()
 
 
+@EVERY_RANK
 @BOTH_METHODS
-def test_huge_stride_and_padding(batch, dtype, rng):
-    """Only the middle one of 3 x 3 windows meets the image."""
-    huge = 2**31 - 1
-    layer = Layer(batch, 2, 3, (4, 5), (2, 3), (huge, huge), (huge, huge))
+def test_huge_stride_and_padding(batch, axes, dtype, rng):
+    """Along each axis, only the middle one of three windows meets the image."""
+    huge, small = (2**31 - 1,) * axes, (10,) * axes
+    layer = Layer(batch, 2, 3, (4, 5, 4)[:axes], (2, 3, 2)[:axes], huge, huge)
     arrays = layer.arrays(rng, dtype)
-    alike = layer._replace(stride=(10, 10), pad=(10, 10))
-    wanted = by_definition(alike, *arrays, scale=1)
+    wanted = by_definition(layer._replace(stride=small, pad=small), *arrays, scale=1)
     for got, want in zip(all_passes(layer, *arrays, scale=1), wanted, strict=True):
         assert_close(got, want)
 
@@ -316,6 +367,7 @@ def test_a_sum_over_a_long_filter_does_not_drift(batch, isa):
         ({"kW": 3}, "kW is 3, expected 2"),
         ({"dH": 0}, "dH is 0, expected 1 to"),
         ({"padW": -1}, "padW is -1, expected 0 to"),
+        ({"padEndH": -1}, "padEndH is -1, expected 0 to"),
         ({"inputWidth": 5}, "inputWidth is 5, expected 6"),
         ({"inputHeight": 6}, "inputHeight is 6, expected 5"),
         ({"outputWidth": 3}, "outputWidth is 3, expected 5"),
@@ -329,6 +381,25 @@ def test_errors_name_the_argument(change, message):
     }
     with pytest.raises(ValueError, match=re.escape(message)):
         forward(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("size", "change", "message"),
+    [
+        ((6,), {"featFirst": False}, "input has length 2 along W and padding 0, too short"),
+        ((6,), {"nInputFrame": 7}, "nInputFrame is 7, expected 6"),
+        ((6,), {"weight": np.ones((4, 5, 6))}, "(4, 5, 6), expected (oL, O, F, kW), not empty"),
+        ((6,), {"bias": np.ones((4, 5))}, "bias has shape (4, 5), expected (5, 4)"),
+        ((3, 4, 5), {"inputDepth": 4}, "inputDepth is 4, expected 3"),
+        ((3, 4, 5), {"padEndT": 1}, "expected (2, 2, 3, 5, 2, 3, 3, 3)"),
+        ((3, 4, 5), {"weight": np.ones((6, 5, 54))}, "kT, kW and kH are needed"),
+    ],
+)
+def test_errors_of_sequences_and_volumes(size, change, message, rng):
+    layer = Layer(1, 2, 5, size, (3,) * len(size))
+    given = dict(zip(("input", "weight", "bias"), layer.arrays(rng, np.float64), strict=False))
+    with pytest.raises(ValueError, match=re.escape(message)):
+        layer.function("updateOutput")(**given | change)
 
 
 def test_a_wrong_grad_output_is_refused_before_anything_is_written():

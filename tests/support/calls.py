@@ -27,7 +27,66 @@ ARRAYS = (*REALS, "index", "out_index")
 # a shape in place of each array.
 CONV2D = {"srow": 2, "scol": 1, "vf": "F", "xc": "C"}
 CROSS_MAP = {"size": 3, "alpha": 0.5, "beta": 0.75, "k": 2.0}
+
+
+def local_calls(operator, input, output, weight, **scalars):
+    """The three passes of a locally connected layer, whose bias is like a sample of its output."""
+    return {
+        f"{operator}_updateOutput": {
+            "input": input,
+            "output": None,
+            "weight": weight,
+            "bias": output[1:],
+            **scalars,
+        },
+        f"{operator}_updateGradInput": {
+            "input": input,
+            "gradOutput": output,
+            "gradInput": None,
+            "weight": weight,
+            **scalars,
+        },
+        f"{operator}_accGradParameters": {
+            "input": input,
+            "gradOutput": output,
+            "gradWeight": weight,
+            "gradBias": output[1:],
+            **scalars,
+            "scale": 0.5,
+        },
+    }
+
+
 UNRECORDED = {
+    **local_calls(
+        "TemporalConvolutionLocal",
+        (2, 7, 3),
+        (2, 4, 5),
+        (4, 5, 3, 2),
+        kW=2,
+        dW=2,
+        padW=1,
+        featFirst=False,
+        nInputFrame=7,
+    ),
+    **local_calls(
+        "VolumetricConvolutionLocal",
+        (2, 3, 4, 5, 6),
+        (2, 4, 3, 2, 6),
+        (3, 2, 6, 4, 3, 2, 3, 3),
+        kT=2,
+        kW=3,
+        kH=3,
+        dT=1,
+        dW=1,
+        dH=2,
+        padT=0,
+        padW=1,
+        padH=0,
+        inputDepth=4,
+        inputWidth=6,
+        inputHeight=5,
+    ),
     "SpatialCrossMapLRN_updateOutput": {"input": (2, 5, 3, 4), "output": None, **CROSS_MAP},
     "SpatialCrossMapLRN_updateGradInput": {
         "input": (2, 5, 3, 4),

@@ -75,7 +75,9 @@ class Draw:
 def window(draw, operator, letters):
     """The scalars of a sliding window, an image that it fits, and the kernel's shape."""
     pooling = re.search("Pooling|SubSampling", operator)
-    padded = not re.search("Map|SubSampling|^SpatialConvolution$|conv2D|^Temporal[^R]", operator)
+    padded = not re.search(
+        "Map|SubSampling|^SpatialConvolution$|conv2D|^Temporal(?!Row|.*Local)", operator
+    )
     scalars, image, kernel = {}, [], []
     square = draw.chance(0.5)
     for letter in letters:
@@ -106,7 +108,7 @@ def letters_of(operator):
 
 def convolution(draw, operator):
     scalars, image, kernel = window(draw, operator, letters_of(operator))
-    grouped = not re.search("Local|Map|DepthWise|conv2D|^SpatialConvolution$", operator)
+    grouped = not re.search("Map|DepthWise|conv2D|^SpatialConvolution$", operator)
     groups = draw.pick(1, 1, 1, 2, 3, 17) if grouped else 1
     ins, outs = (1, draw.pick(1, 2)) if groups > 3 else draw.sizes(2)
     samples = {"conv2Dmv": [], "conv2Dmm": [draw.batch]}.get(operator, draw.samples())
@@ -117,19 +119,27 @@ def convolution(draw, operator):
         table = np.stack([draw.indices(ins, rows), draw.indices(outs, rows)], 1)
         layer |= {"nInputPlane": ins, "nOutputPlane": outs, "connTable": table.astype(draw.dtype)}
         return layer | {"weight": draw.reals(rows, *kernel)}
-    if "Local" in operator:
-        out = [
-            (n + 2 * scalars["pad" + letter] - k) // scalars["d" + letter] + 1
-            for letter, n, k in zip("HW", image, kernel, strict=True)
-        ]
-        layer["bias"] = draw.reals(outs, *out)
-        return layer | {"weight": draw.reals(*out, outs, ins, *kernel)}
     if "DepthWise" in operator:
         layer["bias"] = draw.reals(outs, ins)
     planes = (groups * ins, outs) if "Full" in operator else (groups * outs, ins)
     layer["weight"] = layer["kernel"] = draw.reals(*planes, *kernel)
     layer |= {"srow": scalars.get("dH"), "scol": scalars["dW"], "beta": 0.0, "alpha": 0.5}
     return layer | {"vf": draw.pick("V", "F"), "xc": draw.pick("X", "C")}
+
+
+def local(draw, operator):
+    letters = letters_of(operator)
+    layer, image, kernel = window(draw, operator, letters)
+    ins, outs = draw.sizes(2)
+    out = []
+    for letter, n, k in zip(letters, image, kernel, strict=True):
+        pad = layer["pad" + letter]
+        end = layer["padEnd" + letter] = draw.pick(pad, pad, pad + 1, max(k - n - pad, 0))
+        out.append((n + pad + end - k) // layer["d" + letter] + 1)
+    first = layer["featFirst"] = letters != "W" or draw.chance(0.5)
+    layer["input"] = draw.reals(*draw.samples(), *((ins, *image) if first else (*image, ins)))
+    layer["bias"] = draw.reals(*((outs, *out) if first else (*out, outs)))
+    return layer | {"weight": draw.reals(*out, outs, ins, *kernel)}
 
 
 def temporal(draw, operator):
@@ -258,6 +268,7 @@ def elementwise(draw, operator):
 
 
 FAMILIES = {
+    "Local": local,
     "^Temporal": temporal,
     "Convolution|conv2D": convolution,
     "FeatureLP": feature_pooling,

@@ -6,6 +6,7 @@ import sys
 import pytest
 from support import ROOT
 from support.docs import samples
+from support.extensions import STRICT, compile_module
 from support.processes import run_python
 
 import thnn_cy
@@ -40,6 +41,20 @@ def test_the_c_api_samples_build_and_run(tmp_path):
     (tmp_path / "from_cython.pyx").write_text(*samples("c-api.md", "cython"))
     run_python("setup.py", "--quiet", "build_ext", "--inplace", cwd=tmp_path, CFLAGS="-O0")
     run_python("-c", use, cwd=tmp_path)
+
+
+@pytest.mark.slow
+def test_the_c_api_samples_compile_without_a_warning(tmp_path):
+    (tmp_path / "from_c.c").write_text(*samples("c-api.md", "c"))
+    (tmp_path / "from_cython.pyx").write_text(*samples("c-api.md", "cython"))
+    run_python("-m", "cython", "-3", "-Wextra", "-Werror", tmp_path / "from_cython.pyx")
+    for source in ("from_c.c", "from_cython.c"):
+        compile_module(tmp_path / source, flags=("-O2", *STRICT))
+
+
+def test_the_locally_connected_samples_run():
+    pytest.importorskip("torch")
+    exec("\n".join(samples("locally-connected.md", "python")), {})
 
 
 def test_the_reference_is_current():

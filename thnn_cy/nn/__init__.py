@@ -50,7 +50,6 @@ from ._arithmetic import (
 )
 from ._connected import (
     Linear,
-    SpatialConvolutionLocal,
     SpatialConvolutionMap,
     SpatialFullConvolutionMap,
     SpatialSubSampling,
@@ -110,6 +109,7 @@ from ._criteria import (
 from ._dropout import Dropout, SpatialDropout, VolumetricDropout
 from ._frozen import Frozen
 from ._graph import Step, gModule
+from ._local import SpatialConvolutionLocal, TemporalConvolutionLocal, VolumetricConvolutionLocal
 from ._lp_pooling import SpatialLPPooling
 from ._models import (
     AuxiliaryLossTable,
@@ -349,6 +349,7 @@ __all__ = [
     "Tanh",
     "TanhShrink",
     "TemporalConvolution",
+    "TemporalConvolutionLocal",
     "TemporalMaxPooling",
     "TemporalRowConvolution",
     "TemporalSubSampling",
@@ -360,6 +361,7 @@ __all__ = [
     "VolumetricAveragePooling",
     "VolumetricBatchNormalization",
     "VolumetricConvolution",
+    "VolumetricConvolutionLocal",
     "VolumetricDilatedConvolution",
     "VolumetricDilatedMaxPooling",
     "VolumetricDropout",

@@ -1,4 +1,4 @@
-"""Layers that are connected fully, locally or by a table, and subsampling."""
+"""Layers that are connected fully or by a table, and subsampling."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _functions as kernels
-from ._layer import PLANAR, Weighted, given, window_settings
+from ._layer import Weighted
+from ._local import SpatialConvolutionLocal as SpatialConvolutionLocal  # Pickles name it here.
 from ._values import Array, Value
 
 
@@ -30,46 +31,6 @@ class Linear(Weighted):
     def _settings(self) -> list[str]:
         outputs, inputs = self.weight.shape
         return [f"{inputs} -> {outputs}", *["no bias"] * (self.bias is None)]
-
-
-class SpatialConvolutionLocal(
-    Weighted,
-    operator="SpatialConvolutionLocal",
-    scalars=f"{PLANAR} inputWidth=iW inputHeight=iH outputWidth=oW outputHeight=oH",
-    fields="nInputPlane nOutputPlane",
-):
-    """A convolution of `iW` by `iH` images, with separate filters at each output position."""
-
-    padW = padH = 0
-
-    def __init__(
-        self,
-        nInputPlane: int,
-        nOutputPlane: int,
-        iW: int,
-        iH: int,
-        kW: int,
-        kH: int,
-        dW: int = 1,
-        dH: int = 1,
-        padW: int = 0,
-        padH: int | None = None,
-    ) -> None:
-        self.nInputPlane, self.nOutputPlane, self.iW, self.iH = nInputPlane, nOutputPlane, iW, iH
-        self.kW, self.kH, self.dW, self.dH = kW, kH, dW, dH
-        self.padW, self.padH = padW, given(padH, padW)
-        self.oW = (iW + 2 * self.padW - kW) // dW + 1
-        self.oH = (iH + 2 * self.padH - kH) // dH + 1
-        self._create(
-            (self.oH, self.oW, nOutputPlane, nInputPlane, kH, kW), (nOutputPlane, self.oH, self.oW)
-        )
-
-    def _fan_in(self) -> float:
-        return self.kW * self.kH * self.nInputPlane
-
-    def _settings(self) -> list[str]:
-        sizes = f"{self.nInputPlane} -> {self.nOutputPlane} on {self.iW}x{self.iH}"
-        return [sizes, *window_settings(self)]
 
 
 class SpatialConvolutionMap(

@@ -15,6 +15,7 @@ def is_grouped_or_dilated(layer: Any) -> bool:
 # For each class, whether a layer uses such a setting.
 IGNORED: dict[str, Callable[[Any], Any]] = {
     "nn.NarrowTable": lambda layer: layer.length < 0,
+    "nn.SpatialConvolutionLocal": lambda layer: (layer.padEndW, layer.padEndH) != (None, None),
     "nn.SpatialFullConvolution": is_grouped_or_dilated,
     "nn.TemporalRowConvolution": lambda layer: layer.padW,
     "nn.VolumetricAveragePooling": lambda layer: (

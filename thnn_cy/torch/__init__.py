@@ -8,10 +8,17 @@ from torch import Tensor
 from .._core.workarounds import spin_for_pytorch
 from . import _operators
 from ._checks import Size, check_tensors, sizes_of
-from ._local import LocallyConnected2d
+from ._local import LocallyConnected1d, LocallyConnected2d, LocallyConnected3d
 from ._sampler import grid_sample
 
-__all__ = ["LocallyConnected2d", "conv2d", "grid_sample", "max_pool3d"]
+__all__ = [
+    "LocallyConnected1d",
+    "LocallyConnected2d",
+    "LocallyConnected3d",
+    "conv2d",
+    "grid_sample",
+    "max_pool3d",
+]
 
 spin_for_pytorch()
 

@@ -23,6 +23,8 @@ from .. import _connected as connected
 from .. import _convolutions as convolutions
 from .. import _poolings as poolings
 from .. import _resizing as resizing
+from .._layer import given
+from .._local import SpatialConvolutionLocal, TemporalConvolutionLocal, VolumetricConvolutionLocal
 from .._normalization import SpatialCrossMapLRN
 from .._values import Array, each, expect_rank
 from .rules import Fields, affine, lowers, reshape, squeezed
@@ -43,7 +45,8 @@ def letters(layer: Any) -> str:
 def windows(layer: Any) -> tuple[Window, ...]:
     def along(axis: str) -> Window:
         pad, dilation = getattr(layer, f"pad{axis}", 0), getattr(layer, f"dilation{axis}", 1)
-        return Window(getattr(layer, f"k{axis}"), getattr(layer, f"d{axis}"), pad, pad, dilation)
+        end = given(getattr(layer, f"padEnd{axis}", None), pad)
+        return Window(getattr(layer, f"k{axis}"), getattr(layer, f"d{axis}"), pad, end, dilation)
 
     return tuple(map(along, letters(layer)))
 
@@ -130,11 +133,15 @@ def temporal_rows(
     return affine(Convolution(windows(layer), x.shape[1])(x, weight), None, bias)
 
 
-@lowers(connected.SpatialConvolutionLocal)
+@lowers(SpatialConvolutionLocal, TemporalConvolutionLocal, VolumetricConvolutionLocal)
 @on_batches
 def local(layer: Any, x: Value, size: Shape, weight: Value, bias: Value) -> Value:
     filters = reshape(weight, *size, bias.size // prod(size), x.shape[1], *kernel(layer))
-    return LocallyConnected(windows(layer))(x, filters, reshape(bias, filters.shape[2], *size))
+    if len(size) == 1 and not layer.featFirst:
+        bias = Transpose((1, 0))(bias)
+    return LocallyConnected(windows(layer))(
+        x, filters, reshape(bias, filters.shape[len(size)], *size)
+    )
 
 
 def unless_crowded(layer: Any) -> Fields | None:
