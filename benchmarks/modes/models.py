@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatch
+from pathlib import Path
 from typing import Any
 
 from thnn_cy._workloads import table
@@ -113,6 +114,15 @@ def score(kind: str, rows: Sequence[Record]) -> Record:
     return record
 
 
+def timed(rows: Sequence[Record]) -> list[Record]:
+    return [row for row in rows if "ratio" in row and row["correct"]]
+
+
+def score_table(rows: Sequence[Record], text: Table = markdown_table) -> str:
+    kinds = grouped(timed(rows), lambda row: row["kind"])
+    return text(SCORES, [score(kind, own) for kind, own in kinds.items()])
+
+
 def totals(steps: Sequence[Record], **names: str) -> Record:
     time, floor, flops = (sum(step[name] for step in steps) for name in ("time", "floor", "flops"))
     rates = {"of floor": floor / time, "GFLOP/s": flops / time / 1e9} if time else {}
@@ -145,11 +155,10 @@ def cost_line(rows: Sequence[Record], cost: str, subject: str, most: float) -> s
 
 def summary(rows: Sequence[Record], text: Table = table.text) -> str:
     parts = step_tables(rows[0]["steps"], text) if "steps" in rows[0] else []
-    if timed := [row for row in rows if "ratio" in row and row["correct"]]:
-        kinds = grouped(timed, lambda row: row["kind"])
-        parts.append(text(SCORES, [score(kind, own) for kind, own in kinds.items()]))
-        start = cost_line(timed, "start", "Loading and a first call", MOST_START)
-        parts.append(f"{start}\n{cost_line(timed, 'memory', 'Peak memory', MOST_MEMORY)}")
+    if right := timed(rows):
+        start = cost_line(right, "start", "Loading and a first call", MOST_START)
+        memory = cost_line(right, "memory", "Peak memory", MOST_MEMORY)
+        parts += [score_table(right, text), f"{start}\n{memory}"]
     failures = [
         f"- {row['model']}, {name}: {reason}"
         for row in rows
@@ -160,10 +169,35 @@ def summary(rows: Sequence[Record], text: Table = table.text) -> str:
     return "\n\n".join(parts)
 
 
-def markdown(rows: Sequence[Record]) -> str:
+def model_table(rows: Sequence[Record]) -> str:
     fastest = ({**row, "fastest peer": row.get("peers", "").partition(",")[0]} for row in rows)
-    details = markdown_table([*COLUMNS, Column("fastest peer")], fastest)
-    return f"{details}\n\n{summary(rows, markdown_table)}"
+    return markdown_table([*COLUMNS, Column("fastest peer")], fastest)
+
+
+def markdown(rows: Sequence[Record]) -> str:
+    return f"{model_table(rows)}\n\n{summary(rows, markdown_table)}"
+
+
+def plot(rows: Sequence[Record], path: Path) -> None:
+    """A bar for each model, which starts at the fastest peer's speed."""
+    from matplotlib.figure import Figure
+
+    picture = Figure((8, 1 + 0.2 * len(rows)), layout="constrained")
+    axes = picture.subplots()
+    ranked = sorted(timed(rows), key=lambda row: row["ratio"])
+    for kind, own in grouped(ranked, lambda row: row["kind"]).items():
+        widths = [row["ratio"] - 1 for row in own]
+        bars = axes.barh([row["model"] for row in own], widths, left=1, label=kind)
+        peers = (min(row["peer times"], key=row["peer times"].get) for row in own)
+        labels = [f"{row['ratio']:.2f} × {peer}" for row, peer in zip(own, peers, strict=True)]
+        axes.bar_label(bars, labels, padding=3, size=8)
+    axes.axvline(1, color="black", lw=1)
+    axes.margins(0.25, 0.01)
+    axes.set_xlabel("the fastest peer's time over ours")
+    axes.tick_params(labelsize=8)
+    if ranked:
+        axes.legend(loc="lower right", frameon=False)
+    picture.savefig(path, dpi=100)
 
 
 COLUMNS = [
@@ -186,4 +220,4 @@ RATES = [
     Column("of floor", 8, percent),
     Column("GFLOP/s", 7, "{:.0f}".format),
 ]
-MODE = Mode([*COLUMNS, Column("peers")], measure, summary, markdown=markdown)
+MODE = Mode([*COLUMNS, Column("peers")], measure, summary, markdown=markdown, plot=plot)

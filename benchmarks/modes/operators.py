@@ -96,12 +96,18 @@ def overall(rows: Sequence[Record]) -> str:
     met = sum(record["verdict"] == "met" for record in each)
     return (
         f"Geometric mean over {len(each)} operators: {mean:.2f}. {met} of them have every case at "
-        f"a ratio of {LEAST_RATIO} or at {LEAST_FLOOR:.0%} of its floor.\n\n{limits(quick=True)}"
+        f"a ratio of {LEAST_RATIO} or at {LEAST_FLOOR:.0%} of its floor."
     )
 
 
 def summary(rows: Sequence[Record]) -> str:
-    return f"{table.text(SCORES, scores(rows))}\n\n{overall(rows)}"
+    return f"{table.text(SCORES, scores(rows))}\n\n{overall(rows)}\n\n{limits(quick=True)}"
+
+
+def losses(rows: Sequence[Record]) -> str:
+    """The summary, and each pass that PyTorch wins by more than the noise."""
+    lost = sorted((row for row in rows if row["ratio"] < LEAST_RATIO), key=lambda row: row["ratio"])
+    return f"{overall(rows)}\n\n{markdown_table(COLUMNS, lost)}"
 
 
 def markdown(rows: Sequence[Record]) -> str:

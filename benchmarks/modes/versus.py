@@ -95,8 +95,12 @@ def summary(rows: Sequence[Record]) -> str:
     return f"{table.text(SCORES, scores(rows))}\n\n{limits(quick=True)}"
 
 
+def score_table(rows: Sequence[Record]) -> str:
+    return markdown_table(SCORES, scores(rows))
+
+
 def markdown(rows: Sequence[Record]) -> str:
-    parts = [markdown_table(SCORES, scores(rows)), str(limits(quick=True))]
+    parts = [score_table(rows), str(limits(quick=True))]
     for name, own in by_family(rows).items():
         peers = dict.fromkeys(peer for row in own for peer in row["peer times"])
         columns = [*WORKLOAD[1:], OURS, *(Column(peer, show=duration) for peer in peers), *FIGURES]
