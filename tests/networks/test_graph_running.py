@@ -120,7 +120,7 @@ def test_only_one_large_arena_is_kept(monkeypatch):
     monkeypatch.setattr(Arenas, "MOST_KEPT", 1 << 20)
     arenas = Arenas()
     for arena in [arenas.take(8 << 20) for _ in range(3)]:
-        arenas.give_back(arena)
+        arenas.give_back(arena, len(arena))
     assert len(arenas.idle) <= 1
 
 

@@ -54,9 +54,9 @@ class Arenas:
         memory = np.empty(size + ALIGNMENT, np.uint8)
         return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
-    def give_back(self, arena: Array) -> None:
+    def give_back(self, arena: Array, used: int) -> None:
         fits = len(arena) + sum(map(len, self.idle)) <= self.MOST_KEPT
-        if fits or (not self.idle and executor().free_lazily(arena)):
+        if fits or (not self.idle and executor().free_lazily(arena[:used])):
             self.idle.append(arena)
 
 
@@ -185,5 +185,5 @@ class Program:
             for start in range(0, self.batch, self.share):
                 shares = [array[start : start + self.share] for array in samples]
                 self.routines[len(shares[0])].run([arena, *shares], timings)
-        arenas.give_back(arena)
+        arenas.give_back(arena, self.arena_size)
         return outputs
