@@ -82,13 +82,12 @@ class Scheduler:
 
     def read(self, value: Value, order: Order, fit: Fit = Fit.DENSE) -> View:
         """A view of the value that fits the order: where it lies, or else a copy."""
-        view = self.view(value)
-        if view.fits(order, fit):
-            return view
+        if value.array is None and self.views[value].fits(order, fit):
+            return self.views[value]
         if (value, order) not in self.copies:
             if value.array is None:
                 self.copies[value, order] = new_view(value.shape, value.dtype, order)
-                self.copy(view, self.copies[value, order])
+                self.copy(self.views[value], self.copies[value, order])
             else:
                 self.copies[value, order] = constant_view(value.array, order)
         return self.copies[value, order]
