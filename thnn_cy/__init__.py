@@ -17,6 +17,7 @@ from ._dispatch import suggest as _suggest
 from ._fork import import_module as _import_module
 from ._functions import *  # noqa: F403
 from ._loading import load
+from ._saving import save
 
 __version__ = "0.2.0"
 __all__ = [
@@ -39,15 +40,11 @@ def get_include() -> str:
     return os.path.join(os.path.dirname(__file__), "include")
 
 
-if TYPE_CHECKING:
-    from .t7.networks import save
-else:  # A type checker would take any name to exist.
+if not TYPE_CHECKING:  # A type checker would take any name to exist.
 
     def __getattr__(name: str) -> object:
         # These load on first use, which keeps importing the kernels quick.
         if name in ("nn", "onnx", "t7"):
             return _import_module(f".{name}", __name__)
-        if name == "save":
-            return _import_module(".t7.networks", __name__).save
         hint = "" if name.startswith("_") else _suggest(name, __all__)
         raise AttributeError(f"module 'thnn_cy' has no attribute {name!r}{hint}")

@@ -13,12 +13,16 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 
+def has_onnx_name(path: Path) -> bool:
+    return os.fsdecode(path).lower().endswith(".onnx")
+
+
 def is_onnx(path: Path) -> bool:
     """Goes by the name, or else by the first field of a model: a version, which is never 0.
 
     A Torch7 file starts with a digit, or with a small 32-bit number, whose second byte is 0.
     """
-    if os.fsdecode(path).lower().endswith(".onnx"):
+    if has_onnx_name(path):
         return True
     if not os.path.isfile(path):
         return False

@@ -2,52 +2,15 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from support.layer_cases import CASES, draw, leaves, name_of
+from support.t7_answers import NAMES, TRAINED, assert_matches, input_of, load, recorded
 from support.t7_records import FILES
 
 import thnn_cy
 from thnn_cy import nn, t7
 from thnn_cy.t7.graphs import numbered
 from thnn_cy.t7.recording import record
-
-NAMES = sorted(path.stem for path in FILES.glob("*.npz") if not path.stem.startswith("tensors"))
-TRAINED = [
-    "lenet",
-    "resnet",
-    "inception",
-    "deepface",
-    "segnet",
-    "temporal",
-    "volumetric",
-    "shared_siamese",
-]
-
-
-def recorded(name, key):
-    with np.load(FILES / f"{name}.npz") as file:
-        if key in file:
-            return file[key]
-        return [file[f"{key}_{i}"] for i in range(1, 10) if f"{key}_{i}" in file]
-
-
-def input_of(name):
-    if name == "thnets_model":
-        return recorded(name, "image")
-    return recorded(name, "input") - 1 if name.startswith("temporal") else recorded(name, "input")
-
-
-def assert_matches(actual, expected, share=None):
-    if isinstance(expected, list):
-        for pair in zip(actual, expected, strict=True):
-            assert_matches(*pair, share)
-    else:
-        limit = (share or (1e-5 if expected.dtype == np.float32 else 1e-12)) * abs(expected).max()
-        assert_allclose(actual, expected, rtol=0, atol=limit, strict=True)
-
-
-def load(name):
-    return thnn_cy.load(FILES / (name if name == "thnets_model" else f"{name}.t7"))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 
 from .._workloads.host import host
-from . import run, scaling, show
+from . import convert, run, scaling, show
 
 
 def info(options: Namespace) -> None:
@@ -45,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("scaling", scaling, "time the operators on 1 to N threads"),
         ("show", show, "describe a saved network, and time its steps"),
         ("run", run, "run a saved network on images or arrays"),
+        ("convert", convert, "write a Torch7 network as an ONNX model"),
     ):
         subparser = commands.add_parser(name, help=about, description=command.__doc__)
         command.add_options(subparser)

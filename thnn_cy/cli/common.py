@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 REFUSALS = ValueError, TypeError, LookupError, RuntimeError, ArithmeticError, AttributeError
 
 
-def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="an ONNX model, a Torch7 file or a thnets folder"
-    )
+def add_model(
+    parser: ArgumentParser, about: str = "an ONNX model, a Torch7 file or a thnets folder"
+) -> None:
+    parser.add_argument("model", metavar="MODEL", help=about)
     parser.add_argument("--key", help="which network of a checkpoint to use")
 
 

@@ -40,6 +40,9 @@ class Trace:
     label: str = ""
     folded_bytes: int = 0
 
+    def infer(self, operator: "Operator", inputs: tuple["Value", ...]) -> Type:
+        return operator.infer(*inputs)
+
 
 TRACE: ContextVar[Trace | None] = ContextVar("thnn_cy.trace", default=None)
 
@@ -135,10 +138,10 @@ class Operator:
         return type(self).__name__
 
     def __call__(self, *inputs: Value) -> Value:
-        shape, dtype = self.infer(*inputs)
+        trace = TRACE.get()
+        shape, dtype = trace.infer(self, inputs) if trace else self.infer(*inputs)
         arrays = [value.array for value in inputs if value.array is not None]
         if len(arrays) < len(inputs):
-            trace = TRACE.get()
             return Value(self, inputs, shape, dtype, trace.label if trace else "")
         grows = all(math.prod(shape) > array.size for array in arrays)
         if grows:

@@ -145,13 +145,13 @@ def _drawn(shape: tuple[int, ...]) -> Array:
 
 def fitted(parameter: Array, input: Shaped) -> Array:
     """`parameter` in the input's rank. It spans all of it, its last axes, or each sample."""
-    if parameter.size == input.size:
-        return parameter.reshape(input.shape)
     shape = (1,) * (input.ndim - parameter.ndim) + parameter.shape
     if len(shape) == input.ndim and all(
         n in (1, m) for n, m in zip(shape, input.shape, strict=True)
     ):
         return parameter.reshape(shape)
+    if parameter.size == input.size:
+        return parameter.reshape(input.shape)
     if parameter.size in (1, prod(input.shape[1:])):
         return parameter.reshape((1, *input.shape[1:]) if parameter.size > 1 else (1,) * input.ndim)
     raise ValueError(f"input has shape {input.shape}, which a parameter {parameter.shape} misfits")

@@ -8,11 +8,12 @@ from math import prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ._layer import Layer
 from ._sums import total
-from ._values import Array, Value, along, axis_of, expect_rank, is_batch
+from ._values import Array, Shaped, Value, along, axis_of, expect_rank, is_batch
 
 Sizes = int | Sequence[int]
 TENSOR_TYPES = ("float32", "float64", "uint8", "int8", "int16", "int32", "int64")
@@ -21,6 +22,12 @@ TENSOR_TYPES = ("float32", "float64", "uint8", "int8", "int16", "int32", "int64"
 def shape_of(sizes: Sequence[Sizes]) -> tuple[int, ...]:
     """A shape that was given as several arguments or as one sequence."""
     return tuple(int(n) for size in sizes for n in np.ravel(size))
+
+
+def with_axis(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    """The shape with one more axis, which is number `axis` of the result."""
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    return *shape[:axis], length, *shape[axis:]
 
 
 class Identity(Layer):
@@ -86,6 +93,12 @@ class Reshaping(Layer):
 
     _fresh, _typed_by = False, None
 
+    def _shape(self, input: Shaped) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def updateOutput(self, input: Array) -> Value:
+        return input.reshape(self._shape(input))
+
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
         return gradOutput.reshape(input.shape)
 
@@ -111,14 +124,14 @@ class View(Reshaping, fields="size numElements numInputDims", storages="size"):
         self.numInputDims = numInputDims
         return self
 
-    def updateOutput(self, input: Array) -> Value:
+    def _shape(self, input: Shaped) -> tuple[int, ...]:
         leading = max(0, input.ndim - (self.numInputDims or input.ndim))
         count, rest = divmod(prod(input.shape[leading:]), abs(prod(self.size)) or 1)
         if rest:
             raise ValueError(f"input has shape {input.shape}, which has no view {self.size}")
         size = tuple(count if n == -1 else n for n in self.size)
         batch = prod(input.shape[:leading]) * (1 if -1 in self.size else count)
-        return input.reshape(size if batch == 1 and not leading else (batch, *size))
+        return size if not leading and batch == 1 else (batch, *size)
 
     def _settings(self) -> list[str]:
         return list(map(str, self.size))
@@ -139,15 +152,16 @@ class Reshape(Reshaping, fields="size batchsize nelement batchMode", storages="s
         self.size, self.batchMode = shape_of(sizes), batchMode
         self.batchsize, self.nelement = (0, *self.size), prod(self.size)
 
-    def updateOutput(self, input: Array) -> Value:
-        input, batch = np.ascontiguousarray(input), self.batchMode
+    def _shape(self, input: Shaped) -> tuple[int, ...]:
+        shape, batch = input.shape or (1,), self.batchMode
         if batch is None:
-            batch = input.size != prod(self.size) or len(input) == 1
-        if not batch:
-            return input.reshape(self.size)
-        # NumPy cannot work out a size of -1 from an empty batch.
-        rest = prod(input.shape[1:]) // (abs(prod(self.size)) or 1)
-        return input.reshape(len(input), *(rest if n == -1 else n for n in self.size))
+            batch = -1 in self.size or input.size != prod(self.size) or shape[0] == 1
+        leading = int(batch)
+        rest = prod(shape[leading:]) // (abs(prod(self.size)) or 1)
+        return *shape[:leading], *(rest if n == -1 else n for n in self.size)
+
+    def updateOutput(self, input: Array) -> Value:
+        return super().updateOutput(np.ascontiguousarray(input))
 
     def _settings(self) -> list[str]:
         return list(map(str, self.size))
@@ -162,12 +176,12 @@ class Squeeze(Reshaping, fields="dim numInputDims", one_based="dim"):
     def __init__(self, dim: int | None = None, numInputDims: int | None = None) -> None:
         self.dim, self.numInputDims = dim, numInputDims
 
-    def updateOutput(self, input: Array) -> Value:
+    def _shape(self, input: Shaped) -> tuple[int, ...]:
         if self.dim is None:
             axes = range(is_batch(input, self.numInputDims), input.ndim)
         else:
             axes = range(axis := axis_of(input, self.dim, self.numInputDims), axis + 1)
-        return np.atleast_1d(input.squeeze(tuple(a for a in axes if input.shape[a] == 1)))
+        return tuple(n for axis, n in enumerate(input.shape) if axis not in axes or n != 1) or (1,)
 
 
 class Unsqueeze(Reshaping, fields="pos numInputDims", one_based="pos"):
@@ -178,9 +192,9 @@ class Unsqueeze(Reshaping, fields="pos numInputDims", one_based="pos"):
     def __init__(self, pos: int, numInputDims: int | None = None) -> None:
         self.pos, self.numInputDims = pos, numInputDims
 
-    def updateOutput(self, input: Array) -> Value:
+    def _shape(self, input: Shaped) -> tuple[int, ...]:
         leading = input.ndim - self.numInputDims if self.numInputDims and self.pos >= 0 else 0
-        return np.expand_dims(input, self.pos + max(0, leading))
+        return with_axis(input.shape, self.pos + max(0, leading), 1)
 
 
 class Replicate(Layer, fields="nfeatures dim ndim", one_based="dim"):
@@ -197,10 +211,9 @@ class Replicate(Layer, fields="nfeatures dim ndim", one_based="dim"):
         return self.dim + bool(self.dim >= 0 and self.ndim and input.ndim > self.ndim)
 
     def updateOutput(self, input: Array) -> Value:
-        single = np.expand_dims(input, self._axis(input))
-        shape = list(single.shape)
-        shape[self._axis(input)] = self.nfeatures
-        return np.broadcast_to(single, shape)
+        axis = self._axis(input)
+        shape = with_axis(input.shape, axis, self.nfeatures)
+        return np.broadcast_to(np.expand_dims(input, axis), shape)
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
         return total(gradOutput, self._axis(input))

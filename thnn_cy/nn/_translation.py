@@ -58,6 +58,8 @@ def label_of(layer: Module, path: Path) -> str:
 class Translator:
     """One pass over a network. Its methods take a layer's input as cells, and give its output."""
 
+    fields_of = staticmethod(fields_of)
+
     def __init__(self, net: Module, wanted: Sequence[Path], linked: set[int]) -> None:
         """`linked` has the ids of the layers that must be opaque, as opaque ones refer to them."""
         self.wanted, self.linked, self.has_inplace = set(wanted), linked, net._holds_inplace()
@@ -68,7 +70,10 @@ class Translator:
         self.poolings: dict[int, tuple[type[Module], Fields, int]] = {}  # Their latest inputs.
         self.kept: list[Cell] = []  # The outputs that linked layers keep, for others to read.
         with contextlib.suppress(Finished):
-            self.visit(net, (), Cell(INPUT, is_dense=True, is_original=True))
+            self.visit(net, (), self.input())
+
+    def input(self) -> Held:
+        return Cell(INPUT, is_dense=True, is_original=True)
 
     def call(self, operator: str, inputs: Iterable[int], label: str, /, **attributes: Any) -> int:
         self.calls.append(Call(operator, tuple(inputs), (next(self.numbers),), attributes, label))
@@ -170,7 +175,7 @@ class Translator:
     def leaf(self, layer: Module, path: Path, input: Held) -> Held:
         kind, label, given = kind_of(layer), label_of(layer, path), cells(input)
         assert kind
-        if (fields := fields_of(layer, kind)) is None:
+        if (fields := self.fields_of(layer, kind)) is None:
             raise Unsettled
         if layer.inplace and isinstance(layer, OVERWRITING):
             return self.overwrite(layer, kind, fields, input, label)

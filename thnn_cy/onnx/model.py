@@ -104,16 +104,20 @@ class Model(Frozen):
         )
 
 
+def require_onnx(purpose: str) -> None:
+    try:
+        import_module("onnx")
+    except ImportError as error:
+        raise ImportError(f"{purpose} ONNX models needs: pip install 'thnn_cy[onnx]'") from error
+
+
 def load(model: Any, outputs: Iterable[str] | None = None) -> Model:
     """Loads a path, the bytes of a file, or an `onnx.ModelProto`.
 
     `outputs` names the values to return in place of the model's own. What they do not need is
     dropped, and need not be supported.
     """
-    try:
-        import_module("onnx")
-    except ImportError as error:
-        raise ImportError("reading ONNX models needs: pip install 'thnn_cy[onnx]'") from error
+    require_onnx("reading")
     files, importing = (import_module(name, __package__) for name in (".files", ".importing"))
     if not isinstance(model, str | os.PathLike):
         return importing.imported(files.parsed(model), None, outputs)

@@ -46,8 +46,6 @@ def save(net: nn.Module, path: Path) -> None:
 
     A network that `load` would not bring back the same raises a ValueError or a TypeError.
     """
-    if not isinstance(net, nn.Module):
-        raise TypeError(f"save takes a network and then a path, not a {type(net).__name__}")
     recorder = Recorder(net)
     draft = Draft(recorder.record)
     check(net, recorder.parts, draft)

@@ -8,6 +8,7 @@ from torch import Tensor
 from .._core.workarounds import spin_for_pytorch
 from . import _operators
 from ._checks import Size, check_tensors, sizes_of
+from ._exporting import to_module
 from ._local import LocallyConnected1d, LocallyConnected2d, LocallyConnected3d
 from ._sampler import grid_sample
 
@@ -18,6 +19,7 @@ __all__ = [
     "conv2d",
     "grid_sample",
     "max_pool3d",
+    "to_module",
 ]
 
 spin_for_pytorch()

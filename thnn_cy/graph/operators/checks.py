@@ -87,6 +87,10 @@ class Window(NamedTuple):
             raise ValueError(f"an axis of length {length} is too short for {self}")
         return (length + self.pad + self.pad_end - self.reach) // self.stride + 1
 
+    def ceiled(self) -> "Window":
+        """With the padding that makes room for ceil mode's last window, if that meets the input."""
+        return self._replace(pad_end=min(self.pad_end + self.stride, self.reach) - 1)
+
     def tap(self, number: int, outputs: int) -> slice:
         """Where a tap of each window lies in the padded axis."""
         start = number * self.dilation

@@ -12,6 +12,7 @@ from ...graph.operators.matmul import Matmul
 from ...graph.operators.rearranging import Transpose
 from ...graph.operators.reductions import Reduce, Softmax
 from ...graph.operators.row_numbers import RowNumbers
+from ...graph.sizes import checking
 from ...graph.values import Value
 from .. import _activations as activations
 from .. import _arithmetic as arithmetic
@@ -129,8 +130,9 @@ def constant_to_add(layer: Any) -> Fields:
 
 @lowers(arithmetic.AddConstant, settings=constant_to_add)
 def add_constant(_: Any, x: Value, constant_scalar: Value) -> Value:
-    if broadcast_shape(x.shape, constant_scalar.shape) != x.shape:
-        raise ValueError(f"cannot add a constant of shape {constant_scalar.shape} to {x.shape}")
+    with checking():
+        if broadcast_shape(x.shape, shape := constant_scalar.shape) != x.shape:
+            raise ValueError(f"cannot add a constant of shape {shape} to {x.shape}")
     return apply("add", x, cast(constant_scalar, x.dtype))
 
 

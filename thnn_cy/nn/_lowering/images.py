@@ -16,6 +16,7 @@ from ...graph.operators.pooling import Pool, Unpool
 from ...graph.operators.rearranging import Transpose
 from ...graph.operators.reductions import LocalResponse, Reduce
 from ...graph.operators.sampling import Resample, Taps
+from ...graph.sizes import Size, checking
 from ...graph.source import LOWERINGS, Lowering
 from ...graph.values import Value, constant
 from ...graph.views import Shape
@@ -27,7 +28,7 @@ from .._layer import given
 from .._local import SpatialConvolutionLocal, TemporalConvolutionLocal, VolumetricConvolutionLocal
 from .._normalization import SpatialCrossMapLRN
 from .._values import Array, each, expect_rank
-from .rules import Fields, affine, lowers, reshape, squeezed
+from .rules import Fields, affine, lowers, no_samples, reshape, squeezed
 from .shapes import framed
 
 UNPOOLING = "nn.Unpooling"
@@ -56,14 +57,18 @@ def kernel(layer: Any) -> Shape:
 
 
 def on_batches(rule: Callable[..., Value]) -> Callable[..., Value]:
-    """Gives a rule its input as (N, C, *axes), and then the output's size along those axes."""
+    """Gives a rule its input as (N, C, *axes), and then the output's size along those axes.
+
+    That size has None where the input's length is free, as it may be in an export.
+    """
 
     def lower(layer: Any, x: Value, **weights: Value) -> Value:
         rank = len(letters(layer)) + 2
         expect_rank(x, rank - 1, rank)
         batch = x if x.ndim == rank else reshape(x, 1, *x.shape)
-        # An empty batch has the kernel check its arguments and size its output, at no cost.
-        shape = layer.updateOutput(np.empty((0, *batch.shape[1:]), x.dtype)).shape
+        sized = layer.updateOutput(no_samples(batch.shape[1:], x.dtype)).shape
+        pairs = zip(batch.shape, sized, strict=True)
+        shape = tuple(None if isinstance(length, Size) else n for length, n in pairs)
         if rank == 3 and not getattr(layer, "featFirst", False):
             swap = Transpose((0, 2, 1))
             y = swap(rule(layer, swap(batch), shape[1:2], **weights))
@@ -72,6 +77,16 @@ def on_batches(rule: Callable[..., Value]) -> Callable[..., Value]:
         return y if x.ndim == rank else squeezed(y, 0)
 
     return lower
+
+
+def pool(kind: Any, layer: Any, x: Value, size: Shape) -> Value:
+    def outputs(window: Window, length: int) -> int:
+        with checking():
+            return (window.ceiled() if getattr(layer, "ceil_mode", 0) else window).outputs(length)
+
+    axes = zip(windows(layer), x.shape[2:], size, strict=True)
+    size = tuple(outputs(window, length) if n is None else n for window, length, n in axes)
+    return Pool(kind, windows(layer), size)(x)
 
 
 def unless_forced(layer: Any) -> Fields | None:
@@ -176,7 +191,7 @@ def by_table(layer: Any, x: Value, _: Shape, weight: Value, bias: Value, **__: V
 @on_batches
 def subsampling(layer: Any, x: Value, size: Shape, weight: Value, bias: Value) -> Value:
     """A window's sum may overflow where its mean and the result do not."""
-    means = Pool("mean", windows(layer), size)(x)
+    means = pool("mean", layer, x, size)
     return affine(means, apply("multiply", weight, prod(kernel(layer))), bias)
 
 
@@ -190,15 +205,16 @@ def subsampling(layer: Any, x: Value, size: Shape, weight: Value, bias: Value) -
 @on_batches
 def max_pooling(layer: Any, x: Value, size: Shape) -> Value:
     """With the added field `indices`, it gives the maxima's positions, for an unpooling."""
-    return Pool("argmax" if getattr(layer, "indices", False) else "max", windows(layer), size)(x)
+    return pool("argmax" if getattr(layer, "indices", False) else "max", layer, x, size)
 
 
 def unpooling(x: Any, indices: Value, pooled: Value, axes: int) -> Value:
     """`pooled` is the pooling's input, which gives the size."""
     if isinstance(x, list):
         raise TypeError("input is a list, expected an array")
-    if x.shape != indices.shape:
-        raise ValueError(f"input has shape {x.shape}, but the pooling gave {indices.shape}")
+    with checking():
+        if x.shape != indices.shape:
+            raise ValueError(f"input has shape {x.shape}, but the pooling gave {indices.shape}")
     planes, size = x.shape[:-axes], pooled.shape[-axes:]
     flat = [reshape(value, *planes, prod(x.shape[-axes:])) for value in (x, indices)]
     return reshape(Unpool(prod(size))(*flat), *planes, *size)
@@ -210,7 +226,7 @@ LOWERINGS[UNPOOLING] = Lowering(unpooling)
 @lowers(poolings.SpatialAveragePooling, poolings.VolumetricAveragePooling)
 @on_batches
 def average_pooling(layer: Any, x: Value, size: Shape) -> Value:
-    y = Pool("padded mean" if layer.count_include_pad else "mean", windows(layer), size)(x)
+    y = pool("padded mean" if layer.count_include_pad else "mean", layer, x, size)
     return y if getattr(layer, "divide", True) else apply("multiply", y, prod(kernel(layer)))
 
 
@@ -269,7 +285,7 @@ def linear(_: Any, x: Value, size: Shape) -> Value:
 
 @lowers(resizing.SpatialGridSamplerBilinear)
 def sampler(layer: Any, table: list[Value]) -> Value:
-    layer.updateOutput(each(lambda x: np.empty((0, *x.shape[1:]), x.dtype), table))  # It checks.
+    layer.updateOutput(each(lambda x: no_samples(x.shape[1:], x.dtype), table))  # It checks.
     return GridSample("linear", layer.padding_mode, layer.align_corners)(*table)
 
 

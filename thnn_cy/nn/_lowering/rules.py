@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...graph.operators.elementwise import Cast, apply
+from ...graph.operators.portable import Cut
 from ...graph.operators.rearranging import Reshape, Slice
+from ...graph.sizes import Size, example_of, same
 from ...graph.source import LOWERINGS, Lowering
 from ...graph.values import Value
+from ...graph.views import Array, Shape
 from .._layer import Layer
 from .._module import GRADIENTS, Module
 from .._values import each
@@ -32,6 +35,8 @@ class Rule(NamedTuple):
 
 
 RULES: dict[type[Module], Rule] = {}
+# What an export takes in place of a rule that would lose something, or where there is none.
+EXPORT_RULES: dict[type[Module], Rule] = {}
 
 
 def lowers(
@@ -46,6 +51,16 @@ def lowers(
     return register
 
 
+def exports(*kinds: type[Module]) -> Callable[[Function], Function]:
+    """Like `lowers`, for an export alone."""
+
+    def register(function: Function) -> Function:
+        EXPORT_RULES.update(dict.fromkeys(kinds, Rule(function, lambda layer: {})))
+        return function
+
+    return register
+
+
 def when_evaluating(layer: Module) -> Fields | None:
     return None if layer.train or getattr(layer, "stochastic_inference", False) else {}
 
@@ -54,6 +69,10 @@ def fields_of(layer: Module, kind: type[Module]) -> Fields | None:
     """What a call needs to know of a layer that acts as a `kind`, or None if no rule fits it."""
     if kind not in RULES or (settings := RULES[kind].settings(layer)) is None:
         return None
+    return with_settings(layer, kind, settings)
+
+
+def with_settings(layer: Module, kind: type[Module], settings: Fields) -> Fields:
     fields = {name: getattr(layer, name) for name in kind.fields if name not in NOT_SETTINGS}
     return {
         name: value.item() if isinstance(value, np.generic) else value
@@ -66,11 +85,15 @@ def lower_layer(
 ) -> Any:
     weights = dict(zip(arrays, constants, strict=True))
     layer = kind._of(fields | {name: weights[name].array for name in arrays} | {"train": False})
+    return follow(RULES[kind], layer, x, weights)
+
+
+def follow(rule: Rule, layer: Module, x: Any, weights: dict[str, Value]) -> Any:
     if not isinstance(layer, Layer):
-        return RULES[kind].function(layer, x, **weights)
+        return rule.function(layer, x, **weights)
     layer._check(x, list if isinstance(x, list) else np.ndarray)
     try:
-        return RULES[kind].function(layer, x, **weights)
+        return rule.function(layer, x, **weights)
     except (ValueError, TypeError, IndexError):
         # The layer's own error says best what is wrong with an input of this shape.
         with np.errstate(all="ignore"):
@@ -81,8 +104,13 @@ def lower_layer(
 LOWERINGS[LAYER] = Lowering(lower_layer)
 
 
+def no_samples(shape: Shape, dtype: DTypeLike) -> Array:
+    """An empty batch, on which a layer checks its arguments and sizes its output at no cost."""
+    return np.empty((0, *example_of(shape)), dtype)
+
+
 def reshape(x: Value, *shape: int) -> Value:
-    return x if x.shape == shape else Reshape(shape)(x)
+    return x if same(x.shape, shape) else Reshape(shape)(x)
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
@@ -90,8 +118,13 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
 
 
 def sliced(x: Value, axis: int, part: slice) -> Value:
-    indices = range(x.shape[axis])[part]
-    return x if len(indices) == x.shape[axis] else Slice(axis, indices)(x)
+    if isinstance(length := x.shape[axis], Size):
+        ends = 0 if part.start is None else part.start, length if part.stop is None else part.stop
+        start, stop = (n + length if not isinstance(n, Size) and n < 0 else n for n in ends)
+        assert part.step is None
+        return x if same(stop - start, length) else Cut(axis, start, stop)(x)
+    indices = range(length)[part]
+    return x if len(indices) == length else Slice(axis, indices)(x)
 
 
 def squeezed(x: Value, axis: int) -> Value:

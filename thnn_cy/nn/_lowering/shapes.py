@@ -4,27 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.operators.checks import with_length
 from ...graph.operators.indexing import Pad, PadMode
 from ...graph.operators.rearranging import Broadcast, Concatenate, Transpose
-from ...graph.values import Value, constant
+from ...graph.sizes import checking, same
+from ...graph.values import Value
 from .. import _resizing as resizing
 from .. import _shapes as shapes
 from .._arithmetic import GradientReversal, L1Penalty
 from .._models import ShaveImage, TotalVariation
-from .._values import Array, expect_rank
-from .rules import cast, lowers, reshape, sliced, squeezed
-
-
-def hollow(x: Value) -> Array:
-    """An array of this shape whose elements take no memory, for a layer to reshape."""
-    return np.empty(x.shape, [])
+from .._values import expect_rank
+from .rules import cast, lowers, no_samples, reshape, sliced, squeezed
 
 
 @lowers(GradientReversal, L1Penalty, TotalVariation)
-@lowers(shapes.View, shapes.Reshape, shapes.Squeeze, shapes.Unsqueeze, shapes.Contiguous)
+def passing(_: Any, x: Value) -> Value:
+    return x
+
+
+@lowers(shapes.Contiguous)
+def contiguous(_: Any, x: Value) -> Value:
+    return reshape(x, *x.shape or (1,))
+
+
+@lowers(shapes.View, shapes.Reshape, shapes.Squeeze, shapes.Unsqueeze)
 def reshaping(layer: Any, x: Value) -> Value:
-    return reshape(x, *layer.updateOutput(hollow(x)).shape)
+    return reshape(x, *layer._shape(x))
 
 
 @lowers(shapes.Copy)
@@ -34,8 +38,8 @@ def copy(layer: Any, x: Value) -> Value:
 
 @lowers(shapes.Replicate)
 def replicate(layer: Any, x: Value) -> Value:
-    single = reshape(x, *np.expand_dims(hollow(x), layer._axis(x)).shape)
-    return Broadcast(layer.updateOutput(hollow(x)).shape)(single)
+    single, shape = (shapes.with_axis(x.shape, layer._axis(x), n) for n in (1, layer.nfeatures))
+    return Broadcast(shape)(reshape(x, *single))
 
 
 @lowers(shapes.Transpose)
@@ -46,12 +50,15 @@ def transpose(layer: Any, x: Value) -> Value:
 
 @lowers(shapes.Select, shapes.Narrow)
 def excerpt(layer: Any, x: Value) -> Value:
-    *before, part = layer._subscript(x)
+    with checking():
+        *before, part = layer._subscript(x)
     axis = len(before)
     if isinstance(part, slice):
         return sliced(x, axis, part)
-    index = range(x.shape[axis])[part]
-    return squeezed(sliced(x, axis, slice(index, index + 1)), axis)
+    with checking():
+        if not -part - 1 < x.shape[axis] > part:
+            raise IndexError(f"axis {axis} of {x.shape} has no index {part}")
+    return squeezed(sliced(x, axis, slice(part, part + 1 or None)), axis)
 
 
 @lowers(shapes.PixelShuffle)
@@ -65,13 +72,19 @@ def pixel_shuffle(layer: Any, x: Value) -> Value:
 
 @lowers(resizing.Padding)
 def padding(layer: Any, x: Value) -> Value:
-    (axis, at), count = layer._place(x), abs(layer.pad)
-    if at in (0, x.shape[axis]):
-        widths = [(0, 0)] * x.ndim
-        widths[axis] = (0, count) if at else (count, 0)
-        return Pad(tuple(widths), fill=layer.value)(x)
-    filling = Broadcast(with_length(x.shape, axis, count))(constant(layer.value, x.dtype))
-    return Concatenate(axis)(sliced(x, axis, slice(at)), filling, sliced(x, axis, slice(at, None)))
+    with checking():
+        (axis, at), count = layer._place(x), abs(layer.pad)
+
+    def padded(part: Value, before: int, after: int) -> Value:
+        widths = tuple((before, after) if i == axis else (0, 0) for i in range(x.ndim))
+        return Pad(widths, fill=layer.value)(part)
+
+    if same(at, 0):
+        return padded(x, count, 0)
+    front = padded(sliced(x, axis, slice(at)), 0, count)
+    if same(at, x.shape[axis]):
+        return front
+    return Concatenate(axis)(front, sliced(x, axis, slice(at, None)))
 
 
 def framed(x: Value, margins: list[tuple[int, int]], mode: PadMode = "constant") -> Value:
@@ -88,7 +101,7 @@ def framed(x: Value, margins: list[tuple[int, int]], mode: PadMode = "constant")
 @lowers(resizing.SpatialZeroPadding, ShaveImage)
 def zero_padding(layer: Any, x: Value) -> Value:
     expect_rank(x, 3, 4)
-    layer.updateOutput(np.empty((0, *x.shape[-3:])))  # It refuses to crop everything.
+    layer.updateOutput(no_samples(x.shape[-3:], x.dtype))  # It refuses to crop everything.
     if isinstance(layer, ShaveImage):
         return framed(x, [(-layer.size, -layer.size)] * 2)
     return framed(x, [(layer.pad_t, layer.pad_b), (layer.pad_l, layer.pad_r)])

@@ -10,6 +10,7 @@ from ...graph.operators.elementwise import apply
 from ...graph.operators.indexing import Gather
 from ...graph.operators.product import Product
 from ...graph.operators.rearranging import Concatenate
+from ...graph.sizes import checking
 from ...graph.values import Value
 from .. import _tables as tables
 from .._containers import DepthConcat
@@ -36,7 +37,9 @@ def alike(table: list[Value], real: bool = False) -> list[Value]:
     """The arrays in the first one's shape. With `real`, integers become float64, as in NumPy."""
     expect_arrays(table)
     dtype = np.result_type(common_dtype(table), 1.0) if real else common_dtype(table)
-    return [cast(reshape(item, *table[0].shape), dtype) for item in table]
+    with checking():  # An export takes the sizes that agree in its example to agree always.
+        shape = table[0].shape
+        return [cast(x if x.shape == shape else reshape(x, *shape), dtype) for x in table]
 
 
 @lowers(tables.SelectTable, tables.NarrowTable, tables.FlattenTable, tables.ZipTable)
@@ -60,7 +63,8 @@ def join(layer: Any, table: list[Value]) -> Value:
 def join_centred(layer: Any, outputs: list[Value]) -> Value:
     expect_arrays(outputs)
     axis = axis_of(outputs[0], layer.dimension)
-    largest = [max(sizes) for sizes in zip(*(y.shape for y in outputs), strict=True)]
+    lengths = zip(*(y.shape for y in outputs), strict=True)
+    largest = [0 if i == axis else max(sizes) for i, sizes in enumerate(lengths)]
 
     def centred(y: Value) -> Value:
         spare = [0 if i == axis else n - y.shape[i] for i, n in enumerate(largest)]
