@@ -293,7 +293,9 @@ def pixel_shuffle(operator: portable.PixelShuffle, builder: Builder, node: Value
 @spell.register
 def embedding(operator: portable.Embedding, builder: Builder, node: Value) -> Any:
     (indices, table), settings = node.inputs, vars(operator)
-    make = partial(nn.Embedding, *table.shape, **settings)
+    make = partial(
+        nn.Embedding.from_pretrained, torch.empty(table.shape, device="meta"), **settings
+    )
     y = builder.module(builder[indices], make, weight=table)
     return functional.embedding(*builder.inputs(node), **settings) if y is None else y
 
