@@ -33,6 +33,7 @@ from .modes import (
     pretrained,
     product,
     pytorch,
+    torch_ops,
     training,
     versus,
 )
@@ -51,6 +52,7 @@ MODULES = {
         product,
         alternating,
         pytorch,
+        torch_ops,
         training,
         overhead,
         growth,
@@ -97,6 +99,7 @@ def parser() -> argparse.ArgumentParser:
         help="for MODE.json, MODE.md and the plot (default: %(default)s)",
     )
     models.add_options(parser)
+    pytorch.add_options(parser)
     return parser
 
 
@@ -153,8 +156,8 @@ def main() -> int:
     options = parser().parse_args()
     keep_freed_memory()
     try:
-        if options.sources and options.mode != "models":
-            raise ValueError("only the mode models takes folders")
+        if options.sources and options.mode not in ("models", "pytorch"):
+            raise ValueError("only the modes models and pytorch take folders or suites")
         thnn_cy.set_num_threads(options.threads)
         options.out.mkdir(parents=True, exist_ok=True)
         with thnn_cy.use_convolution(options.algorithm):

@@ -37,5 +37,12 @@ MODEL_TARGETS = {
     "volume": (3.0, 2.0),
     "other": (1.3, 1.0),
 }
+# The same for each row of the mode pytorch.
+PYTORCH_TARGETS = {
+    "inference": (2.0, 0.97),
+    "training": (2.2, 0.97),
+    "compile": (3.0, 1.5),
+    "inductor": (1.8, 1.0),
+}
 # These bound the time of loading and a first call, and their memory, in units of ONNX Runtime's.
 MOST_START, MOST_MEMORY = 3, 1

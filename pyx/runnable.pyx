@@ -61,10 +61,8 @@ cdef class Runnable(Kept):
         """
         cdef void* data[MOST_OPERANDS]
         memset(data, 0, sizeof(data))
-        cdef char message[THNN_MESSAGE_SIZE]
         cdef int i
-        if not self.workspace or len(arrays) != len(self.operands):
-            raise TypeError(f"the plan takes {len(self.operands)} arrays, not {len(arrays)}")
+        check_count(self, len(arrays))
         for i, (name, written, form) in enumerate(self.operands):
             array = arrays[i]
             if not cnp.PyArray_Check(array) or form_of(array) != form:
@@ -72,10 +70,33 @@ cdef class Runnable(Kept):
             if not (cnp.PyArray_ISBEHAVED(array) if written else cnp.PyArray_ISBEHAVED_RO(array)):
                 raise ValueError(f"{name} is not an aligned{', writable' * written} array")
             data[i] = cnp.PyArray_DATA(array)
-        cdef State state = open_call("run", message)
-        cdef char* workspace = take_workspace(&state, self.workspace)
-        with nogil:
-            if workspace:
-                self.execute(data, workspace, &state.report)
-            close_call(&state)
-        raise_failure(&state)
+        run_plan(self, data)
+
+    def run_at(self, *addresses) -> None:
+        """`run` for another library's arrays, by address. The caller answers for their forms."""
+        cdef void* data[MOST_OPERANDS]
+        memset(data, 0, sizeof(data))
+        cdef int i
+        check_count(self, len(addresses))
+        for i in range(len(addresses)):
+            data[i] = <void*><size_t>addresses[i]
+            if not data[i]:
+                raise RuntimeError(f"{self.operands[i][0]} has no memory")
+        run_plan(self, data)
+
+
+cdef int check_count(Runnable plan, Py_ssize_t count) except -1:
+    if not plan.workspace or count != len(plan.operands):
+        raise TypeError(f"the plan takes {len(plan.operands)} arrays, not {count}")
+    return 0
+
+
+cdef int run_plan(Runnable plan, void** data) except -1:
+    cdef char message[THNN_MESSAGE_SIZE]
+    cdef State state = open_call("run", message)
+    cdef char* workspace = take_workspace(&state, plan.workspace)
+    with nogil:
+        if workspace:
+            plan.execute(data, workspace, &state.report)
+        close_call(&state)
+    return raise_failure(&state)

@@ -60,6 +60,13 @@ cdef Block* new_block(idx size, bint exact) noexcept nogil:
     return <Block*>memory
 
 
+def advise_huge_pages(address: int, size: int) -> None:
+    """Asks for huge pages in another library's fresh array, which then has far fewer faults."""
+    cdef idx start = round_up(address, HUGE_PAGE), stop = (address + size) // HUGE_PAGE * HUGE_PAGE
+    if start < stop:
+        prefer_huge_pages(<void*>start, stop - start)
+
+
 cdef void* scratch(State* state, idx count, idx itemsize) noexcept nogil:
     """Room for `count` items, aligned to 64 bytes and holding anything. Not for worker threads.
 

@@ -136,5 +136,14 @@ UNTUNED = {
     "vnet": Architecture("volume", (1, 32, 48, 48)),
     "residual_unet3d": Architecture("volume", (1, 80, 96, 96)),
 }
-ARCHITECTURES = TUNED | UNTUNED
+# These two have MONAI's default settings, and are timed only inside PyTorch.
+STOCK = {
+    "basic_unet": Architecture("dense", (1, 256, 256)),
+    "monai_resnet18": Architecture("dense", (3, 224, 224)),
+}
+ARCHITECTURES = TUNED | UNTUNED | STOCK
 SUITES = {"default": [*PUBLISHED, *TUNED], "untuned": [*UNTUNED]}
+INSIDE_PYTORCH = {
+    "default": ["unet3d", "segresnet", *STOCK, "resnet50", "mobilenet_v2"],
+    "untuned": [*UNTUNED, "convnext_t", "vgg16", "esrgan"],
+}

@@ -106,6 +106,8 @@ BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "segresnet2d": lambda: nets.SegResNet(2, init_filters=32, in_channels=3),
     "vnet": lambda: nets.VNet(3, 1, 2),
     "residual_unet3d": lambda: nets.UNet(3, 1, 2, (16, 32, 64, 128), (2, 2, 2), num_res_units=2),
+    "basic_unet": lambda: nets.BasicUNet(2),
+    "monai_resnet18": lambda: nets.resnet18(spatial_dims=2),
 }
 
 

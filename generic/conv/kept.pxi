@@ -50,19 +50,22 @@ cdef class KeptConvolution(Kept):
     A forward pass first upsamples its source by repeating each position, and then pads it in the
     `mode` "zeros", "reflect" or "edge". Only Winograd's algorithm on a channels-last source offers
     more than the defaults, so ask `estimate` first.
+
+    If the weight is not `constant`, only its shape counts here, and each run brings its own.
     """
 
     cdef object __weakref__
     cdef Convolution* convolution
     cdef object weight
     cdef real* weight_data
+    cdef bint constant
     cdef int axes
     cdef idx planes[2]  # of the source and the target
     cdef idx adjustment[3]
 
     def __init__(
         self, str direction, weight, *, idx groups=1, stride=1, pad=0, pad_end=0, dilation=1,
-        adjustment=0, str mode="zeros", upsampling=1,
+        adjustment=0, str mode="zeros", upsampling=1, bint constant=True,
     ):
         cdef Direction which = DIRECTIONS[direction]
         cdef bint adds = which == PARAMETERS
@@ -79,7 +82,8 @@ cdef class KeptConvolution(Kept):
         self.planes[which == BACKWARD] = groups * inputs
         self.planes[which != BACKWARD] = groups * outputs
         self.weight, self.state.function = weight, "convolution"
-        self.weight_data = elements_of("weight", weight, weight.size, adds)
+        self.constant = constant
+        self.weight_data = elements_of("weight", weight if constant else None, weight.size, adds)
         self.convolution = create_convolution(&self.state, which, axes, groups, inputs, outputs,
                                               NULL if adds else self.weight_data)
         raise_failure(&self.state)
@@ -147,13 +151,16 @@ cdef class KeptConvolution(Kept):
 
     def reshape(
         self, source, target, residual=None, epilogue=None, str algorithm="auto", *,
-        accreal scale=1, grad_bias=None,
+        accreal scale=1, grad_bias=None, bint with_bias=False,
     ):
         """A plan for arrays like these, with the current thread count and instruction set.
 
         Its `run` takes the source, the target and, if there is one here, the residual. Each may be
         planar or channels-last. `epilogue` is what gemm.pxd's `read_epilogue` reads. A parameters
         pass adds `scale` times the gradients to the weight and to `grad_bias`.
+
+        A weight that is not constant comes last in `run`, or `with_bias` before a bias. A
+        parameters pass adds to both.
         """
         cdef Window window
         cdef ConvOperands operands
@@ -161,6 +168,8 @@ cdef class KeptConvolution(Kept):
         cdef bint adds = self.convolution.direction == PARAMETERS
         if grad_bias is not None and not adds:
             raise ValueError("only a parameters pass takes grad_bias")
+        if with_bias and (self.constant or epilogue is not None or grad_bias is not None):
+            raise ValueError("with_bias goes with no other bias, and with no constant weight")
         cdef KeptConvolutionPlan kept = KeptConvolutionPlan()
         kept.referents = self, epilogue, grad_bias
         kept.state.convolution = ALGORITHMS.index(algorithm)
@@ -170,6 +179,11 @@ cdef class KeptConvolution(Kept):
         kept.images("output", target, self.axes, sizeof(real), not adds)
         if residual is not None:
             kept.alike("residual", residual, False)
+        kept.has_residual, kept.takes_weight = residual is not None, not self.constant
+        if not self.constant:
+            kept.dense("weight", self.weight, self.weight.shape, sizeof(real), adds)
+        if with_bias:
+            kept.alike("bias", np.empty(self.planes[1], self.weight.dtype), adds)
         kept.plan = reshape_convolution(&kept.state, self.convolution, batch, &window, &operands)
         kept.adopt(&kept.plan.workspace if kept.plan else NULL)
         return kept
@@ -213,6 +227,7 @@ cdef class KeptConvolutionPlan(Runnable):
     cdef tuple referents  # what the pointers lead into
     cdef const ConvolutionPlan* plan
     cdef ConvArrays arrays
+    cdef bint has_residual, takes_weight
 
     @property
     def algorithm(self) -> str:
@@ -221,5 +236,8 @@ cdef class KeptConvolutionPlan(Runnable):
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
         cdef ConvArrays arrays = self.arrays
         arrays.source, arrays.target = <real*>data[0], <real*>data[1]
-        arrays.residual = <real*>data[2]
+        arrays.residual = <real*>data[2] if self.has_residual else NULL
+        if self.takes_weight:
+            data += 2 + self.has_residual
+            arrays.weight, arrays.bias = <real*>data[0], <real*>data[1] if data[1] else arrays.bias
         run_convolution(self.plan, arrays, workspace, report)

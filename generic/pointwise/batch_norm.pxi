@@ -111,8 +111,9 @@ cdef void finish_forward(const BatchNormJob* p, idx first, idx stop) noexcept no
             found = statistics_of(p, c, share)
             mean = p.table[c] + found.offset
             layer.save_mean[c], layer.save_std[c] = mean, found.inverse
-            layer.running_mean[c] = kept * layer.running_mean[c] + layer.momentum * mean
-            layer.running_var[c] = kept * layer.running_var[c] + unbiased * found.variance
+            if layer.running_mean:
+                layer.running_mean[c] = kept * layer.running_mean[c] + layer.momentum * mean
+                layer.running_var[c] = kept * layer.running_var[c] + unbiased * found.variance
         else:
             p.table[c] = layer.running_mean[c]
             found.offset, found.inverse = 0, saved_inverse(&layer, c)

@@ -29,7 +29,8 @@ cdef struct ChannelwisePlan:
 
 
 # A batch normalisation layer. Each array has one element for each channel, and must outlive the
-# plan. A pass ignores the arrays that it has no use for. The first four may be NULL.
+# plan. A pass ignores the arrays that it has no use for. The first four may be NULL, and in
+# training so may the next two.
 cdef struct BatchNorm:
     const real* weight
     const real* bias

@@ -1,10 +1,11 @@
-"""The engine of channelwise.pxd, and Python classes that keep its forward plans."""
+"""The engine of channelwise.pxd, and Python classes that keep its plans."""
 
+from libc.string cimport memset
 from thnn_cy._core.plan cimport Images
 from thnn_cy._core.runnable cimport Runnable
 
 from .common cimport IDX_MAX, Layout, Report, idx, planar_layout, real, within
-from .gemm cimport Epilogue, read_epilogue
+from .gemm cimport NO_EPILOGUE, Epilogue, read_epilogue
 
 include "batch_norm.pxi"
 include "group_norm.pxi"
@@ -125,3 +126,69 @@ cdef class KeptNormalization(KeptChannelwise):
         run_modulated(self.plan, <real*>data[0], <real*>data[4], <real*>data[1], modulation,
                       workspace)
         report.algorithm = self.plan.algorithm
+
+
+# The arrays of a BatchNorm, in the order of its fields.
+NORM_ARRAYS = ("weight", "bias", "grad_weight", "grad_bias", "running_mean", "running_var",
+               "save_mean", "save_std")
+
+
+cdef class KeptNormLayer(KeptChannelwise):
+    """A batch norm, or the forward pass of a group norm, whose own arrays come with each run.
+
+    `arrays` has some of NORM_ARRAYS, each with an element for each channel. A group norm saves its
+    statistics by sample and group. With `grad`, the output is the input's gradient. `run` takes the
+    input, the output, any `grad`, and then the `arrays` in the order that they have here.
+    """
+
+    cdef BatchNorm layer
+    cdef bint grouped, backward
+    cdef int places[8]  # of NORM_ARRAYS among the operands, or 0 for one that is left out
+
+    def __init__(
+        self, input, output, grad=None, *, double epsilon, groups=None, bint train=True,
+        double momentum=0, **arrays,
+    ):
+        cdef ChannelView view = self.read_view(input, output)
+        self.grouped, self.backward = groups is not None, grad is not None
+        if self.backward:
+            self.layout_of("grad", grad, input.shape, False)
+        if self.backward and (self.grouped or not train or grad.strides != input.strides):
+            raise ValueError("grad is for a batch norm in training, and is laid out as the input")
+        if view.input.channel == 1 and view.samples > 1 and not self.grouped and not (
+            view.input.sample == view.output.sample == view.positions * view.channels
+        ):
+            raise ValueError("a batch norm's channels-last arrays may have no gaps")
+        for kind, needed in ("save", train), ("running", not train):
+            if sum([name.startswith(kind) for name in arrays]) not in (2, 2 * needed):
+                raise ValueError(f"expected both of the arrays whose names start with {kind}")
+        memset(&self.layer, 0, sizeof(BatchNorm))
+        self.layer.train, self.layer.momentum, self.layer.eps = train, momentum, epsilon
+        self.layer.scale = 1
+        for name, array in arrays.items():
+            self.places[<int>NORM_ARRAYS.index(name)] = len(self.operands)
+            by_group = self.grouped and name.startswith("save")
+            self.dense(name, array, (view.samples, groups) if by_group else (view.channels,),
+                       sizeof(real), name not in ("weight", "bias"))
+        if self.grouped:
+            self.keep(reshape_group_norm(&self.state, view, groups, epsilon, NO_EPILOGUE, NULL))
+        else:
+            self.keep(reshape_batch_norm(&self.state, view, self.backward, &self.layer))
+
+    cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
+        cdef GroupNormPlan plan  # A batch norm has only its first member.
+        if self.grouped:
+            plan = (<const GroupNormPlan*>self.plan)[0]
+        else:
+            plan.sample = (<const BatchNormPlan*>self.plan)[0]
+        cdef BatchNorm* layer = &plan.sample.job.layer
+        cdef real* at[8]
+        cdef int i
+        for i in range(8):
+            at[i] = <real*>data[self.places[i]] if self.places[i] else NULL
+        layer.weight, layer.bias, layer.grad_weight, layer.grad_bias = at[0], at[1], at[2], at[3]
+        layer.running_mean, layer.running_var = at[4], at[5]
+        layer.save_mean, layer.save_std = at[6], at[7]
+        run_channelwise(&plan.sample.base, <real*>data[0],
+                        <real*>data[2] if self.backward else NULL, <real*>data[1], workspace,
+                        report)

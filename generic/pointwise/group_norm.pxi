@@ -79,6 +79,14 @@ cdef inline void set_coefficients(
     p.table[SHIFT * p.pitch + c] = shift + (p.layer.bias[c] if p.layer.bias else 0)
 
 
+cdef inline void save_statistics(
+    const GroupNormJob* job, idx first, double mean, double inverse
+) noexcept nogil:
+    if job.norm.layer.save_mean:
+        job.norm.layer.save_mean[first // job.group] = mean
+        job.norm.layer.save_std[first // job.group] = inverse
+
+
 cdef void repair_group(const GroupNormJob* job, idx first) noexcept nogil:
     """Measures a group in long double. Its centre is 0 if a deviation could overflow."""
     cdef const BatchNormJob* p = &job.norm
@@ -90,6 +98,7 @@ cdef void repair_group(const GroupNormJob* job, idx first) noexcept nogil:
     cdef long double mean = start + total / count
     for c in range(first, first + job.group):
         squares += wide_sums(p, NULL, c, mean).product
+    save_statistics(job, first, mean, 1 / sqrtl(squares / count + p.layer.eps))
     for c in range(first, first + job.group):
         p.table[c] = mean if sqrtl(squares) < largest / 2 else 0
         set_coefficients(job, c, 1 / sqrtl(squares / count + p.layer.eps), p.table[c] - mean)
@@ -120,6 +129,7 @@ cdef void finish_groups(const BatchNormJob* p, idx first, idx stop) noexcept nog
         if out_of_range:
             repair_group(job, first)
         else:
+            save_statistics(job, first, p.table[first] + mean, inverse)
             for c in range(first, first + size):
                 set_coefficients(job, c, inverse, (<double>p.table[c] - p.table[first]) - mean)
         first += size
@@ -192,6 +202,9 @@ cdef void normalize_sample(const void* context, idx sample, int worker) noexcept
             job.late.residual = run.residual
         else:
             job.early.residual = run.residual
+    if p.layer.save_mean:
+        p.layer.save_mean += sample * (p.view.channels // job.group)
+        p.layer.save_std += sample * (p.view.channels // job.group)
     job.modulation = run.modulation
     if job.modulation.scale:
         job.modulation.scale += sample * job.modulation.scale_sample
@@ -247,6 +260,7 @@ cdef ChannelwisePlan* reshape_group_norm(
     cdef GroupNormJob* job = &plan.job
     p.kernels, p.view, p.offsets = batch_norm_kernels(state.isa), view, NULL
     p.layer.weight, p.layer.bias, p.layer.eps = epilogue.scale, epilogue.bias, epsilon
+    p.layer.save_mean = NULL
     p.accept, p.finish, p.map = recentre, finish_groups, map_group_piece
     job.gemm, job.group = gemm_kernels(state.isa), channels // groups
     divide_batch(p, matrix, True, job.group, added.position == channels and channels % 32)

@@ -42,17 +42,18 @@ cdef class KeptResampler(Runnable):
     """A plan for arrays of shape (N, C, *axes) like `input` and `output`.
 
     `tables` has a TapTable's (indices, weights) for each of one to three axes, with a row for each
-    output. None stands for NULL.
+    output. None stands for NULL. The `gradient` reads `output` and writes `input`.
     """
 
     cdef const ResamplePlan* plan
+    cdef bint gradient
 
-    def __init__(self, input, output, list tables):
+    def __init__(self, input, output, list tables, *, bint gradient=False):
         cdef int axes = len(tables), i
         if not 1 <= axes <= 3:
             raise ValueError(f"there are tables for {axes} axes, expected 1 to 3")
-        cdef Images x = self.images("input", input, axes, sizeof(real), False)
-        cdef Images y = self.images("output", output, axes, sizeof(real), True)
+        cdef Images x = self.images("input", input, axes, sizeof(real), gradient)
+        cdef Images y = self.images("output", output, axes, sizeof(real), not gradient)
         if x.shape.batch != y.shape.batch or x.shape.planes != y.shape.planes:
             raise ValueError("input and output differ in their samples or channels")
         cdef Resampler resampler
@@ -60,7 +61,8 @@ cdef class KeptResampler(Runnable):
         for i, (indices, weights) in enumerate([(None, None)] * (3 - axes) + tables):
             resampler.tables[i] = read_table(indices, weights, x.shape.size[i], y.shape.size[i])
         self.plan = reshape_resampler(&self.state, &resampler, &x.shape, y.shape.size, x.layout,
-                                      y.layout, False)
+                                      y.layout, gradient)
+        self.gradient = gradient
         self.adopt(&self.plan.workspace if self.plan else NULL)
 
     @property
@@ -68,4 +70,5 @@ cdef class KeptResampler(Runnable):
         return self.plan.algorithm.decode() if self.plan else None
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
-        run_resampler(self.plan, <real*>data[0], <real*>data[1], workspace, report)
+        run_resampler(self.plan, <real*>data[self.gradient], <real*>data[1 - self.gradient],
+                      workspace, report)

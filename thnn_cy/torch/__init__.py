@@ -11,14 +11,18 @@ from ._checks import Size, check_tensors, sizes_of
 from ._exporting import to_module
 from ._local import LocallyConnected1d, LocallyConnected2d, LocallyConnected3d
 from ._sampler import grid_sample
+from ._switch import disable, enable, report
 
 __all__ = [
     "LocallyConnected1d",
     "LocallyConnected2d",
     "LocallyConnected3d",
     "conv2d",
+    "disable",
+    "enable",
     "grid_sample",
     "max_pool3d",
+    "report",
     "to_module",
 ]
 

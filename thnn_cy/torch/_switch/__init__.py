@@ -1,0 +1,15 @@
+"""The switch: serves PyTorch's own CPU operators from thnn_cy's engines.
+
+It registers kernels for the dispatcher's CPU key, which lies below autograd, autocast, vmap,
+tracing and tensor subclasses, so all of those stay PyTorch's.
+
+- `dispatch.py` registers the kernels, and keeps a decision for each signature of a call.
+- `convolution.py`, `normalization.py`, `pooling.py` and `resampling.py` have the *planners* that
+  make those decisions. `forms.py` has what they share.
+- `reporting.py` counts the outcomes.
+"""
+
+from .dispatch import disable, enable, served
+from .reporting import report
+
+__all__ = ["disable", "enable", "report", "served"]
