@@ -189,7 +189,7 @@ def plot(rows: Sequence[Record], path: Path) -> None:
         widths = [row["ratio"] - 1 for row in own]
         bars = axes.barh([row["model"] for row in own], widths, left=1, label=kind)
         peers = (min(row["peer times"], key=row["peer times"].get) for row in own)
-        labels = [f"{row['ratio']:.2f} × {peer}" for row, peer in zip(own, peers, strict=True)]
+        labels = [f"{row['ratio']:.2f}, {peer}" for row, peer in zip(own, peers, strict=True)]
         axes.bar_label(bars, labels, padding=3, size=8)
     axes.axvline(1, color="black", lw=1)
     axes.margins(0.25, 0.01)

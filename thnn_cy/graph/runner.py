@@ -14,6 +14,7 @@ from .passes import PASSES, Pass, optimise
 from .program import Arenas, Program, Timing
 from .segments import fewest_segments
 from .source import IF, LOWERINGS, Call, Source, assign, chosen_branch, trace
+from .tiles import Progress, Tiling
 from .values import Graph, Value, constant, placeholder
 from .views import Array
 
@@ -138,7 +139,7 @@ class Runner:
     def __init__(
         self, source: Source, passes: Sequence[Pass] = PASSES, arenas: Arenas | None = None
     ) -> None:
-        self.source, self.arenas = source, arenas or Arenas()
+        self.source, self.passes, self.arenas = source, passes, arenas or Arenas()
         segments, known = fewest_segments(source)
         self.positions = {number: i for i, number in reversed(list(enumerate(source.outputs)))}
         self.stages: list[Stage] = []
@@ -199,6 +200,26 @@ class Runner:
             copy.deepcopy(values[number]) if copied else values[number]
             for number, copied in zip(self.source.outputs, self.copied, strict=True)
         ]
+
+    def run_in_tiles(
+        self, inputs: Sequence[Any], side: int, progress: Progress | None = None
+    ) -> list[Any]:
+        """As `run`, with at most `side` elements of each spatial axis at a time, and their halo."""
+        (_, *later), known = fewest_segments(self.source)
+        if later:
+            raise ValueError(
+                f"{later[0].calls[0].label}: cannot run in tiles, since it is not compiled "
+                "together with the rest"
+            )
+        arrays: list[Array] = []
+        placeholders: list[Value] = []
+        given = zip(inputs, self.source.inputs, strict=True)
+        key = tuple([signature(x, number in known, arrays) for x, number in given])
+        outputs = trace(self.source, values_for(key, placeholders))
+        tiling = Tiling(Graph(tuple(placeholders), tuple(leaves(outputs))), side)
+        if not tiling.counts:
+            return self.run(inputs)
+        return list(refill(outputs, iter(tiling.run(arrays, self.passes, self.arenas, progress))))
 
     def clear(self) -> None:
         """Frees the programs, their packed weights and the arenas."""

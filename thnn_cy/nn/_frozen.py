@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any, NoReturn, Self
 
 from .._core.bridge import as_array
 from ..graph.program import Timing
 from ..graph.runner import Runner
 from ..graph.source import Source
+from ..graph.tiles import Progress
 from ._module import Module, Output
 from ._opaque import OPAQUE, REPLICA, Arguments, Replica, opaque_layers
 from ._translation import translate
@@ -68,10 +70,23 @@ class Frozen(Module):
         return self._compute(input)
 
     def forward(self, input: Value, *arguments: Any, **options: Any) -> Value:
-        """Further arguments are for a network of your own class whose `forward` takes them."""
+        """With `tile=512`, a large image or volume runs in tiles of at most that side.
+
+        Further arguments are for a network of your own class whose `forward` takes them.
+        """
+        side = None if self._is_opaque else options.pop("tile", None)
         if (arguments or options) and not self._is_opaque:
             raise TypeError("forward takes one input: give several arrays as a list")
+        if side is not None:
+            return self._compute_in_tiles(input, side)
         return self._compute(input, arguments=(arguments, options))
+
+    def _compute_in_tiles(self, input: Value, side: int, progress: Progress | None = None) -> Value:
+        if not isinstance(side, Integral) or isinstance(side, bool) or side < 1:
+            kind = ValueError if isinstance(side, Integral) else TypeError
+            raise kind(f"tile is {side!r}, expected the side of a tile in pixels, such as 512")
+        outputs = self._runner.run_in_tiles(self._sources_inputs(input), side, progress)
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def _run(self, input: Value) -> Value:
         return self._compute(input)
