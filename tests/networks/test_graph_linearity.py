@@ -80,6 +80,19 @@ def test_channels_are_mixed_before_they_are_enlarged(size, step, rng):
     assert [node.inputs[0].shape[1:3] for node in nodes] == [(32, size), (14, 6)]
 
 
+@pytest.mark.parametrize("places", ["ses", "eses", "eee"], ids=["middle", "two", "all"])
+def test_every_enlarged_part_but_one_is_mixed_first(places, rng):
+    enlarge = Resample(tuple(Taps(axis, np.arange(6)[:, None] // 2) for axis in (2, 3)))
+    layer = convolution(rng, 32 * len(places), 9)
+    arrays = [image(rng, 2, 32, *[3 if place == "e" else 6] * 2) for place in places]
+
+    def build(*parts):
+        return layer(Concatenate(1)(*(enlarge(x) if x.shape[2] == 3 else x for x in parts)))
+
+    sides = [node.inputs[0].shape[2] for node in convolutions_in(build, *arrays)]
+    assert sides == [3] * min(places.count("e"), len(places) - 1) + [6]
+
+
 @pytest.mark.parametrize("kernel", [(4,), (2, 2), (2, 1, 3)])
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_a_narrow_transposed_layer_becomes_pointwise(kernel, outputs, rng):

@@ -1,5 +1,6 @@
 """Rewrites that save a convolution work because it is linear. They follow the epilogues' fusion."""
 
+import functools
 import math
 from dataclasses import fields
 from typing import Any
@@ -10,6 +11,7 @@ from ..convolving import FEWEST_IN_LANES
 from ..epilogue import Epilogue
 from ..operators.checks import Window
 from ..operators.convolution import Convolution, TransposedConvolution
+from ..operators.elementwise import Elementwise
 from ..operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
 from ..operators.sampling import Resample
 from ..values import Graph, Value, changed, derived_constant
@@ -116,23 +118,22 @@ def mix_before_enlarging(node: Value, _: Readers) -> Value | None:
     if not (found := constant_convolution(node)) or node.inputs[0].operator != Concatenate(1):
         return None
     convolution, (x, weight, *residual) = found[0], node.inputs
-    if residual or not is_pointwise(convolution) or sum(part.size > 0 for part in x.inputs) < 2:
-        return None
-    if enlarges(x.inputs[0]):
-        large, *others = x.inputs
-        moved, kept = range(large.shape[1]), range(large.shape[1], x.shape[1])
-    elif enlarges(x.inputs[-1]):
-        *others, large = x.inputs
-        kept = range(x.shape[1] - large.shape[1])
-        moved = range(len(kept), x.shape[1])
-    else:
+    if residual or not is_pointwise(convolution):
         return None
     mix = changed(convolution, epilogue=Epilogue(scale=convolution.epilogue.scale))
-    enlarge = large.operator if isinstance(large.operator, Resample) else Broadcast(node.shape)
-    part = enlarge(mix(large.inputs[0], Slice(1, moved)(weight)))
-    rest = Concatenate(1)(*others) if len(others) > 1 else others[0]
+    parts = [(part, place.indices) for part, place in Concatenate(1).parts(x) if part.size]
+    # One part has to stay, for a layer that applies the epilogue.
+    moved = [(part, channels) for part, channels in parts if enlarges(part)][: len(parts) - 1]
+    if not moved:
+        return None
+    terms = []
+    for large, channels in moved:
+        enlarge = large.operator if isinstance(large.operator, Resample) else Broadcast(node.shape)
+        terms.append(enlarge(mix(large.inputs[0], Slice(1, channels)(weight))))
+    kept = [(part, Slice(1, place)(weight)) for part, place in parts if (part, place) not in moved]
+    rest = [Concatenate(1)(*each) if len(each) > 1 else each[0] for each in zip(*kept, strict=True)]
     adding = changed(convolution, epilogue=changed(convolution.epilogue, residual="before"))
-    return adding(rest, Slice(1, kept)(weight), part)
+    return adding(*rest, functools.reduce(Elementwise("add"), terms))
 
 
 def unfold_transposed(node: Value, _: Readers) -> Value | None:
