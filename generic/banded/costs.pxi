@@ -14,7 +14,7 @@ cdef double SLIDING_TERM = 0.6  # and in a depthwise layer
 cdef double DOTS_TERM = 0.6  # and in a dot product
 cdef double DOTS_TOTAL = 3  # adding up a dot product's lanes
 cdef double STORED_VECTOR = 2  # the epilogue and the store
-cdef double RAGGED_VECTOR = 14  # what they add for a vector that lacks some channels
+cdef double RAGGED_VECTOR = 14  # what they add for a vector that the channels cannot fill
 cdef double COPIED_VECTOR = 1.5
 cdef double BAND_CALL = 150
 cdef double DISTANT_BYTE = 0.035  # the stall for a byte that is not in the thread's own cache
@@ -59,11 +59,11 @@ cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
             vectors = (ceil_div(channels, lanes) if layer.groups == 1
                        else channels // layer.outputs * ceil_div(layer.outputs, lanes))
             # A tile that is one vector wide waits for its loads, and one of few rows for its sums.
-            terms = <double>layer.inputs * layer.taps * (1.4 if layer.outputs < 2 * lanes else 1)
+            terms = <double>layer.inputs * layer.taps * (1.4 if layer.outputs <= lanes else 1)
             cycles += vectors * (max(<double>rows * columns, 2) * terms * GEMM_TERM
                                  + <double>rows * columns * layer.phases * STORED_VECTOR)
             cycles += layer.phases * ceil_div(channels, layer.outputs) * (
-                bands * BAND_CALL + (layer.outputs % lanes > 0) * RAGGED_VECTOR * rows * columns)
+                bands * BAND_CALL + (layer.outputs < lanes) * RAGGED_VECTOR * rows * columns)
             weight = <double>channels * layer.inputs * layer.taps
             channels = inputs_of(layer)
         rows, columns = most_read(stage, 1, rows), most_read(stage, 2, columns)
@@ -164,7 +164,8 @@ cdef void choose_cut(const State* state, ChainPlan* plan) noexcept nogil:
             cut.columns = ceil_div(width, column_parts)
             if tile == SLIDING_TILE or cut.columns > 16 * tile:
                 cut.columns = min(round_up(cut.columns, tile), width)
-            if cut.columns <= MOST_COLUMNS:
+            # A last vector that steps back must stay inside its box.
+            if cut.columns <= MOST_COLUMNS and not 0 < channels % cut.channels < plan.gemm.lanes:
                 try_rows(plan, cut, &best)
             if cut.columns <= tile:
                 break

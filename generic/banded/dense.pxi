@@ -3,9 +3,14 @@
 The GEMM's rows are pixels, which it reads where they lie, and its columns are output channels.
 """
 
+from libc.string cimport memcpy
+
 from .banded cimport BandedLayer, ChainPlan, Stage
 from .common cimport ceil_div, idx, real
-from .gemm cimport GEMM_KC, Gemm, GemmKernels, epilogue_from, plain_gemm, read_panels, take_bias
+from .gemm cimport (
+    GEMM_KC, Epilogue, Gemm, GemmKernels, Indirection, epilogue_from, fill_indirection, plain_gemm,
+    read_panels, take_bias,
+)
 
 include "dots.pxi"
 include "packing.pxi"
@@ -17,6 +22,8 @@ cdef enum:
     # An image of this size comes from beyond L2. Prefetching it saves a 1x1 layer 10 to 20%.
     DISTANT_IMAGE = (2 << 20) // sizeof(real)
     TILES_AHEAD = 2
+    LONGEST_TAIL = 5  # the vectors of the widest panel, and one more
+    MOST_LANES = 64 // sizeof(real)
 
 
 cdef const idx* pixel_table(
@@ -55,6 +62,31 @@ cdef void prefetch_pixels(const GemmKernels* kernels, Gemm* gemm, idx outputs) n
     gemm.prefetch.per_tile = step % tiles * gemm.depth // tiles
 
 
+cdef const real* overlapped(real* copy, const real* array, idx count, idx lanes) noexcept nogil:
+    """Gives an epilogue's array an element for each column of the packed weight."""
+    if not array:
+        return NULL
+    memcpy(copy, array, count * sizeof(real))
+    memcpy(copy + count // lanes * lanes, array + count - lanes, lanes * sizeof(real))
+    return copy
+
+
+cdef void multiply_overlapping(const GemmKernels* kernels, Gemm gemm, idx count) noexcept nogil:
+    """Runs a GEMM of a few vectors, of which the last steps back to end at column `count`."""
+    cdef Indirection table[LONGEST_TAIL]
+    cdef real copies[6][LONGEST_TAIL * MOST_LANES]
+    cdef idx lanes = kernels.lanes, nr = kernels.nr, v
+    cdef Epilogue* e = &gemm.epilogue
+    cdef const real** arrays[6]
+    arrays[:] = [&gemm.initial, &e.scale, &e.bias, &e.slopes, &e.output_scale, &e.output_bias]
+    for v in range(6):
+        arrays[v][0] = overlapped(copies[v], arrays[v][0], count, lanes)
+    for v in range(fill_indirection(table, lanes, count, 0, 0)):
+        table[v].b = v * lanes // nr * gemm.b_panel + v * lanes % nr
+    gemm.indirection, gemm.missing = &table[0], 0
+    kernels.multiply(&gemm)
+
+
 cdef void multiply_groups(
     const ChainPlan* plan, const Stage* stage, Gemm* gemm, idx phase, Interval channels
 ) noexcept nogil:
@@ -71,6 +103,8 @@ cdef void multiply_groups(
         group = channel // layer.outputs
         first = channel - group * layer.outputs
         count = min(layer.outputs - first, channels.stop - channel)
+        if count > nr + lanes and overlaps(count, lanes):  # The whole panels go first.
+            count = (count - lanes) // nr * nr
         gemm.vectors = ceil_div(count, lanes)
         gemm.missing = gemm.vectors * lanes - count
         gemm.a = a + group * layer.inputs * stage.source.channel
@@ -79,12 +113,16 @@ cdef void multiply_groups(
                     stage.weight + packed_offset(layer, nr, group, phase) + first * gemm.depth)
         gemm.next_b = NULL
         if channel + count < channels.stop:
-            gemm.next_b = stage.weight + packed_offset(layer, nr, group + 1, phase)
+            gemm.next_b = (gemm.b + count * gemm.depth if first + count < layer.outputs
+                           else stage.weight + packed_offset(layer, nr, group + 1, phase))
         gemm.epilogue = epilogue_from(stage.epilogue, channel, 0)
         gemm.initial = take_bias(&gemm.epilogue)
         if residual:
             gemm.epilogue.residual, gemm.epilogue.residual_row = residual + channel, residual_row
-        plan.gemm.multiply(gemm)
+        if overlaps(count, lanes):
+            multiply_overlapping(plan.gemm, gemm[0], count)
+        else:
+            plan.gemm.multiply(gemm)
         channel += count
 
 

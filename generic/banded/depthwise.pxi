@@ -48,6 +48,21 @@ cdef void slide_phases(const ChainPlan* plan, const SlidingBand* band) noexcept 
         plan.sliding.slide(&part)
 
 
+cdef void slide_channels(const ChainPlan* plan, SlidingBand band) noexcept nogil:
+    """A last vector that steps back computes some channels again."""
+    cdef idx lanes = plan.gemm.lanes, last = band.channels - lanes
+    if overlaps(band.channels, lanes):
+        band.channels -= band.channels % lanes
+        slide_phases(plan, &band)
+        if band.weight:
+            band.weight += band.channels * band.kernel_rows * band.kernel
+        if band.initial:
+            band.initial += last
+        band.input, band.output, band.channels = band.input + last, band.output + last, lanes
+        band.epilogue = epilogue_from(band.epilogue, last, 0)
+    slide_phases(plan, &band)
+
+
 cdef void slide_band(const Progress* progress, int s, Interval rows) noexcept nogil:
     cdef const ChainPlan* plan = progress.plan
     cdef const Stage* stage = &plan.stages[s]
@@ -80,7 +95,7 @@ cdef void slide_band(const Progress* progress, int s, Interval rows) noexcept no
     # The kernel takes no residual, so an epilogue that has one is applied afterwards.
     if adds:
         band.epilogue = NO_EPILOGUE
-    slide_phases(plan, &band)
+    slide_channels(plan, band)
     for y in range(band.rows if adds else 0):
         epilogue.residual_row = plan.request.residual.axis[2]
         epilogue.residual = progress.arrays.residual + target.channels.start + residual_offset(

@@ -22,6 +22,14 @@ cdef inline idx floor_div(idx a, idx b) noexcept nogil:
     return a // b - (a % b < 0)
 
 
+cdef inline bint overlaps(idx channels, idx lanes) noexcept nogil:
+    """Whether the last vector of these channels steps back over its neighbour, to be a whole one.
+
+    A partial vector needs masked loads and several stores, which the lean kernels do not have.
+    """
+    return channels > lanes and channels % lanes
+
+
 cdef inline idx span_of(const Axis* axis, idx outputs) noexcept nogil:
     """The distance that so many neighbouring windows cover."""
     return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1

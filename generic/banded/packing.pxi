@@ -7,6 +7,8 @@ from .common cimport idx, real, round_up, scratch
 from .gemm cimport GemmKernels, gemm_kernels
 from .reorder cimport ReorderKernels, reorder_kernels
 
+include "layer.pxi"
+
 
 cdef inline idx packed_offset(
     const BandedLayer* layer, idx nr, idx group, idx phase
@@ -16,40 +18,47 @@ cdef inline idx packed_offset(
             * round_up(layer.outputs, nr))
 
 
+cdef inline idx channel_in(idx column, idx count, idx lanes) noexcept nogil:
+    """The channel in a column of the packed weight. The last vector may overlap its neighbour."""
+    if overlaps(count, lanes) and column >= count // lanes * lanes:
+        return column - (lanes - count % lanes)
+    return column
+
+
 cdef void pack_panels(
     const ReorderKernels* reorder, real* to, const real* filters, idx count, idx inputs, idx taps,
-    idx width,
+    idx width, idx lanes,
 ) noexcept nogil:
-    """Makes a panel of each `width` filters, and fills the last one with zeros."""
-    cdef idx first = 0, depth = inputs * taps, input
-    if taps == 1:  # One transpose then does all of a panel.
+    """Makes a panel of each `width` filters."""
+    cdef idx column = 0, depth = inputs * taps, channel, input
+    if taps == 1:  # One transpose then does all the depth.
         inputs, taps = 1, inputs
-    while first < count:
-        if count - first < width:
-            memset(to + first * depth, 0, width * depth * sizeof(real))
+    while column < count:
+        channel = channel_in(column, count, lanes)
         for input in range(inputs):
-            reorder.transpose(to + first * depth + input * width, inputs * width,
-                              filters + first * depth + input * taps, depth,
-                              min(width, count - first), taps, NULL)
-        first += width
+            reorder.transpose(to + (column // width * depth + input) * width + column % width,
+                              inputs * width, filters + channel * depth + input * taps, depth,
+                              min(lanes, count), taps, NULL)
+        column += lanes
 
 
 cdef void pack_phase(
-    const BandedLayer* layer, real* to, idx nr, idx group, idx phase
+    const BandedLayer* layer, real* to, idx nr, idx lanes, idx group, idx phase
 ) noexcept nogil:
     """The panels of a transposed layer, whose weight has its inputs first."""
     cdef const idx* order = layer.tap_order + layer.phase_starts[phase]
     cdef idx taps = layer.phase_starts[phase + 1] - layer.phase_starts[phase]
-    cdef idx first = 0, input, tap, j
+    cdef idx outputs = layer.outputs, column, input, tap
     cdef const real* filters
-    while first < layer.outputs:
-        for tap in range(taps):
-            for input in range(group * layer.inputs, (group + 1) * layer.inputs):
-                filters = layer.weight + (input * layer.outputs + first) * layer.taps
-                for j in range(nr):
-                    to[j] = filters[j * layer.taps + order[tap]] if first + j < layer.outputs else 0
-                to += nr
-        first += nr
+    cdef real* panel
+    for column in range(round_up(outputs, lanes) if outputs > lanes else outputs):
+        panel = to + column // nr * nr * taps * layer.inputs + column % nr
+        filters = layer.weight + layer.taps * (group * layer.inputs * outputs
+                                               + channel_in(column, outputs, lanes))
+        for input in range(layer.inputs):
+            for tap in range(taps):
+                panel[(tap * layer.inputs + input) * nr] = (
+                    filters[input * outputs * layer.taps + order[tap]])
 
 
 cdef const real* packed_weight(BandedLayer* layer, int isa) noexcept nogil:
@@ -68,16 +77,19 @@ cdef const real* packed_weight(BandedLayer* layer, int isa) noexcept nogil:
     cdef real* packed = <real*>scratch(layer.owner, size, sizeof(real))
     if not packed:
         return NULL
+    cdef idx lanes = min(width, gemm.lanes)
+    if layer.depthwise and layer.groups < lanes:  # The kernel loads the spare lanes too.
+        memset(packed, 0, size * sizeof(real))
     if layer.depthwise:
-        pack_panels(reorder, packed, layer.weight, layer.groups, 1, layer.taps, width)
+        pack_panels(reorder, packed, layer.weight, layer.groups, 1, layer.taps, width, lanes)
     for group in range(0 if layer.depthwise else layer.groups):
         for phase in range(layer.phases):
             if layer.transposed:
-                pack_phase(layer, packed + packed_offset(layer, width, group, phase), width, group,
-                           phase)
+                pack_phase(layer, packed + packed_offset(layer, width, group, phase), width, lanes,
+                           group, phase)
             else:
                 pack_panels(reorder, packed + packed_offset(layer, width, group, 0),
                             layer.weight + group * layer.outputs * depth, layer.outputs,
-                            layer.inputs, layer.taps, width)
+                            layer.inputs, layer.taps, width, lanes)
     layer.packed[isa] = packed
     return packed

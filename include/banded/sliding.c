@@ -147,8 +147,8 @@ SLIDER(TILE, 0, 0)
 
 NOINLINE void slide_maxima(const SlidingBand *b, idx vectors, idx rest)
 {
-    slide_vectors(TILE, 0, 0, 1, LANES, b, 0, vectors);
-    if (rest) slide_vectors(TILE, 0, 0, 1, rest, b, vectors, vectors + 1);
+    if (rest) slide_vectors(TILE, 0, 0, 1, rest, b, 0, 1);
+    else slide_vectors(TILE, 0, 0, 1, LANES, b, 0, vectors);
 }
 
 NOINLINE void slide_sums(const SlidingBand *b, idx vectors, idx rest)
@@ -163,7 +163,7 @@ NOINLINE void slide_sums(const SlidingBand *b, idx vectors, idx rest)
     }
     const idx block = b->kernel_rows > 3 ? TALL_WINDOW_VECTORS : vectors;
     for (idx v = 0; v < vectors; v += block) slider(b, v, MIN(v + block, vectors));
-    if (rest) slide_vectors(TILE, 0, 0, 0, rest, b, vectors, vectors + 1);
+    if (rest) slide_vectors(TILE, 0, 0, 0, rest, b, 0, 1);
 }
 
 static void slide(const SlidingBand *b)

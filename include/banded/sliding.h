@@ -10,7 +10,7 @@
  * column = first + x * stride + k * dilation. Terms in the padding are left out, and the others are
  * added in order, so the bits of a sum do not depend on the band that it is in. */
 typedef struct {
-    idx rows, columns, channels;
+    idx rows, columns, channels; /* The channels are whole vectors, or fewer than one. */
     idx kernel_rows, kernel, stride, dilation;
 
     /* Row (y, r) starts at input + input_rows[y * kernel_rows + r], or is padding if that offset is
