@@ -132,6 +132,7 @@ def test_turning_it_on_is_silent():
     assert in_new_process(code) == ""
 
 
+@pytest.mark.usefixtures("_eager")
 def test_a_training_step_is_served_and_leaves_the_same_state():
     start, x = network(), images()
 
@@ -176,6 +177,22 @@ def test_endless_new_shapes_take_bounded_memory(monkeypatch):
     assert [row[:3] for row in ours.report()] == [("max_pool2d_with_indices", "others", 30)]
 
 
+def test_an_operator_that_only_declines_rests_until_the_program_changes():
+    norm, small, large = nn.BatchNorm2d(16), torch.randn(2, 16, 1, 1), images()
+    with ours.enable():
+        for _ in range(3 * dispatch.PATIENCE):
+            norm(small)
+        assert [row.calls for row in ours.report()] == [dispatch.PATIENCE - 1, 1]
+        assert ours.report(reset=True)[1].reason.endswith("later calls skip the switch")
+        norm(F.conv2d(large, torch.randn(16, 16, 1, 5), padding="same"))
+        assert "native_batch_norm" in served()
+        ours.report(reset=True)
+        for _ in range(3 * dispatch.PATIENCE):
+            norm(small)
+        assert [row.calls for row in ours.report()] == [3 * dispatch.PATIENCE]
+
+
+@pytest.mark.usefixtures("_eager")
 def test_edits_that_bump_no_version_are_seen():
     net, x = network().eval(), images()
     views = [np.from_dlpack(tensor) for tensor in net.state_dict().values()]
@@ -197,6 +214,7 @@ def test_results_own_storage_that_can_be_resized_and_inputs_keep_theirs():
         tensor.resize_(2 * tensor.numel())
 
 
+@pytest.mark.usefixtures("_eager")
 def test_a_lazily_copied_input_stays_shared_and_lazily_copied_statistics_do_not():
     net, x = network()[:2], torch._lazy_clone(images())
     before = torch._lazy_clone(net[1].running_mean)
@@ -207,6 +225,7 @@ def test_a_lazily_copied_input_stays_shared_and_lazily_copied_statistics_do_not(
     assert net[1].running_mean.all()
 
 
+@pytest.mark.usefixtures("_eager")
 def test_second_derivatives():
     net, x = network().double(), images().double().requires_grad_()
 
@@ -218,6 +237,7 @@ def test_second_derivatives():
 
 
 @pytest.mark.parametrize("transform", ["vmap", "jvp", "gradients by sample", "dual", "inference"])
+@pytest.mark.usefixtures("_eager")
 def test_transforms_and_modes(transform):
     net, x = network().double().eval(), images().double()
 
@@ -248,6 +268,7 @@ def test_autocast_is_left_to_pytorch():
     assert not served()
 
 
+@pytest.mark.usefixtures("_eager")
 def test_subclasses_and_modes_see_the_same_calls():
     from torch.testing._internal.logging_tensor import LoggingTensor, capture_logs
     from torch.utils.flop_counter import FlopCounterMode
@@ -330,6 +351,7 @@ def test_served_turns_it_on_for_one_call():
     assert [(row.calls, row.served) for row in ours.report()] == [(1, True)]
 
 
+@pytest.mark.usefixtures("_eager")
 def test_threads_share_plans_while_others_turn_it_on_and_off():
     net = network().eval().requires_grad_(False)
     inputs = [images() for _ in range(3)]
@@ -349,7 +371,7 @@ def test_threads_share_plans_while_others_turn_it_on_and_off():
     for number, turn in itertools.product(range(3), range(10)):
         assert_close(results[number, turn], expected[number])
     ours.disable()
-    assert dispatch.registry.library is None
+    assert not dispatch.registry.libraries
 
 
 SCRIPT = """

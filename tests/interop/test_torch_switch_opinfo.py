@@ -13,7 +13,6 @@ FUNCTIONAL = [
     "interpolate",
     "upsample_nearest",
     "upsample_bilinear",
-    "pad",
 ]
 NAMES = [f"nn.functional.{name}" for name in FUNCTIONAL]
 NAMES += ["native_batch_norm", "_native_batch_norm_legit"]

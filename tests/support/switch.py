@@ -15,8 +15,8 @@ TOLERANCE = {torch.float32: 3e-5, torch.float64: 1e-11}
 
 @contextmanager
 def serving_everything():
-    """Sets aside the rule that leaves a convolution to PyTorch where that is faster."""
-    with patch.object(costs, "is_faster", lambda *_: True), patch.object(dispatch, "decisions", {}):
+    """Sets aside the rules that leave a call to PyTorch where that is faster."""
+    with patch.object(costs, "require_gain", bool), patch.object(dispatch, "decisions", {}):
         yield
 
 
@@ -109,12 +109,6 @@ def resizing(rng):
     return partial(F.interpolate, **options), [images(rng, axes)]
 
 
-def padding(rng):
-    axes, mode = rng.randint(1, 3), rng.choice(["reflect", "replicate"])
-    pads = numbers(rng, rng.choice([-1, 0, 0]), 2, 2 * axes)
-    return partial(F.pad, pad=pads, mode=mode), [images(rng, axes)]
-
-
 def sampling(rng):
     axes = rng.randint(2, 3)
     shape = images(rng, axes)
@@ -126,7 +120,7 @@ def sampling(rng):
     return partial(F.grid_sample, **options), [shape, [shape[0], *numbers(rng, 1, 12, axes), axes]]
 
 
-FAMILIES = [convolution, normalization, pooling, resizing, padding]
+FAMILIES = [convolution, normalization, pooling, resizing]
 
 
 def outcome(function, tensors):

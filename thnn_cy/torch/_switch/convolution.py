@@ -8,7 +8,6 @@ from torch import Tensor
 from . import costs
 from .forms import (
     INVALID,
-    SLOWER,
     Declined,
     Form,
     Kernel,
@@ -106,7 +105,7 @@ def backend_of(input: Tensor, weight: Tensor, *rest: Any) -> tuple[str, bool]:
 def plan_forward(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Kernel:
     layer = Layer(input, weight, bias, *options[:6])
     plan = layer.plan("backward" if layer.transposed else "forward", bias is not None)
-    require(costs.is_faster(layer, "forward"), SLOWER)
+    costs.require_gain(costs.is_faster(layer, "forward"))
     read_input, read_weight, y = layer.x.reader(input), layer.weight.reader(weight), layer.y
     require(bias is None or bias.shape == layer.bias.shape)
 
@@ -127,12 +126,12 @@ def plan_backward(grad: Tensor, input: Tensor, weight: Tensor, _: object, *optio
     require_real(input, grad)
     layer = Layer(input, weight, None, *options[:6])
     wants_input, wants_weight, wants_bias = options[6]
-    require(wants_input or wants_weight, SLOWER)
+    require(wants_input or wants_weight, "no kernel for the bias's gradient alone")
     x, transposed = layer.x, layer.transposed
     fused_bias = wants_bias and wants_weight and not transposed
     by_data = wants_input and layer.plan("forward" if transposed else "backward")
     by_weight = wants_weight and layer.plan("parameters", fused_bias)
-    require(costs.is_faster(layer, "backward", wants_input + wants_weight), SLOWER)
+    costs.require_gain(costs.is_faster(layer, "backward", wants_input + wants_weight))
     read_grad, read_input = layer.y.reader(grad), x.reader(input)
     read_weight = layer.weight.reader(weight)
     # The engine's sums are contiguous, which a channels-last weight with one tap is too.

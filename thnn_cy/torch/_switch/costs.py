@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from .forms import require
+
 if TYPE_CHECKING:
     from .convolution import Layer
 
 VECTOR_BYTES = {"AVX512": 64, "AVX2": 32}.get(torch.backends.cpu.get_cpu_capability(), 16)
+MANY = 16  # From so many channels on, PyTorch's channels-last kernels fill their vectors.
 MARGIN = 1.1  # PyTorch must be predicted to take this many times as long, since predictions err.
 
 SIDES = "thnn_cy", "oneDNN", "oneDNN channels-last", "im2col"
@@ -45,6 +48,11 @@ COSTS: dict[str, dict[str, tuple[float, ...]]] = {
         "calls": (52200, 247000, 213000, 54400),
     },
 }
+
+
+def require_gain(condition: object) -> None:
+    """Every rule on speed passes through here."""
+    require(condition, "PyTorch is as fast")
 
 
 def side_of(layer: "Layer") -> str | None:

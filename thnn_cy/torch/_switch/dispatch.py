@@ -1,11 +1,13 @@
-"""Turns the switch on and off, and sends each call to its kernel or back to PyTorch's."""
+"""Turns the switch on and off, and sends each call to its kernel or back to PyTorch's.
+
+A declined call costs about 10 microseconds more than it would without the switch, which shows in a
+small model. So an operator that only ever declines *rests*: it leaves the dispatcher until another
+one meets a new signature. Convolutions never rest, so that they can wake the others.
+"""
 
 import functools
 import os
-import sys
 import threading
-import warnings
-from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -14,7 +16,7 @@ from torch import Tensor
 from torch._C import DisableTorchFunction, _get_mkldnn_enabled
 
 from ..._core.threads import get_num_threads, swap_openmp_threads
-from . import convolution, normalization, pooling, resampling
+from . import convolution, normalization, pooling, registry, resampling
 from .forms import INVALID, Declined, Kernel, Planner
 from .reporting import Subject, count, subject_of
 
@@ -23,6 +25,7 @@ T = TypeVar("T")
 
 PLANNERS = convolution.PLANNERS | normalization.PLANNERS | pooling.PLANNERS | resampling.PLANNERS
 MOST_DECISIONS = 4096  # Each holds a few kilobytes.
+PATIENCE = 100  # An operator rests after declining this many calls.
 
 
 class Decision(NamedTuple):
@@ -32,7 +35,9 @@ class Decision(NamedTuple):
 
 decisions: dict[Hashable, Decision] = {}
 holders: set[object] = set()  # The switch is on while it has any, so blocks may nest or overlap.
-callers: set[int] = set()  # The threads that have called since the kernels were registered.
+declines: dict[str, int] = {}  # of the operators that have served nothing since it came on
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def decide(name: str, planner: Planner, arguments: tuple[Any, ...]) -> Decision:
@@ -50,17 +55,12 @@ def decide(name: str, planner: Planner, arguments: tuple[Any, ...]) -> Decision:
     return Decision(kernel, subject_of(name, arguments, reason))
 
 
-def current_kernel(name: str) -> Any:
-    return torch.library.get_kernel(f"aten::{name}", "CPU")
-
-
-@functools.cache
 def intercept(name: str, planner: Planner) -> Kernel:
     """The function that the dispatcher calls in place of PyTorch's kernel."""
-    original = current_kernel(name).call_boxed
+    original = registry.current_kernel(name).call_boxed
 
     def call(keys: Any, *arguments: Any) -> Any:
-        callers.add(threading.get_ident())
+        registry.callers.add(threading.get_ident())
         if not holders:
             return original(keys, *arguments)
         # Subclasses and modes have seen the call already, and must not see what is done for it.
@@ -78,8 +78,10 @@ def intercept(name: str, planner: Planner) -> Kernel:
                 if len(decisions) >= MOST_DECISIONS:
                     decisions.clear()
                 decision = decisions[signature] = decide(name, planner, arguments)
+                wake()
             kernel, subject = decision
             if kernel:
+                declines.pop(name, None)
                 try:
                     result = kernel(*arguments)
                 except Declined as declined:
@@ -87,7 +89,7 @@ def intercept(name: str, planner: Planner) -> Kernel:
                 else:
                     count(subject)
                     return result
-            count(subject)
+            count(note_decline(name, subject) if name in declines else subject)
             return original(keys, *arguments)
 
     # Dynamo would compile this function and its callees where a compiled one runs an operator.
@@ -97,60 +99,51 @@ def intercept(name: str, planner: Planner) -> Kernel:
     return call
 
 
-class Registry:
-    """Keeps the kernels in PyTorch's dispatcher while the switch is on.
-
-    The dispatcher has no lock against a change during a call. So if another thread uses these
-    operators, the kernels stay when the switch goes off, and pass every call on to PyTorch.
-    """
-
-    def __init__(self) -> None:
-        self.library: Any = None
-        # A thread may be waiting for the GIL in its first call of a kernel that is being removed.
-        # A handle keeps the kernel alive for it.
-        self.removed: deque[list[object]] = deque(maxlen=64)
-        self.lock = threading.RLock()
-        os.register_at_fork(
-            before=self.lock.acquire,
-            after_in_parent=self.lock.release,
-            after_in_child=self.lock.release,
-        )
-
-    def hold(self, holder: object) -> None:
-        with self.lock:
-            if self.library is None:
-                library = torch.library.Library("aten", "IMPL")
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered")
-                    for name, planner in PLANNERS.items():
-                        library.impl(name, intercept(name, planner), "CPU", with_keyset=True)
-                self.library = library
-            holders.add(holder)
-
-    def release(self, *released: object) -> None:
-        with self.lock:
-            holders.difference_update(released)
-            others = sys._current_frames().keys() - {threading.get_ident()}
-            if self.library is None or holders or others & callers:
-                return
-            if others:
-                self.removed.append([current_kernel(name) for name in PLANNERS])
-            self.library._destroy()
-            self.library = None
-            callers.clear()
+@functools.cache
+def kernels() -> dict[str, Kernel]:
+    return {name: intercept(name, planner) for name, planner in PLANNERS.items()}
 
 
-registry = Registry()
+def wake() -> None:
+    with lock:
+        if holders:
+            registry.insert(kernels())
+
+
+def note_decline(name: str, subject: Subject) -> Subject:
+    """Lets the operator rest if that is due, and returns what the report is to say of the call."""
+    with lock:
+        if name in declines:
+            declines[name] = (declines[name] + 1) % PATIENCE
+            if not declines[name] and registry.remove([name], running=True):
+                return subject[0], subject[1], f"{subject[2]}, so later calls skip the switch"
+    return subject
+
+
+def hold(holder: object) -> None:
+    with lock:
+        if not holders:
+            declines.update(dict.fromkeys(PLANNERS.keys() - convolution.PLANNERS.keys(), 0))
+        holders.add(holder)
+        wake()
+
+
+def release(*released: object) -> None:
+    """Kernels that cannot leave the dispatcher yet pass every call on to PyTorch."""
+    with lock:
+        holders.difference_update(released)
+        if not holders:
+            registry.remove(PLANNERS)
 
 
 class Enabled:
     """What `enable` returns. The end of its `with` block undoes that call."""
 
     def __enter__(self) -> None:
-        registry.hold(self)
+        hold(self)
 
     def __exit__(self, *_: object) -> None:
-        registry.release(self)
+        release(self)
 
 
 def enable() -> Enabled:
@@ -159,13 +152,13 @@ def enable() -> Enabled:
     It lasts until `disable()`, or after `with enable():` until the end of the block.
     """
     holder = Enabled()
-    registry.hold(holder)
+    hold(holder)
     return holder
 
 
 def disable() -> None:
     """Gives every operator back to PyTorch."""
-    registry.release(*holders)
+    release(*holders)
 
 
 def served(function: Callable[P, T]) -> Callable[P, T]:

@@ -28,7 +28,6 @@ DTYPES: dict[Any, np.dtype[Any]] = {
 HUGE = 4 << 20  # From this many bytes on, NumPy too asks for huge pages.
 
 INVALID = "PyTorch checks these arguments"
-SLOWER = "PyTorch is as fast"
 
 # `torch.empty_strided` gives the same tensor, but takes four times as long.
 empty_strided = torch._C._dynamo.guards._empty_strided_cpu

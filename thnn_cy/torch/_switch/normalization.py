@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from . import costs
 from .forms import (
-    SLOWER,
     Form,
     Kernel,
     Planner,
@@ -16,6 +16,10 @@ from .forms import (
     require,
     require_real,
 )
+
+# The elements from which a call gains more than the switch costs, as measured on random shapes.
+FEWEST, FEWEST_IN_COLUMNS, FEWEST_IN_GROUPS, FEWEST_BACKWARD = 1 << 15, 1 << 17, 1 << 18, 1 << 19
+SHORTEST_PLANE = 256  # The engine's group norm has a fixed cost for each plane.
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -59,6 +63,9 @@ def plan_batch_norm(
     arrays = by_channel(input, weight=weight, bias=bias, running_mean=mean, running_var=variance)
     require(not train or input.numel() > input.shape[1])
     last = not input.is_contiguous() and (is_dense(input) or looks_channels_last(input))
+    # With running statistics both make one pass at the speed of memory, if the input is dense.
+    fewest = FEWEST_IN_COLUMNS if last or input.ndim == 2 else FEWEST
+    costs.require_gain((train or not is_dense(input)) and input.numel() >= fewest)
     x, channels = Form(input.dtype, input.shape, last), Form(input.dtype, input.shape[1:2])
     if train:
         arrays |= {"save_mean": channels, "save_std": channels}
@@ -98,7 +105,8 @@ def plan_batch_norm_backward(
     eps: float,
     wanted: list[bool],
 ) -> Kernel:
-    require(train and wanted[0], SLOWER)
+    require(train and wanted[0], "no kernel for running statistics, or for the parameters alone")
+    costs.require_gain(input.numel() >= FEWEST_BACKWARD)
     require_real(input, grad)
     arrays = by_channel(input, weight=weight, save_mean=means, save_std=inverses)
     last = looks_channels_last(input)
@@ -133,6 +141,7 @@ def plan_group_norm(
     require((samples, channels, positions) == (*input.shape[:2], math.prod(input.shape[2:])))
     x = Form(input.dtype, input.shape, looks_channels_last(input))
     require(x.fits(input.stride()) and groups > 0)
+    costs.require_gain(positions >= SHORTEST_PLANE and x.size >= FEWEST_IN_GROUPS)
     saved = Form(input.dtype, (samples, groups))
     arrays |= {"save_mean": saved, "save_std": saved}
     plan = plan_layer(input, x, arrays, groups=groups, epsilon=eps)

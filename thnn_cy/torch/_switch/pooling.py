@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._operators import positions, positions_rounded_up
+from . import costs
 from .forms import (
     Form,
     Kernel,
@@ -19,6 +20,8 @@ from .forms import (
     require,
     require_real,
 )
+
+FEWEST = 1 << 13  # From so many inputs on, a call gains more than the switch costs.
 
 
 def describe(
@@ -42,6 +45,9 @@ def describe(
         sizes.append((positions_rounded_up if ceil_mode else positions)(size, taps, step, pad, gap))
         windows.append((taps, step, pad, pad, gap))
     x, y = (Form(input.dtype, (*input.shape[:2], *each), last) for each in (input.shape[2:], sizes))
+    # With many channels last PyTorch is vectorised too, and loses only by rereading shared taps.
+    overlaps = any(step < taps for taps, step, *_ in windows)
+    costs.require_gain(x.size >= FEWEST and (not last or overlaps or x.shape[1] < costs.MANY))
     return x, y, windows
 
 
@@ -56,6 +62,7 @@ def plan_maxima(
 ) -> Kernel:
     last = looks_channels_last(input)
     x, y, windows = describe(axes, input, last, kernel, stride, padding, dilation, ceil_mode)
+    costs.require_gain(x.shape[-2] > 1 or y.shape[-1] > 1)  # not one long row
     places, read = Form(torch.int64, y.shape, last), x.reader(input)
     kept = engine("pooling", input).KeptPooling
     plan = kept("argmax", windows, x.stand_in(), y.stand_in(), places.stand_in())
@@ -84,6 +91,7 @@ def plan_means(
     require_real(input, grad)
     last = axes == 2 and looks_channels_last(input)
     x, y, windows = describe(axes, input, last, kernel, stride, padding, (1,), ceil_mode)
+    costs.require_gain(grad is None or max(y.shape[2:]) > 1)  # A global one's gradient is a fill.
     kind, kept = "padded mean" if count_padding else "mean", engine("pooling", input).KeptPooling
     plan = kept(kind, windows, x.stand_in(), y.stand_in(), gradient=grad is not None)
     return mapping(plan, x, y, input if grad is None else grad, grad is not None)

@@ -1,8 +1,9 @@
-"""Plans upsampling, padding and their gradients, from a table of taps for each axis.
+"""Plans upsampling and its gradient, from a table of taps for each axis.
 
 Positions are computed in the tensor's dtype, as PyTorch computes them, so they round the same way.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from . import costs
 from .forms import (
     DTYPES,
-    SLOWER,
     Form,
     Kernel,
     Planner,
@@ -26,6 +27,8 @@ from .forms import (
 )
 
 Table = tuple[Any, Any]  # Each output's indices and weights. Without weights, one index is copied.
+# From so many outputs in all and in a plane, a call gains more than the switch costs.
+FEWEST, SHORTEST_PLANE = 1 << 15, 64
 
 
 def step_of(real: Any, size: int, out: int, scale: float | None) -> Any:
@@ -98,28 +101,16 @@ def plan_resizing(
         last = False  # PyTorch gives these gradients in one layout only.
     x, y = Form(source.dtype, shape, last), Form(source.dtype, (*shape[:2], *out), last)
     require(max(*shape[2:], *out) < 2**22, "positions that float32 cannot count")
+    copies = rule not in (linear, cubic)
+    costs.require_gain(y.size >= FEWEST and math.prod(out) >= SHORTEST_PLANE)
+    costs.require_gain(y.size >= x.size or not gradient)
+    costs.require_gain(not (copies and last and shape[1] >= costs.MANY))
     scales += (None,) * (axes - len(scales))
     tables = [
         rule(real, size, length, corners, scale)
         for size, length, scale in zip(shape[2:], out, scales, strict=True)
     ]
     return plan_tables(source, x, y, tables, gradient)
-
-
-def plan_padding(mode: Any, axes: int, grad: Tensor | None, input: Tensor, pads: Sizes) -> Kernel:
-    """With `grad`, the kernel gives the input's gradient."""
-    require_real(input, grad)
-    require(input.ndim == axes + 2, "no kernel for an input without a batch axis")
-    require(len(pads) == 2 * axes)
-    require(min(pads) >= 0, "no kernel for negative padding")
-    tables: list[Table] = []
-    for size, before, after in zip(input.shape[2:], pads[-2::-2], pads[::-2], strict=True):
-        require(mode != "reflect" or max(before, after) < size)
-        tables.append((np.pad(np.arange(size), (before, after), mode)[:, None], None))
-    require(not looks_channels_last(input), SLOWER)
-    x = Form(input.dtype, input.shape)
-    y = Form(input.dtype, (*input.shape[:2], *(len(indices) for indices, _ in tables)))
-    return plan_tables(input if grad is None else grad, x, y, tables, grad is not None)
 
 
 RULES: dict[str, Callable[..., Table]] = {
@@ -132,7 +123,3 @@ PLANNERS: dict[str, Planner] = {}
 for name, rule in RULES.items():
     PLANNERS[name] = partial(plan_resizing, rule, int(name[-2]), False)
     PLANNERS[f"{name}_backward"] = partial(plan_resizing, rule, int(name[-2]), True)
-for axes in 1, 2, 3:
-    for name, mode in ("reflection", "reflect"), ("replication", "edge"):
-        PLANNERS[f"{name}_pad{axes}d"] = partial(plan_padding, mode, axes, None)
-        PLANNERS[f"{name}_pad{axes}d_backward"] = partial(plan_padding, mode, axes)
