@@ -6,7 +6,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 
 from .function cimport ARRAY, INDICES, READ, REALS, WRITTEN, Function
-from .types cimport IDX_MAX, idx
+from .types cimport IDX_MAX, THNN_MAX_DIMS, idx
 
 
 cdef enum:
@@ -24,6 +24,10 @@ class Required:
 
 cdef object required = Required()
 
+# These operators take these arguments channels-last as well as planar. The input comes first.
+cdef tuple TAKE_CHANNELS_LAST = ("SpatialGridSamplerBilinear", "VolumetricGridSamplerBilinear")
+cdef tuple IMAGES = ("input", "output", "gradInput", "gradOutput")
+
 
 cdef str about(Function function, int i):
     return f"{function.name}: {function.parameters[i][0]}"
@@ -36,6 +40,38 @@ cdef cnp.ndarray allocate(Function function, int i, int ndim, idx* size, int typ
         return cnp.PyArray_SimpleNew(ndim, <cnp.npy_intp*>size, typenum)
     except (MemoryError, ValueError) as error:
         raise MemoryError(f"{about(function, i)}: {error}") from None
+
+
+cdef cnp.ndarray allocate_as(
+    Function function, int i, int ndim, idx* size, int typenum, bint channels_last
+):
+    if not channels_last:
+        return allocate(function, i, ndim, size, typenum)
+    shape = [size[0], *[size[axis] for axis in range(2, ndim)], size[1]]
+    cdef idx moved[THNN_MAX_DIMS]
+    for axis, length in enumerate(shape):
+        moved[axis] = length
+    return allocate(function, i, ndim, moved, typenum).transpose(0, -1, *range(1, ndim - 1))
+
+
+cdef int channels_last_arguments(Function function, dict arrays) except -1:
+    """A bit for each argument that is to lie channels-last. A new result follows the input."""
+    cdef int i, bits = 0
+    if function.name.partition("_")[0] not in TAKE_CHANNELS_LAST:
+        return 0
+    for i in range(function.signature.count):
+        if function.parameters[i][0] in IMAGES:
+            bits |= has_channels_innermost(arrays.get(i, arrays[0])) << i
+    return bits
+
+
+cdef bint has_channels_innermost(cnp.ndarray array) noexcept:
+    cdef int axis
+    cdef bint innermost = (4 <= array.ndim <= 5 and array.shape[1] > 1 and array.strides[1]
+                           and not cnp.PyArray_IS_C_CONTIGUOUS(array))
+    for axis in range(2, array.ndim):
+        innermost &= array.shape[axis] == 1 or abs(array.strides[axis]) > abs(array.strides[1])
+    return innermost
 
 
 cdef inline bint is_int64(cnp.ndarray array) noexcept:
@@ -139,9 +175,12 @@ cpdef void check_written(Function function, int i, dict arrays):
             )
 
 
-cdef cnp.ndarray stand_in(Function function, int i, cnp.ndarray array, int typenum):
+cdef cnp.ndarray stand_in(
+    Function function, int i, cnp.ndarray array, int typenum, bint channels_last
+):
     """A plain array to use in place of one that is not."""
-    plain = allocate(function, i, cnp.PyArray_NDIM(array), <idx*>cnp.PyArray_DIMS(array), typenum)
+    plain = allocate_as(function, i, cnp.PyArray_NDIM(array), <idx*>cnp.PyArray_DIMS(array),
+                        typenum, channels_last)
     if cnp.PyArray_ISUNSIGNED(array) and array.max(initial=0) > IDX_MAX:
         raise IndexError(f"{about(function, i)} holds {array.max()}, expected a position")
     if function.signature.traits[i] & READ:

@@ -28,7 +28,7 @@ from .function cimport (
     WRITTEN,
     Function,
 )
-from .invoke cimport invoke
+from .invoke cimport invoke_in_layouts
 from .types cimport (
     THNN_AUTO,
     THNN_INDEX_ERROR,
@@ -115,17 +115,21 @@ cdef object shape_of(THNN_AnyTensor* tensor):
 
 
 cdef inline int invoke_on(
-    idx elements, THNNState* state, Function function, bint is_double, const THNN_Argument* args
+    idx elements, THNNState* state, Function function, bint is_double, const THNN_Argument* args,
+    int channels_last,
 ) noexcept:
     if elements <= FEW_ELEMENTS:
-        return invoke(state, &function.signature, is_double, args)
+        return invoke_in_layouts(state, &function.signature, is_double, args, channels_last)
     with nogil:
-        return invoke(state, &function.signature, is_double, args)
+        return invoke_in_layouts(state, &function.signature, is_double, args, channels_last)
 
 
-cdef object run(Function function, PyObject** values, PyObject** given, int typenum):
+cdef object run(
+    Function function, PyObject** values, PyObject** given, int typenum, int channels_last=0
+):
     """Runs on `values`, whose arrays are plain. They stand in for the caller's, `given`.
 
+    `channels_last` has a bit for each argument that lies so, or is to be allocated so.
     If `given` is NULL, stops after the checks and returns the shape of each output, or None.
     """
     cdef THNN_Argument args[MAX_ARGUMENTS]
@@ -174,7 +178,8 @@ cdef object run(Function function, PyObject** values, PyObject** given, int type
     # Without its outputs, an operator only checks its arguments and tells their shapes.
     # One that has some may need no more, and then does its work at once.
     if not complete:
-        status = invoke_on(elements if has_output else 0, &state, function, is_double, args)
+        status = invoke_on(elements if has_output else 0, &state, function, is_double, args,
+                           channels_last)
     cdef tuple results = ()
     if not given and status >= 0:
         return [shape_of(&tensors[i]) for i in range(count) if traits[i] & RETURNED]
@@ -184,11 +189,12 @@ cdef object run(Function function, PyObject** values, PyObject** given, int type
             if value is None and i == target:
                 value = <object>given[source]
             elif value is None and tensors[i].ndim >= 0:
-                value = allocate(function, i, tensors[i].ndim, tensors[i].size, typenum)
+                value = allocate_as(function, i, tensors[i].ndim, tensors[i].size, typenum,
+                                    channels_last >> i & 1)
                 elements += point_at(&tensors[i], <cnp.ndarray>value)
             results += (value,)
     if status == THNN_NEEDS_OUTPUT:
-        status = invoke_on(elements, &state, function, is_double, args)
+        status = invoke_on(elements, &state, function, is_double, args, channels_last)
     if status:
         raise ERRORS[status](state.message.decode(errors="replace"))
     return results if len(results) > 1 else results[0] if results else None
@@ -208,15 +214,17 @@ cdef object convert_and_run(Function function, PyObject** given):
             if traits[i] & INDICES:
                 check_indices(function, i, arrays[i])
     cdef int typenum = common_dtype(function, arrays)
+    cdef int channels_last = channels_last_arguments(function, arrays)
     for i, array in arrays.items():
-        if is_plain(array, traits[i]):
+        lying = array.transpose(0, *range(2, array.ndim), 1) if channels_last >> i & 1 else array
+        if is_plain(lying, traits[i]):
             values[i] = array
             continue
-        values[i] = stand_in(function, i, array, typenum)
+        values[i] = stand_in(function, i, array, typenum, channels_last >> i & 1)
         if traits[i] & WRITTEN:
             check_written(function, i, arrays)
 
-    results = run(function, PySequence_Fast_ITEMS(values), given, typenum)
+    results = run(function, PySequence_Fast_ITEMS(values), given, typenum, channels_last)
     for i, array in arrays.items():
         if traits[i] & WRITTEN and values[i] is not array:
             cnp.PyArray_CopyInto(array, values[i])

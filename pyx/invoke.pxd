@@ -5,3 +5,7 @@ cdef void close_call(State* state) noexcept nogil
 cdef int invoke(
     THNNState* settings, const void* function, int is_double, const THNN_Argument* given
 ) noexcept nogil
+cdef int invoke_in_layouts(
+    THNNState* settings, const void* function, int is_double, const THNN_Argument* given,
+    int channels_last,
+) noexcept nogil

@@ -14,6 +14,7 @@ from .function cimport (
     Signature,
 )
 from .isa cimport current_isa
+from .operand cimport Operand
 from .scratch cimport release_scratch, scratch
 from .threads cimport default_threads, usable_threads
 from .types cimport (
@@ -29,15 +30,6 @@ from .types cimport (
     idx,
     times,
 )
-
-
-# An array argument that the caller gave.
-cdef struct Operand:
-    Tensor tensor
-    THNN_AnyTensor* given
-    idx bytes
-    bint written
-    bint paired  # with `inplace`: the overwritten input, or the output
 
 
 cdef void read_operand(
@@ -141,6 +133,14 @@ cdef void close_call(State* state) noexcept nogil:
 cdef int invoke(
     THNNState* settings, const void* function, int is_double, const THNN_Argument* given
 ) noexcept nogil:
+    return invoke_in_layouts(settings, function, is_double, given, 0)
+
+
+cdef int invoke_in_layouts(
+    THNNState* settings, const void* function, int is_double, const THNN_Argument* given,
+    int channels_last,
+) noexcept nogil:
+    """`channels_last` has a bit for each argument, which is set if it lies so."""
     cdef const Signature* signature = <const Signature*>function
     cdef THNNState defaults
     cdef Operand operands[MAX_ARGUMENTS]
@@ -172,6 +172,7 @@ cdef int invoke(
                          8 if is_double or traits & INDICES else 4)
             operands[count].paired = inplace and i in (signature.source, signature.target)
             operands[count].written |= operands[count].paired
+            operands[count].channels_last = channels_last >> i & 1
             args[i].pointer = &operands[count].tensor
             count += 1
 

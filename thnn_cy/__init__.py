@@ -18,6 +18,7 @@ from ._fork import import_module as _import_module
 from ._functions import *  # noqa: F403
 from ._loading import load
 from ._saving import save
+from ._warp import warp
 
 __version__ = "0.2.0"
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "updateGradInput",
     "updateOutput",
     "use_convolution",
+    "warp",
 ]
 __all__ += _functions.__all__
 

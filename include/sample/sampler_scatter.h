@@ -3,37 +3,30 @@
 
 enum { SHALLOWEST_BAND = 16 / sizeof(real), DEEPEST_BAND = 8 };
 
-/* Sums for rows [top, bottom) of up to `depth` planes of the input's gradient.
+/* Sums for some rows or frames of up to `depth` planes of the input's gradient.
  *
- * They are kept as (bottom - top + 2, width + 2, depth): planes innermost, so that a point adds
- * whole vectors, and with a border that takes whatever falls outside. A lone plane may instead be
- * kept `by_cell`, with a depth of 4: each cell has sums for its four pixels, column by column. */
+ * They are channels-last, so that a point adds whole vectors, and have a border that takes whatever
+ * falls outside. A lone plane with 2 x 2 windows may instead be kept `by_window`, with a depth of
+ * 4: the first pixel of each window has sums for all four, column by column. */
 typedef struct {
-    idx top, bottom;
-    idx planes;
-    idx depth;       /* 1, or a power of two from SHALLOWEST_BAND to DEEPEST_BAND */
-    int by_cell;
+    WindowShape shape;
+    idx pixel[WINDOW_PIXELS]; /* the offsets within a window, in pixels */
+    idx pixels;
+    idx depth; /* 1, or a power of two from SHALLOWEST_BAND to DEEPEST_BAND */
+    int by_window;
     real *sums;      /* zero to begin with */
-    uint8_t *counts; /* of each cell's points since its last carry; zero to begin with */
+    uint8_t *counts; /* of each window's points since its last carry; zero to begin with */
     double *totals;  /* as many as `sums`, holding anything until `carried` is set */
     int carried;
 } ScatterBand;
 
-/* The rows of some points' cells lie in [first, last]. */
 typedef struct {
-    idx first, last;
-} BandRows;
+    /* Adds the terms of a table's points in order, but for those whose windows were moved.
+     * `gradient` is a block of the band's depth, or of depth 1 for a band by window. */
+    void (*scatter)(ScatterBand *, const void *table, const real *gradient, idx count);
 
-typedef struct {
-    /* Bounds the rows of `count` neighbouring points. NaN coordinates are left out. */
-    BandRows (*row_range)(const real *grid, idx count, const Sampling *sampling);
-
-    /* Adds the terms of `count` neighbouring points, in order. */
-    void (*scatter)(ScatterBand *band, const real *grid, const real *grad_output, idx count,
-                    const Sampling *sampling);
-
-    /* Writes the band's rows. grad_input points at the start of its first plane. */
-    void (*unpack)(real *grad_input, const ScatterBand *band, const Sampling *sampling);
+    /* Makes a row of the result from a band by window. `sums` is at the row's first pixel. */
+    void (*join_windows)(real *to, const real *sums, idx pitch, idx width);
 } ScatterKernels;
 
 KERNEL_TABLE(ScatterKernels, scatter_kernels)

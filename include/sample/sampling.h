@@ -1,21 +1,36 @@
 /* What the grid sampler's kernels share. generic/sample/sampler.pxd describes the engine.
  *
- * A *point* is one (x, y) of the grid. Its *cell* is the square of four pixels around it, and is
- * named by its top left pixel. */
+ * A *point* is one (x, y) or (x, y, z) of the grid, and axes are numbered in that order. A point's
+ * *window* is the box of pixels that it reads, and its value is a sum over them with one weight
+ * for each axis. A *table* holds the windows of some neighbouring points. */
 #ifndef THNN_SAMPLING_H
 #define THNN_SAMPLING_H
 
 #include "kernels.h"
 
-/* What a point outside the image reads: zeros, the nearest pixel, or the mirror image. */
+/* What a point outside the image reads: the fill, the nearest pixel, or the mirror image. */
 typedef enum { OUTSIDE_ZEROS, OUTSIDE_BORDER, OUTSIDE_REFLECTION } SamplerPadding;
 
-/* The sizes of one sample, and what its grid means. */
-typedef struct {
-    idx height, width; /* of an input plane */
-    idx points;        /* of an output plane */
-    int align_corners; /* whether -1 and 1 are the corner pixels' centres, or their outer edges */
-    SamplerPadding padding;
-} Sampling;
+/* A nearest pixel's weights are multiplied together, so its window counts as having one axis. */
+typedef enum { WINDOW_2X2, WINDOW_2X2X2, WINDOW_4X4, WINDOW_1 } WindowShape;
+
+enum {
+    WINDOW_PIXELS = 16, /* at most */
+
+    /* Where a table keeps each of a point's *factors*. Tap t of axis a has its weight at
+     * FACTOR_WEIGHT + a * taps + t, and the weight's derivative likewise. A sum starts from the
+     * fill's share, or from that share's derivative along an axis. An axis's *pace* is the
+     * derivative of the position in pixels with respect to the coordinate. */
+    FACTOR_FILL = 0,
+    FACTOR_WEIGHT = 1,
+    FACTOR_SLOPE = 9,
+    FACTOR_FILL_SLOPE = 17,
+    FACTOR_PACE = 20,
+    FACTORS = 23,
+
+    /* A table is aligned to 64 bytes, and has room for a multiple of TABLE_STEP points. */
+    TABLE_STEP = 16,
+    TABLE_POINT_BYTES = 2 * sizeof(idx) + (FACTORS + 1) * sizeof(real),
+};
 
 #endif

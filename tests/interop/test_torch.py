@@ -30,6 +30,9 @@ CASES = [
     ("grid_sample", [IMAGES, GRID], {"align_corners": True}),
     ("grid_sample", [IMAGES, GRID], {"padding_mode": "border"}),
     ("grid_sample", [IMAGES, GRID], {"padding_mode": "reflection", "align_corners": False}),
+    ("grid_sample", [IMAGES, GRID], {"mode": "nearest"}),
+    ("grid_sample", [IMAGES, GRID], {"mode": "bicubic", "padding_mode": "border"}),
+    ("grid_sample", [VOLUMES, (2, 3, 2, 4, 3)], {}),
 ]
 cases = pytest.mark.parametrize(("name", "shapes", "options"), CASES)
 pytestmark = pytest.mark.filterwarnings("ignore:Default grid_sample", "ignore:Using padding='same'")
@@ -132,7 +135,7 @@ POOL = [2, 3, 2], [2, 2, 1], [1, 0, 0], [1, 1, 2], True
         ("local", [IMAGES, (3, 6, *FILTERS), (6, 3, 6)], ([2, 1], [1, 0], [1, 0])),
         ("max_pool3d", [VOLUMES], POOL),
         ("max_pool3d_with_indices", [VOLUMES], POOL),
-        ("grid_sampler", [IMAGES, GRID], ("zeros", False)),
+        ("grid_sampler", [IMAGES, GRID], ("bilinear", "zeros", False)),
     ],
 )
 def test_opcheck(name, shapes, scalars):
@@ -233,8 +236,7 @@ def test_only_the_result_is_allocated():
 @pytest.mark.parametrize(
     ("error", "message", "call"),
     [
-        (NotImplementedError, "mode is 'nearest'", lambda x: ours.grid_sample(x, x, "nearest")),
-        (NotImplementedError, "5 axes", lambda x: ours.grid_sample(x[None], x[None])),
+        (ValueError, "mode is", lambda x: ours.grid_sample(x[None], x[None], "bicubic")),
         (ValueError, "padding_mode", lambda x: ours.grid_sample(x, x, padding_mode="wrap")),
         (NotImplementedError, "weight is on meta", lambda x: ours.conv2d(x, x.to("meta"))),
         (TypeError, "input is torch.bfloat16", lambda x: ours.conv2d(x.bfloat16(), x)),

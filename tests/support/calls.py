@@ -102,6 +102,18 @@ UNRECORDED = {
         "dW": 1,
         "dH": 1,
     },
+    "VolumetricGridSamplerBilinear_updateOutput": {
+        "input": (2, 3, 4, 5, 6),
+        "grid": (2, 3, 2, 7, 3),
+        "output": None,
+    },
+    "VolumetricGridSamplerBilinear_updateGradInput": {
+        "input": (2, 3, 4, 5, 6),
+        "gradInput": None,
+        "grid": (2, 3, 2, 7, 3),
+        "gradGrid": None,
+        "gradOutput": (2, 3, 3, 2, 7),
+    },
     "conv2Dmm": {
         "r": (2, 4, 10, 8),
         "beta": 0.5,

@@ -186,8 +186,11 @@ def resizing(draw, operator):
     layer["randomSamples"] = draw.reals(draw.batch, planes, len(letters), low=0, high=1)
     if "Sampler" in operator:
         reach = draw.pick(0.1, 1, 1.2, 4, 1e30)
-        layer["grid"] = draw.reals(draw.batch, *out, 2, low=-reach, high=reach)
+        layer["grid"] = draw.reals(draw.batch, *out, len(letters), low=-reach, high=reach)
         layer["padding_mode"] = draw.pick("zeros", "border", "reflection")
+        layer["mode"] = draw.pick("bilinear", "nearest", *["bicubic"] * (len(letters) == 2))
+        layer["coordinates"] = draw.pick("normalized", "pixels")
+        layer["fill"] = draw.pick(0, 2.5) * (layer["padding_mode"] == "zeros")
         layer["gradients"] = draw.pick("both", "input", "grid")
     return layer
 

@@ -165,6 +165,11 @@ CASES = [
     (lambda: nn.SpatialUpSamplingBilinear(2), IMAGE),
     (lambda: nn.VolumetricUpSamplingTrilinear({"odepth": 3, "oheight": 6, "owidth": 5}), VOLUMES),
     (nn.SpatialGridSamplerBilinear, [IMAGES, (2, 3, 2, 2)]),
+    (
+        lambda: nn.SpatialGridSamplerBilinear(mode="bicubic", coordinates="pixels", fill=0.5),
+        [IMAGES, (2, 3, 2, 2)],
+    ),
+    (nn.VolumetricGridSamplerBilinear, [VOLUMES, (2, 2, 3, 2, 3)]),
     (lambda: nn.PixelShuffle(2), (2, 8, 2, 3)),
     (lambda: nn.View(-1, 3).setNumInputDims(2), FRAMES),
     (lambda: nn.Reshape(8, 3), FRAMES),

@@ -4,53 +4,92 @@ import itertools
 
 import numpy as np
 
+import thnn_cy
 from support.checks import assert_close, guarded, normal, on_any_threads, unwritten
-from thnn_cy import SpatialGridSamplerBilinear_updateGradInput as backward
-from thnn_cy import SpatialGridSamplerBilinear_updateOutput as sample
+
+
+def operator(x):
+    return f"{'Volumetric' if x.ndim == 5 else 'Spatial'}GridSamplerBilinear"
+
+
+def sample(x, *arrays, **options):
+    return thnn_cy.updateOutput(operator(x), x, *arrays, **options)
+
+
+def backward(input, *arrays, **options):
+    return thnn_cy.updateGradInput(operator(input), input, *arrays, **options)
 
 
 def gradients(x, grid, grad_output, **options):
     return backward(x, None, grid, None, grad_output, **options)
 
 
-def positions(grid, size, align_corners=True, padding_mode="zeros"):
-    """Where the points lie in pixels, and how fast they move with the grid."""
-    c, scale = grid.astype(np.float64), (size - align_corners) / 2
-    pace = np.broadcast_to(scale, c.shape)
-    if padding_mode == "reflection":
-        c = c - 4 * np.round(c / 4)
-        c, pace = np.where(abs(c) > 1, 2 * np.sign(c) - c, c), np.where(abs(c) > 1, -pace, pace)
-    pixel = (c + 1) * scale - (0 if align_corners else 0.5)
-    if padding_mode == "zeros":
-        return pixel, pace
-    return pixel.clip(0, size - 1), pace * ((pixel > 0) & (pixel < size - 1))
+def mirrored(c, low, high):
+    """c between two mirrors, and the sign of its derivative."""
+    c = np.fmod(c, 2 * (high - low))
+    c = c - 2 * (high - low) * np.round(c / (2 * (high - low)))
+    inside = np.where(c < low, 2 * low - c, np.where(c > high, 2 * high - c, c))
+    return inside, np.where((c < low) | (c > high), -1, 1)
 
 
-def definition(x, grid, grad_output, **options):
-    """The output, gradInput and gradGrid in float64, one corner of the cells at a time."""
-    batch, _, height, width = x.shape
-    pixel, pace = positions(grid, np.array([width, height]), **options)
-    cell = np.floor(pixel).astype(np.int64)
-    shares = (1 - (pixel - cell), pixel - cell)
-    image = x.astype(np.float64).transpose(0, 2, 3, 1)
-    grad = grad_output.astype(np.float64).transpose(0, 2, 3, 1)
-    samples = np.broadcast_to(np.arange(batch)[:, None, None], grid.shape[:3])
-    output, grad_image, grad_grid = (
-        np.zeros(grad.shape),
-        np.zeros(image.shape),
-        np.zeros(grid.shape),
+def keys(way):
+    """The cubic kernel at a signed distance, and its derivative."""
+    near, far = np.poly1d([1.25, -2.25, 0, 1]), np.poly1d([-0.75, 3.75, -6, 3])
+    size = abs(way)
+    return (
+        np.where(size <= 1, near(size), far(size)),
+        np.sign(way) * np.where(size <= 1, near.deriv()(size), far.deriv()(size)),
     )
-    for down, right in itertools.product((0, 1), repeat=2):
-        row, column = cell[..., 1] + down, cell[..., 0] + right
-        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        at = (samples[inside], row[inside], column[inside])
-        along_x, along_y = shares[right][inside][:, 0], shares[down][inside][:, 1]
-        share = (along_x * along_y)[:, None]
-        output[inside] += share * image[at]
-        np.add.at(grad_image, at, share * grad[inside])
-        slope = np.stack([(2 * right - 1) * along_y, (2 * down - 1) * along_x], axis=1)
-        grad_grid[inside] += slope * (image[at] * grad[inside]).sum(axis=1, keepdims=True)
-    return output.transpose(0, 3, 1, 2), grad_image.transpose(0, 3, 1, 2), grad_grid * pace
+
+
+def taps(c, size, mode="bilinear", align_corners=True, padding_mode="zeros", coordinates=""):
+    """Along one axis: each tap's pixel, its weight, and the weight's derivative."""
+    edge, pace = 0 if align_corners else 0.5, 1
+    mirrors = -edge, max(size - 1 + edge, 0.5)
+    if padding_mode == "reflection":
+        c, pace = mirrored(c, *(mirrors if coordinates == "pixels" else (-1, 1)))
+    if coordinates != "pixels":
+        scale = (size - align_corners) / 2
+        c, pace = (c + 1) * scale - edge, pace * scale
+    if padding_mode != "zeros" and mode != "bicubic":
+        c, pace = c.clip(0, size - 1), pace * ((c > 0) & (c < size - 1))
+    c = c.clip(-9, size + 9)
+    cell = np.floor(c)
+    if mode == "nearest":
+        return [(np.rint(c), np.ones_like(c), np.zeros_like(c))]
+    if mode == "bilinear":
+        return [(cell, 1 - (c - cell), -pace + 0 * c), (cell + 1, c - cell, pace + 0 * c)]
+    found = []
+    for pixel in (cell - 1, cell, cell + 1, cell + 2):
+        weight, slope = keys(c - pixel)
+        at = mirrored(pixel, *mirrors)[0] if padding_mode == "reflection" else pixel
+        found.append(
+            (at if padding_mode == "zeros" else at.clip(0, size - 1), weight, slope * pace)
+        )
+    return found
+
+
+def definition(x, grid, grad_output, fill=0, **options):
+    """The output, gradInput and gradGrid in float64, one pixel of the windows at a time."""
+    sizes = x.shape[:1:-1]
+    image, grad = (np.moveaxis(each, 1, -1).astype(np.float64) for each in (x, grad_output))
+    samples = np.indices(grid.shape[:-1])[0]
+    output, grad_image, grad_grid = (np.zeros(each.shape) for each in (grad, image, grid))
+    axes = [taps(grid[..., a].astype(np.float64), n, **options) for a, n in enumerate(sizes)]
+    for corner in itertools.product(*axes):
+        pixels, weights, slopes = map(np.array, zip(*corner, strict=True))
+        inside = ((pixels >= 0) & (sizes > pixels.T).T).all(0)
+        at = (samples[inside], *pixels[::-1, inside].astype(np.int64))
+        values = np.full(grad.shape, float(fill))
+        values[inside] = image[at]
+        share = weights.prod(0)[..., None]
+        output += share * values
+        np.add.at(grad_image, at, (share * grad)[inside])
+        for a in range(len(sizes) * (options.get("mode") != "nearest")):
+            grad_grid[..., a] += (
+                slopes[a] * np.delete(weights, a, 0).prod(0) * (values * grad).sum(-1)
+            )
+    return np.moveaxis(output, -1, 1), np.moveaxis(grad_image, -1, 1), grad_grid
 
 
 def identity(batch, rows, columns):
@@ -69,7 +108,7 @@ def flow(rng, *shape):
 
 
 def scattered(rng, *shape):
-    return rng.uniform(-1.2, 1.2, (*shape, 2))
+    return rng.uniform(-1.2, 1.2, (*shape, len(shape) - 1))
 
 
 GRIDS = [rotated, flow, scattered]
@@ -90,5 +129,5 @@ def check(x, grid, grad_output, **options):
 
 
 def check_random(rng, dtype, shape, grid, **options):
-    grad_output = normal(rng, shape[:2] + grid.shape[1:3], dtype)
+    grad_output = normal(rng, shape[:2] + grid.shape[1:-1], dtype)
     check(normal(rng, shape, dtype), grid, grad_output, **options)

@@ -10,6 +10,17 @@ from .arrays import Array, Call
 from .kernels import ADD, BOUND, CLEAR, GROUP, SLOTS, SUM_WORDS, Kernels, ceil_div, sum_bits
 
 PADDINGS = ("zeros", "border", "reflection")
+# The kernels lack these options, which must therefore keep their defaults.
+CPU_OPTIONS = {"mode": "bilinear", "coordinates": "normalized", "fill": 0}
+
+
+def refuse_cpu_options(call: Call) -> None:
+    for name, default in CPU_OPTIONS.items():
+        if call.values[name] != default:
+            raise NotImplementedError(
+                f"{call.about(name)} is {call.values[name]!r}, expected {default!r} with arrays on "
+                "a GPU. Move them to the CPU to use this option"
+            )
 
 
 class Sampling:
@@ -33,6 +44,7 @@ class Sampling:
 
 
 def forward(call: Call, output: Array) -> None:
+    refuse_cpu_options(call)
     if output.size:
         job = Sampling(call)
         job.launch(
@@ -41,6 +53,7 @@ def forward(call: Call, output: Array) -> None:
 
 
 def backward(call: Call, grad_input: Array | None, grad_grid: Array | None) -> None:
+    refuse_cpu_options(call)
     if not call.arrays["grid"].size:
         if grad_input is not None:
             grad_input.fill(0)

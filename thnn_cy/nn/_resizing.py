@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _functions as kernels
 from ._layer import Kernel, Layer, TableLayer, given
 from ._values import Array, Value, along, as_batch, axis_of, expect_rank, expect_table
 
@@ -200,23 +199,40 @@ class VolumetricUpSamplingTrilinear(
     odepth = None
 
 
-class SpatialGridSamplerBilinear(TableLayer, fields="align_corners padding_mode"):
-    """Samples [images, grid] at the grid's (x, y) points, which run from -1 to 1."""
+class GridSampler(Kernel, TableLayer, scalars="align_corners padding_mode mode coordinates fill"):
+    align_corners, padding_mode, mode = True, "zeros", "bilinear"
+    coordinates, fill = "normalized", 0.0
 
-    align_corners, padding_mode = True, "zeros"
+    def __init__(
+        self,
+        *,
+        align_corners: bool = True,
+        padding_mode: str = "zeros",
+        mode: str = "bilinear",
+        coordinates: str = "normalized",
+        fill: float = 0.0,
+    ) -> None:
+        self.align_corners, self.padding_mode, self.mode = align_corners, padding_mode, mode
+        self.coordinates, self.fill = coordinates, fill
 
-    def __init__(self, *, align_corners: bool = True, padding_mode: str = "zeros") -> None:
-        self.align_corners, self.padding_mode = align_corners, padding_mode
+    def _makes_gradient(self) -> bool:
+        return False  # It makes a list of two.
 
-    def _options(self) -> dict[str, Any]:
-        return {"align_corners": self.align_corners, "padding_mode": self.padding_mode}
-
-    def updateOutput(self, input: list[Array]) -> Value:
+    def updateOutput(self, input: Any) -> Value:
         expect_table(input, 2)
-        return kernels.SpatialGridSamplerBilinear_updateOutput(*input, **self._options())
+        return type(self)._forward_kernel(*input, **self._scalars())
 
-    def updateGradInput(self, input: list[Array], gradOutput: Array) -> Value:
-        gradients = kernels.SpatialGridSamplerBilinear_updateGradInput(
-            input[0], None, input[1], None, gradOutput, **self._options()
+    def updateGradInput(self, input: Any, gradOutput: Array) -> Value:
+        images, grid = input
+        gradients = type(self)._input_kernel(
+            images, None, grid, None, gradOutput, **self._scalars()
         )
         return list(gradients)
+
+
+class SpatialGridSamplerBilinear(GridSampler, operator="SpatialGridSamplerBilinear"):
+    """Samples [images, grid] at the grid's (x, y) points. The options are the function's."""
+
+
+class VolumetricGridSamplerBilinear(GridSampler, operator="VolumetricGridSamplerBilinear"):
+    """Samples [volumes, grid] at the grid's (x, y, z) points. The options are the function's."""

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from .. import _functions as thnn
@@ -9,14 +11,23 @@ from ._checks import check_tensors
 from ._library import operator
 from ._operators import Array, Gradients, Needed
 
-EDGES = "str padding_mode, bool align_corners"
+OPTIONS = "str mode, str padding_mode, bool align_corners"
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def options(mode: str, padding_mode: str, align_corners: bool) -> dict[str, Any]:
+    return {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
+
+
+def output_shape(input: Any, grid: Any) -> tuple[int, ...]:
+    return (*input.shape[:2], *grid.shape[1:-1])
 
 
 def grid_sample_backward(
-    grad: Tensor, needed: Needed, input: Tensor, grid: Tensor, *edges: object
+    grad: Tensor, needed: Needed, input: Tensor, grid: Tensor, *settings: object
 ) -> Gradients:
     gradients = "both" if all(needed) else "input" if needed[0] else "grid"
-    grads = grid_sample_grads(input, grid, grad, *edges, gradients)
+    grads = grid_sample_grads(input, grid, grad, *settings, gradients)
     return tuple(each if wanted else None for each, wanted in zip(grads, needed, strict=True))
 
 
@@ -27,27 +38,35 @@ def fake_grid_sample_grads(input: Tensor, grid: Tensor, *rest: object) -> tuple[
     )
 
 
+# As in PyTorch, the results are contiguous whatever the input's layout.
 @operator(
-    f"(Tensor input, Tensor grid, {EDGES}) -> Tensor",
-    lambda input, grid, *_: input.new_empty((*input.shape[:2], *grid.shape[1:3])),
+    f"(Tensor input, Tensor grid, {OPTIONS}) -> Tensor",
+    lambda input, grid, *_: input.new_empty(output_shape(input, grid)),
     grid_sample_backward,
 )
-def grid_sampler(input: Array, grid: Array, padding_mode: str, align_corners: bool) -> Any:
-    return thnn.SpatialGridSamplerBilinear_updateOutput(
-        input, grid, padding_mode=padding_mode, align_corners=align_corners
+def grid_sampler(input: Array, grid: Array, *settings: Any) -> Any:
+    forward = (
+        thnn.VolumetricGridSamplerBilinear_updateOutput
+        if input.ndim == 5
+        else thnn.SpatialGridSamplerBilinear_updateOutput
     )
+    output = np.empty(output_shape(input, grid), input.dtype)
+    return forward(input, grid, output, **options(*settings))
 
 
 @operator(
-    f"(Tensor input, Tensor grid, Tensor grad, {EDGES}, str gradients) -> (Tensor, Tensor)",
+    f"(Tensor input, Tensor grid, Tensor grad, {OPTIONS}, str gradients) -> (Tensor, Tensor)",
     fake_grid_sample_grads,
 )
-def grid_sample_grads(
-    input: Array, grid: Array, grad: Array, mode: str, aligned: bool, gradients: str
-) -> Any:
-    return thnn.SpatialGridSamplerBilinear_updateGradInput(
-        input, None, grid, None, grad, padding_mode=mode, align_corners=aligned, gradients=gradients
+def grid_sample_grads(input: Array, grid: Array, grad: Array, *rest: Any) -> Any:
+    *settings, gradients = rest
+    backward = (
+        thnn.VolumetricGridSamplerBilinear_updateGradInput
+        if input.ndim == 5
+        else thnn.SpatialGridSamplerBilinear_updateGradInput
     )
+    grad_input = None if gradients == "grid" else np.empty(input.shape, input.dtype)
+    return backward(input, grad_input, grid, None, grad, **options(*settings), gradients=gradients)
 
 
 def grid_sample(
@@ -57,10 +76,18 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.grid_sample`, for bilinear sampling of 2-D images."""
+    """`torch.nn.functional.grid_sample`. Half precision is computed in float32."""
+    dtypes = [getattr(tensor, "dtype", None) for tensor in (input, grid)]
+    autocast = torch.is_autocast_enabled("cpu")  # It samples in float32, and returns that.
+    if autocast or dtypes[0] == dtypes[1]:
+        input, grid = (
+            tensor.float() if dtype in HALVES else tensor
+            for tensor, dtype in zip((input, grid), dtypes, strict=True)
+        )
     check_tensors("grid_sample", input=input, grid=grid)
-    if mode != "bilinear":
-        raise NotImplementedError(f"grid_sample: mode is {mode!r}, expected 'bilinear'")
-    if input.ndim == 5:
-        raise NotImplementedError("grid_sample: input has 5 axes, expected (N, C, H, W)")
-    return grid_sampler(input, grid, padding_mode, bool(align_corners))
+    if input.ndim > 1 and input.shape[1] == 0:  # THNN needs a plane, and PyTorch does not.
+        plane = input.sum(1, keepdim=True)
+        output = grid_sampler(plane, grid, mode, padding_mode, bool(align_corners))[:, :0]
+    else:
+        output = grid_sampler(input, grid, mode, padding_mode, bool(align_corners))
+    return output if autocast else output.to(dtypes[0])

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 import numpy as np
@@ -26,12 +26,15 @@ def cubic(distance: Array, a: float = -0.75) -> Array:
 class GridSample(Operator):
     """The grid is (N, *size, axes), with coordinates from -1 to 1, the last axis's first.
 
+    With `in_pixels` they count pixels instead. `fill` is the value of the padding "zeros".
     A NaN coordinate gives NaN. So does an infinite one under reflection, where it has no position.
     """
 
     mode: Literal["linear", "nearest", "cubic"] = "linear"
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False
+    in_pixels: bool = False
+    fill: float = 0.0
 
     def infer(self, x: Value, grid: Value) -> Type:
         axes = x.ndim - 2
@@ -53,7 +56,9 @@ class GridSample(Operator):
 
     def taps(self, coordinates: Array, length: int) -> Iterator[tuple[Array, Array]]:
         """The position along one axis and the weight of each tap."""
-        if self.align_corners:
+        if self.in_pixels:
+            at = coordinates
+        elif self.align_corners:
             at = (coordinates + 1) / 2 * (length - 1)
         else:
             at = ((coordinates + 1) * length - 1) / 2
@@ -81,22 +86,22 @@ class GridSample(Operator):
                 [(p >= 0) & (p < n) for p, n in zip(positions, size, strict=True)]
             )
             tap = pixels[samples, *(np.where(inside, p, 0).astype(np.intp) for p in positions)]
-            y += np.where(inside[..., None], tap * np.prod(weights, 0)[..., None], 0)
+            weight = np.prod(weights, 0)[..., None]
+            y += np.where(inside[..., None], tap, np.where(weight != 0, self.fill, 0)) * weight
             y[np.isnan(positions).any(0)] = np.nan
         return np.moveaxis(y, -1, 1)
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         x, grid = node.inputs
-        if self.mode != "linear" or x.ndim != 4 or not is_real(x.dtype):
+        if x.ndim not in ((4,) if self.mode == "cubic" else (4, 5)) or not is_real(x.dtype):
             return False
-        # The kernels are planar, and the engine converts channels-last images itself.
         merge = keep_axes(scheduler.view(x))
-        input, points = merge.read(scheduler, x), scheduler.read(grid, planar(4))
+        input, points = merge.read(scheduler, x), scheduler.read(grid, planar(x.ndim))
         output = merge.write(scheduler, node)
         # The plan probes a typical grid. Most are smooth, which zeros stand for.
         typical = np.zeros(grid.shape, grid.dtype)
         plan = engine("sampler", x.dtype).KeptSampler(
-            input.stand_in(), output.stand_in(), typical, self.align_corners, self.padding_mode
+            input.stand_in(), output.stand_in(), typical, **asdict(self)
         )
         scheduler.run(plan, input, output, points, algorithm="gather")
         return True

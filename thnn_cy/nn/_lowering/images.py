@@ -283,10 +283,11 @@ def linear(_: Any, x: Value, size: Shape) -> Value:
     return resampled(x, [linear_taps(axis, x.shape[axis], n) for axis, n in enumerate(size, 2)])
 
 
-@lowers(resizing.SpatialGridSamplerBilinear)
+@lowers(resizing.SpatialGridSamplerBilinear, resizing.VolumetricGridSamplerBilinear)
 def sampler(layer: Any, table: list[Value]) -> Value:
     layer.updateOutput(each(lambda x: no_samples(x.shape[1:], x.dtype), table))  # It checks.
-    return GridSample("linear", layer.padding_mode, layer.align_corners)(*table)
+    options = layer.padding_mode, layer.align_corners, layer.coordinates == "pixels", layer.fill
+    return GridSample(layer.mode.removeprefix("bi"), *options)(*table)
 
 
 @lowers(resizing.SpatialReflectionPadding, resizing.SpatialReplicationPadding)

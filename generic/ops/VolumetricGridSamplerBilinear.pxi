@@ -1,0 +1,13 @@
+"""VolumetricGridSamplerBilinear: a volume's values between its pixels, at the points of a grid.
+
+Its arguments are under [VolumetricGridSamplerBilinear] in pyx/signatures.toml.
+"""
+
+from .calls cimport SampleCall
+from .common cimport State
+
+include "grid_sampling.pxi"
+
+
+cdef void VolumetricGridSamplerBilinear(State* state, const SampleCall* call) noexcept nogil:
+    grid_sampling(state, call, 3)

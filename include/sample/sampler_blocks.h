@@ -1,0 +1,12 @@
+/* Moves a few planes between an array in any Layout and a channels-last *block*, whose points lie
+ * `depth` apart. The depth is 1 for a lone plane, or else a multiple of 16 bytes. */
+#include "kernels.h"
+#include "layout.h"
+
+typedef struct {
+    /* The block's other planes may get any values. */
+    void (*pack)(real *block, idx depth, const real *from, const Layout *, idx planes, idx count);
+    void (*unpack)(real *to, const Layout *, const real *block, idx depth, idx planes, idx count);
+} BlockKernels;
+
+KERNEL_TABLE(BlockKernels, block_kernels)

@@ -1,0 +1,82 @@
+"""Warps a picture as other libraries hand it over: (H, W, C), in bytes, with a flow or two maps."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._core.bridge import as_array
+from ._fork import import_module
+from ._functions import SpatialGridSamplerBilinear_updateOutput
+
+Array = NDArray[Any]
+Field = ArrayLike | tuple[ArrayLike, ArrayLike]
+
+
+def split_field(name: str, field: Any, dtype: type) -> tuple[Array, Array, int]:
+    """The x and y of an (H, W, 2) array or of a pair of maps, and the step between elements."""
+    is_pair = isinstance(field, tuple | list)
+    arrays = [as_array(each) for each in (field if is_pair else [field])]
+    shapes = [array.shape for array in arrays]
+    if any(array.dtype.kind not in "fiu" for array in arrays):
+        found = " and ".join(array.dtype.name for array in arrays)
+        raise TypeError(f"warp: {name} is {found}, expected real numbers")
+    with np.errstate(over="ignore"):  # A position beyond the dtype's range is far outside anyway.
+        arrays = [np.require(array, dtype, ["C", "A"]) for array in arrays]
+    if len(shapes) == 2 and shapes[0] == shapes[1] and len(shapes[0]) == 2:
+        return arrays[0], arrays[1], 1
+    if not is_pair and shapes[0][2:] == (2,):
+        return arrays[0][..., 0], arrays[0][..., 1], 2
+    raise ValueError(
+        f"warp: {name} has shape {' and '.join(map(str, shapes))}, "
+        "expected (H, W, 2) or a pair of (H, W) arrays"
+    )
+
+
+def warp(
+    picture: ArrayLike,
+    *,
+    flow: Field | None = None,
+    maps: Field | None = None,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+    fill: float = 0,
+) -> Array:
+    """Samples an (H, W) or (H, W, C) picture of uint8, float32 or float64 at positions in pixels.
+
+    Give either `maps`, the (x, y) that each pixel of the result is read from, or `flow`, which is
+    added to the pixel's own (x, y). Each is an (oH, oW, 2) array or a pair of (oH, oW) arrays.
+    The other options are SpatialGridSamplerBilinear's. The result has the picture's dtype, and
+    bytes are rounded and clipped.
+    """
+    picture = as_array(picture)
+    dtype = picture.dtype.newbyteorder("=")
+    if dtype not in (np.uint8, np.float32, np.float64):
+        raise TypeError(f"warp: picture is {dtype.name}, expected uint8, float32 or float64")
+    if picture.ndim not in (2, 3) or not picture.size:
+        raise ValueError(
+            f"warp: picture has shape {picture.shape}, expected (H, W) or (H, W, C), not empty"
+        )
+    if (flow is None) == (maps is None):
+        raise TypeError("warp: expected either flow or maps")
+    real, package = (np.float64, "_double") if dtype == np.float64 else (np.float32, "_float")
+    x, y, step = split_field(*(("maps", maps) if flow is None else ("flow", flow)), real)
+
+    options: dict[str, Any] = {"padding_mode": padding_mode, "align_corners": align_corners}
+    options["fill"] = fill
+    nothing = np.empty((0, 1, 1, 2), real)
+    try:  # The function checks the options, even for an empty batch.
+        SpatialGridSamplerBilinear_updateOutput(nothing, nothing, mode=mode, **options)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"warp:{str(error).partition(':')[2]}") from None
+    if dtype == np.uint8 and not 0 <= fill <= 255:
+        raise ValueError(f"warp: fill is {fill}, expected 0 to 255 for a picture of uint8")
+
+    output = np.empty(x.shape + picture.shape[2:], dtype)
+    if output.size:
+        arrays = np.atleast_3d(np.require(picture, dtype, ["C", "A"])), np.atleast_3d(output), x, y
+        options |= {"mode": mode.removeprefix("bi"), "in_pixels": True}
+        engine = import_module(f"thnn_cy.{package}.sampler")
+        engine.KeptWarp(*arrays, step, flow is not None, **options).run(*arrays)
+    return output
