@@ -262,8 +262,9 @@ def resize(operator: portable.Resize, writer: Writer, node: Value) -> str:
 
 @spell.register
 def grid_sample(operator: GridSample, writer: Writer, node: Value) -> str:
-    settings = vars(operator) | {"align_corners": int(operator.align_corners)}
-    return writer.emit("GridSample", *node.inputs, **settings)
+    settings = {"mode": operator.mode, "padding_mode": operator.padding_mode}
+    aligned = int(operator.align_corners)
+    return writer.emit("GridSample", *node.inputs, **settings, align_corners=aligned)
 
 
 @spell.register

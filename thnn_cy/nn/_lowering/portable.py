@@ -5,15 +5,17 @@ here because other frameworks expect Torch7's short formulas, without our guards
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...graph.operators import portable
 from ...graph.operators.elementwise import apply, clip
+from ...graph.operators.grid_sampling import GridSample
 from ...graph.operators.reductions import Reduce
 from ...graph.sizes import Size, example_of
-from ...graph.values import Value
+from ...graph.values import Value, constant
 from ...graph.views import Shape
 from .. import _normalization as normalization
 from .. import _poolings as poolings
@@ -26,7 +28,7 @@ from .._pairs import CosineDistance, PairwiseDistance
 from .._shapes import PixelShuffle, View
 from .._sparse import LookupTable
 from .._values import expect_rank
-from .images import on_batches
+from .images import on_batches, sampler
 from .norms import dot, pair_of_rows, power
 from .rules import affine, cast, exports, reshape, squeezed
 
@@ -166,3 +168,21 @@ def cosine(_: Any, x: list[Value]) -> Value:
 @exports(PairwiseDistance)
 def distance(layer: Any, x: list[Value]) -> Value:
     return squeezed(norms(apply("subtract", *pair_of_rows(x)), 1, layer.norm), 1)
+
+
+@exports(resizing.SpatialGridSamplerBilinear, resizing.VolumetricGridSamplerBilinear)
+def standard_sampler(layer: Any, table: list[Value]) -> Value:
+    """Other frameworks have neither coordinates in pixels nor a fill."""
+    (x, grid), own = table, sampler(layer, table).operator
+    assert isinstance(own, GridSample)
+    if not math.isfinite(own.fill):
+        raise ValueError(f"fill is {own.fill}, expected a finite number in an export")
+    if own.in_pixels:
+        own = replace(own, align_corners=own.align_corners and own.padding_mode == "reflection")
+        spans = np.maximum([int(n) - own.align_corners for n in x.shape[:1:-1]], 1)
+        from_edge = grid if own.align_corners else apply("add", grid, 0.5)
+        grid = apply("subtract", apply("multiply", from_edge, constant(2 / spans, grid.dtype)), 1)
+    standard = replace(own, in_pixels=False, fill=0)
+    if not own.fill:
+        return standard(x, grid)
+    return apply("add", standard(apply("subtract", x, own.fill), grid), own.fill)
