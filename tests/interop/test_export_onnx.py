@@ -123,11 +123,31 @@ def test_a_layer_is_one_node(saved):
     enlarging = nn.PixelShuffle(2), nn.SpatialUpSamplingNearest(2), nn.ShaveImage(1)
     head = nn.SpatialAdaptiveAveragePooling(1, 1), nn.View(1), nn.Dropout(), nn.Linear(1, 2)
     model = saved(nn.Sequential(*block, *enlarging, *head), ones(1, 3, 8, 8))
-    expected = (
-        "Conv BatchNormalization Clip DepthToSpace Resize Slice GlobalAveragePool Reshape Gemm"
-    )
+    expected = "Conv Clip DepthToSpace Resize Slice GlobalAveragePool Reshape Gemm"
     assert model.operators == expected.split()
-    assert {"0.weight", "1.running_var", "9.bias"} < {t.name for t in model.model.graph.initializer}
+    assert {"0.weight", "0.bias", "9.bias"} < {t.name for t in model.model.graph.initializer}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.SpatialConvolutionMM(4, 6, 3, 2).noBias(),
+        lambda: nn.SpatialConvolution(4, 6, 1, 1, groups=2),
+        lambda: nn.SpatialFullConvolution(4, 6, 3, 2, 2, 2, groups=2),
+    ],
+)
+@pytest.mark.parametrize("affine", [False, True])
+def test_a_batch_norm_folds_into_the_layer_before_it(make, affine, saved, rng):
+    net = nn.Sequential(make(), nn.SpatialBatchNormalization(6, momentum=1, affine=affine))
+    net.forward(x := rng.standard_normal((2, 4, 5, 5), np.float32))
+    model = saved(net, x)
+    assert len(model.operators) == 1
+    assert_agrees(model(x), net.evaluate().forward(x))
+
+
+def test_zero_padding_counts_in_a_maximum(saved):
+    net, x = nn.Sequential(nn.SpatialZeroPadding(1), nn.SpatialMaxPooling(3, 3)), -ones(1, 1, 7, 7)
+    assert_agrees(saved(net, x)(x), net.forward(x))
 
 
 def test_an_image_without_a_batch_gains_the_axis_once(saved):

@@ -30,9 +30,14 @@ class Portable(NamedTuple):
 
     graph: Graph
     input: Any  # The graph's inputs, nested in lists as the network takes them.
-    output: Any
+    output: Any  # The positions of the graph's outputs, nested as the network gives them.
     weights: dict[Value, Weight]
     layers: dict[str, str]  # For each label, a name such as "3.1".
+
+    def owner(self, value: Value) -> Value | None:
+        """The weight that a value is, perhaps in another shape."""
+        value = value.inputs[0] if isinstance(value.operator, Reshape) else value
+        return value if value in self.weights else None
 
 
 def refusal(label: str, reason: str) -> ValueError:

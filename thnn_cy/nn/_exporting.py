@@ -149,7 +149,7 @@ class Exporter(Translator):
         raise refusal(label_of(layer, path), reason)
 
 
-def nested_like(nesting: Any, values: Iterator[Value]) -> Any:
+def nested_like(nesting: Any, values: Iterator[Any]) -> Any:
     return each(lambda _: next(values), nesting)
 
 
@@ -178,7 +178,7 @@ def export(net: Module, example: Any) -> Portable:
     return Portable(
         graph,
         nested_like(example, iter(graph.inputs)),
-        nested_like(nestings[traced], iter(graph.outputs)),
+        nested_like(nestings[traced], itertools.count()),
         exporter.weights.owners,
         {label_of(layer, path): name_of(path) for path, layer in net.walk()},
     )

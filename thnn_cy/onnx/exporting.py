@@ -23,6 +23,7 @@ from ..graph.sizes import Size, extra_axis, same
 from ..graph.values import Operator, Value
 from ..nn._exporting import export
 from ..nn._module import Module
+from .folding import fold_batch_norms
 from .writing import Length, Operand, Writer, write
 
 END = np.iinfo(np.int64).max
@@ -50,7 +51,7 @@ FUNCTIONS = {
 
 
 def save(net: Module, path: str | os.PathLike[str], example: Any) -> None:
-    write(export(net, example), spell, path)
+    write(fold_batch_norms(export(net, example)), spell, path)
 
 
 @singledispatch

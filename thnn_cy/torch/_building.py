@@ -9,7 +9,6 @@ import torch
 from torch import fx, nn
 
 from ..graph.operators.portable import indexed_poolings
-from ..graph.operators.rearranging import Reshape
 from ..graph.portable import Portable
 from ..graph.sizes import Size
 from ..graph.values import Value
@@ -29,6 +28,7 @@ class Builder:
         self.root, self.graph = nn.Module(), fx.Graph()
         self.tracer = fx.proxy.GraphAppendingTracer(self.graph)
         self.proxies: dict[Value, Any] = {}
+        self.lengths: dict[str, Any] = {}  # The proxy of each `Size`, by its formula.
         self.tensors: dict[Value, torch.Tensor] = {}
         self.places: dict[Hashable, str] = {}  # Where the root holds each submodule and constant.
         self.indexed, self.pooled = indexed_poolings(portable.graph), dict[Hashable, Any]()
@@ -40,10 +40,11 @@ class Builder:
         is_nested = isinstance(given, list) and any(isinstance(item, list) for item in given)
         self.take(given, self.proxy(self.graph.placeholder("input", None if is_nested else kind)))
         for node in self.portable.graph.nodes():
-            if not self.owner(node):
+            if not self.portable.owner(node):
                 self.layer = self.portable.layers[node.label] if node.label else self.layer
                 self.proxies[node] = self.spell(node.operator, self, node)
-        self.graph.output(each(lambda value: self[value].node, self.portable.output))
+        outputs = [self[value].node for value in self.portable.graph.outputs]
+        self.graph.output(each(outputs.__getitem__, self.portable.output))
         return fx.GraphModule(self.root, self.graph, "Network")
 
     def proxy(self, node: Any) -> Any:
@@ -68,11 +69,6 @@ class Builder:
                 length = None if first is nesting else self[first].size(free.axis)
             if length is not None:
                 self.call(torch._assert, given.size(axis) == length, message)
-
-    def owner(self, value: Value) -> Value | None:
-        """The weight that a value is, perhaps in another shape."""
-        value = value.inputs[0] if isinstance(value.operator, Reshape) else value
-        return value if value in self.portable.weights else None
 
     def tensor(self, owner: Value, shape: Sequence[int]) -> Any:
         if owner not in self.tensors:
@@ -111,7 +107,7 @@ class Builder:
                 )
             name, array = f"{self.layer}.constant", np.array(value.array, order="C")
             return self.attribute(value.token, name, lambda: torch.from_numpy(array))
-        if owner := self.owner(value):
+        if owner := self.portable.owner(value):
             tensor = self.tensor(owner, self.portable.weights[owner].array.shape)
             stored = self.attribute(owner, self.portable.weights[owner].name, lambda: tensor)
             return stored if tensor.shape == value.shape else stored.reshape(value.shape)
@@ -124,16 +120,20 @@ class Builder:
         """A `Size` is read from the shape of `like` if it occurs there."""
         if not isinstance(size, Size):
             return size
-        if (axis := size.place_in(like.shape)) is not None:
-            return self[like].size(axis)
-        inputs = self.portable.graph.inputs
-        return size.computed(lambda free: self[inputs[free.input]].size(free.axis))
+        if (text := repr(size)) not in self.lengths:
+            inputs, axis = self.portable.graph.inputs, size.place_in(like.shape)
+            self.lengths[text] = (
+                size.computed(lambda free: self[inputs[free.input]].size(free.axis))
+                if axis is None
+                else self[like].size(axis)
+            )
+        return self.lengths[text]
 
     def module(self, x: Any, make: Callable[[], Any], **weights: Value) -> Any:
         """Calls a submodule that holds these weights, or gives None if one is rearranged."""
         tensors = {}
         for field, value in weights.items():
-            if not (owner := self.owner(value)):
+            if not (owner := self.portable.owner(value)):
                 return None
             tensors[field] = self.tensor(owner, value.shape)
             if tensors[field].shape != value.shape:
@@ -150,5 +150,5 @@ class Builder:
                 module.num_batches_tracked = torch.tensor(0)
             self.places[key] = place = self.attach(self.layer, module)
             for field, value in weights.items():
-                self.places.setdefault(self.owner(value), f"{place}.{field}")
+                self.places.setdefault(self.portable.owner(value), f"{place}.{field}")
         return self.tracer.create_proxy("call_module", self.places[key], (x,), {})

@@ -20,7 +20,7 @@ from ..graph.operators.pooling import Pool, Unpool
 from ..graph.operators.rearranging import Broadcast, Concatenate, Reshape, Transpose
 from ..graph.operators.reductions import LocalResponse, Reduce, Softmax
 from ..graph.portable import refusal
-from ..graph.sizes import same
+from ..graph.sizes import extra_axis, same
 from ..graph.values import Operator, Value
 from ..nn._exporting import export, name_of
 from ..nn._values import each
@@ -105,7 +105,7 @@ def elementwise(operator: Elementwise, builder: Builder, node: Value) -> Any:
             return builder[x].clamp(max=number)
         case "leaky", float():
             return functional.leaky_relu(builder[x], number)
-        case "leaky", None if x.ndim > 1 and (slopes := builder.owner(last)):
+        case "leaky", None if x.ndim > 1 and (slopes := builder.portable.owner(last)):
             y = builder.module(builder[x], partial(nn.PReLU, last.size), weight=slopes)
             if y is not None:
                 return y
@@ -131,7 +131,7 @@ def cast(operator: Cast, builder: Builder, node: Value) -> Any:
 @spell.register
 def surrogate(operator: portable.Surrogate, builder: Builder, node: Value) -> Any:
     y, x = builder.inputs(node)
-    zero = (x - x.detach()).nan_to_num(0)
+    zero = (x - x.detach()).nan_to_num(0.0)
     return y.detach() + (zero if operator.factor == 1 else zero * operator.factor)
 
 
@@ -253,7 +253,8 @@ def instance_norm(operator: portable.InstanceNorm, builder: Builder, node: Value
 
 @spell.register
 def local_response(operator: LocalResponse, builder: Builder, node: Value) -> Any:
-    return functional.local_response_norm(*builder.inputs(node), **vars(operator))
+    settings = map(float, (operator.alpha, operator.beta, operator.k))
+    return functional.local_response_norm(*builder.inputs(node), operator.size, *settings)
 
 
 @spell.register
@@ -317,6 +318,12 @@ def pad(operator: Pad, builder: Builder, node: Value) -> Any:
 @spell.register
 def reshape(_: Reshape, builder: Builder, node: Value) -> Any:
     (x,) = node.inputs
+    if (axis := extra_axis(x.shape, node.shape)) is not None:
+        return builder[x].squeeze(axis)
+    if (axis := extra_axis(node.shape, x.shape)) is not None:
+        return builder[x].unsqueeze(axis)
+    if 0 < node.ndim < x.ndim and same(node.shape[:-1], x.shape[: node.ndim - 1]):
+        return builder[x].flatten(node.ndim - 1)
     return builder[x].reshape([builder.length(n, x) for n in node.shape])
 
 

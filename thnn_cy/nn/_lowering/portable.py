@@ -55,7 +55,10 @@ def batch_norm(
     weight: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    norm, batch = portable.BatchNorm(layer.eps, layer.momentum), as_batch(x, layer.nDim)
+    norm, batch = (
+        portable.BatchNorm(float(layer.eps), float(layer.momentum)),
+        as_batch(x, layer.nDim),
+    )
     y = scaled(norm, batch, running_mean, running_var, weight=weight, bias=bias)
     return reshape(y, *x.shape)
 
@@ -99,7 +102,8 @@ def transparent_clip(_: Any, x: Value) -> Value:
 def lookup(layer: Any, x: Value, weight: Value) -> Value:
     expect_rank(x, 1, 2)
     padding = layer.paddingValue if 0 <= layer.paddingValue < weight.shape[0] else None
-    settings = padding, layer.maxNorm, layer.normType or 2, layer.shouldScaleGradByFreq
+    limit = None if layer.maxNorm is None else float(layer.maxNorm)
+    settings = padding, limit, float(layer.normType or 2), bool(layer.shouldScaleGradByFreq)
     return portable.Embedding(*settings)(cast(x, np.int64), weight)
 
 
