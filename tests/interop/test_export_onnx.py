@@ -107,6 +107,7 @@ def flat(*layers):
         (lambda: nn.DepthConcat(1, flat(), nn.Identity()), ["batch", "channels", 4, 4]),
         # With a batch of one, these work along another axis than with a larger one.
         (lambda: flat(nn.View(2), nn.Sum(0)), [1, 2, 4, 4]),
+        (lambda: nn.Sequential(nn.Squeeze(), nn.Reshape(2, -1)), [1, 2, 4, 4]),
         (lambda: nn.Sequential(nn.View(2, 4, 4), nn.Transpose((1, 2))), [1, 2, 4, 4]),
         (lambda: nn.Sequential(nn.View(8, 4), nn.SoftMax()), [1, 2, 4, 4]),
     ],

@@ -66,4 +66,5 @@ def test_a_check_takes_the_example_but_never_for_a_constant():
         assert 11 < HEIGHT < 13
         assert HEIGHT // 2 * 2 == HEIGHT
         assert HEIGHT != 12
+        assert HEIGHT != WIDTH
         assert HEIGHT * WIDTH != HEIGHT * 12

@@ -49,6 +49,7 @@ RESIZABLE = [
     by_pixel,
     columns,
     skipping,
+    lambda: nn.Sequential(nn.ConcatTable(nn.Identity(), nn.Transpose((2, 3))), nn.CAddTable()),
     lambda: nn.SpatialAdaptiveAveragePooling(3, 4),
     lambda: nn.SpatialAdaptiveMaxPooling(4, 2),
     lambda: nn.SpatialAdaptiveAveragePooling(1, 1),

@@ -89,6 +89,9 @@ def arithmetic(graph: Graph) -> Iterator[object]:
     def shape_of(value: Value) -> tuple[int, ...]:
         return tuple(n.computed(lambda _: 1) if isinstance(n, Size) else n for n in value.shape)
 
+    def squeezed(value: Value) -> list[int]:
+        return [length for length in shape_of(value) if length != 1]
+
     for node in graph.nodes():
         operator, shape, source = node.operator, shape_of(node), shape_of(node.inputs[0])
         long = [axis for axis, length in enumerate(source) if length != 1]
@@ -100,7 +103,8 @@ def arithmetic(graph: Graph) -> Iterator[object]:
         elif isinstance(operator, Elementwise):
             spans = [with_rank(shape_of(x), len(shape)) for x in node.inputs]
             axes = [span[axis] for span in spans for axis, n in enumerate(shape) if n != 1]
-        yield type(operator), [length for length in shape if length != 1], axes
+        yield type(operator), [*map(squeezed, (node, *node.inputs))], axes
+    yield from map(squeezed, graph.outputs)
 
 
 def most_general(tracer: Tracer, types: Sequence[Type]) -> Graph:

@@ -100,6 +100,12 @@ class Size:
         parts = {part for term in self.terms for part in term}
         return {a for p in parts for a in ([p] if isinstance(p, Axis) else p.dividend.axes())}
 
+    def is_like(self, other: "Size") -> bool:
+        mine, theirs = self.axes() - other.axes(), other.axes() - self.axes()
+        return len(mine) == len(theirs) and not any(
+            a.input == b.input for a in mine for b in theirs
+        )
+
     def place_in(self, shape: Sequence[Any]) -> int | None:
         """The first axis of the shape that has this length."""
         return next((axis for axis, length in enumerate(shape) if same(self, length)), None)
@@ -142,15 +148,14 @@ class Size:
     def __eq__(self, other: Any) -> bool:
         """To a check, two sizes that agree in the example agree wherever the network runs.
 
-        That cannot hold if one of them depends on more axes than the other.
+        That is not assumed if one depends on more axes, or on other axes of the same input.
         """
         if not isinstance(other, Size) and not hasattr(other, "__index__"):
             return NotImplemented
         if not isinstance(difference := self - other, Size):
             return not difference
         if CHECKING.get():
-            is_alike = isinstance(other, Size) and len(other.axes()) == len(self.axes())
-            return is_alike and not difference.example
+            return isinstance(other, Size) and self.is_like(other) and not difference.example
         if difference.least > 0:
             return False
         return self.refuse()
