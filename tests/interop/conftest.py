@@ -52,3 +52,11 @@ def loaded(tmp_path):
         return thnn_cy.load(tmp_path / "file.t7", key=key)
 
     return load_contents
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """Counts the programs that the back end of torch.compile makes and runs."""
+    from support.compiling import count_programs
+
+    return count_programs(monkeypatch)
