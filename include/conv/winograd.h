@@ -10,6 +10,9 @@
  * Each * stands for one GEMM at every point, which sums over the channels or over the tiles.
  * A third axis is transformed in place, after the input or filter transform of each frame and
  * before its output transform. All steps count elements of `real`. */
+#ifndef THNN_WINOGRAD_H
+#define THNN_WINOGRAD_H
+
 #include "gemm/gemm.h"
 #include "reorder/reorder.h"
 
@@ -136,3 +139,5 @@ typedef struct {
 } WinogradKernels;
 
 KERNEL_TABLE(WinogradKernels, winograd_kernels)
+
+#endif

@@ -1,0 +1,84 @@
+/* Winograd's input transform, of channels-last pixels or of one staged channel block. */
+#ifndef THNN_WINOGRAD_INPUT_H
+#define THNN_WINOGRAD_INPUT_H
+
+#include "conv/winograd_lines.h"
+
+/* Large images come from main memory, so they are prefetched this many pixels ahead. */
+enum { COLUMN_LEAD = 12 };
+
+/* Takes `vectors` channel blocks of n channels. Neighbouring tiles overlap, and share the vertical
+ * transforms of their columns through a ring. */
+INLINE void input_group(Transformed to, const InputTiles *from, idx channel, const idx vectors,
+                        const idx n)
+{
+    static const vec zeros[GROUP];
+    vec ring[MOST_POINTS][POINTS][GROUP], in[POINTS], out[POINTS];
+    const real *rows[POINTS];
+    idx inside[POINTS];
+    UNROLLED for (int e = 0; e < POINTS; e++) {
+        rows[e] = from->rows[e] ? from->rows[e] + channel : (const real *)zeros;
+        inside[e] = from->rows[e] ? -1 : 0;
+    }
+    const idx lead = COLUMN_LEAD * (from->columns[3] - from->columns[2]); /* past most padding */
+    const size_t width = from->width, stop = from->count * width;
+    for (size_t left = 0, x = 0; left < stop; left += width, to.data += to.item_step) {
+        for (; x < left + POINTS; x++) {
+            vec(*column)[GROUP] = ring[x % MOST_POINTS];
+            const idx at = from->columns[x];
+            const real *pixel[POINTS];
+            UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = rows[e] + (at & inside[e]);
+            if (__builtin_expect(at < 0, 0))
+                UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = (const real *)zeros;
+            for (idx v = 0; v < vectors; v += LINE_VECTORS) /* The first row is in cache. */
+                UNROLLED for (int e = 1; e < POINTS; e++)
+                    __builtin_prefetch(pixel[e] + v * LANES + lead);
+            for (idx v = 0; v < vectors; v++) {
+                UNROLLED for (int e = 0; e < POINTS; e++)
+                    in[e] = vec_load_some(pixel[e] + v * LANES, n);
+                input_transform_line(POINTS, out, in);
+                UNROLLED for (int e = 0; e < POINTS; e++) column[e][v] = out[e];
+            }
+        }
+        const vec *column[POINTS];
+        UNROLLED for (int e = 0; e < POINTS; e++) column[e] = ring[(left + e) % MOST_POINTS][0];
+        for (idx row = 0; row < POINTS; row++) {
+            real *target = to.data + row * POINTS * to.point_step;
+            for (idx v = row * GROUP; v < row * GROUP + vectors; v++, target += to.block_step) {
+                UNROLLED for (int e = 0; e < POINTS; e++) in[e] = column[e][v];
+                input_transform_line(POINTS, out, in);
+                UNROLLED for (int e = 0; e < POINTS; e++)
+                    vec_store(target + e * to.point_step, out[e]);
+            }
+        }
+    }
+}
+
+static void transform_input(Transformed to, const InputTiles *from)
+{
+    for (idx channel = 0, vectors; channel < from->channels; channel += vectors * LANES) {
+        vectors = MIN((from->channels - channel) / LANES, GROUP);
+        if (vectors) input_group(to, from, channel, vectors, LANES);
+        else input_group(to, from, channel, vectors = 1, from->channels - channel);
+        to.data += vectors * to.block_step;
+    }
+}
+
+/* The passes over a row of patches meet in `work`, which has a row for each vertical point. */
+static void transform_input_block(Transformed to, const Patches *from, real *work)
+{
+    const idx columns = (from->count - 1) * from->width + POINTS, pitch = (columns | 1) * LANES;
+    transform(INPUT_TRANSFORM, POINTS, POINTS, (Lines){work, 0, LANES, pitch},
+              (Lines){from->data, 0, LANES, from->pitch}, 1, columns, (vec){0});
+    transform(INPUT_TRANSFORM, POINTS, POINTS, TRANSFORMED_ROWS(to),
+              (Lines){work, pitch, from->step, LANES}, POINTS, from->count, (vec){0});
+}
+
+static void subtract(real *pixels, const real *centre, idx count, idx channels)
+{
+    for (idx i = 0; i < count; i++, pixels += channels)
+        for (idx c = 0; c < channels; c += LANES)
+            vec_store(pixels + c, vec_load(pixels + c) - vec_load(centre + c));
+}
+
+#endif
