@@ -42,7 +42,8 @@ cdef struct Features:
     double reordered_weights  # likewise
     double col2im_scatters  # of one tap's columns
     double tile_points  # vectors through Winograd's input and output transforms
-    double depth_points  # those of them that are transformed along the depth too
+    double tall_points  # those of them in tall tiles
+    double depth_points  # those that are transformed along the depth too
     double phased_points  # those of planar arrays whose phases are packed before the transpose
     double row_points  # vectors through the transforms of row pairs
     double filter_points, gradient_filter_points  # vectors through Winograd's filter transforms
@@ -56,12 +57,13 @@ cdef Features COSTS = Features(
     source_loads=0.128, dot_products=1.18, moved_vectors=1.06, transposed_vectors=2.2,
     copied_rows=1.82, strided_elements=0.415, reordered_weights=0.626, col2im_scatters=31.4,
     tile_points=2.37, depth_points=0.607, phased_points=1, row_points=1.29, filter_points=1.26,
-    gradient_filter_points=4.11, winograd_frames=203, winograd_calls=2990,
+    gradient_filter_points=4.11, winograd_frames=203, winograd_calls=2990, tall_points=0.4,
 )
 
 
 cdef enum:
     TINY_CYCLES = 200  # A smaller job would not repay the estimates.
+    FEWEST_TALL_TARGETS = 8  # The results of fewer are often small by chance, which trips a guard.
     DEEPEST_WINOGRAD = 8192  # Sums over more channels drift beyond the promised accuracy.
 
 
@@ -146,8 +148,10 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
     f.source_loads, f.dot_products = vectors * depth * (not gradient), frames * weights * gradient
 
 
-cdef bint count_winograd(Features* f, const ConvJob* job, TileShape* shape) noexcept nogil:
-    """Given the points along the depth, picks the reaches that need the fewest multiplications.
+cdef bint count_winograd(
+    Features* f, const ConvJob* job, TileShape* shape, idx limit
+) noexcept nogil:
+    """Given the points, picks the reaches up to `limit` that need the fewest multiplications.
 
     Returns False if none will do.
     """
@@ -159,16 +163,17 @@ cdef bint count_winograd(Features* f, const ConvJob* job, TileShape* shape) noex
     cdef idx* reach = &shape.reach[0]
     cdef AxisSweep sweep
     cdef const Axis* axis = &sweep.axis
-    cdef idx length, points, shortest
+    cdef idx length, points, shortest, longest
     cdef int i
     for i in range(3):
-        sweep, points = winograd_sweep(job, i), POINTS if i else shape.depth_points
+        sweep = winograd_sweep(job, i)
+        points = POINTS if i == 2 else shape.rows if i else shape.depth_points
         if i and (axis.dilation > sweep.dilation_phases and axis.kernel > 1
                   or sweep.dilation_phases > min(axis.size, axis.out)):
             return False
         shortest = 1 if i or points == 1 else 3
-        for length in range(shortest,
-                            (min(full_reach(&sweep), POINTS - 1) if i else shortest) + 1):
+        longest = min(full_reach(&sweep), points - 1, limit) if i else shortest
+        for length in range(shortest, longest + 1):
             phases = source_phases(&sweep, length)
             count = ceil_div(grid_length(&sweep), points + 1 - length)
             if length == shortest or phases * count <= best_phases * best_count:
@@ -177,11 +182,15 @@ cdef bint count_winograd(Features* f, const ConvJob* job, TileShape* shape) noex
         frames *= sweep.dilation_phases if i else best_count * points
         sources *= best_phases
         if i and best_phases == 2 and axis.kernel % 2 and not gradient:
-            busy *= 1 - 0.5 / POINTS  # Half of the channels skip the last point.
+            busy *= 1 - 0.5 / points  # Half of the channels skip the last point.
         # The last positions need repair if a stride leaves them out of every window.
         if i and backward and (axis.out - 1) * axis.stride + axis.kernel - axis.pad < axis.size:
             repairs += job.positions / grid_length(&job.sweeps[i])
     if reach[1] == 1 and reach[2] == 1 or sources > DEEPEST_WINOGRAD and not gradient:
+        return False
+
+    # Under fewer than 3 taps, a tall tile saves little and has the largest rounding error.
+    if shape.rows > POINTS and (reach[1] < 3 or targets < FEWEST_TALL_TARGETS and not gradient):
         return False
 
     cdef double lanes = job.gemm.lanes, slots = reach[0] * reach[1] * reach[2]
@@ -194,12 +203,13 @@ cdef bint count_winograd(Features* f, const ConvJob* job, TileShape* shape) noex
         target_blocks = target_phases(job) * ceil(job.targets / lanes)
     cdef double filters = sources * target_blocks, blocks = source_blocks + target_blocks
     cdef double planar_blocks = planar_source * source_blocks + planar_target * target_blocks
-    points = shape.depth_points * POINTS * POINTS
+    points = shape.depth_points * shape.rows * POINTS
     f.multiply_adds = (tiles * busy * points + repairs * slots) * filters
     f.narrow_multiply_adds = f.multiply_adds * (target_blocks == 1)
     f.tile_points = tiles * points * blocks
     f.phased_points = tiles * points * (planar_source * source_blocks * (sources > job.sources)
                                         + planar_target * target_blocks * (targets > job.targets))
+    f.tall_points = f.tile_points * (shape.rows > POINTS) * (1 + gradient)
     f.depth_points = f.tile_points * (shape.depth_points > 1)
     f.winograd_frames, f.winograd_calls = frames * planar_blocks, 1
     cdef bint share = shares_filters(job, tiles, points * filters * lanes * sizeof(real))
@@ -267,13 +277,20 @@ cdef double estimate(
     cdef double least = INFINITY
     cdef Features counts
     cdef TileShape tried
-    cdef int[3] points = [1, 4, 6]
+    cdef int[4] depth_points = [1, 1, 4, 6]
+    cdef idx limit
     cdef int i
-    for i in range(3 if can_transform_depth(job) else 1):
-        memset(&counts, 0, sizeof(Features))
-        tried.depth_points = points[i]
-        if count_winograd(&counts, job, &tried) and price(&counts) < least:
-            f[0], shape[0], least = counts, tried, price(&counts)
+    for i in range(4 if can_transform_depth(job) else 2):
+        tried.depth_points, tried.rows = depth_points[i], MOST_POINTS if i == 1 else POINTS
+        # Shorter reaches take more multiplications, but their larger tiles take fewer transforms.
+        limit = LONGEST
+        while limit >= 3:
+            memset(&counts, 0, sizeof(Features))
+            if not count_winograd(&counts, job, &tried, limit):
+                break
+            if price(&counts) < least:
+                f[0], shape[0], least = counts, tried, price(&counts)
+            limit = max(tried.reach[1], tried.reach[2]) - 1
     return least
 
 

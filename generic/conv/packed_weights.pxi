@@ -15,7 +15,8 @@ include "winograd_plan.pxi"
 # All that a packing depends on, besides the operator. Most algorithms set only the first two.
 cdef struct PackingKey:
     int algorithm, isa
-    int filter_rows, filter_columns, depth_points, transformed, sources_by_phase, targets_by_phase
+    int filter_rows, filter_columns, depth_points, rows, transformed
+    int sources_by_phase, targets_by_phase
 
 
 # The packed weights of all the groups follow this header, in the next cache line.
@@ -27,12 +28,13 @@ cdef struct PackedWeights:
 cdef real* packed_weights_for(
     State* state, Convolution* convolution, Method method, ConvJob job
 ) noexcept nogil:
-    cdef PackingKey key = PackingKey(method.algorithm, job.isa, 0, 0, 0, 0, 0, 0)
+    cdef PackingKey key = PackingKey(method.algorithm, job.isa, 0, 0, 0, 0, 0, 0, 0)
     cdef const Winograd* winograd = &method.plan.winograd
     if method.algorithm == WINOGRAD:
         key.filter_rows = winograd.tiling.geometry.reach[1]
         key.filter_columns = winograd.tiling.geometry.reach[2]
         key.depth_points, key.transformed = winograd.tiling.depth_points, winograd.transformed >= 0
+        key.rows = winograd.tiling.rows if key.transformed else 0
         key.sources_by_phase = winograd.sources.by_phase
         key.targets_by_phase = winograd.targets.by_phase
     elif method.algorithm == ROW_PAIRS:

@@ -162,7 +162,7 @@ cdef Transformed plain_filters_for(
     cdef idx block, i, lanes = tiling.lanes, sources = winograd.sources.count
     cdef Transformed filters = Transformed(
         data=buffer_of(tiling.job, winograd.plain_filters, worker), point_step=lanes,
-        item_step=tiling.slots * lanes, block_step=sources * (tiling.slots + 1) * lanes,
+        item_step=tiling.slots * lanes, block_step=sources * (tiling.slots + 1) * lanes, rows=0,
     )
     for block in range(channel_blocks if progress.span != target else 0):
         block_filters(winograd, moved(filters, block).data, target + block * lanes, 0, sources)

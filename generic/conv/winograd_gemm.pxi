@@ -56,8 +56,8 @@ cdef void list_channels(idx* offsets, idx channels, idx lanes, idx block_step) n
             offsets[block * lanes + lane] = block * block_step + lane
 
 
-cdef inline int edges_of(idx point) noexcept nogil:
-    return (LAST_ROW * (point // POINTS % POINTS == POINTS - 1)
+cdef inline int edges_of(const WinogradTiling* tiling, idx point) noexcept nogil:
+    return (LAST_ROW * (point // POINTS % tiling.rows == tiling.rows - 1)
             | LAST_COLUMN * (point % POINTS == POINTS - 1))
 
 
@@ -94,7 +94,7 @@ cdef void multiply_by_filters(
         point = 0
         while point < tiling.points and (gemm.depth or not add):
             points = 1 if point % POINTS else POINTS - 1
-            if edges_of(point) == edges:
+            if edges_of(tiling, point) == edges:
                 multiply_at(kernels, &gemm, outputs, inputs, filters, point, points)
             point += points
 

@@ -44,7 +44,7 @@ cdef void plan_winograd_gradient(
     if state.status:
         return
     cdef idx phases = tiling.geometry.source.phases
-    cdef idx tiles = <idx>max(48.0, min(128.0, tile_count(tiling) * tiling.depth / 8))
+    cdef idx tiles = <idx>max(96.0, min(128.0, tile_count(tiling) * tiling.depth / 8))
     divide_tiles(tiling, tiles, tiles)
     gradient.job, gradient.transposed = job, True
     gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
@@ -170,14 +170,15 @@ cdef void transform_to_filters(
     cdef TileSizes unused = TileSizes(0, 0)
     # The transform's channel blocks are here the filters from each source channel.
     cdef OutputTiles taps = one_output_tile(reach[1], reach[2], lanes, tiling.slots * lanes)
-    cdef Transformed by_source = filters
+    cdef Transformed frame, by_source = filters
     taps.channels, by_source.block_step = block.sources * phases * lanes, filters.item_step
     for channel_block in range(ceil_div(block.targets, lanes)):
         by_source.data = moved(filters, channel_block).data
         transform_depth(tiling, OUTPUT_TRANSFORM, reach[0], by_source, taps.channels, 1)
         for t in range(reach[0]):
             taps.data = taps_by_channel + t * reach[1] * taps.pitch
-            tiling.kernels.transform_output(&taps, moved(by_source, 0, 0, t), &unused)
+            frame = moved(by_source, 0, 0, t)
+            tiling.kernels.transform_output(&taps, &frame, &unused)
         for slot in range(slots):
             if tiling.taps[slot] >= 0:
                 row = sums + tiling.taps[slot] * pitch + channel_block * lanes

@@ -42,7 +42,7 @@ cdef OffsetRange core_of(const WinogradTiling* tiling, int i, idx position) noex
     """
     cdef const PhaseGeometry* geometry = &tiling.geometry
     cdef const AxisPhases* target = &geometry.target.axis[i]
-    cdef idx counts[POINTS]
+    cdef idx counts[MOST_POINTS]
     cdef idx phase, offset, filters = 0
     cdef AxisTap tap
     cdef OffsetRange core = OffsetRange(first=0, length=0)
@@ -109,7 +109,7 @@ cdef real largest_place(const WinogradTiling* tiling, const TileRun* run) noexce
     cdef real largest = 0
     for t in range(tiling.depth_points):
         largest = max(largest, tiling.kernels.max_of_rectangle(run.max_abs + t * run.area,
-                                                               run.pitch, POINTS, columns))
+                                                               run.pitch, tiling.rows, columns))
     return largest
 
 
@@ -165,7 +165,7 @@ cdef Verdict judge_tile(
                     spoilt += size > 0
                     floor = min(floor, size) if size else floor
     for t in range(tiling.depth_points if spoilt else 0):
-        for y in range(POINTS):
+        for y in range(tiling.rows):
             for x in range(POINTS):
                 loud += max_abs_at(tile, t, y, x) > SPOILING_RATIO * floor
     if loud * outputs < spoilt * tiling.points:
@@ -184,14 +184,14 @@ cdef void alter_tile(
     """
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const idx* reach = &tiling.geometry.reach[0]
-    cdef real* patch = gather_tile(winograd, &tile.tiles, 0, POINTS, worker)
+    cdef real* patch = gather_tile(winograd, &tile.tiles, 0, tiling.rows, worker)
     cdef idx t, y, x, pixel = winograd.patch_pixel
     if centre:
-        memcpy(centre, patch + ((reach[0] // 2 * POINTS + reach[1] // 2) * POINTS + reach[2] // 2)
-               * pixel, pixel * sizeof(real))
+        memcpy(centre, patch + place_offset(winograd, reach[0] // 2, reach[1] // 2, reach[2] // 2),
+               pixel * sizeof(real))
         tiling.kernels.subtract(patch, centre, tiling.points, pixel)
     for t in range(tiling.depth_points):
-        for y in range(POINTS):
+        for y in range(tiling.rows):
             for x in range(POINTS):
                 if (max_abs_at(tile, t, y, x) > limit or t >= tile.size[0] + reach[0] - 1
                         or y >= tile.size[1] + reach[1] - 1 or x >= tile.size[2] + reach[2] - 1):

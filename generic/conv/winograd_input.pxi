@@ -85,7 +85,7 @@ cdef void transform_phase(
     for row in range(tiles.rows):
         channel = first
         while channel < first + planes:
-            for i in range(POINTS):
+            for i in range(tiling.rows):
                 pixels = source_row(tiling, &source, row * tiling.height + i)
                 band.rows[i] = pixels + (channel - first) if pixels else NULL
             band.channels = run_in_chunk(winograd, channel, first + planes)
@@ -95,7 +95,7 @@ cdef void transform_phase(
             )
             channel += band.channels
         # The rows are in cache by now.
-        while measured < row * tiling.height + POINTS:
+        while measured < row * tiling.height + tiling.rows:
             pixels = source_row(tiling, &source, measured)
             if pixels:
                 tiling.kernels.raise_max_abs(max_abs + measured * box.columns + begin, pixels,
@@ -129,6 +129,11 @@ cdef void transform_source(
         channel += channels
 
 
+cdef inline idx place_offset(const Winograd* winograd, idx t, idx y, idx x) noexcept nogil:
+    """Where a place lies in the patch."""
+    return ((t * winograd.tiling.rows + y) * POINTS + x) * winograd.patch_pixel
+
+
 cdef real* gather_tile(
     const Winograd* winograd, const GridBox* tile, idx top, idx bottom, int worker
 ) noexcept nogil:
@@ -143,7 +148,7 @@ cdef real* gather_tile(
     cdef real* frame
     box.y, box.rows = box.y + top, bottom - top
     for t in range(tiling.depth_points if top < bottom else 0):
-        box.t, frame = t, patch + (t * POINTS + top) * POINTS * pixel
+        box.t, frame = t, patch + place_offset(winograd, t, top, 0)
         if is_planar(tiling.job.source_layout):
             load_channels(tiling, frame, POINTS * pixel, pixel, &tiling.geometry.source, 0,
                           winograd.sources.count, &box, NULL, worker)
@@ -175,8 +180,8 @@ cdef void transform_patch(const Winograd* winograd, idx item, int worker) noexce
         tile.channels = run_in_chunk(winograd, channel, pixel)
         inputs = moved(inputs_from(winograd, channel, worker), 0, item)
         for t in range(tiling.depth_points):
-            for i in range(POINTS):
-                tile.rows[i] = patch + (t * POINTS + i) * POINTS * pixel + channel
+            for i in range(tiling.rows):
+                tile.rows[i] = patch + place_offset(winograd, t, i, 0) + channel
             tiling.kernels.transform_input(moved(inputs, 0, 0, t), &tile)
         transform_depth(tiling, INPUT_TRANSFORM, 0, inputs, tile.channels, 1)
         channel += tile.channels

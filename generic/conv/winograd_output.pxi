@@ -8,8 +8,8 @@ from libc.string cimport memset
 
 from .common cimport Layout, ceil_div, idx, is_planar, real, round_up
 from .gemm cimport (
-    ACTIVATION_HARD_SWISH, ACTIVATION_NONE, NO_EPILOGUE, Epilogue, Gemm, epilogue_from,
-    has_late_steps, has_steps, plain_gemm,
+    ACTIVATION_HARD_SWISH, ACTIVATION_NONE, Epilogue, Gemm, epilogue_from, has_late_steps,
+    has_steps, plain_gemm,
 )
 from .reorder cimport View, Walk, steps_before, whole
 
@@ -75,14 +75,14 @@ cdef void aim_at_target(
     outlet.residual_frame_step = y.size * x.size * layout.position
 
 
-cdef inline OutputTiles rows_at(const Outlet* outlet, idx t, idx y) noexcept nogil:
-    """The row of tiles that starts in this frame and row of the slab."""
-    cdef OutputTiles rows = outlet.rows
-    rows.data += t * outlet.frame_step + y * rows.pitch
-    rows.y_begin, rows.y_end = max(rows.y_begin - y, 0), min(rows.y_end - y, <idx>rows.height)
-    if rows.epilogue.residual:
-        rows.epilogue.residual += t * outlet.residual_frame_step + y * rows.epilogue.residual_row
-    return rows
+cdef inline void move_rows(OutputTiles* rows, const Outlet* outlet, idx t, idx y) noexcept nogil:
+    """Turns a copy of the outlet's rows into those that start in this frame and row of the slab."""
+    cdef const OutputTiles* first = &outlet.rows
+    rows.data = first.data + t * outlet.frame_step + y * first.pitch
+    rows.y_begin, rows.y_end = max(first.y_begin - y, 0), min(first.y_end - y, <idx>first.height)
+    if first.epilogue.residual:
+        rows.epilogue.residual = first.epilogue.residual + (t * outlet.residual_frame_step
+                                                            + y * first.epilogue.residual_row)
 
 
 cdef void finish_rows(const ConvJob* job, const OutputTiles* rows, bint only_late) noexcept nogil:
@@ -111,28 +111,19 @@ cdef void store_slab(
     TileSizes* sizes,
 ) noexcept nogil:
     cdef idx t, row, item
-    cdef OutputTiles rows
-    cdef Transformed products
+    cdef OutputTiles rows = outlet.rows
+    cdef Transformed products = outputs
+    cdef bint finished, has_epilogue = has_steps(&outlet.rows.epilogue)
     for t in range(outlet.t_begin, outlet.t_end):
         for row in range(tiles.rows):
-            rows, item = rows_at(outlet, t, row * tiling.height), row * tiles.columns
-            if rows.bias:
-                rows.bias += item * rows.bias_step
-            products = moved(outputs, outlet.first // tiling.lanes, item, t)
+            move_rows(&rows, outlet, t, row * tiling.height)
+            item = row * tiles.columns
+            rows.bias = outlet.rows.bias + item * rows.bias_step
+            products.data = moved(outputs, outlet.first // tiling.lanes, item, t).data
             if rows.y_begin < rows.y_end:
-                finish_rows(tiling.job, &rows,
-                            tiling.kernels.transform_output(&rows, products, sizes + item))
-
-
-cdef void add_bias(
-    const Winograd* winograd, real* sums, const real* bias, idx frames, idx channels
-) noexcept nogil:
-    """Adds it to a repaired tile."""
-    cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef Epilogue epilogue = NO_EPILOGUE
-    epilogue.by_column, epilogue.bias = True, bias
-    tiling.job.gemm.activate(sums, winograd.span, frames * tiling.height * tiling.width,
-                             round_up(channels, tiling.lanes), &epilogue)
+                finished = tiling.kernels.transform_output(&rows, &products, sizes + item)
+                if has_epilogue:
+                    finish_rows(tiling.job, &rows, finished)
 
 
 cdef void store_repaired(
@@ -142,15 +133,14 @@ cdef void store_repaired(
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx t, y, left = column * tiling.width, span = winograd.span
     cdef idx run = outlet.rows.channels if outlet.rows.block_step == tiling.lanes else tiling.lanes
-    cdef OutputTiles rows
-    cdef View view
+    cdef OutputTiles rows = outlet.rows
+    rows.x_begin, rows.x_end = max(rows.x_begin, left), min(rows.x_end, left + tiling.width)
+    if rows.x_begin >= rows.x_end:
+        return
+    cdef View view = whole(rows.x_end - rows.x_begin, run)
+    view.row_step = rows.pixel
     for t in range(outlet.t_begin, outlet.t_end):
-        rows = rows_at(outlet, t, row * tiling.height)
-        rows.x_begin, rows.x_end = max(rows.x_begin, left), min(rows.x_end, left + tiling.width)
-        if rows.x_begin >= rows.x_end:
-            return
-        view = whole(rows.x_end - rows.x_begin, run)
-        view.row_step = rows.pixel
+        move_rows(&rows, outlet, t, row * tiling.height)
         for y in range(rows.y_begin, rows.y_end):
             tiling.job.reorder.scatter(
                 sums + ((t * tiling.height + y) * tiling.width + rows.x_begin - left) * span
@@ -279,8 +269,7 @@ cdef void store_span(
                 continue
             tile = tile_run(winograd, tiles, frame * slab + item, 1, worker)
             sums = repaired_sums(winograd, &tile, moved(outputs, 0, item), target, channels,
-                                 not sound, worker)
-            add_bias(winograd, sums, biases, tile.size[0], channels)
+                                 biases, not sound, worker)
             for i in range(count):
                 store_repaired(winograd, &outlets[i], sums, item // tiles.columns,
                                item % tiles.columns)

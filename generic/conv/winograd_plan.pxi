@@ -142,10 +142,9 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
     cdef bint compact = (share and tile_count(tiling) > 4 * LARGE_TILE_BOX and tiling.depth == 1
                          and not is_planar(job.source_layout) and not is_planar(job.target_layout))
     winograd.span = round_up(even_share(targets, (8 if compact else 4) * tiling.lanes), job.gemm.nr)
-    # Filters that are transformed for a few tiles should stay in the L2 cache, and six points along
-    # the depth magnify a sum's rounding error twice as much.
+    # Filters that are transformed for a few tiles should stay in the L2 cache.
     cdef idx deepest = WINOGRAD_KC
-    if tiling.depth_points == 6 or not share and tile_count(tiling) <= LARGE_TILE_BOX // 2:
+    if magnifies_errors(tiling) or not share and tile_count(tiling) <= LARGE_TILE_BOX // 2:
         deepest //= 2
     winograd.chunk = round_up(even_share(sources, deepest), LINE)
 
@@ -176,7 +175,7 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
     cdef Transformed* steps = &winograd.filters.steps
     # Many tiles repay a transform in each run, and the plain filters take far less memory. The GEMM
     # is then fastest with them in panels, unless the tiles lie in channel blocks.
-    cdef bint refresh = share and job.keeps_weights and tile_count(tiling) > LARGE_TILE_BOX
+    cdef bint refresh = share and job.keeps_weights and square_tile_count(tiling) > LARGE_TILE_BOX
     cdef idx width = 1
     if refresh and not is_planar(job.source_layout) and channel_blocks > 1:
         width = job.gemm.nr // tiling.lanes
@@ -197,7 +196,7 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
         if job.keeps_weights or not winograd.weight_as_is and tiling.boxes.number > 1:
             winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
     winograd.fuses_filters = (
-        winograd.blocked >= 0 and tile_count(tiling) <= FEW_TILES
+        winograd.blocked >= 0 and tile_count(tiling) <= FEW_TILES and tiling.rows == POINTS
         and winograd.sources.count <= DEEPEST_FUSED
         and not is_planar(job.source_layout) and not winograd.lacks
         and tiling.slots == 9 and tiling.geometry.reach[1] == tiling.geometry.reach[2] == 3

@@ -5,7 +5,7 @@ redone if one of them is not finite, or if even the largest is what is left of f
 """
 
 from libc.math cimport INFINITY, isnan
-from libc.string cimport memset
+from libc.string cimport memcpy
 
 from .common cimport ceil_div, idx, real
 from .gemm cimport Gemm, plain_gemm
@@ -22,8 +22,8 @@ include "winograd_tiles.pxi"
 
 cdef enum:
     # How far below the largest term that the output transform reads a tile's results may be. The
-    # error is up to 5e-7 of that term in float32, and 2e-15 in float64.
-    CANCELLATION = 17 + 183 * (sizeof(real) // 8)
+    # error is up to 8e-7 of that term in float32, and 5e-15 in float64.
+    CANCELLATION = 11 + 139 * (sizeof(real) // 8)
     MOST_OUTPUTS = 4 * POINTS * POINTS  # of a tile
     MOST_PLACES = 6 * POINTS * POINTS
 
@@ -49,11 +49,6 @@ cdef inline idx output_number(const WinogradTiling* tiling, idx t, idx y, idx x)
     return (t * tiling.height + y) * tiling.width + x
 
 
-cdef inline idx place_offset(const Winograd* winograd, idx t, idx y, idx x) noexcept nogil:
-    """Where a place lies in the patch."""
-    return ((t * POINTS + y) * POINTS + x) * winograd.patch_pixel
-
-
 cdef void list_omissions(
     const Winograd* winograd, Omissions* omitted, const TileRun* tile, int worker
 ) noexcept nogil:
@@ -69,7 +64,7 @@ cdef void list_omissions(
                     omitted.redone[omitted.redone_count] = TileIndex(t, y, x)
                     omitted.redone_count += 1
     for t in range(0 if omitted.everything or limit == INFINITY else tiling.depth_points):
-        for y in range(POINTS):
+        for y in range(tiling.rows):
             for x in range(POINTS):
                 if max_abs_at(tile, t, y, x) > limit:
                     omitted.loud[omitted.loud_count] = TileIndex(t, y, x)
@@ -142,7 +137,7 @@ cdef real sum_over_taps(
 
 cdef void redo_nans(
     const Winograd* winograd, real* sums, const TileRun* tile, const real* patch,
-    Transformed filters, idx target, idx channels,
+    Transformed filters, const real* bias, idx target, idx channels,
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx t, y, x, i
@@ -153,7 +148,7 @@ cdef void redo_nans(
                 pixel = sums + output_number(tiling, t, y, x) * winograd.span
                 for i in range(channels):
                     if isnan(pixel[i]):
-                        pixel[i] = sum_over_taps(
+                        pixel[i] = bias[i] + sum_over_taps(
                             winograd, patch + place_offset(winograd, t, y, x),
                             moved(filters, i // tiling.lanes).data + i % tiling.lanes,
                             channel_at(winograd.targets, target + i).phase,
@@ -162,9 +157,9 @@ cdef void redo_nans(
 
 cdef real* repaired_sums(
     const Winograd* winograd, const TileRun* tile, Transformed outputs, idx target, idx channels,
-    bint everything, int worker,
+    const real* bias, bint everything, int worker,
 ) noexcept nogil:
-    """A tile's sums without the bias, by output and channel of the span that starts at `target`.
+    """A tile's sums with the bias, by output and channel of the span that starts at `target`.
 
     `outputs` are the tile's products, which have been transformed along the depth.
     """
@@ -173,27 +168,29 @@ cdef real* repaired_sums(
     cdef idx i, span = winograd.span, channel_blocks = ceil_div(channels, tiling.lanes)
     cdef TileSizes unused = TileSizes(0, 0)
     cdef OutputTiles plain = one_output_tile(tiling.height, tiling.width, span, tiling.lanes)
-    plain.channels = channel_blocks * tiling.lanes
+    plain.channels, plain.bias = channel_blocks * tiling.lanes, bias
     for i in range(0 if everything else tile.size[0]):
         plain.data = sums + output_number(tiling, i, 0, 0) * span
-        tiling.kernels.transform_output(&plain, moved(outputs, 0, 0, i), &unused)
+        tiling.kernels.transform_output(&plain, &outputs, &unused)
+        outputs = moved(outputs, 0, 0, 1)
 
     cdef Omissions omitted
     cdef TileIndex at
     omitted.everything = everything
     list_omissions(winograd, &omitted, tile, worker)
     for at in omitted.redone[:omitted.redone_count]:
-        memset(sums + output_number(tiling, at.t, at.y, at.x) * span, 0, span * sizeof(real))
+        memcpy(sums + output_number(tiling, at.t, at.y, at.x) * span, bias,
+               plain.channels * sizeof(real))
     cdef idx phases = tiling.geometry.source.phases * tiling.geometry.target.phases
     cdef bint has_all_taps = phases * tiling.slots == tiling.job.taps
-    cdef idx top = 0, bottom = POINTS
+    cdef idx top = 0, bottom = tiling.rows
     if has_all_taps and not omitted.redone_count:  # Only the rows of the loud places are read.
-        top, bottom = POINTS, 0
+        top, bottom = tiling.rows, 0
         for at in omitted.loud[:omitted.loud_count]:
             top, bottom = min(top, <idx>at.y), max(bottom, <idx>at.y + 1)
     cdef const real* patch = gather_tile(winograd, &tile.tiles, top, bottom, worker)
     cdef Transformed filters = plain_filters_for(winograd, target, channel_blocks, worker)
     add_omitted_terms(winograd, sums, tile, &omitted, patch, filters, channel_blocks, worker)
     if not has_all_taps:
-        redo_nans(winograd, sums, tile, patch, filters, target, channels)
+        redo_nans(winograd, sums, tile, patch, filters, bias, target, channels)
     return sums

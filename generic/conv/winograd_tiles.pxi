@@ -1,8 +1,8 @@
 """Cuts a pass into Winograd's tiles and boxes of them, and gives the transformed tiles buffers.
 
-A *channel block* is as many channels as a vector has lanes. A tile reads a square of *places*, or
-several frames of such squares if the depth is transformed too. A filter between two channels has a
-*slot* for each offset in its window, which holds a tap or a zero.
+A *channel block* is as many channels as a vector has lanes. A tile reads a rectangle of *places*,
+one for each point, or several square frames of them if the depth is transformed too. A filter
+between two channels has a *slot* for each offset in its window, which holds a tap or a zero.
 """
 
 from libc.string cimport memset
@@ -18,6 +18,8 @@ include "job.pxi"
 cdef extern from "conv/winograd.h" nogil:
     enum:
         POINTS "WINOGRAD_POINTS"
+        MOST_POINTS "WINOGRAD_MOST_POINTS"
+        LONGEST "WINOGRAD_LONGEST"
         FEW_TILES "WINOGRAD_FEW_TILES"
         FEW_BLOCKS "WINOGRAD_FEW_BLOCKS"
 
@@ -29,9 +31,10 @@ cdef extern from "conv/winograd.h" nogil:
     ctypedef struct Transformed:
         real* data
         idx point_step, block_step, item_step
+        idx rows
 
     ctypedef struct InputTiles:
-        const real* rows[POINTS]
+        const real* rows[MOST_POINTS]
         const idx* columns
         idx count, channels
         int width
@@ -76,7 +79,8 @@ cdef extern from "conv/winograd.h" nogil:
         void transform_input_block(Transformed to, const Patches* source, real* work) nogil
         void transform_filter(Transformed to, const Patches* source, bint distant, real* work) nogil
         void multiply_few(const FewTiles* few) nogil
-        bint transform_output(const OutputTiles* to, Transformed source, TileSizes* sizes) nogil
+        bint transform_output(const OutputTiles* to, const Transformed* source,
+                              TileSizes* sizes) nogil
         void transform_depth(Transformed data, const DepthTransform* how, TileSizes* sizes) nogil
         real max_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         real min_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
@@ -90,10 +94,11 @@ cdef enum:
     FILTER_RUN = 16  # Filters are transformed this many at a time, which the L1 cache holds.
 
 
-# The filter's size along each axis, which is the r of F(m, r), and the points along the depth.
+# The filter's size along each axis, which is the r of F(m, r), and the tile's points.
 cdef struct TileShape:
     idx reach[3]
     int depth_points  # 1, 4 or 6
+    int rows  # POINTS, or MOST_POINTS in a *tall* tile, which has one frame
 
 
 cdef struct WinogradTiling:
@@ -102,7 +107,7 @@ cdef struct WinogradTiling:
     PhaseGeometry geometry
     idx lanes
     int depth, height, width  # of a tile's outputs
-    int depth_points, points  # along the depth, and in all
+    int depth_points, rows, points  # the points along the depth, down a frame, and in all
     idx slots
     idx* taps  # by target phase, source phase and slot: the weight's tap, or -1
     GridBoxes boxes
@@ -137,13 +142,14 @@ cdef void cut_tiling(
     for i in range(3):
         sweeps[i] = winograd_sweep(job, i)
     tiling.job, tiling.kernels, tiling.lanes = job, winograd_kernels(job.isa), job.gemm.lanes
-    tiling.depth_points, tiling.points = shape.depth_points, shape.depth_points * POINTS * POINTS
+    tiling.depth_points, tiling.rows = shape.depth_points, shape.rows
+    tiling.points = shape.depth_points * shape.rows * POINTS
     tiling.depth = shape.depth_points + 1 - shape.reach[0]
     cut_geometry(state, geometry, sweeps, shape.reach, job.batch, job.source_layout,
                  job.target_layout, tiling.depth)
     if state.status:
         return
-    tiling.height, tiling.width = POINTS + 1 - reach[1], POINTS + 1 - reach[2]
+    tiling.height, tiling.width = shape.rows + 1 - reach[1], POINTS + 1 - reach[2]
     tiling.slots = reach[0] * reach[1] * reach[2]
 
     cdef idx count = geometry.target.phases * geometry.source.phases * tiling.slots
@@ -161,6 +167,11 @@ cdef void cut_tiling(
         ] = i
 
 
+cdef inline bint magnifies_errors(const WinogradTiling* tiling) noexcept nogil:
+    """Whether the output transform magnifies rounding errors so much that sums must be short."""
+    return tiling.depth_points == 6 or tiling.rows > POINTS and sizeof(real) == 4
+
+
 cdef inline idx* taps_between(
     const WinogradTiling* tiling, idx source_phase, idx target_phase
 ) noexcept nogil:
@@ -174,6 +185,13 @@ cdef inline double tile_count(const WinogradTiling* tiling) noexcept nogil:
             * ceil_div(geometry.grid[2], tiling.width))
 
 
+cdef inline double square_tile_count(const WinogradTiling* tiling) noexcept nogil:
+    """How many tiles there would be if none were tall."""
+    cdef const PhaseGeometry* geometry = &tiling.geometry
+    return (<double>geometry.frames * ceil_div(geometry.grid[2], tiling.width)
+            * ceil_div(geometry.grid[1], max(tiling.height + POINTS - tiling.rows, 1)))
+
+
 cdef void divide_tiles(WinogradTiling* tiling, idx volume, idx width) noexcept nogil:
     """Makes boxes of at most `volume` tiles, of which at most `width` are in one row."""
     cdef const PhaseGeometry* geometry = &tiling.geometry
@@ -181,14 +199,15 @@ cdef void divide_tiles(WinogradTiling* tiling, idx volume, idx width) noexcept n
     cdef idx rows = ceil_div(geometry.grid[1], tiling.height)
     cdef idx columns = ceil_div(geometry.grid[2], tiling.width)
     tiling.boxes = divide(geometry.frames, rows, columns, volume, even_share(columns, width))
-    rows = (tiling.boxes.size[1] - 1) * tiling.height + POINTS
+    rows = (tiling.boxes.size[1] - 1) * tiling.height + tiling.rows
     columns = (tiling.boxes.size[2] - 1) * tiling.width + POINTS
     tiling.pitch = odd_lines(columns * tiling.lanes)
     tiling.staged = buffers_for(job, rows * tiling.pitch)
     tiling.planar = buffers_for(job, odd_lines(rows * columns) * tiling.lanes)
     tiling.columns = buffers_for(job, columns, sizeof(idx))
-    tiling.work = buffers_for(job,
-                              POINTS * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes)
+    tiling.work = buffers_for(
+        job, tiling.rows * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes
+    )
 
 
 cdef inline idx tiles_in(const GridBox* tiles) noexcept nogil:
@@ -226,7 +245,7 @@ cdef inline Transformed steps_by_block(
 ) noexcept nogil:
     """The layout (point, channel block, item, lane), without its memory."""
     cdef idx block_step = odd_lines(items * tiling.lanes)
-    return Transformed(data=NULL, block_step=block_step, item_step=tiling.lanes,
+    return Transformed(data=NULL, block_step=block_step, item_step=tiling.lanes, rows=tiling.rows,
                        point_step=odd_lines(times(block_step, ceil_div(channels, tiling.lanes))))
 
 
@@ -235,7 +254,7 @@ cdef inline Transformed steps_by_item(
 ) noexcept nogil:
     """The layout (point, item, channel), without its memory."""
     cdef idx item_step = round_up(channels, tiling.lanes)
-    return Transformed(data=NULL, block_step=tiling.lanes, item_step=item_step,
+    return Transformed(data=NULL, block_step=tiling.lanes, item_step=item_step, rows=tiling.rows,
                        point_step=odd_lines(items * item_step))
 
 
@@ -258,7 +277,7 @@ cdef inline Transformed moved(
 ) noexcept nogil:
     """The same from this channel block, item and frame of points on."""
     transformed.data += channel_block * transformed.block_step + item * transformed.item_step
-    transformed.data += t * POINTS * POINTS * transformed.point_step
+    transformed.data += t * transformed.rows * POINTS * transformed.point_step
     return transformed
 
 

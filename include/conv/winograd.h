@@ -16,12 +16,15 @@
 #include "gemm/gemm.h"
 #include "reorder/reorder.h"
 
-/* Eight points would leave float32 with an error above 1e-5. */
+/* A tile has WINOGRAD_POINTS columns of points. A square one has as many rows, and a tall one has
+ * WINOGRAD_MOST_POINTS. Eight points along both axes would leave float32 with an error above 1e-5.
+ * A filter and an output tile have at most WINOGRAD_LONGEST rows. */
 #ifdef THNN_DOUBLE
 #define WINOGRAD_POINTS 8
 #else
 #define WINOGRAD_POINTS 6
 #endif
+enum { WINOGRAD_MOST_POINTS = WINOGRAD_POINTS + 2, WINOGRAD_LONGEST = 8 };
 
 /* `count` patches of height x width vectors. Vector (y, x) of patch i is at
  * data + i * step + y * pitch + x * lanes. */
@@ -37,13 +40,14 @@ typedef struct {
 typedef struct {
     real *data;
     idx point_step, block_step, item_step;
+    idx rows; /* of points in a frame */
 } Transformed;
 
-/* A row of `count` input tiles, which are squares of WINOGRAD_POINTS pixels that start `width`
- * apart. The channels of pixel (y, x) start at rows[y] + columns[x]. A NULL row or a negative
- * column holds zeros. */
+/* A row of `count` input tiles, which have a pixel for each point and start `width` apart. The
+ * channels of pixel (y, x) start at rows[y] + columns[x]. A NULL row or a negative column holds
+ * zeros. */
 typedef struct {
-    const real *rows[WINOGRAD_POINTS];
+    const real *rows[WINOGRAD_MOST_POINTS];
     const idx *columns;
     idx count, channels;
     int width;
@@ -58,14 +62,15 @@ typedef struct {
     idx count, channels;
     int height, width;
     idx y_begin, y_end, x_begin, x_end;
-    const real *bias; /* NULL, or added to the sums. Tile i has its own at bias + i * bias_step. */
-    idx bias_step;
+    const real *bias; /* NULL, or added to the sums. It is in whole vectors. */
+    idx bias_step;    /* from one tile's bias to the next one's */
     Epilogue epilogue; /* by column. Its residual's pixels are `residual_pixel` apart. */
     idx residual_pixel;
 } OutputTiles;
 
 /* The products of at most WINOGRAD_FEW_TILES tiles and the untransformed 3x3 filters of
- * WINOGRAD_FEW_BLOCKS channel blocks. The channels of a tile lie side by side at each point. */
+ * WINOGRAD_FEW_BLOCKS channel blocks. The tiles are square, and their channels lie side by side at
+ * each point. */
 enum { WINOGRAD_FEW_TILES = 6, WINOGRAD_FEW_BLOCKS = 2 };
 typedef struct {
     Transformed outputs, inputs;
@@ -77,7 +82,7 @@ typedef struct {
 /* What the guard against cancellation knows of a tile. */
 typedef struct {
     real term;   /* the largest magnitude in a sample of what the output transform read */
-    real result; /* about the largest stored sum with its bias, or inf if any is not finite */
+    real result; /* the largest stored sum with its bias, or inf if any is not finite */
 } TileSizes;
 
 typedef enum { INPUT_TRANSFORM, FILTER_TRANSFORM, OUTPUT_TRANSFORM } TransformKind;
@@ -112,21 +117,20 @@ typedef struct {
 
     void (*transform_input)(Transformed to, const InputTiles *from);
 
-    /* These two take one channel block. `work` holds WINOGRAD_POINTS * (count * width +
-     * WINOGRAD_POINTS) vectors. The first takes a row of output tiles, and reads the square of
-     * WINOGRAD_POINTS vectors a side that starts at each. The second prefetches `distant` filters,
-     * which lie beyond L2. */
+    /* These two take one channel block. `work` holds to.rows * (count * width + WINOGRAD_POINTS)
+     * vectors. The first takes a row of output tiles, and reads the input tile that starts at each.
+     * The second prefetches `distant` filters, which lie beyond L2. */
     void (*transform_input_block)(Transformed to, const Patches *from, real *work);
     void (*transform_filter)(Transformed to, const Patches *from, int distant, real *work);
 
     void (*multiply_few)(const FewTiles *few);
 
     /* Raises each tile's sizes. Returns whether it has applied the epilogue's early steps, which it
-     * does for whole tiles of a filter of 3 or 4 taps. */
-    int (*transform_output)(const OutputTiles *to, Transformed from, TileSizes *sizes);
+     * does for whole rows and channel blocks under a filter of 2 to 5 rows. */
+    int (*transform_output)(const OutputTiles *to, const Transformed *from, TileSizes *sizes);
 
-    /* Frame f of the data starts at point f * WINOGRAD_POINTS^2. An output transform raises the
-     * `term` of each item's sizes, unless they are NULL. */
+    /* The frames are square, so frame f starts at point f * WINOGRAD_POINTS^2. An output transform
+     * raises the `term` of each item's sizes, unless they are NULL. */
     void (*transform_depth)(Transformed data, const DepthTransform *how, TileSizes *sizes);
 
     /* The largest and the least of `columns` values in each of `rows` rows. */

@@ -9,13 +9,13 @@ enum { FILTER_LEAD = 8 };
 
 /* The whole transform of a 3x3 filter fits the registers, but for a few values. Only `rows` rows
  * of its points are stored, from `top` on. */
-INLINE void transform_3x3(real *target, const idx point_step, const real *patch, const int top,
-                          const int rows)
+INLINE void transform_3x3(const int points, real *target, const idx point_step, const real *patch,
+                          const int top, const int rows)
 {
-    vec columns[3][POINTS], in[3], out[POINTS];
+    vec columns[3][MOST_POINTS], in[3], out[POINTS];
     UNROLLED for (int x = 0; x < 3; x++) {
         UNROLLED for (int y = 0; y < 3; y++) in[y] = vec_load(patch + (3 * y + x) * LANES);
-        filter_transform_line(POINTS, columns[x], in, 3);
+        filter_transform_line(points, columns[x], in, 3);
     }
     UNROLLED for (int y = top; y < top + rows; y++) {
         UNROLLED for (int x = 0; x < 3; x++) in[x] = columns[x][y];
@@ -26,29 +26,38 @@ INLINE void transform_3x3(real *target, const idx point_step, const real *patch,
     }
 }
 
+INLINE void transform_3x3_filters(const int points, Transformed to, const Patches from, int distant)
+{
+    for (idx i = 0; i < from.count; i++) {
+        const real *patch = from.data + i * from.step;
+        if (distant)
+            UNROLLED for (int v = 0; v < 9; v += LINE_VECTORS)
+                __builtin_prefetch(patch + (9 * FILTER_LEAD + v) * LANES, 0, 2);
+        transform_3x3(points, to.data + i * to.item_step, to.point_step, patch, 0, points);
+    }
+}
+
+INLINE void filter_columns(const int points, Lines work, const Patches from)
+{
+    const Lines columns = {from.data, LANES, from.step, from.pitch};
+#define VERTICAL(n) \
+    transform(FILTER_TRANSFORM, points, n, work, columns, from.width, from.count, (vec){0})
+    WITH_CONSTANT(from.height, points, VERTICAL)
+}
+
 static void transform_filter(Transformed to, const Patches *given, int distant, real *work)
 {
     const Patches from = *given;
     if (from.height == 3 && from.width == 3 && from.pitch == 3 * LANES) {
-        for (idx i = 0; i < from.count; i++) {
-            const real *patch = from.data + i * from.step;
-            if (distant)
-                UNROLLED for (int v = 0; v < 9; v += LINE_VECTORS)
-                    __builtin_prefetch(patch + (9 * FILTER_LEAD + v) * LANES, 0, 2);
-            transform_3x3(to.data + i * to.item_step, to.point_step, patch, 0, POINTS);
-        }
+        WITH_ROWS(to.rows, transform_3x3_filters, to, from, distant);
         return;
     }
     const idx step = from.width * LANES, pitch = (from.count * from.width | 1) * LANES;
-    const Lines columns = {from.data, LANES, from.step, from.pitch};
-#define VERTICAL(n)                                                                              \
-    transform(FILTER_TRANSFORM, POINTS, n, (Lines){work, LANES, step, pitch}, columns, from.width, \
-              from.count, (vec){0})
+    WITH_ROWS(to.rows, filter_columns, (Lines){work, LANES, step, pitch}, from);
 #define HORIZONTAL(n)                                            \
     transform(FILTER_TRANSFORM, POINTS, n, TRANSFORMED_ROWS(to), \
-              (Lines){work, pitch, step, LANES}, POINTS, from.count, (vec){0})
-    WITH_CONSTANT(from.height, VERTICAL)
-    WITH_CONSTANT(from.width, HORIZONTAL)
+              (Lines){work, pitch, step, LANES}, to.rows, from.count, (vec){0})
+    WITH_CONSTANT(from.width, POINTS, HORIZONTAL)
 }
 
 /* With few tiles, a transformed filter is used so little that a trip to L2 would cost more than its
@@ -98,8 +107,8 @@ INLINE void multiply_rows(const int rows, const FewTiles *few, const ShortRun *r
 
 NOINLINE void multiply_run(const FewTiles *few, const ShortRun *run)
 {
-#define MULTIPLY(n) if (n <= FEW_TILES) multiply_rows(MIN(n, FEW_TILES), few, run)
-    WITH_CONSTANT(few->tiles, MULTIPLY)
+#define MULTIPLY(n) multiply_rows(n, few, run)
+    WITH_CONSTANT(few->tiles, FEW_TILES, MULTIPLY)
 }
 
 static void multiply_few(const FewTiles *few)
@@ -113,7 +122,7 @@ static void multiply_few(const FewTiles *few)
             run.point = top * POINTS, run.count = MIN(few->sources - run.source, SHORT_RUN);
             for (idx i = 0; i < run.count; i++)
                 for (idx j = 0; j < FEW_BLOCKS; j++)
-                    transform_3x3((real *)run.filters + (i * FEW_BLOCKS + j) * LANES,
+                    transform_3x3(POINTS, (real *)run.filters + (i * FEW_BLOCKS + j) * LANES,
                                   RUN_POINT * LANES,
                                   plain + j * few->filter_block_step + i * filter, top, HALF);
             multiply_run(few, &run);

@@ -9,14 +9,15 @@ enum { COLUMN_LEAD = 12 };
 
 /* Takes `vectors` channel blocks of n channels. Neighbouring tiles overlap, and share the vertical
  * transforms of their columns through a ring. */
-INLINE void input_group(Transformed to, const InputTiles *from, idx channel, const idx vectors,
-                        const idx n)
+INLINE void input_group(const int points, Transformed to, const InputTiles *from, idx channel,
+                        const idx vectors, const idx n)
 {
+    enum { RING = 8 }; /* a power of two that holds a tile's columns */
     static const vec zeros[GROUP];
-    vec ring[MOST_POINTS][POINTS][GROUP], in[POINTS], out[POINTS];
-    const real *rows[POINTS];
-    idx inside[POINTS];
-    UNROLLED for (int e = 0; e < POINTS; e++) {
+    vec ring[RING][MOST_POINTS + 1][GROUP], in[MOST_POINTS], out[MOST_POINTS];
+    const real *rows[MOST_POINTS];
+    idx inside[MOST_POINTS];
+    UNROLLED for (int e = 0; e < points; e++) {
         rows[e] = from->rows[e] ? from->rows[e] + channel : (const real *)zeros;
         inside[e] = from->rows[e] ? -1 : 0;
     }
@@ -24,25 +25,25 @@ INLINE void input_group(Transformed to, const InputTiles *from, idx channel, con
     const size_t width = from->width, stop = from->count * width;
     for (size_t left = 0, x = 0; left < stop; left += width, to.data += to.item_step) {
         for (; x < left + POINTS; x++) {
-            vec(*column)[GROUP] = ring[x % MOST_POINTS];
+            vec(*column)[GROUP] = ring[x % RING];
             const idx at = from->columns[x];
-            const real *pixel[POINTS];
-            UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = rows[e] + (at & inside[e]);
+            const real *pixel[MOST_POINTS];
+            UNROLLED for (int e = 0; e < points; e++) pixel[e] = rows[e] + (at & inside[e]);
             if (__builtin_expect(at < 0, 0))
-                UNROLLED for (int e = 0; e < POINTS; e++) pixel[e] = (const real *)zeros;
+                UNROLLED for (int e = 0; e < points; e++) pixel[e] = (const real *)zeros;
             for (idx v = 0; v < vectors; v += LINE_VECTORS) /* The first row is in cache. */
-                UNROLLED for (int e = 1; e < POINTS; e++)
+                UNROLLED for (int e = 1; e < points; e++)
                     __builtin_prefetch(pixel[e] + v * LANES + lead);
             for (idx v = 0; v < vectors; v++) {
-                UNROLLED for (int e = 0; e < POINTS; e++)
+                UNROLLED for (int e = 0; e < points; e++)
                     in[e] = vec_load_some(pixel[e] + v * LANES, n);
-                input_transform_line(POINTS, out, in);
-                UNROLLED for (int e = 0; e < POINTS; e++) column[e][v] = out[e];
+                input_transform_line(points, out, in);
+                UNROLLED for (int e = 0; e < points; e++) column[e][v] = out[e];
             }
         }
         const vec *column[POINTS];
-        UNROLLED for (int e = 0; e < POINTS; e++) column[e] = ring[(left + e) % MOST_POINTS][0];
-        for (idx row = 0; row < POINTS; row++) {
+        UNROLLED for (int e = 0; e < POINTS; e++) column[e] = ring[(left + e) % RING][0];
+        for (idx row = 0; row < points; row++) {
             real *target = to.data + row * POINTS * to.point_step;
             for (idx v = row * GROUP; v < row * GROUP + vectors; v++, target += to.block_step) {
                 UNROLLED for (int e = 0; e < POINTS; e++) in[e] = column[e][v];
@@ -57,21 +58,27 @@ INLINE void input_group(Transformed to, const InputTiles *from, idx channel, con
 static void transform_input(Transformed to, const InputTiles *from)
 {
     for (idx channel = 0, vectors; channel < from->channels; channel += vectors * LANES) {
-        vectors = MIN((from->channels - channel) / LANES, GROUP);
-        if (vectors) input_group(to, from, channel, vectors, LANES);
-        else input_group(to, from, channel, vectors = 1, from->channels - channel);
+        const idx left = from->channels - channel;
+        vectors = MAX(MIN(left / LANES, GROUP), 1);
+        if (left >= LANES) WITH_ROWS(to.rows, input_group, to, from, channel, vectors, LANES);
+        else WITH_ROWS(to.rows, input_group, to, from, channel, 1, left);
         to.data += vectors * to.block_step;
     }
 }
 
-/* The passes over a row of patches meet in `work`, which has a row for each vertical point. */
+/* The passes over a row of tiles meet in `work`, which has a row for each vertical point. */
+INLINE void input_columns(const int points, Lines work, const Patches *from, idx columns)
+{
+    transform(INPUT_TRANSFORM, points, points, work, (Lines){from->data, 0, LANES, from->pitch}, 1,
+              columns, (vec){0});
+}
+
 static void transform_input_block(Transformed to, const Patches *from, real *work)
 {
     const idx columns = (from->count - 1) * from->width + POINTS, pitch = (columns | 1) * LANES;
-    transform(INPUT_TRANSFORM, POINTS, POINTS, (Lines){work, 0, LANES, pitch},
-              (Lines){from->data, 0, LANES, from->pitch}, 1, columns, (vec){0});
+    WITH_ROWS(to.rows, input_columns, (Lines){work, 0, LANES, pitch}, from, columns);
     transform(INPUT_TRANSFORM, POINTS, POINTS, TRANSFORMED_ROWS(to),
-              (Lines){work, pitch, from->step, LANES}, POINTS, from->count, (vec){0});
+              (Lines){work, pitch, from->step, LANES}, to.rows, from->count, (vec){0});
 }
 
 static void subtract(real *pixels, const real *centre, idx count, idx channels)

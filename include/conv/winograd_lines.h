@@ -11,10 +11,12 @@
 
 /* The points are 0, then a few pairs of a root and its negative, then infinity. */
 #define POINTS WINOGRAD_POINTS
-enum { MOST_POINTS = 8, MOST_PAIRS = MOST_POINTS / 2 - 1 };
+enum { MOST_POINTS = WINOGRAD_MOST_POINTS, MOST_PAIRS = MOST_POINTS / 2 - 1 };
 #define PAIRS (points / 2 - 1)
-static const double ROOTS[][MOST_PAIRS] = {{1}, {M_SQRT1_2, M_SQRT2}, {1, 0.5, 2}};
-static const double SQUARES[][MOST_PAIRS] = {{1}, {0.5, 2}, {1, 0.25, 4}};
+static const double ROOTS[][4] = {
+    {1}, {M_SQRT1_2, M_SQRT2}, {1, 0.5, 2}, {0.8125, 1.25, 0.4375, 2.25}};
+static const double SQUARES[][4] = {
+    {1}, {0.5, 2}, {1, 0.25, 4}, {0.66015625, 1.5625, 0.19140625, 5.0625}};
 #define ROOT(pair) ROOTS[PAIRS - 1][pair]
 #define SQUARE(pair) SQUARES[PAIRS - 1][pair]
 
@@ -112,6 +114,9 @@ INLINE void output_transform_line(const int points, vec *to, const vec *from, co
     }
 }
 
+/* The magnitudes at the first pair of points are a cheap sample of the size of a line's terms. */
+INLINE vec term_of(const vec *line) { return vec_max(vec_abs(line[1]), vec_abs(line[2])); }
+
 /* Where the lines of one pass lie: element e of line (i, j) is at
  * data + i * outer + j * inner + e * step. */
 typedef struct {
@@ -119,8 +124,7 @@ typedef struct {
     idx outer, inner, step;
 } Lines;
 
-/* Transforms outer x inner lines. An output transform returns `largest`, raised to the magnitudes
- * at the first pair of points, which are a cheap sample of the terms' size. */
+/* Transforms outer x inner lines. An output transform returns `largest`, raised to their terms. */
 INLINE vec transform(const TransformKind kind, const int points, const int n, Lines to, Lines from,
                      idx outer, idx inner, vec largest)
 {
@@ -138,7 +142,7 @@ INLINE vec transform(const TransformKind kind, const int points, const int n, Li
                 filter_transform_line(points, out, in, n);
             } else {
                 output_transform_line(points, out, in, n);
-                largest = vec_max(largest, vec_max(vec_abs(in[1]), vec_abs(in[2])));
+                largest = vec_max(largest, term_of(in));
             }
             UNROLLED for (int e = 0; e < outputs; e++) vec_store(target + e * to.step, out[e]);
         }
@@ -146,14 +150,18 @@ INLINE vec transform(const TransformKind kind, const int points, const int n, Li
     return largest;
 }
 
-/* Does `statement(n)` with n a constant. */
-#define LENGTH(n, statement) case n: if (n <= POINTS) statement(MIN(n, POINTS)); break;
-#define WITH_CONSTANT(n, statement)                                    \
-    switch (n) {                                                       \
-        LENGTH(1, statement) LENGTH(2, statement) LENGTH(3, statement) \
-        LENGTH(4, statement) LENGTH(5, statement) LENGTH(6, statement) \
-        LENGTH(7, statement) LENGTH(8, statement)                      \
+/* Does `statement(n)` with n a constant, which is at most `most`. */
+#define LENGTH(n, most, statement) case n: if (n <= most) statement(MIN(n, most)); break;
+#define WITH_CONSTANT(n, most, statement)                                                \
+    switch (n) {                                                                         \
+        LENGTH(1, most, statement) LENGTH(2, most, statement) LENGTH(3, most, statement) \
+        LENGTH(4, most, statement) LENGTH(5, most, statement) LENGTH(6, most, statement) \
+        LENGTH(7, most, statement) LENGTH(8, most, statement)                            \
     }
+
+/* Calls function(points, ...) with the rows of points as a constant. */
+#define WITH_ROWS(rows, function, ...) \
+    ((rows) == POINTS ? function(POINTS, __VA_ARGS__) : function(MOST_POINTS, __VA_ARGS__))
 
 /* A 2-D transform is a vertical and a horizontal pass. Those of the tiles meet on the stack, where
  * they take a group of channel blocks at a time. */

@@ -5,7 +5,8 @@
 #include "conv/winograd.h"
 #include "simd/partial.h"
 
-INLINE real largest_lane(vec v)
+/* Each lane becomes the largest of those that are a multiple of 1 or 2 lanes away. */
+INLINE vec largest_at_distance(const int distance, vec v)
 {
 #define PICK_ACROSS(distance, i) (((i) ^ (distance)) % LANES)
 #define PICK_ACROSS_8(i) PICK_ACROSS(8, i)
@@ -15,8 +16,10 @@ INLINE real largest_lane(vec v)
     if (LANES > 8) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS_8));
     if (LANES > 4) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS_4));
     if (LANES > 2) v = vec_max(v, SHUFFLE(v, v, PICK_ACROSS_2));
-    return vec_max(v, SHUFFLE(v, v, PICK_ACROSS_1))[0];
+    return distance == 1 ? vec_max(v, SHUFFLE(v, v, PICK_ACROSS_1)) : v;
 }
+
+INLINE real largest_lane(vec v) { return largest_at_distance(1, v)[0]; }
 
 /* Raises QUAD elements of max_abs to the largest magnitude at their place in any quad of `rows`. */
 INLINE void raise_quad(real *max_abs, const vec rows[QUAD])

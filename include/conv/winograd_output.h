@@ -5,174 +5,176 @@
 #include "conv/winograd_lines.h"
 #include "conv/winograd_max_abs.h"
 
-/* The horizontal pass leaves point e of channel block v of a tile's column x in work[x][e][v]. */
-typedef vec OutputWork[POINTS][POINTS][GROUP];
-
-/* That pass, which returns `term` raised as `transform` does. */
-NOINLINE vec output_rows(int width, OutputWork work, Transformed from, idx vectors, vec term)
-{
-    const Lines to = {(real *)work, GROUP * LANES, LANES, POINTS * GROUP * LANES};
-    const Lines points = {from.data, POINTS * from.point_step, from.block_step, from.point_step};
-#define ACROSS(n) term = transform(OUTPUT_TRANSFORM, POINTS, n, to, points, POINTS, vectors, term)
-    WITH_CONSTANT(width, ACROSS)
-    return term;
-}
-
-/* The sums of the magnitudes down a tile's columns. Only `total` is sure to keep a NaN. */
+/* The largest magnitude among a tile's sums, and their total, which is sure to keep a NaN. */
 typedef struct {
     vec largest, total;
-} ColumnSizes;
+} SumSizes;
 
-/* The vertical pass of `vectors` channel blocks of n channels, from this channel of column x on.
- * Their points lie `step` apart in `sums`.
- * The rows of a `whole` column are all stored, and they get the epilogue's early steps. */
-INLINE void store_column(const int rows, const int vectors, const idx n, const int whole,
-                         const OutputTiles *to, const vec *sums, const int step, real *data,
-                         const real *bias, idx channel, idx x, ColumnSizes *sizes)
+INLINE void measure(SumSizes *sizes, vec sum)
 {
-    const idx pitch = to->pitch, block_step = to->block_step;
-    TileSums y;
-    Indirection at[MOST_VECTORS];
-    EACH_VECTOR {
-        vec in[POINTS], out[POINTS], size = {0};
-        UNROLLED for (int e = 0; e < POINTS; e++) in[e] = sums[e * step + j];
-        output_transform_line(POINTS, out, in, rows);
-        const vec added = whole || bias ? vec_load_some(bias + channel + j * LANES, n) : size;
-        EACH_ROW {
-            y[i][j] = out[i] + added;
-            if (whole) {
-                size = i ? size + vec_abs(y[i][j]) : vec_abs(y[i][j]);
-            } else if (to->y_begin <= i && i < to->y_end) {
-                size += vec_abs(y[i][j]);
-                vec_store_some(data + i * pitch, y[i][j], n);
+    sizes->largest = vec_max(sizes->largest, vec_abs(sum));
+    sizes->total += sum;
+}
+
+/* The term and the result share one reduction across the lanes. */
+INLINE void raise_sizes(TileSizes *sizes, vec term, SumSizes sums)
+{
+    const vec result = vec_min(vec_fma(sums.total, (vec){0}, sums.largest), vec_splat(INFINITY));
+    const vec pairs = largest_at_distance(
+        2, vec_max(SHUFFLE(term, result, PICK_QUAD_LOW), SHUFFLE(term, result, PICK_QUAD_HIGH)));
+    sizes->term = MAX(sizes->term, pairs[0]);
+    sizes->result = MAX(sizes->result, pairs[1]);
+}
+
+/* Some neighbouring tiles and channel blocks, of at most GROUP vectors in all. Each step takes them
+ * all before the next begins, so that its long chains of arithmetic overlap. */
+typedef struct {
+    idx tile, tiles, channel, vectors;
+    vec sums[GROUP][POINTS][MOST_POINTS]; /* by tile and block, column, and vertical point */
+    vec terms[GROUP];                     /* by tile, as are the sizes */
+    SumSizes sizes[GROUP];
+} OutputGroup;
+
+/* The weight of each row's terms in a tile's `term`. A tall tile gathers an offset at its first
+ * pair of points. Its other rows hold noise, and leave less rounding error for their size. */
+static const real TERM_WEIGHTS[2][10] = {{1, 1, 1, 1, 1, 1, 1, 1},
+                                         {0.6, 1, 1, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6}};
+
+INLINE void output_rows_of(const int width, OutputGroup *group, Transformed from)
+{
+    const real *weights = TERM_WEIGHTS[from.rows > POINTS];
+    const idx vectors = group->vectors;
+    from.data += group->tile * from.item_step + (size_t)group->channel / LANES * from.block_step;
+    for (idx t = 0; t < group->tiles; t++, from.data += from.item_step) {
+        vec term = {0};
+        for (idx v = 0; v < vectors; v++) {
+            vec(*sums)[MOST_POINTS] = group->sums[t * vectors + v];
+            const real *row = from.data + v * from.block_step;
+            for (idx y = 0; y < from.rows; y++, row += POINTS * from.point_step) {
+                vec in[POINTS], out[POINTS];
+                UNROLLED for (int e = 0; e < POINTS; e++)
+                    in[e] = vec_load(row + e * from.point_step);
+                output_transform_line(POINTS, out, in, width);
+                term = vec_max(term, term_of(in) * weights[y]);
+                UNROLLED for (int x = 0; x < width; x++) sums[x][y] = out[x];
             }
         }
-        sizes->largest = vec_max(sizes->largest, size);
-        sizes->total += size;
-        at[j].c = x * to->residual_pixel + channel + j * LANES;
+        group->terms[t] = term;
     }
-    if (!whole) return;
-    apply_early_steps_by(1, rows, vectors, n, y, &to->epilogue, 0, channel, at);
+}
+
+/* The horizontal pass. */
+NOINLINE void output_rows(int width, OutputGroup *group, const Transformed *from)
+{
+#define ACROSS(n) output_rows_of(n, group, *from)
+    WITH_CONSTANT(width, POINTS, ACROSS)
+}
+
+/* What becomes of a column: only some rows or lanes are stored, or all are, or all are after the
+ * epilogue's early steps. */
+typedef enum { PARTIAL_COLUMN, WHOLE_COLUMN, FINISHED_COLUMN } ColumnKind;
+
+/* The vertical pass of n channels of column x. */
+INLINE void store_column(const int points, const int rows, const ColumnKind kind, const idx n,
+                         const OutputTiles *to, const vec *sums, real *data, idx pitch, vec bias,
+                         idx channel, idx x, SumSizes *sizes)
+{
+    vec in[MOST_POINTS], out[MOST_POINTS];
+    TileSums y;
+    UNROLLED for (int e = 0; e < points; e++) in[e] = sums[e];
+    output_transform_line(points, out, in, rows);
+    EACH_ROW y[i][0] = out[i] + bias;
+    if (kind == PARTIAL_COLUMN) {
+        for (idx i = to->y_begin; i < to->y_end; i++) {
+            measure(sizes, y[i][0]);
+            if (n == LANES) vec_store(data + i * pitch, y[i][0]);
+            else vec_store_first(data + i * pitch, y[i][0], n);
+        }
+        return;
+    }
+    SumSizes column = {vec_abs(y[0][0]), y[0][0]}; /* This chain waits for no other column. */
+    EACH_ROW if (i) measure(&column, y[i][0]);
+    *sizes = (SumSizes){vec_max(sizes->largest, column.largest), sizes->total + column.total};
+    if (kind == FINISHED_COLUMN)
+        apply_early_steps_by(1, rows, 1, LANES, y, &to->epilogue, 0, channel,
+                             &(Indirection){.c = x * to->residual_pixel + channel});
     EACH_ROW {
         OPAQUE(data);
-        EACH_VECTOR vec_store(data + j * block_step, y[i][j]);
+        vec_store(data, y[i][0]);
         data += pitch;
     }
 }
 
-/* The vertical pass of one tile, for the group of channel blocks that starts at `first`. */
-INLINE void output_columns(const int rows, const int whole, const OutputTiles *to,
-                           const OutputWork work, idx tile, idx first, ColumnSizes *raised)
+INLINE void output_columns_of(const int points, const int rows, const ColumnKind kind,
+                              const OutputTiles *to, OutputGroup *group)
 {
-    enum { PAIR = POINTS == 6 ? 2 : 1 }; /* so many channel blocks of a column fit the registers */
-    const idx left = tile * to->width, stop = MIN(to->channels, first + GROUP * LANES);
-    const real *bias = to->bias ? to->bias + tile * to->bias_step : 0;
-    ColumnSizes sizes = *raised;
-    for (idx x = MAX(left, to->x_begin); x < MIN(left + to->width, to->x_end); x++) {
-        const vec *sums = work[x - left][0];
-        real *data = to->data + x * to->pixel + (size_t)first / LANES * to->block_step;
-        idx channel = first;
-#define STORE(vectors, n)                                                                \
-    store_column(rows, vectors, n, whole, to, sums, GROUP, data, bias, channel, x, &sizes), \
-        sums += vectors, data += vectors * to->block_step, channel += vectors * LANES
-        while (whole && channel + PAIR * LANES <= stop) STORE(PAIR, LANES);
-        while (channel + LANES <= stop) STORE(1, LANES);
-        if (!whole && channel < stop) STORE(1, stop - channel);
-    }
-    *raised = sizes;
-}
-
-/* Does `statement(n)` with n a constant, for the side of a tile whose filter has 2 to 5 taps. At
- * stride 2, a 3x3 kernel has 2 in each phase and a 7x7 one has 4. */
-#define IS_USUAL_SIDE(n) (POINTS - 4 <= (n) && (n) <= POINTS - 1)
-#define WITH_USUAL_SIDE(n, statement)                               \
-    switch (n) {                                                    \
-        LENGTH(POINTS - 1, statement) LENGTH(POINTS - 2, statement) \
-        LENGTH(POINTS - 3, statement) LENGTH(POINTS - 4, statement) \
-    }
-
-NOINLINE void whole_columns(const OutputTiles *to, const OutputWork work, idx tile, idx first,
-                            ColumnSizes *sizes)
-{
-#define WHOLE_DOWN(n) output_columns(n, 1, to, work, tile, first, sizes)
-    WITH_USUAL_SIDE(to->height, WHOLE_DOWN)
-}
-
-NOINLINE void any_columns(const OutputTiles *to, const OutputWork work, idx tile, idx first,
-                          ColumnSizes *sizes)
-{
-#define DOWN(n) output_columns(n, 0, to, work, tile, first, sizes)
-    WITH_CONSTANT(to->height, DOWN)
-}
-
-INLINE void raise_sizes(TileSizes *sizes, vec term, ColumnSizes column, real share)
-{
-    const real result = largest_lane(column.largest) * share;
-    const int finite = !vec_any((ivec)(column.total * 0 != 0));
-    sizes->term = MAX(sizes->term, largest_lane(term));
-    sizes->result = finite ? MAX(sizes->result, result) : (real)INFINITY;
-}
-
-/* Both passes of the first tiles, which are whole squares. With few channel blocks, the calls and
- * loops of the separate passes would cost as much as their arithmetic. */
-INLINE void square_tiles_of(const int side, const OutputTiles *to, Transformed from, idx count,
-                            TileSizes *sizes)
-{
-    for (idx tile = 0; tile < count; tile++) {
-        const real *points = from.data + tile * from.item_step;
-        const real *bias = to->bias + tile * to->bias_step;
-        real *data = to->data + tile * side * to->pixel;
-        ColumnSizes column = {0};
-        vec term = {0}, work[POINTS - 1][POINTS];
-        for (idx channel = 0; channel < to->channels; channel += LANES) {
-            const real *row = points;
-            if (to->block_step == LANES && channel % (LINE_VECTORS * LANES) == 0)
-                for (int y = 0; y < side; y++)
-                    UNROLLED for (int x = side; x < 2 * side; x++)
-                        __builtin_prefetch(data + y * to->pitch + x * to->pixel, 1);
-            UNROLLED for (int y = 0; y < POINTS; y++, row += POINTS * from.point_step) {
-                OPAQUE(row);
-                term = transform(OUTPUT_TRANSFORM, POINTS, side,
-                                 (Lines){(real *)&work[0][y], 0, 0, POINTS * LANES},
-                                 (Lines){(real *)row, 0, 0, from.point_step}, 1, 1, term);
+    const idx width = to->width, pitch = to->pitch, pixel = to->pixel, vectors = group->vectors;
+    /* A channels-last target may be in main memory, so the next group's pixels are prefetched. */
+    const int prefetches = to->block_step == LANES;
+    const idx lead = group->tiles * width * pixel;
+    for (idx t = 0; t < group->tiles; t++) {
+        const idx tile = group->tile + t, left = tile * width;
+        const idx begin = MAX(left, to->x_begin), end = MIN(left + width, to->x_end);
+        real *block = to->data + begin * pixel + (size_t)group->channel / LANES * to->block_step;
+        SumSizes sizes = {0};
+        for (idx v = 0; v < vectors; v++, block += to->block_step) {
+            const idx channel = group->channel + v * LANES;
+            const idx n = kind == PARTIAL_COLUMN ? MIN(to->channels - channel, LANES) : LANES;
+            const vec bias =
+                to->bias ? vec_load(to->bias + tile * to->bias_step + channel) : (vec){0};
+            const vec *sums = group->sums[t * vectors + v][begin - left];
+            real *data = block;
+            for (idx x = begin; x < end; x++, data += pixel, sums += MOST_POINTS) {
+                if (kind != PARTIAL_COLUMN && prefetches && v % LINE_VECTORS == 0)
+                    EACH_ROW __builtin_prefetch(data + i * pitch + lead, 1);
+                store_column(points, rows, kind, n, to, sums, data, pitch, bias, channel, x,
+                             &sizes);
             }
-            UNROLLED for (int x = 0; x < side; x++)
-                store_column(side, 1, LANES, 1, to, work[x], 1, data + x * to->pixel, bias,
-                             channel, tile * side + x, &column);
-            points += from.block_step, data += to->block_step;
         }
-        raise_sizes(sizes + tile, term, column, (real)1 / side);
+        group->sizes[t] = sizes;
     }
 }
 
-NOINLINE void square_tiles(const OutputTiles *to, Transformed from, idx count, TileSizes *sizes)
+/* Only the tiles of filters of 2 to 5 taps have code for whole columns. At stride 2, a 3x3 kernel
+ * has 2 taps a side in each phase and a 7x7 one has 4. */
+#define IS_USUAL_HEIGHT(points, n) ((points) - 4 <= (n) && (n) <= (points) - 1)
+
+INLINE void output_columns_with(const int points, ColumnKind kind, const OutputTiles *to,
+                                OutputGroup *group)
 {
-#define SQUARES_OF(n) square_tiles_of(n, to, from, count, sizes)
-    WITH_USUAL_SIDE(to->height, SQUARES_OF)
+#define DOWN(n)                                                          \
+    (!IS_USUAL_HEIGHT(points, n) || kind == PARTIAL_COLUMN               \
+         ? output_columns_of(points, n, PARTIAL_COLUMN, to, group)       \
+     : kind == WHOLE_COLUMN                                              \
+         ? output_columns_of(points, n, WHOLE_COLUMN, to, group)         \
+         : output_columns_of(points, n, FINISHED_COLUMN, to, group))
+    WITH_CONSTANT(to->height, points, DOWN)
 }
 
-static int transform_output(const OutputTiles *to, Transformed from, TileSizes *sizes)
+/* The vertical pass. */
+NOINLINE void output_columns(int rows, ColumnKind kind, const OutputTiles *to, OutputGroup *group)
 {
-    const idx rows = to->y_end - to->y_begin;
-    const int whole = IS_USUAL_SIDE(to->height) && rows == to->height && to->channels % LANES == 0
-                      && to->bias;
-    const real share = 1 / (real)rows;
-    OutputWork work;
-    idx squares = 0;
-    if (whole && to->width == to->height && !to->x_begin)
-        square_tiles(to, from, squares = to->x_end / to->width, sizes);
-    from.data += squares * from.item_step;
-    for (idx tile = squares; tile < to->count; tile++, from.data += from.item_step) {
-        ColumnSizes column = {0};
-        Transformed group = from;
-        vec term = {0};
-        for (idx first = 0; first < to->channels; first += GROUP * LANES) {
-            const idx vectors = MIN((to->channels - first + LANES - 1) / LANES, GROUP);
-            term = output_rows(to->width, work, group, vectors, term);
-            (whole ? whole_columns : any_columns)(to, work, tile, first, &column);
-            group.data += GROUP * from.block_step;
+    WITH_ROWS(rows, output_columns_with, kind, to, group);
+}
+
+static int transform_output(const OutputTiles *to, const Transformed *from, TileSizes *sizes)
+{
+    const int whole = IS_USUAL_HEIGHT(from->rows, to->height) && to->channels % LANES == 0
+                      && to->y_end - to->y_begin == to->height;
+    const ColumnKind kind = !whole                           ? PARTIAL_COLUMN
+                            : has_early_steps(&to->epilogue) ? FINISHED_COLUMN
+                                                             : WHOLE_COLUMN;
+    OutputGroup group;
+    for (group.channel = 0; group.channel < to->channels; group.channel += GROUP * LANES) {
+        group.vectors = MIN((to->channels - group.channel + LANES - 1) / LANES, GROUP);
+        const idx most = GROUP / (unsigned)group.vectors;
+        for (group.tile = 0; group.tile < to->count; group.tile += most) {
+            group.tiles = MIN(to->count - group.tile, most);
+            output_rows(to->width, &group, from);
+            output_columns(from->rows, kind, to, &group);
+            for (idx i = 0; i < group.tiles; i++)
+                raise_sizes(sizes + group.tile + i, group.terms[i], group.sizes[i]);
         }
-        raise_sizes(sizes + tile, term, column, share);
     }
     return whole;
 }

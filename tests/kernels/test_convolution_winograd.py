@@ -17,6 +17,7 @@ SHAPES = {
     "whole vectors": ("plain", 2, 1, 16, 48, (12, 17), 3, 1, 1),
     "parts of vectors": ("plain", 1, 2, 5, 19, (10, 13), 3, 1, 1),
     "several chunks": ("plain", 1, 1, 141, 7, (6, 9), 3, 1, 1),
+    "tall tiles": ("plain", 2, 1, 24, 32, (29, 14), 3, 1, 1),
     "5x5": ("plain", 1, 1, 9, 16, (9, 11), 5, 1, 2),
     "9x9": ("plain", 1, 1, 3, 9, (14, 13), 9, 1, 4),
     "strided": ("plain", 2, 1, 37, 9, (19, 20), 3, 2, 1),
@@ -56,6 +57,41 @@ def test_all_three_passes_transform_the_depth(size, dtype, isa, rng):
         counts = create(layer, direction).features(layer.x, layer.grad)["winograd"]
         assert counts["depth_points"]
     assert check_passes(layer, (PLANAR, PLANAR), "winograd") == [("winograd", False)] * 3
+
+
+def tall_height(dtype, reach=3):
+    return (9 if dtype == np.float32 else 11) - reach
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (5, 1), (7, 2)])
+def test_all_three_passes_take_tall_tiles(kernel, stride, dtype, isa, rng):
+    rows = tall_height(dtype, -(-kernel // stride)) * stride
+    layer = Layer("plain", 5, 1, 17, 24, (rows, 45), kernel, stride, kernel // 2).draw(rng, dtype)
+    for direction in ("forward", "parameters"):
+        counts = create(layer, direction).features(layer.x, layer.grad)["winograd"]
+        assert counts["tall_points"]
+    assert check_passes(layer, (PLANAR, PLANAR), "winograd") == [("winograd", False)] * 3
+    assert_close(on_any_threads(lambda: convolve(layer)), layer.definition()[0])
+
+
+@pytest.mark.parametrize("offset", [0, 8, 24])
+def test_deep_tall_tiles_keep_the_promised_accuracy(offset, rng):
+    layer = Layer("plain", 1, 1, 256, 32, (50, 50), 3).draw(rng, np.float32)
+    layer.x += offset
+    layer.weight -= layer.weight.mean((1, 2, 3), keepdims=True)
+    assert create(layer).features(layer.x, layer.grad)["winograd"]["tall_points"]
+    assert_close(convolve(layer), layer.definition()[0])
+
+
+def test_plans_with_square_and_tall_tiles_share_an_operator(dtype, rng):
+    layer = Layer("plain", 1, 1, 32, 32, (tall_height(dtype), 40), 3, 1, 1).draw(rng, dtype)
+    operator, want, tall = create(layer), layer.definition()[0], []
+    for rows in (tall_height(dtype), 4):
+        x, y = layer.x[:, :, :rows].copy(), want[:, :, :rows].astype(dtype)
+        tall.append(operator.features(x, y)["winograd"]["tall_points"] > 0)
+        got = run(operator, x, (LAST, LAST), "winograd", bias=layer.bias)
+        assert_close(got[:, :, :3], want[:, :, :3])
+    assert tall == [True, False]
 
 
 @pytest.mark.parametrize("size", [(3, 4), (4, 7), (7, 7), (2, 19), (8, 11)])
