@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from functools import partial
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -9,8 +10,18 @@ from numpy.testing import assert_allclose
 from support.layer_cases import CASES, each, leaves, name_of
 from thnn_cy import nn
 
+SAMPLED = [(2, 2, 4, 5), (2, 3, 6, 2)]
 WITHOUT_EQUIVALENT = "Fractional", "SparseLinear", "IndexLinear"
 EXPORTED = [case for case in CASES if not any(name in name_of(case) for name in WITHOUT_EQUIVALENT)]
+EXPORTED += [
+    (lambda: nn.TemporalConvolutionLocal(3, 2, 7, 4, padding="same"), (2, 7, 3)),
+    (lambda: nn.SpatialConvolutionLocal(3, 2, 7, 5, 4, 2, padding="same"), (3, 5, 7)),
+    *[
+        (partial(nn.SpatialGridSamplerBilinear, mode=mode, padding_mode=padding), SAMPLED)
+        for mode in ("nearest", "bicubic")
+        for padding in ("border", "reflection")
+    ],
+]
 
 
 def poolings():

@@ -10,6 +10,7 @@
 - `schedule.py`: gives each value a place (`views.py`) and turns each node into steps.
 - `memory.py` and `program.py`: place the buffers in one arena, and run the steps.
 - `runner.py`: keeps a few programs for a source, one for each set of input shapes.
+- `portable.py` and `sizes.py`: the graph with free axes that an export starts from.
 
 Nothing here is public.
 """

@@ -1,8 +1,9 @@
 """Runs ONNX models. `thnn_cy.load` returns a `Model`, and `InferenceSession` is ONNX Runtime's.
 
     file ─ files.py ─▶ ModelProto ─ importing.py ─▶ Source ─ operators/ ─▶ thnn_cy.graph
+    network ─ nn/_exporting.py ─▶ graph ─ folding.py ─ exporting.py, writing.py ─▶ file
 
-Only reading a file needs the `onnx` package. A model and its pickle run with NumPy alone.
+Only reading or writing a file needs `onnx`. A model and its pickle run with NumPy alone.
 """
 
 from typing import TYPE_CHECKING
