@@ -263,7 +263,7 @@ def resize(operator: portable.Resize, writer: Writer, node: Value) -> str:
 
 @spell.register
 def grid_sample(operator: GridSample, writer: Writer, node: Value) -> str:
-    settings = {"mode": operator.mode, "padding_mode": operator.padding_mode}
+    settings: dict[str, Any] = {"mode": operator.mode, "padding_mode": operator.padding_mode}
     aligned = int(operator.align_corners)
     return writer.emit("GridSample", *node.inputs, **settings, align_corners=aligned)
 

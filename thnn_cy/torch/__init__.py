@@ -8,10 +8,10 @@ from torch import Tensor
 from .._core.workarounds import spin_for_pytorch
 from . import _operators
 from ._checks import Size, check_tensors, sizes_of
-from ._exporting import to_module
 from ._local import LocallyConnected1d, LocallyConnected2d, LocallyConnected3d
 from ._sampler import grid_sample
 from ._switch import disable, enable, report
+from ._to_module import to_module
 
 __all__ = [
     "LocallyConnected1d",

@@ -2,7 +2,7 @@
 
 import operator as python
 from functools import partial, singledispatch
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,11 +23,9 @@ from ..graph.portable import refusal
 from ..graph.sizes import extra_axis, same
 from ..graph.values import Operator, Value
 from ..nn._exporting import export, name_of
+from ..nn._module import Module
 from ..nn._values import each
 from ._building import Builder
-
-if TYPE_CHECKING:
-    from ..nn import Module
 
 
 def without_pole(x: Any) -> Any:
@@ -65,15 +63,7 @@ FUNCTIONS: dict[str, Any] = {
 INTERPOLATIONS = "linear", "bilinear", "trilinear"
 
 
-def to_module(net: "Module", example: Any) -> Any:
-    """Returns a `torch.nn.Module` that computes what a `thnn_cy.nn` network does, in its mode.
-
-    The module has trainable copies of the weights, and uses only PyTorch's own operators. It takes
-    an input that is nested as `example` is, of which only the shapes and dtypes matter. The batch
-    axis is free, as are the others where the network allows. A layer that has no equivalent raises
-    a ValueError that names it.
-    """
-
+def module_of(net: Module, example: Any) -> Any:
     def as_array(x: Any) -> Any:
         if not isinstance(x, torch.Tensor):
             return x
