@@ -18,7 +18,7 @@ torch = pytest.importorskip("torch")
 from support.compiling import agree, assert_same, compiled  # noqa: E402
 
 import thnn_cy.torch  # noqa: E402
-from thnn_cy.torch._compile import CompiledGraph, allowance, segment  # noqa: E402
+from thnn_cy.torch._compile import CompiledGraph, allowance, partition, segment  # noqa: E402
 from thnn_cy.torch._switch import dispatch  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional
@@ -99,7 +99,7 @@ def test_the_entry_point_is_found_with_no_import_and_no_compiler(tmp_path):
     (folder / "entry_points.txt").write_text(f"[torch_dynamo_backends]\nthnn_cy = {target}\n")
     code = """if True:
         import sys, torch
-        net, x = torch.nn.Conv2d(3, 4, 3), torch.randn(1, 3, 8, 8)
+        net, x = torch.nn.Conv2d(3, 4, 3), torch.randn(1, 3, 128, 128)
         assert "thnn_cy" not in sys.modules
         with torch.no_grad():
             y = torch.compile(net, backend="thnn_cy", mode="max-autotune")(x)
@@ -202,6 +202,31 @@ def test_compiling_is_bounded_when_every_call_differs(programs, monkeypatch):
     for width in range(10, 16):
         agree(conv, images(2, 3, 8, width), run=run)
     assert programs.compiled <= 5
+
+
+def test_a_state_that_each_call_replaces_is_no_constant(programs):
+    class Recurrent(nn.Conv2d):
+        def forward(self, x):
+            self.state = nn.Tanh()(super().forward(x) + self.state)
+            return self.state
+
+    net, x = Recurrent(3, 3, 1), images()
+    net.register_buffer("state", images())
+    twin, run = copy.deepcopy(net), compiled(net)
+    with torch.no_grad():
+        for _ in range(3):
+            assert_same(run(x), twin(x))
+    assert (programs.compiled, programs.run) == (1, 3)
+
+
+def test_little_work_stays_in_pytorch_and_much_gets_the_switch(programs, monkeypatch):
+    monkeypatch.setattr(partition, "SEGMENT_OVERHEAD", 30_000)
+    run = compiled(lambda x, weight: F.conv2d(x, weight).sum((2, 3)).cumsum(1).exp(), dynamic=False)
+    for size, segments, served in (4, 0, False), (48, 1, True):
+        thnn_cy.torch.report(reset=True)
+        with torch.no_grad():
+            run(images(1, 32, size, size), images(32, 32, 3, 3))
+        assert (programs.run, bool(thnn_cy.torch.report())) == (segments, served)
 
 
 def changes_its_input(x):

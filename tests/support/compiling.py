@@ -5,12 +5,15 @@ from types import SimpleNamespace
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from thnn_cy.torch._compile import backend
+from thnn_cy.torch._compile import backend, partition
 from thnn_cy.torch._compile.segment import TensorProgram
 
 
 def count_programs(monkeypatch):
-    """How many were compiled and run, and the latest with its graph. Dynamo starts afresh."""
+    """How many were compiled and run, and the latest with its graph. Dynamo starts afresh.
+
+    However small a segment is, it is compiled.
+    """
     seen = SimpleNamespace(compiled=0, run=0)
     create, run = TensorProgram.__init__, TensorProgram.run_into
 
@@ -24,6 +27,7 @@ def count_programs(monkeypatch):
 
     monkeypatch.setattr(TensorProgram, "__init__", counted_create)
     monkeypatch.setattr(TensorProgram, "run_into", counted_run)
+    monkeypatch.setattr(partition, "SEGMENT_OVERHEAD", 0)
     torch._dynamo.reset()
     torch.manual_seed(0)
     return seen

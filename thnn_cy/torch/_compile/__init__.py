@@ -5,6 +5,7 @@
 - `recording.py`: runs the graph on fake tensors, to see each node's ATen calls and strides.
 - `lowerings/`: spells ATen calls in the operators of `thnn_cy.graph`.
 - `partition.py`: finds the runs of nodes that have lowerings, and puts a segment in their place.
+- `weights.py`: chooses the inputs that are constants.
 - `segment.py`: compiles and runs a segment, and notices when its weights change.
 - `serving.py`: has the switch on for the rest, and for graphs that need gradients.
 
@@ -21,7 +22,7 @@ from torch import Tensor, fx
 from ...graph.program import Arenas
 from ...graph.runner import MOST_PROGRAMS
 from .allowance import Allowance, Exhausted
-from .partition import partition
+from .partition import partitioned
 from .recording import TensorType, can_record, is_plain, needs_gradients, record
 from .serving import eagerly
 
@@ -30,12 +31,6 @@ def backend(module: fx.GraphModule, examples: Sequence[Any], **_: Any) -> Callab
     """It ignores `mode` and `options`, which are Inductor's."""
     plain = all(is_plain(x) or isinstance(x, int | torch.SymInt) for x in examples)
     return CompiledGraph(module) if plain and can_record(module) else eagerly(module)
-
-
-def is_weight(node: fx.Node) -> bool:
-    """Whether an input is a parameter or a buffer, or another tensor that a module holds."""
-    marked = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-    return bool(marked) or isinstance(node.meta.get("example_value"), torch.nn.Parameter)
 
 
 def is_float(node: fx.Node) -> bool:
@@ -49,7 +44,6 @@ class CompiledGraph:
     def __init__(self, module: fx.GraphModule) -> None:
         self.module, self.eager = module, eagerly(module)
         inputs = module.graph.find_nodes(op="placeholder")
-        self.weights = set(filter(is_weight, inputs))
         self.floats = [i for i, node in enumerate(inputs) if is_float(node)]
         self.arenas, self.allowance = Arenas(), Allowance()
         self.plan_for = functools.lru_cache(MOST_PROGRAMS)(self.plan)
@@ -62,7 +56,7 @@ class CompiledGraph:
         for position, digits in zip(self.floats, floats, strict=True):
             inputs[position] = inputs[position]._replace(item=float.fromhex(digits))
         records = record(self.module, inputs)
-        return partition(self.module, records, self.weights, self.arenas)
+        return partitioned(self.module, records, self.arenas)
 
     def __call__(self, *inputs: Any) -> Any:
         # Dynamo's guards skip a weight whose module looks unchanged, as after `p.data = ...`.

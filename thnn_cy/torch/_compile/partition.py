@@ -21,9 +21,11 @@ from .recording import UNKNOWN, Number, Record
 from .segment import Segment
 from .serving import eagerly
 from .slots import Call, Slot, found
+from .weights import kept_weights
 
-# A matrix with more elements is read where it lies, which costs no more than its checksum would.
-LARGEST_KEPT_MATRIX = 1 << 14
+# A segment takes as long to start as PyTorch takes for this many elements, and a call of PyTorch's
+# as long as for the second number. Below the third, the switch gains less than it takes to turn on.
+SEGMENT_OVERHEAD, CALL_OVERHEAD, LEAST_SERVED = 30_000, 4_000, 1 << 16
 
 
 def blank(slot: Slot) -> Value:
@@ -76,6 +78,11 @@ class Span:
             self.owners.setdefault(result.tensor, node)
         return True
 
+    def pieces(self) -> "list[Span | fx.Node]":
+        """Itself, or its nodes if they are too little work for a segment."""
+        work = sum(CALL_OVERHEAD + sum(x.size for x in call.inputs) for call in self.calls)
+        return [self] if work > SEGMENT_OVERHEAD else [*self.nodes]
+
     def trial(
         self, record: Record, outside: dict[fx.Node, Slot], foreign: set[int]
     ) -> dict[Slot, Value]:
@@ -105,17 +112,6 @@ class Span:
         return bool(changed)
 
 
-def kept_weights(records: list[Record], weights: set[fx.Node]) -> set[fx.Node]:
-    """The weights that programs take as constants."""
-    written = {x.storage for record in records for call in record.calls or [] for x in call.written}
-    return {
-        node
-        for node, _, _, x in records
-        if node in weights and isinstance(x, Slot) and x.is_dense and x.storage not in written
-        if len(x.shape) != 2 or x.shape[0] * x.shape[1] <= LARGEST_KEPT_MATRIX
-    }
-
-
 class Writer:
     """Makes a new graph out of nodes of Dynamo's, with numbers in the place of some."""
 
@@ -128,7 +124,7 @@ class Writer:
             self.counterparts.setdefault(node, copied)
 
     def function(self, attributes: dict[str, Any]) -> Callable[..., Any]:
-        return eagerly(fx.GraphModule(attributes, self.graph))
+        return eagerly(fx.GraphModule(attributes, self.graph), LEAST_SERVED)
 
 
 def in_pytorch(
@@ -151,9 +147,9 @@ def split(
         if record.node in numbers and record.node.op != "placeholder":
             continue
         if not span.add(record, numbers):
-            pieces += [span, record.node] if span.nodes else [record.node]
+            pieces += [*span.pieces(), record.node]
             span = Span(weights)
-    return [*pieces, span] if span.nodes else pieces
+    return pieces + span.pieces()
 
 
 def needed_nodes(pieces: list[Span | fx.Node]) -> set[fx.Node]:
@@ -174,12 +170,12 @@ def needed_nodes(pieces: list[Span | fx.Node]) -> set[fx.Node]:
     return needed
 
 
-def partition(
-    module: fx.GraphModule, records: list[Record], weights: set[fx.Node], arenas: Arenas
+def partitioned(
+    module: fx.GraphModule, records: list[Record], arenas: Arenas
 ) -> Callable[..., Any]:
     """A function that does what the module does, on inputs of the recorded types."""
     numbers = {r.node: r.result.value for r in records if isinstance(r.result, Number)}
-    weights = kept_weights(records, weights)
+    weights = kept_weights(records)
     pieces = [*split(records, weights, numbers), module.graph.output_node()]
     needed, writer = needed_nodes(pieces), Writer(numbers)
     graph, counterparts = writer.graph, writer.counterparts

@@ -18,7 +18,8 @@ Key = torch._C.DispatchKey
 UNKNOWN = object()  # A result that only a run can give.
 AUTOCAST = _enter_autocast, _exit_autocast
 GRAD_MODES = torch._C._set_grad_enabled, _enter_inference_mode, _exit_inference_mode
-CHECKS = torch._check, torch.ops.aten._assert_scalar.default
+# On numbers, these have done all that they do once they have been recorded.
+NOTES = torch._check, torch.ops.aten._assert_scalar.default, torch._C._log_api_usage_once
 MEASURES = "size", "stride", "numel", torch.ops.aten.sym_size.int, torch.ops.aten.sym_stride.int
 
 
@@ -58,8 +59,9 @@ def is_plain(x: Any) -> bool:
 
 def can_record(module: fx.GraphModule) -> bool:
     """A node with no inputs and no result sets a state, which may change what later ones mean."""
+    known = AUTOCAST + GRAD_MODES + NOTES
     return torch.autograd.forward_ad._current_level < 0 and all(
-        node.all_input_nodes or "example_value" in node.meta or node.target in AUTOCAST + GRAD_MODES
+        node.all_input_nodes or "example_value" in node.meta or node.target in known
         for node in module.graph.nodes
         if node.op == "call_function"
     )
@@ -207,7 +209,7 @@ class Rehearsal:
             return None
         computes = inputs and not found(Slot, inputs) and isinstance(result, int | float | tuple)
         measures = node.target in MEASURES or (node.target is getattr and node.args[1] == "shape")
-        if computes or measures or node.target in CHECKS:
+        if computes or measures or node.target in NOTES:
             return Record(node, inputs, None, Number(result))
         self.results[node] = UNKNOWN
         return Record(node, inputs, recorder.calls, UNKNOWN)

@@ -77,7 +77,7 @@ class TensorProgram(Program):
 
 class Compilation(NamedTuple):
     checksums: bytes
-    program: TensorProgram | None  # None if the weights make an error, which PyTorch should raise.
+    program: TensorProgram | None  # None if it is past a limit, or PyTorch has an error to raise.
     watchers: list[Any]  # They drop it when a weight's memory is freed.
 
 
@@ -147,10 +147,10 @@ class Segment:
         try:
             for call in self.calls:
                 values |= lower(call, values)
+            outputs = [transposed(values[slot], *slot.order) for slot in self.outputs]
+            return TensorProgram(optimise(Graph(tuple(stored), tuple(outputs))))
         except (RuntimeError, IndexError, ValueError):
             return None
-        outputs = [transposed(values[slot], *slot.order) for slot in self.outputs]
-        return TensorProgram(optimise(Graph(tuple(stored), tuple(outputs))))
 
 
 def allocated(slot: Slot) -> Tensor:

@@ -1,6 +1,6 @@
 """Runs with the switch on whatever stays in PyTorch, and its backward pass."""
 
-import operator
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -16,13 +16,17 @@ SERVED_WORDS = "conv", "grid_sample", "interpolate", "norm", "pad", "pool", "ups
 
 
 def may_be_served(node: fx.Node) -> bool:
-    """A submodule or an attribute may hold any operator."""
-    if node.op == "get_attr":
-        return isinstance(
-            operator.attrgetter(node.target)(node.graph.owning_module), torch.nn.Module
-        )
-    name = getattr(node.target, "__name__", "")
-    return node.op == "call_module" or any(word in name for word in SERVED_WORDS)
+    """A submodule, or the body of a branch or of a custom function, may hold any operator."""
+    if node.op == "call_module" or isinstance(node.target, torch._ops.HigherOrderOperator):
+        return True
+    return any(word in getattr(node.target, "__name__", "") for word in SERVED_WORDS)
+
+
+def elements(node: fx.Node) -> float:
+    """Those of its inputs and results, as Dynamo saw them. A size that may change has no bound."""
+    examples = [each.meta.get("example_value") for each in (node, *node.all_input_nodes)]
+    counts = [x.numel() for x in found(Tensor, examples)]
+    return sum(count if isinstance(count, int) else math.inf for count in counts)
 
 
 def serve_backward(_: Any) -> None:
@@ -36,9 +40,12 @@ def serve_backward(_: Any) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(finish)
 
 
-def eagerly(module: fx.GraphModule) -> Callable[..., Any]:
-    """Autograd records the eager operators, so gradients of any order are the switch's."""
-    if not any(map(may_be_served, module.graph.nodes)):
+def eagerly(module: fx.GraphModule, least: int = 0) -> Callable[..., Any]:
+    """Autograd records the eager operators, so gradients of any order are the switch's.
+
+    The switch stays off if it could serve no more than `least` elements.
+    """
+    if sum(map(elements, filter(may_be_served, module.graph.nodes))) <= least:
         return module.forward
     forward = served(module.forward)
 

@@ -29,14 +29,18 @@ class Slot:
     storage: int  # and so have those of tensors that share memory.
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
-        if self.torch_dtype not in DTYPES or not math.prod(self.shape):
+        if self.torch_dtype not in DTYPES or not self.size:
             raise NotImplementedError(f"a tensor of {self.torch_dtype} with shape {self.shape}")
         return DTYPES[self.torch_dtype]
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
 
     @property
     def order(self) -> Order:

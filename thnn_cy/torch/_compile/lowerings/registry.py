@@ -17,7 +17,7 @@ from ..slots import Call, Slot, found, replaced
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-REFUSALS = NotImplementedError, KeyError, TypeError, ValueError
+REFUSALS = NotImplementedError, LookupError, TypeError, ValueError
 LOWERINGS: dict[str, Callable[..., Any]] = {}
 # Their results depend on the memory round their input, or on none, or they change their statistics
 # and do not declare it.

@@ -1,0 +1,45 @@
+"""Chooses the inputs that a program takes as constants, which it may fold, fuse and pack."""
+
+import torch
+from torch import fx
+
+from .recording import Record
+from .slots import Slot, found
+
+# A matrix with more elements is read where it lies, which costs no more than its checksum would.
+LARGEST_KEPT_MATRIX = 1 << 14
+
+
+def is_parameter(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("example_value"), torch.nn.Parameter)
+
+
+def is_weight(node: fx.Node) -> bool:
+    """Whether an input is a parameter or a buffer, or another tensor that a module holds."""
+    return is_parameter(node) or "_dynamo_static_input_type" in node.meta.get("tensor_dict", {})
+
+
+def kept_weights(records: list[Record]) -> set[fx.Node]:
+    """The weights that programs take as constants. The others are read in each run."""
+    calls = [call for record in records for call in record.calls or []]
+    written = {x.storage for call in calls for x in call.written}
+    filters: set[int] = set()  # The storages that convolutions' weights are made from.
+    for call in reversed(calls):
+        if call.operator is torch.ops.aten.convolution.default:
+            filters.add(call.arguments[1].storage)
+        elif any(x.storage in filters for x in found(Slot, call.result)):
+            filters.update(x.storage for x in call.inputs)
+
+    def pays(node: fx.Node, x: Slot) -> bool:
+        if x.storage in filters:
+            return True
+        # A buffer of floats with several axes may be a state that each call replaces.
+        is_steady = is_parameter(node) or len(x.shape) < 2 or not x.torch_dtype.is_floating_point
+        return is_steady and (len(x.shape) != 2 or x.size <= LARGEST_KEPT_MATRIX)
+
+    return {
+        node
+        for node, _, _, x in records
+        if node.op == "placeholder" and isinstance(x, Slot) and is_weight(node)
+        if x.is_dense and x.storage not in written and pays(node, x)
+    }
