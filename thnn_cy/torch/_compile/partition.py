@@ -21,7 +21,7 @@ from .recording import UNKNOWN, Number, Record
 from .segment import Segment
 from .serving import eagerly
 from .slots import Call, Slot, found
-from .weights import kept_weights
+from .weights import CONVOLUTION, kept_weights
 
 # A segment takes as long to start as PyTorch takes for this many elements, and a call of PyTorch's
 # as long as for the second number. Below the third, the switch gains less than it takes to turn on.
@@ -81,7 +81,8 @@ class Span:
     def pieces(self) -> "list[Span | fx.Node]":
         """Itself, or its nodes if they are too little work for a segment."""
         work = sum(CALL_OVERHEAD + sum(x.size for x in call.inputs) for call in self.calls)
-        return [self] if work > SEGMENT_OVERHEAD else [*self.nodes]
+        convolves = any(call.operator is CONVOLUTION for call in self.calls)
+        return [self] if convolves or work > SEGMENT_OVERHEAD else [*self.nodes]
 
     def trial(
         self, record: Record, outside: dict[fx.Node, Slot], foreign: set[int]

@@ -6,6 +6,7 @@ from torch import fx
 from .recording import Record
 from .slots import Slot, found
 
+CONVOLUTION = torch.ops.aten.convolution.default
 # A matrix with more elements is read where it lies, which costs no more than its checksum would.
 LARGEST_KEPT_MATRIX = 1 << 14
 
@@ -25,7 +26,7 @@ def kept_weights(records: list[Record]) -> set[fx.Node]:
     written = {x.storage for call in calls for x in call.written}
     filters: set[int] = set()  # The storages that convolutions' weights are made from.
     for call in reversed(calls):
-        if call.operator is torch.ops.aten.convolution.default:
+        if call.operator is CONVOLUTION:
             filters.add(call.arguments[1].storage)
         elif any(x.storage in filters for x in found(Slot, call.result)):
             filters.update(x.storage for x in call.inputs)
