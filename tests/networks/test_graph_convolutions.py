@@ -13,8 +13,11 @@ from thnn_cy.graph.operators.convolution import Convolution, TransposedConvoluti
 from thnn_cy.graph.operators.elementwise import Elementwise
 from thnn_cy.graph.operators.indexing import Pad
 from thnn_cy.graph.operators.pooling import Pool
+from thnn_cy.graph.operators.rearranging import Reshape, Transpose
 from thnn_cy.graph.operators.sampling import Resample, Taps
 from thnn_cy.graph.passes.chaining import chain_layers
+from thnn_cy.graph.passes.shuffles import shuffle_channels_last
+from thnn_cy.graph.schedule import Scheduler
 from thnn_cy.graph.values import constant, placeholder
 
 
@@ -145,3 +148,22 @@ def test_other_products_resamplings_and_paddings_stay(rng):
         lambda x: Elementwise("multiply")(x, constant(np.ones((2, 1, 6, 6), np.float32))),
     ):
         assert not chains_in(lambda x, before=before: layer(before(x)), x)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(
+    ("split", "axes", "size"),
+    [((4, 8), (0, 2, 1, 3, 4), (32, 5, 6)), ((8, 2, 2), (0, 1, 4, 2, 5, 3), (8, 10, 12))],
+    ids=["channels", "pixels"],
+)
+def test_a_shuffle_leaves_the_channels_last_for_a_layer(split, axes, size, batch, rng):
+    first, second = convolution(rng, 8, 32), convolution(rng, size[0], 16)
+
+    def build(x):
+        shuffled = Transpose(axes)(Reshape((batch, *split, 5, 6))(first(x)))
+        return second(Reshape((batch, *size))(shuffled))
+
+    x = image(rng, batch, 8, 5, 6)
+    check(build, x)
+    steps = Scheduler(shuffle_channels_last(graph_of(build, x)), {}).steps
+    assert next(step for step in steps if step.node.shape[1] == 16).views[0].strides[1] == 1

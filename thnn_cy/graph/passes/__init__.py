@@ -17,6 +17,7 @@ from .normalisations import recognise_normalisations
 from .one_hots import look_up_one_hots
 from .padding import fold_padding
 from .rewriting import Pass
+from .shuffles import shuffle_channels_last
 from .siblings import merge_siblings
 from .simplifying import merge_duplicates, nest_concatenations, simplify
 
@@ -33,6 +34,7 @@ PASSES: tuple[Pass, ...] = (
     fuse_epilogues,
     merge_siblings,
     use_linearity,
+    shuffle_channels_last,
     chain_layers,
     look_up_one_hots,
     fuse_expressions,
