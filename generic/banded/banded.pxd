@@ -10,6 +10,8 @@ layers may come after it. The bits of a result depend neither on the thread coun
 samples, nor on where a network is cut into chains.
 """
 
+from libc.stdint cimport uint64_t
+
 from .border cimport Border
 from .common cimport Axis, State, Workspace, idx, real
 from .gemm cimport Epilogue, GemmKernels
@@ -37,6 +39,33 @@ cdef extern from "banded/sliding.h" nogil:
         void slide(const SlidingBand* band) nogil
         void copy_pixels(real* to, idx to_pixel, const real* source, idx source_pixel, idx pixels,
                          idx channels, const real* gate) nogil
+
+
+cdef extern from "banded/skipping.h" nogil:
+    enum:
+        SKIPPING_DEPTH, FEWEST_PANELS, MOST_PANELS
+
+    ctypedef struct SkippingBlock:
+        idx rows, panels
+        const uint64_t* masks
+        const real* a
+        const real* b
+        const idx* a_rows
+        idx b_panel
+        const real* next_b
+        bint is_first, is_last
+        const real* initial
+        real* partial
+        real* c
+        const idx* c_rows
+        bint adds_c
+        const Epilogue* epilogue
+
+    ctypedef struct SkippingKernels:
+        idx find_nonzeros(uint64_t* masks, const real* a, const idx* a_rows, idx rows,
+                          idx depth) nogil
+        bint multiply(const SkippingBlock* block) nogil
+        bint is_finite(const real* x, idx count) nogil
 
 
 cdef enum:
@@ -103,6 +132,7 @@ cdef struct Stage:
     Strides source
     idx ring, ring_rows, ring_size
     const idx* steps  # the GEMM's a_steps, or NULL
+    bint skips_zeros  # where a band has enough of them
 
 
 # How the output is cut into boxes of so many channels, rows and columns. A box is cut further into
@@ -120,9 +150,10 @@ cdef struct ChainPlan:
     double cycles  # the estimated time
     const GemmKernels* gemm
     const SlidingKernels* sliding
+    const SkippingKernels* skipping
     const ReorderKernels* reorder
     Workspace workspace
-    idx tables, table_size, worker_bytes  # The first is an offset in a worker's memory.
+    idx tables, room, table_size, worker_bytes  # The first two are offsets in a worker's memory.
 
 
 cdef struct ChainArrays:

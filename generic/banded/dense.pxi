@@ -15,6 +15,7 @@ from .gemm cimport (
 include "dots.pxi"
 include "packing.pxi"
 include "rings.pxi"
+include "skipping.pxi"
 
 
 cdef enum:
@@ -88,26 +89,31 @@ cdef void multiply_overlapping(const GemmKernels* kernels, Gemm gemm, idx count)
 
 
 cdef void multiply_groups(
-    const ChainPlan* plan, const Stage* stage, Gemm* gemm, idx phase, Interval channels
+    const Progress* progress, const Stage* stage, Gemm* gemm, idx phase, Interval channels
 ) noexcept nogil:
     """Runs a GEMM that lacks only its columns and weights, for each group among the channels."""
+    cdef const ChainPlan* plan = progress.plan
+    cdef SkippingRoom* room = <SkippingRoom*>(<char*>progress + plan.room)
     cdef const BandedLayer* layer = stage.layer
     cdef const real* a = gemm.a
     cdef const real* residual = gemm.epilogue.residual
     cdef real* c = gemm.c
     cdef idx nr = plan.gemm.nr, lanes = plan.gemm.lanes, residual_row = gemm.epilogue.residual_row
-    cdef idx channel = channels.start, group, first, count
+    cdef idx channel = channels.start, group, first, count, panels
+    cdef bint skips
     gemm.nc = max(WEIGHT_BLOCK // max(min(gemm.depth, GEMM_KC), 1) // nr, 1) * nr
     gemm.b_is_distant = length_of(channels) * gemm.depth > WEIGHT_BLOCK
     while channel < channels.stop:
         group = channel // layer.outputs
         first = channel - group * layer.outputs
         count = min(layer.outputs - first, channels.stop - channel)
-        if count > nr + lanes and overlaps(count, lanes):  # The whole panels go first.
-            count = (count - lanes) // nr * nr
+        gemm.a = a + group * layer.inputs * stage.source.channel
+        panels = (count - lanes * overlaps(count, lanes)) // nr
+        skips = stage.skips_zeros and skipping_pays(plan, gemm, layer.inputs, panels)
+        if skips or panels and overlaps(count, lanes):  # The whole panels go first.
+            count = panels * nr
         gemm.vectors = ceil_div(count, lanes)
         gemm.missing = gemm.vectors * lanes - count
-        gemm.a = a + group * layer.inputs * stage.source.channel
         gemm.c = c + channel - channels.start
         read_panels(plan.gemm, gemm,
                     stage.weight + packed_offset(layer, nr, group, phase) + first * gemm.depth)
@@ -121,7 +127,7 @@ cdef void multiply_groups(
             gemm.epilogue.residual, gemm.epilogue.residual_row = residual + channel, residual_row
         if overlaps(count, lanes):
             multiply_overlapping(plan.gemm, gemm[0], count)
-        else:
+        elif not (skips and multiply_skipping(plan, gemm, room, layer.inputs)):
             plan.gemm.multiply(gemm)
         channel += count
 
@@ -189,7 +195,7 @@ cdef void multiply_phase(const Progress* progress, int s, Interval rows, idx pha
             continue
         if not stage.ring_size and is_distant(plan.request.size, inputs_of(layer)):
             prefetch_pixels(plan.gemm, &gemm, length_of(target.channels))
-        multiply_groups(plan, stage, &gemm, phase, target.channels)
+        multiply_groups(progress, stage, &gemm, phase, target.channels)
 
 
 cdef void multiply_band(const Progress* progress, int s, Interval rows) noexcept nogil:

@@ -27,7 +27,7 @@ cdef inline bint overlaps(idx channels, idx lanes) noexcept nogil:
 
     A partial vector needs masked loads and several stores, which the lean kernels do not have.
     """
-    return channels > lanes and channels % lanes
+    return channels > lanes and channels % lanes != 0
 
 
 cdef inline idx span_of(const Axis* axis, idx outputs) noexcept nogil:

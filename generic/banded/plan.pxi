@@ -1,6 +1,6 @@
 """Turns a request into a plan: its stages, its cut, its tables and its workspace."""
 
-from .banded cimport BandedLayer, ChainPlan, ChainRequest, SlidingKernels, Stage
+from .banded cimport BandedLayer, ChainPlan, ChainRequest, SkippingKernels, SlidingKernels, Stage
 from .common cimport (
     THNN_MEMORY_ERROR, THNN_VALUE_ERROR, State, Workspace, fail, idx, real, reserve, scratch,
 )
@@ -10,10 +10,14 @@ from .reorder cimport reorder_kernels
 include "costs.pxi"
 include "packing.pxi"
 include "rings.pxi"
+include "skipping.pxi"
 
 
 cdef extern from "banded/sliding.h" nogil:
     const SlidingKernels* sliding_kernels(int isa)
+
+cdef extern from "banded/skipping.h" nogil:
+    const SkippingKernels* skipping_kernels(int isa)
 
 
 cdef void estimate_chain(State* state, ChainPlan* plan, const ChainRequest* request) noexcept nogil:
@@ -26,7 +30,7 @@ cdef void estimate_chain(State* state, ChainPlan* plan, const ChainRequest* requ
                  inputs_of(request.layers[s]), outputs_of(request.layers[s - 1]))
     plan.request = request[0]
     plan.gemm, plan.sliding = gemm_kernels(state.isa), sliding_kernels(state.isa)
-    plan.reorder = reorder_kernels(state.isa)
+    plan.skipping, plan.reorder = skipping_kernels(state.isa), reorder_kernels(state.isa)
     flatten(&plan.request)
     describe_stages(state, plan)
     if not state.status:
@@ -68,6 +72,7 @@ cdef void reshape_chain(State* state, ChainPlan* plan, const ChainRequest* reque
         return
     cdef Workspace worker
     cdef Stage* stage
+    cdef bint skips = False
     cdef int s
     worker.bytes = plan.workspace.bytes = 0
     reserve(&worker, 1, sizeof(Progress))
@@ -80,5 +85,8 @@ cdef void reshape_chain(State* state, ChainPlan* plan, const ChainRequest* reque
             stage.layer.owner.status = 0
             fail(state, THNN_MEMORY_ERROR, "cannot allocate the packed weight")
         list_steps(state, stage, stage.ring_size > 0)
+        stage.skips_zeros = may_skip_zeros(plan, stage)
+        skips |= stage.skips_zeros
+    plan.room = reserve(&worker, skips, sizeof(SkippingRoom))
     plan.worker_bytes = worker.bytes
     reserve(&plan.workspace, plan.cut.threads, worker.bytes)

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support.kept_plans import ARRANGEMENTS, Arranged, engine
 from support.layouts import broadcast, fortran, reversed_strides, sliced
 
 import thnn_cy
+from thnn_cy.graph.epilogue import Epilogue
 
 CHANNELS_LAST = [name for name in ARRANGEMENTS if "last" in name]
 
@@ -83,6 +85,51 @@ def test_few_outputs_and_their_residual_may_have_any_layout(arrangement, dtype, 
 def test_weights_that_are_too_large_for_the_cache(kernel, groups, dtype, isa, rng):
     layer = make_layer(rng, dtype, 300, 165, (kernel, kernel), groups=groups)
     check_chain(rng, [layer], (1, 300, 7, 7), "channels-last")
+
+
+def rectified(rng, shape, dtype):
+    """Two thirds of it are zeros, which is enough for the engine to skip them."""
+    return Arranged(np.maximum(normal(rng, shape, dtype) - 0.45, 0), "channels-last").array
+
+
+@pytest.mark.parametrize("inputs", [32, 65, 128, 300, 523])
+def test_skipping_zeros_changes_no_bit(inputs, dtype, isa, rng):
+    for outputs in (48, 69, 80, 104, 230):
+        layer = make_layer(rng, dtype, inputs, outputs, (1,))
+        early = replace(layer.epilogue, activation=None, output_scale=None, output_bias=None)
+        layer = replace(layer, epilogue=early).with_residual("before")
+        x = rectified(rng, (1, inputs, int(rng.integers(24, 200))), dtype)
+        x[0, rng.integers(inputs, size=2), :2] = np.nan, np.inf
+        added = rectified(rng, (1, outputs, x.shape[2]), dtype)
+        # So few pixels go to the GEMM.
+        pieces = [np.s_[..., start : start + 20] for start in range(0, x.shape[2], 20)]
+        apart = np.concatenate([run_chain([layer], x[at], added[at]) for at in pieces], 2)
+        np.testing.assert_array_equal(run_chain([layer], x, added), apart)
+
+
+@pytest.mark.parametrize(
+    "options", [{"stride": 2, "pad": 1}, {"groups": 2}, {"transposed": True, "stride": 2}], ids=str
+)
+def test_zeros_are_skipped_under_any_window(options, dtype, rng):
+    first, second = (
+        make_layer(rng, dtype, 70, 128, (3, 3), **options),
+        normal(rng, (64, 128), dtype),
+    )
+    layers = [replace(first, epilogue=Epilogue(low=0)), Layer(second[..., None, None])]
+    layers, x = layers[: 2 - ("transposed" in options)], rectified(rng, (2, 70, 17, 19), dtype)
+    assert_close(on_any_threads(lambda: run_chain(layers, x)), definition(layers, x))
+
+
+def test_a_zero_still_meets_an_infinite_weight(dtype, rng):
+    layer, x = Layer(normal(rng, (64, 64, 1), dtype)), rectified(rng, (1, 64, 50), dtype)
+    layer.weight[63, 63] = np.inf
+    np.testing.assert_array_equal(np.isnan(run_chain([layer], x)[0, 63]), x[0, 63] == 0)
+
+
+def test_a_zero_still_changes_the_sign_of_a_zero_sum(dtype):
+    layer = Layer(np.ones((64, 64, 1), dtype), {}, Epilogue(bias=np.full(64, -0.0, dtype)))
+    x = Arranged(np.zeros((1, 64, 50), dtype), "channels-last").array
+    assert not np.signbit(run_chain([layer], x)).any()
 
 
 def test_a_chain_gives_the_bits_of_its_layers_run_apart(dtype, isa, rng):
