@@ -3,7 +3,7 @@
 A thread takes a box of the last layer's output and goes down it in bands of rows. It computes just
 the rows of the earlier layers that each band needs, and keeps them in rings that stay in its cache.
 Dense layers run on the GEMM, or as dot products if they have few outputs. Depthwise layers and max
-pooling run on include/banded/sliding.h.
+pooling run on include/banded/sliding.h. A band with many zeros takes include/banded/skipping.h.
 
 The first layer may be of any kind, and its input may have any strides. `can_follow` tells which
 layers may come after it. The bits of a result depend neither on the thread count, nor on the other

@@ -64,7 +64,7 @@ cdef bint skipping_pays(
         if found == length and probe == 0:  # Most inputs that no ReLU has made end here.
             return False
     cdef idx blocks = ceil_div(panels, MOST_PANELS)
-    cdef double per_term = max(4.0 * blocks, panels + 0.8 * blocks)
+    cdef double per_term = max(4.6 * blocks, panels + 1.3 * blocks)
     return per_term * found / PROBES + 3 * panels + 16 * blocks + 20 < panels * length
 
 

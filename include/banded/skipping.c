@@ -7,6 +7,7 @@
 #if THNN_VECTOR_BYTES == 32
 
 enum { PANEL = GEMM_NR / LANES };
+typedef uint64_t TwoWords __attribute__((vector_size(16)));
 
 /* The mask of up to 32 elements. Each lane gathers the bits of its own. */
 INLINE uint64_t nonzeros_of(const real *a, const idx count)
@@ -14,9 +15,10 @@ INLINE uint64_t nonzeros_of(const real *a, const idx count)
     uvec bits = {0}, places = ((uvec){0} + 1) << (uvec)LANE_NUMBERS;
     UNROLLED for (int k = 0; k < 32; k += LANES, places <<= LANES)
         if (k < count) bits |= places & (uvec)(vec_load_some(a + k, MIN(LANES, count - k)) != 0);
-    uint64_t mask = 0;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) mask |= bits[lane];
-    return mask;
+    union { uvec whole; TwoWords halves[2]; } parts = {bits};
+    const TwoWords words = parts.halves[0] | parts.halves[1];
+    const uint64_t word = words[0] | words[1];
+    return (uint32_t)(word | word >> 32);
 }
 
 static idx find_nonzeros(uint64_t *masks, const real *a, const idx *a_rows, idx rows, idx depth)
@@ -46,6 +48,16 @@ INLINE void store_sums(const int vectors, const vec *sums, const SkippingBlock *
     EACH_VECTOR vec_store(c + j * LANES, y[0][j]);
 }
 
+INLINE void prefetch_results(const int panels, const SkippingBlock *s, idx row)
+{
+    const Epilogue *e = s->epilogue;
+    UNROLLED for (int p = 0; p < panels; p++)
+        __builtin_prefetch(s->c + s->c_rows[row] + p * GEMM_NR, 1);
+    if (e && e->residual)
+        UNROLLED for (int p = 0; p < panels; p++)
+            __builtin_prefetch(e->residual + row * e->residual_row + p * GEMM_NR);
+}
+
 INLINE int multiply_rows(const int panels, const SkippingBlock *s)
 {
     static const real zeros[MOST_PANELS * GEMM_NR];
@@ -65,13 +77,17 @@ INLINE int multiply_rows(const int panels, const SkippingBlock *s)
         real *partial = s->partial + i * vectors * LANES;
         const real *start = !s->is_first ? partial : s->initial ? s->initial : zeros;
         const real *a = s->a + s->a_rows[i];
+        OPAQUE(a);
+        if (s->is_last) prefetch_results(panels, s, i);
         vec sums[MOST_PANELS * PANEL];
         EACH_VECTOR sums[j] = vec_load(start + j * LANES);
         for (uint64_t mask = s->masks[i]; mask; mask &= mask - 1) {
-            const uint64_t k = __builtin_ctzll(mask);
+            uint64_t k = (unsigned)__builtin_ctzll(mask);
             const vec x = vec_splat(a[k]);
-            EACH_VECTOR sums[j] = vec_fma(
-                x, vec_load(b[j / PANEL] + k * GEMM_NR + j % PANEL * LANES), sums[j]);
+            k *= GEMM_NR;
+            OPAQUE(k);
+            EACH_VECTOR
+                sums[j] = vec_fma(x, vec_load(b[j / PANEL] + k + j % PANEL * LANES), sums[j]);
         }
         if (s->is_last)
             UNROLLED for (int j = 0; j < vectors; j += MOST_VECTORS)
