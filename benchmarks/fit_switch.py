@@ -28,7 +28,13 @@ MOST_MULTIPLY_ADDS, MOST_ELEMENTS = 3e8, 3e6
 SHARED = ["inputs", "outputs", "weights", "calls"]
 ONEDNN = ["padded_multiply_adds", "depthwise_multiply_adds", *SHARED]
 FEATURES = {
-    "thnn_cy": ["estimate", "depthwise_multiply_adds", *SHARED],
+    "thnn_cy": [
+        "estimate",
+        "banded_estimate",
+        "reordered_weights",
+        "depthwise_multiply_adds",
+        *SHARED,
+    ],
     "oneDNN": ONEDNN,
     "oneDNN channels-last": ONEDNN,
     "im2col": ["multiply_adds", "unfolded", "products", "groups", *SHARED],
@@ -70,7 +76,7 @@ def draw(rng: random.Random) -> list[Callable[[], object]]:
         x, y, extra = y, x, (size + 2 * pad - dilation * (kernel - 1) - 1) % stride
     dtype = torch.float64 if rng.random() < 0.06 else torch.float32
     layout = torch.contiguous_format
-    if axes > 1 and rng.random() < 0.25:
+    if axes > 1 and rng.random() < 0.35:
         layout = torch.channels_last if axes == 2 else torch.channels_last_3d
     input, grad, filters = (
         torch.rand(shape, dtype=dtype).sub_(0.5).to(memory_format=layout)

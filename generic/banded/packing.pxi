@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from .banded cimport BandedLayer
-from .common cimport idx, real, round_up, scratch
+from .common cimport IDX_MAX, idx, real, round_up, scratch
 from .gemm cimport GemmKernels, gemm_kernels
 from .reorder cimport ReorderKernels, reorder_kernels
 
@@ -27,13 +27,13 @@ cdef inline idx channel_in(idx column, idx count, idx lanes) noexcept nogil:
 
 cdef void pack_panels(
     const ReorderKernels* reorder, real* to, const real* filters, idx count, idx inputs, idx taps,
-    idx width, idx lanes,
+    idx width, idx lanes, idx column=0, idx stop=IDX_MAX,
 ) noexcept nogil:
-    """Makes a panel of each `width` filters."""
-    cdef idx column = 0, depth = inputs * taps, channel, input
+    """Makes a panel of each `width` filters, or fills only the columns from `column` to `stop`."""
+    cdef idx depth = inputs * taps, channel, input
     if taps == 1:  # One transpose then does all the depth.
         inputs, taps = 1, inputs
-    while column < count:
+    while column < min(count, stop):
         channel = channel_in(column, count, lanes)
         for input in range(inputs):
             reorder.transpose(to + (column // width * depth + input) * width + column % width,
@@ -61,6 +61,16 @@ cdef void pack_phase(
                     filters[input * outputs * layer.taps + order[tap]])
 
 
+cdef inline idx panel_width(const BandedLayer* layer, const GemmKernels* gemm) noexcept nogil:
+    return gemm.lanes if layer.depthwise else 1 if layer.by_dots else gemm.nr
+
+
+cdef inline idx packed_size(const BandedLayer* layer, idx width) noexcept nogil:
+    if layer.depthwise:
+        return round_up(layer.groups, width) * layer.taps
+    return packed_offset(layer, width, layer.groups, 0)
+
+
 cdef const real* packed_weight(BandedLayer* layer, int isa) noexcept nogil:
     """Packs on the first call. A failure is left in the layer's owner, and gives NULL.
 
@@ -71,9 +81,7 @@ cdef const real* packed_weight(BandedLayer* layer, int isa) noexcept nogil:
     cdef const GemmKernels* gemm = gemm_kernels(isa)
     cdef const ReorderKernels* reorder = reorder_kernels(isa)
     cdef idx group, phase, depth = layer.inputs * layer.taps
-    cdef idx width = gemm.lanes if layer.depthwise else 1 if layer.by_dots else gemm.nr
-    cdef idx size = (round_up(layer.groups, width) * layer.taps if layer.depthwise
-                     else packed_offset(layer, width, layer.groups, 0))
+    cdef idx width = panel_width(layer, gemm), size = packed_size(layer, width)
     cdef real* packed = <real*>scratch(layer.owner, size, sizeof(real))
     if not packed:
         return NULL

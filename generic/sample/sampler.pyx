@@ -74,14 +74,16 @@ cdef void run_sampler(
 
 
 cdef class KeptSampler(Runnable):
-    """A plan for arrays like these. With `backward`, `run` takes both gradients after them.
+    """A plan for arrays like these. With `backward`, `run` takes the gradients after them.
 
-    The options are the fields of the graph's GridSample.
+    Those `gradients` are "both", "input" or "grid". The options are the fields of the graph's
+    GridSample.
     """
 
     cdef const SamplerPlan* plan
+    cdef SamplerPass kind
 
-    def __init__(self, input, output, grid, bint backward=False, **options):
+    def __init__(self, input, output, grid, bint backward=False, gradients="both", **options):
         cdef int axes = 3 if grid.ndim == 5 else 2
         cdef Images x = self.images("input", input, axes, sizeof(real), False)
         cdef Images y = self.images("output", output, axes, sizeof(real), not backward)
@@ -90,16 +92,19 @@ cdef class KeptSampler(Runnable):
         cdef Sampler sampler = read_options(axes, options)
         if (x.shape.batch, x.shape.planes) != (y.shape.batch, y.shape.planes):
             raise ValueError("input and output differ in their samples or channels")
-        if backward:
+        self.kind = {"both": BOTH_GRADIENTS, "input": INPUT_GRADIENT, "grid": GRID_GRADIENT}[
+            gradients] if backward else SAMPLED_OUTPUT
+        if backward and self.kind != GRID_GRADIENT:
             self.alike("gradInput", input, True)
+        if backward and self.kind != INPUT_GRADIENT:
             self.alike("gradGrid", grid, True)
         self.plan = reshape_sampler(
             &self.state, &sampler, &x.shape, y.shape.size, x.layout, y.layout, x.layout,
-            BOTH_GRADIENTS if backward else SAMPLED_OUTPUT, points)
+            self.kind, points)
         self.adopt(&self.plan.workspace if self.plan else NULL)
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
         cdef SamplerArrays arrays = SamplerArrays(
             input=<real*>data[0], output=<real*>data[1], grid=<real*>data[2],
-            grad_input=<real*>data[3], grad_grid=<real*>data[4])
+            grad_input=<real*>data[3], grad_grid=<real*>data[4 - (self.kind == GRID_GRADIENT)])
         run_sampler(self.plan, &arrays, workspace, report)

@@ -95,6 +95,19 @@ def test_values_that_are_not_finite_reach_the_same_results(family, value):
             assert actual[0].isfinite().equal(expected[0].isfinite()), seed
 
 
+@pytest.mark.usefixtures("_eager")
+@pytest.mark.parametrize("shape", [(1, 2, 61, 50), (1, 2, 13, 30, 11)])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_points_on_and_between_pixels_fall_to_pytorchs_side(shape, mode):
+    axes = len(shape) - 2
+    for padding, corners in itertools.product(["zeros", "border", "reflection"], [False, True]):
+        size = shape if mode == "bilinear" else (*shape[:-1], shape[-1] // 2)
+        grid = F.affine_grid(torch.eye(axes, axes + 1)[None], size, corners)
+        sample = partial(F.grid_sample, mode=mode, padding_mode=padding, align_corners=corners)
+        switch.compare(sample, [torch.randn(shape).requires_grad_(), grid.requires_grad_()])
+    assert served() == {f"grid_sampler_{axes}d", f"grid_sampler_{axes}d_backward"}
+
+
 def test_nothing_is_served_while_it_is_off():
     net, x = network(), images()
     net(x)

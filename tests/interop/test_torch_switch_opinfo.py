@@ -13,9 +13,10 @@ FUNCTIONAL = [
     "interpolate",
     "upsample_nearest",
     "upsample_bilinear",
+    "grid_sample",
 ]
 NAMES = [f"nn.functional.{name}" for name in FUNCTIONAL]
-NAMES += ["native_batch_norm", "_native_batch_norm_legit"]
+NAMES += ["native_batch_norm", "_native_batch_norm_legit", "grid_sampler_2d", "grid_sampler_3d"]
 MOST_SAMPLES = 150  # Max pooling has thousands, of which this many are taken at even steps.
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]

@@ -120,7 +120,7 @@ def sampling(rng):
     return partial(F.grid_sample, **options), [shape, [shape[0], *numbers(rng, 1, 12, axes), axes]]
 
 
-FAMILIES = [convolution, normalization, pooling, resizing]
+FAMILIES = [convolution, normalization, pooling, resizing, sampling]
 
 
 def outcome(function, tensors):

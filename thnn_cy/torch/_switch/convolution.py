@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...graph.convolving import CYCLES_PER_NANOSECOND
 from . import costs
 from .forms import (
     INVALID,
@@ -67,22 +68,34 @@ class Layer:
         self.y = Form(input.dtype, (len(input), planes, *sizes), last)
         self.weight, self.bias = Form(input.dtype, weight.shape), Form(input.dtype, (planes,))
         self.kept = engine("convolution", input).KeptConvolution
-        self.time = 0.0
+        self.time, self.banded = 0.0, False
 
     def plan(self, direction: str, with_bias: bool = False) -> Any:
         """Plans a pass, and adds its nanoseconds on one thread to `time`."""
         ends = [self.x.stand_in(), self.y.stand_in()]
         if self.transposed != (direction == "backward"):
             ends.reverse()
+        weight = self.weight.stand_in()
         operator = self.kept(
             direction,
-            self.weight.stand_in(),
+            weight,
             groups=self.groups,
             adjustment=self.adjustment if direction == "backward" else 0,
             constant=False,
             **self.options,
         )
-        self.time += operator.estimate(*ends)[1]
+        time = operator.estimate(*ends)[1]
+        depthwise = self.groups == self.x.shape[1] == self.y.shape[1]
+        plain = direction == "forward" and not self.transposed
+        if plain and self.x.last and (depthwise or self.groups == 1):
+            # The general engine takes planar copies for all but Winograd's algorithm.
+            banded = engine("banded", self.x).KeptRepacking(
+                *ends, weight, with_bias=with_bias, groups=self.groups, **self.options
+            )
+            if banded.cycles < time * CYCLES_PER_NANOSECOND:
+                self.time, self.banded = banded.cycles / CYCLES_PER_NANOSECOND, True
+                return banded
+        self.time += time
         return operator.reshape(*ends, with_bias=with_bias)
 
 

@@ -16,14 +16,18 @@ from torch import Tensor
 from torch._C import DisableTorchFunction, _get_mkldnn_enabled
 
 from ..._core.threads import get_num_threads, swap_openmp_threads
-from . import convolution, normalization, pooling, registry, resampling
+from . import convolution, normalization, pooling, registry, resampling, sampling
 from .forms import INVALID, Declined, Kernel, Planner
 from .reporting import Subject, count, subject_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-PLANNERS = convolution.PLANNERS | normalization.PLANNERS | pooling.PLANNERS | resampling.PLANNERS
+PLANNERS = {
+    name: planner
+    for family in (convolution, normalization, pooling, resampling, sampling)
+    for name, planner in family.PLANNERS.items()
+}
 MOST_DECISIONS = 4096  # Each holds a few kilobytes.
 PATIENCE = 100  # An operator rests after declining this many calls.
 
