@@ -204,7 +204,6 @@ cdef void winograd_block(
         box, items = positions_of(tiling, tiles), tiles_in(&tiles)
         transform_planar(tiling, inputs, True, &tiles, block.source * phases, channels, NULL,
                          worker)
-        transform_depth(tiling, INPUT_TRANSFORM, 0, inputs, channels, items)
         transform_planar(tiling, outputs, False, &tiles, block.target, block.targets, NULL, worker)
         transform_depth(tiling, FILTER_TRANSFORM, tiling.depth, outputs, block.targets, items)
         for t in range(tiling.depth):

@@ -1,13 +1,14 @@
 """Reads the source of a forward or backward pass into Winograd's transformed tiles.
 
 A channels-last source is transformed where it lies. Tables of its rows and columns take care of
-the padding, the upsampling and the phases.
+the padding, the upsampling and the phases. The rows of a volume first go through the transform
+along the depth, into a ring.
 """
 
 from libc.string cimport memcpy, memset
 
 from .border cimport stored_index
-from .common cimport idx, is_planar, real
+from .common cimport idx, is_planar, real, round_up
 
 include "geometry.pxi"
 include "job.pxi"
@@ -65,42 +66,94 @@ cdef inline idx run_in_chunk(const Winograd* winograd, idx channel, idx stop) no
     return min(stop - channel, winograd.chunk - channel % winograd.chunk)
 
 
+# One phase of one slab of a box, whose rows are read from the top down.
+cdef struct SourceSlab:
+    SourceFrame frames[6]
+    InputFrames row
+    idx begin, end  # the columns that are not padding
+    real* max_abs
+    idx area  # of a frame of `max_abs`
+    real* ring  # In a volume, the latest rows after their transform along the depth, or else NULL.
+
+
+cdef inline real* ring_row(
+    const Winograd* winograd, const SourceSlab* slab, idx t, idx y
+) noexcept nogil:
+    return slab.ring + (y % POINTS * slab.row.points + t) * winograd.ring_pitch
+
+
+cdef void read_row(const Winograd* winograd, SourceSlab* slab, idx y) noexcept nogil:
+    """Transforms a row of a volume along the depth, and measures it in each frame."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef InputFrames* row = &slab.row
+    cdef idx t
+    for t in range(row.points):
+        row.rows[t] = source_row(tiling, &slab.frames[t], y)
+    if slab.ring:
+        tiling.kernels.transform_frames(ring_row(winograd, slab, 0, y), winograd.ring_pitch, row)
+    for t in range(row.points):
+        if row.rows[t]:
+            tiling.kernels.raise_max_abs(
+                slab.max_abs + t * slab.area + y * row.count + slab.begin, row.rows[t],
+                row.columns + slab.begin, slab.end - slab.begin, row.channels,
+            )
+
+
+cdef void transform_band(
+    const Winograd* winograd, InputTiles* band, idx first, idx item, idx t, int worker
+) noexcept nogil:
+    """Takes a row of tiles of one phase, whose channels start at `first`, chunk by chunk."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx i, stop = first + tiling.job.sources
+    while first < stop:
+        band.channels = run_in_chunk(winograd, first, stop)
+        tiling.kernels.transform_input(moved(inputs_from(winograd, first, worker), 0, item, t),
+                                       band)
+        first += band.channels
+        for i in range(tiling.rows):
+            if band.rows[i]:
+                band.rows[i] += band.channels
+
+
 cdef void transform_phase(
-    const Winograd* winograd, const GridBox* tiles, const GridBox* box, idx frame, idx phase,
+    const Winograd* winograd, const GridBox* tiles, GridBox box, idx frame, idx phase,
     real* max_abs, int worker,
 ) noexcept nogil:
-    """Takes one frame of one phase of a channels-last source."""
+    """Takes one slab of one phase of a channels-last source."""
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx* columns = <idx*>buffer_of(tiling.job, tiling.columns, worker)
-    cdef SourceFrame source = locate_frame(tiling, columns, box, frame, phase)
-    cdef idx planes = tiling.job.sources, first = phase * planes, begin = 0, end = box.columns
-    cdef idx i, row, channel, measured = 0
-    cdef const real* pixels
+    cdef idx i, t, row, top, y = 0, planes = tiling.job.sources
+    cdef SourceSlab slab
+    for t in range(tiling.depth_points):
+        box.t = t
+        slab.frames[t] = locate_frame(tiling, columns, &box, frame, phase)
+    slab.row.columns, slab.row.count, slab.row.channels = columns, box.columns, planes
+    slab.row.points, slab.begin, slab.end = tiling.depth_points, 0, box.columns
+    slab.max_abs, slab.area, slab.ring = max_abs, box.rows * box.columns, NULL
+    while slab.begin < slab.end and columns[slab.begin] < 0:
+        slab.begin += 1
+    while slab.begin < slab.end and columns[slab.end - 1] < 0:
+        slab.end -= 1
+    if tiling.depth_points > 1:
+        slab.ring, columns = buffer_of(tiling.job, winograd.ring, worker), columns + box.columns
+        for i in range(box.columns):
+            columns[i] = i * round_up(planes, tiling.lanes)
+
     cdef InputTiles band
     band.columns, band.count, band.width = columns, tiles.columns, tiling.width
-    while begin < end and columns[begin] < 0:
-        begin += 1
-    while begin < end and columns[end - 1] < 0:
-        end -= 1
     for row in range(tiles.rows):
-        channel = first
-        while channel < first + planes:
+        top = row * tiling.height
+        while y < top + tiling.rows:  # This streams the rows into the cache, too.
+            read_row(winograd, &slab, y)
+            y += 1
+        for t in range(tiling.depth_points):
             for i in range(tiling.rows):
-                pixels = source_row(tiling, &source, row * tiling.height + i)
-                band.rows[i] = pixels + (channel - first) if pixels else NULL
-            band.channels = run_in_chunk(winograd, channel, first + planes)
-            tiling.kernels.transform_input(
-                moved(inputs_from(winograd, channel, worker), 0,
-                      (frame * tiles.rows + row) * tiles.columns, box.t), &band,
-            )
-            channel += band.channels
-        # The rows are in cache by now.
-        while measured < row * tiling.height + tiling.rows:
-            pixels = source_row(tiling, &source, measured)
-            if pixels:
-                tiling.kernels.raise_max_abs(max_abs + measured * box.columns + begin, pixels,
-                                             columns + begin, end - begin, planes)
-            measured += 1
+                if slab.ring:
+                    band.rows[i] = ring_row(winograd, &slab, t, top + i)
+                else:
+                    band.rows[i] = source_row(tiling, &slab.frames[0], top + i)
+            transform_band(winograd, &band, phase * planes,
+                           (frame * tiles.rows + row) * tiles.columns, t, worker)
 
 
 cdef void transform_source(
@@ -110,22 +163,17 @@ cdef void transform_source(
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef GridBox box = places_of(tiling, tiles[0])
     cdef real* max_abs = buffer_of(tiling.job, winograd.max_abs, worker)
-    cdef idx frame, t, phase, channels, channel = 0, area = box.rows * box.columns
+    cdef idx frame, phase, channels, channel = 0
+    cdef idx places = tiling.depth_points * box.rows * box.columns
     cdef bint planar = is_planar(tiling.job.source_layout)
-    memset(max_abs, 0, (box.frames * tiling.depth_points * area + QUAD) * sizeof(real))
+    memset(max_abs, 0, (box.frames * places + QUAD) * sizeof(real))
     for frame in range(0 if planar else tiles.frames):
-        for t in range(tiling.depth_points):
-            box.t = t
-            for phase in range(tiling.geometry.source.phases):
-                transform_phase(winograd, tiles, &box, frame, phase,
-                                max_abs + (frame * tiling.depth_points + t) * area, worker)
-    cdef Transformed inputs
-    while channel < winograd.sources.count:
+        for phase in range(tiling.geometry.source.phases):
+            transform_phase(winograd, tiles, box, frame, phase, max_abs + frame * places, worker)
+    while planar and channel < winograd.sources.count:
         channels = run_in_chunk(winograd, channel, winograd.sources.count)
-        inputs = inputs_from(winograd, channel, worker)
-        if planar:
-            transform_planar(tiling, inputs, True, tiles, channel, channels, max_abs, worker)
-        transform_depth(tiling, INPUT_TRANSFORM, 0, inputs, channels, tiles_in(tiles))
+        transform_planar(tiling, inputs_from(winograd, channel, worker), True, tiles, channel,
+                         channels, max_abs, worker)
         channel += channels
 
 
@@ -166,16 +214,17 @@ cdef real* gather_tile(
 
 
 cdef void transform_patch(const Winograd* winograd, idx item, int worker) noexcept nogil:
-    """Replaces one of the worker's transformed tiles by the transform of its patch."""
+    """Replaces one of the worker's tiles by the transform of its patch, which it spoils."""
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef const real* patch = buffer_of(tiling.job, winograd.patch, worker)
-    cdef idx i, t, channel = 0, pixel = winograd.patch_pixel
+    cdef real* patch = buffer_of(tiling.job, winograd.patch, worker)
+    cdef idx i, t, channel = 0, pixel = winograd.patch_pixel, frame = place_offset(winograd, 1, 0, 0)
     cdef idx columns[POINTS]
     cdef Transformed inputs
     cdef InputTiles tile
     tile.columns, tile.count, tile.width = &columns[0], 1, tiling.width
     for i in range(POINTS):
         columns[i] = i * pixel
+    transform_frames(tiling, patch, frame, frame)
     while channel < winograd.sources.count:
         tile.channels = run_in_chunk(winograd, channel, pixel)
         inputs = moved(inputs_from(winograd, channel, worker), 0, item)
@@ -183,5 +232,4 @@ cdef void transform_patch(const Winograd* winograd, idx item, int worker) noexce
             for i in range(tiling.rows):
                 tile.rows[i] = patch + place_offset(winograd, t, i, 0) + channel
             tiling.kernels.transform_input(moved(inputs, 0, 0, t), &tile)
-        transform_depth(tiling, INPUT_TRANSFORM, 0, inputs, tile.channels, 1)
         channel += tile.channels

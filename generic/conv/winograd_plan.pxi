@@ -78,6 +78,8 @@ cdef struct Winograd:
     TransformedBuffers inputs, outputs
     TransformedBuffers filters  # Shared ones have only the steps.
     Buffers filter_run, progress
+    Buffers ring  # a tile's height of rows of a channels-last volume, by row and frame
+    idx ring_pitch
     Buffers results  # one slab of a box and one span, on its way to a planar target
     idx results_pitch, results_block_step
     Buffers biases  # of a span, for each tile
@@ -138,10 +140,12 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
     cdef WinogradTiling* tiling = &winograd.tiling
     cdef idx sources = winograd.sources.count, targets = winograd.targets.count
     # A large channels-last image takes compact boxes, whose rows of tiles find their common pixels
-    # in cache. It has boxes enough for the threads, so a wider span can spare reading them again.
+    # in cache.
     cdef bint compact = (share and tile_count(tiling) > 4 * LARGE_TILE_BOX and tiling.depth == 1
                          and not is_planar(job.source_layout) and not is_planar(job.target_layout))
-    winograd.span = round_up(even_share(targets, (8 if compact else 4) * tiling.lanes), job.gemm.nr)
+    # Where there are boxes enough for the threads, a wider span spares reading the tiles again.
+    cdef idx span_blocks = 8 if tile_count(tiling) > LARGE_TILE_BOX and tiling.depth == 1 else 4
+    winograd.span = round_up(even_share(targets, span_blocks * tiling.lanes), job.gemm.nr)
     # Filters that are transformed for a few tiles should stay in the L2 cache.
     cdef idx deepest = WINOGRAD_KC
     if magnifies_errors(tiling) or not share and tile_count(tiling) <= LARGE_TILE_BOX // 2:
@@ -247,6 +251,10 @@ cdef void plan_winograd(
         else steps_by_item(tiling, room, tiles),
         ceil_div(sources, winograd.chunk),
     )
+    winograd.ring_pitch = odd_lines((tiling.boxes.size[2] * tiling.width + POINTS)
+                                    * round_up(job.sources, tiling.lanes))
+    if tiling.depth_points > 1 and not is_planar(job.source_layout):
+        winograd.ring = buffers_for(job, POINTS * tiling.depth_points * winograd.ring_pitch)
     # A planar target reads the products by channel blocks, and a channels-last one by tiles.
     winograd.outputs = transformed_buffers(
         tiling, steps_by_block(tiling, winograd.span, tiles) if is_planar(job.target_layout)

@@ -79,7 +79,7 @@ cdef void transform_planar(
     const WinogradTiling* tiling, Transformed to, bint of_source, const GridBox* tiles, idx first,
     idx channels, real* max_abs, int worker,
 ) noexcept nogil:
-    """The input transform of the source's frames, or the filter transform of gradOutput's.
+    """The input transform of the source, or the filter transform of gradOutput's.
 
     `max_abs`, unless NULL, is raised to the largest magnitude at each place of the box.
     """
@@ -98,13 +98,18 @@ cdef void transform_planar(
             for t in range(depth):
                 box.frame, box.frames, box.t = tiles.frame + frame, 1, t
                 load_channels(
-                    tiling, staged, tiling.pitch, lanes, side, first + block * lanes,
-                    min(lanes, channels - block * lanes), &box,
+                    tiling, staged + t * tiling.frame_step, tiling.pitch, lanes, side,
+                    first + block * lanes, min(lanes, channels - block * lanes), &box,
                     max_abs + (frame * depth + t) * box.rows * box.columns if max_abs else NULL,
                     worker,
                 )
+            for row in range(box.rows if of_source and depth > 1 else 0):
+                transform_frames(tiling, staged + row * tiling.pitch, tiling.frame_step,
+                                 box.columns * lanes)
+            for t in range(depth):
                 for row in range(tiles.rows):
-                    patches.data = staged + row * tiling.height * tiling.pitch
+                    patches.data = (staged + t * tiling.frame_step
+                                    + row * tiling.height * tiling.pitch)
                     items = moved(to, block, (frame * tiles.rows + row) * tiles.columns, t)
                     if of_source:
                         tiling.kernels.transform_input_block(items, &patches, work)

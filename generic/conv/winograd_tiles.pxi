@@ -39,6 +39,12 @@ cdef extern from "conv/winograd.h" nogil:
         idx count, channels
         int width
 
+    ctypedef struct InputFrames:
+        const real* rows[6]
+        const idx* columns
+        idx count, channels
+        int points
+
     ctypedef struct OutputTiles:
         real* data
         idx pitch, pixel, block_step
@@ -81,6 +87,7 @@ cdef extern from "conv/winograd.h" nogil:
         void multiply_few(const FewTiles* few) nogil
         bint transform_output(const OutputTiles* to, const Transformed* source,
                               TileSizes* sizes) nogil
+        void transform_frames(real* to, idx frame_step, const InputFrames* source) nogil
         void transform_depth(Transformed data, const DepthTransform* how, TileSizes* sizes) nogil
         real max_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         real min_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
@@ -111,10 +118,10 @@ cdef struct WinogradTiling:
     idx slots
     idx* taps  # by target phase, source phase and slot: the weight's tap, or -1
     GridBoxes boxes
-    idx pitch  # of `staged`
-    Buffers staged  # one frame of a box of a planar array, with a channel block in the lanes
-    Buffers planar  # the same, channel by channel
-    Buffers columns  # of idx: where each column of a haloed box starts in a row
+    idx pitch, frame_step  # of `staged`
+    Buffers staged  # one slab of a box of a planar array, with a channel block in the lanes
+    Buffers planar  # a frame of the same, channel by channel
+    Buffers columns  # of idx: where each column of a haloed box starts in a row, for two arrays
     Buffers work
 
 
@@ -202,9 +209,10 @@ cdef void divide_tiles(WinogradTiling* tiling, idx volume, idx width) noexcept n
     rows = (tiling.boxes.size[1] - 1) * tiling.height + tiling.rows
     columns = (tiling.boxes.size[2] - 1) * tiling.width + POINTS
     tiling.pitch = odd_lines(columns * tiling.lanes)
-    tiling.staged = buffers_for(job, rows * tiling.pitch)
+    tiling.frame_step = odd_lines(rows * tiling.pitch)
+    tiling.staged = buffers_for(job, tiling.depth_points * tiling.frame_step)
     tiling.planar = buffers_for(job, odd_lines(rows * columns) * tiling.lanes)
-    tiling.columns = buffers_for(job, columns, sizeof(idx))
+    tiling.columns = buffers_for(job, 2 * columns, sizeof(idx))
     tiling.work = buffers_for(
         job, tiling.rows * (max(columns, FILTER_RUN * POINTS) + POINTS) * tiling.lanes
     )
@@ -290,6 +298,20 @@ cdef inline void transform_depth(
         how = DepthTransform(kind=kind, points=tiling.depth_points, length=length,
                              channel_blocks=ceil_div(channels, tiling.lanes), items=items)
         tiling.kernels.transform_depth(data, &how, sizes)
+
+
+cdef void transform_frames(
+    const WinogradTiling* tiling, real* data, idx frame_step, idx length
+) noexcept nogil:
+    """The input transform along the depth, in place, of `length` elements in each frame."""
+    cdef idx t, start = 0
+    cdef InputFrames frames
+    frames.columns, frames.count, frames.channels = &start, 1, length
+    frames.points = tiling.depth_points
+    for t in range(tiling.depth_points):
+        frames.rows[t] = data + t * frame_step
+    if tiling.depth_points > 1:
+        tiling.kernels.transform_frames(data, frame_step, &frames)
 
 
 cdef inline OutputTiles one_output_tile(

@@ -8,8 +8,9 @@
  *     filter grad = transform_output(transform_input(input) * transform_filter(output grad))
  *
  * Each * stands for one GEMM at every point, which sums over the channels or over the tiles.
- * A third axis is transformed in place, after the input or filter transform of each frame and
- * before its output transform. All steps count elements of `real`. */
+ * A third axis is transformed on its own: before the input or output transform of each frame, and
+ * after its filter transform, which is where each has the fewest lines.
+ * All steps count elements of `real`. */
 #ifndef THNN_WINOGRAD_H
 #define THNN_WINOGRAD_H
 
@@ -53,6 +54,15 @@ typedef struct {
     int width;
 } InputTiles;
 
+/* The same row of `count` pixels in each of `points` frames, which are 4 or 6. Its pixels lie as
+ * those of InputTiles do. */
+typedef struct {
+    const real *rows[6];
+    const idx *columns;
+    idx count, channels;
+    int points;
+} InputFrames;
+
 /* A row of `count` output tiles of height x width pixels. Channel block b of pixel (y, x) is at
  * data + y * pitch + x * pixel + b * block_step. Only rows [y_begin, y_end) and columns
  * [x_begin, x_end) are stored. */
@@ -87,8 +97,8 @@ typedef struct {
 
 typedef enum { INPUT_TRANSFORM, FILTER_TRANSFORM, OUTPUT_TRANSFORM } TransformKind;
 
-/* A transform along the depth, with 4 or 6 points. A filter has `length` frames before it, and an
- * output tile has that many after it. */
+/* A filter or output transform along the depth, with 4 or 6 points. A filter has `length` frames
+ * before it, and an output tile has that many after it. */
 typedef struct {
     TransformKind kind;
     int points, length;
@@ -128,6 +138,10 @@ typedef struct {
     /* Raises each tile's sizes. Returns whether it has applied the epilogue's early steps, which it
      * does for whole rows and channel blocks under a filter of 2 to 5 rows. */
     int (*transform_output)(const OutputTiles *to, const Transformed *from, TileSizes *sizes);
+
+    /* The input transform along the depth. The result's rows are `frame_step` apart, and their
+     * pixels are whole vectors that lie side by side. It may overwrite a source that lies so. */
+    void (*transform_frames)(real *to, idx frame_step, const InputFrames *from);
 
     /* The frames are square, so frame f starts at point f * WINOGRAD_POINTS^2. An output transform
      * raises the `term` of each item's sizes, unless they are NULL. */

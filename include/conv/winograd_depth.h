@@ -1,11 +1,44 @@
-/* Winograd's transforms along the depth of a volume, which act in place on transformed frames. */
+/* Winograd's transforms along the depth of a volume. */
 #ifndef THNN_WINOGRAD_DEPTH_H
 #define THNN_WINOGRAD_DEPTH_H
 
 #include "conv/winograd_lines.h"
 #include "conv/winograd_max_abs.h"
 
-/* The inner loop takes whichever of the items and the channel blocks lie side by side. */
+INLINE void frames_with(const int points, real *to, idx frame_step, const InputFrames *from)
+{
+    static const vec zero;
+    const idx channels = from->channels;
+    const real *rows[6];
+    idx inside[6];
+    UNROLLED for (int t = 0; t < points; t++) {
+        rows[t] = from->rows[t] ? from->rows[t] : (const real *)&zero;
+        inside[t] = from->rows[t] ? -1 : 0;
+    }
+    for (idx x = 0; x < from->count; x++) {
+        const idx at = from->columns[x];
+        for (idx c = 0; c < channels; c += LANES, to += LANES) {
+            vec in[6], out[6];
+#define LOAD_FRAMES(n)                        \
+    UNROLLED for (int t = 0; t < points; t++) \
+        in[t] = vec_load_some(rows[t] + ((at + c) & inside[t]), n)
+            if (RARELY(at < 0)) UNROLLED for (int t = 0; t < points; t++) in[t] = zero;
+            else if (RARELY(c + LANES > channels)) LOAD_FRAMES(channels - c);
+            else LOAD_FRAMES(LANES);
+            input_transform_line(points, out, in);
+            UNROLLED for (int t = 0; t < points; t++) vec_store(to + t * frame_step, out[t]);
+        }
+    }
+}
+
+static void transform_frames(real *to, idx frame_step, const InputFrames *from)
+{
+    if (from->points == 4) frames_with(4, to, frame_step, from);
+    else frames_with(6, to, frame_step, from);
+}
+
+/* The other transforms act in place on transformed frames.
+ * The inner loop takes whichever of the items and the channel blocks lie side by side. */
 INLINE void depth_pass(const TransformKind kind, const int points, const int n, Transformed data,
                        const DepthTransform *how, TileSizes *sizes)
 {
@@ -26,9 +59,7 @@ INLINE void depth_pass(const TransformKind kind, const int points, const int n, 
 INLINE void depth_with(const int points, Transformed data, const DepthTransform *how,
                        TileSizes *sizes)
 {
-    if (how->kind == INPUT_TRANSFORM)
-        depth_pass(INPUT_TRANSFORM, points, points, data, how, 0);
-    else if (how->kind == FILTER_TRANSFORM && how->length == 3)
+    if (how->kind == FILTER_TRANSFORM && how->length == 3)
         depth_pass(FILTER_TRANSFORM, points, 3, data, how, 0);
     else if (how->kind == FILTER_TRANSFORM)
         depth_pass(FILTER_TRANSFORM, points, points - 2, data, how, 0);

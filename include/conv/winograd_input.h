@@ -4,9 +4,6 @@
 
 #include "conv/winograd_lines.h"
 
-/* Large images come from main memory, so they are prefetched this many pixels ahead. */
-enum { COLUMN_LEAD = 12 };
-
 /* Takes `vectors` channel blocks of n channels. Neighbouring tiles overlap, and share the vertical
  * transforms of their columns through a ring. */
 INLINE void input_group(const int points, Transformed to, const InputTiles *from, idx channel,
@@ -21,7 +18,6 @@ INLINE void input_group(const int points, Transformed to, const InputTiles *from
         rows[e] = from->rows[e] ? from->rows[e] + channel : (const real *)zeros;
         inside[e] = from->rows[e] ? -1 : 0;
     }
-    const idx lead = COLUMN_LEAD * (from->columns[3] - from->columns[2]); /* past most padding */
     const size_t width = from->width, stop = from->count * width;
     for (size_t left = 0, x = 0; left < stop; left += width, to.data += to.item_step) {
         for (; x < left + POINTS; x++) {
@@ -31,9 +27,6 @@ INLINE void input_group(const int points, Transformed to, const InputTiles *from
             UNROLLED for (int e = 0; e < points; e++) pixel[e] = rows[e] + (at & inside[e]);
             if (__builtin_expect(at < 0, 0))
                 UNROLLED for (int e = 0; e < points; e++) pixel[e] = (const real *)zeros;
-            for (idx v = 0; v < vectors; v += LINE_VECTORS) /* The first row is in cache. */
-                UNROLLED for (int e = 1; e < points; e++)
-                    __builtin_prefetch(pixel[e] + v * LANES + lead);
             for (idx v = 0; v < vectors; v++) {
                 UNROLLED for (int e = 0; e < points; e++)
                     in[e] = vec_load_some(pixel[e] + v * LANES, n);
