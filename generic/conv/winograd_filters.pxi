@@ -59,6 +59,21 @@ cdef inline real* stored_filters(const Winograd* winograd, idx target, idx sourc
     ) * tiling.slots
 
 
+cdef inline UpcomingFilters upcoming_filters(
+    const Winograd* winograd, idx target, idx source
+) noexcept nogil:
+    """Where a run of plain filters will be read, which is often in main memory."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx slots = tiling.slots, row = winograd.sources.count * slots
+    cdef UpcomingFilters upcoming = UpcomingFilters(data=NULL, step=slots, lane_step=row)
+    if winograd.blocked >= 0:
+        upcoming.data = stored_filters(winograd, target, source)
+        upcoming.step, upcoming.lane_step = slots * tiling.lanes, slots
+    elif winograd.weight_as_is:
+        upcoming.data = tiling.job.weight + target * row + source * slots
+    return upcoming
+
+
 cdef void transform_filters(
     const Winograd* winograd, Transformed to, idx target, idx source, idx sources, int worker
 ) noexcept nogil:
@@ -67,6 +82,7 @@ cdef void transform_filters(
     cdef const idx* reach = &tiling.geometry.reach[0]
     cdef real* plain = buffer_of(tiling.job, winograd.filter_run, worker)
     cdef idx t, stop = source + sources
+    cdef UpcomingFilters upcoming
     cdef Patches patches = Patches(data=NULL, count=0, step=tiling.slots * tiling.lanes,
                                    pitch=reach[2] * tiling.lanes, height=reach[1], width=reach[2])
     while source < stop:
@@ -75,9 +91,13 @@ cdef void transform_filters(
             plain = stored_filters(winograd, target, source)
         else:
             block_filters(winograd, plain, target, source, patches.count)
+        if source + patches.count < stop or sources < FILTER_RUN:
+            upcoming = upcoming_filters(winograd, target, source + patches.count)
+        else:
+            upcoming = upcoming_filters(winograd, target + tiling.lanes, stop - sources)
         for t in range(reach[0]):
             patches.data = plain + t * reach[1] * patches.pitch
-            tiling.kernels.transform_filter(moved(to, 0, 0, t), &patches, winograd.blocked >= 0,
+            tiling.kernels.transform_filter(moved(to, 0, 0, t), &patches, &upcoming,
                                             buffer_of(tiling.job, tiling.work, worker))
         transform_depth(tiling, FILTER_TRANSFORM, reach[0], to, 1, patches.count)
         to = moved(to, 0, patches.count)

@@ -217,7 +217,8 @@ cdef void transform_patch(const Winograd* winograd, idx item, int worker) noexce
     """Replaces one of the worker's tiles by the transform of its patch, which it spoils."""
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef real* patch = buffer_of(tiling.job, winograd.patch, worker)
-    cdef idx i, t, channel = 0, pixel = winograd.patch_pixel, frame = place_offset(winograd, 1, 0, 0)
+    cdef idx i, t, channel = 0, pixel = winograd.patch_pixel
+    cdef idx frame = place_offset(winograd, 1, 0, 0)
     cdef idx columns[POINTS]
     cdef Transformed inputs
     cdef InputTiles tile

@@ -91,6 +91,7 @@ cdef void transform_planar(
     cdef idx block, frame, t, row, lanes = tiling.lanes
     cdef idx depth = tiling.depth_points if of_source else tiling.depth
     cdef Transformed items
+    cdef UpcomingFilters nothing = UpcomingFilters(data=NULL, step=0, lane_step=0)
     cdef Patches patches = Patches(data=NULL, count=tiles.columns, step=tiling.width * lanes,
                                    pitch=tiling.pitch, height=tiling.height, width=tiling.width)
     for block in range(ceil_div(channels, lanes)):
@@ -114,4 +115,4 @@ cdef void transform_planar(
                     if of_source:
                         tiling.kernels.transform_input_block(items, &patches, work)
                     else:
-                        tiling.kernels.transform_filter(items, &patches, False, work)
+                        tiling.kernels.transform_filter(items, &patches, &nothing, work)

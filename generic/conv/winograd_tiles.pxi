@@ -28,6 +28,10 @@ cdef extern from "conv/winograd.h" nogil:
         idx count, step, pitch
         int height, width
 
+    ctypedef struct UpcomingFilters:
+        const real* data
+        idx step, lane_step
+
     ctypedef struct Transformed:
         real* data
         idx point_step, block_step, item_step
@@ -83,7 +87,8 @@ cdef extern from "conv/winograd.h" nogil:
         void subtract(real* pixels, const real* centre, idx count, idx channels) nogil
         void transform_input(Transformed to, const InputTiles* source) nogil
         void transform_input_block(Transformed to, const Patches* source, real* work) nogil
-        void transform_filter(Transformed to, const Patches* source, bint distant, real* work) nogil
+        void transform_filter(Transformed to, const Patches* source,
+                              const UpcomingFilters* upcoming, real* work) nogil
         void multiply_few(const FewTiles* few) nogil
         bint transform_output(const OutputTiles* to, const Transformed* source,
                               TileSizes* sizes) nogil

@@ -35,6 +35,12 @@ typedef struct {
     int height, width;
 } Patches;
 
+/* Filters to prefetch: that of item i and lane l starts at data + i * step + l * lane_step. */
+typedef struct {
+    const real *data; /* or NULL */
+    idx step, lane_step;
+} UpcomingFilters;
+
 /* Transformed patches, in whole vectors. An item is a tile of an image, or the filter from one
  * source channel. Vector (point, channel block, item) is at
  * data + point * point_step + block * block_step + item * item_step. */
@@ -129,9 +135,10 @@ typedef struct {
 
     /* These two take one channel block. `work` holds to.rows * (count * width + WINOGRAD_POINTS)
      * vectors. The first takes a row of output tiles, and reads the input tile that starts at each.
-     * The second prefetches `distant` filters, which lie beyond L2. */
+     * The second prefetches one upcoming filter for each 3x3 one that it transforms. */
     void (*transform_input_block)(Transformed to, const Patches *from, real *work);
-    void (*transform_filter)(Transformed to, const Patches *from, int distant, real *work);
+    void (*transform_filter)(Transformed to, const Patches *from, const UpcomingFilters *upcoming,
+                             real *work);
 
     void (*multiply_few)(const FewTiles *few);
 

@@ -4,9 +4,6 @@
 
 #include "conv/winograd_lines.h"
 
-/* Stored filters come from main memory, so they are prefetched this many filters ahead. */
-enum { FILTER_LEAD = 8 };
-
 /* The whole transform of a 3x3 filter fits the registers, but for a few values. Only `rows` rows
  * of its points are stored, from `top` on. */
 INLINE void transform_3x3(const int points, real *target, const idx point_step, const real *patch,
@@ -26,13 +23,17 @@ INLINE void transform_3x3(const int points, real *target, const idx point_step, 
     }
 }
 
-INLINE void transform_3x3_filters(const int points, Transformed to, const Patches from, int distant)
+INLINE void transform_3x3_filters(const int points, Transformed to, const Patches from,
+                                  const UpcomingFilters upcoming)
 {
     for (idx i = 0; i < from.count; i++) {
         const real *patch = from.data + i * from.step;
-        if (distant)
-            UNROLLED for (int v = 0; v < 9; v += LINE_VECTORS)
-                __builtin_prefetch(patch + (9 * FILTER_LEAD + v) * LANES, 0, 2);
+        if (upcoming.data) {
+            const real *next = upcoming.data + i * upcoming.step;
+            OPAQUE(next);
+            UNROLLED for (int lane = 0; lane < LANES; lane++, next += upcoming.lane_step)
+                __builtin_prefetch(next, 0, 2);
+        }
         transform_3x3(points, to.data + i * to.item_step, to.point_step, patch, 0, points);
     }
 }
@@ -45,11 +46,12 @@ INLINE void filter_columns(const int points, Lines work, const Patches from)
     WITH_CONSTANT(from.height, points, VERTICAL)
 }
 
-static void transform_filter(Transformed to, const Patches *given, int distant, real *work)
+static void transform_filter(Transformed to, const Patches *given, const UpcomingFilters *upcoming,
+                             real *work)
 {
     const Patches from = *given;
     if (from.height == 3 && from.width == 3 && from.pitch == 3 * LANES) {
-        WITH_ROWS(to.rows, transform_3x3_filters, to, from, distant);
+        WITH_ROWS(to.rows, transform_3x3_filters, to, from, *upcoming);
         return;
     }
     const idx step = from.width * LANES, pitch = (from.count * from.width | 1) * LANES;
