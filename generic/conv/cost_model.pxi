@@ -42,8 +42,8 @@ cdef struct Features:
     double reordered_weights  # likewise
     double col2im_scatters  # of one tap's columns
     double tile_points  # vectors through Winograd's input and output transforms
-    double tall_points  # those of them in tall tiles
-    double depth_points  # those that are transformed along the depth too
+    double long_points  # the same, times the pairs of points that the two axes have beyond six
+    double depth_points  # the tile points that are transformed along the depth too
     double phased_points  # those of planar arrays whose phases are packed before the transpose
     double row_points  # vectors through the transforms of row pairs
     double filter_points, gradient_filter_points  # vectors through Winograd's filter transforms
@@ -57,7 +57,7 @@ cdef Features COSTS = Features(
     source_loads=0.128, dot_products=1.18, moved_vectors=1.06, transposed_vectors=2.2,
     copied_rows=1.82, strided_elements=0.415, reordered_weights=0.626, col2im_scatters=31.4,
     tile_points=2.37, depth_points=0.607, phased_points=1, row_points=1.29, filter_points=1.26,
-    gradient_filter_points=4.11, winograd_frames=203, winograd_calls=2990, tall_points=0.4,
+    gradient_filter_points=4.11, winograd_frames=203, winograd_calls=2990, long_points=0.37,
 )
 
 
@@ -209,7 +209,7 @@ cdef bint count_winograd(
     f.tile_points = tiles * points * blocks
     f.phased_points = tiles * points * (planar_source * source_blocks * (sources > job.sources)
                                         + planar_target * target_blocks * (targets > job.targets))
-    f.tall_points = f.tile_points * (shape.rows > POINTS) * (1 + gradient)
+    f.long_points = f.tile_points * (POINTS - 6 + (shape.rows > POINTS) * (1 + gradient))
     f.depth_points = f.tile_points * (shape.depth_points > 1)
     f.winograd_frames, f.winograd_calls = frames * planar_blocks, 1
     cdef bint share = shares_filters(job, tiles, points * filters * lanes * sizeof(real))

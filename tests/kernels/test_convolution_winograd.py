@@ -59,6 +59,11 @@ def test_all_three_passes_transform_the_depth(size, dtype, isa, rng):
     assert check_passes(layer, (PLANAR, PLANAR), "winograd") == [("winograd", False)] * 3
 
 
+def takes_tall_tiles(operator, source, target):
+    counts = operator.features(source, target)["winograd"]
+    return counts["long_points"] > counts["tile_points"] * (0 if source.dtype == np.float32 else 2)
+
+
 def tall_height(dtype, reach=3):
     return (9 if dtype == np.float32 else 11) - reach
 
@@ -68,8 +73,7 @@ def test_all_three_passes_take_tall_tiles(kernel, stride, dtype, isa, rng):
     rows = tall_height(dtype, -(-kernel // stride)) * stride
     layer = Layer("plain", 5, 1, 17, 24, (rows, 45), kernel, stride, kernel // 2).draw(rng, dtype)
     for direction in ("forward", "parameters"):
-        counts = create(layer, direction).features(layer.x, layer.grad)["winograd"]
-        assert counts["tall_points"]
+        assert takes_tall_tiles(create(layer, direction), layer.x, layer.grad)
     assert check_passes(layer, (PLANAR, PLANAR), "winograd") == [("winograd", False)] * 3
     assert_close(on_any_threads(lambda: convolve(layer)), layer.definition()[0])
 
@@ -79,7 +83,7 @@ def test_deep_tall_tiles_keep_the_promised_accuracy(offset, rng):
     layer = Layer("plain", 1, 1, 256, 32, (50, 50), 3).draw(rng, np.float32)
     layer.x += offset
     layer.weight -= layer.weight.mean((1, 2, 3), keepdims=True)
-    assert create(layer).features(layer.x, layer.grad)["winograd"]["tall_points"]
+    assert takes_tall_tiles(create(layer), layer.x, layer.grad)
     assert_close(convolve(layer), layer.definition()[0])
 
 
@@ -88,7 +92,7 @@ def test_plans_with_square_and_tall_tiles_share_an_operator(dtype, rng):
     operator, want, tall = create(layer), layer.definition()[0], []
     for rows in (tall_height(dtype), 4):
         x, y = layer.x[:, :, :rows].copy(), want[:, :, :rows].astype(dtype)
-        tall.append(operator.features(x, y)["winograd"]["tall_points"] > 0)
+        tall.append(takes_tall_tiles(operator, x, y))
         got = run(operator, x, (LAST, LAST), "winograd", bias=layer.bias)
         assert_close(got[:, :, :3], want[:, :, :3])
     assert tall == [True, False]
