@@ -23,7 +23,9 @@ TARGETS = {
     "conv": Target(forward=1.5, backward=1.8, least=1.0),
     "conv3d": Target(forward=3.5, backward=4.0, least=2.0),
     "conv64": Target(forward=3.5, backward=3.5, least=2.0, tolerance=1e-11),
-    "local": Target(forward=4.5, backward=5.0, least=1.5, floor=0.85),
+    **dict.fromkeys(
+        ("local", "local1d", "local3d"), Target(forward=4.5, backward=5.0, least=1.5, floor=0.85)
+    ),
     "pool": Target(forward=6.0, backward=1.5, least=1.1),
     # float32 places a point in a wide image only to about 1e-4 of a pixel.
     "sampler": Target(forward=3.0, backward=4.0, least=1.2, tolerance=1e-3),

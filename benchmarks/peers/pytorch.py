@@ -3,6 +3,8 @@
 An operator's function takes the arguments as tensors and returns its passes.
 """
 
+import itertools
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -52,45 +54,75 @@ def convolution(a: Values, channels_last: bool) -> Passes:
     }
 
 
-def local(a: Values, order: tuple[int, ...]) -> Passes:
-    """One product per position, on patches copied from an input that is stored in `order`."""
-    (kH, kW), (dH, dW), (padH, padW) = axes(a, "k"), axes(a, "d"), axes(a, "pad")
-    x = stored(F.pad(a["input"], (padW, padW, padH, padH)), order)
-    batch, planes, height, width = a["gradOutput"].shape
-    count = height * width
-    windows = x.unfold(2, kH, dH).unfold(3, kW, dW).permute(2, 3, 0, 1, 4, 5)
+def local(a: Values, last: int) -> Passes:
+    """One product per position, on patches copied from an input whose axis `last` is innermost."""
+    rank = a["input"].ndim - 2
+
+    def turn(tensor: Tensor) -> Tensor:
+        """A sequence comes as frames of features. This makes it planar, or turns a result back."""
+        return tensor.mT if rank == 1 else tensor
+
+    image, grad = turn(a["input"]), turn(a["gradOutput"])
+    kernel, stride, pad = (axes(a, name, "THW"[-rank:]) for name in ("k", "d", "pad"))
+    padded = F.pad(image, [each for each in reversed(pad) for _ in range(2)])
+    order = (*(axis for axis in range(rank + 2) if axis != last % (rank + 2)), last % (rank + 2))
+    batch, planes, *size = grad.shape
+    count = math.prod(size)
+
+    def windows_of(x: Tensor) -> Tensor:
+        """A view of shape (*positions, N, C, *kernel)."""
+        for axis in range(rank):
+            x = x.unfold(2 + axis, kernel[axis], stride[axis])
+        return x.movedim((0, 1), (rank, rank + 1))
+
+    windows = windows_of(stored(padded, order))
     # The patch's axes are ordered so that the copy moves the longest runs.
-    channels_last, batch_last = order[-1] == 1, order[-1] == 0
-    patch = (0, 1, 2, 4, 5, 3) if channels_last else (0, 1, 2, 3, 4, 5)
-    weight = a["weight"].permute(patch)
+    channels_last, batch_last = last == 1, last == 0
+    channels = -1 if channels_last else rank + 1
+    weight = a["weight"].movedim(rank + 1, channels)
     w = weight.reshape(count, planes, -1)
     packed = stored(w, (0, 2, 1)) if batch > 1 else w  # whichever makes the forward pass faster
-    bias = a["bias"].reshape(planes, count, 1).transpose(0, 1).contiguous()
-    g = a["gradOutput"].reshape(batch, planes, count).permute(2, 0, 1).contiguous()
+    bias = turn(a["bias"]).reshape(planes, count, 1).transpose(0, 1).contiguous()
+    g = grad.reshape(batch, planes, count).permute(2, 0, 1).contiguous()
 
     def patches() -> Tensor:
         if batch_last:
-            return windows.permute(0, 1, 3, 4, 5, 2).reshape(count, -1, batch).mT
-        return windows.permute(patch).reshape(count, batch, -1)
+            return windows.movedim(rank, -1).reshape(count, -1, batch).mT
+        return windows.movedim(rank + 1, channels).reshape(count, batch, -1)
 
     def forward() -> Tensor:
         if batch_last:
             return torch.baddbmm(bias, packed, patches().mT).permute(2, 1, 0)
         return torch.baddbmm(bias.mT, patches(), packed.mT).permute(1, 2, 0)
 
-    def input() -> Tensor:
+    def folded() -> Tensor:
         columns = torch.bmm(g, w).permute(1, 2, 0)
-        return F.fold(columns, a["input"].shape[2:], (kH, kW), 1, (padH, padW), (dH, dW))
+        if rank == 2:
+            return F.fold(columns, image.shape[2:], kernel, 1, pad, stride)
+        return F.fold(columns, (1, image.shape[2]), (1, *kernel), 1, (0, *pad), (1, *stride))[
+            :, :, 0
+        ].mT
+
+    def added_by_taps() -> Tensor:
+        """`fold` takes no volumes."""
+        columns = torch.bmm(w.mT, g.mT).view(*size, -1, *kernel, batch).movedim(-1, rank)
+        total = padded.new_zeros(*padded.shape[1:], batch).movedim(-1, 0)
+        targets = windows_of(total)
+        for tap in itertools.product(*map(range, kernel)):
+            targets[..., *tap].add_(columns[..., *tap])
+        return total[..., *(slice(p, p + n) for p, n in zip(pad, image.shape[2:], strict=True))]
 
     def gradients(returned: tuple[Tensor, Tensor]) -> list[Array]:
-        gradient = returned[0].reshape(weight.shape).permute([patch.index(i) for i in range(6)])
-        return as_is([gradient, returned[1].T.reshape(planes, height, width)])
+        gradient = returned[0].reshape(weight.shape).movedim(channels, rank + 1)
+        return as_is([gradient, turn(returned[1].T.reshape(planes, *size))])
 
     passes = {
-        "forward": Contender(forward, lambda y: as_is(y.reshape(a["gradOutput"].shape))),
+        "forward": Contender(forward, lambda y: as_is(turn(y.reshape(grad.shape)))),
         "parameters": Contender(lambda: (torch.bmm(g.mT, patches()), g.sum(1)), gradients),
     }
-    return passes if channels_last or batch_last else {**passes, "input": plain(input)}
+    if not channels_last and batch_last == (rank == 3):
+        passes["input"] = plain(added_by_taps if batch_last else folded)
+    return passes
 
 
 def max_pooling(a: Values, channels_last: bool) -> Passes:
@@ -142,18 +174,14 @@ def subsampling(a: Values, pooled: bool) -> Passes:
 
 
 LAYOUTS = {"PyTorch": False, "PyTorch channels-last": True}
+PATCH_LAYOUTS = {"PyTorch": -1, "PyTorch channels-last": 1, "PyTorch batch-last": 0}
 # Each operator's function, and by contender's name the second argument that it gets.
 OPERATORS: dict[str, tuple[Callable[[Values, Any], Passes], dict[str, Any]]] = {
     "SpatialConvolutionMM": (convolution, LAYOUTS),
     "VolumetricConvolutionMM": (convolution, LAYOUTS),
-    "SpatialConvolutionLocal": (
-        local,
-        {
-            "PyTorch": (0, 1, 2, 3),
-            "PyTorch channels-last": (0, 2, 3, 1),
-            "PyTorch batch-last": (1, 2, 3, 0),
-        },
-    ),
+    "TemporalConvolutionLocal": (local, PATCH_LAYOUTS),
+    "SpatialConvolutionLocal": (local, PATCH_LAYOUTS),
+    "VolumetricConvolutionLocal": (local, PATCH_LAYOUTS),
     "VolumetricDilatedMaxPooling": (max_pooling, LAYOUTS),
     "SpatialGridSamplerBilinear": (sampler, LAYOUTS),
     "TemporalSubSampling": (subsampling, {"PyTorch unfold": False, "PyTorch avg_pool2d": True}),

@@ -10,6 +10,8 @@ FAMILIES = {
         convolution.VOLUME_CONVOLUTION,
         convolution.DOUBLE_CONVOLUTION,
         convolution.LOCAL,
+        convolution.LOCAL_SEQUENCES,
+        convolution.LOCAL_VOLUMES,
         pooling.MAX_POOLING,
         sampler.SAMPLER,
         pooling.SUBSAMPLING,

@@ -31,10 +31,15 @@ def convolution(
 
 
 def local(input: Shape, planes: int, kernel: int, stride: int = 1, pad: int = 0) -> Case:
-    shared = convolution(input, planes, kernel, stride, pad)
-    weight = shared.output[2:] + shared.arguments["weight"]
-    arguments = {**shared.arguments, "weight": weight, "bias": shared.output[1:]}
-    return Case("SpatialConvolutionLocal", shared.label, arguments, shared.output, shared.flops)
+    """`input` is (N, C, *size). A sequence is then laid out as frames of features."""
+    shared, axes = convolution(input, planes, kernel, stride, pad), len(input) - 2
+    output, weight = shared.output, shared.output[2:] + shared.arguments["weight"]
+    if axes == 1:
+        input, output = ((n, length, features) for n, features, length in (input, output))
+    arguments = {"input": input, "weight": weight, "bias": output[1:]}
+    window = per_axis("THW"[-axes:], k=kernel, d=stride, pad=pad)
+    operator = ["Temporal", "Spatial", "Volumetric"][axes - 1] + "ConvolutionLocal"
+    return Case(operator, shared.label, arguments | window, output, shared.flops)
 
 
 def random_planes(rng: Generator, most: int) -> int:
@@ -74,6 +79,21 @@ def random_local(rng: Generator) -> Case:
     kernel = one_of(rng, 3, 3, 5, 5, 7, 9)
     input = random_images(rng, 128, 96, 64)
     return local(input, between(rng, 4, 96), kernel, one_of(rng, 1, 1, 2), one_of(rng, 0, 0, 1))
+
+
+def random_local_sequence(rng: Generator) -> Case:
+    """As in genomics: long, with few channels."""
+    kernel = one_of(rng, 3, 5, 7, 9, 11, 16, 25)
+    input = between(rng, 1, 128), one_of(rng, 1, 2, 3, 4, 4, 4, 8, 16), between(rng, 2000, 100_000)
+    return local(input, between(rng, 1, 32), kernel, one_of(rng, 1, 1, 2, kernel))
+
+
+def random_local_volume(rng: Generator) -> Case:
+    side = between(rng, 6, 40)
+    size = (max(5, round(side * rng.uniform(0.7, 1.4))) for _ in range(3))
+    input = between(rng, 1, 32), random_planes(rng, 32), *size
+    window = one_of(rng, 3, 3, 3, 5), one_of(rng, 1, 1, 2), one_of(rng, 0, 0, 1)
+    return local(input, between(rng, 2, 32), *window)
 
 
 OTHER_WINDOWS = [(1, 1), (1, 1), (1, 2), (3, 2), (3, 2), (4, 2), (5, 1), (5, 1), (5, 2), (7, 1)]
@@ -137,4 +157,24 @@ LOCAL = Family(
         local((128, 64, 6, 6), 64, 3, pad=1),
     ],
     random=random_local,
+)
+LOCAL_SEQUENCES = Family(
+    "local1d",
+    "Locally connected, 1-D",
+    cases=[
+        local((1, 4, 50_000), 8, 9),
+        local((32, 4, 20_000), 8, 9),
+        local((64, 1, 60_000), 4, 10, stride=10),
+    ],
+    random=random_local_sequence,
+)
+LOCAL_VOLUMES = Family(
+    "local3d",
+    "Locally connected, 3-D",
+    cases=[
+        local((1, 8, 20, 20, 20), 8, 3),
+        local((4, 1, 32, 40, 32), 8, 5, stride=2),
+        local((16, 8, 12, 12, 12), 16, 3, pad=1),
+    ],
+    random=random_local_volume,
 )

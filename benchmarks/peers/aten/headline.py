@@ -5,7 +5,9 @@ from functools import partial
 from .. import pytorch
 
 OPERATORS = {
-    "SpatialConvolutionLocal": partial(pytorch.local, order=(0, 1, 2, 3)),
+    "TemporalConvolutionLocal": partial(pytorch.local, last=1),
+    "SpatialConvolutionLocal": partial(pytorch.local, last=-1),
+    "VolumetricConvolutionLocal": partial(pytorch.local, last=0),
     "VolumetricDilatedMaxPooling": partial(pytorch.max_pooling, channels_last=False),
     "SpatialGridSamplerBilinear": partial(pytorch.sampler, channels_last=False),
     "TemporalSubSampling": partial(pytorch.subsampling, pooled=True),
