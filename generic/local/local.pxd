@@ -27,8 +27,13 @@ cdef enum LocalPass:
     LOCAL_ACCUMULATE  # adds `scale` times their gradients to `weight` and `bias`
 
 
+# What the vector lanes hold.
+cdef enum LocalAlgorithm:
+    SAMPLES_IN_LANES, TAPS_IN_LANES, POSITIONS_IN_LANES, FASTEST_IN_LANES
+
+
 cdef struct LocalPlan:
-    const char* algorithm  # "samples in lanes", or for a small batch "taps in lanes"
+    const char* algorithm  # such as "samples in lanes"
     Workspace workspace
 
 
@@ -46,9 +51,11 @@ cdef LocalLayer* create_local(
     State* state, const Window* window, idx inputs, idx outputs
 ) noexcept nogil
 
-# The weights fix the image's size, which leaves a `batch` above 0. Returns NULL on failure.
+# The weights fix the image's size, which leaves a `batch` above 0. Returns NULL on failure. An
+# algorithm that does not suit the layer gives way to the fastest.
 cdef LocalPlan* reshape_local(
-    State* state, const LocalLayer* layer, idx batch, LocalLayouts layouts, LocalPass kind
+    State* state, const LocalLayer* layer, idx batch, LocalLayouts layouts, LocalPass kind,
+    LocalAlgorithm algorithm,
 ) noexcept nogil
 
 cdef void run_local(

@@ -8,6 +8,7 @@ from .common cimport (
     window_over,
 )
 
+include "choice.pxi"
 include "partition.pxi"
 include "ring.pxi"
 
@@ -27,13 +28,17 @@ cdef LocalLayer* create_local(
 
 
 cdef LocalPlan* reshape_local(
-    State* state, const LocalLayer* layer, idx batch, LocalLayouts layouts, LocalPass kind
+    State* state, const LocalLayer* layer, idx batch, LocalLayouts layouts, LocalPass kind,
+    LocalAlgorithm algorithm,
 ) noexcept nogil:
     cdef LocalSchedule* s = <LocalSchedule*>scratch(state, 1, sizeof(LocalSchedule))
     if not s:
         return NULL
-    s.layer, s.layouts, s.cut = layer[0], layouts, partition_for(state, layer, batch, kind)
-    s.plan.algorithm = b"samples in lanes" if s.cut.samples_in_lanes else b"taps in lanes"
+    cdef const char** names = ["samples in lanes", "taps in lanes", "positions in lanes"]
+    if not suits(algorithm, layer, batch):
+        algorithm = fastest_algorithm(state, layer, batch, &layouts, kind)
+    s.layer, s.layouts, s.plan.algorithm = layer[0], layouts, names[<int>algorithm]
+    s.cut = partition_for(state, layer, batch, kind, algorithm)
     s.plan.workspace.bytes = 0
     plan_rings(s)
     return &s.plan
@@ -49,11 +54,15 @@ cdef void run_local(
 
 
 cdef class KeptLocal(Runnable):
-    """A plan for arrays like these. Each of `axes` is (stride, padding before, padding after)."""
+    """A plan for arrays like these. Each of `axes` is (stride, padding before, padding after).
+
+    `lanes` forces an algorithm: "samples", "taps" or "positions".
+    """
 
     cdef const LocalPlan* plan
 
-    def __init__(self, input, output, weight, bias, axes, str direction="forward"):
+    def __init__(self, input, output, weight, bias, axes, str direction="forward", lanes=None):
+        cdef int algorithm = ["samples", "taps", "positions", None].index(lanes)
         cdef int kind = ["forward", "backward", "accumulate"].index(direction), rank = len(axes), i
         if not 1 <= rank <= 3 or weight.ndim != 2 * rank + 2:
             raise ValueError(f"weight has shape {weight.shape}, which misfits {rank} spatial axes")
@@ -77,8 +86,19 @@ cdef class KeptLocal(Runnable):
             raise ValueError(f"bias has shape {bias.shape}, expected that of one sample's output")
         self.plan = reshape_local(
             &self.state, create_local(&self.state, &window, x.shape.planes, y.shape.planes),
-            x.shape.batch, LocalLayouts(x.layout, y.layout, b.layout), <LocalPass>kind)
+            x.shape.batch, LocalLayouts(x.layout, y.layout, b.layout), <LocalPass>kind,
+            <LocalAlgorithm>algorithm)
         self.adopt(&self.plan.workspace if self.plan else NULL)
+
+    @property
+    def work(self) -> list[float]:
+        """What the cost model counts at each position."""
+        cdef const LocalSchedule* s = <const LocalSchedule*>self.plan
+        cdef double work[KINDS_OF_WORK]
+        if not self.workspace:
+            raise TypeError("the plan has not been initialised")
+        count_work(work, s.cut.algorithm, &s.layer, s.cut.batch, &s.layouts, s.cut.kernels.lanes)
+        return work
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:
         cdef LocalArrays arrays = LocalArrays(

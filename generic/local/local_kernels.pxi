@@ -1,4 +1,4 @@
-"""The declarations of the two tables of kernels, which include/local/local.h explains."""
+"""The declarations of the tables of kernels, which include/local/local.h explains."""
 
 from .common cimport idx, real
 from .gemm cimport GemmKernels
@@ -12,6 +12,11 @@ cdef extern from "local/local.h" nogil:
         real* data
         idx samples, planes, columns
         idx sample_step, plane_step, column_step
+
+    ctypedef struct RingRow:
+        real* data
+        idx column, phases
+        idx plane_step, phase_step, step
 
     ctypedef struct Run:
         Strip y
@@ -31,8 +36,8 @@ cdef extern from "local/local.h" nogil:
 
     ctypedef struct LocalKernels:
         idx lanes
-        void load(const Strip* strip, real* row, idx plane_step, idx step) nogil
-        void store(const Strip* strip, const real* row, idx plane_step, idx step) nogil
+        void load(const Strip* strip, const RingRow* row) nogil
+        void store(const Strip* strip, const RingRow* row) nogil
         void forward(const Run* run) nogil
         void backward(const Run* run) nogil
         void accumulate(const Run* run) nogil
@@ -44,3 +49,10 @@ cdef extern from "local/lanes.h" nogil:
 
 cdef extern from "local/patches.h" nogil:
     const LocalKernels* local_patches_kernels(int isa)
+
+
+cdef extern from "local/positions.h" nogil:
+    enum:
+        POSITIONS_LONGEST, POSITIONS_WIDEST, POSITIONS_PLANES
+
+    const LocalKernels* local_positions_kernels(int isa)

@@ -1,12 +1,17 @@
-"""Picks the kernels for a pass of a locally connected layer, and cuts the pass into pieces.
+"""Cuts a pass of a locally connected layer into pieces.
 
 A piece is a box of the array that the pass writes. No sum's order depends on the boxes, so they
 may follow the thread count. The constants of the cost model are cycles, fitted on AVX2.
 """
 
+from libc.math cimport ceil
+
 from .common cimport Axis, State, ceil_div, idx, real, round_up, threads_for
 from .gemm cimport GemmKernels, gemm_kernels
-from .local cimport LOCAL_ACCUMULATE, LOCAL_BACKWARD, LOCAL_FORWARD, LocalLayer, LocalPass
+from .local cimport (
+    LOCAL_ACCUMULATE, LOCAL_BACKWARD, LOCAL_FORWARD, POSITIONS_IN_LANES, SAMPLES_IN_LANES,
+    TAPS_IN_LANES, LocalAlgorithm, LocalLayer, LocalPass,
+)
 
 include "local_kernels.pxi"
 
@@ -19,6 +24,7 @@ cdef enum:
 
 cdef enum:
     RING_BYTES = 2 << 20  # the bound on a worker's ring buffer
+    SEQUENCE_BYTES = 128 << 10  # the same for a single row, which is to stay in L2 until it is used
     # The weight gradient of a larger batch is summed in rounds of this many samples.
     ROUND_SAMPLES = 32 * LOCAL_SAMPLES
     ROUND_BYTES = 1 << 20  # the bound on a worker's sums for one round
@@ -32,7 +38,7 @@ cdef struct LocalPartition:
     LocalPass kind
     const LocalKernels* kernels
     const GemmKernels* gemm
-    bint samples_in_lanes  # lanes.c, and otherwise patches.c
+    LocalAlgorithm algorithm
     bint whole_windows  # whether the kernels read the padding's zeros, or skip those taps
     bint in_rounds
     idx batch, unit  # The axis SAMPLES counts units of `unit` samples.
@@ -59,7 +65,7 @@ cdef inline const Axis* axis_along(const LocalLayer* layer, int axis) noexcept n
 
 cdef inline idx ring_width(const LocalPartition* cut, idx samples) noexcept nogil:
     """The room that a ring has for that many samples."""
-    return round_up(samples, cut.kernels.lanes) if cut.samples_in_lanes else samples
+    return round_up(samples, cut.kernels.lanes) if cut.algorithm == SAMPLES_IN_LANES else samples
 
 
 cdef inline idx most_samples(const LocalPartition* cut) noexcept nogil:
@@ -105,10 +111,13 @@ cdef double piece_cycles(const LocalLayer* layer, const LocalPartition* cut) noe
             share = (axis.out + (axis.kernel - 1.0) / axis.stride) / 2
             if cut.parts[i] != 2:
                 share = (length + axis.kernel - 1) / axis.stride
-            positions *= min(share, <double>axis.out)
+            share = min(share, <double>axis.out)
         else:
-            positions *= length
+            share = length
             pixels *= min((length - 1) * axis.stride + axis.kernel, <double>axis.size)
+        if i == COLUMNS and cut.algorithm == POSITIONS_IN_LANES:
+            share = round_up(<idx>ceil(share), cut.kernels.lanes)
+        positions *= share
     # Each filter, each window and each row costs as much as some extra elements would.
     cdef double weights = positions * (outputs + 2) * (inputs * layer.taps + 16)
     cdef double copied = (pixels * inputs + positions * outputs) * (1 + 8 / length)
@@ -153,9 +162,12 @@ cdef LocalPartition shared_out(const LocalLayer* layer, LocalPartition cut) noex
 cdef idx widest_piece(const LocalLayer* layer, const LocalPartition* cut) noexcept nogil:
     """The columns at which a piece's scratch memory reaches its bound."""
     cdef idx column = layer.z.kernel * layer.y.kernel * layer.inputs * sizeof(real)
-    cdef idx pixels = RING_BYTES // column // ring_width(cut, most_samples(cut))
+    cdef idx bound = RING_BYTES if layer.z.out * layer.y.out > 1 else SEQUENCE_BYTES
+    cdef idx pixels = bound // column // ring_width(cut, most_samples(cut))
     # Neighbouring pieces both work on the kW - 1 columns between them.
     pixels = max(pixels, 16 * layer.x.kernel)
+    if cut.algorithm == POSITIONS_IN_LANES:
+        pixels = max(pixels, 8 * cut.kernels.lanes * layer.x.stride)
     if cut.kind == LOCAL_BACKWARD:
         return pixels
     if cut.in_rounds:
@@ -183,36 +195,24 @@ cdef idx tallest_piece(const LocalLayer* layer, const LocalPartition* cut) noexc
     return (pixels - layer.y.kernel) // layer.y.stride + 1
 
 
-cdef bint lanes_are_faster(
-    const LocalLayer* layer, LocalPass kind, idx batch, idx lanes
-) noexcept nogil:
-    """Weighs the lanes that a small batch leaves idle against im2col of each sample's windows.
-
-    The constants fit timings of both methods on AVX2, in both dtypes.
-    """
-    if batch > 8:
-        return True
-    # `busy` is the share of the lanes in use, and `speed` how much faster full lanes would be.
-    cdef double busy = (batch + lanes / 8.0) / (round_up(batch, lanes) + lanes / 8.0)
-    cdef double speed = 1.0 if kind == LOCAL_FORWARD else 1.3 if kind == LOCAL_BACKWARD else 0.8
-    speed += 0.5 * lanes / max(layer.outputs, 4)  # Few filters share the cost of im2col.
-    return busy * speed * (1.25 if batch > lanes else 1) > 1
-
-
 cdef LocalPartition partition_for(
-    const State* state, const LocalLayer* layer, idx batch, LocalPass kind
+    const State* state, const LocalLayer* layer, idx batch, LocalPass kind, LocalAlgorithm algorithm
 ) noexcept nogil:
     cdef LocalPartition cut
     cdef int axis
-    cut.kind, cut.batch, cut.gemm = kind, batch, gemm_kernels(state.isa)
-    cut.kernels = local_lanes_kernels(state.isa)
-    cut.samples_in_lanes = lanes_are_faster(layer, kind, batch, cut.kernels.lanes)
-    cut.whole_windows = kind == LOCAL_ACCUMULATE or (
-        kind == LOCAL_FORWARD and not cut.samples_in_lanes)
-    cut.in_rounds = kind == LOCAL_ACCUMULATE and batch > ROUND_SAMPLES
-    if not cut.samples_in_lanes:
+    cut.kind, cut.algorithm, cut.batch, cut.gemm = kind, algorithm, batch, gemm_kernels(state.isa)
+    if algorithm == SAMPLES_IN_LANES:
+        cut.kernels = local_lanes_kernels(state.isa)
+    elif algorithm == TAPS_IN_LANES:
         cut.kernels = local_patches_kernels(state.isa)
-    cut.unit = 2 * cut.kernels.lanes if cut.samples_in_lanes and kind != LOCAL_ACCUMULATE else batch
+    else:
+        cut.kernels = local_positions_kernels(state.isa)
+    cut.whole_windows = kind == LOCAL_ACCUMULATE or (
+        kind == LOCAL_FORWARD and algorithm != SAMPLES_IN_LANES)
+    cut.in_rounds = kind == LOCAL_ACCUMULATE and batch > ROUND_SAMPLES
+    cut.unit = 2 * cut.kernels.lanes if algorithm == SAMPLES_IN_LANES else 8
+    if kind == LOCAL_ACCUMULATE:
+        cut.unit = batch
     cut.extent = [ceil_div(batch, cut.unit), layer.inputs, layer.z.out, layer.y.out, layer.x.out]
     if kind == LOCAL_FORWARD:
         cut.extent[PLANES] = layer.outputs

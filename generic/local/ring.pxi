@@ -9,7 +9,10 @@ from libc.math cimport isnan
 from libc.string cimport memset
 
 from .common cimport Axis, Layout, Report, ceil_div, idx, real, reserve, round_up
-from .local cimport LOCAL_BACKWARD, LOCAL_FORWARD, LocalArrays, LocalLayer, LocalLayouts, LocalPlan
+from .local cimport (
+    LOCAL_BACKWARD, LOCAL_FORWARD, SAMPLES_IN_LANES, TAPS_IN_LANES, LocalArrays, LocalLayer,
+    LocalLayouts, LocalPlan,
+)
 from .summation cimport CARRY_PERIOD, carry, settle
 
 include "local_kernels.pxi"
@@ -20,6 +23,7 @@ cdef enum:
     RUN_PLANES = 512  # bounds the buffer, and the terms of one float32 sum
     LANES_BUFFER_BYTES = 512 << 10
     PATCHES_BUFFER_BYTES = 12 << 10
+    POSITIONS_BUFFER_BYTES = 64 << 10
     RING_CHAIN = 2 * CARRY_PERIOD  # the most additions to an element of the ring
 
 
@@ -28,8 +32,9 @@ cdef struct LocalSchedule:
     LocalLayer layer
     LocalPartition cut
     LocalLayouts layouts
-    idx height, pitch  # the rows of a slot, and the columns of a row
+    idx height, phases, pitch  # the rows of a slot, the phases of a row, and the columns of a phase
     idx run  # the most positions in a run
+    idx grid  # A backward run that starts off a multiple of this ends at the next one.
     # From the offset `memory` on, each worker has a ring, a buffer and a round's sums, in that
     # order. From `tables` on it has four tables, and from `totals` on its totals in double.
     idx memory, ring_size, buffer_size, round_size, tables, table_size, totals, totals_size
@@ -63,7 +68,7 @@ cdef struct LocalPiece:
     idx* tables
     double* totals  # of the ring in the backward pass, and of the rounds in the weights' gradient
     idx width, step  # as in Run
-    idx column_step, plane_step, row_step, slot_step  # in the ring
+    idx column_step, plane_step, phase_step, row_step, slot_step  # in the ring
 
 
 cdef inline bint is_padded(const Axis* axis) noexcept nogil:
@@ -104,6 +109,12 @@ cdef LocalRange windows_touching(const Axis* axis, LocalRange pixels) noexcept n
                       min(ceil_div(pixels.stop + axis.pad, axis.stride), axis.out))
 
 
+cdef inline idx column_size(const LocalSchedule* s, idx planes, idx width) noexcept nogil:
+    """A planar input is transposed a plane at a time, and a gap spreads that over the cache."""
+    cdef bint gap = s.cut.algorithm == SAMPLES_IN_LANES and s.layouts.input.position == 1
+    return planes * width + (64 // <idx>sizeof(real) if gap and planes > 1 else 0)
+
+
 cdef void plan_rings(LocalSchedule* s) noexcept nogil:
     """Sizes each worker's memory for the largest piece."""
     cdef const LocalLayer* layer = &s.layer
@@ -111,32 +122,40 @@ cdef void plan_rings(LocalSchedule* s) noexcept nogil:
     cdef const Axis* x = &layer.x
     cdef idx width = ring_width(cut, most_samples(cut)), columns = longest(cut, COLUMNS)
     cdef idx inputs = layer.inputs if cut.kind == LOCAL_FORWARD else longest(cut, PLANES)
-    cdef idx per_position, workers = min(cut.threads, cut.pieces)
+    cdef idx planes = min(layer.outputs, RUN_PLANES), lanes = cut.kernels.lanes
+    cdef idx per_position, buffer_bytes, workers = min(cut.threads, cut.pieces)
+    cdef idx unit = 4, additions = LOCAL_PLANES
     s.pitch = pixels_under(layer, cut, COLUMNS)
     s.height = longest(cut, ROWS) if cut.kind == LOCAL_BACKWARD else pixels_under(layer, cut, ROWS)
-    if cut.samples_in_lanes:
-        s.pitch |= 1  # An odd pitch spreads the planes over the cache's sets.
-        per_position = min(layer.outputs, RUN_PLANES) * width + LOCAL_SLACK
-        s.run = LANES_BUFFER_BYTES // <idx>sizeof(real) // per_position
-    else:
-        s.pitch += cut.kernels.lanes  # A vector then stays within its own row.
+    s.phases = s.grid = 1
+    if cut.algorithm == SAMPLES_IN_LANES:
+        per_position, buffer_bytes = planes * width + LOCAL_SLACK, LANES_BUFFER_BYTES
+    elif cut.algorithm == TAPS_IN_LANES:
+        s.pitch += lanes  # A vector then stays within its own row.
         per_position = (inputs * layer.taps + LOCAL_SLACK) * width
-        s.run = PATCHES_BUFFER_BYTES // <idx>sizeof(real) // per_position
-    s.run = min(max(s.run // 4 * 4, 4), x.out)
+        buffer_bytes = PATCHES_BUFFER_BYTES
+    else:
+        s.phases, unit, s.grid, additions = x.stride, 2 * lanes, lanes, POSITIONS_PLANES
+        s.pitch = (ceil_div(ceil_div(s.pitch, x.stride) + lanes, lanes) | 1) * lanes
+        per_position, buffer_bytes = (planes | 1) * (width + 1), POSITIONS_BUFFER_BYTES
+    s.run = buffer_bytes // <idx>sizeof(real) // per_position
+    s.run = min(max(s.run // unit * unit, unit), round_up(x.out, s.grid))
 
-    s.ring_size = round_up(layer.z.kernel * s.height * inputs * s.pitch * width, LOCAL_SLACK)
+    s.ring_size = layer.z.kernel * s.height * s.phases * s.pitch * column_size(s, inputs, width)
+    s.ring_size = round_up(s.ring_size, LOCAL_SLACK)
     s.buffer_size = round_up(s.run * per_position + LOCAL_SLACK, LOCAL_SLACK)
     s.round_size = 0
     if cut.in_rounds:
         s.round_size = round_up(columns * layer.outputs * (layer.filter + 1), LOCAL_SLACK)
-    s.table_size = inputs * layer.taps // (1 if cut.samples_in_lanes else x.kernel) + LOCAL_SLACK
+    s.table_size = inputs * layer.taps // (x.kernel if cut.algorithm == TAPS_IN_LANES else 1)
+    s.table_size += LOCAL_SLACK
     cdef idx windows = most_windows(&layer.z) * most_windows(&layer.y) * most_windows(x)
     s.ring_carries = (cut.kind == LOCAL_BACKWARD
-                      and windows * ceil_div(layer.outputs, LOCAL_PLANES) > RING_CHAIN)
+                      and windows * ceil_div(layer.outputs, additions) > RING_CHAIN)
     s.totals_size, s.stretch = s.round_size, x.out
     if s.ring_carries:
         s.totals_size = s.ring_size
-        s.stretch = RING_CHAIN // ceil_div(min(layer.outputs, RUN_PLANES), LOCAL_PLANES)
+        s.stretch = RING_CHAIN // ceil_div(planes, additions)
     s.memory = reserve(&s.plan.workspace, s.ring_size + s.buffer_size + s.round_size,
                        workers * sizeof(real))
     s.tables = reserve(&s.plan.workspace, 4 * s.table_size, workers * sizeof(idx))
@@ -148,14 +167,13 @@ cdef void take_samples(LocalPiece* p, LocalRange units, idx unit) noexcept nogil
     p.samples = LocalRange(units.start * unit, min(units.stop * unit, p.cut.batch))
     cdef idx pitch = p.schedule.pitch, planes = size_of(p.inputs)
     p.width = ring_width(p.cut, size_of(p.samples))
-    if not p.cut.samples_in_lanes:
-        p.column_step, p.plane_step = 1, pitch * p.width
-    elif p.schedule.layouts.input.position == 1:
-        p.column_step, p.plane_step = p.width, pitch * p.width
+    cdef idx column = column_size(p.schedule, planes, p.width)
+    if p.cut.algorithm == SAMPLES_IN_LANES:
+        p.step, p.column_step, p.plane_step = column, column, p.width
     else:
-        p.column_step, p.plane_step = planes * p.width, p.width
-    p.step = p.column_step if p.cut.samples_in_lanes else pitch
-    p.row_step = planes * pitch * p.width
+        p.step, p.column_step, p.plane_step = pitch, 1, pitch * p.width
+    p.phase_step = pitch * column
+    p.row_step = p.schedule.phases * p.phase_step
     p.slot_step = p.schedule.height * p.row_step
 
 
@@ -181,6 +199,8 @@ cdef void start_piece(LocalPiece* p, const LocalJob* job, idx number, int worker
         p.rows = windows_touching(&layer.y, box[ROWS])
         p.columns = windows_touching(&layer.x, box[COLUMNS])
         p.top, p.origin = box[ROWS].start, box[COLUMNS].start - (layer.x.kernel - 1)
+        # Every window starts in the first phase.
+        p.origin -= ((p.origin + layer.x.pad) % s.phases + s.phases) % s.phases
     else:
         p.frames, p.rows, p.columns = box[FRAMES], box[ROWS], box[COLUMNS]
         p.held_frames = pixels_read(&layer.z, p.frames)
@@ -217,16 +237,18 @@ cdef void copy_frame(const LocalPiece* p, idx z) noexcept nogil:
         data=NULL, samples=size_of(p.samples), planes=size_of(p.inputs),
         columns=size_of(p.held_columns), sample_step=layout.sample, plane_step=layout.channel,
         column_step=layout.position)
-    cdef real* row
+    cdef RingRow row = RingRow(
+        data=NULL, column=p.held_columns.start - p.origin, phases=p.schedule.phases,
+        plane_step=p.plane_step, phase_step=p.phase_step, step=p.step)
     cdef idx y, pixel
     for y in range(p.held_rows.start, p.held_rows.stop):
         pixel = (z * layer.y.size + y) * layer.x.size + p.held_columns.start
         strip.data = p.arrays.input + offset_in(layout, p.samples.start, p.inputs.start, pixel)
-        row = ring_row(p, z, y) + (p.held_columns.start - p.origin) * p.column_step
+        row.data = ring_row(p, z, y)
         if p.cut.kind == LOCAL_BACKWARD:
-            p.cut.kernels.store(&strip, row, p.plane_step, p.step)
+            p.cut.kernels.store(&strip, &row)
         else:
-            p.cut.kernels.load(&strip, row, p.plane_step, p.step)
+            p.cut.kernels.load(&strip, &row)
 
 
 cdef void fill_tables(const LocalPiece* p, idx frame, idx row, Run* run) noexcept nogil:
@@ -237,16 +259,19 @@ cdef void fill_tables(const LocalPiece* p, idx frame, idx row, Run* run) noexcep
     cdef idx front = window_start(&layer.z, frame), top = window_start(&layer.y, row)
     cdef LocalRange frames = LocalRange(front, front + layer.z.kernel)
     cdef LocalRange rows = LocalRange(top, top + layer.y.kernel)
-    cdef idx count = 0, z, y, x, start, e
+    cdef idx count = 0, z, y, x, start, phase, column, e
     if not p.cut.whole_windows:
         frames = window_within(&layer.z, frame, p.held_frames)
         rows = window_within(&layer.y, row, p.held_rows)
     for z in range(frames.start, frames.stop):
         for y in range(rows.start, rows.stop):
-            start = ring_row(p, z, y) - p.ring
-            for x in range(layer.x.kernel if p.cut.samples_in_lanes else 1):
+            start, phase, column = ring_row(p, z, y) - p.ring, 0, 0
+            for x in range(1 if p.cut.algorithm == TAPS_IN_LANES else layer.x.kernel):
                 taps[count] = ((z - front) * layer.y.kernel + y - top) * layer.x.kernel + x
-                offsets[count] = start + x * p.column_step
+                offsets[count] = start + phase * p.phase_step + column * p.column_step
+                phase += 1
+                if phase == p.schedule.phases:
+                    phase, column = 0, column + 1
                 count += 1
     cdef idx entries = count * size_of(p.inputs)
     cdef idx plane_taps = layer.taps, plane_step = p.plane_step
@@ -362,6 +387,8 @@ cdef void do_row(const LocalPiece* p, idx frame, idx row) noexcept nogil:
             stop = min(round_up(column + 1, p.schedule.stretch), p.columns.stop)
             while column < stop:
                 run.y.columns = min(p.schedule.run, stop - column)
+                if p.cut.kind == LOCAL_BACKWARD and column % p.schedule.grid:
+                    run.y.columns = min(round_up(column, p.schedule.grid), stop) - column
                 do_run(p, &run, (frame * layer.y.out + row) * layer.x.out, column, plane)
                 column += run.y.columns
             if p.schedule.ring_carries:

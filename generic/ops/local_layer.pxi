@@ -9,8 +9,8 @@ from .common cimport (
     shape_like, sliding, take_workspace, times, told, window_over, within,
 )
 from .local cimport (
-    LOCAL_ACCUMULATE, LOCAL_BACKWARD, LOCAL_FORWARD, LocalArrays, LocalLayouts, LocalPlan,
-    create_local, reshape_local, run_local,
+    FASTEST_IN_LANES, LOCAL_ACCUMULATE, LOCAL_BACKWARD, LOCAL_FORWARD, LocalArrays, LocalLayouts,
+    LocalPlan, create_local, reshape_local, run_local,
 )
 
 include "frames.pxi"
@@ -94,7 +94,8 @@ cdef void connect_locally(
     cdef LocalPlan* plan = reshape_local(
         state, create_local(state, &w, x.planes, outputs), x.batch,
         LocalLayouts(input=dense_layout(x.planes, x.volume, planar), output=output, bias=output),
-        LOCAL_FORWARD if call.output else LOCAL_BACKWARD if call.gradInput else LOCAL_ACCUMULATE)
+        LOCAL_FORWARD if call.output else LOCAL_BACKWARD if call.gradInput else LOCAL_ACCUMULATE,
+        FASTEST_IN_LANES)
     cdef LocalArrays arrays = LocalArrays(
         input=reals(call.gradInput or call.input), output=reals(call.output or call.gradOutput),
         weight=reals(weight), bias=reals(bias), scale=<real>call.scale)

@@ -100,9 +100,10 @@ INLINE void transpose_strip(const int loading, Strip s, real *row, Steps in_row,
             real *lanes = row + c * in_row.plane + n;
             const idx left = s.samples - n;
             if (s.planes > 1)
-                prefetch_rows(data + 2 * s.plane_step, s.sample_step, MIN(left, LANES), s.columns);
-#define TRANSPOSE(how, samples) \
-    how(loading, data, s.sample_step, samples, s.columns, lanes, in_row.column, bias, in_bias.column)
+                prefetch_rows(data + s.plane_step, s.sample_step, MIN(left, LANES), s.columns);
+#define TRANSPOSE(how, samples)                                                 \
+    how(loading, data, s.sample_step, samples, s.columns, lanes, in_row.column, \
+        bias, in_bias.column)
             if (s.columns < QUAD) TRANSPOSE(transpose_elements, left);
             else if (left >= LANES) TRANSPOSE(transpose_blocks, LANES);
             else TRANSPOSE(transpose_blocks, left);
@@ -110,9 +111,14 @@ INLINE void transpose_strip(const int loading, Strip s, real *row, Steps in_row,
     }
 }
 
-NOINLINE void load(const Strip *strip, real *row, idx plane_step, idx step)
+NOINLINE void load_strip(const Strip *strip, real *row, Steps in_row)
 {
-    transpose_strip(1, *strip, row, (Steps){plane_step, step}, 0, (Steps){0});
+    transpose_strip(1, *strip, row, in_row, 0, (Steps){0});
+}
+
+static void load(const Strip *strip, const RingRow *row)
+{
+    load_strip(strip, row->data + row->column * row->step, (Steps){row->plane_step, row->step});
 }
 
 NOINLINE void store_with_bias(const Strip *strip, const real *row, Steps in_row,
@@ -121,9 +127,10 @@ NOINLINE void store_with_bias(const Strip *strip, const real *row, Steps in_row,
     transpose_strip(0, *strip, (real *)row, in_row, biases, in_bias);
 }
 
-static void store(const Strip *strip, const real *row, idx plane_step, idx step)
+static void store(const Strip *strip, const RingRow *row)
 {
-    store_with_bias(strip, row, (Steps){plane_step, step}, 0, (Steps){0});
+    store_with_bias(strip, row->data + row->column * row->step, (Steps){row->plane_step, row->step},
+                    0, (Steps){0});
 }
 
 /* The distance between positions in the buffer. A planar y is transposed a plane at a time, and the
@@ -205,7 +212,7 @@ static void backward(const Run *r)
     gemm.a_step = r->filter_step, gemm.b_step = width, gemm.accumulate = 1, gemm.c_lead = 0;
     gemm.a_batch = r->position_step, gemm.b_batch = buffer_step(r);
     gemm.c_batch = window_step(r), gemm.prefetch.per_step = r->filter_step * sizeof(real);
-    load(&r->y, r->buffer, width, buffer_step(r));
+    load_strip(&r->y, r->buffer, (Steps){width, buffer_step(r)});
     for (idx p = 0; p < r->y.columns; p += gemm.batch) {
         Run copy;
         const Run *window = clipped(r, p, &copy);
@@ -274,7 +281,7 @@ static void accumulate(const Run *r)
     Gemm gemm = plain_gemm(r->gemm, r->y.planes, 0, r->y.samples);
     gemm.a_row = width, gemm.b = panels, gemm.b_step = GEMM_NR, gemm.indirection = table;
     gemm.c_row = r->filter_step, gemm.accumulate = 1, gemm.scale = r->scale;
-    load(&r->y, r->buffer, width, buffer_step(r));
+    load_strip(&r->y, r->buffer, (Steps){width, buffer_step(r)});
     if (r->bias) accumulate_bias(r);
     for (idx p = 0; p < r->y.columns; p++)
         for (idx k = 0; k < r->length; k += block) {

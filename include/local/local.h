@@ -1,8 +1,8 @@
 /* A locally connected layer's work on a *run* of neighbouring output positions in one row.
- * lanes.c and patches.c are two algorithms for it, and generic/local/local.pxd describes the
- * engine.
+ * lanes.c, patches.c and positions.c are three algorithms for it, and generic/local/local.pxd
+ * describes the engine.
  *
- * Both read each weight where it lies, and see the input (or its gradient) through a ring
+ * They read each weight where it lies, and see the input (or its gradient) through a ring
  * buffer: a copy of the rows under the run, with the padding filled in. */
 #ifndef THNN_LOCAL_H
 #define THNN_LOCAL_H
@@ -28,6 +28,14 @@ typedef struct {
     idx sample_step, plane_step, column_step;
 } Strip;
 
+/* A row of the ring, and the column at which a strip lies in it. positions.c keeps column x in
+ * phase x % phases, as that phase's column x / phases. The others have one phase. */
+typedef struct {
+    real *data;
+    idx column, phases;
+    idx plane_step, phase_step, step; /* `step` is as in Run */
+} RingRow;
+
 typedef struct {
     Strip y;    /* of output or gradOutput; its columns are the run's positions */
     real *bias; /* of plane o and position p: bias[o * bias_plane + p * bias_column] */
@@ -42,13 +50,13 @@ typedef struct {
 
     /* Entry e of the indirection tables pairs weight taps[e] with ring[offsets[e]], for a window
      * in column 0. Whole rows of the kernel are listed in order. Those over padding are left out,
-     * except for patches.c and for `accumulate`, which take whole windows. */
+     * except in `accumulate`, and in the `forward` of patches.c and positions.c. */
     real *ring;
     const idx *taps, *offsets;
     idx entries, kernel_width;
     idx left, right;   /* the ring's columns that hold pixels */
     idx *spare_tables; /* scratch for twice `entries` */
-    idx step;          /* in the ring: between columns for lanes, between samples for patches */
+    idx step;          /* in the ring: between columns for lanes.c, and otherwise samples */
     idx width;         /* for lanes: the samples, rounded up to whole vectors */
 
     idx first, stride, lowest, highest; /* see window_column */
@@ -65,9 +73,9 @@ static inline idx window_column(const Run *run, idx position)
 typedef struct {
     idx lanes;
 
-    /* Copy a strip into a row of the ring, and out of one. `step` is as in Run. */
-    void (*load)(const Strip *strip, real *row, idx plane_step, idx step);
-    void (*store)(const Strip *strip, const real *row, idx plane_step, idx step);
+    /* Copy a strip into a row of the ring, and out of one. */
+    void (*load)(const Strip *strip, const RingRow *row);
+    void (*store)(const Strip *strip, const RingRow *row);
 
     void (*forward)(const Run *run);    /* y = weight * ring + bias */
     void (*backward)(const Run *run);   /* ring += y * weight */

@@ -5,17 +5,22 @@
 #define LONG_SIDE 4
 #define SHORT_SIDE 3
 
+typedef ireal iquad __attribute__((vector_size(16)));
+
 /* A longer dot product is summed in parts, which keeps float32 accurate. */
 #define SEGMENT (256 * LANES)
 
-INLINE void copy_strip(const int loading, const Strip s, real *row, idx plane_step, idx step)
+INLINE void copy_strip(const int loading, const Strip s, const RingRow row)
 {
     for (idx n = 0; n < s.samples; n++)
         for (idx c = 0; c < s.planes; c++) {
             real *data = s.data + n * s.sample_step + c * s.plane_step;
-            real *held = row + c * plane_step + n * step;
-            if (s.column_step == 1)
-                memcpy(loading ? held : data, loading ? data : held, s.columns * sizeof(real));
+            real *held = row.data + c * row.plane_step + n * row.step + row.column;
+            if (s.column_step == 1 && s.columns >= LANES)
+                for (idx next = 0; next < s.columns; next += LANES) {
+                    const idx x = MIN(next, s.columns - LANES);
+                    vec_store((loading ? held : data) + x, vec_load((loading ? data : held) + x));
+                }
             else if (loading)
                 for (idx x = 0; x < s.columns; x++) held[x] = data[x * s.column_step];
             else
@@ -23,15 +28,8 @@ INLINE void copy_strip(const int loading, const Strip s, real *row, idx plane_st
         }
 }
 
-static void load(const Strip *strip, real *row, idx plane_step, idx step)
-{
-    copy_strip(1, *strip, row, plane_step, step);
-}
-
-static void store(const Strip *strip, const real *row, idx plane_step, idx step)
-{
-    copy_strip(0, *strip, (real *)row, plane_step, step);
-}
+static void load(const Strip *strip, const RingRow *row) { copy_strip(1, *strip, *row); }
+static void store(const Strip *strip, const RingRow *row) { copy_strip(0, *strip, *row); }
 
 /* A *patch* is one window of one sample, in the order of a filter. */
 INLINE idx patch_step(const Run *r) { return (r->length + LOCAL_SLACK) / LANES * LANES; }
@@ -41,40 +39,35 @@ INLINE real *patch_of(const Run *r, idx position, idx sample)
     return r->buffer + (position * r->y.samples + sample) * patch_step(r);
 }
 
-/* Rows of the kernel are copied in whole vectors, and each overwrites the last one's excess. */
-INLINE void im2col_window(const int wide, real *to, const real *x, const idx *offsets, idx entries,
-                          idx kernel_width)
-{
-    for (idx e = 0; e < entries; e++, to += kernel_width) {
-        const real *from = x + offsets[e];
-        vec_store(to, vec_load(from));
-        for (idx j = LANES; wide && j < kernel_width; j += LANES) {
-            vec_store(to + j, vec_load(from + j));
-            __asm__(""); /* keeps the compiler from calling memcpy */
-        }
-    }
-    vec_store(to, (vec){0});
-}
+/* What holds a row of the kernel. A quad straddles fewer cache lines than a vector. */
+typedef enum { ONE_QUAD, ONE_VECTOR, MANY_VECTORS } RowSize;
 
-static void im2col(const Run *given)
+/* The rows are copied with some excess, which the next one overwrites. */
+INLINE void im2col_rows(const RowSize size, const Run r)
 {
-    const Run r = *given;
     for (idx n = 0; n < r.y.samples; n++)
         for (idx p = 0; p < r.y.columns; p++) {
             const real *x = r.ring + n * r.step + window_column(&r, p);
-            if (r.kernel_width > LANES)
-                im2col_window(1, patch_of(&r, p, n), x, r.offsets, r.entries, r.kernel_width);
-            else
-                im2col_window(0, patch_of(&r, p, n), x, r.offsets, r.entries, r.kernel_width);
+            real *to = patch_of(&r, p, n);
+            for (idx e = 0; e < r.entries; e++, to += r.kernel_width) {
+                const real *from = x + r.offsets[e];
+                if (size == ONE_QUAD) *(unaligned_quad *)to = *(const unaligned_quad *)from;
+                else vec_store(to, vec_load(from));
+                for (idx j = LANES; size == MANY_VECTORS && j < r.kernel_width; j += LANES) {
+                    vec_store(to + j, vec_load(from + j));
+                    __asm__(""); /* keeps the compiler from calling memcpy */
+                }
+            }
+            vec_store(to, (vec){0});
         }
 }
 
-/* Adds the patches to the ring. A vector's lanes past the kernel's row add zero. */
-static void col2im(const Run *given)
+/* Adds the patches to the ring. The lanes past the kernel's row add zero. */
+INLINE void col2im_rows(const RowSize size, const Run r)
 {
-    const Run r = *given;
-    const idx whole = (r.kernel_width - 1) / LANES * LANES;
-    const ivec kept = (ivec)(LANE_NUMBERS < (ireal)(r.kernel_width - whole));
+    const idx whole = size == MANY_VECTORS ? (r.kernel_width - 1) / LANES * LANES : 0;
+    const union { ivec all; iquad first; } kept = {
+        (ivec)(LANE_NUMBERS < (ireal)(r.kernel_width - whole))};
     for (idx p = 0; p < r.y.columns; p++)
         for (idx n = 0; n < r.y.samples; n++) {
             real *x = r.ring + n * r.step + window_column(&r, p);
@@ -82,13 +75,26 @@ static void col2im(const Run *given)
             for (idx e = 0; e < r.entries; e++) {
                 real *to = x + r.offsets[e];
                 const real *from = patch + r.taps[e];
+                if (size == ONE_QUAD) {
+                    const quad row = *(const unaligned_quad *)from;
+                    *(unaligned_quad *)to += (quad)((iquad)row & kept.first);
+                    continue;
+                }
                 for (idx j = 0; j < whole; j += LANES)
                     vec_store(to + j, vec_load(to + j) + vec_load(from + j));
-                const vec rest = (vec)((ivec)vec_load(from + whole) & kept);
+                const vec rest = (vec)((ivec)vec_load(from + whole) & kept.all);
                 vec_store(to + whole, vec_load(to + whole) + rest);
             }
         }
 }
+
+#define WITH_ROW_SIZE(rows, r)                              \
+    if (r->kernel_width <= QUAD) rows(ONE_QUAD, *r);        \
+    else if (r->kernel_width <= LANES) rows(ONE_VECTOR, *r); \
+    else rows(MANY_VECTORS, *r)
+
+NOINLINE void im2col(const Run *r) { WITH_ROW_SIZE(im2col_rows, r); }
+NOINLINE void col2im(const Run *r) { WITH_ROW_SIZE(col2im_rows, r); }
 
 /* The height of the next tile when `left` remain: four is better cut in halves. */
 INLINE int short_side(idx left) { return left == 4 ? 2 : (int)MIN(left, SHORT_SIDE); }

@@ -18,9 +18,10 @@ forward = thnn_cy.SpatialConvolutionLocal_updateOutput
 backward = thnn_cy.SpatialConvolutionLocal_updateGradInput
 accumulate = thnn_cy.SpatialConvolutionLocal_accGradParameters
 
-# A few samples put a window's taps in the vector lanes, and more put the samples there.
-ALGORITHMS = {1: "taps in lanes", 19: "samples in lanes"}
-BOTH_METHODS = pytest.mark.parametrize("batch", [2, 19])
+# What an algorithm has in the vector lanes, and a batch that suits it.
+ALGORITHMS = {"taps": 2, "samples": 19, "positions": 5}
+EVERY_ALGORITHM = pytest.mark.parametrize(("lanes", "batch"), ALGORITHMS.items())
+EVERY_RANK = pytest.mark.parametrize("axes", [1, 2, 3])
 
 
 class Layer(NamedTuple):
@@ -61,15 +62,18 @@ class Layer(NamedTuple):
         kind = ["Temporal", "Spatial", "Volumetric"][len(self.size) - 1]
         return partial(getattr(thnn_cy, f"{kind}ConvolutionLocal_{verb}"), **self.scalars)
 
-    def arrays(self, rng, dtype):
-        """input, weight, bias and gradOutput."""
-        shapes = (
+    @property
+    def shapes(self):
+        """Of input, weight, bias and gradOutput."""
+        return (
             (self.batch, self.inputs, *self.size),
             (*self.out, self.outputs, self.inputs, *self.kernel),
             (self.outputs, *self.out),
             (self.batch, self.outputs, *self.out),
         )
-        return [normal(rng, shape, dtype) for shape in shapes]
+
+    def arrays(self, rng, dtype):
+        return [normal(rng, shape, dtype) for shape in self.shapes]
 
 
 def by_definition(layer, x, weight, bias, g, scale):
@@ -108,24 +112,53 @@ def all_passes(layer, x, weight, bias, g, scale, **changes):
     return output, grad_input, grad_weight, grad_bias
 
 
-def check(layer, arrays):
-    results = on_any_threads(lambda: all_passes(layer, *arrays, scale=-0.75))
-    for got, want in zip(results, by_definition(layer, *arrays, scale=-0.75), strict=True):
+def plan_and_run(layer, operands, direction, lanes):
+    axes = [(stride, *pads) for stride, pads in zip(layer.strides, layer.pads, strict=True)]
+    engine("local", operands[0].dtype).KeptLocal(*operands, axes, direction, lanes).run(*operands)
+    assert latest_report()[0] == f"{lanes} in lanes"
+
+
+def forced_passes(layer, arrays, lanes, layouts=("planar",) * 3):
+    """all_passes with a scale of 1, by one algorithm. `layouts` are of input, output and bias."""
+    x, weight, bias, g = arrays
+    results = {}
+    for direction in ("forward", "backward", "accumulate"):
+        values = [x, g, bias[None]]
+        if direction != "accumulate":
+            written = int(direction == "forward")
+            values[written] = np.full_like(values[written], np.nan)
+        input, output, biases = map(Arranged, values, layouts)
+        operands = input.array, output.array, guarded(weight), biases.array[0]
+        plan_and_run(layer, operands, direction, lanes)
+        results[direction] = input.result(), output.result(), operands[2], biases.result()[0]
+    return results["forward"][1], results["backward"][0], *results["accumulate"][2:]
+
+
+def check(layer, arrays, lanes=None, layouts=("planar",) * 3):
+    if lanes:
+        scale, passes = 1, partial(forced_passes, layer, arrays, lanes, layouts)
+    else:
+        scale, passes = -0.75, partial(all_passes, layer, *arrays, -0.75)
+    for got, want in zip(on_any_threads(passes), by_definition(layer, *arrays, scale), strict=True):
         assert_close(got, want)
 
 
-def random_layer(rng, batch, axes):
+ROOM = {1: [70], 2: [5, 30], 3: [3, 3, 20]}  # How much larger than its kernel an input may be.
+
+
+def random_layer(rng, batch, axes, lanes=None):
     kernel = rng.choice([1, 2, 3, 3, 4, 5, 9] if axes < 3 else [1, 2, 3, 3, 4], axes)
     pad, pad_end = rng.choice([0, 0, 1, 2, 6] if axes < 3 else [0, 0, 0, 1, 1, 4], (2, axes))
     pad_end = pad if rng.random() < 0.5 else pad_end
-    size = np.maximum(kernel - pad - pad_end, 1) + rng.integers(0, [70, 10, 5][axes - 1], axes)
+    if lanes == "positions":
+        pad[-1], pad_end[-1] = pad[-1] % kernel[-1], pad_end[-1] % kernel[-1]
+    size = np.maximum(kernel - pad - pad_end, 1) + rng.integers(0, ROOM[axes])
     window = size, kernel, rng.choice([1, 1, 2, 3, 5], axes), pad, pad_end
     planes = int(rng.integers(1, 6)), int(rng.integers(1, 15))
     return Layer(batch, *planes, *(tuple(each.tolist()) for each in window))
 
 
 BATCHES = 1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 16, 17, 24, 33, 64, 70, 131
-EVERY_RANK = pytest.mark.parametrize("axes", [1, 2, 3])
 
 
 @EVERY_RANK
@@ -152,95 +185,100 @@ def test_sequences_of_frames_match_the_definition(dtype, isa, rng):
 
 
 HAZARDS = {
-    "kernel wider than a vector": Layer(2, 2, 3, (3, 40), (2, 35), pad=(0, 1)),
-    "long filters, few samples": Layer(2, 500, 5, (3, 7), (3, 3)),
-    "long filters, many samples": Layer(18, 950, 7, (3, 4), (3, 3)),
-    "long filters cut by padding": Layer(18, 1100, 7, (2, 3), (3, 3), pad=(1, 1)),
-    "kernel wider than the image": Layer(10, 3, 7, (2, 3), (6, 9), pad=(3, 4)),
-    "windows wholly in the padding": Layer(17, 2, 50, (3, 3), (2, 2), pad=(3, 3)),
-    "long filters, one sample": Layer(1, 500, 2, (3, 4), (3, 3)),
-    "many output planes, few samples": Layer(1, 2, 1030, (3, 7), (2, 2)),
-    "many output planes, many samples": Layer(20, 2, 530, (2, 7), (2, 2)),
-    "short filters of many planes": Layer(20, 3, 77, (3, 9), (3, 3), pad=(1, 1)),
-    "strided whole windows between cut ones": Layer(20, 40, 5, (3, 23), (3, 3), (1, 3), (0, 4)),
-    "threads share one plane": Layer(1, 1, 3, (70, 60), (5, 4), (2, 1), (3, 1)),
-    "threads share one plane of a batch": Layer(9, 1, 3, (50, 40), (5, 4), (1, 2), (1, 3)),
-    "threads share one row": Layer(1, 1, 2, (1, 9000), (1, 7), (1, 2), (0, 3)),
-    "threads share one position": Layer(1, 50, 150, (4, 4), (4, 4)),
-    "row wider than a ring": Layer(64, 40, 1, (2, 150), (2, 3), (1, 2), (0, 4)),
-    "batch summed in rounds": Layer(4200, 3, 2, (3, 4), (2, 2), pad=(0, 1)),
-    "rounds shared by input planes": Layer(2100, 8, 3, (2, 2), (2, 2)),
-    "sequence longer than a ring": Layer(64, 30, 2, (700,), (3,), (2,), (2,)),
-    "frame larger than a ring": Layer(64, 20, 1, (3, 14, 15), (3, 2, 3), (1, 1, 2), (1, 1, 0)),
-    "threads share one frame": Layer(1, 1, 3, (2, 70, 60), (2, 5, 4), (1, 2, 1), (0, 3, 1)),
-    "volumes summed in rounds": Layer(2100, 2, 2, (3, 3, 2), (2, 2, 2), pad=(1, 1, 0)),
-    "many windows on a voxel": Layer(9, 1, 70, (9, 10, 9), (5, 5, 5), pad=(0, 1, 0)),
-    "many windows on a voxel, one sample": Layer(1, 1, 70, (9, 10, 9), (5, 5, 5), pad=(0, 1, 0)),
-    "threads share the planes of a long filter": Layer(20, 50, 600, (6,), (3,)),
-    "a volume of one frame": Layer(9, 2, 3, (1, 5, 6), (1, 3, 2)),
+    "taps": {
+        "kernel wider than a vector": Layer(2, 2, 3, (3, 40), (2, 35), pad=(0, 1)),
+        "long filters": Layer(2, 500, 5, (3, 7), (3, 3)),
+        "long filters, one sample": Layer(1, 500, 2, (3, 4), (3, 3)),
+        "many output planes": Layer(1, 2, 1030, (3, 7), (2, 2)),
+        "the largest batch": Layer(12, 3, 7, (5, 7), (3, 3), pad=(1, 1)),
+        "threads share one plane": Layer(1, 1, 3, (70, 60), (5, 4), (2, 1), (3, 1)),
+        "threads share one row": Layer(1, 1, 2, (1, 9000), (1, 7), (1, 2), (0, 3)),
+        "threads share one position": Layer(1, 50, 150, (4, 4), (4, 4)),
+        "threads share one frame": Layer(1, 1, 3, (2, 70, 60), (2, 5, 4), (1, 2, 1), (0, 3, 1)),
+        "many windows on a pixel": Layer(2, 2, 600, (7, 25), (4, 5)),
+        "many windows on a voxel": Layer(1, 1, 70, (9, 10, 9), (5, 5, 5), pad=(0, 1, 0)),
+    },
+    "samples": {
+        "long filters": Layer(18, 950, 7, (3, 4), (3, 3)),
+        "long filters cut by padding": Layer(18, 1100, 7, (2, 3), (3, 3), pad=(1, 1)),
+        "kernel wider than the image": Layer(10, 3, 7, (2, 3), (6, 9), pad=(3, 4)),
+        "windows wholly in the padding": Layer(17, 2, 50, (3, 3), (2, 2), pad=(3, 3)),
+        "many output planes": Layer(20, 2, 530, (2, 7), (2, 2)),
+        "short filters of many planes": Layer(20, 3, 77, (3, 9), (3, 3), pad=(1, 1)),
+        "strided whole windows between cut ones": Layer(20, 40, 5, (3, 23), (3, 3), (1, 3), (0, 4)),
+        "threads share one plane": Layer(9, 1, 3, (50, 40), (5, 4), (1, 2), (1, 3)),
+        "threads share the planes of a long filter": Layer(20, 50, 600, (6,), (3,)),
+        "row wider than a ring": Layer(64, 40, 1, (2, 150), (2, 3), (1, 2), (0, 4)),
+        "sequence longer than a ring": Layer(64, 30, 2, (200,), (3,), (2,), (2,)),
+        "frame larger than a ring": Layer(64, 20, 1, (3, 14, 15), (3, 2, 3), (1, 1, 2), (1, 1, 0)),
+        "batch summed in rounds": Layer(4200, 3, 2, (3, 4), (2, 2), pad=(0, 1)),
+        "rounds shared by input planes": Layer(2100, 8, 3, (2, 2), (2, 2)),
+        "volumes summed in rounds": Layer(2100, 2, 2, (3, 3, 2), (2, 2, 2), pad=(1, 1, 0)),
+        "many windows on a pixel": Layer(19, 2, 600, (7, 25), (4, 5)),
+        "many windows on a voxel": Layer(9, 1, 70, (9, 10, 9), (5, 5, 5), pad=(0, 1, 0)),
+        "a volume of one frame": Layer(9, 2, 3, (1, 5, 6), (1, 3, 2)),
+    },
+    "positions": {
+        "the longest filter": Layer(3, 96, 14, (8, 19), (8, 8)),
+        "the widest kernel and stride": Layer(2, 3, 25, (1400,), (64,), (64,), (63,)),
+        "a kernel of one tap": Layer(6, 170, 2, (37,), (1,)),
+        "filters shorter than a quad": Layer(7, 1, 1, (45,), (3,), pad=(1,)),
+        "many output planes": Layer(2, 2, 530, (2, 21), (2, 2)),
+        "threads share one row": Layer(5, 2, 50, (3000,), (7,), (2,), (3,)),
+        "threads share the planes": Layer(70, 60, 100, (11,), (3,)),
+        "threads share one frame": Layer(4, 1, 3, (2, 50, 60), (2, 5, 4), (1, 2, 3), (0, 3, 1)),
+        "sequence longer than a ring": Layer(66, 6, 2, (900,), (5,), (3,), (2,)),
+        "batch summed in rounds": Layer(2100, 2, 3, (3, 19), (2, 2), pad=(0, 1)),
+        "many windows on a pixel": Layer(2, 2, 200, (7, 70), (4, 5)),
+    },
 }
 
 
-@pytest.mark.parametrize("hazard", HAZARDS)
-def test_hazard_matches_the_definition(hazard, dtype, isa, rng):
-    check(HAZARDS[hazard], HAZARDS[hazard].arrays(rng, dtype))
-
-
-@pytest.mark.parametrize("outputs", [1, 40])
-@pytest.mark.parametrize("batch", range(1, 10))
-def test_either_method_on_small_batches(batch, outputs, dtype, isa, rng):
-    """Few filters favour samples in the lanes, and many favour taps."""
-    layer = Layer(batch, 3, outputs, (5, 7), (3, 3), pad=(1, 1))
-    check(layer, layer.arrays(rng, dtype))
-
-
-@pytest.mark.parametrize("batch", ALGORITHMS)
-def test_each_pass_reports_its_algorithm(batch, dtype, isa, rng):
-    x, weight, bias, g = Layer(batch, 3, 40, (5, 7), (3, 3)).arrays(rng, dtype)
-    forward(x, None, weight, bias)
-    assert latest_algorithm() == ALGORITHMS[batch]
-    backward(x, g, None, weight)
-    assert latest_algorithm() == ALGORITHMS[batch]
-    accumulate(x, g, weight, bias)
-    assert latest_algorithm() == ALGORITHMS[batch]
-
-
-def kept_passes(layer, arrays, layouts):
-    """all_passes with a scale of 1, through kept plans."""
-    axes = [(stride, *pads) for stride, pads in zip(layer.strides, layer.pads, strict=True)]
-    results = {}
-    for direction in ("forward", "backward", "accumulate"):
-        x, y = map(Arranged, arrays[::3], layouts)
-        weight, bias = map(guarded, arrays[1:3])
-        operands = x.array, y.array, weight, bias
-        engine("local", weight.dtype).KeptLocal(*operands, axes, direction).run(*operands)
-        results[direction] = x.result(), y.result(), weight, bias
-    return results["forward"][1], results["backward"][0], *results["accumulate"][2:]
+@pytest.mark.parametrize(
+    ("lanes", "hazard"), [(lanes, hazard) for lanes in HAZARDS for hazard in HAZARDS[lanes]]
+)
+def test_hazard_matches_the_definition(lanes, hazard, dtype, isa, rng):
+    layer = HAZARDS[lanes][hazard]
+    check(layer, layer.arrays(rng, dtype), lanes)
 
 
 @EVERY_RANK
-@pytest.mark.parametrize("batch", ALGORITHMS)
-def test_a_kept_plan_takes_every_layout(batch, axes, dtype, isa, rng):
-    for layouts in itertools.product(ARRANGEMENTS, repeat=2):
-        layer = random_layer(rng, batch, axes)
-        arrays = layer.arrays(rng, dtype)
-        results = kept_passes(layer, arrays, layouts)
-        for got, want in zip(results, by_definition(layer, *arrays, scale=1), strict=True):
-            assert_close(got, want)
+@pytest.mark.parametrize("lanes", ALGORITHMS)
+def test_each_algorithm_takes_every_layout_and_batch(lanes, axes, dtype, isa, rng):
+    for number, layouts in enumerate(itertools.product(ARRANGEMENTS, repeat=2)):
+        batch = number % 12 + 1 if lanes == "taps" else BATCHES[number + 2]
+        layer = random_layer(rng, batch, axes, lanes)
+        check(layer, layer.arrays(rng, dtype), lanes, (*layouts, rng.choice(ARRANGEMENTS)))
 
 
-@pytest.mark.parametrize("batch", ALGORITHMS)
-def test_padding_only_after_the_image_is_skipped_too(batch, dtype, isa):
+@pytest.mark.parametrize(
+    ("lanes", "layer"),
+    [
+        ("taps", Layer(1, 30, 40, (5, 7), (3, 3))),
+        ("samples", Layer(32, 30, 40, (5, 7), (3, 3))),
+        ("positions", Layer(6, 1, 2, (400,), (5,))),
+    ],
+)
+def test_the_shape_picks_the_algorithm(lanes, layer, dtype, isa, rng):
+    x, weight, bias, g = layer.arrays(rng, dtype)
+    layer.function("updateOutput")(x, None, weight, bias)
+    assert latest_algorithm() == f"{lanes} in lanes"
+    layer.function("accGradParameters")(x, g, weight, bias)
+    assert latest_algorithm() == f"{lanes} in lanes"
+
+
+@EVERY_ALGORITHM
+def test_padding_only_after_the_image_is_skipped_too(lanes, batch, dtype, isa):
+    layer = Layer(batch, 1, 40, (2, 2), (2, 2), pad_end=(1, 1))
     x, y = np.ones((batch, 1, 2, 2), dtype), unwritten((batch, 40, 2, 2), dtype)
     weight, bias = np.ones((2, 2, 40, 1, 2, 2), dtype), np.zeros((40, 2, 2), dtype)
     weight[..., 1, 1] = np.inf
-    plan = engine("local", dtype).KeptLocal(x, y, weight, bias, [(1, 0, 1)] * 2)
-    plan.run(x, y, weight, bias)
-    assert latest_report() == (ALGORITHMS[batch], batch == 1)
+    plan_and_run(layer, (x, y, weight, bias), "forward", lanes)
+    assert latest_report()[1] == (lanes != "samples")
     np.testing.assert_array_equal(y, np.broadcast_to([[np.inf, 2], [2, 1]], y.shape))
 
 
-@BOTH_METHODS
+@pytest.mark.parametrize("batch", [2, 19])
 def test_gradients_match_finite_differences(batch, rng):
     layer = Layer(batch, 2, 3, (4, 5), (3, 2), (1, 2), (1, 1))
     x, weight, bias, g = layer.arrays(rng, np.float64)
@@ -263,42 +301,45 @@ def test_flat_weight_and_single_image_give_the_same_bits(dtype, rng):
     np.testing.assert_array_equal(bias, grad_bias)
 
 
-@BOTH_METHODS
+@EVERY_ALGORITHM
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e30])
 @pytest.mark.parametrize("poisoned", [0, 1, 3], ids=["input", "weight", "gradOutput"])
-def test_a_bad_value_touches_only_its_own_windows(batch, value, poisoned, dtype, isa, rng):
-    layer = Layer(batch, 3, 5, (7, 9), (3, 3))
+def test_a_bad_value_touches_only_its_own_windows(lanes, batch, value, poisoned, dtype, isa, rng):
+    layer = Layer(batch, 3, 5, (7, 21), (3, 3))
     arrays = layer.arrays(rng, dtype)
-    clean = all_passes(layer, *arrays, scale=1)
+    clean = forced_passes(layer, arrays, lanes)
     spot = tuple(length // 2 for length in arrays[poisoned].shape)
     arrays[poisoned][spot] = np.nan
     reached = [np.isnan(result) for result in by_definition(layer, *arrays, scale=1)]
     arrays[poisoned][spot] = value
-    for got, before, mask in zip(all_passes(layer, *arrays, scale=1), clean, reached, strict=True):
+    for got, before, mask in zip(forced_passes(layer, arrays, lanes), clean, reached, strict=True):
         np.testing.assert_array_equal(got != before, mask)
 
 
 @EVERY_RANK
-@BOTH_METHODS
-def test_an_infinite_weight_over_padding_is_skipped(batch, axes, dtype, isa):
+@EVERY_ALGORITHM
+def test_an_infinite_weight_over_padding_is_skipped(lanes, batch, axes, dtype, isa):
     layer = Layer(batch, 1, 40, (2,) * axes, (3,) * axes, pad=(1,) * axes)
     weight = np.ones((*layer.out, 40, 1, *layer.kernel), dtype)
     weight[..., *(0,) * axes] = np.inf
     x, bias = np.ones((batch, 1, *layer.size), dtype), np.zeros((40, *layer.out), dtype)
-    output = layer.function("updateOutput")(x, None, weight, bias).reshape(batch, 40, -1)
+    y = unwritten((batch, *bias.shape), dtype)
+    plan_and_run(layer, (x, y, weight, bias), "forward", lanes)
+    output = y.reshape(batch, 40, -1)
     assert (output[..., :-1] == 2**axes).all()
     assert (output[..., -1] == np.inf).all()
 
 
 @EVERY_RANK
-@BOTH_METHODS
-def test_huge_stride_and_padding(batch, axes, dtype, rng):
+@pytest.mark.parametrize("lanes", ["taps", "samples", None])
+def test_huge_stride_and_padding(lanes, axes, dtype, rng):
     """Along each axis, only the middle one of three windows meets the image."""
     huge, small = (2**31 - 1,) * axes, (10,) * axes
-    layer = Layer(batch, 2, 3, (4, 5, 4)[:axes], (2, 3, 2)[:axes], huge, huge)
+    layer = Layer(3, 2, 3, (4, 5, 4)[:axes], (2, 3, 2)[:axes], huge, huge)
     arrays = layer.arrays(rng, dtype)
     wanted = by_definition(layer._replace(stride=small, pad=small), *arrays, scale=1)
-    for got, want in zip(all_passes(layer, *arrays, scale=1), wanted, strict=True):
+    results = forced_passes(layer, arrays, lanes) if lanes else all_passes(layer, *arrays, scale=1)
+    for got, want in zip(results, wanted, strict=True):
         assert_close(got, want)
 
 
@@ -323,11 +364,13 @@ def test_empty_batch(dtype):
     assert (bias == 1).all()
 
 
-@BOTH_METHODS
-def test_denormal_weights_are_not_flushed(batch, isa):
-    weight = np.full((1, 1, 1, 1, 3, 3), 1e-40, np.float32)
-    x, bias = np.ones((batch, 1, 3, 3), np.float32), np.zeros((1, 1, 1), np.float32)
-    np.testing.assert_array_equal(forward(x, None, weight, bias), 9 * np.float32(1e-40))
+@EVERY_ALGORITHM
+def test_denormal_weights_are_not_flushed(lanes, batch, isa):
+    layer = Layer(batch, 1, 1, (3, 3), (3, 3))
+    x, y = np.ones((batch, 1, 3, 3), np.float32), unwritten((batch, 1, 1, 1), np.float32)
+    weight, bias = np.full((1, 1, 1, 1, 3, 3), 1e-40, np.float32), np.zeros((1, 1, 1), np.float32)
+    plan_and_run(layer, (x, y, weight, bias), "forward", lanes)
+    np.testing.assert_array_equal(y, 9 * np.float32(1e-40))
 
 
 def test_a_sum_over_a_long_batch_does_not_drift(isa):
@@ -345,11 +388,24 @@ def test_infinity_survives_a_long_batch():
     assert grad_weight.item() == grad_bias.item() == np.inf
 
 
-@BOTH_METHODS
-def test_a_sum_over_a_long_filter_does_not_drift(batch, isa):
-    x = np.full((batch, 1, 512, 512), 0.1, np.float32)
-    weight, bias = np.ones((1, 1, 1, 1, 512, 512), np.float32), np.zeros((1, 1, 1), np.float32)
-    assert_close(forward(x, None, weight, bias), np.full((batch, 1, 1, 1), 26214.4))
+def filled(layer, dtype):
+    """Arrays whose products are all 0.1, so that rounding errors add up."""
+    x, weight, bias, g = layer.shapes
+    return np.ones(x, dtype), np.full(weight, 0.1, dtype), np.zeros(bias, dtype), np.ones(g, dtype)
+
+
+@pytest.mark.parametrize(
+    ("lanes", "layer"),
+    [
+        ("taps", Layer(2, 1, 1, (512, 512), (512, 512))),
+        ("samples", Layer(19, 1, 1, (512, 512), (512, 512))),
+        ("positions", Layer(5, 1, 1, (96, 64), (96, 64))),
+    ],
+)
+def test_a_sum_over_a_long_filter_does_not_drift(lanes, layer, isa):
+    x, weight, bias, y = filled(layer, np.float32)
+    plan_and_run(layer, (x, y, weight, bias), "forward", lanes)
+    assert_close(y, np.full(y.shape, 0.1 * weight.size))
 
 
 @pytest.mark.parametrize(
@@ -414,27 +470,25 @@ def test_a_wrong_grad_output_is_refused_before_anything_is_written():
     assert (bias == 1).all()
 
 
-@BOTH_METHODS
+@pytest.mark.parametrize("batch", [2, 19])
 def test_a_huge_filter_does_not_drift(batch):
     x, weight = np.ones((batch, 1, 1, 2**23), np.float32), np.full((1, 1, 2**23), 0.1, np.float32)
     output = forward(x, None, weight, np.zeros((1, 1, 1), np.float32), kW=2**23, kH=1)
     np.testing.assert_allclose(output, 0.1 * 2**23, rtol=5e-6)
 
 
-@BOTH_METHODS
+@EVERY_ALGORITHM
 @pytest.mark.parametrize(("outputs", "kernel"), [(1, (48, 48)), (1, (1, 2000)), (2**17, (1, 1))])
-def test_the_gradient_of_many_windows_does_not_drift(outputs, kernel, batch, dtype, isa):
-    weight = np.full((*kernel, outputs, 1, *kernel), 0.1, dtype)
+def test_the_gradient_of_many_windows_does_not_drift(outputs, kernel, lanes, batch, dtype, isa):
+    if lanes == "positions" and kernel[1] > 64:
+        kernel = 9, 64  # It takes no wider kernel.
     windows = np.outer(*(np.convolve(np.ones(k), np.ones(k)) for k in kernel))
-    x, g = np.ones((batch, 1, *windows.shape), dtype), np.ones((batch, outputs, *kernel), dtype)
-    got = on_any_threads(lambda: backward(x, g, unwritten(x.shape, dtype), weight))
-    assert_close(got, 0.1 * outputs * windows * x)
+    layer = Layer(batch, 1, outputs, windows.shape, kernel)
+    x, weight, bias, g = filled(layer, dtype)
 
+    def gradient():
+        got = unwritten(x.shape, dtype)
+        plan_and_run(layer, (got, g, weight, bias), "backward", lanes)
+        return got
 
-@BOTH_METHODS
-def test_many_windows_give_the_same_bits_on_any_threads(batch, dtype, isa, rng):
-    layer = Layer(batch, 2, 600, (9, 45), (4, 5))
-    arrays = layer.arrays(rng, dtype)
-    got = on_any_threads(lambda: tuple(all_passes(layer, *arrays, scale=1)))
-    for result, want in zip(got, by_definition(layer, *arrays, scale=1), strict=True):
-        assert_close(result, want)
+    assert_close(on_any_threads(gradient), 0.1 * outputs * windows * x)
