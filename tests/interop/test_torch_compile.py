@@ -457,6 +457,15 @@ def test_a_backward_pass_that_fails_turns_the_switch_off():
     assert not is_switched_on()
 
 
+def test_a_tangent_is_carried_through_a_graph_that_was_compiled_without_one(programs):
+    dual, x, run = torch.autograd.forward_ad, images(), compiled(lambda x: x.sin() * 2)
+    run(x)
+    with dual.dual_level():
+        y = run(dual.make_dual(x, torch.ones_like(x)))
+        assert_same(dual.unpack_dual(y).tangent, x.cos() * 2)
+    assert programs.run == 1
+
+
 def test_weights_that_start_to_need_gradients_get_them(programs):
     net, x = block().requires_grad_(False), images()
     run = compiled(net)

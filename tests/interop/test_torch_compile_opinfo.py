@@ -1,4 +1,4 @@
-"""The back end's lowerings agree with eager PyTorch on its own samples, in several layouts."""
+"""The back end's lowerings agree with eager PyTorch on its own samples, valid or not, in any layout."""
 
 import operator
 
@@ -47,7 +47,8 @@ def compare(info, sample, rng):
     """The graph is made without Dynamo, which would be slow. Its later inputs may be weights."""
     leaves, structure = tree_flatten(((sample.input, *sample.args), sample.kwargs))
     tensors = [x for x in leaves if torch.is_tensor(x)]
-    tensors[0] = rearranged(tensors[0], rng) if rng.random() < 0.7 else tensors[0]
+    if tensors and rng.random() < 0.7:
+        tensors[0] = rearranged(tensors[0], rng)
 
     def function(*given):
         given = iter(given)
@@ -56,18 +57,28 @@ def compare(info, sample, rng):
         # A segment would not run for a view alone.
         return [y.clone() for y in tree_leaves(info.op(*arguments, **keywords))]
 
-    torch.manual_seed(0)
-    wanted = function(*tensors)
+    def outcome(run):
+        torch.manual_seed(0)
+        try:
+            return run(*tensors)
+        except Exception as error:
+            return repr(error)
+
+    wanted = outcome(function)
     graph = torch.fx.Graph()
     inputs = [graph.placeholder(f"x{i}") for i in range(len(tensors))]
     for node, x in zip(inputs[1:], tensors[1:], strict=True):
         if "conv" in info.name or rng.random() < 0.5:
             node.meta["example_value"] = torch.nn.Parameter(x, requires_grad=False)
     results = graph.call_function(function, tuple(inputs))
-    graph.output([graph.call_function(operator.getitem, (results, i)) for i in range(len(wanted))])
-    torch.manual_seed(0)
-    for pair in zip(CompiledGraph(torch.fx.GraphModule({}, graph))(*tensors), wanted, strict=True):
-        assert_same(*pair)
+    count = 1 if isinstance(wanted, str) else len(wanted)
+    graph.output([graph.call_function(operator.getitem, (results, i)) for i in range(count)])
+    got = outcome(CompiledGraph(torch.fx.GraphModule({}, graph)))
+    if isinstance(wanted, str) or isinstance(got, str):
+        assert got == wanted
+    else:
+        for pair in zip(got, wanted, strict=True):
+            assert_same(*pair)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -79,4 +90,6 @@ def test_samples(name, rng, programs):
         samples = [each for dtype in dtypes for each in info.sample_inputs("cpu", dtype)]
         for i in rng.permutation(len(samples))[:MOST_SAMPLES]:
             compare(info, samples[i], rng)
+        for error in info.error_inputs("cpu") if info.error_inputs_func else ():
+            compare(info, error.sample_input, rng)
     assert programs.run

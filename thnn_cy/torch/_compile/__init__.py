@@ -91,6 +91,8 @@ class CompiledGraph:
         return partitioned(self.module, record(self.module, inputs), self.arenas)
 
     def __call__(self, *inputs: Any) -> Any:
+        if torch.autograd.forward_ad._current_level >= 0:  # Any input may carry a tangent.
+            return self.eager(*inputs)
         weights, types = list(itertools.compress(inputs, self.is_weight)), self.weight_types
         if not (types and types.fit(*weights)):
             types = self.weight_types = WeightTypes(weights)

@@ -60,7 +60,7 @@ def is_plain(x: Any) -> bool:
 def can_record(module: fx.GraphModule) -> bool:
     """A node with no inputs and no result sets a state, which may change what later ones mean."""
     known = AUTOCAST + GRAD_MODES + NOTES
-    return torch.autograd.forward_ad._current_level < 0 and all(
+    return all(
         node.all_input_nodes or "example_value" in node.meta or node.target in known
         for node in module.graph.nodes
         if node.op == "call_function"

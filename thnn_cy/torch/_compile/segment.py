@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..._core.isa import get_isa
+from ..._core.scratch import advise_huge_pages
 from ..._core.threads import get_num_threads, swap_openmp_threads
 from ...graph.building.shapes import transposed
 from ...graph.native import engine
@@ -23,6 +24,7 @@ from ...graph.program import Arenas, Program
 from ...graph.tokens import LARGEST_SPELT
 from ...graph.values import Graph, Value, constant, placeholder
 from ...graph.views import Array, Shape
+from .._switch.forms import HUGE
 from .allowance import Allowance, Exhausted
 from .lowerings import lower
 from .slots import Call, Slot, found
@@ -154,7 +156,10 @@ class Segment:
 
 
 def allocated(slot: Slot) -> Tensor:
-    return torch.empty_strided(slot.shape, slot.strides, dtype=slot.torch_dtype, device="cpu")
+    x = torch.empty_strided(slot.shape, slot.strides, dtype=slot.torch_dtype, device="cpu")
+    if x.nbytes >= HUGE:
+        advise_huge_pages(x.data_ptr(), x.nbytes)
+    return x
 
 
 def laid_out(x: Tensor, slot: Slot) -> Tensor | None:
