@@ -122,6 +122,21 @@ def test_shapes_and_numbers_may_change(programs):
     assert (programs.compiled, programs.run) == (3, 4)
 
 
+def test_programs_for_other_shapes_share_one_copy_of_a_weight(programs):
+    conv, copies = nn.Conv2d(16, 16, 3), []
+    run = compiled(conv, dynamic=True)
+    for width in 9, 10:
+        agree(conv, images(2, 16, 8, width), run=run)
+        copies += [
+            x.array
+            for node in programs.graph.nodes()
+            for x in node.inputs
+            if x.size == 2304 and x.array is not None
+        ]
+    assert len(copies) == 2
+    assert copies[0] is copies[1]
+
+
 def step(net):
     for parameter in net.parameters():
         parameter.grad = torch.ones_like(parameter)

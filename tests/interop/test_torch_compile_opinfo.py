@@ -1,4 +1,4 @@
-"""The back end's lowerings agree with eager PyTorch on its own samples, valid or not, in any layout."""
+"""The back end agrees with eager PyTorch on its own samples, valid or not, in any layout."""
 
 import operator
 

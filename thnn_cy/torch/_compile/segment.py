@@ -21,8 +21,8 @@ from ...graph.building.shapes import transposed
 from ...graph.native import engine
 from ...graph.passes import optimise
 from ...graph.program import Arenas, Program
-from ...graph.tokens import LARGEST_SPELT
-from ...graph.values import Graph, Value, constant, placeholder
+from ...graph.tokens import interned
+from ...graph.values import Graph, Value, placeholder
 from ...graph.views import Array, Shape
 from .._switch.forms import HUGE
 from .allowance import Allowance, Exhausted
@@ -49,11 +49,10 @@ def from_stored(x: Value, slot: Slot) -> Value:
 
 
 def snapshot(memory: Array, slot: Slot, checksum: bytes) -> Value:
-    """A weight is known by its checksum, so programs for other shapes share its packed forms."""
-    stored = constant(memory.view(slot.dtype).reshape(stored_shape(slot)))
-    if stored.size > LARGEST_SPELT:
-        stored.token = checksum, stored.shape, stored.dtype.str
-    return from_stored(stored, slot)
+    """A weight is known by its checksum, so programs for other shapes share it and its packing."""
+    shape, dtype = stored_shape(slot), slot.dtype
+    array, token = interned(memory.view(dtype).reshape(shape), (checksum, shape, dtype.str))
+    return from_stored(Value(None, (), shape, dtype, "", array, token), slot)
 
 
 def calls_for(outputs: list[Slot], calls: list[Call]) -> tuple[list[Call], set[Slot]]:
