@@ -201,6 +201,15 @@ class Runner:
             for number, copied in zip(self.source.outputs, self.copied, strict=True)
         ]
 
+    def is_traceable(self) -> bool:
+        """Whether the inputs' types alone settle the whole graph."""
+        (_, *later), known = fewest_segments(self.source)
+        return not later and known.isdisjoint(self.source.inputs)
+
+    def graph_for(self, inputs: Sequence[Value]) -> Graph:
+        """The graph of a traceable source, before any pass."""
+        return Graph(tuple(inputs), tuple(leaves(trace(self.source, inputs))))
+
     def run_in_tiles(
         self, inputs: Sequence[Any], side: int, progress: Progress | None = None
     ) -> list[Any]:

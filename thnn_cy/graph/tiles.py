@@ -175,6 +175,18 @@ class Tiling:
         self.courses = [courses[axis].axes for axis in long]
         self.counts = [-(-image.shape[axis] // side) for axis in long]
 
+    def whole(self) -> Tile:
+        reads = [(slice(None),) * x.ndim for x in self.graph.inputs]
+        writes = [(i, (slice(None),) * y.ndim) for i, y in enumerate(self.graph.outputs)]
+        return Tile(self.graph, reads, writes, self.courses)
+
+    def middle(self) -> Tile:
+        """The tile with the most halo, which therefore needs the most memory."""
+        tile = self.whole()
+        for count in self.counts:
+            tile = cut(tile, (count - 1) // 2, count)
+        return tile
+
     def tiles(self) -> Iterator[Tile]:
         def parts(tile: Tile, counts: list[int]) -> Iterator[Tile]:
             if not counts:
@@ -182,9 +194,7 @@ class Tiling:
             for number in range(counts[0] if counts else 0):
                 yield from parts(cut(tile, number, counts[0]), counts[1:])
 
-        reads = [(slice(None),) * x.ndim for x in self.graph.inputs]
-        writes = [(i, (slice(None),) * y.ndim) for i, y in enumerate(self.graph.outputs)]
-        return parts(Tile(self.graph, reads, writes, self.courses), self.counts)
+        return parts(self.whole(), self.counts)
 
     def run(
         self,
