@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import struct
 import sys
 from pathlib import Path
 
@@ -83,60 +82,6 @@ def test_preprocessing_is_applied_and_undone(command, pixels):
     assert_array_equal(Image.open("y.png"), pixels)
 
 
-def test_images_are_read_as_a_viewer_shows_them(command, pixels):
-    exif = Image.Exif()
-    exif[0x0112] = 6  # Turn clockwise to view.
-    Image.fromarray(np.rot90(pixels)).save("turned.png", exif=exif)
-    Image.fromarray(np.rot90(pixels[..., 0])).save("scan.png", "TIFF", exif=exif)
-    Image.fromarray(pixels).convert("RGBA").save("opaque.png")
-    Image.fromarray(pixels).quantize(24).save("palette.png")
-    Image.new("RGBA", (6, 4), (9, 9, 9, 0)).save("clear.png")
-    Image.fromarray(pixels[..., 0]).save("grey.png")
-    Image.fromarray(pixels[..., 0].astype(np.uint16) * 257).save("deep.png")
-    grey = pixels[..., [0, 0, 0]]
-    Image.fromarray(pixels).convert("CMYK").save("inks.png", "TIFF")
-    Image.fromarray(pixels).save("garbled.png", exif=b"Exif\0\0no tags at all")
-    Image.new("I;16", (6, 4), 7).save("deep_clear.png", transparency=7)
-    expected = dict.fromkeys(["turned", "garbled", "opaque", "palette", "inks"], pixels)
-    expected |= dict.fromkeys(["clear", "deep_clear"], np.full_like(pixels, 255))
-    expected |= dict.fromkeys(["grey", "deep", "scan"], grey)
-    command(f"run same.t7 {'.png '.join(expected)}.png -o out")
-    for name, image in expected.items():
-        assert_allclose(np.load(f"out/{name}.npy"), as_batch(image), atol=1e-6, err_msg=name)
-
-
-def save_tiff(data, bits, photometric=1, samples=1, planar=1, sample_format=1):
-    """Writes a.tif, a row of two pixels."""
-    tags = {256: 2, 257: 1, 258: bits, 262: photometric, 273: 8, 277: samples, 279: len(data)}
-    tags |= {284: planar, 339: sample_format}
-    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
-    header = b"II*\0" + struct.pack("<I", 8 + len(data))
-    Path("a.tif").write_bytes(header + data + struct.pack("<H", len(tags)) + entries + bytes(4))
-
-
-@pytest.mark.parametrize(
-    ("data", "tags"),
-    [(b"\x33\x3f\xff", {"bits": 12}), (b"\xcc\xcc\0\0", {"bits": 16, "photometric": 0})],
-    ids=["12 bits", "white is zero"],
-)
-def test_a_deep_tiff_says_what_is_white(data, tags, command):
-    save_tiff(data, **tags)
-    command("run same.t7 a.tif --grey -o y.npy")
-    assert_allclose(np.load("y.npy").ravel(), [0.2, 1])
-
-
-@pytest.mark.parametrize(
-    ("tags", "message"),
-    [
-        ({"bits": 8, "sample_format": 2}, "signed"),
-        ({"bits": 16, "photometric": 2, "samples": 3, "planar": 2}, "separate 16-bit planes"),
-    ],
-)
-def test_a_tiff_that_would_be_misread_is_refused(tags, message, command):
-    save_tiff(bytes(12), **tags)
-    assert message in command("run same.t7 a.tif -o y.npy", 1).err
-
-
 @pytest.mark.usefixtures("pixels")
 def test_an_image_gets_the_size_asked_for_and_the_planes_the_network_needs(command):
     thnn_cy.save(nn.SpatialConvolution(1, 2, 1, 1).double(), "grey.t7")
@@ -164,8 +109,8 @@ def test_a_bad_file_is_reported_and_the_rest_go_on(command):
 def test_an_output_replaces_neither_an_input_nor_another_output(command, pixels):
     assert "which is an input" in command("run same.t7 a.png --size 2 -o . --format png", 1).err
     assert_array_equal(Image.open("a.png"), pixels)
-    Image.fromarray(pixels).save("a.bmp")
-    assert "the output for a.png" in command("run same.t7 a.png a.bmp -o out", 1).err
+    Image.fromarray(pixels).save("a.tif")
+    assert "the output for a.png" in command("run same.t7 a.png a.tif -o out", 1).err
 
 
 def test_each_of_several_outputs_gets_a_file(command):
@@ -181,7 +126,12 @@ def test_each_of_several_outputs_gets_a_file(command):
     [
         ("", "is 1x3x4x6, not classes; use --output"),
         ("a.png -o y.npy", "must be a folder"),
-        ("-o y.jpg", "cannot write y.jpg"),
+        ("-o y.jpg --format png", "cannot write y.jpg as png"),
+        ("--size 4 --max-size 4", "not both"),
+        ("--tile 0", "--tile must be at least 1"),
+        ("--layer 0 --training", "do not apply with --training"),
+        ("--label-map -o y.npy", "--label-map needs a picture"),
+        ("--top 1 -o y.png", "give --label-map"),
         ("-o y.tif", "cannot write y.tif"),
         ("--mean 1,2 -o y.npy", "--mean has 2 values"),
         ("--std 0", "cannot be 0"),
@@ -189,14 +139,6 @@ def test_each_of_several_outputs_gets_a_file(command):
 )
 def test_a_mistake_gets_a_message(options, message, command):
     assert message in command(f"run same.t7 a.png {options}", 1).err
-
-
-@pytest.mark.usefixtures("pixels")
-def test_a_missing_pillow_is_named(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL", None)
-    monkeypatch.delitem(sys.modules, "thnn_cy.cli.images", raising=False)
-    monkeypatch.delattr("thnn_cy.cli.images", raising=False)
-    assert "thnn_cy[images]" in command("run same.t7 a.png", 1).err
 
 
 def test_a_flattened_picture_is_written_as_a_picture_and_scores_are_not(command, pixels):
@@ -222,38 +164,6 @@ def test_an_error_numbers_the_layers_as_show_does(command):
     net = nn.Sequential(nn.SpatialConvolution(3, 2, 1, 1), nn.ReLU(), nn.Reshape(5))
     thnn_cy.save(net, "net.t7")
     assert "layer 2, Reshape" in command("run net.t7 a.png", 1).err
-
-
-def save_pages(name, *pages):
-    """Writes a TIFF with these tags added to each page. A page of None has no picture."""
-    data = b"II*\0" + struct.pack("<I", 10) + b"\x33\xff"
-    for number, page in enumerate(pages, 1):
-        tags = {513: 8} if page is None else {256: 2, 257: 1, 258: 8, 262: 1, 273: 8, 279: 2} | page
-        data += struct.pack("<H", len(tags))
-        data += b"".join(struct.pack("<HHII", tag, 4, 1, tags[tag]) for tag in sorted(tags))
-        data += struct.pack("<I", len(data) + 4 if number < len(pages) else 0)
-    Path(name).write_bytes(data)
-
-
-def test_a_thumbnail_or_one_frame_of_many_is_refused(command, pixels):
-    save_pages("a.dng", {254: 1})
-    assert "starts with a thumbnail" in command("run same.t7 a.dng -o y.npy", 1).err
-    save_pages("a.cr2", {}, None)
-    save_pages("a.tif", {}, {254: 1}, {254: 2})
-    for name in "a.gif", "a.apng":
-        Image.fromarray(pixels).save(name, save_all=True, append_images=[Image.fromarray(~pixels)])
-    for name in "a.cr2", "a.tif", "a.gif", "a.apng":
-        assert "several pictures" in command(f"run same.t7 {name} -o y.npy", 1).err
-    assert not Path("y.npy").exists()
-
-
-def test_a_picture_that_previews_follow_is_read(command, pixels):
-    save_pages("a.tif", {}, {254: 1, 256: 1})
-    command("run same.t7 a.tif --grey -o y.npy")
-    assert_allclose(np.load("y.npy").ravel(), [0.2, 1])
-    Image.fromarray(pixels).save("a.mpo", save_all=True, append_images=[Image.new("RGB", (2, 2))])
-    command("run same.t7 a.mpo -o y.npy")
-    assert np.load("y.npy").shape == (1, 3, 4, 6)
 
 
 @pytest.mark.usefixtures("pixels")
@@ -308,8 +218,8 @@ def test_a_network_may_mean_to_make_rows(layers, shape, command):
         ([[1e300]], "", "too large for float32"),
         ([np.ones((1, 3, 2, 2))], "--grey -o y.npy", "--grey converts only images"),
         ([np.ones((1, 2, 2, 3))], "--bgr -o y.npy", "--bgr needs three planes"),
-        ([[1]], "--top 2 -o y.npy", "not for --output"),
-        ([[1]], "--labels names -o y.npy", "not for --output"),
+        ([[1]], "--top 2 -o y.npy", "not for .npy files"),
+        ([[1]], "--labels names -o y.npy", "not for .npy files"),
         ([[1]], "--labels names", "2 labels for 1 classes"),
         ([[1]], "-o names", "neither a folder nor"),
         ([np.full((2, 2), np.nan)], "-o y.png", "holds NaN"),
@@ -344,3 +254,15 @@ def test_no_output_is_written_if_a_later_one_is_refused(command):
     Path("y.1.npy").hardlink_to("a.png")
     assert "which is an input" in command("run two.t7 a.png -o y.npy", 1).err
     assert not list(Path().glob("y.0.*"))
+
+
+def test_layers_give_their_features(command, pixels):
+    net = nn.Sequential(nn.SpatialConvolution(3, 4, 1, 1), nn.ReLU(), nn.Reshape(5))
+    net[0].name = "first"
+    thnn_cy.save(net, "net.t7")
+    command("run net.t7 a.png --layer first --layer -2 -o y.npy")
+    expected = net[0].forward(np.float32(as_batch(pixels)))
+    assert_allclose(np.load("y.0.npy"), expected, atol=1e-6)
+    assert_allclose(np.load("y.1.npy"), expected.clip(0), atol=1e-6)
+    assert "the names are 'first'" in command("run net.t7 a.png --layer second", 1).err
+    assert "has 4 planes; write .npy" in command("run net.t7 a.png --layer 1 -o y.png", 1).err

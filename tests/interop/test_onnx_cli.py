@@ -55,6 +55,7 @@ def test_run_prints_the_classes_of_an_image(command, pixels, rng):
         ("float[n, 3, h, w]", (1, 3, 4, 6)),
         ("float[1, 1, 8, 5]", (1, 1, 8, 5)),
         ("float[n, 8, 5, 3]", (1, 8, 5, 3)),
+        ("float[n, 3, 8, w]", (1, 3, 8, 12)),
         ("double[3, h, w]", (3, 4, 6)),
     ],
 )
@@ -80,3 +81,24 @@ def test_a_model_of_integers_gets_only_values_that_fit(command, pixels):
     for value in 256, 0.5:
         np.save("x.npy", np.full((1, 2, 2, 3), value))
         assert "values that uint8 cannot hold" in command("run same.onnx x.npy -o y.npy", 1).err
+
+
+def test_a_layer_is_a_value_of_the_model(command, pixels):
+    text = "model (float[n, 3, h, w] x) => (float[n, 3, h, w] y) { a = Neg(x) y = Exp(a) }"
+    onnx.save(parse(text), "model.onnx")
+    command("run model.onnx a.png --layer a -o y.npy")
+    assert_allclose(np.load("y.npy")[0], pixels.transpose(2, 0, 1) / -255, atol=1e-6)
+    assert "its last are a (Neg), y (Exp)" in command("run model.onnx a.png --layer b", 1).err
+
+
+@pytest.mark.parametrize("signature", ["float[n, 24]", "float[n, 4, h, w]", "float[1, 1, d, h, w]"])
+def test_a_model_that_takes_no_pictures_says_so(signature, command, pixels):
+    save_identity(signature)
+    assert "not a picture; give it a .npy" in command("run same.onnx a.png", 1).err
+
+
+def test_whole_numbers_for_each_pixel_become_a_label_map(command, pixels):
+    text = "model (float[n, h, w, 3] x) => (int64[n, h, w] y) { y = ArgMax<axis=3, keepdims=0>(x) }"
+    onnx.save(parse(text), "model.onnx")
+    command("run model.onnx a.png -o y.png")
+    assert_array_equal(Image.open("y.png"), 128 * np.eye(3, k=-1)[pixels.argmax(-1)])

@@ -4,6 +4,7 @@ A View makes a batch of whatever elements are left over. So a picture that has t
 pixels raises no error, and gives a row of nonsense for each piece.
 """
 
+from contextlib import suppress
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,8 @@ def check(net: "Module", input: NDArray[Any], outputs: list[NDArray[Any]], advic
             cuts.append((len(after), f"{view.describe()} takes {shapes}; {advice}"))
 
     # A frozen network does not show its layers' shapes, so the plain one runs.
-    with common.watching(views, note):
+    # Layers that follow those which --layer has chosen may fail, and do not matter.
+    with common.watching(views, note), suppress(*common.REFUSALS):
         net.forward(input.copy())
     for count, message in cuts:
         if count in counts:

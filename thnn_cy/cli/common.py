@@ -5,6 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -27,9 +28,9 @@ def add_model(
     parser.add_argument("--key", help="which network of a checkpoint to use")
 
 
-def load(options: Namespace) -> "Module":
+def load(options: Namespace, outputs: Sequence[str] | None = None) -> "Module":
     try:
-        return thnn_cy.load(options.model, options.key)
+        return thnn_cy.load(options.model, options.key, outputs=outputs)
     except (ValueError, ImportError) as error:
         raise ValueError(str(error).replace("with key=:", "with --key:")) from None
 
@@ -48,6 +49,10 @@ def shape(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[1-9]\d{0,8}([x,][1-9]\d{0,8})*", text):
         raise ArgumentTypeError(f"{text!r} is not positive sizes joined by x, such as 224x224")
     return tuple(map(int, re.split("[x,]", text)))
+
+
+def suffix(path: Path) -> str:
+    return path.suffix[1:].lower()
 
 
 @contextmanager
