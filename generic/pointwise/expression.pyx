@@ -217,13 +217,14 @@ cdef class KeptExpression(Runnable):
 
     Operand i >= 0 is input i, and operand ~i is the result of instruction i. An input is a float,
     or an array of the output's shape, whose elements are converted as they are loaded. `run` takes
-    the output and the arrays. The output has reals or booleans.
+    the output and the arrays. The output has reals or booleans. It may be exactly an input only if
+    the plan `overwrites`, which takes each tile of results through a register.
     """
 
     cdef Expression expression
     cdef Workspace nothing
 
-    def __init__(self, instructions, output, *inputs):
+    def __init__(self, instructions, output, *inputs, bint overwrites=False):
         cdef Expression* e = &self.expression
         cdef list arrays = [output] + [x for x in inputs if not isinstance(x, float)]
         if not instructions or len(arrays) > MOST_OPERANDS or len(inputs) >= MOST_REGISTERS:
@@ -250,6 +251,7 @@ cdef class KeptExpression(Runnable):
                 registers.append(len(registers) + 1 - e.constant_count)
         cdef idx cycles = assemble(e, instructions, registers) + CYCLES_PER_ARRAY * len(arrays)
         self.divide(arrays, cycles)
+        e.access[0].in_place &= not overwrites
         self.adopt(&self.nothing)
 
     cdef int divide(self, list arrays, idx cycles) except -1:

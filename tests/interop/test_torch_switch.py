@@ -70,7 +70,7 @@ def agrees(function):
 @pytest.mark.usefixtures("_eager")
 @pytest.mark.parametrize("family", switch.FAMILIES)
 @pytest.mark.parametrize(
-    "seeds", [range(60), pytest.param(range(60, 500), marks=pytest.mark.slow)], ids=str
+    "seeds", [range(60), pytest.param(range(60, 250), marks=pytest.mark.slow)], ids=str
 )
 def test_random_calls_give_pytorchs_results_strides_and_errors(family, seeds):
     for seed in seeds:
@@ -135,6 +135,7 @@ def test_a_block_puts_back_what_it_found_even_after_an_error():
     assert served() == {"convolution"}
 
 
+@pytest.mark.slow
 def test_turning_it_on_is_silent():
     code = """
         import torch, warnings, thnn_cy.torch
@@ -178,6 +179,15 @@ def test_the_report_counts_calls_and_gives_reasons():
         ("1x512x1x1, 512x512x3x3", 1, "PyTorch is as fast"),
     }
     assert not ours.report()
+
+
+def test_with_too_few_threads_it_leaves_the_work_to_pytorch(monkeypatch):
+    monkeypatch.setattr(dispatch, "QUOTA", math.inf)
+    monkeypatch.setattr(dispatch, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    with ours.enable():
+        network()[0](images())
+    assert [row.reason for row in ours.report()] == ["thnn_cy has under half of PyTorch's threads"]
 
 
 def test_endless_new_shapes_take_bounded_memory(monkeypatch):

@@ -14,12 +14,18 @@ FUNCTIONAL = [
     "upsample_nearest",
     "upsample_bilinear",
     "grid_sample",
+    *("elu", "gelu", "mish", "silu"),
 ]
 NAMES = [f"nn.functional.{name}" for name in FUNCTIONAL]
 NAMES += ["native_batch_norm", "_native_batch_norm_legit", "grid_sampler_2d", "grid_sampler_3d"]
 MOST_SAMPLES = 150  # Max pooling has thousands, of which this many are taken at even steps.
+MOST_ELEMENTS = 1 << 18  # The few larger samples would take most of the time.
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+
+def size_of(sample):
+    return sum(each.numel() for each in (sample.input, *sample.args) if torch.is_tensor(each))
 
 
 def compare(info, sample):
@@ -51,6 +57,7 @@ def test_samples(name, dtype):
     with switch.serving_everything():
         for info in (info for info in op_db if info.name == name):
             samples = [*info.sample_inputs("cpu", dtype, requires_grad=True)]
+            samples = [each for each in samples if size_of(each) <= MOST_ELEMENTS]
             samples = samples[:: len(samples) // MOST_SAMPLES + 1]
             if info.error_inputs_func:
                 samples += [error.sample_input for error in info.error_inputs("cpu")]

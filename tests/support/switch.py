@@ -120,7 +120,19 @@ def sampling(rng):
     return partial(F.grid_sample, **options), [shape, [shape[0], *numbers(rng, 1, 12, axes), axes]]
 
 
-FAMILIES = [convolution, normalization, pooling, resizing, sampling]
+def activation(rng):
+    in_place = {"inplace": rng.random() < 0.5}
+    function = rng.choice(
+        [
+            partial(F.gelu, approximate=rng.choice(["none", "tanh"])),
+            partial(F.elu, alpha=rng.choice([1, 0.3]), **in_place),
+            *(partial(each, **in_place) for each in (F.silu, F.mish, F.selu)),
+        ]
+    )
+    return lambda input: function(3 * input), [images(rng, rng.randint(1, 3))]
+
+
+FAMILIES = [convolution, normalization, pooling, resizing, sampling, activation]
 
 
 def outcome(function, tensors):

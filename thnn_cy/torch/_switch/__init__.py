@@ -4,9 +4,9 @@ It registers kernels for the dispatcher's CPU key, which lies below autograd, au
 tracing and tensor subclasses, so all of those stay PyTorch's.
 
 - `dispatch.py` keeps a decision for each signature of a call. `registry.py` registers the kernels.
-- `convolution.py`, `normalization.py`, `pooling.py`, `resampling.py` and `sampling.py` have the
-  *planners* that make those decisions. `forms.py` has what they share, and `costs.py` the
-  convolutions' rule.
+- `convolution.py`, `normalization.py`, `pooling.py`, `resampling.py`, `sampling.py` and
+  `activations.py` have the *planners* that make those decisions. `forms.py` has what they share,
+  and `costs.py` the convolutions' rule.
 - `reporting.py` counts the outcomes.
 """
 

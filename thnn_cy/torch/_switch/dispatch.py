@@ -6,6 +6,7 @@ one meets a new signature. Convolutions never rest, so that they can wake the ot
 """
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -16,8 +17,9 @@ from torch import Tensor
 from torch._C import DisableTorchFunction, _get_mkldnn_enabled
 
 from ..._core.threads import get_num_threads, swap_openmp_threads
-from . import convolution, normalization, pooling, registry, resampling, sampling
-from .forms import INVALID, Declined, Kernel, Planner
+from ..._quota import cpu_quota
+from . import activations, convolution, normalization, pooling, registry, resampling, sampling
+from .forms import INVALID, Declined, Kernel, Planner, require
 from .reporting import Subject, count, subject_of
 
 P = ParamSpec("P")
@@ -25,10 +27,11 @@ T = TypeVar("T")
 
 PLANNERS = {
     name: planner
-    for family in (convolution, normalization, pooling, resampling, sampling)
+    for family in (activations, convolution, normalization, pooling, resampling, sampling)
     for name, planner in family.PLANNERS.items()
 }
 MOST_DECISIONS = 4096  # Each holds a few kilobytes.
+QUOTA = cpu_quota() or math.inf
 PATIENCE = 100  # An operator rests after declining this many calls.
 
 
@@ -49,6 +52,9 @@ def decide(name: str, planner: Planner, arguments: tuple[Any, ...]) -> Decision:
     before = swap_openmp_threads(torch.get_num_threads())
     kernel = reason = None
     try:
+        # This holds back a build without OpenMP, or one that `set_num_threads` has limited.
+        theirs = min(torch.get_num_threads(), QUOTA)
+        require(2 * get_num_threads() >= theirs, "thnn_cy has under half of PyTorch's threads")
         kernel = planner(*arguments)
     except Declined as declined:
         reason = str(declined)
@@ -63,10 +69,11 @@ def intercept(name: str, planner: Planner) -> Kernel:
     """The function that the dispatcher calls in place of PyTorch's kernel."""
     original = registry.current_kernel(name).call_boxed
 
-    def call(keys: Any, *arguments: Any) -> Any:
+    def call(keys: Any, *given: Any, **named: Any) -> Any:
         registry.callers.add(threading.get_ident())
         if not holders:
-            return original(keys, *arguments)
+            return original(keys, *given, **named)
+        arguments = (*given, *named.values()) if named else given  # At most one is named.
         # Subclasses and modes have seen the call already, and must not see what is done for it.
         with DisableTorchFunction():
             parts = [name, torch.get_num_threads(), get_num_threads(), _get_mkldnn_enabled()]
@@ -94,7 +101,7 @@ def intercept(name: str, planner: Planner) -> Kernel:
                     count(subject)
                     return result
             count(note_decline(name, subject) if name in declines else subject)
-            return original(keys, *arguments)
+            return original(keys, *given, **named)
 
     # Dynamo would compile this function and its callees where a compiled one runs an operator.
     frames = torch._C._dynamo.eval_frame
