@@ -13,8 +13,7 @@
 
 The last two take all the groups at once, and have kernels of their own. The others take one group
 at a time, and run on the GEMM. For PARAMETERS, a file NAME_gradient.pxi takes the place of
-NAME.pxi. depthwise_rows.pxi does that pass itself, and pointwise, col2im and row_pairs do not
-offer it.
+NAME.pxi. depthwise_rows.pxi does that pass itself, and col2im and row_pairs do not offer it.
 """
 
 from .common cimport State, idx, real, reserve
@@ -25,10 +24,12 @@ include "depthwise.pxi"
 include "depthwise_gradient.pxi"
 include "depthwise_rows.pxi"
 include "filter_packing.pxi"
+include "gradient.pxi"
 include "job.pxi"
 include "lowering.pxi"
 include "lowering_gradient.pxi"
 include "pointwise.pxi"
+include "pointwise_gradient.pxi"
 include "row_pairs.pxi"
 include "winograd.pxi"
 include "winograd_filters.pxi"
@@ -52,6 +53,7 @@ cdef union AlgorithmPlan:
     Depthwise depthwise
     DepthwiseRows rows
     LoweringGradient lowering_gradient
+    PointwiseGradient pointwise_gradient
     WinogradGradient winograd_gradient
     DepthwiseGradient depthwise_gradient
 
@@ -87,6 +89,8 @@ cdef void plan_method(
             plan_depthwise_gradient(state, &plan.depthwise_gradient, job)
         elif algorithm == WINOGRAD:
             plan_winograd_gradient(state, &plan.winograd_gradient, job, shape)
+        elif algorithm == POINTWISE:
+            plan_pointwise_gradient(&plan.pointwise_gradient, job)
         else:
             plan_lowering_gradient(state, &plan.lowering_gradient, job, algorithm)
     elif algorithm == DEPTHWISE:
@@ -140,8 +144,10 @@ cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
             run_depthwise_gradient(&plan.depthwise_gradient, job)
         elif method.algorithm == WINOGRAD:
             return not run_winograd_gradient(&plan.winograd_gradient, job)
+        elif method.algorithm == POINTWISE:
+            run_gradient(&plan.pointwise_gradient.gradient, job)
         else:
-            run_lowering_gradient(&plan.lowering_gradient, job)
+            run_gradient(&plan.lowering_gradient.gradient, job)
     elif method.algorithm == DEPTHWISE:
         run_depthwise(&plan.depthwise, job)
     elif method.algorithm == WINOGRAD:

@@ -22,6 +22,7 @@ include "geometry.pxi"
 include "job.pxi"
 include "lowering.pxi"
 include "pointwise.pxi"
+include "pointwise_gradient.pxi"
 include "row_pairs.pxi"
 include "source_packing.pxi"
 include "winograd_plan.pxi"
@@ -32,6 +33,8 @@ include "winograd_tiles.pxi"
 cdef struct Features:
     double multiply_adds  # of vectors
     double narrow_multiply_adds  # those of them in tiles of one vector or one row, which stall
+    double direct_multiply_adds  # those of them by direct and im2col, whose b is not in panels
+    double dot_multiply_adds  # those of them in dot products
     double col2im_multiply_adds  # which come in shallow GEMMs
     double source_loads  # of unaligned vectors, by direct and im2col
     double dot_products  # each of which ends in a sum across the lanes
@@ -54,6 +57,7 @@ cdef struct Features:
 # count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
 cdef Features COSTS = Features(
     multiply_adds=0.167, narrow_multiply_adds=0.0813, col2im_multiply_adds=0.216,
+    direct_multiply_adds=0.01, dot_multiply_adds=0.02,
     source_loads=0.128, dot_products=1.18, moved_vectors=1.06, transposed_vectors=2.2,
     copied_rows=1.82, strided_elements=0.415, reordered_weights=0.626, col2im_scatters=31.4,
     tile_points=2.37, depth_points=0.607, phased_points=1, row_points=1.29, filter_points=1.26,
@@ -109,6 +113,22 @@ cdef void count_col2im(Features* f, const ConvJob* job) noexcept nogil:
     f.moved_vectors = (positions * job.sources + added - f.strided_elements) / lanes
 
 
+cdef void count_pointwise(Features* f, const ConvJob* job) noexcept nogil:
+    cdef idx planes = job.sources, others = job.targets, lanes = job.gemm.lanes
+    cdef double vectors = <double>job.batch * ceil_div(job.sweeps[2].axis.size, lanes)
+    cdef double weights = <double>job.sources * job.targets
+    if job.direction != PARAMETERS:
+        f.multiply_adds, f.moved_vectors = vectors * weights, vectors * job.targets + weights / lanes
+        f.source_loads = vectors * job.sources
+        f.transposed_vectors = weights / lanes * (job.direction == BACKWARD)
+        return
+    if has_targets_in_panels(job):
+        planes, others = others, planes
+    f.multiply_adds = job.positions * ceil_div(planes, lanes) * others
+    f.narrow_multiply_adds = f.multiply_adds * (planes <= lanes)
+    f.transposed_vectors = job.positions * ceil_div(planes, lanes) + weights / lanes
+
+
 cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) noexcept nogil:
     cdef bint backward = job.direction == BACKWARD, gradient = job.direction == PARAMETERS
     cdef idx lanes = job.gemm.lanes
@@ -125,12 +145,16 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
         f.copied_rows *= source_phases(&job.sweeps[i], reach[i])
     f.moved_vectors = (f.copied_rows * pitch + weights * (not gradient)) / lanes
     f.strided_elements = has_strided_rows(job) * (outputs if backward else f.copied_rows * pitch)
-    f.reordered_weights = weights * (backward and job.taps > 1
-                                     or gradient and algorithm == IMPLICIT_GEMM)
+    if gradient and algorithm != IMPLICIT_GEMM and suits_pointwise(job):
+        f.copied_rows = f.moved_vectors = 0
+    if packs_whole_axis(job, algorithm, 2, reach):
+        f.copied_rows, f.strided_elements = f.copied_rows / job.sweeps[2].step, 0
+    f.reordered_weights = weights * (backward and job.taps > 1 and algorithm != IMPLICIT_GEMM)
+    f.transposed_vectors = weights / lanes * (backward and job.taps == 1)
     if algorithm == IMPLICIT_GEMM:
         f.multiply_adds = job.positions * depth * ceil_div(job.targets, lanes)
         f.narrow_multiply_adds = f.multiply_adds * (job.targets <= lanes)
-        f.transposed_vectors = job.positions * phases * ceil_div(job.targets, lanes)
+        f.transposed_vectors = (job.positions * phases + depth) * ceil_div(job.targets, lanes)
         f.copied_rows += job.positions * phases * (not gradient)
         return
 
@@ -143,6 +167,8 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
         vectors = max(run, 1.0)
         f.copied_rows += outputs / columns
     f.multiply_adds = vectors * weights
+    f.direct_multiply_adds = f.multiply_adds * (not gradient)
+    f.dot_multiply_adds = f.multiply_adds * gradient
     f.narrow_multiply_adds = f.multiply_adds * (job.targets == 1 and not gradient)
     f.moved_vectors += vectors * job.targets * phases
     f.source_loads, f.dot_products = vectors * depth * (not gradient), frames * weights * gradient
@@ -270,6 +296,8 @@ cdef double estimate(
         count_col2im(f, job)
     elif algorithm == ROW_PAIRS:
         count_row_pairs(f, job)
+    elif algorithm == POINTWISE:
+        count_pointwise(f, job)
     elif algorithm != WINOGRAD:
         count_lowering(f, job, algorithm)
     if algorithm != WINOGRAD:
@@ -307,7 +335,7 @@ cdef Algorithm algorithm_for(const ConvJob* job, int asked) noexcept nogil:
         return IMPLICIT_GEMM
     if asked == THNN_CONVOLUTION_MM and suits_col2im(job):
         return COL2IM
-    if suits_pointwise(job):
+    if suits_pointwise(job) and (job.direction != PARAMETERS or asked == THNN_CONVOLUTION_MM):
         return POINTWISE
     return IM2COL if asked == THNN_CONVOLUTION_MM else DIRECT
 

@@ -100,6 +100,7 @@ cdef struct PhaseGeometry:
     AxisTap* taps[3]
     idx kernel[3]
     idx reach[3]  # Every offset is below this.
+    idx spacing[3]  # of the grid's positions in a source phase: 1 unless the phases are joined
     idx grid[3]
     idx dilation_phases[3]
     idx depth, slabs  # T is cut into slabs of `depth` positions. Only Winograd's have several.
@@ -120,7 +121,7 @@ cdef void cut_axis(
     target.size = axis.size if sweep.backward else axis.out
     target.step = (axis.stride if sweep.backward else 1) * sweep.dilation_phases
     target.phases = stride_phases(sweep) if sweep.backward else 1
-    geometry.reach[i] = 1
+    geometry.reach[i] = geometry.spacing[i] = 1
     for j in range(axis.kernel):
         shift = shift_of(sweep, j)
         taps[j].offset = floor_div(shift - least, sweep.step)
@@ -168,6 +169,19 @@ cdef void cut_geometry(
         geometry.frames *= geometry.dilation_phases[i] if i else geometry.slabs
         tables += geometry.kernel[i]
         origins += 2 * geometry.kernel[i]
+
+
+cdef void join_source_phases(PhaseGeometry* geometry, int i, const AxisSweep* sweep) noexcept nogil:
+    """Undoes the cut of the source's axis i, for an algorithm that can step over its elements."""
+    cdef AxisPhases* source = &geometry.source.axis[i]
+    cdef idx j
+    geometry.source.phases //= source.phases
+    source.step, source.phases, source.origin[0] = 1, 1, least_shift(sweep)
+    for j in range(sweep.axis.kernel):
+        geometry.taps[i][j].source_phase = 0
+        geometry.taps[i][j].offset = j * sweep.axis.dilation
+    geometry.reach[i] = (sweep.axis.kernel - 1) * sweep.axis.dilation + 1
+    geometry.spacing[i] = sweep.step
 
 
 # The phases that a tap of the whole kernel joins, and its offset in the source.
@@ -245,8 +259,9 @@ cdef GridBox box_at(const GridBoxes* boxes, idx number) noexcept nogil:
 
 cdef inline GridBox with_halo(const PhaseGeometry* geometry, GridBox box) noexcept nogil:
     """The elements of a source phase that a box of positions reads."""
-    box.rows += geometry.reach[1] - 1
-    box.columns += geometry.reach[2] - 1
+    cdef idx down = geometry.spacing[1], across = geometry.spacing[2]
+    box.y, box.rows = box.y * down, (box.rows - 1) * down + geometry.reach[1]
+    box.x, box.columns = box.x * across, (box.columns - 1) * across + geometry.reach[2]
     return box
 
 

@@ -3,12 +3,13 @@
 The weight is divided into blocks of planes. The sum over the batch is split too, as in a split-K
 GEMM: its boxes are divided into a few *shares*. A piece of work sums one block over one share, a
 run of boxes at a time, so that no sum grows long. The shares' partial sums are then added in order.
+The shape alone decides the shares. No sum depends on the blocks, so more threads get smaller ones.
 """
 
 from libc.string cimport memset
 
 from .common cimport ceil_div, for_each, idx, real, reserve, round_up, times
-from .gemm cimport odd_lines
+from .gemm cimport Upcoming, odd_lines
 from .reorder cimport View
 from .summation cimport carry, settle
 
@@ -39,7 +40,8 @@ cdef struct WeightGradient:
     idx run  # how many boxes one call of sum_block may take
     bint transposed  # whether a block is (sources * taps, targets), and not the reverse
     idx pitch, size
-    idx partial  # the offset in the workspace of the partial sums, by block and share
+    bint adds_at_once  # whether a piece adds its sums to the weight itself, while they are in cache
+    idx partial  # the offset in the workspace of the partial sums, by piece or else by worker
     idx partial_bias  # the same for the bias, in double, by share
     Buffers sums
     Buffers totals  # of double, if a share has several runs
@@ -51,25 +53,51 @@ cdef enum:
     PARTIAL_BYTES = 16 << 20
 
 
-cdef void plan_gradient(WeightGradient* gradient, idx share_positions) noexcept nogil:
+cdef void count_blocks(WeightGradient* gradient) noexcept nogil:
+    """Fills in what follows from the planes of a block."""
+    cdef const ConvJob* job = gradient.job
+    cdef idx depth = gradient.sources * job.taps
+    gradient.target_blocks = ceil_div(job.targets, gradient.targets)
+    gradient.blocks = gradient.target_blocks * ceil_div(job.sources, gradient.sources)
+    gradient.pitch = round_up(gradient.targets if gradient.transposed else depth, job.gemm.lanes)
+    gradient.size = odd_lines(gradient.pitch * (depth if gradient.transposed else gradient.targets))
+
+
+cdef void shrink_blocks(WeightGradient* gradient) noexcept nogil:
+    """Halves the longer side of the blocks until the threads have pieces enough."""
+    cdef const ConvJob* job = gradient.job
+    cdef idx wanted = min(pieces_wanted(job), 4 * job.threads if job.threads > 2 else job.threads)
+    cdef idx least = 2 * job.gemm.lanes
+    while gradient.blocks * gradient.shares < wanted:
+        if gradient.targets > least and gradient.targets >= gradient.sources * job.taps // 4:
+            gradient.targets = round_up(ceil_div(gradient.targets, 2), least)
+        elif gradient.sources > 1 and gradient.sources * job.taps > 2 * least:
+            gradient.sources = ceil_div(gradient.sources, 2)
+            if job.taps == 1:
+                gradient.sources = round_up(gradient.sources, least)
+        else:
+            return
+        count_blocks(gradient)
+
+
+cdef void plan_gradient(
+    WeightGradient* gradient, idx share_positions, bint guarded=True, idx most_targets=TARGET_BLOCK
+) noexcept nogil:
     """Sizes the blocks and the shares, and reserves their memory.
 
     The algorithm has set `job`, `sources`, `boxes`, `run` and `transposed`. A share is worth its
-    cost if it has at least `share_positions` positions.
+    cost if it has at least `share_positions` positions. If a guard judges each block, the blocks
+    ignore the thread count too, and nothing is added until all have passed.
     """
     cdef const ConvJob* job = gradient.job
-    cdef idx depth = gradient.sources * job.taps
     cdef idx pieces, wanted = pieces_wanted(job)
     cdef idx source_blocks = ceil_div(job.sources, gradient.sources)
-    cdef idx target_blocks = ceil_div(job.targets, TARGET_BLOCK)
+    cdef idx target_blocks = ceil_div(job.targets, most_targets)
     # A small batch has few shares, so an odd number of blocks would leave a thread idle.
     if wanted > 2 and gradient.boxes < 4 and source_blocks * gradient.boxes * target_blocks % 2:
         target_blocks += 1
     gradient.targets = min(job.targets, round_up(ceil_div(job.targets, target_blocks), job.gemm.nr))
-    gradient.target_blocks = ceil_div(job.targets, gradient.targets)
-    gradient.blocks = gradient.target_blocks * source_blocks
-    gradient.pitch = round_up(gradient.targets, job.gemm.lanes) if gradient.transposed else depth
-    gradient.size = odd_lines(gradient.pitch * (depth if gradient.transposed else gradient.targets))
+    count_blocks(gradient)
 
     gradient.shares = 1
     while True:
@@ -80,6 +108,10 @@ cdef void plan_gradient(WeightGradient* gradient, idx share_positions) noexcept 
                 and (pieces >= 8 or pieces % 2 == 0)):
             break
         gradient.shares *= 2
+    if not guarded:
+        shrink_blocks(gradient)
+    gradient.adds_at_once = not guarded and gradient.shares == 1
+    pieces = job.threads if gradient.adds_at_once else gradient.shares * gradient.blocks
     gradient.partial = reserve(job.reserved, times(pieces, gradient.size), sizeof(real))
     gradient.partial_bias = reserve(job.reserved, gradient.shares * job.targets, sizeof(double))
     gradient.sums = buffers_for(job, 2 * STRIP * gradient.pitch * gradient.transposed)
@@ -96,6 +128,19 @@ cdef WeightBlock block_at(const WeightGradient* gradient, idx number) noexcept n
     block.sources = min(gradient.sources, gradient.job.sources - block.source)
     block.bias = NULL
     return block
+
+
+cdef Upcoming weights_ahead(
+    const WeightGradient* gradient, const WeightBlock* block
+) noexcept nogil:
+    """What the GEMM of the last box should prefetch."""
+    cdef const ConvJob* job = gradient.job
+    cdef idx filter_step = job.sources * job.taps
+    cdef const real* first = NULL
+    if gradient.adds_at_once:
+        first = job.weight + block.target * filter_step + block.source * job.taps
+    return Upcoming(start=first, rows=block.targets, columns=block.sources * job.taps,
+                    row_step=filter_step)
 
 
 cdef void sum_bias(
@@ -116,44 +161,20 @@ cdef void sum_bias(
                                    geometry.target.layout.channel, block.targets, view.columns)
 
 
-cdef void sum_share(const void* context, idx piece, int worker) noexcept nogil:
-    cdef const WeightGradient* gradient = <const WeightGradient*>context
-    cdef const ConvJob* job = gradient.job
-    cdef idx number = next_digit(&piece, gradient.blocks)
-    cdef WeightBlock block = block_at(gradient, number)
-    cdef idx first = gradient.boxes * piece // gradient.shares, done = first
-    cdef idx stop = gradient.boxes * (piece + 1) // gradient.shares
-    cdef real* sums = <real*>(job.workspace + gradient.partial)
-    cdef double* totals = <double*>buffer_of(job, gradient.totals, worker)
-    sums += (number * gradient.shares + piece) * gradient.size
-    if block.source == 0:
-        block.bias = <double*>(job.workspace + gradient.partial_bias)
-        block.bias += piece * job.targets + block.target
-        memset(block.bias, 0, block.targets * sizeof(double))
-    while stop - done > gradient.run:
-        gradient.sum_block(gradient, sums, &block, done, done + gradient.run, worker)
-        carry(totals, sums, gradient.size, done == first)
-        done += gradient.run
-    gradient.sum_block(gradient, sums, &block, done, stop, worker)
-    if done > first:
-        settle(sums, totals, gradient.size)
-
-
-cdef void sum_shares(WeightGradient* gradient, const ConvJob* job) noexcept nogil:
-    gradient.job = job
-    for_each(sum_share, gradient, gradient.blocks * gradient.shares, job.threads)
+cdef inline idx strips_of(const WeightGradient* gradient) noexcept nogil:
+    return ceil_div(gradient.sources * gradient.job.taps, STRIP)
 
 
 cdef void add_strip(const void* context, idx piece, int worker) noexcept nogil:
     cdef const WeightGradient* gradient = <const WeightGradient*>context
     cdef const ConvJob* job = gradient.job
-    cdef idx start = next_digit(&piece, ceil_div(gradient.sources * job.taps, STRIP)) * STRIP
+    cdef idx start = next_digit(&piece, strips_of(gradient)) * STRIP
     cdef WeightBlock block = block_at(gradient, piece)
     cdef idx i, length = min(<idx>STRIP, block.sources * job.taps - start)
     cdef idx shares = gradient.shares, pitch = gradient.pitch
     cdef const real* rows = <real*>(job.workspace + gradient.partial)
     cdef real* sums = buffer_of(job, gradient.sums, worker)
-    rows += piece * shares * gradient.size
+    rows += (worker if gradient.adds_at_once else piece * shares) * gradient.size
     if length <= 0:
         return
     if gradient.transposed:
@@ -172,13 +193,50 @@ cdef void add_strip(const void* context, idx piece, int worker) noexcept nogil:
                               rows + i * pitch, gradient.size, shares, length)
 
 
+cdef void sum_share(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const WeightGradient* gradient = <const WeightGradient*>context
+    cdef const ConvJob* job = gradient.job
+    cdef idx strip, number = next_digit(&piece, gradient.blocks)
+    cdef WeightBlock block = block_at(gradient, number)
+    cdef idx first = gradient.boxes * piece // gradient.shares, done = first
+    cdef idx stop = gradient.boxes * (piece + 1) // gradient.shares
+    cdef real* sums = <real*>(job.workspace + gradient.partial)
+    cdef double* totals = <double*>buffer_of(job, gradient.totals, worker)
+    sums += (worker if gradient.adds_at_once else number * gradient.shares + piece) * gradient.size
+    if block.source == 0:
+        block.bias = <double*>(job.workspace + gradient.partial_bias)
+        block.bias += piece * job.targets + block.target
+        memset(block.bias, 0, block.targets * sizeof(double))
+    while stop - done > gradient.run:
+        gradient.sum_block(gradient, sums, &block, done, done + gradient.run, worker)
+        carry(totals, sums, gradient.size, done == first)
+        done += gradient.run
+    gradient.sum_block(gradient, sums, &block, done, stop, worker)
+    if done > first:
+        settle(sums, totals, gradient.size)
+    for strip in range(strips_of(gradient) if gradient.adds_at_once else 0):
+        add_strip(gradient, number * strips_of(gradient) + strip, worker)
+
+
+cdef void sum_shares(WeightGradient* gradient, const ConvJob* job) noexcept nogil:
+    gradient.job = job
+    for_each(sum_share, gradient, gradient.blocks * gradient.shares, job.threads)
+
+
 cdef void add_shares(const WeightGradient* gradient) noexcept nogil:
     """Adds the partial sums to the weight and the bias."""
     cdef const ConvJob* job = gradient.job
     cdef double* totals = <double*>(job.workspace + gradient.partial_bias)
     cdef idx plane
-    for_each(add_strip, gradient, gradient.blocks * ceil_div(gradient.sources * job.taps, STRIP),
-             job.threads if gradient.blocks * gradient.shares * gradient.size > 100000 else 1)
+    if not gradient.adds_at_once:
+        for_each(add_strip, gradient, gradient.blocks * strips_of(gradient),
+                 job.threads if gradient.blocks * gradient.shares * gradient.size > 100000 else 1)
     add_parts(totals, gradient.shares, job.targets)
     for plane in range(job.targets if job.bias else 0):
         job.bias[plane] += <real>(job.scale * totals[plane])
+
+
+cdef void run_gradient(WeightGradient* gradient, const ConvJob* job) noexcept nogil:
+    """The whole pass, for an algorithm without a guard."""
+    sum_shares(gradient, job)
+    add_shares(gradient)

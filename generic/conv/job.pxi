@@ -164,6 +164,11 @@ cdef inline idx pieces_wanted(const ConvJob* job) noexcept nogil:
     return <idx>max(1.0, min(<double>ENOUGH_PIECES, job.cycles / 20000))
 
 
+cdef inline idx pieces_for_threads(const ConvJob* job) noexcept nogil:
+    """The same for a division that no sum follows. A few threads get fewer and larger pieces."""
+    return min(pieces_wanted(job), 4 * max(job.threads, 2))
+
+
 # A buffer in the workspace for each worker: the first one's offset and their distance, in bytes.
 cdef struct Buffers:
     idx offset, step

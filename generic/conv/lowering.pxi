@@ -9,10 +9,13 @@ source, and the implicit GEMM computes the transpose of that. Neither direct nor
 forms the im2col matrix: tables of offsets lead the GEMM to its elements.
 """
 
-from .common cimport State, ceil_div, for_each, idx, real, round_up
+from .common cimport State, ceil_div, for_each, idx, real, round_up, times
 from .convolution cimport BACKWARD
-from .gemm cimport Gemm, Indirection, fill_indirection, odd_lines, plain_gemm, read_panels
-from .reorder cimport View
+from .gemm cimport (
+    GEMM_KC, Gemm, Indirection, Upcoming, even_share, fill_indirection, odd_lines, plain_gemm,
+    read_panels,
+)
+from .reorder cimport BoxCopy, View
 
 include "channels.pxi"
 include "epilogue.pxi"
@@ -28,8 +31,9 @@ cdef struct Lowering:
     SourcePacking packing
     idx block  # the target planes of one piece
     idx blocks
-    idx panels  # where the implicit GEMM's weights start in `job.packed`; see `panels_of`
     idx padded_targets
+    bint streams  # whether the implicit GEMM packs its filters piecemeal, as it needs them
+    Buffers panels  # what is being packed
     Buffers indirection  # of Indirection, unless the GEMM is implicit
     Buffers sums
     Buffers planar  # the implicit GEMM's sums, transposed
@@ -46,6 +50,11 @@ cdef struct LoweringStep:
 
 cdef enum:
     LARGE_BOX = 4096  # the most positions in a box
+    AMPLE_BOX = 256  # positions, which repay fetching large filters from beyond L2
+    STREAMED_BOXES = 4  # Each box packs streamed filters again, so they suit only a few.
+    STREAMED_BLOCK = 64  # target planes
+    STREAMED_DEPTH = 128 * GEMM_KC  # A longer sum needs the GEMM's own totals.
+    SOURCE_RUN = 16  # A backward pass packs the weights of so many source planes at a time.
     SCATTER_DEPTH = 10  # Copying a sum to the target costs as much as this many multiply-adds.
 
 
@@ -59,30 +68,36 @@ cdef void plan_lowering(
     if state.status:
         return
 
-    cdef idx wanted = pieces_wanted(job), panel = job.gemm.nr
-    cdef double packed = <double>job.sources * geometry.source.phases * sizeof(real)
+    cdef idx wanted = pieces_for_threads(job), panel = job.gemm.nr, depth = job.sources * job.taps
+    cdef double packed = <double>job.sources * elements_per_position(geometry) * sizeof(real)
     cdef double volume = min(PACKED_BYTES / (packed + min(job.targets, 64) * sizeof(real)),
                              job.positions / wanted, <double>LARGE_BOX)
-    volume = max(volume, min(<double>SMALL_BOX, 32 * PACKED_BYTES / packed), 1.0)
+    lowering.streams = (
+        implicit and job.direction != BACKWARD and not job.keeps_weights and has_large_filters(job)
+        and job.positions <= STREAMED_BOXES * AMPLE_BOX and depth <= STREAMED_DEPTH
+        and job.targets >= STREAMED_BLOCK
+    )
+    cdef double least = AMPLE_BOX if has_large_filters(job) else SMALL_BOX
+    volume = max(volume, min(least, 32 * PACKED_BYTES / packed), 1.0)
     plan_source_packing(state, &lowering.packing, job, algorithm, job.sources, <idx>volume)
     cdef const GridBoxes* boxes = &lowering.packing.boxes
 
-    cdef idx blocks = max(ceil_div(wanted, boxes.number), ceil_div(job.targets, 256))
-    lowering.block = job.targets
-    if blocks > 1:
-        lowering.block = round_up(ceil_div(job.targets, blocks),
-                                  panel if implicit else 4 * job.gemm.mr)
-        lowering.block = min(lowering.block, job.targets)
+    cdef idx blocks = max(ceil_div(wanted, boxes.number),
+                          ceil_div(job.targets, STREAMED_BLOCK if lowering.streams else 256))
+    lowering.block = min(job.targets, round_up(ceil_div(job.targets, blocks),
+                                               panel if implicit else 4 * job.gemm.mr))
     lowering.blocks = ceil_div(job.targets, lowering.block)
 
-    cdef idx depth = job.sources * job.taps
-    if job.direction == BACKWARD:
-        reserve_packed(job, depth * job.targets)
     cdef idx channels = lowering.block * min(geometry.target.phases, 2)
     lowering.held = buffers_for(job, 1, sizeof(idx))
+    lowering.padded_targets = round_up(job.targets, panel) if implicit else job.targets
+    if lowering.streams:
+        lowering.panels = buffers_for(job, GEMM_KC * round_up(lowering.block, panel))
+    elif implicit or job.direction == BACKWARD:
+        reserve_packed(job, depth * lowering.padded_targets)
+    if implicit and job.direction == BACKWARD:
+        lowering.panels = buffers_for(job, times(min(job.sources, SOURCE_RUN) * panel, job.taps))
     if implicit:
-        lowering.padded_targets = round_up(job.targets, panel)
-        lowering.panels = reserve_packed(job, depth * lowering.padded_targets)
         lowering.sums = buffers_for(job, boxes.volume * odd_lines(lowering.block))
         lowering.planar = buffers_for(job, boxes.volume * channels)
     else:
@@ -90,37 +105,58 @@ cdef void plan_lowering(
         lowering.sums = buffers_for(job, lowering.packing.layout.channel_step * channels)
 
 
-cdef inline const real* filters_of(const Lowering* lowering, idx phase) noexcept nogil:
-    """The filters of a target phase. A forward pass has one, which is the weight as it is."""
+cdef inline real* filters_of(const Lowering* lowering, idx phase) noexcept nogil:
+    """The filters of a target phase, of shape (target planes, source planes, taps).
+
+    The implicit GEMM's are its packed b, of shape (panels, source planes, taps, NR).
+    """
     cdef const ConvJob* job = lowering.job
-    if job.direction != BACKWARD:
+    if job.direction != BACKWARD and lowering.algorithm != IMPLICIT_GEMM:
         return job.weight
-    return job.packed + lowering.packing.first[phase] * job.sources * job.targets
-
-
-cdef inline real* panels_of(const Lowering* lowering, idx phase) noexcept nogil:
-    """The same filters as the GEMM's packed b, of shape (panels, source planes, taps, NR)."""
-    cdef idx before = lowering.packing.first[phase] * lowering.job.sources * lowering.padded_targets
-    return lowering.job.packed + lowering.panels + before
+    return job.packed + lowering.packing.first[phase] * job.sources * lowering.padded_targets
 
 
 cdef void pack_panel(const void* context, idx number, int worker) noexcept nogil:
+    """Packs one panel of a forward pass's filters."""
+    cdef const ConvJob* job = (<const Lowering*>context).job
+    cdef idx plane = number * job.gemm.nr, depth = job.sources * job.taps
+    pack_filters(job, job.packed + plane * depth, job.gemm.nr, job.weight + plane * depth, depth,
+                 min(job.gemm.nr, job.targets - plane), depth)
+
+
+cdef void pack_sources(const void* context, idx number, int worker) noexcept nogil:
+    """Packs a run of source planes for a backward pass, whose weight is in the order of those."""
     cdef const Lowering* lowering = <const Lowering*>context
     cdef const ConvJob* job = lowering.job
     cdef const idx* first = lowering.packing.first
-    cdef idx plane = number * job.gemm.nr
-    cdef idx phase, taps, depth, count = min(job.gemm.nr, job.targets - plane)
-    cdef const real* filters
-    for phase in range(lowering.packing.geometry.target.phases):
-        taps = taps_of(lowering, phase)
-        depth = job.sources * taps
-        filters = filters_of(lowering, phase) + plane * depth
-        if job.direction == BACKWARD:
-            select_taps(job, <real*>filters, depth, lowering.packing.order + first[phase], taps,
-                        plane, count)
-        if lowering.algorithm == IMPLICIT_GEMM:
-            pack_filters(job, panels_of(lowering, phase) + plane * depth, job.gemm.nr,
-                         filters, depth, count, depth)
+    cdef idx source = number * SOURCE_RUN, sources = min(<idx>SOURCE_RUN, job.sources - source)
+    cdef idx i, phase, taps, targets, target = 0, source_step = job.targets * job.taps
+    cdef bint implicit = lowering.algorithm == IMPLICIT_GEMM
+    cdef idx width = job.gemm.nr if implicit else 1  # of a tap in the packed filters
+    cdef real* turned = buffer_of(job, lowering.panels, worker) if implicit else NULL
+    cdef const real* kernels
+    cdef real* filters
+    cdef BoxCopy copy  # of one tap
+    while target < job.targets:
+        targets = min(job.gemm.nr, job.targets - target)
+        kernels = job.weight + source * source_step + target * job.taps
+        copy.size, copy.source = [sources, targets, 1], [source_step, job.taps, 0]
+        if implicit:
+            copy.size, copy.source = [width, sources, 1], [1, source_step, 0]
+        if implicit and (job.taps > 1 or targets < width):
+            for i in range(sources):
+                pack_filters(job, turned + i * job.taps * width, width, kernels + i * source_step,
+                             job.taps, targets, job.taps)
+            kernels, copy.source[1] = turned, job.taps * width
+        for phase in range(lowering.packing.geometry.target.phases):
+            taps = taps_of(lowering, phase)
+            filters = filters_of(lowering, phase) + (target * job.sources + source * width) * taps
+            copy.to = [1 if implicit else taps, (width if implicit else job.sources) * taps, 0]
+            for i in range(taps):
+                job.reorder.copy_box(filters + i * width,
+                                     kernels + lowering.packing.order[first[phase] + i] * width,
+                                     &copy)
+        target += targets
 
 
 cdef idx list_target_vectors(
@@ -214,6 +250,33 @@ cdef bint multiply_direct(const Lowering* lowering, const LoweringStep* step) no
     return False
 
 
+cdef void stream_filters(const Lowering* lowering, const LoweringStep* step, Gemm gemm) noexcept nogil:
+    """Runs a GEMM by its own blocks of depth, and packs each block's panels just before their use.
+
+    The packed filters never leave the cache, and the weight is prefetched a block ahead.
+    """
+    cdef const ConvJob* job = lowering.job
+    cdef idx target, done = 0, depth = gemm.depth, panel = job.gemm.nr
+    cdef idx most = round_up(even_share(depth, GEMM_KC), job.gemm.lanes)
+    cdef const real* filters = job.weight + step.target * depth
+    cdef real* panels = buffer_of(job, lowering.panels, step.worker)
+    while done < depth:
+        gemm.depth, gemm.accumulate, target = min(most, depth - done), done > 0, 0
+        while target < step.targets:
+            pack_filters(job, panels + target * gemm.depth, panel, filters + target * depth + done,
+                         depth, min(panel, step.targets - target), gemm.depth)
+            target += panel
+        read_panels(job.gemm, &gemm, panels)
+        done += gemm.depth
+        gemm.upcoming[0] = Upcoming(start=filters + done, rows=step.targets,
+                                    columns=min(most, depth - done), row_step=depth)
+        if done == depth:
+            gemm.upcoming[0].start, gemm.upcoming[0].columns = filters + step.targets * depth, most
+            gemm.upcoming[0].rows = min(step.targets, job.targets - step.target - step.targets)
+        job.gemm.multiply(&gemm)
+        gemm.a_steps += gemm.depth
+
+
 cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) noexcept nogil:
     """Each position is a row of the GEMM, so the sums are transposed on their way to the target."""
     cdef const ConvJob* job = lowering.job
@@ -232,8 +295,13 @@ cdef void multiply_implicit(const Lowering* lowering, const LoweringStep* step) 
     for i in range(step.phases):
         gemm.depth = job.sources * taps_of(lowering, step.phase + i)
         gemm.a_steps = packing.steps + job.sources * packing.first[step.phase + i]
-        read_panels(job.gemm, &gemm, panels_of(lowering, step.phase + i) + step.target * gemm.depth)
-        job.gemm.multiply(&gemm)
+        if lowering.streams:
+            stream_filters(lowering, step, gemm)
+        else:
+            read_panels(job.gemm, &gemm,
+                        filters_of(lowering, step.phase + i) + step.target * gemm.depth)
+            gemm.b_is_distant = has_large_filters(job)
+            job.gemm.multiply(&gemm)
         if not in_runs:
             job.reorder.transpose(planar + i * gemm.rows, step.phases * gemm.rows, gemm.c,
                                   gemm.c_row, gemm.rows, planes, bias)
@@ -274,7 +342,10 @@ cdef void lowering_piece(const void* context, idx piece, int worker) noexcept no
 
 cdef void pack_lowering(Lowering* lowering, const ConvJob* job) noexcept nogil:
     lowering.job = job
-    for_each(pack_panel, lowering, ceil_div(job.targets, job.gemm.nr), filter_threads(job))
+    if job.direction == BACKWARD:
+        for_each(pack_sources, lowering, ceil_div(job.sources, SOURCE_RUN), filter_threads(job))
+    else:
+        for_each(pack_panel, lowering, ceil_div(job.targets, job.gemm.nr), filter_threads(job))
 
 
 cdef void run_lowering(Lowering* lowering, const ConvJob* job) noexcept nogil:

@@ -15,12 +15,14 @@ include "channels.pxi"
 include "geometry.pxi"
 include "gradient.pxi"
 include "job.pxi"
+include "pointwise.pxi"
 include "source_packing.pxi"
 
 
 cdef struct LoweringGradient:
     WeightGradient gradient
     SourcePacking packing
+    bint in_place  # whether the dot products read the source itself, as a 1x1 kernel allows
     Buffers transposed  # the implicit GEMM's box of gradOutput, by panel, position and plane
 
 
@@ -32,7 +34,7 @@ cdef void plan_lowering_gradient(
     cut_for_lowering(state, &lowering.packing, job, algorithm)
     if state.status:
         return
-    cdef idx phases = lowering.packing.geometry.source.phases
+    cdef idx phases = elements_per_position(&lowering.packing.geometry)
     cdef idx volume = 256 if implicit else 128 * job.gemm.lanes
     gradient.job, gradient.transposed = job, implicit
     gradient.sum_block = multiply_block if implicit else dot_block
@@ -46,7 +48,11 @@ cdef void plan_lowering_gradient(
     gradient.boxes, gradient.run = lowering.packing.boxes.number, RUN
     if not implicit:  # dot_block adds to the sums once for each frame.
         gradient.run = max(1, min(gradient.run, CARRY_PERIOD // lowering.packing.boxes.size[0]))
-    plan_gradient(gradient, 1024)
+    plan_gradient(gradient, 1024, guarded=False)
+    lowering.in_place = not implicit and suits_pointwise(job) and not state.status
+    cdef idx plane
+    for plane in range(gradient.sources if lowering.in_place else 0):
+        lowering.packing.steps[plane] = plane * job.source_layout.channel
     if implicit:
         lowering.transposed = buffers_for(
             job, lowering.packing.boxes.volume * round_up(gradient.targets, job.gemm.nr)
@@ -71,11 +77,15 @@ cdef void dot_block(
     memset(sums, 0, lowering.gradient.size * sizeof(real))
     for number in range(first, stop):
         box = box_at(&packing.boxes, number)
-        pack_box(job, geometry, packed, packing.layout, box, block.source, block.sources)
+        if not lowering.in_place:
+            pack_box(job, geometry, packed, packing.layout, box, block.source, block.sources)
         for frame in range(box.frames):
             view = target_view(geometry, block.target, frame, &box)
             dots.a, dots.a_line = job.target + view.first, view.row_step
             dots.b, dots.b_line = packed + frame * packing.layout.frame_step, packing.layout.pitch
+            if lowering.in_place:
+                dots.b = job.source + view_phase(geometry, &geometry.source, block.source, 0, frame,
+                                                 &box).first
             dots.lines, dots.length = box.rows, box.columns
             if dots.a_line == dots.b_line == box.columns:
                 dots.lines, dots.length = 1, box.rows * box.columns
@@ -127,9 +137,6 @@ cdef void multiply_block(
         gemm.a_steps = list_positions(job, packing, &box, worker)
         read_panels(job.gemm, &gemm, panels)
         gemm.accumulate = number > first
+        if number + 1 == packing.boxes.number:
+            gemm.upcoming[0] = weights_ahead(&lowering.gradient, block)
         job.gemm.multiply(&gemm)
-
-
-cdef void run_lowering_gradient(LoweringGradient* lowering, const ConvJob* job) noexcept nogil:
-    sum_shares(&lowering.gradient, job)
-    add_shares(&lowering.gradient)

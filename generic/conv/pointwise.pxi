@@ -1,18 +1,23 @@
 """A 1x1 convolution of stride 1, which is a plain GEMM for each sample.
 
-The batch is one sequence of vectors of positions, and a box is a run of them. Each vector's planes
-are packed one after another, so that the GEMM reads them as a stream.
+The batch is one sequence of vectors of positions, and a box is a run of them. The GEMM packs a box
+as it multiplies the first filters, and prefetches the next box as it multiplies the others.
 """
 
-from .common cimport ceil_div, for_each, idx, real, round_up, times
-from .convolution cimport BACKWARD, PARAMETERS
-from .gemm cimport Gemm, Indirection, even_share, fill_indirection, odd_lines, plain_gemm
-from .reorder cimport View, whole
+from .common cimport ceil_div, for_each, idx, real, round_up
+from .convolution cimport BACKWARD
+from .gemm cimport GEMM_KC, Gemm, Indirection, Upcoming, even_share, fill_indirection, plain_gemm
 
 include "epilogue.pxi"
 include "geometry.pxi"
 include "job.pxi"
 include "source_packing.pxi"
+
+
+cdef enum:
+    COPIED_BYTES = 64 << 10  # of a box, for one block of depth
+    WIDEST_BOX = 64  # vectors
+    STREAMS = 16  # The CPU follows so many planes by itself.
 
 
 cdef struct Pointwise:
@@ -21,41 +26,40 @@ cdef struct Pointwise:
     idx per_sample  # vectors, of which the last may overlap the one before it
     idx boxes
     idx block, blocks  # the target planes of one piece
-    idx vector_step
-    Buffers packed, indirection, partial, held
+    Buffers packed, indirection, partial
 
 
 cdef inline bint suits_pointwise(const ConvJob* job) noexcept nogil:
     return (is_pointwise(&job.sweeps[0].axis) and is_pointwise(&job.sweeps[1].axis)
-            and is_pointwise(&job.sweeps[2].axis) and job.sweeps[2].axis.size >= job.gemm.lanes
-            and job.direction != PARAMETERS)
+            and is_pointwise(&job.sweeps[2].axis) and job.sweeps[2].axis.size >= job.gemm.lanes)
+
+
+cdef inline idx block_depth(const ConvJob* job) noexcept nogil:
+    """Less than a tile of filters reads the source once and in place, with no time to prefetch."""
+    return STREAMS if job.targets < job.gemm.mr else GEMM_KC
 
 
 cdef void plan_pointwise(Pointwise* pointwise, ConvJob* job) noexcept nogil:
-    cdef idx lanes = job.gemm.lanes, wanted = pieces_wanted(job)
+    cdef idx lanes = job.gemm.lanes, wanted = pieces_for_threads(job)
     pointwise.length = job.sweeps[2].axis.size
     pointwise.per_sample = ceil_div(pointwise.length, lanes)
-    pointwise.vector_step = odd_lines(job.sources * lanes)
-    cdef idx bytes_ = pointwise.vector_step * sizeof(real)
-    cdef idx vectors = job.batch * pointwise.per_sample
-    cdef idx most = max(min(PACKED_BYTES // bytes_, vectors // wanted),
-                        min(16, 32 * PACKED_BYTES // bytes_), 2)
+    cdef idx vectors = job.batch * pointwise.per_sample, depth = min(job.sources, block_depth(job))
+    cdef idx most = min(COPIED_BYTES // (depth * lanes * <idx>sizeof(real)), <idx>WIDEST_BOX)
+    most = max(min(most, vectors // wanted), 8)
+    if has_large_filters(job):
+        most = max(most, 16)
     pointwise.boxes = ceil_div(vectors, most)
-    if wanted > 1 and vectors > 4:
+    if wanted > 1 and vectors > 8:
         pointwise.boxes += pointwise.boxes % 2
-    pointwise.block = job.targets
-    if pointwise.boxes < wanted or job.targets > 256:
-        pointwise.block = round_up(
-            even_share(job.targets, min(256, job.targets * pointwise.boxes // wanted)),
-            4 * job.gemm.mr,
-        )
+    pointwise.block = min(job.targets, round_up(
+        even_share(job.targets, min(256, job.targets * pointwise.boxes // wanted)), 4 * job.gemm.mr
+    ))
     pointwise.blocks = ceil_div(job.targets, pointwise.block)
 
-    most = ceil_div(vectors, pointwise.boxes) + 3
-    pointwise.packed = buffers_for(job, times(most, pointwise.vector_step))
-    pointwise.indirection = indirection_buffers(job, most * lanes)
-    pointwise.partial = buffers_for(job, most * lanes * pointwise.block)
-    pointwise.held = buffers_for(job, 1, sizeof(idx))
+    most = (ceil_div(vectors, pointwise.boxes) + 3) * lanes
+    pointwise.packed = buffers_for(job, round_up(most, job.gemm.nr) * depth)
+    pointwise.indirection = indirection_buffers(job, most)
+    pointwise.partial = buffers_for(job, most * pointwise.block * (job.sources > depth))
     if job.direction == BACKWARD:
         reserve_packed(job, job.sources * job.targets)
 
@@ -83,51 +87,47 @@ cdef inline PositionRun next_run(const Pointwise* pointwise, idx* vector, idx st
                        length=min(count * lanes, pointwise.length - first * lanes))
 
 
-cdef void pack_run(const Pointwise* pointwise, real* packed, PositionRun run) noexcept nogil:
+cdef inline idx source_offset(const ConvJob* job, PositionRun run) noexcept nogil:
+    return run.sample * job.source_layout.sample + run.x
+
+
+cdef Upcoming box_ahead(const Pointwise* pointwise, idx box) noexcept nogil:
+    """The first block of depth of a box, as far as it lies in one sample."""
     cdef const ConvJob* job = pointwise.job
-    cdef idx lanes = job.gemm.lanes, plane_step = job.source_layout.channel
-    cdef View view = whole(run.length // lanes, lanes)
-    view.first = run.sample * job.source_layout.sample + run.x
-    job.reorder.gather(packed, lanes, pointwise.vector_step, job.source, plane_step, job.sources,
-                       &view)
-    if run.length % lanes:
-        packed += view.rows * pointwise.vector_step
-        view.first += run.length - lanes
-        view.rows = view.y_end = 1
-        job.reorder.gather(packed, lanes, 0, job.source, plane_step, job.sources, &view)
+    cdef idx vector = box_start(pointwise, box)
+    cdef PositionRun run = next_run(pointwise, &vector, box_start(pointwise, box + 1))
+    return Upcoming(start=job.source + source_offset(job, run), rows=min(job.sources, <idx>GEMM_KC),
+                    columns=run.length, row_step=job.source_layout.channel)
 
 
 cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Pointwise* pointwise = <const Pointwise*>context
     cdef const ConvJob* job = pointwise.job
     cdef idx target = next_digit(&piece, pointwise.blocks) * pointwise.block
-    cdef idx i, vector = box_start(pointwise, piece), stop = box_start(pointwise, piece + 1)
-    cdef real* packed = buffer_of(job, pointwise.packed, worker)
+    cdef idx vector = box_start(pointwise, piece), stop = box_start(pointwise, piece + 1)
     cdef Indirection* indirection = <Indirection*>buffer_of(job, pointwise.indirection, worker)
     cdef const real* filters = job.packed if job.direction == BACKWARD else job.weight
     cdef Gemm gemm = plain_gemm(job.gemm, min(pointwise.block, job.targets - target), 0,
                                 job.sources)
     gemm.a, gemm.a_row = filters + target * job.sources, job.sources
-    gemm.b, gemm.b_step, gemm.indirection = packed, job.gemm.lanes, indirection
+    gemm.b, gemm.b_step, gemm.indirection = job.source, job.source_layout.channel, indirection
+    gemm.b_copy = buffer_of(job, pointwise.packed, worker)
     gemm.c, gemm.c_row = job.target, job.target_layout.channel
     gemm.partial = buffer_of(job, pointwise.partial, worker)
-    cdef PositionRun run
-    cdef bint is_packed = hold_box(job, pointwise.held, worker, piece)
     gemm.epilogue = gemm_epilogue(job, target)
+    cdef PositionRun run
     while vector < stop:
         run = next_run(pointwise, &vector, stop)
-        if not is_packed:
-            pack_run(pointwise, packed + gemm.vectors * pointwise.vector_step, run)
         gemm.vectors += fill_indirection(
-            indirection + gemm.vectors, job.gemm.lanes, run.length, 0,
+            indirection + gemm.vectors, job.gemm.lanes, run.length, source_offset(job, run),
             target_offset(job, run.sample, target) + run.x,
         )
-    for i in range(gemm.vectors):
-        indirection[i].b = i * pointwise.vector_step
+    if target + gemm.rows == job.targets and piece + 1 < pointwise.boxes:
+        gemm.upcoming[0] = box_ahead(pointwise, piece + 1)
+    gemm.kc = block_depth(job)
     job.gemm.multiply(&gemm)
 
 
 cdef void run_pointwise(Pointwise* pointwise, const ConvJob* job) noexcept nogil:
     pointwise.job = job
-    hold_nothing(job, pointwise.held)
     for_each(pointwise_piece, pointwise, pointwise.boxes * pointwise.blocks, job.threads)

@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from .common cimport State, idx, round_up, scratch, times
+from .common cimport State, ceil_div, idx, round_up, scratch, times
 from .gemm cimport even_share
 
 include "channels.pxi"
@@ -12,6 +12,7 @@ include "job.pxi"
 
 cdef enum:
     PACKED_BYTES = 160 << 10  # With the sums, this leaves the filters half of a small L2 cache.
+    RESIDENT_BYTES = 128 << 10  # Larger filters do not stay in L2 from one box to the next.
     SMALL_BOX = 96  # With fewer positions, fetching the filters again for each box starts to show.
 
 
@@ -26,6 +27,10 @@ cdef struct SourcePacking:
     Buffers positions  # of idx, for the implicit GEMM
 
 
+cdef inline bint has_large_filters(const ConvJob* job) noexcept nogil:
+    return <double>job.sources * job.targets * job.taps * sizeof(real) > RESIDENT_BYTES
+
+
 cdef void lowering_reach(const ConvJob* job, Algorithm algorithm, idx* reach) noexcept nogil:
     """A widely dilated axis is unfolded by every algorithm, as its halo would outgrow the box."""
     cdef int i
@@ -36,6 +41,20 @@ cdef void lowering_reach(const ConvJob* job, Algorithm algorithm, idx* reach) no
             reach[i] = 1
 
 
+cdef inline bint packs_whole_axis(
+    const ConvJob* job, Algorithm algorithm, int i, const idx* reach
+) noexcept nogil:
+    """The implicit GEMM finds positions by a table, so it needs no phases if it reads them all."""
+    cdef const AxisSweep* sweep = &job.sweeps[i]
+    return (algorithm == IMPLICIT_GEMM and 1 < sweep.step == stride_phases(sweep)
+            and reach[i] == full_reach(sweep))
+
+
+cdef inline idx elements_per_position(const PhaseGeometry* geometry) noexcept nogil:
+    """Of one packed plane, without the halo."""
+    return geometry.source.phases * geometry.spacing[1] * geometry.spacing[2]
+
+
 cdef void cut_for_lowering(
     State* state, SourcePacking* packing, const ConvJob* job, Algorithm algorithm
 ) noexcept nogil:
@@ -43,6 +62,10 @@ cdef void cut_for_lowering(
     lowering_reach(job, algorithm, reach)
     cut_geometry(state, &packing.geometry, job.sweeps, reach, job.batch, job.source_layout,
                  job.target_layout)
+    cdef int i
+    for i in range(1, 3):
+        if not state.status and packs_whole_axis(job, algorithm, i, reach):
+            join_source_phases(&packing.geometry, i, &job.sweeps[i])
 
 
 cdef void plan_source_packing(
@@ -51,14 +74,13 @@ cdef void plan_source_packing(
 ) noexcept nogil:
     """Prepares to pack `planes` source planes in boxes of at most `volume` positions."""
     cdef const PhaseGeometry* geometry = &packing.geometry
-    cdef idx width = geometry.grid[2], most = max(volume // geometry.reach[1], min(volume, 64))
+    cdef idx width = geometry.grid[2]
+    cdef idx most = max(volume // ceil_div(geometry.reach[1], geometry.spacing[1]), min(volume, 64))
     if width > most:
         width = round_up(even_share(width, most), job.gemm.nr)
     packing.boxes = divide(geometry.frames, geometry.grid[1], geometry.grid[2], volume, width)
-    cdef const idx* size = &packing.boxes.size[0]
-    packing.layout = packed_steps(
-        size[0], size[1] + geometry.reach[1] - 1, size[2] + geometry.reach[2] - 1
-    )
+    cdef GridBox largest = with_halo(geometry, box_at(&packing.boxes, 0))
+    packing.layout = packed_steps(largest.frames, largest.rows, largest.columns)
     cdef idx plane_step = times(geometry.source.phases, packing.layout.channel_step)
     packing.packed = buffers_for(job, times(planes, plane_step))
     if algorithm == IMPLICIT_GEMM:
@@ -101,11 +123,12 @@ cdef idx* list_positions(
 ) noexcept nogil:
     """The offset of each of a box's positions in a packed phase."""
     cdef idx* table = <idx*>buffer_of(job, packing.positions, worker)
-    cdef idx frame, y, x, count = 0
+    cdef idx frame, y, x, count = 0, x_step = packing.geometry.spacing[2]
+    cdef idx y_step = packing.geometry.spacing[1] * packing.layout.pitch
     for frame in range(box.frames):
         for y in range(box.rows):
             for x in range(box.columns):
-                table[count] = frame * packing.layout.frame_step + y * packing.layout.pitch + x
+                table[count] = frame * packing.layout.frame_step + y * y_step + x * x_step
                 count += 1
     return table
 

@@ -42,6 +42,10 @@ cdef extern from "gemm/gemm.h" nogil:
         const char* start
         idx per_step, per_tile
 
+    ctypedef struct Upcoming:
+        const real* start
+        idx rows, columns, row_step
+
     ctypedef struct Gemm:
         idx rows, vectors, missing, depth
         const real* a
@@ -63,6 +67,8 @@ cdef extern from "gemm/gemm.h" nogil:
         PrefetchWalk prefetch
         bint b_is_distant
         const real* next_b
+        Upcoming upcoming[2]
+        real* b_copy
         real* partial
 
     ctypedef struct Dots:

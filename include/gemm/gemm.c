@@ -74,7 +74,10 @@ static void plan_tiling(Tiling *tiling, const GemmBlock *block, idx first, idx r
         const idx height = next_height(GEMM_MR, row, row_stop, &stop);
         const int joined = ragged && height == GEMM_MR && vectors == NR_VECTORS;
         const idx end = joined ? 0 : narrow;
-        for (idx width = WIDEST(height), j = 0; j < end; width = MIN(NR_VECTORS, end - j)) {
+        /* Unaligned loads of b, as a table brings, limit a low tile unless it is wide. */
+        const int widened = height == WIDE_ROWS && block->loop == B_BY_TABLE && end >= 8;
+        idx width = widened ? WIDE_VECTORS : WIDEST(height);
+        for (idx j = 0; j < end; width = MIN(NR_VECTORS, end - j)) {
             const idx from = j;
             while (j + width <= end) j += width;
             if (j > from) add_area(tiling, block, height, width, row, stop, from, j);
@@ -135,7 +138,40 @@ typedef struct {
     int loop;
     const char *prefetch;
     const real *next_b; /* where the next patch starts in b */
+    UpcomingWalk upcoming[2];
 } GemmProgress;
+
+/* A matrix with fewer rows than a tile has prefetches is walked as its transpose, if that has more. */
+NOINLINE UpcomingWalk walk_over(Upcoming matrix, idx depth)
+{
+    if (!matrix.start) return (UpcomingWalk){0};
+    const char *start = (const char *)matrix.start;
+    const idx size = sizeof(real), step = matrix.row_step * size;
+    const idx lines = ((idx)((uintptr_t)start % 64) + matrix.columns * size + 63) / 64;
+    if (matrix.rows < depth / PANEL_STEPS && lines > matrix.rows)
+        return (UpcomingWalk){start, 0, matrix.rows, step, lines, 64};
+    return (UpcomingWalk){start, 0, lines, 64, matrix.rows, step};
+}
+
+/* Does the first row of tiles of a block that ends at depth `end`, and points the block at the copy
+ * of b that they make. `copied` is room for its indirection table. */
+NOINLINE void copy_b_block(GemmBlock *block, Indirection *copied, idx rows, idx vectors, idx end,
+                           UpcomingWalk *walk)
+{
+    const Gemm *g = block->gemm;
+    const Indirection *at = g->indirection + block->first_vector;
+    const idx depth = -block->start;
+    *walk = walk_over(end == g->depth ? g->upcoming[0] : (Upcoming){
+        .start = g->b + at->b + end * g->b_step, .rows = MIN(depth, g->depth - end),
+        .columns = MIN(vectors * LANES, g->b_step), .row_step = g->b_step}, depth);
+    /* These tiles wait for memory as it is, so they prefetch only if the others are too few. */
+    block->upcoming = rows <= PANEL_STEPS * GEMM_MR ? walk : 0;
+    block->indirection = at, block->b_step = g->b_step;
+    gemm_copying(block, vectors);
+    for (idx j = 0; j < vectors; j++) copied[j] = at[j], copied[j].b = copy_offset(j, depth);
+    block->indirection = copied, block->b = g->b_copy, block->b_step = GEMM_NR;
+    block->loop = B_IN_PANELS, block->upcoming = walk;
+}
 
 /* Shares out the prefetching of the block of b at `next` among the rows, unless that is NULL. A
  * tile prefetches at most one cache line at a time, so a few rows cover only a part of it. */
@@ -181,7 +217,9 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, idx first, idx 
     block.a_rows = g->a_rows ? g->a_rows + patch->row : a_rows;
     block.c_rows = g->c_rows ? g->c_rows + patch->row : c_rows;
     block.indirection = g->indirection ? g->indirection + patch->vector : indirection;
-    block.loop = progress->loop, block.prefetch = progress->prefetch;
+    block.loop = progress->loop, block.prefetch = progress->prefetch, block.b_step = g->b_step;
+    block.upcoming = g->upcoming->start ? progress->upcoming : 0;
+    const idx copying_rows = g->b_copy && rows >= GEMM_MR ? GEMM_MR : 0;
 
     for (idx item = first; item < stop; item++)
         for (idx number = 0, k = 0; number < blocks; number++, k += kc) {
@@ -209,11 +247,13 @@ static void multiply_patch(const Gemm *g, const GemmArea *patch, idx first, idx 
             block.store = always | (last ? early : partial ? KEEPS_PARTIAL : 0)
                           | (!number ? 0 : partial ? ADDS_PARTIAL : ADDS_C)
                           | (!number && g->initial) * FROM_INITIAL;
+            if (copying_rows)
+                copy_b_block(&block, indirection, rows, vectors, end, progress->upcoming);
             Tiling *tiling = tilings + (number && block.store != tilings[0].store);
             for (idx row = 0, row_stop; row < rows; row = row_stop) {
                 row_stop = row + strip + WIDE_ROWS > rows ? rows : row + strip;
                 if (tiling->store != block.store)
-                    plan_tiling(tiling, &block, row, row_stop, vectors, ragged);
+                    plan_tiling(tiling, &block, MAX(row, copying_rows), row_stop, vectors, ragged);
                 if (row_stop - row == rows) tiling->store = block.store;
                 for (idx i = 0; i < tiling->count; i++)
                     tiling->parts[i].kernel(&block, &tiling->parts[i].area);
@@ -238,7 +278,11 @@ static void multiply(const Gemm *g)
     const idx vectors = deep ? DEEP_VECTORS : MIN(g->nc / LANES, PATCH_VECTORS);
     /* Products of one patch are short, so those of a batch share its set-up. */
     const idx together = !deep && g->rows <= rows && g->vectors <= vectors ? g->batch : 1;
-    GemmProgress progress = {.loop = loop_of(g)};
+    GemmProgress progress; /* An initializer would clear it first, which is slow. */
+    progress.loop = loop_of(g), progress.prefetch = 0, progress.next_b = 0;
+    progress.upcoming[1].rows = 0;
+    for (int i = 0; i < 2 && g->upcoming[i].start; i++)
+        progress.upcoming[i] = walk_over(g->upcoming[i], MIN(g->depth, g->kc));
     for (idx item = 0; item < g->batch; item += together)
         for (idx j = 0; j < g->vectors; j += vectors)
             for (idx i = 0; i < g->rows; i += rows) {

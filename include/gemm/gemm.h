@@ -2,7 +2,7 @@
  *
  * The words are those of BLIS (Van Zee and van de Geijn, 2015). The micro-kernel keeps a tile of MR
  * rows by NR columns of the result in registers, and adds up at most KC steps of depth at a time.
- * Unlike BLIS, this GEMM packs nothing itself. As in XNNPACK's indirect convolution (Dukhan, 2019),
+ * Unlike BLIS, this GEMM has no packing pass. As in XNNPACK's indirect convolution (Dukhan, 2019),
  * the caller says where the operands lie, by strides or by indirection tables.
  *
  * All strides and offsets count elements. */
@@ -68,6 +68,13 @@ typedef struct {
     idx per_step, per_tile;
 } PrefetchWalk;
 
+/* A matrix that the caller will read next. The kernels for a b in packed panels prefetch it, a
+ * cache line for every few steps of depth, which is about as fast as main memory delivers. */
+typedef struct {
+    const real *start; /* or NULL */
+    idx rows, columns, row_step;
+} Upcoming;
+
 /* c = epilogue(a b), or with `accumulate`, c = epilogue(c + scale a b).
  *
  * a is (rows, depth), b is (depth, columns) and c is (rows, columns). The columns come in vectors
@@ -111,6 +118,12 @@ typedef struct {
      * and the last prefetches the panels at `next_b`, unless that is NULL. */
     int b_is_distant;
     const real *next_b;
+    Upcoming upcoming[2]; /* These are prefetched in turn, in place of the next block. */
+    /* NULL, or room for kc x nc of b in whole panels. The first row of tiles then packs each block
+     * of b there as it multiplies, and the other rows read the copy and prefetch the next block.
+     * This needs `indirection` and no other table, an a_step of 1 and any epilogue by row. It
+     * excludes `missing`, `initial`, a scale and a batch. */
+    real *b_copy;
     /* NULL, or room for rows x vectors in which the sums wait between blocks of depth. c is then
      * written only once, which pays if other threads write the cache lines at its rows' ends. */
     real *partial;

@@ -5,12 +5,13 @@
 #include "gemm/epilogue.h"
 
 /* The flags in `loop`, which pick a variant of the loop over the depth. Each variant is compiled on
- * its own, since the loop is so short that one more load in it costs 6% on Zen 3. The last three
+ * its own, since the loop is so short that one more load in it costs 6% on Zen 3. The last four
  * mark special cases that only lean kernels tell apart. A_IN_BLOCKS is add_blocked_products's, and
  * B_IN_PANELS is add_panel_products's. With IN_STEP the prefetches move at the pace of a, so that
- * one counter serves both. */
+ * one counter serves both. COPIES_B makes the panels, from a b that has a stride. */
 enum {
-    A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4, A_IN_BLOCKS = 8, B_IN_PANELS = 16, IN_STEP = 32
+    A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4, A_IN_BLOCKS = 8, B_IN_PANELS = 16, IN_STEP = 32,
+    COPIES_B = 64
 };
 
 /* The flags in `store`: the steps between that loop and the store, in order. The first two add the
@@ -23,6 +24,14 @@ enum {
     EPILOGUE_BY_COLUMN = 32, SPARES_OVERLAP = 64, PREFETCHES_C = 128, C_BY_TABLE = 256,
     FROM_INITIAL = 512
 };
+
+/* How far the prefetching of an Upcoming matrix has come. A tile goes down a band of its rows, in
+ * one of its columns of cache lines. The steps count bytes. */
+typedef struct {
+    const char *band;
+    idx column, columns, column_step;
+    idx rows, row_step; /* from the band on */
+} UpcomingWalk;
 
 /* One block of depth of a patch of c, which starts at `first_row` and `first_vector`. */
 typedef struct {
@@ -38,10 +47,12 @@ typedef struct {
     const real *a, *b;
     real *c;
     const idx *a_steps, *b_steps;
+    idx b_step;
 
     /* The next block of b lies `b_lead` bytes on. Each row of the patch prefetches `b_share` bytes
      * of each of its panels, at `b_pace` bytes for every PANEL_STEPS steps of depth. */
     idx b_lead, b_share, b_pace;
+    UpcomingWalk *upcoming; /* or NULL */
 
     real *partial; /* These two move on as the tiles are done. */
     const char *prefetch;
@@ -65,7 +76,7 @@ INLINE void add_products(const int rows, const int vectors, const idx n, const i
 {
     const Gemm *g = block->gemm;
     const idx *a_steps = block->a_steps, *b_steps = block->b_steps;
-    const idx stride = loop & (A_BY_TABLE | B_BY_TABLE) ? 1 : g->a_step, b_step = g->b_step;
+    const idx stride = loop & (A_BY_TABLE | B_BY_TABLE) ? 1 : g->a_step, b_step = block->b_step;
     const idx pace = g->prefetch.per_step;
     const char *next = block->prefetch - (loop & IN_STEP ? block->start * (idx)sizeof(real) : 0);
     for (idx k = block->start, b_at = 0; k; k += stride, b_at += b_step) {
@@ -80,29 +91,65 @@ INLINE void add_products(const int rows, const int vectors, const idx n, const i
     if (loop & PREFETCHES) block->prefetch = next + g->prefetch.per_tile;
 }
 
-enum { PANEL_STEPS = 4 };
+enum { PANEL_STEPS = 4, NR_VECTORS = GEMM_NR / LANES };
+
+/* Where a vector of a block of b starts in the GEMM's `b_copy`. */
+INLINE idx copy_offset(size_t vector, idx depth)
+{
+    return (idx)(vector / NR_VECTORS) * depth * GEMM_NR + (idx)(vector % NR_VECTORS) * LANES;
+}
+
+/* Returns where a tile with `count` prefetches starts them, and moves the walk on. When it is over,
+ * the walk after it in memory takes its place. */
+INLINE const char *next_column(UpcomingWalk *walk, idx count)
+{
+    const char *start = walk->band + walk->column++ * walk->column_step;
+    if (walk->column == walk->columns) {
+        walk->column = 0, walk->rows -= count;
+        walk->band += MIN(count, walk->rows) * walk->row_step; /* The last two bands may overlap. */
+        if (RARELY(walk->rows <= 0)) walk[0] = walk[1], walk[1].rows = 0;
+    }
+    return start;
+}
 
 /* The same for a b in packed panels, whose offsets are constants. That leaves time to prefetch this
- * tile's share of the next block of b, so that weights arrive from memory during the arithmetic. */
+ * tile's share of the next block of b, or of the upcoming matrix, which then arrives from memory
+ * during the arithmetic. */
 INLINE void add_panel_products(const int rows, const int vectors, const int loop, TileSums sum,
                                const GemmBlock *block, const real *const *a, const real **b,
-                               idx row)
+                               idx row, idx vector)
 {
-    const idx n = LANES, *a_steps = block->a_steps, pace = rows * block->b_pace;
+    const idx n = LANES, *a_steps = block->a_steps;
+    const idx b_step = loop & COPIES_B ? block->b_step : GEMM_NR;
     const char *next = (const char *)b[0] + block->b_lead + row * block->b_share;
-    idx k = block->start;
-#define ADD_STEPS(count)                                                        \
-    {                                                                           \
-        UNROLLED for (int step = 0; step < count; step++) {                     \
-            const idx a_at = loop & A_BY_TABLE ? a_steps[k + step] : k + step;  \
-            ADD_PRODUCT(vec_fma_in_place, a[i][a_at], b[j] + step * GEMM_NR)    \
-        }                                                                       \
-        EACH_VECTOR {                                                           \
-            b[j] += count * GEMM_NR;                                            \
-            OPAQUE(b[j]);                                                       \
-        }                                                                       \
-        k += count;                                                             \
-        OPAQUE(k);                                                              \
+    idx k = block->start, pace = rows * block->b_pace;
+    if (block->upcoming && block->upcoming->rows > 0)
+        pace = block->upcoming->row_step, next = next_column(block->upcoming, -k / PANEL_STEPS);
+    real *copy = loop & COPIES_B ? block->gemm->b_copy + copy_offset(vector, -k) : 0;
+#define ADD_STEPS(count)                                                            \
+    {                                                                               \
+        UNROLLED for (int step = 0; step < count; step++) {                         \
+            const idx a_at = loop & A_BY_TABLE ? a_steps[k + step] : k + step;      \
+            if (loop & COPIES_B) {                                                  \
+                vec held[MOST_VECTORS];                                             \
+                EACH_VECTOR {                                                       \
+                    held[j] = vec_load(b[j]);                                       \
+                    vec_store(copy + step * GEMM_NR + j * LANES, held[j]);          \
+                    b[j] += b_step;                                                 \
+                    OPAQUE(b[j]);                                                   \
+                }                                                                   \
+                ADD_PRODUCT(vec_fma_in_place, a[i][a_at], (real *)(held + j))       \
+            } else {                                                                \
+                ADD_PRODUCT(vec_fma_in_place, a[i][a_at], b[j] + step * GEMM_NR)    \
+            }                                                                       \
+        }                                                                           \
+        if (loop & COPIES_B) copy += count * GEMM_NR;                               \
+        else EACH_VECTOR {                                                          \
+            b[j] += count * GEMM_NR;                                                \
+            OPAQUE(b[j]);                                                           \
+        }                                                                           \
+        k += count;                                                                 \
+        OPAQUE(k);                                                                  \
     }
     while (RARELY(k & (PANEL_STEPS - 1))) ADD_STEPS(1)
     for (; k; next += pace) {
@@ -223,8 +270,8 @@ INLINE void microkernel(const int rows, const int vectors, const idx n, const in
     switch (loop) {
     case 0: LOOP(0); break;
     case A_BY_TABLE | A_IN_BLOCKS: add_blocked_products(rows, vectors, sum, block, a[0], b); break;
-    case B_IN_PANELS: case A_BY_TABLE | B_IN_PANELS:
-        add_panel_products(rows, vectors, loop, sum, block, a, b, row);
+    case B_IN_PANELS: case A_BY_TABLE | B_IN_PANELS: case COPIES_B:
+        add_panel_products(rows, vectors, loop, sum, block, a, b, row, vector);
         break;
     case PREFETCHES: LOOP(PREFETCHES); break;
     case PREFETCHES | IN_STEP: LOOP(PREFETCHES | IN_STEP); break;

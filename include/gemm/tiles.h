@@ -16,7 +16,6 @@ typedef void MacroKernel(GemmBlock *block, const GemmArea *area);
  * the same reason a lone last vector joins the panel before it, in lower tiles that are "wide". */
 #define WIDEST(rows) ((rows) * MOST_VECTORS <= GEMM_MR * NR_VECTORS ? MOST_VECTORS : NR_VECTORS)
 enum {
-    NR_VECTORS = GEMM_NR / LANES,
     HAS_WIDE = NR_VECTORS + 1 <= MOST_VECTORS,
     WIDE_VECTORS = NR_VECTORS + HAS_WIDE,
     WIDE_ROWS = GEMM_MR * NR_VECTORS / WIDE_VECTORS,
@@ -95,6 +94,7 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
         block.c += rows * c_row;
     }
     if (loop & PREFETCHES) given->prefetch = block.prefetch;
+    if (possible & KEEPS_PARTIAL) given->partial = block.partial;
 }
 
 /* The cases that have lean kernels, each named after its chief user: the shapes of tile, the name,
@@ -103,9 +103,10 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
     FULL_TO_LOW(f, channels_last, B_IN_PANELS, BY_PIXELS, 0)                       \
     f(channels_last_narrow, GEMM_MR, 1, B_IN_PANELS, BY_PIXELS, 0)                 \
     FULL_AND_WIDE(f, implicit, A_BY_TABLE | B_IN_PANELS, BY_PIXELS, 0)             \
+    FULL_TO_LOW(f, pointwise, B_IN_PANELS, BY_PLANES | PARTIAL, 0)                 \
     FULL_TO_LOW(f, planar, 0, USUAL | EPILOGUE_BY_ROW, 0)                          \
-    FULL_TO_LOW(f, direct, B_BY_TABLE, USUAL | EPILOGUE_BY_ROW, 0)                 \
-    f(direct_three_planes, 3, WIDEST(3), B_BY_TABLE, USUAL | EPILOGUE_BY_ROW, 0)   \
+    FULL_TO_LOW(f, direct, B_BY_TABLE, BY_PLANES, 0)                               \
+    f(direct_three_planes, 3, WIDEST(3), B_BY_TABLE, BY_PLANES, 0)                 \
     FULL_TO_LOW(f, winograd, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)                  \
     f(winograd_tall, MOST_ROWS, 1, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)            \
     f(winograd_gradient_tall, MOST_ROWS, 1, 0, ADDS_C, 0)                          \
@@ -115,6 +116,8 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
     FULL_TO_LOW(f, local_gradient, 0, SCALES | SPARES_OVERLAP, USUAL)
 #define USUAL (ADDS_C | PREFETCHES_C)
 #define BY_PIXELS (USUAL | EPILOGUE_BY_COLUMN | C_BY_TABLE | FROM_INITIAL)
+#define BY_PLANES (USUAL | EPILOGUE_BY_ROW | SPARES_OVERLAP)
+#define PARTIAL (ADDS_PARTIAL | KEEPS_PARTIAL)
 #define FULL(f, name, ...) f(name, GEMM_MR, NR_VECTORS, __VA_ARGS__)
 #define FULL_AND_WIDE(f, name, ...) \
     FULL(f, name, __VA_ARGS__) f(name##_wide, HAS_WIDE * WIDE_ROWS, WIDE_VECTORS, __VA_ARGS__)
@@ -129,6 +132,18 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
         multiply_lean(rows, vectors, loop, possible, certain, block, *area);  \
     }
 LEAN_CASES(LEAN)
+
+/* Does the first row of tiles of a patch, and copies b for the others. */
+static void gemm_copying(GemmBlock *block, idx vectors)
+{
+    const idx in_panels = vectors - vectors % NR_VECTORS;
+    if (in_panels)
+        multiply_lean(GEMM_MR, NR_VECTORS, COPIES_B, BY_PLANES | PARTIAL, 0, block,
+                      (GemmArea){0, GEMM_MR, 0, in_panels});
+    if (in_panels < vectors)
+        multiply_lean(GEMM_MR, 1, COPIES_B, BY_PLANES | PARTIAL, 0, block,
+                      (GemmArea){0, GEMM_MR, in_panels, vectors});
+}
 
 /* Returns NULL if there is none. */
 INLINE MacroKernel *lean_kernel(const GemmBlock *block, idx height, idx width)

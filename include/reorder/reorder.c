@@ -55,6 +55,20 @@ INLINE void gather_wide(const idx step, real *block, idx block_step, idx pitch, 
     }
 }
 
+/* For rows of QUAD to LANES elements at a step of 1 or 2. The last quad overlaps the one before. */
+INLINE void copy_quads(real *to, const real *from, const idx step, idx n)
+{
+    UNROLLED for (idx next = 0; next < LANES; next += QUAD) {
+        const idx j = MIN(next, n - QUAD);
+        const quad a = *(const unaligned_quad *)(from + j * step);
+        const quad b = *(const unaligned_quad *)(from + j * step + (step - 1) * (QUAD - 1));
+        quad picked;
+        UNROLLED for (int q = 0; q < QUAD; q++)
+            picked[q] = q * step < QUAD ? a[q * step % QUAD] : b[(q * step + 1) % QUAD];
+        *(unaligned_quad *)(to + j) = picked;
+    }
+}
+
 /* Narrower rows, with the images in the inner loop. */
 INLINE void gather_narrow(real *block, idx block_step, idx pitch, const real *image, idx image_step,
                           idx count, const View view)
@@ -66,7 +80,13 @@ INLINE void gather_narrow(real *block, idx block_step, idx pitch, const real *im
         if (inside < view.columns)
             for (idx i = 0; i < count; i++) zero_row(to + i * block_step, view.columns);
         to += view.x_begin;
-        if (view.x_step == 1 && inside > 2)
+        if (view.x_step == 1 && inside >= QUAD)
+            for (idx i = 0; i < count; i++)
+                copy_quads(to + i * block_step, from + i * image_step, 1, inside);
+        else if (view.x_step == 2 && inside >= QUAD)
+            for (idx i = 0; i < count; i++)
+                copy_quads(to + i * block_step, from + i * image_step, 2, inside);
+        else if (view.x_step == 1 && inside > 2)
             for (idx i = 0; i < count; i++)
                 copy_row(to + i * block_step, from + i * image_step, inside);
         else

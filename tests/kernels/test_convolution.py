@@ -66,6 +66,9 @@ LARGE = {
     "stride beyond the kernel": ((3, 40, 31, 30), 50, (1, 2), (2, 3), (0, 0)),
     "deep rows that end in part of a vector": ((2, 70, 9, 23), 7, (3, 3), (1, 1), (1, 1)),
     "small pointwise images": ((37, 530, 3, 7), 50, (1, 1), (1, 1), (0, 0)),
+    "few pointwise filters": ((2, 45, 30, 37), 3, (1, 1), (1, 1), (0, 0)),
+    "pointwise expansion": ((3, 19, 30, 37), 310, (1, 1), (1, 1), (0, 0)),
+    "many filters on a small strided image": ((2, 61, 13, 11), 150, (3, 3), (2, 2), (1, 1)),
     "kernel as large as the image": ((70, 21, 5, 6), 40, (5, 5), (1, 1), (0, 0)),
     "long runs of boxes": ((1, 1, 700, 800), 2, (2, 2), (1, 1), (0, 0)),
 }

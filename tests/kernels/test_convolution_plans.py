@@ -74,7 +74,7 @@ def test_each_algorithm_takes_gaps_and_uneven_padding(name, algorithm, shape, la
 
 @pytest.mark.parametrize(
     ("kernel", "names"),
-    [(1, ["pointwise", "pointwise", "im2col"]), (3, ["im2col", "col2im", "im2col"])],
+    [(1, ["pointwise"] * 3), (3, ["im2col", "col2im", "im2col"])],
 )
 def test_the_special_forms_of_mm_take_gaps(kernel, names, dtype, rng):
     layer = Layer("plain", 3, 2, 5, 9, (11, 21), kernel).draw(rng, dtype)
