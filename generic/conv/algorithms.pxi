@@ -9,11 +9,12 @@
     winograd        winograd.pxi        planes                many planes, and kernels above 1x1
     row_pairs       row_pairs.pxi       positions             few planes, and kernels of 3 rows
     depthwise       depthwise.pxi       groups                many small groups
+    depthwise_3x3   depthwise_3x3.pxi   positions             depthwise 3x3 kernels on wide rows
     depthwise_rows  depthwise_rows.pxi  groups                depthwise channels-last sequences
 
-The last two take all the groups at once, and have kernels of their own. The others take one group
+The last three take all the groups at once, and have kernels of their own. The others take one group
 at a time, and run on the GEMM. For PARAMETERS, a file NAME_gradient.pxi takes the place of
-NAME.pxi. depthwise_rows.pxi does that pass itself, and col2im and row_pairs do not offer it.
+NAME.pxi. The last two do that pass themselves, and col2im and row_pairs do not offer it.
 """
 
 from .common cimport State, idx, real, reserve
@@ -21,6 +22,7 @@ from .convolution cimport PARAMETERS
 
 include "col2im.pxi"
 include "depthwise.pxi"
+include "depthwise_3x3.pxi"
 include "depthwise_gradient.pxi"
 include "depthwise_rows.pxi"
 include "filter_packing.pxi"
@@ -40,7 +42,7 @@ include "winograd_tiles.pxi"
 
 cdef const char** ALGORITHM_NAMES = [
     "direct", "im2col", "implicit_gemm", "pointwise", "col2im", "winograd", "row_pairs",
-    "depthwise", "depthwise_rows",
+    "depthwise", "depthwise_3x3", "depthwise_rows",
 ]
 
 
@@ -51,6 +53,7 @@ cdef union AlgorithmPlan:
     Winograd winograd
     RowPairs row_pairs
     Depthwise depthwise
+    Depthwise3x3 depthwise_3x3
     DepthwiseRows rows
     LoweringGradient lowering_gradient
     PointwiseGradient pointwise_gradient
@@ -69,7 +72,7 @@ cdef struct Method:
 
 cdef inline idx groups_in_turn(Algorithm algorithm, const ConvJob* job) noexcept nogil:
     """How many times an algorithm has to run, or to pack, to cover all the groups."""
-    return 1 if algorithm == DEPTHWISE or algorithm == DEPTHWISE_ROWS else job.groups
+    return 1 if algorithm in (DEPTHWISE, DEPTHWISE_3X3, DEPTHWISE_ROWS) else job.groups
 
 
 cdef void plan_method(
@@ -84,6 +87,8 @@ cdef void plan_method(
     job.keeps_weights, job.packed_size = keeps, 0
     if algorithm == DEPTHWISE_ROWS:
         plan_depthwise_rows(state, &plan.rows, job)
+    elif algorithm == DEPTHWISE_3X3:
+        plan_depthwise_3x3(state, &plan.depthwise_3x3, job)
     elif job.direction == PARAMETERS:
         if algorithm == DEPTHWISE:
             plan_depthwise_gradient(state, &plan.depthwise_gradient, job)
@@ -139,6 +144,8 @@ cdef bint run_method(Method* method, ConvJob* job, idx group) noexcept nogil:
         pack_weights(method, job)
     if method.algorithm == DEPTHWISE_ROWS:
         run_depthwise_rows(&plan.rows, job)
+    elif method.algorithm == DEPTHWISE_3X3:
+        run_depthwise_3x3(&plan.depthwise_3x3, job)
     elif job.direction == PARAMETERS:
         if method.algorithm == DEPTHWISE:
             run_depthwise_gradient(&plan.depthwise_gradient, job)

@@ -2,7 +2,7 @@
 
 An estimate is linear: it counts how often an algorithm does each thing in `Features`, and
 multiplies each count by its entry in COSTS. The thread count plays no part, so that it cannot
-change a result's bits. The two depthwise algorithms have no estimate: they are taken if they suit.
+change a result's bits. The depthwise algorithms have no estimate: they are taken if they suit.
 """
 
 from libc.math cimport INFINITY, ceil
@@ -17,6 +17,7 @@ from .convolution cimport BACKWARD, PARAMETERS
 
 include "col2im.pxi"
 include "depthwise.pxi"
+include "depthwise_3x3.pxi"
 include "depthwise_rows.pxi"
 include "geometry.pxi"
 include "job.pxi"
@@ -377,6 +378,8 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
     choice.in_place = is_all_planar(request) and not gathers
     if suits_depthwise_rows(request) and not gathers:
         choice.algorithm, choice.in_place = DEPTHWISE_ROWS, True
+    elif automatic and not gathers and suits_depthwise_3x3(job):
+        choice.algorithm = DEPTHWISE_3X3
     elif (automatic or asked == THNN_CONVOLUTION_DIRECT) and suits_depthwise(job):
         choice.algorithm = DEPTHWISE
     elif not winograd and (not automatic or job.cycles < TINY_CYCLES):
@@ -404,7 +407,7 @@ cdef double time_of(const ConvJob* job, Choice choice) noexcept nogil:
     """One thread's nanoseconds for all the groups, with any planar copies of the arrays."""
     cdef Features features
     cdef double time = 2 * COSTS.multiply_adds * job.positions * job.taps / job.gemm.lanes
-    if choice.algorithm == DEPTHWISE_ROWS:
+    if choice.algorithm in (DEPTHWISE_3X3, DEPTHWISE_ROWS):
         time += COSTS.moved_vectors * array_vectors(job)
     elif choice.algorithm == DEPTHWISE:
         time = time * job.sources * job.targets + copying_time(job)

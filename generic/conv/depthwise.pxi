@@ -355,6 +355,4 @@ cdef void run_depthwise(Depthwise* depthwise, const ConvJob* job) noexcept nogil
     depthwise.job = job
     for_each(depthwise_piece, depthwise,
              job.batch * (job.groups // job.gemm.lanes) * depthwise.boxes, job.threads)
-    cdef ConvJob all_groups = job[0]
-    all_groups.targets *= job.groups
-    apply_epilogue_to_group(&all_groups)
+    apply_epilogue_to_groups(job)

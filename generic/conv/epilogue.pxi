@@ -54,3 +54,9 @@ cdef void apply_epilogue_to_group(const ConvJob* job) noexcept nogil:
     """A pass of its own, for the algorithms whose boxes are not runs of the target."""
     if job.has_epilogue:
         for_each(apply_epilogue_to_plane, job, job.batch * job.targets, job.threads)
+
+
+cdef void apply_epilogue_to_groups(const ConvJob* job) noexcept nogil:
+    cdef ConvJob all_groups = job[0]
+    all_groups.targets *= job.groups
+    apply_epilogue_to_group(&all_groups)

@@ -22,7 +22,8 @@ include "geometry.pxi"
 
 # algorithms.pxi describes them.
 cdef enum Algorithm:
-    DIRECT, IM2COL, IMPLICIT_GEMM, POINTWISE, COL2IM, WINOGRAD, ROW_PAIRS, DEPTHWISE, DEPTHWISE_ROWS
+    DIRECT, IM2COL, IMPLICIT_GEMM, POINTWISE, COL2IM, WINOGRAD, ROW_PAIRS
+    DEPTHWISE, DEPTHWISE_3X3, DEPTHWISE_ROWS
 
 
 # What a reshape asks for.
