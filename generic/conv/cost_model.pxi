@@ -20,6 +20,7 @@ include "depthwise.pxi"
 include "depthwise_3x3.pxi"
 include "depthwise_rows.pxi"
 include "geometry.pxi"
+include "gradient.pxi"
 include "job.pxi"
 include "lowering.pxi"
 include "pointwise.pxi"
@@ -34,8 +35,8 @@ include "winograd_tiles.pxi"
 cdef struct Features:
     double multiply_adds  # of vectors
     double narrow_multiply_adds  # those of them in tiles of one vector or one row, which stall
-    double direct_multiply_adds  # those of them by direct and im2col, whose b is not in panels
-    double dot_multiply_adds  # those of them in dot products
+    double distant_multiply_adds  # those by direct and im2col that wait for large filters
+    double dot_multiply_adds  # those in dot products
     double col2im_multiply_adds  # which come in shallow GEMMs
     double source_loads  # of unaligned vectors, by direct and im2col
     double dot_products  # each of which ends in a sum across the lanes
@@ -57,10 +58,10 @@ cdef struct Features:
 # Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
 # count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
 cdef Features COSTS = Features(
-    multiply_adds=0.167, narrow_multiply_adds=0.0813, col2im_multiply_adds=0.216,
-    direct_multiply_adds=0.01, dot_multiply_adds=0.02,
-    source_loads=0.128, dot_products=1.18, moved_vectors=1.06, transposed_vectors=2.2,
-    copied_rows=1.82, strided_elements=0.415, reordered_weights=0.626, col2im_scatters=31.4,
+    multiply_adds=0.169, narrow_multiply_adds=0.0801, distant_multiply_adds=0.00776,
+    dot_multiply_adds=0.0103, col2im_multiply_adds=0.219, source_loads=0.091, dot_products=1.11,
+    moved_vectors=1.09, transposed_vectors=2.49, copied_rows=1.83, strided_elements=0.446,
+    reordered_weights=0.769, col2im_scatters=26.8,
     tile_points=2.37, depth_points=0.607, phased_points=1, row_points=1.29, filter_points=1.26,
     gradient_filter_points=4.11, winograd_frames=203, winograd_calls=2990, long_points=0.37,
 )
@@ -119,15 +120,15 @@ cdef void count_pointwise(Features* f, const ConvJob* job) noexcept nogil:
     cdef double vectors = <double>job.batch * ceil_div(job.sweeps[2].axis.size, lanes)
     cdef double weights = <double>job.sources * job.targets
     if job.direction != PARAMETERS:
-        f.multiply_adds, f.moved_vectors = vectors * weights, vectors * job.targets + weights / lanes
-        f.source_loads = vectors * job.sources
+        f.multiply_adds, f.source_loads = vectors * weights, vectors * job.sources
+        f.moved_vectors = vectors * job.targets + weights / lanes
         f.transposed_vectors = weights / lanes * (job.direction == BACKWARD)
         return
     if has_targets_in_panels(job):
-        planes, others = others, planes
+        planes, others, f.transposed_vectors = others, planes, weights / lanes
     f.multiply_adds = job.positions * ceil_div(planes, lanes) * others
     f.narrow_multiply_adds = f.multiply_adds * (planes <= lanes)
-    f.transposed_vectors = job.positions * ceil_div(planes, lanes) + weights / lanes
+    f.transposed_vectors += job.positions * ceil_div(planes, lanes)
 
 
 cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) noexcept nogil:
@@ -144,10 +145,11 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
     f.copied_rows = frames * job.sources * height
     for i in range(3):
         f.copied_rows *= source_phases(&job.sweeps[i], reach[i])
-    f.moved_vectors = (f.copied_rows * pitch + weights * (not gradient)) / lanes
+    if gradient:  # Each block of target planes packs the source again, unless it is read in place.
+        f.copied_rows *= ceil_div(job.targets, TARGET_BLOCK)
+        f.copied_rows *= algorithm == IMPLICIT_GEMM or not suits_pointwise(job)
+    f.moved_vectors = f.copied_rows * pitch / lanes
     f.strided_elements = has_strided_rows(job) * (outputs if backward else f.copied_rows * pitch)
-    if gradient and algorithm != IMPLICIT_GEMM and suits_pointwise(job):
-        f.copied_rows = f.moved_vectors = 0
     if packs_whole_axis(job, algorithm, 2, reach):
         f.copied_rows, f.strided_elements = f.copied_rows / job.sweeps[2].step, 0
     f.reordered_weights = weights * (backward and job.taps > 1 and algorithm != IMPLICIT_GEMM)
@@ -168,10 +170,10 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
         vectors = max(run, 1.0)
         f.copied_rows += outputs / columns
     f.multiply_adds = vectors * weights
-    f.direct_multiply_adds = f.multiply_adds * (not gradient)
+    f.distant_multiply_adds = f.multiply_adds * (has_large_filters(job) and not gradient)
     f.dot_multiply_adds = f.multiply_adds * gradient
     f.narrow_multiply_adds = f.multiply_adds * (job.targets == 1 and not gradient)
-    f.moved_vectors += vectors * job.targets * phases
+    f.moved_vectors += vectors * job.targets * phases + weights / lanes * (not gradient)
     f.source_loads, f.dot_products = vectors * depth * (not gradient), frames * weights * gradient
 
 

@@ -63,7 +63,8 @@ cdef bint suits_depthwise_3x3(const ConvJob* job) noexcept nogil:
         axis = &job.sweeps[i].axis
         if not (axis.kernel == 3 and axis.dilation == 1
                 and axis.stride == job.sweeps[1].axis.stride <= 2
-                and 0 <= axis.pad <= DEPTHWISE_OVERHANG and 0 <= axis.pad_end <= DEPTHWISE_OVERHANG):
+                and 0 <= axis.pad <= DEPTHWISE_OVERHANG
+                and 0 <= axis.pad_end <= DEPTHWISE_OVERHANG):
             return False
     # The other depthwise algorithm is as fast on rows of less than a vector and a half.
     return 2 * min(axis.size // axis.stride, axis.out) >= 3 * job.gemm.lanes

@@ -2,7 +2,7 @@
 
   im2col         packs a phase for each tap, so the box is a strip of the unfolded image.
   direct         packs the box once, with its halo, and the GEMM reads it at each tap's offset.
-  implicit_gemm  packs the same, but has target planes in the vector lanes instead of positions.
+  implicit_gemm  packs whole rows, and has target planes in the vector lanes instead of positions.
 
 A piece of work takes one box and a block of target planes. direct and im2col compute filters times
 source, and the implicit GEMM computes the transpose of that. Neither direct nor the implicit GEMM
@@ -84,8 +84,10 @@ cdef void plan_lowering(
 
     cdef idx blocks = max(ceil_div(wanted, boxes.number),
                           ceil_div(job.targets, STREAMED_BLOCK if lowering.streams else 256))
-    lowering.block = min(job.targets, round_up(ceil_div(job.targets, blocks),
-                                               panel if implicit else 4 * job.gemm.mr))
+    cdef idx grain = 4 * job.gemm.mr
+    if implicit:
+        grain = 2 * job.gemm.lanes if lowering.streams else panel
+    lowering.block = min(job.targets, round_up(ceil_div(job.targets, blocks), grain))
     lowering.blocks = ceil_div(job.targets, lowering.block)
 
     cdef idx channels = lowering.block * min(geometry.target.phases, 2)
@@ -250,7 +252,9 @@ cdef bint multiply_direct(const Lowering* lowering, const LoweringStep* step) no
     return False
 
 
-cdef void stream_filters(const Lowering* lowering, const LoweringStep* step, Gemm gemm) noexcept nogil:
+cdef void stream_filters(
+    const Lowering* lowering, const LoweringStep* step, Gemm gemm
+) noexcept nogil:
     """Runs a GEMM by its own blocks of depth, and packs each block's panels just before their use.
 
     The packed filters never leave the cache, and the weight is prefetched a block ahead.

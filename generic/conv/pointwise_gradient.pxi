@@ -125,8 +125,10 @@ cdef void pointwise_block(
             gemm.upcoming[0] = first_sample(b, box_at(&pointwise.boxes, number + 1))
             gemm.upcoming[1] = first_sample(a, box_at(&pointwise.boxes, number + 1))
         else:
-            gemm.upcoming[0], gemm.upcoming[1].start = weights_ahead(&pointwise.gradient, block), NULL
+            gemm.upcoming[0] = weights_ahead(&pointwise.gradient, block)
+            gemm.upcoming[1].start = NULL
         job.gemm.multiply(&gemm)
         for frame in range(box.frames if block.bias else 0):
-            job.summation.sum_rows(block.bias, box_in(&targets, &box) + frame * targets.layout.sample,
+            job.summation.sum_rows(block.bias,
+                                   box_in(&targets, &box) + frame * targets.layout.sample,
                                    targets.layout.channel, targets.count, box.columns)

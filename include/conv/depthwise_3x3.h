@@ -20,8 +20,8 @@ typedef struct {
 
     /* Nothing outside [lowest, highest) is read. */
     const real *lowest, *highest;
-    /* Rows as wide as the source's, with the overhang after them and a vector or more before them.
-     * `inside` has all bits set, and zeros round it. `spare` is room for two, `spare_step` apart. */
+    /* Rows as wide as the source's, with a vector of room on both sides. `inside` has all bits set,
+     * and zeros round it. `spare` is two of them, `spare_step` apart. */
     const real *zeros, *inside;
     real *spare;
     idx spare_step;

@@ -141,10 +141,10 @@ typedef struct {
     UpcomingWalk upcoming[2];
 } GemmProgress;
 
-/* A matrix with fewer rows than a tile has prefetches is walked as its transpose, if that has more. */
+/* If a tile has more prefetches than the matrix has rows, it may go along a row instead. */
 NOINLINE UpcomingWalk walk_over(Upcoming matrix, idx depth)
 {
-    if (!matrix.start) return (UpcomingWalk){0};
+    if (!matrix.start || !matrix.rows) return (UpcomingWalk){0};
     const char *start = (const char *)matrix.start;
     const idx size = sizeof(real), step = matrix.row_step * size;
     const idx lines = ((idx)((uintptr_t)start % 64) + matrix.columns * size + 63) / 64;

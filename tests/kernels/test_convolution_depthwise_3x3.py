@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.checks import assert_close, on_any_threads
+from support.checks import on_any_threads
 from support.convolution_kinds import Layer
 from support.convolution_plans import check_epilogue, check_passes
 
@@ -40,10 +40,7 @@ def test_bands_of_long_rows_on_any_threads(operator, stride, dtype, rng):
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("column", [0, -1, -6])
 def test_masked_lanes_do_not_leak_a_nan(stride, column, isa, rng):
-    layer = Layer("SpatialConvolutionMM", 1, 3, 1, 1, (6, WIDE_ENOUGH), 3, stride, 0)
-    padded = Layer("SpatialConvolutionMM", 1, 3, 1, 1, (6, WIDE_ENOUGH), 3, stride, 1)
-    for each in layer, padded:
-        each.draw(rng, np.float32).x[0, 1, 0, column] = np.nan
-        for result, want in zip(each.passes(), each.definition(), strict=True):
-            assert np.array_equal(np.isnan(result), np.isnan(want))
-            assert_close(np.nan_to_num(result), np.nan_to_num(want))
+    for pad in range(2):
+        layer = Layer("SpatialConvolutionMM", 1, 3, 1, 1, (6, WIDE_ENOUGH), 3, stride, pad)
+        layer.draw(rng, np.float32).x[0, 1, 0, column] = np.nan
+        layer.check(layer.passes())

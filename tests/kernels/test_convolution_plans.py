@@ -114,7 +114,7 @@ def test_an_infinite_weight_of_a_transposed_layer_spares_the_far_edges(dtype):
 
 @pytest.mark.parametrize(
     ("shape", "algorithm"),
-    [("depthwise", "auto"), ("few groups", "winograd"), ("many groups", "virtual_mm")],
+    [("strided depthwise", "auto"), ("few groups", "winograd"), ("many groups", "virtual_mm")],
 )
 def test_grouped_plans_share_the_weights_that_the_first_one_packed(shape, algorithm, rng):
     layer = Layer(*LARGE[shape]).draw(rng, np.float32)
