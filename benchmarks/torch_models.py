@@ -29,9 +29,9 @@ def with_switch(net: Any) -> Any:
 
 
 def with_back_end(net: Any) -> Any:
-    import thnn_cy.torch  # noqa: F401 (A checkout that is not installed has no entry point.)
+    from thnn_cy.torch._compile import backend  # Only an installed package has the entry point.
 
-    return torch.compile(net, backend="thnn_cy")
+    return torch.compile(net, backend=backend)
 
 
 # A name that ends in "channels-last" is the same way with the model and its input in that layout.
