@@ -10,6 +10,7 @@ from support.onnx_models import one_node, parse
 
 import thnn_cy
 from thnn_cy.onnx import FormatError, UnsupportedError, load
+from thnn_cy.onnx.skimming import skim
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12\n"
 X = np.ones(2, np.float32)
@@ -231,3 +232,33 @@ def test_functions_that_would_inline_to_too_many_nodes_are_refused():
 def test_computed_constants_are_limited(model):
     with pytest.raises(ValueError, match="past the limit on computed constants"):
         load(model[0]).forward(model[1])
+
+
+@pytest.fixture
+def heavy(tmp_path, rng):
+    """The path of a model that adds a large weight, and that weight."""
+    weight = floats(rng, 1 << 18)
+    model, _ = one_node("Add", 17, weight, weight)
+    onnx.save(model, tmp_path / "heavy.onnx")
+    return tmp_path / "heavy.onnx", weight
+
+
+def test_large_weights_are_read_once_even_through_a_link(heavy, tmp_path):
+    path, weight = heavy
+    with open(path, "rb") as file:
+        assert len(skim(file, str(path))) < 1000
+    (tmp_path / "links").mkdir()
+    (link := tmp_path / "links" / "other.onnx").symlink_to(path)
+    models = load(path), load(link)
+    path.write_bytes(b"")
+    for model in models:
+        assert_array_equal(model.forward(weight), 2 * weight)
+
+
+def test_a_large_file_that_is_cut_off_says_so(heavy):
+    path, _ = heavy
+    contents = path.read_bytes()
+    for length in [*range(0, 200, 7), len(contents) // 2, len(contents) - 1]:
+        path.write_bytes(contents[:length])
+        with pytest.raises(FormatError, match="cut off"):
+            load(path)

@@ -6,6 +6,7 @@ from support.checks import normal
 from support.graphs import check, graph_of
 
 from thnn_cy.graph.native import OPERATORS
+from thnn_cy.graph.operators import matmul
 from thnn_cy.graph.operators.elementwise import Elementwise
 from thnn_cy.graph.operators.matmul import Matmul
 from thnn_cy.graph.operators.rearranging import Concatenate, Reshape, Transpose
@@ -73,3 +74,10 @@ def test_programs_share_a_packed_weight(rng):
 @pytest.mark.parametrize(("depth", "dtype"), [(0, np.float32), (3, np.int64)])
 def test_empty_sums_and_integers_follow_the_definition(depth, dtype):
     check(Matmul(), np.ones((2, depth), dtype), np.ones((depth, 4), dtype), native=False)
+
+
+@pytest.mark.parametrize(("samples", "algorithm"), [(1, "dots"), (2, "prepacked")])
+def test_one_sample_reads_a_large_weight_where_it_lies(samples, algorithm, rng, monkeypatch):
+    monkeypatch.setattr(matmul, "LARGEST_CACHED", 1000)
+    weight, x = constant(normal(rng, (30, 70), float).T), normal(rng, (samples, 70), float)
+    assert algorithms(check(lambda x: Matmul()(x, weight), x)) == [algorithm]

@@ -11,6 +11,7 @@ from ..views import Array, Fit, View, planar
 from .checks import broadcast_shape, common_dtype
 
 MOST_AXES = 10  # The engine takes no more.
+LARGEST_CACHED = 16 << 20
 
 
 def read_matrices(scheduler: Scheduler, value: Value, axes: tuple[int, ...]) -> View:
@@ -19,6 +20,13 @@ def read_matrices(scheduler: Scheduler, value: Value, axes: tuple[int, ...]) -> 
     if any(view.strides[axis] == 1 or view.shape[axis] == 1 for axis in axes):
         return view
     return scheduler.read(value, planar(value.ndim))
+
+
+def is_streamed(a: Value, b: Value) -> bool:
+    """One sample waits for a large weight's bytes, so a packed copy would gain it nothing."""
+    if b.array is None or b.ndim > 2 or a.size > a.shape[-1]:
+        return False
+    return b.array.flags.f_contiguous and b.array.nbytes > LARGEST_CACHED
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,10 @@ class Matmul(Fusing):
             return False
         products = engine("fully_connected", node.dtype)
         views = [read_matrices(scheduler, a, (-1, -2))]
-        if b.array is not None and b.size == b.shape[-2] * b.shape[-1]:
+        if is_streamed(a, b):
+            views.append(scheduler.read(b, (1, 0)))
+            factor = views[1].stand_in()
+        elif b.array is not None and b.size == b.shape[-2] * b.shape[-1]:
             weight = b.array.reshape(b.shape[-2:]).T
             factor = shared(("matmul", b.token), lambda: products.KeptFullyConnected(weight))
         else:
