@@ -179,7 +179,8 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
     cdef Transformed* steps = &winograd.filters.steps
     # Many tiles repay a transform in each run, and the plain filters take far less memory. The GEMM
     # is then fastest with them in panels, unless the tiles lie in channel blocks.
-    cdef bint refresh = share and job.keeps_weights and square_tile_count(tiling) > LARGE_TILE_BOX
+    cdef bint refresh = (share and job.keeps_weights
+                         and square_tile_count(tiling) * tiling.depth > LARGE_TILE_BOX)
     cdef idx width = 1
     if refresh and not is_planar(job.source_layout) and channel_blocks > 1:
         width = job.gemm.nr // tiling.lanes
