@@ -29,6 +29,7 @@ TARGETS = {
     "pool": Target(forward=6.0, backward=1.5, least=1.1),
     # float32 places a point in a wide image only to about 1e-4 of a pixel.
     "sampler": Target(forward=3.0, backward=4.0, least=1.2, tolerance=1e-3),
+    "sampler3d": Target(forward=5.0, backward=4.0, least=3.0, tolerance=1e-3),
     "temporal": Target(forward=5.0, backward=8.0, least=2.0),
 }
 

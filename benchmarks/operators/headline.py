@@ -23,8 +23,14 @@ CASES = [
     sampler((4, 1, 28, 28), rotated),
     sampler((4, 16, 64, 64), flow),
     sampler((16, 3, 224, 224), rotated),
+    sampler((1, 1, 12, 12, 12), rotated),
+    sampler((2, 8, 24, 24, 24), flow),
+    sampler((1, 1, 96, 96, 96), flow),
     subsampling((100, 64), 3, stride=1),
     subsampling((8, 500, 128), 5, stride=2),
     subsampling((16000, 256), 4, stride=2),
 ]
-TOLERANCES = {"SpatialGridSamplerBilinear": TARGETS["sampler"].tolerance}
+TOLERANCES = {
+    "SpatialGridSamplerBilinear": TARGETS["sampler"].tolerance,
+    "VolumetricGridSamplerBilinear": TARGETS["sampler3d"].tolerance,
+}

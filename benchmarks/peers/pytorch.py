@@ -136,9 +136,10 @@ def max_pooling(a: Values, channels_last: bool) -> Passes:
 def sampler(a: Values, channels_last: bool) -> Passes:
     x, g = laid_out(a["input"], channels_last), laid_out(a["gradOutput"], channels_last)
     arguments = x, a["grid"], 0, 0, True  # bilinear, zero padding, aligned corners
+    name = f"grid_sampler_{x.ndim - 2}d"
     return {
-        "forward": plain(torch.grid_sampler_2d, *arguments),
-        "input": plain(aten.grid_sampler_2d_backward.default, g, *arguments, [True, True]),
+        "forward": plain(getattr(torch, name), *arguments),
+        "input": plain(getattr(aten, f"{name}_backward").default, g, *arguments, [True, True]),
     }
 
 
@@ -184,6 +185,7 @@ OPERATORS: dict[str, tuple[Callable[[Values, Any], Passes], dict[str, Any]]] = {
     "VolumetricConvolutionLocal": (local, PATCH_LAYOUTS),
     "VolumetricDilatedMaxPooling": (max_pooling, LAYOUTS),
     "SpatialGridSamplerBilinear": (sampler, LAYOUTS),
+    "VolumetricGridSamplerBilinear": (sampler, LAYOUTS),
     "TemporalSubSampling": (subsampling, {"PyTorch unfold": False, "PyTorch avg_pool2d": True}),
 }
 

@@ -1,7 +1,5 @@
 """Picks the grid sampler's strategy for a pass, and runs its pieces."""
 
-from libc.string cimport memset
-
 from thnn_cy._core.plan cimport Images
 from thnn_cy._core.runnable cimport Runnable
 
@@ -30,15 +28,12 @@ cdef SamplerPlan* reshape_sampler(
         plan_packed_gather(s)
     elif kind != INPUT_GRADIENT:
         plan_gather(s)
-        if not s.channels_in_lanes and not is_planar(output):
-            plan_planar(state, &s.plan.workspace, &s.planar_output, output, s.batch, s.planes,
-                        s.points)
-            s.output = planar_layout(s.planes, s.points)
+    if kind != INPUT_GRADIENT and not s.channels_in_lanes and not is_planar(output):
+        plan_planar(state, &s.plan.workspace, &s.planar_output, output, s.batch, s.planes, s.points)
+        s.output = planar_layout(s.planes, s.points)
     if scatters_in(kind):
         plan_scatter(s, typical_grid)
-    # The planar kernels take many planes in several passes, each of which should be a long stream.
-    cdef bint passes = s.planes > PASS_PLANES and not s.channels_in_lanes
-    plan_workers(s, CHUNK_POINTS if passes else SHORT_RUN)
+    plan_workers(s, run_length(s))
     return &s.plan
 
 
@@ -47,11 +42,13 @@ cdef void sampler_piece(const void* context, idx piece, int worker) noexcept nog
     cdef const SamplerJob* job = <const SamplerJob*>context
     cdef const SamplerSchedule* s = job.schedule
     cdef idx pieces = s.scatters + s.gathers + s.packed_gathers
+    piece += job.first
     if s.packed_gathers:
         gather_packed(job, piece // pieces, piece % pieces, worker)
     elif piece % pieces < s.scatters:
         scatter_band(job, piece // pieces, piece % pieces, worker)
     else:
+        worker_holds(job, worker)[0] = -1
         gather_chunk(job, piece // pieces, piece % pieces - s.scatters, worker)
 
 
@@ -60,14 +57,19 @@ cdef void run_sampler(
 ) noexcept nogil:
     cdef const SamplerSchedule* s = <const SamplerSchedule*>plan
     cdef bint forward = s.kind == SAMPLED_OUTPUT
-    cdef SamplerJob job = SamplerJob(schedule=s, arrays=arrays[0], workspace=workspace)
+    cdef SamplerJob job = SamplerJob(schedule=s, arrays=arrays[0], workspace=workspace, first=0)
     job.arrays.output = open_planar(&s.planar_output, arrays.output, workspace, forward)
-    if s.packed_gathers:
-        memset(workspace + s.held, -1, s.threads * sizeof(idx))
+    cdef int worker
+    for worker in range(s.threads):
+        worker_holds(&job, worker)[0] = -1
     if s.spans:
         for_each(survey_piece, &job, ceil_div(s.spans, SPANS_TOGETHER), s.threads)
-    for_each_watched(sampler_piece, &job, s.batch * (s.scatters + s.gathers + s.packed_gathers),
-                     s.threads)
+    cdef idx pieces = s.batch * (s.scatters + s.gathers + s.packed_gathers)
+    while job.first < pieces:
+        if s.shared:
+            for_each(pack_part, &job, s.parts, s.threads)
+        for_each_watched(sampler_piece, &job, s.parts if s.shared else pieces, s.threads)
+        job.first += s.parts if s.shared else pieces
     if forward:
         close_planar(&s.planar_output, arrays.output, workspace)
     report.algorithm = plan.algorithm

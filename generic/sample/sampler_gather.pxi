@@ -18,8 +18,6 @@ include "sampler_windows.pxi"
 
 cdef enum:
     CHUNK_POINTS = 1024  # a piece of work
-    SHORT_RUN = 128  # points, whose table leaves most of L1 to the image
-    PASS_PLANES = 4  # The planar kernels go through a table for so many planes at a time.
     CHAIN_PLANES = 64  # So many planes are summed between compensated additions.
 
 
@@ -39,6 +37,15 @@ cdef void plan_gather(SamplerSchedule* s) noexcept nogil:
     plan_windows(s, s.input.position)
     limit_loads(&s.gathering, s.sums, GATHER_QUAD - s.planes if s.channels_in_lanes
                 else s.gathering.taps - s.size[0])
+    s.one_pass = (not s.channels_in_lanes and s.planes <= PASS_PLANES and s.size[0] > 1
+                  and s.sums[0].shape == WINDOW_2X2 and not s.gathering.huge)
+
+
+cdef idx run_length(const SamplerSchedule* s) noexcept nogil:
+    """A table should leave most of L1 to the image, unless it serves several long passes."""
+    if s.planes > PASS_PLANES and not (s.channels_in_lanes or s.packed_gathers):
+        return CHUNK_POINTS
+    return min(RUN_BUNDLES * gather_kernels(s.isa).lanes, 512 if s.one_pass else 256)
 
 
 cdef idx offset_between(
@@ -70,7 +77,9 @@ cdef idx prefetch_lead(const SamplerSchedule* s, const real* grid, idx point) no
     cdef idx later = point + points_ahead(s)
     if later >= s.batch * s.points:
         return 0
+    # Of a volume's two frames, the first was mostly read for the grid's previous one.
     return ((later // s.points - point // s.points) * s.input.sample
+            + (s.sums[0].pixel[4] if s.sums[0].shape == WINDOW_2X2X2 else 0)
             + offset_between(s, grid + s.axes * point, grid + s.axes * later))
 
 
@@ -113,7 +122,7 @@ cdef bint gather_values(const SamplerSchedule* s, real* output, const Gather* al
             start = i * PASS_PLANES
             some = some_planes(all, start, min(start + PASS_PLANES, all.planes))
             finite &= gather_kernels(s.isa).planar(output + start * s.output.channel,
-                                                   s.output.channel, &some, s.sums)
+                                                   s.output.channel, NULL, &some, s.sums)
         return finite
     if not is_planar(s.output) and all.planes >= GATHER_QUAD and all.count % TABLE_STEP == 0:
         return gather_channels(s, output, s.output.position, all, s.sums)
@@ -123,7 +132,7 @@ cdef bint gather_values(const SamplerSchedule* s, real* output, const Gather* al
         depth = round_up(some.planes, GATHER_QUAD)
         finite &= gather_channels(s, block, depth, &some, s.sums)
         block_kernels(s.isa).unpack(output + start * s.output.channel, &s.output, block, depth,
-                                    some.planes, all.count)
+                                    some.planes, all.count, 1, 0)
     return finite
 
 
@@ -153,7 +162,7 @@ cdef void add_slopes(
     cdef real* gradient = worker_block(s, <char*>some.table, 1)
     cdef idx axis, depth = round_up(some.planes, GATHER_QUAD)
     if not s.channels_in_lanes:
-        gather_kernels(s.isa).planar_slopes(slopes, grad_output, s.output.channel, some, s.sums)
+        gather_kernels(s.isa).planar(<real*>grad_output, s.output.channel, slopes, some, s.sums)
         return
     block_kernels(s.isa).pack(gradient, depth, grad_output, &s.output, some.planes, some.count)
     for axis in range(s.axes):
@@ -212,28 +221,20 @@ cdef void gather_run(
     const SamplerSchedule* s, const Gather* all, const real* grid, real* output, real* grad_grid
 ) noexcept nogil:
     """The arrays point at the run's first point. `output` is its gradient if there is another."""
-    cdef int found = index_kernels(s.isa).index(<void*>all.table, grid, all.count, &s.gathering)
-    cdef bint finite = s.gathering.limit >= 0 and (
-        gather_slopes(s, grad_grid, output, all) if grad_grid else gather_values(s, output, all))
-    if found & SOME_DEFERRED or found & SOME_MOVED and not finite:
+    cdef int found
+    if s.one_pass and all.count % gather_kernels(s.isa).lanes == 0:
+        found = index_kernels(s.isa).index_and_gather(
+            output, s.output.channel, grad_grid, all, s.sums, grid, &s.gathering)
+    else:
+        found = index_kernels(s.isa).index(<void*>all.table, grid, all.count, &s.gathering)
+        if s.gathering.limit >= 0 and not (gather_slopes(s, grad_grid, output, all) if grad_grid
+                                           else gather_values(s, output, all)):
+            found |= SOME_NOT_FINITE
+    if found & SOME_DEFERRED or found & SOME_MOVED and found & SOME_NOT_FINITE:
         if grad_grid:
             repair_slopes(s, grad_grid, output, all)
         else:
             repair_values(s, output, all)
-
-
-cdef void gather_points(
-    const SamplerJob* job, Gather* all, idx n, idx plane, idx start, idx stop
-) noexcept nogil:
-    """Points [start, stop) of sample n. `all` has the image of the planes from `plane` on."""
-    cdef const SamplerSchedule* s = job.schedule
-    cdef idx point
-    while start < stop:
-        all.count, point = min(s.run, stop - start), s.axes * (n * s.points + start)
-        gather_run(s, all, job.arrays.grid + point,
-                   job.arrays.output + element_at(&s.output, n, plane, start),
-                   job.arrays.grad_grid + point if s.gathering.slopes else NULL)
-        start += all.count
 
 
 cdef void gather_chunk(const SamplerJob* job, idx n, idx piece, int worker) noexcept nogil:
@@ -247,4 +248,12 @@ cdef void gather_chunk(const SamplerJob* job, idx n, idx piece, int worker) noex
         table=worker_table(job, worker), image=job.arrays.input + n * s.input.sample, count=0,
         planes=s.planes, area=s.input.channel,
         lead=prefetch_lead(s, job.arrays.grid, n * s.points + start))
-    gather_points(job, &all, n, 0, start, stop)
+    cdef idx point
+    while start < stop:
+        all.count, point = min(s.run, stop - start), s.axes * (n * s.points + start)
+        if s.one_pass and all.count > TABLE_STEP:
+            all.count -= all.count % TABLE_STEP
+        gather_run(s, &all, job.arrays.grid + point,
+                   job.arrays.output + element_at(&s.output, n, 0, start),
+                   job.arrays.grad_grid + point if s.gathering.slopes else NULL)
+        start += all.count

@@ -13,9 +13,40 @@ cdef extern from "sample/sampling.h" nogil:
         FACTOR_FILL, FACTOR_WEIGHT, FACTOR_SLOPE, FACTOR_FILL_SLOPE, FACTOR_PACE, FACTORS
 
 
+cdef extern from "sample/sampler_gather.h" nogil:
+    enum:
+        GATHER_QUAD, PASS_PLANES
+
+    ctypedef struct WindowSum:
+        WindowShape shape
+        idx pixel[WINDOW_PIXELS]
+        int weights[3]
+        int fill
+
+    ctypedef struct Gather:
+        const void* table
+        const void* image
+        idx count, planes, area, lead
+
+    ctypedef struct Slopes:
+        real* sums
+        idx pitch
+
+    ctypedef struct GatherKernels:
+        idx lanes
+        bint planar(real* values, idx points, const Slopes*, const Gather*, const WindowSum*) nogil
+        bint wide(real* output, idx depth, const Gather*, const WindowSum*) nogil
+        bint narrow(real* output, idx depth, const Gather*, const WindowSum*) nogil
+        void add_products(real*, const real*, const real*, idx depth, idx planes, idx count) nogil
+        void carry(real* totals, real* sums, idx n) nogil
+        bint store_slopes(real*, const Slopes*, const void* table, idx count, int axes) nogil
+
+    const GatherKernels* gather_kernels(int isa)
+
+
 cdef extern from "sample/sampler_index.h" nogil:
     enum:
-        LONGEST_AXIS, SOME_MOVED, SOME_UNMOVED, SOME_DEFERRED
+        LONGEST_AXIS, RUN_BUNDLES, SOME_MOVED, SOME_UNMOVED, SOME_DEFERRED, SOME_NOT_FINITE
 
     ctypedef struct GridAxis:
         idx size, first, last, step
@@ -39,49 +70,19 @@ cdef extern from "sample/sampler_index.h" nogil:
 
     ctypedef struct IndexKernels:
         int index(void* table, const real* grid, idx count, const Indexing*) nogil
+        int index_and_gather(real* values, idx points, real* grad_grid, const Gather*,
+                             const WindowSum*, const real* grid, const Indexing*) nogil
         idx next_moved(PointWindow*, const void* table, idx i, idx count, const Indexing*) nogil
         PixelRange pixel_range(const real* grid, idx count, const Indexing*) nogil
 
     const IndexKernels* index_kernels(int isa)
 
 
-cdef extern from "sample/sampler_gather.h" nogil:
-    enum:
-        GATHER_QUAD
-
-    ctypedef struct WindowSum:
-        WindowShape shape
-        idx pixel[WINDOW_PIXELS]
-        int weights[3]
-        int fill
-
-    ctypedef struct Gather:
-        const void* table
-        const void* image
-        idx count, planes, area, lead
-
-    ctypedef struct Slopes:
-        real* sums
-        idx pitch
-
-    ctypedef struct GatherKernels:
-        idx lanes
-        bint planar(real* output, idx points, const Gather*, const WindowSum*) nogil
-        void planar_slopes(const Slopes*, const real* grad_output, idx points, const Gather*,
-                           const WindowSum*) nogil
-        bint wide(real* output, idx depth, const Gather*, const WindowSum*) nogil
-        bint narrow(real* output, idx depth, const Gather*, const WindowSum*) nogil
-        void add_products(real*, const real*, const real*, idx depth, idx planes, idx count) nogil
-        void carry(real* totals, real* sums, idx n) nogil
-        bint store_slopes(real*, const Slopes*, const void* table, idx count, int axes) nogil
-
-    const GatherKernels* gather_kernels(int isa)
-
-
 cdef extern from "sample/sampler_blocks.h" nogil:
     ctypedef struct BlockKernels:
         void pack(real* block, idx depth, const real*, const Layout*, idx planes, idx count) nogil
-        void unpack(real*, const Layout*, const real* block, idx depth, idx planes, idx count) nogil
+        void unpack(real*, const Layout*, const real* block, idx depth, idx planes, idx count,
+                    idx rows, idx pitch) nogil
 
     const BlockKernels* block_kernels(int isa)
 

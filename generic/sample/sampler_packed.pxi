@@ -1,23 +1,40 @@
-"""The packed gather: the output of a planar input, from a channels-last copy of one channel block
-at a time.
+"""The packed gather: the output of a planar input, from channels-last copies of its planes.
 
-Packing reads the input in order, and a point then touches a few cache lines for a whole block.
-Each point is worked out alone, so the division changes no bits and may follow the thread count.
+A *pack* is a copy of as many planes as a vector holds, or of a quad if there are fewer. Packing
+reads the input in order, and a point then takes one load for each pixel of a whole pack. A block of
+a few packs shares the indexing. Each point is worked out alone, so the division into blocks and
+parts changes no bits and may follow the thread count.
 """
 
+from libc.string cimport memcpy
+
 from .common cimport ceil_div, idx, is_planar, real, reserve, round_up, times
+from .sampler cimport SAMPLE_CUBIC
 
 include "sampler_gather.pxi"
 include "sampler_kernels.pxi"
 include "sampler_schedule.pxi"
 
 
+cdef extern from "sample/sampler_packed.h" nogil:
+    ctypedef struct PackedKernels:
+        bint wide(real* output, idx points, const Gather*, const WindowSum*) nogil
+        bint narrow(real* output, idx points, const Gather*, const WindowSum*) nogil
+
+    const PackedKernels* packed_kernels(int isa)
+
+
 cdef enum:
-    LARGEST_PACKED_IMAGE = 6 << 20  # bytes
+    LARGEST_PACK = 6 << 20  # bytes, of which each worker may have its own
+    SHARED_PARTS = 64
+    BLOCK_BYTES = 256 << 10  # half of a small L2 cache
 
 
-cdef inline bint can_pack(const SamplerSchedule* s, idx depth) noexcept nogil:
-    return times(s.volume, depth) <= LARGEST_PACKED_IMAGE // <idx>sizeof(real)
+cdef inline idx pack_depth(const SamplerSchedule* s) noexcept nogil:
+    cdef idx lanes = gather_kernels(s.isa).lanes
+    if 2 * s.planes > lanes and times(s.volume, lanes * sizeof(real)) <= LARGEST_PACK:
+        return lanes
+    return GATHER_QUAD
 
 
 cdef bint is_scattered(const SamplerSchedule* s, const real* grid) noexcept nogil:
@@ -34,41 +51,96 @@ cdef bint is_scattered(const SamplerSchedule* s, const real* grid) noexcept nogi
 cdef bint packing_pays(const SamplerSchedule* s, const real* grid) noexcept nogil:
     """It takes enough planes and points to repay the copy, and a second block for a second thread.
 
-    Scattered points repay even a copy for each thread. The thread count has no say, since the
-    gathers do not repair the same points.
+    Scattered points and large windows repay even a copy for each thread, or one that is too large
+    for the cache. The gathers round differently, so the thread count has no say.
     """
-    return (is_planar(s.input) and can_pack(s, GATHER_QUAD) and 2 * s.planes > GATHER_QUAD
-            and 2 * s.points >= s.volume
-            and (s.batch > 1 or s.planes > GATHER_QUAD or is_scattered(s, grid)))
+    if not (is_planar(s.input) and 2 * s.planes > GATHER_QUAD and 2 * s.points >= s.volume):
+        return False
+    return (times(s.volume, 16) <= LARGEST_PACK and (s.batch > 1 or s.planes > GATHER_QUAD)
+            or s.axes == 3 or s.sampler.mode == SAMPLE_CUBIC or is_scattered(s, grid))
 
 
 cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
-    """Threads that divide a block each pack all of it, which is faster than sharing one copy."""
-    # Two quads share the cost of indexing points. With more, the output's rows evict each other.
-    s.depth = 2 * GATHER_QUAD
-    if (s.planes <= GATHER_QUAD or s.batch * ceil_div(s.planes, s.depth) < 2 * s.threads
-            or not can_pack(s, 2 * s.depth)):
-        s.depth = GATHER_QUAD
-    cdef idx blocks = s.batch * ceil_div(s.planes, s.depth)
-    s.parts = 1 if blocks % s.threads == 0 or blocks >= 8 * s.threads else s.threads
-    s.packed_gathers = ceil_div(s.planes, s.depth) * s.parts
-    s.pixels = round_up(s.volume, 4)  # keeps each worker's image on its own cache lines
-    s.images = reserve(&s.plan.workspace, s.threads * s.pixels, s.depth * sizeof(real))
-    s.held = reserve(&s.plan.workspace, s.threads, sizeof(idx))
-    s.plan.algorithm, s.channels_in_lanes = "packed gather", True
+    """Threads that divide a small block each pack all of it, which is faster than sharing a copy."""
+    s.depth, s.pixels = pack_depth(s), round_up(s.volume, 4)  # A pack ends with a cache line.
+    cdef idx packs = ceil_div(s.planes, s.depth), pack_bytes = s.pixels * s.depth * sizeof(real)
+    cdef idx blocks = ceil_div(packs, max(BLOCK_BYTES // pack_bytes, 1))
+    blocks = min(max(blocks, ceil_div(2 * s.threads - 1, s.batch)), packs)
+    s.packs = ceil_div(packs, blocks)
+    blocks = ceil_div(packs, s.packs)
+    s.parts = s.threads
+    if s.batch * blocks % s.threads == 0 or s.batch * blocks >= 4 * s.threads:
+        s.parts = 1
+    s.shared = pack_bytes > LARGEST_PACK
+    if s.shared:
+        s.parts = SHARED_PARTS
+    s.packed_gathers = blocks * s.parts
+    s.images = reserve(&s.plan.workspace, 1 if s.shared else s.threads * s.packs, pack_bytes)
+    s.plan.algorithm = "packed gather"
     plan_windows(s, s.depth)
+
+
+cdef bint gather_pack(const SamplerSchedule* s, real* output, const Gather* pack) noexcept nogil:
+    """Returns whether the results are finite. What would not fit the output goes through a block."""
+    cdef const PackedKernels* kernels = packed_kernels(s.isa)
+    cdef bint is_wide = pack.planes > GATHER_QUAD, finite
+    cdef bint fits = (pack.count % gather_kernels(s.isa).lanes == 0
+                      and (pack.planes == s.depth or not is_wide))
+    cdef real* to = output if fits else worker_block(s, <char*>pack.table, 0)
+    cdef idx plane, pitch = s.output.channel if fits else s.run
+    if is_wide:
+        finite = kernels.wide(to, pitch, pack, s.sums)
+    else:
+        finite = kernels.narrow(to, pitch, pack, s.sums)
+    for plane in range(0 if fits else pack.planes):
+        memcpy(output + plane * s.output.channel, to + plane * pitch, pack.count * sizeof(real))
+    return finite
+
+
+cdef void pack_part(const void* context, idx part, int worker) noexcept nogil:
+    """Makes a part of the shared pack that the pieces from job.first on are to read."""
+    cdef const SamplerJob* job = <const SamplerJob*>context
+    cdef const SamplerSchedule* s = job.schedule
+    cdef idx n = job.first // s.packed_gathers
+    cdef idx plane = job.first % s.packed_gathers // s.parts * s.depth
+    cdef idx start = s.volume * part // s.parts, stop = s.volume * (part + 1) // s.parts
+    block_kernels(s.isa).pack(
+        <real*>(job.workspace + s.images) + start * s.depth, s.depth,
+        job.arrays.input + element_at(&s.input, n, plane, start), &s.input,
+        min(s.depth, s.planes - plane), stop - start)
 
 
 cdef void gather_packed(const SamplerJob* job, idx n, idx piece, int worker) noexcept nogil:
     cdef const SamplerSchedule* s = job.schedule
-    cdef idx plane = piece // s.parts * s.depth, part = piece % s.parts
-    cdef idx* held = <idx*>(job.workspace + s.held) + worker
-    cdef real* image = <real*>(job.workspace + s.images) + worker * s.pixels * s.depth
-    cdef Gather all = Gather(table=worker_table(job, worker), image=image, count=0,
-                             planes=min(s.depth, s.planes - plane), area=1, lead=0)
-    if held[0] != n * s.planes + plane:
-        held[0] = n * s.planes + plane
+    cdef idx first = piece // s.parts * s.packs * s.depth, part = piece % s.parts
+    cdef idx i, plane, packs = min(s.packs, ceil_div(s.planes - first, s.depth))
+    cdef idx* held = worker_holds(job, worker)
+    cdef real* images = <real*>(job.workspace + s.images)
+    if not s.shared:
+        images += worker * s.packs * s.pixels * s.depth
+    for i in range(0 if s.shared or held[0] == n * s.planes + first else packs):
+        plane = first + i * s.depth
         block_kernels(s.isa).pack(
-            image, s.depth, job.arrays.input + element_at(&s.input, n, plane, 0), &s.input,
-            all.planes, s.volume)
-    gather_points(job, &all, n, plane, s.points * part // s.parts, s.points * (part + 1) // s.parts)
+            images + i * s.pixels * s.depth, s.depth,
+            job.arrays.input + element_at(&s.input, n, plane, 0), &s.input,
+            min(s.depth, s.planes - plane), s.volume)
+    held[0] = n * s.planes + first
+
+    cdef idx share = round_up(ceil_div(s.points, s.parts), TABLE_STEP)
+    cdef idx start = part * share, stop = min(start + share, s.points)
+    cdef Gather pack = Gather(table=worker_table(job, worker), image=NULL, count=0, planes=0, area=1,
+                              lead=0)
+    cdef real* output
+    cdef int found
+    while start < stop:
+        pack.count = min(s.run, stop - start)
+        found = index_kernels(s.isa).index(
+            <void*>pack.table, job.arrays.grid + s.axes * (n * s.points + start), pack.count,
+            &s.gathering)
+        for i in range(packs):
+            plane = first + i * s.depth
+            pack.image, pack.planes = images + i * s.pixels * s.depth, min(s.depth, s.planes - plane)
+            output = job.arrays.output + element_at(&s.output, n, plane, start)
+            if not gather_pack(s, output, &pack) and found & SOME_MOVED:
+                repair_values(s, output, &pack)
+        start += pack.count

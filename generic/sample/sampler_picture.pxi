@@ -120,7 +120,7 @@ cdef class KeptWarp(Runnable):
         s.input = channels_last_layout(s.planes, s.volume)
         s.output = channels_last_layout(s.planes, s.points)
         plan_gather(s)
-        plan_workers(s, SHORT_RUN)
+        plan_workers(s, run_length(s))
         self.warp.job.schedule, self.warp.step, self.warp.relative = s, step, relative
         self.warp.in_bytes = picture.itemsize == 1
         if self.warp.in_bytes:

@@ -19,13 +19,15 @@ include "sampler_windows.pxi"
 
 
 cdef enum:
-    SCATTER_RUN = 128  # points, so that their table leaves most of L1 to the sums
+    SCATTER_RUN = 256  # points, so that their table leaves most of L1 to the sums
     SHORTEST_SPAN = 64
     MOST_SPANS = 1 << 16
     SPANS_TOGETHER = 64
     PROBED_SPANS = 32
-    LARGEST_BY_WINDOW = 1 << 20  # pixels, which bounds memory if a scattered grid needs one band
+    LARGEST_BY_WINDOW = 1 << 20  # pixels of a band
     BAND_BYTES = 256 << 10  # half of a small L2 cache
+    DEEP_BAND_BYTES = 384 << 10
+    SMALL_IMAGE = 1 << 12  # pixels, for which the grid is not worth probing
     WHOLE_BAND_BYTES = 1 << 20  # Up to this size, a survey costs more than bands save.
 
 
@@ -34,16 +36,14 @@ cdef struct BandRows:
 
 
 cdef inline bint is_by_window(const SamplerSchedule* s, idx planes) noexcept nogil:
-    """A point then costs one addition in place of four, but a pixel takes four times the room."""
-    return (planes == 1 and window_shape(&s.scattering) == WINDOW_2X2 and is_planar(s.grad_input)
-            and s.volume <= min(2 * s.points, LARGEST_BY_WINDOW))
+    return planes == 1 and s.by_window
 
 
 cdef inline idx band_depth(const SamplerSchedule* s, idx planes) noexcept nogil:
     if planes == 1:
         return 4 if is_by_window(s, planes) else 1
     cdef idx depth = SHALLOWEST_BAND
-    while depth < min(planes, DEEPEST_BAND):
+    while depth < planes:
         depth *= 2
     return depth
 
@@ -60,33 +60,41 @@ cdef BandRows span_range(const SamplerSchedule* s, const real* grid, idx span) n
                     last=<idx>floor(found.high + 0.01) + 1 + wings)
 
 
-cdef idx rows_of_a_span(const SamplerSchedule* s, const real* grid) noexcept nogil:
-    """Estimates how many rows a span reaches on average. Without a grid, it assumes the worst."""
-    cdef idx i, rows = 0, probes = min(s.spans, PROBED_SPANS), height = s.size[s.axes - 1]
+cdef idx rows_of_a_band(const SamplerSchedule* s, const real* grid) noexcept nogil:
+    """So many that most spans reach only one band. Without a grid, it assumes the worst."""
+    cdef idx spans = ceil_div(s.batch * s.points, s.span), probes = min(spans, PROBED_SPANS)
+    cdef idx i, rows = 0, height = s.size[s.axes - 1]
     cdef BandRows reached
     for i in range(probes if grid else 0):
         # The probes are spread evenly, and the jitter keeps them off any one column of the grid.
-        reached = span_range(s, grid, i * s.spans // probes + i * i % (s.spans // probes))
+        reached = span_range(s, grid, i * spans // probes + i * i % (spans // probes))
         rows += max(0, min(reached.last + 1, height) - max(reached.first, 0))
-    return rows // probes if grid else height
+    return min(max(4 * rows // probes, 1), height) if grid else height
 
 
 cdef void plan_scatter(SamplerSchedule* s, const real* grid) noexcept nogil:
     """A band fits L2, unless it must be taller for most spans to reach only one band."""
     set_indexing(&s.scattering, s, 1, True)
-    s.depth = band_depth(s, s.planes)
+    s.span = round_up(ceil_div(s.batch * s.points, MOST_SPANS), SHORTEST_SPAN)
     cdef idx height = s.size[s.axes - 1], pitch = s.scattering.axis[s.axes - 1].step
+    cdef idx least_rows = height if s.volume <= SMALL_IMAGE else rows_of_a_band(s, grid)
+    cdef idx least_pixels = s.volume // height * least_rows
+    # By window, a point costs a quarter of the additions, but a pixel takes four times the room.
+    s.by_window = (s.scattering.taps == 2 and is_planar(s.grad_input) and s.volume <= 2 * s.points
+                   and least_pixels <= LARGEST_BY_WINDOW)
+    # Deeper blocks share the indexing, but should leave a band in L2.
+    cdef bint is_deep = least_pixels <= DEEP_BAND_BYTES // (DEEPEST_BAND * <idx>sizeof(real))
+    s.depth = band_depth(s, min(s.planes, DEEPEST_BAND if is_deep else 8))
     cdef idx blocks = ceil_div(s.planes, s.depth), row_bytes = times(pitch, s.depth * sizeof(real))
     cdef idx rows = ceil_div(height, ceil_div(s.threads, s.batch * blocks))
     if rows < height or times(height, row_bytes) > WHOLE_BAND_BYTES:
-        s.span = round_up(ceil_div(s.batch * s.points, MOST_SPANS), SHORTEST_SPAN)
         s.spans = ceil_div(s.batch * s.points, s.span)
         s.ranges = reserve(&s.plan.workspace, s.spans + ceil_div(s.spans, SPANS_TOGETHER),
                            sizeof(BandRows))
-        rows = min(max(BAND_BYTES // row_bytes, 4 * rows_of_a_span(s, grid), 1), rows)
+        rows = min(max(BAND_BYTES // row_bytes, least_rows), rows)
     s.bands = ceil_div(height, rows)
     s.band_rows, s.scatters = ceil_div(height, s.bands), blocks * s.bands
-    s.pixels = round_up(times(s.band_rows + 2 * (s.scattering.taps - 1), pitch), 64)
+    s.pixels = round_up(times(s.band_rows + 2 * (s.scattering.taps - 1), pitch) + 16, 64)
     s.images = reserve(&s.plan.workspace, times(s.threads, s.pixels), s.depth * sizeof(real))
     s.counts = reserve(&s.plan.workspace, times(s.threads, s.pixels), 1)
     s.totals = reserve(&s.plan.workspace, times(s.threads, s.pixels), s.depth * sizeof(double))
@@ -111,6 +119,7 @@ cdef struct BandJob:
     ScatterBand band
     Indexing how
     char* table
+    idx* held  # the sample whose points are all in the table, which then serves further blocks
     idx n, plane, planes, top, bottom
 
 
@@ -122,14 +131,21 @@ cdef void scatter_points(BandJob* own, idx start, idx stop) noexcept nogil:
     cdef const SamplerSchedule* s = own.job.schedule
     cdef const real* grid = own.job.arrays.grid + s.axes * own.n * s.points
     cdef real* grad_output = own.job.arrays.output + element_at(&s.output, own.n, own.plane, 0)
-    cdef real* block = worker_block(s, own.table, 0)
-    cdef idx count, depth = 1 if own.band.by_window else own.band.depth
+    cdef real* block
+    cdef idx count
+    cdef bint is_held
     while start < stop:
-        count = min(s.run, SCATTER_RUN, stop - start)
-        if index_kernels(s.isa).index(own.table, grid + s.axes * start, count,
-                                      &own.how) & SOME_UNMOVED:
-            block_kernels(s.isa).pack(block, depth, grad_output + start * s.output.position,
-                                      &s.output, own.planes, count)
+        count = s.points if s.points <= s.run and not s.spans else min(SCATTER_RUN, stop - start)
+        is_held = own.held[0] == own.n
+        own.held[0] = own.n if count == s.points and not s.spans else -1
+        if is_held or index_kernels(s.isa).index(own.table, grid + s.axes * start, count,
+                                                 &own.how) & SOME_UNMOVED:
+            block = grad_output + start * s.output.position
+            if own.planes > 1 or not is_planar(s.output):
+                block = worker_block(s, own.table, 0)
+                block_kernels(s.isa).pack(
+                    block, 1 if own.planes == 1 else own.band.depth,
+                    grad_output + start * s.output.position, &s.output, own.planes, count)
             scatter_kernels(s.isa).scatter(&own.band, own.table, block, count)
         start += count
 
@@ -154,23 +170,22 @@ cdef void scatter_spans(BandJob* own) noexcept nogil:
 cdef void unpack_band(const BandJob* own) noexcept nogil:
     cdef const SamplerSchedule* s = own.job.schedule
     cdef const ScatterBand* band = &own.band
-    cdef idx i, outer, row, border = own.how.taps - 1, width = s.size[0]
-    cdef idx rows = s.size[1] if s.axes == 3 else 1, pitch = own.how.axis[1].step
-    cdef const real* sums
-    cdef real* to = own.job.arrays.grad_input + element_at(&s.grad_input, own.n, own.plane,
-                                                           own.top * rows * width)
+    cdef idx i, frame, frames = 1, rows = own.bottom - own.top, width = s.size[0]
+    cdef idx pitch = own.how.axis[1].step, area = 0
+    if s.axes == 3:
+        frames, rows, area = rows, s.size[1], own.how.axis[2].step
+    cdef const real* sums = band.sums + (own.how.taps - 1) * (1 + pitch + area) * band.depth
+    cdef real* to = own.job.arrays.grad_input + element_at(
+        &s.grad_input, own.n, own.plane, own.top * (s.volume // s.size[s.axes - 1]))
     for i in range(band.pixels * band.depth if band.carried else 0):
         band.sums[i] += band.totals[i]
-    for outer in range(border, border + own.bottom - own.top):
-        sums = band.sums + band.depth * (
-            outer * own.how.axis[s.axes - 1].step + border + (s.axes == 3) * border * pitch)
-        for row in range(rows):
-            if band.by_window:
-                scatter_kernels(s.isa).join_windows(to, sums, pitch, width)
-            else:
-                block_kernels(s.isa).unpack(to, &s.grad_input, sums + row * pitch * band.depth,
-                                            band.depth, own.planes, width)
-            to += width * s.grad_input.position
+    for frame in range(frames):
+        for i in range(rows if band.by_window else 0):
+            scatter_kernels(s.isa).join_windows(to + i * width, sums + 4 * i * pitch, pitch, width)
+        if not band.by_window:
+            block_kernels(s.isa).unpack(to, &s.grad_input, sums, band.depth, own.planes, width,
+                                        rows, pitch)
+        sums, to = sums + area * band.depth, to + rows * width * s.grad_input.position
 
 
 cdef void scatter_band(const SamplerJob* job, idx n, idx piece, int worker) noexcept nogil:
@@ -178,6 +193,7 @@ cdef void scatter_band(const SamplerJob* job, idx n, idx piece, int worker) noex
     cdef idx first = worker * s.pixels
     cdef BandJob own
     own.job, own.how, own.table, own.n = job, s.scattering, worker_table(job, worker), n
+    own.held = worker_holds(job, worker)
     own.plane, own.top = piece // s.bands * s.depth, piece % s.bands * s.band_rows
     own.planes = min(s.depth, s.planes - own.plane)
     own.bottom = min(own.top + s.band_rows, s.size[s.axes - 1])

@@ -33,15 +33,17 @@ cdef struct SamplerSchedule:
     Indexing gathering
     WindowSum sums[3]
     bint channels_in_lanes
+    bint one_pass  # whether the planar gather is done while indexing
 
     # The packed gather and the scatter work on channel blocks of `depth` planes. Each worker has a
     # channels-last image of one block with room for `pixels`, from the offset `images` on.
     idx depth, pixels, images
-    # The packed gather cuts a block's points into `parts`. `held` is the offset of a table that
-    # says which block each worker has packed.
-    idx parts, held
+    # The packed gather has several such images, or `packs`, and cuts their points into `parts`.
+    idx packs, parts
+    bint shared  # whether the workers instead make and read one pack together
     # The scatter cuts a block into `bands` of `band_rows`. Its other arrays are at these offsets.
     Indexing scattering
+    bint by_window  # for a block of one plane
     idx bands, band_rows, counts, totals, ranges
     # It cuts the batch's points into `spans` of `span`, if bands are to skip those that miss them.
     idx spans, span
@@ -51,6 +53,7 @@ cdef struct SamplerJob:
     const SamplerSchedule* schedule
     SamplerArrays arrays
     char* workspace
+    idx first  # the number of the piece from which those of a parallel loop count
 
 
 cdef enum:
@@ -69,6 +72,7 @@ cdef SamplerSchedule* start_schedule(
     s.points, s.columns = out[0] * out[1] * out[2], out[2]
     s.gathers = s.packed_gathers = s.scatters = s.spans = s.plan.workspace.bytes = 0
     s.planar_output.kernels, s.channels_in_lanes = NULL, False
+    s.one_pass = s.shared = False
 
     # Either direction takes about a cycle for every two pixels of a window, in each plane and in
     # two more for the indexing.
@@ -87,14 +91,19 @@ cdef inline bint scatters_in(SamplerPass kind) noexcept nogil:
 cdef void plan_workers(SamplerSchedule* s, idx run) noexcept nogil:
     s.run = min(run, round_up(s.points, TABLE_STEP))
     s.blocks = s.run * TABLE_POINT_BYTES
-    s.block_bytes = s.run * round_up(min(s.planes, BLOCK_PLANES), DEEPEST_BAND) * sizeof(real)
+    s.block_bytes = s.run * round_up(min(s.planes, BLOCK_PLANES), 16) * sizeof(real)
     s.slopes = s.blocks + 2 * s.block_bytes
-    s.own_bytes = s.slopes + 2 * 3 * s.run * sizeof(real)
+    s.own_bytes = s.slopes + 2 * 3 * s.run * sizeof(real) + 64
     s.own = reserve(&s.plan.workspace, s.threads, s.own_bytes)
 
 
 cdef inline char* worker_table(const SamplerJob* job, int worker) noexcept nogil:
     return job.workspace + job.schedule.own + worker * job.schedule.own_bytes
+
+
+cdef inline idx* worker_holds(const SamplerJob* job, int worker) noexcept nogil:
+    """The number of what a worker has left from its last piece for the next to use, or -1."""
+    return <idx*>worker_table(job, worker + 1) - 1
 
 
 cdef inline real* worker_block(const SamplerSchedule* s, char* table, int number) noexcept nogil:

@@ -11,12 +11,20 @@
 /* Adding ROUNDER leaves a small number's nearest integer in the low bits. */
 #define ROUNDER ((real)(sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52))
 
+#define RARE NOINLINE __attribute__((cold)) /* compiled for size */
+
 /* A GridAxis in the precision of the lanes. */
 typedef struct {
-    real origin, scale, shift, reach, low, high, first, last, end;
-    real middle;    /* the pixel at which the coordinate 0 lies */
-    real centre;    /* a whole pixel near it, plus ROUNDER */
-    real tolerance; /* In double precision, c + 1 drops a c as small as 2^-54. */
+    real origin, shift, reach, low, high, first, last, end;
+    vec scales;
+    vec middle;    /* the pixel at which the coordinate 0 lies */
+    vec centre;    /* a whole pixel near it, plus ROUNDER */
+    vec tolerance; /* In double precision, c + 1 drops a c as small as 2^-54. */
+    /* Linear windows that start at the *inner* pixels need no care. These are the bits of the first
+     * one plus ROUNDER, and the way to the last one. */
+    uvec inner, inner_span;
+    ivec inner_offset; /* of the first one */
+    uvec steps;
 } LaneAxis;
 
 /* Both are NaN for a point that has no place. `flipped` is set in a mirror image. */
@@ -25,12 +33,22 @@ typedef struct {
     ivec flipped;
 } Place;
 
-NOINLINE void set_lane_axis(LaneAxis *to, const GridAxis *axis)
+NOINLINE void set_lane_axis(LaneAxis *to, const Indexing *how, int a)
 {
+    const GridAxis *axis = &how->axis[a];
     const double middle = axis->origin * axis->scale - axis->shift;
-    *to = (LaneAxis){axis->origin, axis->scale, axis->shift, axis->reach, axis->low, axis->high,
-                     axis->first, axis->last, axis->size - 1, middle, (idx)(middle + 0.5) + ROUNDER,
-                     sizeof(real) == 4 ? axis->origin * axis->scale * -0x1p-54 : 0};
+    /* A padded point is stopped at the outer pixels, and the last rows may have to be deferred. */
+    const int is_padded = how->padding != OUTSIDE_ZEROS;
+    const idx end = axis->size - 2 - 3 * (a == how->axes - 1 && how->limit != INT64_MAX);
+    const idx first = is_padded ? MAX(axis->first, 1) : axis->first;
+    const idx last = how->overhangs && !is_padded ? axis->last : MIN(axis->last, end);
+    *to = (LaneAxis){
+        axis->origin, axis->shift, axis->reach, axis->low, axis->high, axis->first, axis->last,
+        axis->size - 1, vec_splat(axis->scale), vec_splat(middle),
+        vec_splat((idx)(middle + 0.5) + ROUNDER),
+        vec_splat(sizeof(real) == 4 ? axis->origin * axis->scale * -0x1p-54 : 0),
+        (uvec)vec_splat(first + ROUNDER), (uvec){0} + (ureal)(last - first),
+        (ivec){0} + (ireal)((first - axis->first) * axis->step), (uvec){0} + (uint32_t)axis->step};
 }
 
 INLINE vec masked(ivec mask, vec v) { return (vec)(mask & (ivec)v); }
@@ -66,7 +84,7 @@ INLINE vec exact_fma(vec a, vec b, vec c)
     return __builtin_convertvector(WIDE(a) * WIDE(b) + WIDE(c), vec);
 }
 
-NOINLINE void remove_periods(vec *c, real period)
+RARE void remove_periods(vec *c, real period)
 {
     for (int i = 0; i < LANES; i++)
         if (!(fabs((*c)[i]) <= 2 * LONGEST_AXIS))
@@ -90,24 +108,40 @@ INLINE vec reflect(vec c, ivec *flipped, const LaneAxis *axis)
     return vec_select(over, 2 * axis->high - c, c);
 }
 
-/* float32 finds a whole pixel near the point first, and then the distance from it in one
- * rounding, so the fraction keeps all its bits on a long axis. */
+/* Returns the way to c from a whole pixel within 1 of it, and sets `line` to that pixel plus
+ * ROUNDER. float32 finds the way in one rounding, so it keeps all its bits on a long axis. */
+INLINE vec way_from_line(vec *line, vec c, const LaneAxis *axis)
+{
+    if (sizeof(real) == 4) {
+        *line = exact_fma(c, axis->scales, axis->centre);
+        return exact_fma(c, axis->scales, axis->middle - (*line - ROUNDER));
+    }
+    const vec pixel = (c + axis->origin) * axis->scales - axis->shift;
+    *line = pixel + ROUNDER;
+    return pixel - (*line - ROUNDER);
+}
+
 INLINE Place place(vec c, const LaneAxis *axis, const int reflects)
 {
     ivec flipped = {0};
-    vec line, past;
+    vec line;
     if (reflects) c = reflect(c, &flipped, axis);
     c = clipped(c, vec_splat(-axis->reach), vec_splat(axis->reach));
-    if (sizeof(real) == 4) {
-        line = exact_fma(c, vec_splat(axis->scale), vec_splat(axis->centre)) - ROUNDER;
-        past = exact_fma(c, vec_splat(axis->scale), axis->middle - line);
-    } else {
-        const vec pixel = (c + axis->origin) * axis->scale - axis->shift;
-        line = (pixel + ROUNDER) - ROUNDER;
-        past = pixel - line;
-    }
-    const vec before = masked(past < axis->tolerance, vec_splat(1));
-    return (Place){line - before, past + before, flipped};
+    const vec way = way_from_line(&line, c, axis);
+    const vec before = masked(way < axis->tolerance, vec_splat(1));
+    return (Place){line - ROUNDER - before, way + before, flipped};
+}
+
+/* A quicker `place` for points in inner cells, which it counts from the first of those. It returns
+ * the fraction, and makes `margin` negative for any other point, even a far or NaN one. */
+INLINE vec place_inner(uvec *cell, ivec *margin, vec c, const LaneAxis *axis)
+{
+    vec line;
+    const vec way = way_from_line(&line, c, axis);
+    const ivec before = way < axis->tolerance;
+    *cell = (uvec)line - axis->inner + (uvec)before;
+    *margin |= (ivec)(*cell | (axis->inner_span - *cell));
+    return way + masked(before, vec_splat(1));
 }
 
 /* The position of one coordinate, in double precision. */

@@ -39,44 +39,67 @@ static void pack(real *block, idx depth, const real *from, const Layout *layout,
     }
     /* Whole vectors of planes are stored at once, since stores are the bottleneck. */
     if (planes == depth && depth % LANES == 0)
-        for (; i + QUAD <= count; i += QUAD)
-            for (idx c = 0; c < depth; c += LANES) {
+        for (idx c = 0; c < depth; c += LANES)
+            for (i = 0; i + QUAD <= count; i += QUAD) {
+                const real *first = from + c * area + i;
                 vec point[QUAD];
-                vec_load_columns(point, from + c * area + i, area);
+                vec_load_columns(point, first, area);
+                UNROLLED for (int k = 0; k < 2; k++) /* The planes take turns. */
+                    __builtin_prefetch(first + ((i / QUAD * 2 + k) & (LANES - 1)) * area + AHEAD);
                 UNROLLED for (int q = 0; q < QUAD; q++)
                     vec_store(block + (i + q) * depth + c, point[q]);
             }
-    for (; i + LANES <= count; i += LANES)
-        interleave(block + i * depth, from + i, area, planes, LANES, depth);
+    else
+        for (; i + LANES <= count; i += LANES)
+            if (planes <= QUAD) {
+                vec plane[QUAD];
+                UNROLLED for (int q = 0; q < QUAD; q++) {
+                    plane[q] = vec_load(from + MIN(q, planes - 1) * area + i);
+                    __builtin_prefetch(from + MIN(q, planes - 1) * area + i + AHEAD);
+                }
+                vec_store_columns(block + i * depth, depth, plane);
+            } else {
+                interleave(block + i * depth, from + i, area, planes, LANES, depth);
+            }
     for (; i < count; i++)
         for (idx c = 0; c < depth; c++) block[i * depth + c] = from[MIN(c, planes - 1) * area + i];
 }
 
+/* Writes n <= LANES points of up to QUAD planes. */
+INLINE void deinterleave(real *to, idx area, vec plane[QUAD], idx planes, const idx n)
+{
+    UNROLLED for (int c = 0; c < QUAD; c++) {
+        if (c >= planes) break;
+        vec_store_some(to + c * area, plane[c], n);
+    }
+}
+
 static void unpack(real *to, const Layout *layout, const real *block, idx depth, idx planes,
-                   idx count)
+                   idx count, idx rows, idx pitch)
 {
     const idx area = layout->channel, step = layout->position;
-    if (step != 1) {
-        copy_points(to, step, block, depth, planes, count,
-                    step == planes ? -planes & (QUAD - 1) : 0);
-    } else if (depth == 1) {
-        memcpy(to, block, count * sizeof(real));
-    } else if (count < LANES) {
-        for (idx c = 0; c < planes; c++)
-            for (idx i = 0; i < count; i++) to[c * area + i] = block[i * depth + c];
-    } else {
-        for (; planes > 0; planes -= QUAD, to += QUAD * area, block += QUAD)
+    if (step != 1 || depth == 1) {
+        for (; rows > 0; rows--, to += count * step, block += pitch * depth)
+            if (step == 1) memcpy(to, block, count * sizeof(real));
+            else copy_points(to, step, block, depth, planes, count,
+                             step == planes ? -planes & (QUAD - 1) : 0);
+        return;
+    }
+    for (; planes > 0; planes -= QUAD, to += QUAD * area, block += QUAD)
+        for (idx row = 0; row < rows; row++) {
+            const real *from = block + row * pitch * depth;
+            vec plane[QUAD];
+            if (count < LANES) {
+                vec_load_columns(plane, from, depth);
+                deinterleave(to + row * count, area, plane, planes, count);
+                continue;
+            }
             for (idx next = 0; next < count; next += LANES) {
                 const idx i = MIN(next, count - LANES);
-                vec plane[QUAD];
-                vec_load_columns(plane, block + i * depth, depth);
-                UNROLLED for (int c = 0; c < QUAD; c++) {
-                    if (c >= planes) break;
-                    __builtin_prefetch(to + c * area + i + AHEAD);
-                    vec_store(to + c * area + i, plane[c]);
-                }
+                vec_load_columns(plane, from + i * depth, depth);
+                deinterleave(to + row * count + i, area, plane, planes, LANES);
             }
-    }
+        }
 }
 
 KERNELS(BlockKernels, block_kernels) = {pack, unpack};

@@ -6,7 +6,11 @@
 typedef struct {
     /* The block's other planes may get any values. */
     void (*pack)(real *block, idx depth, const real *from, const Layout *, idx planes, idx count);
-    void (*unpack)(real *to, const Layout *, const real *block, idx depth, idx planes, idx count);
+
+    /* Writes `rows` runs of `count` points, which start `pitch` points apart in the block. It may
+     * read 16 points from the start of any run. */
+    void (*unpack)(real *to, const Layout *, const real *block, idx depth, idx planes, idx count,
+                   idx rows, idx pitch);
 } BlockKernels;
 
 KERNEL_TABLE(BlockKernels, block_kernels)

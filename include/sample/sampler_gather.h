@@ -33,16 +33,15 @@ typedef struct {
     idx pitch;
 } Slopes;
 
-enum { GATHER_QUAD = 16 / sizeof(real) };
+enum { GATHER_QUAD = 16 / sizeof(real), PASS_PLANES = 4 };
 
 typedef struct {
     idx lanes;
 
-    /* These two read a planar image, a whole row of a window at a time, with points in the lanes.
-     * The planes of the output or its gradient lie `points` apart. */
-    int (*planar)(real *output, idx points, const Gather *, const WindowSum *);
-    void (*planar_slopes)(const Slopes *, const real *grad_output, idx points, const Gather *,
-                          const WindowSum *);
+    /* Reads up to PASS_PLANES planar planes, a whole row of a window at a time, with points in the
+     * lanes. `values` is the output, whose planes lie `points` apart. If there are slopes to add
+     * to, it is the output's gradient. */
+    int (*planar)(real *values, idx points, const Slopes *, const Gather *, const WindowSum *);
 
     /* These two read a channels-last image, with planes in the lanes, and write points `depth`
      * apart. `wide` needs `lanes` planes or more. `narrow` reads and writes exactly GATHER_QUAD

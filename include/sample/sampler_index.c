@@ -1,5 +1,5 @@
 #include "sample/cells.h"
-#include "sample/sampler_table.h"
+#include "sample/sampler_planar.h"
 
 enum { AHEAD = 512 }; /* how many elements on the grid is prefetched */
 
@@ -93,7 +93,7 @@ INLINE void cubic_window(AxisWindow *w, Place p, const AxisBounds *bounds, const
 
 /* Does place's work one lane at a time. Each lane counts its pixels from anchor[i], which is near
  * its point, so the numbers that matter are small and exact. */
-NOINLINE void place_huge(Place *p, AxisBounds *bounds, idx anchor[LANES], const vec *c,
+RARE void place_huge(Place *p, AxisBounds *bounds, idx anchor[LANES], const vec *c,
                          const GridAxis *axis, int reflects)
 {
     for (int i = 0, flipped; i < LANES; i++) {
@@ -106,7 +106,7 @@ NOINLINE void place_huge(Place *p, AxisBounds *bounds, idx anchor[LANES], const 
 }
 
 /* The pixels that an image thinner than its windows lacks have no weight. */
-NOINLINE void drop_missing(WindowBundle *bundle, const Indexing *how)
+RARE void drop_missing(WindowBundle *bundle, const Indexing *how)
 {
     for (int a = 0; a < how->axes; a++)
         for (idx t = how->axis[a].size; t < how->taps; t++) {
@@ -141,7 +141,7 @@ NOINLINE void weigh_fill(WindowBundle *bundle, const ivec moved[3], const Indexi
     }
 }
 
-NOINLINE int defer_points(WindowBundle *bundle, idx limit)
+RARE int defer_points(WindowBundle *bundle, idx limit)
 {
     for (int i = 0; i < LANES; i++)
         if (bundle->at[i] > limit) {
@@ -167,22 +167,23 @@ INLINE void store_offsets(idx *at, ivec offset)
 /* Offsets fit the low half of a 64-bit lane, which every instruction set can multiply. */
 typedef uint32_t wrapping __attribute__((vector_size(THNN_VECTOR_BYTES)));
 
-/* The copies of the indexing loop. The PLAIN one has no branches, and serves zero padding with
- * nothing more. The HUGE one serves every window, slowly. */
-enum { PLAIN, GENERAL, HUGE_IMAGE };
+INLINE uvec axis_offset(uvec pixels, const LaneAxis *axis)
+{
+    return (uvec)((wrapping)pixels * (wrapping)axis->steps);
+}
 
 /* Indexes axis a of a bundle, and returns a mask of the windows that it moved. */
 INLINE ivec index_axis(WindowBundle *bundle, ivec *offset, vec c, const LaneAxis *axis,
-                       const Indexing *how, const int a, const int taps, const int copy)
+                       const Indexing *how, const int a, const int taps, const int huge)
 {
-    const SamplerPadding padding = copy == PLAIN ? OUTSIDE_ZEROS : how->padding;
-    const int slopes = copy != PLAIN && how->slopes;
+    const SamplerPadding padding = how->padding;
+    const int slopes = how->slopes;
     AxisBounds bounds = {{0}, vec_splat(axis->end), vec_splat(axis->first), vec_splat(axis->last)};
     Place p;
     AxisWindow w = {0};
     idx anchor[LANES];
     ivec stopped = {0}, odd = {0};
-    if (copy == HUGE_IMAGE) {
+    if (huge) {
         place_huge(&p, &bounds, anchor, &c, &how->axis[a], padding == OUTSIDE_REFLECTION);
         for (int i = 0; i < LANES; i++) odd[i] = anchor[i] & 1;
     } else {
@@ -201,19 +202,19 @@ INLINE ivec index_axis(WindowBundle *bundle, ivec *offset, vec c, const LaneAxis
         else cubic_window(&w, p, &bounds, how);
         for (int t = 0; t < taps; t++) factor[FACTOR_WEIGHT + a * taps + t] = w.weight[t];
         if (slopes) {
-            const vec pace = vec_select(p.flipped, vec_splat(-axis->scale), vec_splat(axis->scale));
+            const vec pace = vec_select(p.flipped, -axis->scales, axis->scales);
             for (int t = 0; t < taps; t++) factor[FACTOR_SLOPE + a * taps + t] = w.slope[t];
             factor[FACTOR_FILL_SLOPE + a] = (vec){0};
             factor[FACTOR_PACE + a] = masked(~stopped, pace);
         }
     }
 
-    if (copy == HUGE_IMAGE) {
+    if (huge) {
         for (int i = 0; i < LANES; i++)
             bundle->at[i] += (anchor[i] + (idx)w.start[i] - how->axis[a].first) * how->axis[a].step;
     } else {
-        const ivec pixels = (ivec)(w.start + (ROUNDER - axis->first)) - (ivec)vec_splat(ROUNDER);
-        *offset += (ivec)((wrapping)pixels * (uint32_t)how->axis[a].step);
+        const uvec pixels = (uvec)(w.start + (ROUNDER - axis->first)) - (uvec)vec_splat(ROUNDER);
+        *offset += (ivec)axis_offset(pixels, axis);
     }
     return w.moved;
 }
@@ -233,66 +234,207 @@ INLINE int is_thin(const Indexing *how)
     return thin && !how->overhangs;
 }
 
-INLINE int index_with(WindowBundle *restrict bundle, const real *grid, idx count,
-                      const Indexing *restrict how, const int axes, const int taps, const int copy)
+/* Up to RUN_BUNDLES bundles of points, and what is known about them. */
+typedef struct {
+    WindowBundle *table;
+    const real *grid;
+    idx count;
+    LaneAxis axis[3];
+    uint64_t listed; /* a bit for each bundle that is still to be indexed */
+    int found;       /* SOME_ flags */
+} IndexRun;
+
+INLINE int flags_of(unsigned moved)
 {
-    const int thin = copy != PLAIN && is_thin(how), fills = copy != PLAIN && how->fill != 0;
+    return (moved ? SOME_MOVED : 0) | (moved != (1u << LANES) - 1 ? SOME_UNMOVED : 0);
+}
+
+/* Indexes the listed bundles. The copy for huge images serves every window, slowly. */
+INLINE void index_listed(IndexRun *restrict run, const Indexing *restrict how, const int axes,
+                         const int taps, const int huge)
+{
+    const int thin = is_thin(how), fills = how->fill != 0;
     const ireal limit = MIN(how->limit, INT32_MAX);
-    unsigned some_moved = 0, all_moved = (1u << LANES) - 1;
-    int deferred = 0;
-    LaneAxis lanes[3], set[3];
     real last[3 * LANES + 1];
-    for (int a = 0; a < axes; a++) set_lane_axis(&set[a], &how->axis[a]), lanes[a] = set[a];
-    for (; count > 0; count -= LANES, grid += axes * LANES, bundle++) {
+    for (uint64_t listed = run->listed; listed; listed &= listed - 1) {
+        const idx b = __builtin_ctzll(listed), left = run->count - b * LANES;
+        WindowBundle *const bundle = run->table + b;
+        const real *grid = run->grid + b * LANES * axes;
         vec c[3];
         ivec offset = {0}, moved[3] = {{0}};
         __builtin_prefetch(grid + AHEAD);
-        if (axes == 3) __builtin_prefetch(grid + AHEAD + LANES * 3 / 2);
-        if (__builtin_expect(count < LANES + (axes == 3), 0))
-            grid = padded_points(last, grid, count, axes);
+        if (__builtin_expect(left < LANES + (axes == 3), 0))
+            grid = padded_points(last, grid, left, axes);
         load_points(c, grid, axes);
-        if (copy == HUGE_IMAGE) memset(bundle->at, 0, sizeof bundle->at);
+        if (huge) memset(bundle->at, 0, sizeof bundle->at);
         if (__builtin_constant_p(axes) && taps == 2)
             UNROLLED for (int a = 0; a < axes; a++)
-                moved[a] = index_axis(bundle, &offset, c[a], &lanes[a], how, a, taps, copy);
+                moved[a] = index_axis(bundle, &offset, c[a], &run->axis[a], how, a, taps, huge);
         else
             _Pragma("GCC unroll 1") for (int a = 0; a < axes; a++)
-                moved[a] = index_axis(bundle, &offset, c[a], &lanes[a], how, a, taps, copy);
-        if (copy != HUGE_IMAGE) store_offsets(bundle->at, offset);
+                moved[a] = index_axis(bundle, &offset, c[a], &run->axis[a], how, a, taps, huge);
+        if (!huge) store_offsets(bundle->at, offset);
         bundle->factor[FACTOR_FILL] = (vec){0};
         bundle->moved = vec_bits(moved[0] | moved[1] | moved[2]), bundle->deferred = 0;
         if (thin) drop_missing(bundle, how);
-        some_moved |= bundle->moved, all_moved &= bundle->moved;
+        run->found |= flags_of(bundle->moved);
         if (fills && bundle->moved) weigh_fill(bundle, (ivec[]){moved[0], moved[1], moved[2]}, how);
-        if (copy == HUGE_IMAGE || (copy != PLAIN && vec_any(offset > limit)))
-            deferred |= defer_points(bundle, how->limit);
+        if (huge || vec_any(offset > limit)) run->found |= defer_points(bundle, how->limit);
     }
-    return (some_moved ? SOME_MOVED : 0) | (all_moved + 1 != 1u << LANES ? SOME_UNMOVED : 0)
-           | deferred;
 }
 
-#define INDEXER(name, axes, taps, copy)                                               \
-    NOINLINE int name(void *table, const real *grid, idx count, const Indexing *how) \
-    {                                                                                 \
-        return index_with(table, grid, count, how, axes, taps, copy);                 \
+/* Indexes whole bundles of linear windows as if none had to be moved, which is most of them and
+ * takes half the time. Only those that need a second look stay listed. */
+INLINE void index_inner(IndexRun *restrict run, const Indexing *restrict how, const int axes)
+{
+    const idx bundles = MIN((run->count - (axes == 3)) / LANES, RUN_BUNDLES);
+    const int slopes = how->slopes;
+    WindowBundle *bundle = run->table;
+    const real *grid = run->grid;
+    uint64_t done = 0;
+    unsigned all_moved = (1u << LANES) - 1;
+    uvec origin = {0};
+    UNROLLED for (int a = 0; a < axes; a++) origin += (uvec)run->axis[a].inner_offset;
+    uint64_t bit = 1;
+    for (idx b = 0; b < bundles; b++, bit += bit, bundle++, grid += axes * LANES) {
+        vec c[3], *const factor = bundle->factor;
+        uvec offset = origin, cell;
+        ivec margin = {0};
+        __builtin_prefetch(grid + AHEAD);
+        if (axes == 3) __builtin_prefetch(grid + AHEAD + LANES * 3 / 2);
+        load_points(c, grid, axes);
+        UNROLLED for (int a = 0; a < axes; a++) {
+            const vec fraction = place_inner(&cell, &margin, c[a], &run->axis[a]);
+            offset += axis_offset(cell, &run->axis[a]);
+            factor[FACTOR_WEIGHT + 2 * a] = 1 - fraction;
+            factor[FACTOR_WEIGHT + 2 * a + 1] = fraction;
+        }
+        store_offsets(bundle->at, (ivec)offset);
+        factor[FACTOR_FILL] = (vec){0};
+        const unsigned moved = vec_bits(margin < 0);
+        bundle->moved = moved, bundle->deferred = 0;
+        all_moved &= moved;
+        done |= bit & -(uint64_t)!moved;
+        if (!slopes) continue;
+        UNROLLED for (int a = 0; a < axes; a++) {
+            factor[FACTOR_SLOPE + 2 * a] = vec_splat(-1);
+            factor[FACTOR_SLOPE + 2 * a + 1] = vec_splat(1);
+            factor[FACTOR_FILL_SLOPE + a] = (vec){0};
+            factor[FACTOR_PACE + a] = run->axis[a].scales;
+        }
     }
-INDEXER(index_plain, 2, 2, PLAIN)
-INDEXER(index_bilinear, 2, 2, GENERAL)
-INDEXER(index_trilinear, 3, 2, GENERAL)
-INDEXER(index_bicubic, 2, 4, GENERAL)
-INDEXER(index_nearest, how->axes, 1, GENERAL)
-__attribute__((cold)) INDEXER(index_huge, how->axes, how->taps, HUGE_IMAGE)
+    /* Where windows may overhang and nothing is padded, all that matter are inner ones. */
+    if (how->overhangs && how->padding == OUTSIDE_ZEROS && bundles)
+        done = UINT64_MAX >> (RUN_BUNDLES - bundles);
+    run->listed &= ~done;
+    run->found |= flags_of(all_moved) & SOME_UNMOVED;
+}
+
+/* Gathers from a planar image at the bundles whose 2 x 2 windows are all inner ones, and lists the
+ * others. The indexing runs LAG bundles ahead. */
+INLINE void gather_inner(IndexRun *restrict run, const PlanarPass *pass, real *grad_grid,
+                         const idx planes, const int task)
+{
+    enum { LAG = 3 };
+    const LaneAxis *const axis = run->axis;
+    const idx bundles = run->count / LANES;
+    PlanarPass inner = *pass;
+    struct { uvec at; vec x, y; } placed[RUN_BUNDLES];
+    inner.image += axis[0].inner_offset[0] + axis[1].inner_offset[0];
+    run->listed = 0;
+    for (idx b = -LAG; b < bundles; b++) {
+        if (__builtin_expect(b + LAG < bundles, 1)) {
+            const real *grid = run->grid + 2 * (b + LAG) * LANES;
+            vec c[3];
+            uvec column, row;
+            ivec margin = {0};
+            __builtin_prefetch(grid + AHEAD);
+            load_points(c, grid, 2);
+            placed[b + LAG].x = place_inner(&column, &margin, c[0], &axis[0]);
+            placed[b + LAG].y = place_inner(&row, &margin, c[1], &axis[1]);
+            placed[b + LAG].at = column + axis_offset(row, &axis[1]);
+            run->table[b + LAG].moved = vec_bits(margin < 0), run->table[b + LAG].deferred = 0;
+        }
+        if (__builtin_expect(b < 0, 0)) continue;
+        if (__builtin_expect(run->table[b].moved, 0)) {
+            run->listed |= (uint64_t)1 << b;
+            continue;
+        }
+        const vec x = placed[b].x, y = placed[b].y, weight[4] = {1 - x, x, 1 - y, y};
+        vec slope[3] = {{0}};
+        idx at[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) at[i] = ((volatile ireal *)&placed[b].at)[i];
+        sample_planes(slope, &inner, at, weight, (vec){0}, 0, b * LANES, planes, task, 2, 2);
+        if (task != VALUES)
+            store_pairs(grad_grid + 2 * b * LANES, slope[0] * axis[0].scales,
+                        slope[1] * axis[1].scales);
+    }
+}
+
+#define INDEXER(name, axes, taps, huge)                                                    \
+    NOINLINE void name(IndexRun *restrict run, const Indexing *restrict how)              \
+    {                                                                                      \
+        index_listed(run, how, axes, taps, huge);                                          \
+    }
+INDEXER(index_bilinear, 2, 2, 0)
+INDEXER(index_trilinear, 3, 2, 0)
+INDEXER(index_bicubic, 2, 4, 0)
+INDEXER(index_nearest, how->axes, 1, 0)
+__attribute__((cold)) INDEXER(index_huge, how->axes, how->taps, 1)
+
+INLINE void start_run(IndexRun *run, void *table, const real *grid, idx count, const Indexing *how)
+{
+    run->table = table, run->grid = grid, run->count = count, run->found = 0;
+    for (int a = 0; a < how->axes; a++) set_lane_axis(&run->axis[a], how, a);
+}
 
 static int index_points(void *table, const real *grid, idx count, const Indexing *how)
 {
-    const int plain = how->padding == OUTSIDE_ZEROS && !how->slopes && how->fill == 0
-                      && how->limit == INT64_MAX && !is_thin(how);
-    return (how->huge        ? index_huge
-            : how->taps == 1 ? index_nearest
-            : how->taps == 4 ? index_bicubic
-            : how->axes == 3 ? index_trilinear
-            : plain          ? index_plain
-                             : index_bilinear)(table, grid, count, how);
+    IndexRun run;
+    start_run(&run, table, grid, count, how);
+    for (; run.count > 0; run.count -= RUN_BUNDLES * LANES) {
+        const idx bundles = MIN((run.count + LANES - 1) / LANES, RUN_BUNDLES);
+        run.listed = UINT64_MAX >> (RUN_BUNDLES - bundles);
+        if (how->taps == 2 && !how->huge) {
+            if (how->axes == 3) index_inner(&run, how, 3);
+            else index_inner(&run, how, 2);
+        }
+        if (run.listed)
+            (how->huge        ? index_huge
+             : how->taps == 1 ? index_nearest
+             : how->taps == 4 ? index_bicubic
+             : how->axes == 3 ? index_trilinear
+                              : index_bilinear)(&run, how);
+        run.table += RUN_BUNDLES, run.grid += RUN_BUNDLES * LANES * how->axes;
+    }
+    return run.found;
+}
+
+static int index_and_gather(real *values, idx points, real *grad_grid, const Gather *gather,
+                            const WindowSum *sum, const real *grid, const Indexing *how)
+{
+    const PlanarPass pass = planar_pass(values, points, gather, sum, 2, 2);
+    const idx planes = gather->planes;
+    vec check = {0};
+    IndexRun run;
+    start_run(&run, (void *)gather->table, grid, gather->count, how);
+    if (grad_grid) gather_inner(&run, &pass, grad_grid, planes, UNMOVED_SLOPES);
+    else if (planes == 1) gather_inner(&run, &pass, 0, 1, VALUES);
+    else gather_inner(&run, &pass, 0, planes, VALUES);
+    if (run.listed) index_bilinear(&run, how);
+    for (uint64_t listed = run.listed; listed; listed &= listed - 1) {
+        const idx b = __builtin_ctzll(listed);
+        const vec *pace = run.table[b].factor + FACTOR_PACE;
+        vec slope[3] = {{0}};
+        if (!grad_grid) {
+            check += planar_bundle(slope, &pass, run.table + b, b * LANES, planes, VALUES, 2, 2);
+            continue;
+        }
+        planar_bundle(slope, &pass, run.table + b, b * LANES, planes, SLOPES, 2, 2);
+        watch(&check, slope[0]), watch(&check, slope[1]);
+        store_pairs(grad_grid + 2 * b * LANES, slope[0] * pace[0], slope[1] * pace[1]);
+    }
+    return run.found | (stayed_finite(check) ? 0 : SOME_NOT_FINITE);
 }
 
 static idx next_moved(PointWindow *window, const void *table, idx i, idx count, const Indexing *how)
@@ -319,7 +461,7 @@ static PixelRange pixel_range(const real *grid, idx count, const Indexing *how)
     real last[3 * LANES + 1], lowest = INFINITY, highest = -INFINITY;
     LaneAxis lanes;
     ivec flipped;
-    if (reflects) set_lane_axis(&lanes, axis);
+    if (reflects) set_lane_axis(&lanes, how, axes - 1);
     for (; count > 0; count -= LANES, grid += axes * LANES) {
         if (count < LANES + (axes == 3)) grid = padded_points(last, grid, count, axes);
         load_points(c, grid, axes);
@@ -333,4 +475,4 @@ static PixelRange pixel_range(const real *grid, idx count, const Indexing *how)
     return (PixelRange){pixel_at(lowest, &unused, axis, 0), pixel_at(highest, &unused, axis, 0)};
 }
 
-KERNELS(IndexKernels, index_kernels) = {index_points, next_moved, pixel_range};
+KERNELS(IndexKernels, index_kernels) = {index_points, index_and_gather, next_moved, pixel_range};

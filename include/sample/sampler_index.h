@@ -1,6 +1,6 @@
 /* The grid sampler's kernels that turn points into windows. All that depends on the mode, the
  * padding and the meaning of a coordinate is here, so the other kernels only weigh pixels. */
-#include "sample/sampling.h"
+#include "sample/sampler_gather.h"
 
 /* A coordinate c lies at pixel (c + origin) * scale - shift. */
 typedef struct {
@@ -26,8 +26,8 @@ typedef struct {
     double fill;
 } Indexing;
 
-enum { LONGEST_AXIS = 1 << 20 };
-enum { SOME_MOVED = 1, SOME_UNMOVED = 2, SOME_DEFERRED = 4 };
+enum { LONGEST_AXIS = 1 << 20, RUN_BUNDLES = 64 };
+enum { SOME_MOVED = 1, SOME_UNMOVED = 2, SOME_DEFERRED = 4, SOME_NOT_FINITE = 8 };
 
 /* One point of a table. */
 typedef struct {
@@ -44,6 +44,13 @@ typedef struct {
 typedef struct {
     /* Fills a table from `count` points, and returns which of the SOME_ flags apply. */
     int (*index)(void *table, const real *grid, idx count, const Indexing *);
+
+    /* `index` and then GatherKernels' `planar`, and with `grad_grid` its `store_slopes`. It takes up
+     * to RUN_BUNDLES whole bundles of 2 x 2 windows, in an image that is not huge and has at least
+     * two columns. Indexing keeps the arithmetic units busy and gathering the load units, so one
+     * loop of both is faster. */
+    int (*index_and_gather)(real *values, idx points, real *grad_grid, const Gather *,
+                            const WindowSum *, const real *grid, const Indexing *);
 
     /* Copies the first point from i on that is moved or deferred, and returns its number. Returns
      * `count` if there is none. */

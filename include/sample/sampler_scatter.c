@@ -4,12 +4,12 @@
 /* A pixel's sum joins its total before it has more than this many terms. */
 enum { CHAIN = 128 };
 
-/* Moves the sums of a window's first n pixels into the totals, which are cleared on first use. */
+/* Moves the sums of a window of n pixels into the totals, which are cleared on first use. */
 NOINLINE void carry_window(ScatterBand *band, idx at, int n)
 {
     if (!band->carried) memset(band->totals, 0, band->pixels * band->depth * sizeof(double));
     band->carried = 1;
-    for (int k = 0; k < n; k++) {
+    for (int k = 0; k < n; k += band->by_window ? 4 : 1) {
         const idx start = (at + band->pixel[k]) * band->depth;
         for (idx i = start; i < start + band->depth; i++) {
             band->totals[i] += band->sums[i];
@@ -46,79 +46,107 @@ INLINE unsigned hits_of(const WindowBundle *bundle, idx n)
     return ~bundle->moved & ((1u << MIN(n, LANES)) - 1);
 }
 
-/* The weight of pixel k of each window. */
-INLINE vec pixel_weight(const WindowBundle *bundle, const int k, const int axes, const int taps)
+/* Up to 64 points of a table, with one bit of a word each. */
+typedef struct {
+    idx at[64];
+    real weight[WINDOW_PIXELS][64];
+} ScatterRun;
+
+/* Returns a bit for each of the first `count` points that lies in the band. */
+INLINE uint64_t weigh_run(ScatterRun *restrict run, const WindowBundle *bundle, idx count,
+                          const int axes, const int taps)
 {
-    const vec *weight = bundle->factor + FACTOR_WEIGHT;
-    vec product = weight[k % taps];
-    UNROLLED for (int a = 1; a < axes; a++)
-        product *= weight[a * taps + k / window_pitch(a, taps) % taps];
-    return product;
+    uint64_t hits = 0;
+    for (idx i = 0; i < count; i += LANES, bundle++) {
+        hits |= (uint64_t)hits_of(bundle, count - i) << i;
+        UNROLLED for (size_t j = 0; j < LANES; j += sizeof(vec) / sizeof(idx))
+            memcpy(run->at + i + j, bundle->at + j, sizeof(vec));
+        UNROLLED for (int k = 0; k < window_pitch(axes, taps); k++)
+            vec_store(run->weight[k] + i, pixel_weight(bundle, k, axes, taps));
+    }
+    return hits;
 }
 
-INLINE void scatter_with(ScatterBand *band, const WindowBundle *bundle, const real *gradient,
-                         idx count, const idx depth, const int axes, const int taps)
+INLINE void add_point(ScatterBand *band, real *const *row, uint8_t *counts, const ScatterRun *run,
+                      const real *gradient, idx i, const idx depth, const int n, const int taps)
+{
+    const idx at = run->at[i];
+    UNROLLED for (int k = 0; k < n; k += taps) {
+        real *first = row[k / taps] + at * depth;
+        __asm__("" : "+r"(first)); /* so that its neighbours' addresses cost nothing */
+        UNROLLED for (int t = 0; t < taps; t++)
+            add_scaled(first + t * depth, run->weight[k + t][i], gradient + i * depth, depth);
+    }
+    if (is_due(counts + at, n)) carry_window(band, at, n);
+}
+
+INLINE void add_run(ScatterBand *band, const ScatterRun *run, uint64_t hits, const real *gradient,
+                    const idx depth, const int axes, const int taps)
 {
     const int n = window_pitch(axes, taps);
     uint8_t *const counts = band->counts;
     real *row[4];
     UNROLLED for (int k = 0; k < n; k += taps) row[k / taps] = band->sums + band->pixel[k] * depth;
-    for (; count > 0; count -= LANES, bundle++, gradient += LANES * depth) {
-        real weight[WINDOW_PIXELS][LANES];
-        UNROLLED for (int k = 0; k < n; k++)
-            vec_store(weight[k], pixel_weight(bundle, k, axes, taps));
-        for (unsigned hits = hits_of(bundle, count); hits; hits &= hits - 1) {
-            const idx i = __builtin_ctz(hits), at = bundle->at[i];
-            UNROLLED for (int k = 0; k < n; k++)
-                add_scaled(row[k / taps] + (at + k % taps) * depth, weight[k][i],
-                           gradient + i * depth, depth);
-            if (is_due(counts + at, n)) carry_window(band, at, n);
-        }
-    }
+    if (n == 4 && depth > 1 && hits == UINT64_MAX)
+        for (idx i = 0; i < 64; i++)
+            add_point(band, row, counts, run, gradient, i, depth, n, taps);
+    else
+        for (; hits; hits &= hits - 1)
+            add_point(band, row, counts, run, gradient, __builtin_ctzll(hits), depth, n, taps);
 }
 
-INLINE void add_by_window(ScatterBand *band, real *sums, uint8_t *counts, idx at, const real *term)
+INLINE void add_by_window(ScatterBand *band, real *const frame[2], uint8_t *counts, idx at,
+                          const real *term, const int n)
 {
-    UNROLLED for (int k = 0; k < 4; k += QUAD)
-        *(unaligned_quad *)(sums + 4 * at + k) += *(const unaligned_quad *)(term + k);
-    if (is_due(counts + at, 4)) carry_window(band, at, 1);
+    UNROLLED for (int k = 0; k < n; k += QUAD)
+        *(unaligned_quad *)(frame[k / 4] + 4 * at + k % 4) += *(const unaligned_quad *)(term + k);
+    if (is_due(counts + at, 4)) carry_window(band, at, n);
 }
 
-NOINLINE void scatter_by_window(ScatterBand *band, const WindowBundle *bundle, const real *gradient,
-                                idx count)
+INLINE void scatter_by_window(ScatterBand *band, const WindowBundle *bundle, const real *gradient,
+                              idx count, const int axes)
 {
-    real *const sums = band->sums;
+    const int n = window_pitch(axes, 2);
+    real *const frame[2] = {band->sums, band->sums + 4 * band->pixel[n - 4]};
     uint8_t *const counts = band->counts;
     for (; count > 0; count -= LANES, bundle++, gradient += LANES) {
-        const vec value = vec_load(gradient);
+        const vec value = load_up_to(gradient, count);
         unsigned hits = hits_of(bundle, count);
-        vec term[4];
-        real terms[LANES][4];
-        UNROLLED for (int k = 0; k < 4; k++)
-            term[k] = pixel_weight(bundle, k % 2 * 2 + k / 2, 2, 2) * value;
-        UNROLLED for (int k = 0; k < 4; k += QUAD) vec_store_columns(&terms[0][k], 4, term + k);
+        vec term[8];
+        real terms[LANES][8];
+        UNROLLED for (int k = 0; k < n; k++)
+            term[k] = pixel_weight(bundle, k / 4 * 4 + k % 2 * 2 + k / 2 % 2, axes, 2) * value;
+        UNROLLED for (int k = 0; k < n; k += QUAD) vec_store_columns(&terms[0][k], 8, term + k);
         if (hits == (1u << LANES) - 1)
-            UNROLLED for (int i = 0; i < LANES; i++)
-                add_by_window(band, sums, counts, bundle->at[i], terms[i]);
+            _Pragma("GCC unroll 4") for (int i = 0; i < LANES; i++)
+                add_by_window(band, frame, counts, bundle->at[i], terms[i], n);
         else
             for (; hits; hits &= hits - 1)
-                add_by_window(band, sums, counts, bundle->at[__builtin_ctz(hits)],
-                              terms[__builtin_ctz(hits)]);
+                add_by_window(band, frame, counts, bundle->at[__builtin_ctz(hits)],
+                              terms[__builtin_ctz(hits)], n);
     }
 }
 
 static void scatter(ScatterBand *band, const void *table, const real *gradient, idx count)
 {
-    if (band->by_window)
-        scatter_by_window(band, table, gradient, count);
-    else if (band->depth == 1)
-        WITH_SHAPE(band->shape, scatter_with, band, table, gradient, count, 1);
-    else if (band->depth == QUAD)
-        WITH_SHAPE(band->shape, scatter_with, band, table, gradient, count, QUAD);
-    else if (band->depth == 2 * QUAD)
-        WITH_SHAPE(band->shape, scatter_with, band, table, gradient, count, 2 * QUAD);
-    else
-        WITH_SHAPE(band->shape, scatter_with, band, table, gradient, count, DEEPEST_BAND);
+    if (band->by_window) {
+        if (band->shape == WINDOW_2X2) scatter_by_window(band, table, gradient, count, 2);
+        else scatter_by_window(band, table, gradient, count, 3);
+        return;
+    }
+    const WindowBundle *bundle = table;
+    for (; count > 0; count -= 64, bundle += 64 / LANES, gradient += 64 * band->depth) {
+        ScatterRun run;
+        const uint64_t hits = WITH_SHAPE(band->shape, weigh_run, &run, bundle, MIN(count, 64));
+        if (band->depth == 1)
+            WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, 1);
+        else if (band->depth == QUAD)
+            WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, QUAD);
+        else if (band->depth == 2 * QUAD)
+            WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, 2 * QUAD);
+        else
+            WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, DEEPEST_BAND);
+    }
 }
 
 static void join_windows(real *to, const real *sums, idx pitch, idx width)

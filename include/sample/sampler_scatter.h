@@ -1,13 +1,13 @@
 /* The grid sampler's kernels that write to the image: the input's gradient. */
 #include "sample/sampling.h"
 
-enum { SHALLOWEST_BAND = 16 / sizeof(real), DEEPEST_BAND = 8 };
+enum { SHALLOWEST_BAND = 16 / sizeof(real), DEEPEST_BAND = 4 * SHALLOWEST_BAND };
 
 /* Sums for some rows or frames of up to `depth` planes of the input's gradient.
  *
  * They are channels-last, so that a point adds whole vectors, and have a border that takes whatever
- * falls outside. A lone plane with 2 x 2 windows may instead be kept `by_window`, with a depth of
- * 4: the first pixel of each window has sums for all four, column by column. */
+ * falls outside. A lone plane with linear windows may instead be kept `by_window`, with a depth of
+ * 4: in each frame, the first pixel of a window has sums for all four, column by column. */
 typedef struct {
     WindowShape shape;
     idx pixel[WINDOW_PIXELS]; /* the offsets within a window, in pixels */

@@ -32,7 +32,8 @@ INLINE int window_pitch(const int a, const int taps)
 INLINE idx offset_of(const WindowBundle *bundle, int i) { return ((volatile idx *)bundle->at)[i]; }
 
 /* A sum over a window that starts from `fill`. It goes along axis `first` with the factors `along`,
- * and then along the others in order, where axis a has the factors from weight + a * taps on. */
+ * and then along the others in order, where axis a has the factors from weight + a * taps on.
+ * Without `along`, it takes differences along the first axis. */
 INLINE vec weigh(const vec *pixel, vec fill, const vec *along, const vec *weight, const int first,
                  const int axes, const int taps)
 {
@@ -44,8 +45,8 @@ INLINE vec weigh(const vec *pixel, vec fill, const vec *along, const vec *weight
             const vec *line = pixel + k * window_pitch(third, taps)
                               + j * window_pitch(second, taps);
             const vec share = weight[second * taps + j];
-            vec sum = line[0] * along[0];
-            UNROLLED for (int t = 1; t < taps; t++)
+            vec sum = along ? line[0] * along[0] : line[window_pitch(first, taps)] - line[0];
+            UNROLLED for (int t = 1; t < taps && along; t++)
                 sum = vec_fma(line[t * window_pitch(first, taps)], along[t], sum);
             slice = j || axes == 2 ? vec_fma(sum, share, slice) : sum * share;
         }
@@ -53,3 +54,28 @@ INLINE vec weigh(const vec *pixel, vec fill, const vec *along, const vec *weight
     }
     return axes == 3 ? volume : slice;
 }
+
+/* The weight of pixel k of each window. */
+INLINE vec pixel_weight(const WindowBundle *bundle, const int k, const int axes, const int taps)
+{
+    const vec *weight = bundle->factor + FACTOR_WEIGHT;
+    vec product = weight[k % taps];
+    UNROLLED for (int a = 1; a < axes; a++)
+        product *= weight[a * taps + k / window_pitch(a, taps) % taps];
+    return product;
+}
+
+/* Every lane of each quad becomes its lane q. */
+INLINE vec repeat_lane(vec v, const int q)
+{
+#define PICK_0(i) ((i) / QUAD * QUAD)
+#define PICK_1(i) (PICK_0(i) + 1)
+#define PICK_2(i) (PICK_0(i) + 2 % QUAD)
+#define PICK_3(i) (PICK_0(i) + 3 % QUAD)
+    if (q < 2) return q == 0 ? SHUFFLE(v, v, PICK_0) : SHUFFLE(v, v, PICK_1);
+    return q == 2 ? SHUFFLE(v, v, PICK_2) : SHUFFLE(v, v, PICK_3);
+}
+
+/* `check` starts as zero, and becomes NaN once a value is not finite. */
+INLINE void watch(vec *check, vec value) { *check = (vec)((ivec)*check | (ivec)(value - value)); }
+INLINE int stayed_finite(vec check) { return !vec_any(check != check); }

@@ -14,6 +14,7 @@ FAMILIES = {
         convolution.LOCAL_VOLUMES,
         pooling.MAX_POOLING,
         sampler.SAMPLER,
+        sampler.VOLUME_SAMPLER,
         pooling.SUBSAMPLING,
     )
 }

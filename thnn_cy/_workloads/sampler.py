@@ -1,4 +1,4 @@
-"""The grid sampler. Each kind of grid maps the pixels' own (x, y), from -1 to 1, to its points."""
+"""The grid sampler. Each kind of grid maps the pixels' own (x, y[, z]), from -1 to 1, to points."""
 
 import math
 from collections.abc import Callable
@@ -6,30 +6,39 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from .case import Array, Case, Family, Shape, describe
-from .convolution import random_images
+from .case import Array, Case, Family, Shape, between, describe
+from .convolution import random_images, random_planes
 
-Warp = Callable[[Generator, Array, Array], tuple[Array, Array]]
-
-
-def rotated(rng: Generator, x: Array, y: Array) -> tuple[Array, Array]:
-    angle = rng.uniform(-math.pi / 4, math.pi / 4, (len(x), 1, 1))
-    return x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)
+Warp = Callable[[Generator, list[Array]], list[Array]]
 
 
-def flow(rng: Generator, x: Array, y: Array) -> tuple[Array, Array]:
+def per_sample(rng: Generator, low: float, high: float, like: Array) -> Array:
+    return rng.uniform(low, high, (len(like),) + (1,) * (like.ndim - 1))
+
+
+def rotated(rng: Generator, axes: list[Array]) -> list[Array]:
+    """By up to 45 degrees in all, in the plane of each two neighbouring axes."""
+    axes, most = list(axes), math.pi / 4 / (len(axes) - 1)
+    for i in range(len(axes) - 1):
+        angle, (x, y) = per_sample(rng, -most, most, axes[0]), axes[i : i + 2]
+        axes[i : i + 2] = x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)
+    return axes
+
+
+def flow(rng: Generator, axes: list[Array]) -> list[Array]:
     """Smooth motion of a few pixels, with half a pixel of jitter."""
+    x, y = axes[0][..., :1, :], axes[-1][..., :1]
 
     def pixels() -> Array:
-        phase = rng.uniform(0, 2 * math.pi, (2, len(x), 1, 1))
-        smooth = 4 * np.sin(5 * x[:, :1] + phase[0]) * np.cos(4 * y[:, :, :1] + phase[1])
-        return np.asarray(smooth + rng.uniform(-0.5, 0.5, x.shape))
+        phases = [per_sample(rng, 0, 2 * math.pi, x) for _ in range(2)]
+        smooth = 4 * np.sin(5 * x + phases[0]) * np.cos(4 * y + phases[1])
+        return np.asarray(smooth + rng.uniform(-0.5, 0.5, axes[0].shape))
 
-    return x + pixels() * 2 / x.shape[2], y + pixels() * 2 / x.shape[1]
+    return [axis + pixels() * 2 / axis.shape[-1 - i] for i, axis in enumerate(axes)]
 
 
-def scattered(rng: Generator, x: Array, y: Array) -> tuple[Array, Array]:
-    return rng.uniform(-1, 1, x.shape), rng.uniform(-1, 1, y.shape)
+def scattered(rng: Generator, axes: list[Array]) -> list[Array]:
+    return [rng.uniform(-1, 1, axis.shape) for axis in axes]
 
 
 def off_the_kinks(coordinate: Array, size: int) -> Array:
@@ -40,20 +49,19 @@ def off_the_kinks(coordinate: Array, size: int) -> Array:
 
 
 def sampler(input: Shape, warp: Warp) -> Case:
-    batch, _, height, width = input
+    batch, _, *size = input
 
     def grid(rng: Generator) -> Array:
-        x = np.broadcast_to(np.linspace(-1, 1, width), (batch, height, width))
-        y = np.broadcast_to(np.linspace(-1, 1, height)[:, None], x.shape)
-        x, y = warp(rng, x, y)
-        return np.stack([off_the_kinks(x, width), off_the_kinks(y, height)], -1, dtype=np.float32)
+        own = np.meshgrid(*(np.linspace(-1, 1, n) for n in size), indexing="ij", sparse=True)
+        axes = warp(rng, [np.broadcast_to(axis, (batch, *size)) for axis in own[::-1]])
+        return np.stack(list(map(off_the_kinks, axes, size[::-1])), -1, dtype=np.float32)
 
     return Case(
-        "SpatialGridSamplerBilinear",
+        "SpatialGridSamplerBilinear" if len(size) == 2 else "VolumetricGridSamplerBilinear",
         f"{describe(input)} {warp.__name__}",
         {"input": input, "grid": grid},
         input,
-        flops=8 * math.prod(input),
+        flops=2 * 2 ** len(size) * math.prod(input),
         passes=("forward", "input"),
         unread=(),
     )
@@ -61,6 +69,13 @@ def sampler(input: Shape, warp: Warp) -> Case:
 
 def random_sampler(rng: Generator) -> Case:
     input = random_images(rng, 128, 3 if rng.random() < 0.35 else 256, 1080)
+    return sampler(input, (rotated, flow, scattered)[rng.integers(3)])
+
+
+def random_volume_sampler(rng: Generator) -> Case:
+    side = between(rng, 8, 160)
+    size = [max(6, round(side * rng.uniform(0.6, 1.4))) for _ in range(3)]
+    input = between(rng, 1, 8), random_planes(rng, 3 if rng.random() < 0.5 else 64), *size
     return sampler(input, (rotated, flow, scattered)[rng.integers(3)])
 
 
@@ -75,4 +90,17 @@ SAMPLER = Family(
         sampler((128, 1, 28, 28), rotated),
     ],
     random=random_sampler,
+)
+
+VOLUME_SAMPLER = Family(
+    "sampler3d",
+    "Grid sampler, 3-D",
+    cases=[
+        sampler((1, 1, 160, 192, 160), flow),
+        sampler((2, 3, 80, 96, 80), flow),
+        sampler((4, 1, 96, 96, 96), rotated),
+        sampler((2, 32, 16, 64, 64), rotated),
+        sampler((4, 16, 32, 32, 32), scattered),
+    ],
+    random=random_volume_sampler,
 )

@@ -10,5 +10,6 @@ OPERATORS = {
     "VolumetricConvolutionLocal": partial(pytorch.local, last=0),
     "VolumetricDilatedMaxPooling": partial(pytorch.max_pooling, channels_last=False),
     "SpatialGridSamplerBilinear": partial(pytorch.sampler, channels_last=False),
+    "VolumetricGridSamplerBilinear": partial(pytorch.sampler, channels_last=False),
     "TemporalSubSampling": partial(pytorch.subsampling, pooled=True),
 }
