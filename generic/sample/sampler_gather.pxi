@@ -35,15 +35,16 @@ cdef void plan_gather(SamplerSchedule* s) noexcept nogil:
     s.plan.algorithm = b"channels-last gather" if s.channels_in_lanes else b"gather"
     s.gathers = ceil_div(s.points, CHUNK_POINTS)
     plan_windows(s, s.input.position)
+    s.gathering.all_slopes = s.channels_in_lanes
     limit_loads(&s.gathering, s.sums, GATHER_QUAD - s.planes if s.channels_in_lanes
                 else s.gathering.taps - s.size[0])
-    s.one_pass = (not s.channels_in_lanes and s.planes <= PASS_PLANES and s.size[0] > 1
+    s.one_pass = (not s.channels_in_lanes and s.planes <= 2 * PASS_PLANES and s.size[0] > 1
                   and s.sums[0].shape == WINDOW_2X2 and not s.gathering.huge)
 
 
 cdef idx run_length(const SamplerSchedule* s) noexcept nogil:
     """A table should leave most of L1 to the image, unless it serves several long passes."""
-    if s.planes > PASS_PLANES and not (s.channels_in_lanes or s.packed_gathers):
+    if s.planes > PASS_PLANES and not (s.channels_in_lanes or s.packed_gathers or s.one_pass):
         return CHUNK_POINTS
     return min(RUN_BUNDLES * gather_kernels(s.isa).lanes, 512 if s.one_pass else 256)
 

@@ -56,7 +56,7 @@ cdef extern from "sample/sampler_index.h" nogil:
         GridAxis axis[3]
         int axes, taps
         SamplerPadding padding
-        bint align_corners, overhangs, slopes, huge
+        bint align_corners, overhangs, slopes, all_slopes, huge
         idx limit
         double fill
 

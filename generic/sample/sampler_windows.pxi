@@ -35,7 +35,7 @@ cdef void set_indexing(
     """For an image whose pixels lie `step` apart. If windows overhang, it has a border for them."""
     how.axes, how.padding, how.align_corners = s.axes, s.sampler.padding, s.sampler.align_corners
     how.taps = 1 if s.sampler.mode == SAMPLE_NEAREST else 4 if s.sampler.mode == SAMPLE_CUBIC else 2
-    how.overhangs, how.slopes, how.huge = overhangs, False, False
+    how.overhangs, how.slopes, how.all_slopes, how.huge = overhangs, False, False, False
     how.limit, how.fill = IDX_MAX, 0 if overhangs else s.sampler.fill
     cdef GridAxis* axis
     cdef int a

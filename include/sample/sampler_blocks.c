@@ -1,7 +1,5 @@
 #include "sample/sampler_blocks.h"
-#include "reorder/interleave.h"
-
-enum { AHEAD = 256 }; /* how many points on a planar array is prefetched */
+#include "simd/partial.h"
 
 /* Copies channels-last points. Each but the last few may move `spill` elements too many. */
 NOINLINE void copy_points(real *to, idx to_step, const real *from, idx from_step, idx planes,
@@ -23,46 +21,53 @@ NOINLINE void copy_points(real *to, idx to_step, const real *from, idx from_step
     }
 }
 
+/* These two pack all but the last few points, and return how many they did. The first takes up to
+ * QUAD planes, and the second LANES. It stores whole vectors, since stores are the bottleneck. */
+INLINE idx pack_quad(real *block, const idx depth, const real *from, idx area, idx planes, idx count)
+{
+    idx i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        vec plane[QUAD];
+        UNROLLED for (int q = 0; q < QUAD; q++)
+            plane[q] = vec_load(from + MIN(q, planes - 1) * area + i);
+        vec_store_columns(block + i * depth, depth, plane);
+    }
+    return i;
+}
+
+INLINE idx pack_vector(real *block, const idx depth, const real *from, idx area, idx count)
+{
+    idx i = 0;
+    for (; i + QUAD <= count; i += QUAD) {
+        vec point[QUAD];
+        vec_load_columns(point, from + i, area);
+        UNROLLED for (int q = 0; q < QUAD; q++) vec_store(block + (i + q) * depth, point[q]);
+    }
+    return i;
+}
+
 static void pack(real *block, idx depth, const real *from, const Layout *layout, idx planes,
                  idx count)
 {
     const idx area = layout->channel;
-    idx i = 0;
     if (layout->position != 1) {
         copy_points(block, depth, from, layout->position, planes, count,
                     depth == 1 ? 0 : -planes & (QUAD - 1));
         return;
     }
-    if (depth == 1) {
-        memcpy(block, from, count * sizeof(real));
-        return;
+    for (idx taken, i; planes > 0; planes -= taken, block += taken, from += taken * area) {
+        taken = planes >= LANES ? LANES : QUAD;
+        if (planes >= LANES)
+            i = depth == LANES ? pack_vector(block, LANES, from, area, count)
+                               : pack_vector(block, depth, from, area, count);
+        else
+            i = depth == QUAD       ? pack_quad(block, QUAD, from, area, planes, count)
+                : depth == 2 * QUAD ? pack_quad(block, 2 * QUAD, from, area, planes, count)
+                                    : pack_quad(block, depth, from, area, planes, count);
+        for (; i < count; i++)
+            for (idx c = 0; c < taken; c++)
+                block[i * depth + c] = from[MIN(c, planes - 1) * area + i];
     }
-    /* Whole vectors of planes are stored at once, since stores are the bottleneck. */
-    if (planes == depth && depth % LANES == 0)
-        for (idx c = 0; c < depth; c += LANES)
-            for (i = 0; i + QUAD <= count; i += QUAD) {
-                const real *first = from + c * area + i;
-                vec point[QUAD];
-                vec_load_columns(point, first, area);
-                UNROLLED for (int k = 0; k < 2; k++) /* The planes take turns. */
-                    __builtin_prefetch(first + ((i / QUAD * 2 + k) & (LANES - 1)) * area + AHEAD);
-                UNROLLED for (int q = 0; q < QUAD; q++)
-                    vec_store(block + (i + q) * depth + c, point[q]);
-            }
-    else
-        for (; i + LANES <= count; i += LANES)
-            if (planes <= QUAD) {
-                vec plane[QUAD];
-                UNROLLED for (int q = 0; q < QUAD; q++) {
-                    plane[q] = vec_load(from + MIN(q, planes - 1) * area + i);
-                    __builtin_prefetch(from + MIN(q, planes - 1) * area + i + AHEAD);
-                }
-                vec_store_columns(block + i * depth, depth, plane);
-            } else {
-                interleave(block + i * depth, from + i, area, planes, LANES, depth);
-            }
-    for (; i < count; i++)
-        for (idx c = 0; c < depth; c++) block[i * depth + c] = from[MIN(c, planes - 1) * area + i];
 }
 
 /* Writes n <= LANES points of up to QUAD planes. */

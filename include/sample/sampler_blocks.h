@@ -4,7 +4,8 @@
 #include "layout.h"
 
 typedef struct {
-    /* The block's other planes may get any values. */
+    /* The block's other planes may get any values. A lone planar plane needs no packing, and its
+     * depth may not be 1. */
     void (*pack)(real *block, idx depth, const real *from, const Layout *, idx planes, idx count);
 
     /* Writes `rows` runs of `count` points, which start `pitch` points apart in the block. It may

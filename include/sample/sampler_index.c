@@ -288,7 +288,7 @@ INLINE void index_listed(IndexRun *restrict run, const Indexing *restrict how, c
 INLINE void index_inner(IndexRun *restrict run, const Indexing *restrict how, const int axes)
 {
     const idx bundles = MIN((run->count - (axes == 3)) / LANES, RUN_BUNDLES);
-    const int slopes = how->slopes;
+    const int slopes = how->slopes, all_slopes = how->all_slopes;
     WindowBundle *bundle = run->table;
     const real *grid = run->grid;
     uint64_t done = 0;
@@ -316,11 +316,12 @@ INLINE void index_inner(IndexRun *restrict run, const Indexing *restrict how, co
         all_moved &= moved;
         done |= bit & -(uint64_t)!moved;
         if (!slopes) continue;
+        UNROLLED for (int a = 0; a < axes; a++) factor[FACTOR_PACE + a] = run->axis[a].scales;
+        if (!all_slopes) continue;
         UNROLLED for (int a = 0; a < axes; a++) {
             factor[FACTOR_SLOPE + 2 * a] = vec_splat(-1);
             factor[FACTOR_SLOPE + 2 * a + 1] = vec_splat(1);
             factor[FACTOR_FILL_SLOPE + a] = (vec){0};
-            factor[FACTOR_PACE + a] = run->axis[a].scales;
         }
     }
     /* Where windows may overhang and nothing is padded, all that matter are inner ones. */

@@ -21,6 +21,7 @@ typedef struct {
     int align_corners;
     int overhangs; /* whether windows may stick out of the image, into a border around it */
     int slopes;    /* whether the factors for the grid's gradient are wanted */
+    int all_slopes; /* whether a bundle with no moved window needs them too, and not just paces */
     int huge;      /* whether an axis is longer than LONGEST_AXIS, or an offset needs 32 bits */
     idx limit;     /* A point with a larger offset is deferred. */
     double fill;

@@ -25,21 +25,6 @@ INLINE int is_due(uint8_t *count, const int n)
     return __builtin_expect((*count += 256 / CHAIN * n) == 0, 0);
 }
 
-/* pixel[0..depth) += weight * value[0..depth) */
-INLINE void add_scaled(real *restrict pixel, real weight, const real *restrict value,
-                       const idx depth)
-{
-    if (depth == 1)
-        *pixel += weight * *value;
-    else if (depth < LANES)
-        UNROLLED for (int c = 0; c < depth; c += QUAD)
-            *(unaligned_quad *)(pixel + c) += weight * *(const unaligned_quad *)(value + c);
-    else
-        UNROLLED for (int c = 0; c < depth; c += LANES)
-            vec_store(pixel + c,
-                      vec_fma(vec_splat(weight), vec_load(value + c), vec_load(pixel + c)));
-}
-
 /* A bit for each of a bundle's first n points that lies in the band. */
 INLINE unsigned hits_of(const WindowBundle *bundle, idx n)
 {
@@ -53,29 +38,44 @@ typedef struct {
 } ScatterRun;
 
 /* Returns a bit for each of the first `count` points that lies in the band. */
-INLINE uint64_t weigh_run(ScatterRun *restrict run, const WindowBundle *bundle, idx count,
-                          const int axes, const int taps)
+INLINE uint64_t weigh_with(ScatterRun *restrict run, const WindowBundle *bundle, idx count,
+                           const int axes, const int taps)
 {
-    uint64_t hits = 0;
+    typedef idx offsets __attribute__((vector_size(sizeof(vec)), aligned(sizeof(idx))));
+    uint64_t moved = 0;
     for (idx i = 0; i < count; i += LANES, bundle++) {
-        hits |= (uint64_t)hits_of(bundle, count - i) << i;
+        moved |= (uint64_t)bundle->moved << i;
         UNROLLED for (size_t j = 0; j < LANES; j += sizeof(vec) / sizeof(idx))
-            memcpy(run->at + i + j, bundle->at + j, sizeof(vec));
+            *(offsets *)(run->at + i + j) = *(const offsets *)(bundle->at + j);
         UNROLLED for (int k = 0; k < window_pitch(axes, taps); k++)
             vec_store(run->weight[k] + i, pixel_weight(bundle, k, axes, taps));
     }
-    return hits;
+    return ~moved & UINT64_MAX >> (64 - count);
 }
 
+NOINLINE uint64_t weigh_run(ScatterRun *restrict run, const WindowBundle *bundle, idx count,
+                            WindowShape shape)
+{
+    return WITH_SHAPE(shape, weigh_with, run, bundle, count);
+}
+
+/* Adds point i's gradient to its window. The rows are those of the band's first window. */
 INLINE void add_point(ScatterBand *band, real *const *row, uint8_t *counts, const ScatterRun *run,
                       const real *gradient, idx i, const idx depth, const int n, const int taps)
 {
-    const idx at = run->at[i];
-    UNROLLED for (int k = 0; k < n; k += taps) {
-        real *first = row[k / taps] + at * depth;
-        __asm__("" : "+r"(first)); /* so that its neighbours' addresses cost nothing */
-        UNROLLED for (int t = 0; t < taps; t++)
-            add_scaled(first + t * depth, run->weight[k + t][i], gradient + i * depth, depth);
+    const idx at = run->at[i], step = depth == 1 ? 1 : depth < LANES ? QUAD : LANES;
+    UNROLLED for (int c = 0; c < depth; c += step) {
+        const real *const from = gradient + i * depth + c;
+        const real single = *from;
+        const quad narrow = step == QUAD ? *(const unaligned_quad *)from : (quad){0};
+        const vec wide = step == LANES ? vec_load(from) : (vec){0};
+        UNROLLED for (int k = 0; k < n; k++) {
+            real *const to = row[k / taps] + at * depth + (k % taps * depth + c);
+            const real weight = run->weight[k][i];
+            if (step == LANES) vec_store(to, vec_fma(vec_splat(weight), wide, vec_load(to)));
+            else if (step == QUAD) *(unaligned_quad *)to += weight * narrow;
+            else *to += weight * single;
+        }
     }
     if (is_due(counts + at, n)) carry_window(band, at, n);
 }
@@ -88,12 +88,26 @@ INLINE void add_run(ScatterBand *band, const ScatterRun *run, uint64_t hits, con
     real *row[4];
     UNROLLED for (int k = 0; k < n; k += taps) row[k / taps] = band->sums + band->pixel[k] * depth;
     if (n == 4 && depth > 1 && hits == UINT64_MAX)
-        for (idx i = 0; i < 64; i++)
+        _Pragma("GCC unroll 2") for (idx i = 0; i < 64; i++)
             add_point(band, row, counts, run, gradient, i, depth, n, taps);
     else
         for (; hits; hits &= hits - 1)
             add_point(band, row, counts, run, gradient, __builtin_ctzll(hits), depth, n, taps);
 }
+
+/* Each depth has a function of its own, whose loops keep their pointers in registers. */
+#define SCATTERER(name, depth)                                                                   \
+    NOINLINE void name(ScatterBand *band, const WindowBundle *bundle, const real *gradient,     \
+                       idx count)                                                                \
+    {                                                                                            \
+        ScatterRun run;                                                                          \
+        const uint64_t hits = weigh_run(&run, bundle, count, band->shape);                       \
+        WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, depth);                     \
+    }
+SCATTERER(scatter_single, 1)
+SCATTERER(scatter_quad, QUAD)
+SCATTERER(scatter_double, 2 * QUAD)
+SCATTERER(scatter_deepest, DEEPEST_BAND)
 
 INLINE void add_by_window(ScatterBand *band, real *const frame[2], uint8_t *counts, idx at,
                           const real *term, const int n)
@@ -135,18 +149,12 @@ static void scatter(ScatterBand *band, const void *table, const real *gradient, 
         return;
     }
     const WindowBundle *bundle = table;
-    for (; count > 0; count -= 64, bundle += 64 / LANES, gradient += 64 * band->depth) {
-        ScatterRun run;
-        const uint64_t hits = WITH_SHAPE(band->shape, weigh_run, &run, bundle, MIN(count, 64));
-        if (band->depth == 1)
-            WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, 1);
-        else if (band->depth == QUAD)
-            WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, QUAD);
-        else if (band->depth == 2 * QUAD)
-            WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, 2 * QUAD);
-        else
-            WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, DEEPEST_BAND);
-    }
+    const idx depth = band->depth;
+    for (; count > 0; count -= 64, bundle += 64 / LANES, gradient += 64 * depth)
+        (depth == 1          ? scatter_single
+         : depth == QUAD     ? scatter_quad
+         : depth == 2 * QUAD ? scatter_double
+                             : scatter_deepest)(band, bundle, gradient, MIN(count, 64));
 }
 
 static void join_windows(real *to, const real *sums, idx pitch, idx width)
