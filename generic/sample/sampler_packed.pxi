@@ -61,7 +61,7 @@ cdef bint packing_pays(const SamplerSchedule* s, const real* grid) noexcept nogi
 
 
 cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
-    """Threads that divide a small block each pack all of it, which is faster than sharing a copy."""
+    """Threads that divide a small block each pack all of it, which is faster than sharing one."""
     s.depth, s.pixels = pack_depth(s), round_up(s.volume, 4)  # A pack ends with a cache line.
     cdef idx packs = ceil_div(s.planes, s.depth), pack_bytes = s.pixels * s.depth * sizeof(real)
     cdef idx blocks = ceil_div(packs, max(BLOCK_BYTES // pack_bytes, 1))
@@ -81,7 +81,7 @@ cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
 
 
 cdef bint gather_pack(const SamplerSchedule* s, real* output, const Gather* pack) noexcept nogil:
-    """Returns whether the results are finite. What would not fit the output goes through a block."""
+    """Returns whether the results are finite. Any excess lands in a block, not the output."""
     cdef const PackedKernels* kernels = packed_kernels(s.isa)
     cdef bint is_wide = pack.planes > GATHER_QUAD, finite
     cdef bint fits = (pack.count % gather_kernels(s.isa).lanes == 0
@@ -128,8 +128,8 @@ cdef void gather_packed(const SamplerJob* job, idx n, idx piece, int worker) noe
 
     cdef idx share = round_up(ceil_div(s.points, s.parts), TABLE_STEP)
     cdef idx start = part * share, stop = min(start + share, s.points)
-    cdef Gather pack = Gather(table=worker_table(job, worker), image=NULL, count=0, planes=0, area=1,
-                              lead=0)
+    cdef Gather pack = Gather(table=worker_table(job, worker), image=NULL, count=0, planes=0,
+                              area=1, lead=0)
     cdef real* output
     cdef int found
     while start < stop:
@@ -139,7 +139,8 @@ cdef void gather_packed(const SamplerJob* job, idx n, idx piece, int worker) noe
             &s.gathering)
         for i in range(packs):
             plane = first + i * s.depth
-            pack.image, pack.planes = images + i * s.pixels * s.depth, min(s.depth, s.planes - plane)
+            pack.image = images + i * s.pixels * s.depth
+            pack.planes = min(s.depth, s.planes - plane)
             output = job.arrays.output + element_at(&s.output, n, plane, start)
             if not gather_pack(s, output, &pack) and found & SOME_MOVED:
                 repair_values(s, output, &pack)

@@ -135,7 +135,7 @@ cdef void scatter_points(BandJob* own, idx start, idx stop) noexcept nogil:
     cdef idx count
     cdef bint is_held
     while start < stop:
-        count = s.points if s.points <= s.run and not s.spans else min(SCATTER_RUN, stop - start)
+        count = min(s.run if s.points <= s.run else SCATTER_RUN, s.run, stop - start)
         is_held = own.held[0] == own.n
         own.held[0] = own.n if count == s.points and not s.spans else -1
         if is_held or index_kernels(s.isa).index(own.table, grid + s.axes * start, count,

@@ -126,6 +126,13 @@ def test_errors_that_only_gpu_calls_have(cupy):
         sample_back(x, None, grid, grid, x, gradients="input")
     with pytest.raises(TypeError, match=r"Tanh_updateOutput: .* Only these operators run on a GPU"):
         thnn_cy.Tanh_updateOutput(x)
+    with pytest.raises(TypeError, match="Only these operators run on a GPU"):
+        thnn_cy.VolumetricGridSamplerBilinear_updateOutput(x[None], grid[None])
+    for name, value in {"mode": "nearest", "coordinates": "pixels", "fill": 1}.items():
+        with pytest.raises(NotImplementedError, match=f"{name} is {value!r}, expected .* on a GPU"):
+            sample(x, grid, **{name: value})
+        with pytest.raises(NotImplementedError, match=f"{name} is {value!r}, expected .* on a GPU"):
+            sample_back(x, None, grid, None, sample(x, grid), **{name: value})
 
 
 def test_a_call_runs_on_its_arrays_device(cupy):

@@ -47,6 +47,36 @@ def draw(*shapes, dtype=torch.float64):
     return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_grid_sample_computes_half_precision_in_float32(dtype):
+    x, grid = draw(IMAGES, GRID, dtype=dtype)
+    want = F.grid_sample(x.float(), grid.float())
+    assert_close(ours.grid_sample(x, grid), want.to(dtype))
+    with torch.autocast("cpu", dtype):
+        assert_close(ours.grid_sample(x, grid.float()), want)
+
+
+def test_grid_sample_takes_no_planes_and_channels_last():
+    x, grid = draw(IMAGES, GRID)
+    for images in (x[:, :0], x.contiguous(memory_format=torch.channels_last)):
+        assert_agree("grid_sample", [images, grid], {})
+        assert ours.grid_sample(images, grid).is_contiguous()
+
+
+def test_grid_sample_has_pytorchs_second_derivatives():
+    def penalty_gradient(module, x, grid):
+        output = module.grid_sample(x, grid, "bicubic", "border").sin().sum()
+        (slope,) = torch.autograd.grad(output, grid, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), (x, grid))
+
+    tensors = draw(IMAGES, GRID)
+    try:
+        want = penalty_gradient(F, *tensors)
+    except RuntimeError:
+        pytest.skip("this PyTorch has none")
+    assert_close(penalty_gradient(ours, *tensors), want)
+
+
 def results_and_gradients(function, tensors):
     results = function(*tensors)
     output = results[0] if isinstance(results, tuple) else results

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 from support import sampler_cases
-from support.checks import assert_close, guarded, normal, unwritten
+from support.checks import assert_close, guarded, normal, on_any_threads, unwritten
 from support.kept_plans import ARRANGEMENTS, Arranged, engine, latest_algorithm
 from support.resample_cases import linear, nearest, padding
 from support.sampler_cases import definition, flow, scattered
@@ -118,6 +118,15 @@ def test_sampler_calls_report_their_algorithm(name, dtype, isa, rng):
     for gradients, algorithm in {"both": backward, "input": backward, "grid": "gather"}.items():
         sampler_cases.gradients(x, grid, output, gradients=gradients)
         assert latest_algorithm() == algorithm
+
+
+@pytest.mark.parametrize("planes", [3, 6])
+def test_the_threads_share_a_large_pack(planes, rng):
+    x = normal(rng, (1, planes, 640, 620), np.float32)
+    grid = scattered(rng, 1, 330, 610).astype(np.float32)
+    got = on_any_threads(lambda: sampler_cases.sample(x, grid))
+    assert latest_algorithm() == "packed gather"
+    assert_close(got[:, :, ::47], sampler_cases.sample(x, grid[:, ::47]))
 
 
 def test_only_a_scattered_grid_repays_packing_one_block(rng):

@@ -52,6 +52,10 @@ def test_the_c_api_samples_compile_without_a_warning(tmp_path):
         compile_module(tmp_path / source, flags=("-O2", *STRICT))
 
 
+def test_the_sampling_samples_run():
+    exec("\n".join(samples("sampling.md", "python")), {})
+
+
 def test_the_locally_connected_samples_run():
     pytest.importorskip("torch")
     exec("\n".join(samples("locally-connected.md", "python")), {})

@@ -21,7 +21,10 @@ def rotated(rng: Generator, axes: list[Array]) -> list[Array]:
     axes, most = list(axes), math.pi / 4 / (len(axes) - 1)
     for i in range(len(axes) - 1):
         angle, (x, y) = per_sample(rng, -most, most, axes[0]), axes[i : i + 2]
-        axes[i : i + 2] = x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)
+        axes[i : i + 2] = (
+            x * np.cos(angle) - y * np.sin(angle),
+            x * np.sin(angle) + y * np.cos(angle),
+        )
     return axes
 
 

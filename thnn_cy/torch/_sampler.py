@@ -12,6 +12,7 @@ from ._library import operator
 from ._operators import Array, Gradients, Needed
 
 OPTIONS = "str mode, str padding_mode, bool align_corners"
+MODES, PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -24,10 +25,15 @@ def output_shape(input: Any, grid: Any) -> tuple[int, ...]:
 
 
 def grid_sample_backward(
-    grad: Tensor, needed: Needed, input: Tensor, grid: Tensor, *settings: object
+    grad: Tensor, needed: Needed, input: Tensor, grid: Tensor, *settings: Any
 ) -> Gradients:
-    gradients = "both" if all(needed) else "input" if needed[0] else "grid"
-    grads = grid_sample_grads(input, grid, grad, *settings, gradients)
+    if torch.is_grad_enabled():  # A second derivative is to follow, and only PyTorch's has one.
+        backward = getattr(torch.ops.aten, f"grid_sampler_{input.ndim - 2}d_backward")
+        numbers = MODES.index(settings[0]), PADDINGS.index(settings[1]), settings[2]
+        grads = backward(grad, input, grid, *numbers, needed)
+    else:
+        gradients = "both" if all(needed) else "input" if needed[0] else "grid"
+        grads = grid_sample_grads(input, grid, grad, *settings, gradients)
     return tuple(each if wanted else None for each, wanted in zip(grads, needed, strict=True))
 
 
