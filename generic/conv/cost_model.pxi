@@ -305,7 +305,7 @@ cdef double estimate(
         count_lowering(f, job, algorithm)
     if algorithm != WINOGRAD:
         return price(f)
-    cdef double least = INFINITY
+    cdef double time, least = INFINITY
     cdef Features counts
     cdef TileShape tried
     cdef int[4] depth_points = [1, 1, 4, 6]
@@ -314,15 +314,17 @@ cdef double estimate(
     for i in range(4 if can_transform_depth(job) else 2):
         tried.depth_points, tried.rows = depth_points[i], MOST_POINTS if i == 1 else POINTS
         # Shorter reaches take more multiplications, but their larger tiles take fewer transforms.
+        # They must win by a fifth, as the price of a point includes copies that they do not spare.
         limit = LONGEST
         while limit >= 3:
             memset(&counts, 0, sizeof(Features))
             if not count_winograd(&counts, job, &tried, limit):
                 break
-            if price(&counts) < least:
-                f[0], shape[0], least = counts, tried, price(&counts)
+            time = price(&counts) * (1 if limit == LONGEST else 1.25)
+            if time < least:
+                f[0], shape[0], least = counts, tried, time
             limit = max(tried.reach[1], tried.reach[2]) - 1
-    return least
+    return price(f) if least < INFINITY else INFINITY
 
 
 cdef Algorithm algorithm_for(const ConvJob* job, int asked) noexcept nogil:

@@ -44,7 +44,7 @@ cdef void plan_winograd_gradient(
     if state.status:
         return
     cdef idx phases = tiling.geometry.source.phases
-    cdef idx tiles = <idx>max(96.0, min(128.0, tile_count(tiling) * tiling.depth / 8))
+    cdef idx tiles = <idx>max(48.0, min(128.0, tile_count(tiling) * tiling.depth / 8))
     divide_tiles(tiling, tiles, tiles)
     gradient.job, gradient.transposed = job, True
     gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN

@@ -143,9 +143,10 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
     # in cache.
     cdef bint compact = (share and tile_count(tiling) > 4 * LARGE_TILE_BOX and tiling.depth == 1
                          and not is_planar(job.source_layout) and not is_planar(job.target_layout))
-    # Where there are boxes enough for the threads, a wider span spares reading the tiles again.
-    cdef idx span_blocks = 8 if tile_count(tiling) > LARGE_TILE_BOX and tiling.depth == 1 else 4
-    winograd.span = round_up(even_share(targets, span_blocks * tiling.lanes), job.gemm.nr)
+    # A wider span spares reading the tiles again, where there are boxes enough for the threads.
+    cdef bint wide = compact or (tile_count(tiling) > LARGE_TILE_BOX and tiling.depth == 1
+                                 and targets <= 8 * tiling.lanes)
+    winograd.span = round_up(even_share(targets, (8 if wide else 4) * tiling.lanes), job.gemm.nr)
     # Filters that are transformed for a few tiles should stay in the L2 cache.
     cdef idx deepest = WINOGRAD_KC
     if magnifies_errors(tiling) or not share and tile_count(tiling) <= LARGE_TILE_BOX // 2:
