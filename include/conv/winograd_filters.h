@@ -100,8 +100,8 @@ INLINE void multiply_rows(const int rows, const FewTiles *few, const ShortRun *r
         real *row = c;
         EACH_ROW {
             OPAQUE(row);
-            if (adds) EACH_VECTOR sum[i][j] += vec_load(row + j * LANES);
-            EACH_VECTOR vec_store(row + j * LANES, sum[i][j]);
+            if (adds) EACH_VECTOR sum[i][j] += vec_load(row + j * outputs.block_step);
+            EACH_VECTOR vec_store(row + j * outputs.block_step, sum[i][j]);
             row += outputs.item_step, a[i] += inputs.point_step;
         }
     }

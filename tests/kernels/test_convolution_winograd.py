@@ -101,7 +101,9 @@ def test_plans_with_square_and_tall_tiles_share_an_operator(dtype, rng):
 @pytest.mark.parametrize("size", [(3, 4), (4, 7), (7, 7), (2, 19), (8, 11)])
 def test_a_few_tiles_meet_many_filters(size, dtype, isa, rng):
     layer = Layer("plain", 1, 1, 261, 133, size, 3, 1, 1).draw(rng, dtype)
-    assert_close(on_any_threads(lambda: convolve(layer)), layer.definition()[0])
+    want = layer.definition()[0]
+    assert_close(on_any_threads(lambda: convolve(layer)), want)
+    assert_close(run(create(layer), layer.x, (LAST, PLANAR), "winograd", bias=layer.bias), want)
 
 
 @pytest.mark.parametrize(
