@@ -25,44 +25,45 @@ cdef struct Handle:
     THNN_Argument defaults[MAX_ARGUMENTS]
 
 
-cdef class Binding:
-    """Owns the handle of a function whose caller passes THNN's arguments and then `options`."""
-
+cdef bytes bind(Function function, list options):
+    """The Handle of a function whose caller passes THNN's arguments and then `options`."""
+    cdef dict defaults = getattr(_functions, function.name).__wrapped__.__kwdefaults__ or {}
+    cdef list names = [parameter[0] for parameter in function.parameters]
     cdef Handle handle
+    cdef int i
+    handle.signature, handle.count = &function.signature, function.signature.count - len(defaults)
+    for i in range(handle.count):
+        handle.positions[i] = i
+    for i in range(handle.count, function.signature.count):
+        value = defaults[names[i]]
+        if function.signature.traits[i] & STRING:
+            handle.defaults[i].pointer = PyUnicode_AsUTF8(value)
+        elif function.signature.traits[i] & NUMBER:
+            handle.defaults[i].number = value
+        else:
+            handle.defaults[i].integer = THNN_AUTO if value is None else value
+    for name in options:
+        if name not in defaults or handle.count == function.signature.count:
+            raise ImportError(
+                f"the installed thnn_cy has no option {name} of {function.name}: upgrade it")
+        handle.positions[handle.count] = names.index(name)
+        handle.count += 1
+    return (<char*>&handle)[:sizeof(handle)]
 
-    def __init__(self, Function function, list options):
-        defaults = getattr(_functions, function.name).__wrapped__.__kwdefaults__ or {}
-        names = [parameter[0] for parameter in function.parameters]
-        for name in options:
-            if name not in defaults:
-                raise ImportError(
-                    f"the installed thnn_cy has no option {name} of {function.name}: upgrade it")
-        passed = names[: len(names) - len(defaults)] + options
-        self.handle.signature, self.handle.count = &function.signature, len(passed)
-        for i, name in enumerate(passed):
-            self.handle.positions[i] = names.index(name)
-        for name, value in defaults.items():
-            i = names.index(name)
-            if function.signature.traits[i] & STRING:
-                self.handle.defaults[i].pointer = PyUnicode_AsUTF8(value)
-            elif function.signature.traits[i] & NUMBER:
-                self.handle.defaults[i].number = value
-            else:
-                self.handle.defaults[i].integer = THNN_AUTO if value is None else value
 
-
-cdef dict bindings = {}  # Callers keep their handles for good.
+# Callers keep their handles for good. The data of a bytes object is aligned for a pointer.
+cdef dict handles = {}
 
 
 cdef const void* find(const char* request) except NULL:
-    name, *options = request.decode().split(" ")
-    cdef Function function = FUNCTIONS.get(name)
+    cdef list words = request.decode().split(" ")
+    cdef Function function = FUNCTIONS.get(words[0])
     if function is None:
-        raise ImportError(f"the installed thnn_cy has no {name}: upgrade it")
+        raise ImportError(f"the installed thnn_cy has no {words[0]}: upgrade it")
     function.load(False)
     function.load(True)
-    cdef Binding binding = bindings.setdefault(<bytes>request, Binding(function, options))
-    return &binding.handle
+    cdef bytes handle = handles.setdefault(<bytes>request, bind(function, words[1:]))
+    return <const char*>handle
 
 
 cdef int call(

@@ -37,24 +37,27 @@ typedef struct {
 } Transpose;
 
 /* The last QUAD elements overlap those before them. There it adds -0, which changes no number. */
-INLINE void transpose_quads(const Motion motion, const int whole, const Transpose t,
-                            real scale, Lookahead *ahead)
+INLINE void transpose_quads(const Motion motion, const Transpose t, real scale, Lookahead *ahead)
 {
+    const int whole = t.count == LANES;
     const ivec valid = LANE_NUMBERS < (ireal)t.count;
     idx at[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) at[i] = MIN(i, t.count - 1) * t.step;
+    for (idx i = 0; motion == TO_VECTORS && !whole && i < LANES; i++)
+        at[i] = MIN(i, t.count - 1) * t.step;
     for (idx next = 0; next < t.length; next += QUAD) {
         const idx k = MIN(next, t.length - QUAD);
         real *data = t.data + k, *vectors = t.vectors + k * t.vector_step;
         vec v[QUAD];
-        if (ahead) UNROLLED for (int i = 0; i < LINES_PER_QUAD; i++) look_ahead(ahead);
+        if (ahead->pace) UNROLLED for (int i = 0; i < LINES_PER_QUAD; i++) look_ahead(ahead);
         if (motion == TO_VECTORS) {
-            UNROLLED for (int i = 0; i < QUAD; i++)
-                v[i] = whole ? vec_load_quads(data + i * t.step, QUAD * t.step)
-                             : vec_gather_quads(data, at + i);
+            if (whole)
+                UNROLLED for (int i = 0; i < QUAD; i++)
+                    v[i] = vec_load_quads(data + i * t.step, QUAD * t.step);
+            else
+                UNROLLED for (int i = 0; i < QUAD; i++) v[i] = vec_gather_quads(data, at + i);
             vec_transpose_quads(v);
             UNROLLED for (int i = 0; i < QUAD; i++)
-                vec_store(vectors + i * t.vector_step, whole ? v[i] : (vec)((ivec)v[i] & valid));
+                vec_store(vectors + i * t.vector_step, (vec)((ivec)v[i] & valid));
             continue;
         }
         UNROLLED for (int i = 0; i < QUAD; i++) {
@@ -88,8 +91,7 @@ INLINE void transpose_elements(const Motion motion, const Transpose t, real scal
     for (idx k = 0; k < t.length; k++) {
         real *data = t.data + k, *lanes = t.vectors + k * t.vector_step;
         if (motion == TO_VECTORS) vec_store(lanes, (vec){0});
-        UNROLLED for (int p = 0; p < LANES; p++) {
-            if (p >= t.count) break;
+        for (idx p = 0; p < t.count; p++) {
             if (motion == TO_VECTORS) lanes[p] = data[p * t.step];
             else if (motion == FROM_VECTORS) data[p * t.step] = lanes[p];
             else data[p * t.step] += scale * lanes[p];
@@ -112,21 +114,16 @@ INLINE void transpose_pairs(const Motion motion, const Transpose t)
     }
 }
 
-INLINE void transpose(const Motion motion, const Transpose t, real scale, Lookahead *ahead)
-{
-    if (t.length < QUAD) transpose_elements(motion, t, scale);
-    else if (t.count == LANES) transpose_quads(motion, 1, t, scale, ahead);
-    else transpose_quads(motion, 0, t, scale, ahead);
-}
-
 INLINE void prefetch_elements(const real *first, idx count)
 {
     for (idx i = 0; i < count; i += LINE) __builtin_prefetch(first + i);
 }
 
 /* The same for any number of positions. Each LANES of them have vectors that lie `onward` from the
- * ones before. Positions that are neighbours are merely copied. It prefetches `lead` further on. */
-INLINE void move_with(const Motion motion, Transpose t, idx onward, idx lead, real scale)
+ * ones before. Positions that are neighbours are merely copied. Unless `ahead` has a pace, it
+ * prefetches `lead` elements further on. */
+INLINE void move_with(const Motion motion, Transpose t, idx onward, idx lead, real scale,
+                      Lookahead *ahead)
 {
     idx left = t.count;
     if (t.step == 1 && t.length == 1) {
@@ -141,18 +138,18 @@ INLINE void move_with(const Motion motion, Transpose t, idx onward, idx lead, re
             else vec_store_first(t.data, v + scale * vec_load(t.vectors), count);
         }
     } else if (t.step == 2 && t.length == 2 && motion != ADD_VECTORS) {
-        for (t.count = LANES; left >= LANES; left -= LANES, t.data += 2 * LANES) {
+        for (; left > 0; left -= LANES, t.data += 2 * LANES, t.vectors += onward) {
             prefetch_elements(t.data + lead, 2 * LANES);
+            t.count = MIN(left, LANES);
             transpose_pairs(motion, t);
-            t.vectors += onward;
         }
-        t.count = left;
-        if (left) transpose_pairs(motion, t);
     } else {
         for (; left > 0; left -= LANES, t.data += LANES * t.step, t.vectors += onward) {
             t.count = MIN(left, LANES);
-            if (t.step < t.length + LINE) prefetch_elements(t.data + lead, t.count * t.step);
-            transpose(motion, t, scale, 0);
+            if (!ahead->pace && t.step < t.length + LINE)
+                prefetch_elements(t.data + lead, t.count * t.step);
+            if (t.length < QUAD) transpose_elements(motion, t, scale);
+            else transpose_quads(motion, t, scale, ahead);
         }
     }
 }
@@ -164,7 +161,7 @@ typedef struct {
 } Repeats;
 
 INLINE void move_rows_with(const Motion motion, const Transpose first, const Repeats rows,
-                           idx onward, real scale)
+                           idx onward, real scale, Lookahead *ahead)
 {
     /* Rows are too short and too far apart for the CPU to foresee them. */
     const idx lead = rows.count > 8 ? 8 * rows.step : rows.samples > 1 ? rows.sample_step : LEAD;
@@ -173,16 +170,20 @@ INLINE void move_rows_with(const Motion motion, const Transpose first, const Rep
             Transpose t = first;
             t.data += n * rows.sample_step + i * rows.step;
             t.vectors += n * rows.vector_sample_step + i * rows.vector_step;
-            move_with(motion, t, onward, lead, scale);
+            move_with(motion, t, onward, lead, scale, ahead);
         }
 }
 
-NOINLINE void move_rows(Motion motion, const Transpose *first, const Repeats *rows,
-                        idx onward, real scale)
+/* `given` may be NULL. */
+NOINLINE void move_rows(Motion motion, const Transpose *first, const Repeats *rows, idx onward,
+                        real scale, Lookahead *given)
 {
-    if (motion == TO_VECTORS) move_rows_with(TO_VECTORS, *first, *rows, onward, scale);
-    else if (motion == FROM_VECTORS) move_rows_with(FROM_VECTORS, *first, *rows, onward, scale);
-    else move_rows_with(ADD_VECTORS, *first, *rows, onward, scale);
+    Lookahead ahead = given ? *given : (Lookahead){0};
+#define MOVE(motion) move_rows_with(motion, *first, *rows, onward, scale, &ahead)
+    if (motion == TO_VECTORS) MOVE(TO_VECTORS);
+    else if (motion == FROM_VECTORS) MOVE(FROM_VECTORS);
+    else MOVE(ADD_VECTORS);
+    if (given) *given = ahead;
 }
 
 #endif

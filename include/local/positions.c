@@ -28,7 +28,7 @@ NOINLINE void copy_columns(Motion motion, Strip s, RingRow row, idx begin, idx e
 }
 
 /* The columns go in groups of one for each phase, apart from a few at either end. */
-INLINE void copy_strip(const Motion motion, const Strip s, const RingRow row)
+NOINLINE void copy_strip(Motion motion, const Strip s, const RingRow row)
 {
     const idx skipped = (row.column + row.phases - 1) / row.phases;
     const idx head = MIN(skipped * row.phases - row.column, s.columns);
@@ -42,7 +42,7 @@ INLINE void copy_strip(const Motion motion, const Strip s, const RingRow row)
         t.length = s.planes, t.vector_step = row.plane_step;
         rows.count = row.phases, rows.step = s.column_step, rows.vector_step = row.phase_step;
     }
-    move_rows(motion, &t, &rows, LANES, 1);
+    move_rows(motion, &t, &rows, LANES, 1, 0);
     if (head) copy_columns(motion, s, row, 0, head);
     if (tail < s.columns) copy_columns(motion, s, row, tail, s.columns);
 }
@@ -59,13 +59,13 @@ INLINE idx sample_step_of(const Run *r) { return (r->y.planes | 1) * LANES; }
 INLINE idx block_step_of(const Run *r) { return (r->y.samples + 1) * sample_step_of(r); }
 
 /* Moves y, or the bias, to or from the buffer. */
-INLINE void move_strip(Motion motion, const Run *r, const Strip s, real *buffer)
+NOINLINE void move_strip(Motion motion, const Run *r, const Strip s, real *buffer)
 {
     const int planar = s.column_step == 1;
     const Transpose t = {s.data, s.column_step, s.columns, planar ? 1 : s.planes, buffer, LANES};
     const Repeats rows = {s.samples, planar ? s.planes : 1, s.plane_step, LANES, s.sample_step,
                           sample_step_of(r)};
-    move_rows(motion, &t, &rows, block_step_of(r), r->scale);
+    move_rows(motion, &t, &rows, block_step_of(r), r->scale, 0);
 }
 
 INLINE void move_bias(Motion motion, const Run *r)
@@ -169,24 +169,14 @@ INLINE idx part_length(idx length, idx most, idx unit)
     return (units + parts - 1) / parts * unit;
 }
 
-INLINE void transpose_weights(const Motion motion, const Run *r, const FilterBlock *w,
-                              Lookahead *given)
+/* Filters that follow one another in memory count as one. */
+NOINLINE void move_weights(Motion motion, const Run *r, const FilterBlock *w, Lookahead *ahead)
 {
-    const int joined = w->length == r->filter_step;
-    Transpose t = {r->weight + w->position * r->position_step + w->filter * r->filter_step + w->tap,
-                   r->position_step, w->count, joined ? w->rows * w->length : w->length,
-                   w->vectors, LANES};
-    Lookahead ahead = *given;
-    for (idx i = joined ? 1 : w->rows; i > 0; i--) {
-        transpose(motion, t, r->scale, &ahead);
-        t.data += r->filter_step, t.vectors += w->taps * LANES;
-    }
-    *given = ahead;
-}
-
-NOINLINE void pack_weights(const Run *r, const FilterBlock *w, Lookahead *ahead)
-{
-    transpose_weights(TO_VECTORS, r, w, ahead);
+    real *first = r->weight + w->position * r->position_step + w->filter * r->filter_step + w->tap;
+    Transpose t = {first, r->position_step, w->count, w->length, w->vectors, LANES};
+    Repeats filters = {1, w->rows, r->filter_step, w->taps * LANES, 0, 0};
+    if (w->length == r->filter_step) t.length *= w->rows, filters.count = 1;
+    move_rows(motion, &t, &filters, 0, r->scale, ahead);
 }
 
 /* Aims the prefetches at the filters that follow the block's. */
@@ -208,7 +198,7 @@ INLINE void aim(Lookahead *ahead, const Run *r, const FilterBlock *w)
 }
 
 /* Moves on to the next block, or from a length of 0 to the first. Returns whether there is one. */
-INLINE int next_block(const Run *r, FilterBlock *w, Lookahead *ahead)
+NOINLINE int next_block(const Run *r, FilterBlock *w, Lookahead *ahead)
 {
     w->tap += w->length;
     if (w->tap == r->length) w->tap = 0, w->filter += w->rows;
@@ -272,7 +262,7 @@ static void forward(const Run *r)
     const real *ring = r->ring + r->first / r->stride;
     move_bias(TO_VECTORS, r);
     while (next_block(r, &w, &g.ahead)) {
-        pack_weights(r, &w, &g.ahead);
+        move_weights(TO_VECTORS, r, &w, &g.ahead);
         g.rows = w.rows, g.depth = w.length, g.b_steps = r->offsets + w.tap;
         g.accumulate = w.tap > 0;
         g.initial = w.tap ? 0 : buffer_of(r, &w) + r->y.samples * g.c_column;
@@ -306,7 +296,7 @@ static void backward(const Run *r)
         if (!w.tap) e = 0;
         for (g.rows = 0; e < r->entries && r->taps[e] < w.tap + w.length; e += width, g.rows++)
             a_rows[g.rows] = (r->taps[e] - w.tap) * LANES, c_rows[g.rows] = r->offsets[e];
-        pack_weights(r, &w, &g.ahead);
+        move_weights(TO_VECTORS, r, &w, &g.ahead);
         g.depth = w.rows;
         for (idx n = 0, done = 0; n < r->y.samples; n += done) {
             UNROLLED for (int j = 0; j < TILE_COLUMNS; j++)
@@ -355,7 +345,7 @@ static void accumulate(const Run *r)
                 g.b[j] = ring + w.position + r->offsets[w.tap + k + j];
             g.c = vectors + k * LANES;
         }
-        transpose_weights(ADD_VECTORS, r, &w, &g.ahead);
+        move_weights(ADD_VECTORS, r, &w, &g.ahead);
     }
 }
 
