@@ -81,6 +81,20 @@ def test_height_and_width_stay_free(make, saved, rng):
             assert_agrees(model(x), expected)
 
 
+def test_a_language_model_takes_any_batch_and_length(saved, rng):
+    net = nn.LanguageModel(
+        idx_to_token="abc", wordvec_size=3, rnn_size=4, batchnorm=True
+    ).evaluate()
+    model, text = saved(net, np.zeros((1, 2), int)), rng.integers(3, size=(3, 9))
+    assert model.operators.count("LSTM") == 2
+    assert_agrees(model(text), net.forward(text))
+    square = net[3]
+    with pytest.raises(
+        ValueError, match=r"layer 1, LSTM.* remembers the states of its earlier use"
+    ):
+        saved(nn.Sequential(square, square), ones(1, 2, 4))
+
+
 def test_ceil_mode_at_every_remainder(saved, rng):
     net = nn.ConcatTable(*poolings())
     model = saved(net, ones(1, 1, 8, 8))

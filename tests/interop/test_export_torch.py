@@ -235,3 +235,28 @@ sys.modules["thnn_cy"] = None
 module, x, expected = torch.load("saved.pt", weights_only=False)
 torch.testing.assert_close(module(x), expected)"""
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.parametrize("size", [(1, 9), (3, 13), (10, 4), (7, 2, 9), (1, 11, 3)])
+def test_linear_upsampling_is_pytorchs(size, aligned, rng):
+    kind = nn.SpatialUpSamplingBilinear if len(size) == 2 else nn.VolumetricUpSamplingTrilinear
+    layer = kind(dict(zip(kind._sizes, size, strict=True)), align_corners=aligned)
+    x, mode = rng.normal(size=(2, 3, 4, 5, 6)[: len(size) + 2]), kind.__name__.split("ing")[1]
+    expected = torch.nn.functional.interpolate(torch.tensor(x), size, None, mode.lower(), aligned)
+    assert_every_form_gives(expected, layer, x)
+
+
+def test_instance_norm_of_volumes_is_pytorchs(rng):
+    layer, x = nn.InstanceNormalization(3).double(), rng.normal(size=(2, 3, 4, 1, 1))
+    layer.bias += [1, 2, 3]
+    x_, weight, bias = map(torch.tensor, (x, layer.weight, layer.bias))
+    assert_every_form_gives(
+        torch.nn.functional.instance_norm(x_, None, None, weight, bias), layer, x
+    )
+
+
+def assert_every_form_gives(expected, layer, x):
+    exported = to_module(layer, x)(torch.tensor(x)).detach()
+    for actual in layer.forward(x), layer.freeze().forward(x), exported:
+        np.testing.assert_allclose(actual, expected, atol=1e-12)

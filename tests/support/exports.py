@@ -11,7 +11,7 @@ from support.layer_cases import CASES, each, leaves, name_of
 from thnn_cy import nn
 
 SAMPLED = [(2, 2, 4, 5), (2, 3, 6, 2)]
-WITHOUT_EQUIVALENT = "Fractional", "SparseLinear", "IndexLinear"
+WITHOUT_EQUIVALENT = "Fractional", "SparseLinear", "IndexLinear", "NoiseFill"
 EXPORTED = [case for case in CASES if not any(name in name_of(case) for name in WITHOUT_EQUIVALENT)]
 EXPORTED += [
     (lambda: nn.TemporalConvolutionLocal(3, 2, 7, 4, padding="same"), (2, 7, 3)),
@@ -67,6 +67,9 @@ RESIZABLE = [
     lambda: nn.SpatialUpSamplingNearest(3),
     lambda: nn.SpatialUpSamplingBilinear(3),
     lambda: nn.SpatialUpSamplingBilinear({"oheight": 7, "owidth": 1}),
+    lambda: nn.SpatialUpSamplingBilinear({"oheight": 11, "owidth": 1}, align_corners=False),
+    lambda: nn.Sequential(nn.SpatialConvolution(2, 8, 1, 1), nn.DepthExpand2x()),
+    lambda: nn.SpatialCircularPadding(2, 0, 1, 3),
     lambda: nn.SpatialZeroPadding(-1, 2, 1, -2),
     lambda: nn.SpatialCrossMapLRN(2, 0.5),
     lambda: nn.SpatialContrastiveNormalization(2, [1, 2, 1]),

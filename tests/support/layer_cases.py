@@ -66,6 +66,19 @@ def inception():
     return nn.Inception(inputSize=2, transfer=nn.Tanh(), **sizes)
 
 
+def language_model(**settings):
+    """Each of its passes starts from zero states, as those of the other cases do."""
+    model = nn.LanguageModel(idx_to_token="abcde", wordvec_size=3, rnn_size=4, **settings)
+    for layer in model:
+        if hasattr(layer, "remember_states"):
+            layer.remember_states = False
+    return model
+
+
+def tokens(rng):
+    return np.array([[0, 4, 4], [2, 0, 1]])
+
+
 POINTWISE = """Abs ELU Exp HardShrink HardTanh Identity Contiguous Copy LeakyReLU LogSigmoid
     LogSoftMax Mul PReLU RReLU ReLU ReLU6 Sigmoid SoftMax SoftMin SoftPlus SoftShrink SoftSign
     Square Tanh TanhShrink Threshold Dropout GatedLinearUnit Max Min Sum Mean Squeeze"""
@@ -149,6 +162,7 @@ CASES = [
     (lambda: nn.SpatialBatchNormalization(2, affine=False), IMAGE),
     (lambda: nn.VolumetricBatchNormalization(2), VOLUMES),
     (lambda: nn.InstanceNormalization(2), IMAGES),
+    (lambda: nn.InstanceNormalization(2), VOLUMES),
     (lambda: nn.SpatialSubtractiveNormalization(2, np.arange(15).reshape(3, 5)), IMAGES),
     (lambda: nn.SpatialDivisiveNormalization(2, [1, 2, 4], 1, 3), IMAGES),
     (lambda: nn.SpatialContrastiveNormalization(2), IMAGE),
@@ -157,12 +171,16 @@ CASES = [
     (lambda: nn.SpatialZeroPadding(2, -1, -2, 1), IMAGES),
     (lambda: nn.SpatialReflectionPadding(2, 1, 0, -1), IMAGES),
     (lambda: nn.SpatialReplicationPadding(2), IMAGE),
+    (lambda: nn.SpatialCircularPadding(2, 1, 0, 5), IMAGES),
+    (lambda: nn.SpatialCircularPadding(1), IMAGE),
     (lambda: nn.VolumetricReplicationPadding(1, 0, 2, -1), VOLUME),
     (lambda: nn.Padding(0, 2, 2, 1.5, 1), FRAMES),
     (lambda: nn.Padding(1, -2), ROWS),
     (lambda: nn.SpatialUpSamplingNearest(2), IMAGES),
     (lambda: nn.VolumetricUpSamplingNearest(2), VOLUME),
     (lambda: nn.SpatialUpSamplingBilinear(2), IMAGE),
+    (lambda: nn.SpatialUpSamplingBilinear(3, align_corners=False), IMAGES),
+    (lambda: nn.VolumetricUpSamplingTrilinear(2, align_corners=False), VOLUME),
     (lambda: nn.VolumetricUpSamplingTrilinear({"odepth": 3, "oheight": 6, "owidth": 5}), VOLUMES),
     (nn.SpatialGridSamplerBilinear, [IMAGES, (2, 3, 2, 2)]),
     (
@@ -194,7 +212,17 @@ CASES = [
     (lambda: nn.MV(True), [FRAMES, (2, 6)]),
     (nn.GRUFused, [(2, 6), (2, 6), (2, 2)]),
     (nn.LSTMFused, [(2, 8), (2, 8), (2, 2)]),
-    (lambda: nn.LookupTable(5, 3), lambda rng: np.array([[0, 4, 4], [2, 0, 1]])),
+    (lambda: nn.LookupTable(5, 3), tokens),
+    (lambda: nn.LSTM(4, 3), FRAMES),
+    (lambda: nn.LSTM(4, 3), [(2, 3), FRAMES]),
+    (lambda: nn.LSTM(4, 3), [(2, 3), (2, 3), FRAMES]),
+    (lambda: nn.VanillaRNN(4, 3), FRAMES),
+    (lambda: nn.VanillaRNN(4, 3), [(2, 3), FRAMES]),
+    (lambda: nn.TemporalAdapter(nn.Linear(4, 2)), FRAMES),
+    (language_model, tokens),
+    (lambda: language_model(model_type="rnn", dropout=0.25, batchnorm=True), tokens),
+    (lambda: nn.NoiseFill(1), IMAGES),
+    (nn.DepthExpand2x, (2, 8, 3, 5)),
     (lambda: nn.SparseLinear(5, 3), lambda rng: np.array([[[1, 0.5], [4, 2]], [[1, 3], [0, 1]]])),
     (lambda: nn.IndexLinear(5, 3), keyed),
     (lambda: nn.ShaveImage(1), IMAGES),

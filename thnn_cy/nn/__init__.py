@@ -109,13 +109,16 @@ from ._criteria import (
 from ._dropout import Dropout, SpatialDropout, VolumetricDropout
 from ._frozen import Frozen
 from ._graph import Step, gModule
+from ._language import LanguageModel
 from ._local import SpatialConvolutionLocal, TemporalConvolutionLocal, VolumetricConvolutionLocal
 from ._lp_pooling import SpatialLPPooling
 from ._models import (
     AuxiliaryLossTable,
+    DepthExpand2x,
     Inception,
     InplaceClip01,
     Maxout,
+    NoiseFill,
     ScaleTable,
     ShaveImage,
     TotalVariation,
@@ -148,8 +151,10 @@ from ._poolings import (
 )
 from ._quadratic import Bilinear, Euclidean
 from ._random import manualSeed
+from ._recurrent import LSTM, TemporalAdapter, VanillaRNN
 from ._resizing import (
     Padding,
+    SpatialCircularPadding,
     SpatialGridSamplerBilinear,
     SpatialReflectionPadding,
     SpatialReplicationPadding,
@@ -199,6 +204,7 @@ sys.modules.update({f"{__name__}.{name}": _migration for name in _migration.MODU
 
 __all__ = [
     "ELU",
+    "LSTM",
     "MM",
     "MV",
     "Abs",
@@ -232,6 +238,7 @@ __all__ = [
     "CrossEntropyCriterion",
     "Decorator",
     "DepthConcat",
+    "DepthExpand2x",
     "DistKLDivCriterion",
     "DotProduct",
     "Dropout",
@@ -256,6 +263,7 @@ __all__ = [
     "L1Cost",
     "L1Penalty",
     "LSTMFused",
+    "LanguageModel",
     "LeakyReLU",
     "Linear",
     "Log",
@@ -281,6 +289,7 @@ __all__ = [
     "Narrow",
     "NarrowTable",
     "Node",
+    "NoiseFill",
     "Normalize",
     "PReLU",
     "Padding",
@@ -313,6 +322,7 @@ __all__ = [
     "SpatialAdaptiveMaxPooling",
     "SpatialAveragePooling",
     "SpatialBatchNormalization",
+    "SpatialCircularPadding",
     "SpatialClassNLLCriterion",
     "SpatialContrastiveNormalization",
     "SpatialConvolution",
@@ -349,6 +359,7 @@ __all__ = [
     "Sum",
     "Tanh",
     "TanhShrink",
+    "TemporalAdapter",
     "TemporalConvolution",
     "TemporalConvolutionLocal",
     "TemporalMaxPooling",
@@ -358,6 +369,7 @@ __all__ = [
     "TotalVariation",
     "Transpose",
     "Unsqueeze",
+    "VanillaRNN",
     "View",
     "VolumetricAveragePooling",
     "VolumetricBatchNormalization",

@@ -106,6 +106,7 @@ class Exporter(Translator):
     def __init__(self, net: Module, example: Any) -> None:
         self.example, self.weights = example, Weights(net)
         self.inputs: list[int] = []
+        self.remembering: set[int] = set()  # The ids of the recurrent layers that hold a state.
         super().__init__(net, [()], set())
 
     def input(self) -> Held:
@@ -128,6 +129,10 @@ class Exporter(Translator):
         )
 
     def lower(self, layer: Module, path: Path, input: Held) -> Held:
+        if getattr(layer, "remember_states", False):
+            if id(layer) in self.remembering:
+                raise refusal(label_of(layer, path), "it remembers the states of its earlier use")
+            self.remembering.add(id(layer))
         if kind_of(layer) is SpatialLPPooling:
             return self.sequence(layer, path, input)
         if kind_of(layer) is GradientReversal:

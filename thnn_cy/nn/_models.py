@@ -1,4 +1,4 @@
-"""Ready-made blocks, and the layers that OpenFace, fast-neural-style and waifu2x brought."""
+"""Ready-made blocks, and the layers of OpenFace, fast-neural-style, texture_nets and waifu2x."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +15,12 @@ from ._lp_pooling import SpatialLPPooling as SpatialLPPooling  # Saved pickles l
 from ._module import Module
 from ._normalization import SpatialBatchNormalization
 from ._poolings import SpatialMaxPooling
+from ._random import fill_uniform
 from ._resizing import framed
 from ._shapes import Identity, View
 from ._sums import total
 from ._tables import SelectTable
-from ._values import Array, Value, as_batch, each, expect_rank, expect_table
+from ._values import Array, Shaped, Value, as_batch, each, expect_rank, expect_table
 
 
 class Maxout(Sequential):
@@ -115,6 +116,49 @@ class TotalVariation(Identity, fields="strength", buffers="x_diff y_diff"):
             gradInput[..., :-1, :-1] += step
             gradInput[neighbours] -= step
         return gradInput
+
+
+class NoiseFill(Layer, fields="num_noise_channels mult"):
+    """Replaces the last planes of (N, C, H, W) by uniform noise in [0, `mult`), in either mode."""
+
+    mult = 1.0
+
+    def __init__(self, num_noise_channels: int) -> None:
+        self.num_noise_channels = num_noise_channels
+
+    def _noisy(self, images: Array) -> Array:
+        expect_rank(images, 4)
+        if not 0 <= (count := self.num_noise_channels) <= (planes := images.shape[1]):
+            raise ValueError(f"input has {planes} planes, of which {count} cannot be filled")
+        return images[:, planes - count :]
+
+    def updateOutput(self, input: Array) -> Value:
+        fill_uniform(self._noisy(output := input.copy()), 0, self.mult)
+        return output
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        self._noisy(gradInput := gradOutput.copy()).fill(0)
+        return gradInput
+
+
+class DepthExpand2x(Layer, torch_name="w2nn.DepthExpand2x"):
+    """Doubles the sides of (N, 4*C, H, W). Each quarter of the planes fills one corner of 2x2."""
+
+    def _planes(self, input: Shaped) -> int:
+        expect_rank(input, 4)
+        if input.shape[1] % 4:
+            raise ValueError(f"input has {input.shape[1]} planes, expected a multiple of 4")
+        return input.shape[1] // 4
+
+    def updateOutput(self, input: Array) -> Value:
+        planes, (batch, _, height, width) = self._planes(input), input.shape
+        output = np.empty((batch, planes, 2 * height, 2 * width), input.dtype)
+        for (y, x), quarter in zip(np.ndindex(2, 2), np.split(input, 4, 1), strict=True):
+            output[..., y::2, x::2] = quarter
+        return output
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        return np.concatenate([gradOutput[..., y::2, x::2] for y, x in np.ndindex(2, 2)], 1)
 
 
 class InplaceClip01(Layer, torch_name="w2nn.InplaceClip01"):

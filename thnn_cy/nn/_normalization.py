@@ -89,7 +89,10 @@ class VolumetricBatchNormalization(BatchNormalization):
 
 
 class InstanceNormalization(Affine, fields="nOutput eps prev_N"):
-    """Normalises each plane of each image by its own statistics, in either mode."""
+    """Normalises each plane of each sample by its own statistics, in either mode.
+
+    It takes images, ([N,] C, H, W), or a batch of volumes, (N, C, T, H, W).
+    """
 
     eps = 1e-5
     prev_N = -1  # Torch7's class builds its inner batch norm when this is not the batch size.
@@ -99,12 +102,12 @@ class InstanceNormalization(Affine, fields="nOutput eps prev_N"):
         self._create(nOutput)
 
     def _as_one_image(self, array: Array) -> Array:
-        return array.reshape(1, -1, *array.shape[-2:])
+        return array.reshape(1, -1, *array.shape[1 + (array.ndim > 3) :])
 
     def updateOutput(self, input: Array) -> Value:
-        expect_rank(input, 3, 4)
-        if input.shape[-3] != self.nOutput:
-            raise ValueError(f"input has {input.shape[-3]} planes, expected {self.nOutput}")
+        expect_rank(input, 3, 4, 5)
+        if (found := input.shape[input.ndim > 3]) != self.nOutput:
+            raise ValueError(f"input has {found} planes, expected {self.nOutput}")
         if not len(input):
             return input.copy()
         planes = self._as_one_image(input)

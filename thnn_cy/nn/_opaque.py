@@ -42,6 +42,8 @@ class Replica:
         for key in self.parts if layers is None else layers:
             for part in self.parts[key]:
                 part.output = part._saved = None
+                if layers is None:  # Any thread may get this replica next.
+                    part._drop_states()
 
 
 REPLICA: ContextVar[Replica] = ContextVar("thnn_cy.replica")

@@ -70,7 +70,11 @@ class Part:
         for part in self._parts():
             for name in ("output", "gradInput", "_saved"):
                 vars(part).pop(name, None)
+            part._drop_states()
         return self
+
+    def _drop_states(self) -> None:
+        """Forgets what one pass hands on to the next, as a recurrent layer's may."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not _is_transient(self, name)}

@@ -61,6 +61,27 @@ class SpatialReplicationPadding(Sides, Kernel, operator="SpatialReplicationPaddi
     """Repeats the image's edge at each side."""
 
 
+class SpatialCircularPadding(Sides):
+    """Continues the image at each side with its opposite side, which tiles without a seam."""
+
+    def updateOutput(self, input: Array) -> Value:
+        expect_rank(input, 3, 4)
+        margins = (self.pad_t, self.pad_b), (self.pad_l, self.pad_r)
+        for pair, length in zip(margins, input.shape[-2:], strict=True):
+            if min(pair) < 0 or max(pair) > length:
+                raise ValueError(f"the padding is {pair}, expected 0 to {length} for {input.shape}")
+        return np.pad(input, [*[(0, 0)] * (input.ndim - 2), *margins], "wrap")
+
+    def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
+        for axis, before in ((input.ndim - 2, self.pad_t), (input.ndim - 1, self.pad_l)):
+            length = input.shape[axis]
+            head, middle, tail = np.split(gradOutput, [before, before + length], axis)
+            gradOutput = middle.copy()
+            gradOutput[along(axis, slice(length - before, None))] += head
+            gradOutput[along(axis, slice(tail.shape[axis]))] += tail
+        return gradOutput
+
+
 class VolumetricReplicationPadding(
     Kernel,
     operator="VolumetricReplicationPadding",
@@ -156,15 +177,23 @@ class VolumetricUpSamplingNearest(SpatialUpSamplingNearest, operator="Volumetric
 
 
 class SpatialUpSamplingBilinear(
-    UpSampling, operator="SpatialUpSamplingBilinear", fields="scale_factor oheight owidth"
+    UpSampling,
+    operator="SpatialUpSamplingBilinear",
+    fields="scale_factor oheight owidth",
+    scalars="align_corners",
 ):
-    """Linear interpolation with aligned corners, by a factor or to {"oheight": H, "owidth": W}."""
+    """Linear interpolation, by a factor or to {"oheight": H, "owidth": W}.
+
+    The centres of the corner pixels stay in place, or with `align_corners=False` the outer edges.
+    """
 
     _sizes: ClassVar[tuple[str, ...]] = ("oheight", "owidth")
     scale_factor: int | None = None
     oheight = owidth = None
+    align_corners = True
 
-    def __init__(self, params: int | Mapping[str, int]) -> None:
+    def __init__(self, params: int | Mapping[str, int], *, align_corners: bool = True) -> None:
+        self.align_corners = align_corners
         if not isinstance(params, Mapping):
             self.scale_factor = params
         elif set(params) == set(self._sizes):
@@ -181,12 +210,12 @@ class SpatialUpSamplingBilinear(
             sizes = [getattr(self, name) for name in self._sizes]
         else:
             sizes = [length * self.scale_factor for length in batch.shape[2:]]
-        output = type(self)._forward_kernel(batch, None, *sizes)
+        output = type(self)._forward_kernel(batch, None, *sizes, **self._scalars())
         return output if batch is input else output[0]
 
     def updateGradInput(self, input: Array, gradOutput: Array) -> Value:
-        shape = self._batch(input).shape
-        return type(self)._input_kernel(self._batch(gradOutput), None, *shape).reshape(input.shape)
+        shape, batch = self._batch(input).shape, self._batch(gradOutput)
+        return type(self)._input_kernel(batch, None, *shape, **self._scalars()).reshape(input.shape)
 
 
 class VolumetricUpSamplingTrilinear(

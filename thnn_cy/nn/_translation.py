@@ -21,6 +21,7 @@ from ._aliasing import Cell, Held, Unsettled, are_faithful, cells, joined, resto
 from ._arithmetic import AddConstant, GradientReversal, L1Penalty, MulConstant
 from ._dropout import Dropping
 from ._graph import gModule
+from ._language import LanguageModel
 from ._layer import Kernel, Layer
 from ._lowering.images import UNPOOLING, letters
 from ._lowering.routing import FOLD, ITEM, MAP, TABLE, UNFOLD
@@ -31,6 +32,7 @@ from ._module import GRADIENTS, Module, Output, Path
 from ._opaque import OPAQUE
 from ._outputs import dotted, paths_of
 from ._poolings import Maxima, SpatialMaxUnpooling, VolumetricMaxUnpooling
+from ._recurrent import TemporalAdapter
 from ._storage import address
 from ._values import Array, each, leaves
 
@@ -328,6 +330,7 @@ ROUTES: dict[type[Module], Callable[[Translator, Module, Path, Held], Held]] = {
     containers.Sequential: Translator.sequence,
     containers.Decorator: Translator.sequence,
     Maxout: Translator.sequence,
+    LanguageModel: Translator.sequence,
     containers.ConcatTable: Translator.concat_table,
     containers.Concat: Translator.concat,
     containers.DepthConcat: Translator.concat,
@@ -335,6 +338,7 @@ ROUTES: dict[type[Module], Callable[[Translator, Module, Path, Held], Held]] = {
     containers.Parallel: Translator.parallel,
     containers.MapTable: Translator.map_table,
     containers.Bottle: Translator.folded,
+    TemporalAdapter: Translator.folded,
     Inception: Translator.folded,
     SpatialLPPooling: Translator.lp_pooling,
     gModule: Translator.graph,

@@ -251,7 +251,8 @@ def softmax(operator: Softmax, writer: Writer, node: Value) -> str:
 @spell.register
 def resize(operator: portable.Resize, writer: Writer, node: Value) -> str:
     (x,) = node.inputs
-    settings: dict[str, Any] = {"coordinate_transformation_mode": "align_corners"}
+    positions = "align_corners" if operator.align_corners else "half_pixel"
+    settings: dict[str, Any] = {"coordinate_transformation_mode": positions}
     if operator.mode == "nearest":
         settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     if isinstance(operator.target, int):
@@ -282,6 +283,24 @@ def embedding(operator: portable.Embedding, writer: Writer, node: Value) -> str:
         scale = np.where(norms > operator.max_norm, operator.max_norm / (norms + 1e-7), 1)
         return writer.emit("Gather", writer.array(rows * scale, table.dtype), indices)
     return writer.emit("Gather", table, indices)
+
+
+@spell.register
+def recurrence(operator: portable.Recurrence, writer: Writer, node: Value) -> str:
+    """ONNX Runtime takes only sequences that have the time first."""
+    (x, *weights), hidden = node.inputs[:3], node.shape[2]
+    gates = np.r_[tuple(operator.columns(hidden, "iofc"))]
+    weight, bias = (np.asarray((writer.constant(w) or w).array).T[gates] for w in weights)
+    arrays = weight[:, :-hidden], weight[:, -hidden:], np.append(bias, np.zeros_like(bias))
+    y = writer.emit(
+        "LSTM" if operator.cell == "lstm" else "RNN",
+        writer.emit("Transpose", x, perm=[1, 0, 2]),
+        *(writer.array(array[None], node.dtype) for array in arrays),
+        "",
+        *(writer.emit("Unsqueeze", state, writer.integers([0])) for state in node.inputs[3:]),
+        hidden_size=hidden,
+    )
+    return writer.emit("Transpose", writer.emit("Squeeze", y, writer.integers([1])), perm=[1, 0, 2])
 
 
 @spell.register

@@ -22,7 +22,7 @@ LARGEST_FILE = (1 << 31) - (1 << 20)  # Protocol buffers end at 2 GiB, and the n
 # ONNX Runtime has no float64 kernel for these.
 FLOAT32_ONLY = frozenset(
     {"AveragePool", "Conv", "ConvTranspose", "Elu", "GlobalAveragePool", "GlobalMaxPool"}
-    | {"InstanceNormalization", "LRN", "LeakyRelu", "PRelu", "Resize", "Softplus"}
+    | {"InstanceNormalization", "LRN", "LSTM", "LeakyRelu", "PRelu", "RNN", "Resize", "Softplus"}
 )
 Operand = Value | str  # A string is the name of a tensor in the file.
 Spelling = Callable[[Any, "Writer", Value], str]

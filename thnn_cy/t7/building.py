@@ -14,13 +14,14 @@ from . import dialects, graphs
 from .attributes import LISTING, is_free, is_listable
 from .dialects import Fields
 from .fields import Budget, from_torch, kind
+from .namesakes import is_namesake
 from .nesting import Step, run
 from .registry import (
     BUILT_IN,
     REGISTERED,
     Maker,
+    can_build,
     is_built_in,
-    is_known,
     is_network,
     unknown_classes,
 )
@@ -38,9 +39,8 @@ def build(record: Record, file_bytes: int, makers: dict[str, Maker] = REGISTERED
     with np.errstate(all="ignore"):
         net = run(builder.part(record), FormatError)
         if builder.unknown:
-            inner = {value.name for value in walk(builder.unknown) if is_network(value)}
-            outer = {unknown.name for unknown in builder.unknown}
-            raise unknown_classes(outer | {name for name in inner if not is_known(name)})
+            inner = [v for v in walk(builder.unknown) if is_network(v) and not can_build(v)]
+            raise unknown_classes({unknown.name for unknown in builder.unknown + inner})
         if not isinstance(net, nn.Module):
             raise FormatError(f"{record.name} is not a network")
         slots = net._arrays()
@@ -79,6 +79,8 @@ class Builder:
             name, fields = record.name, dict(record.fields)
         elif record.name in dialects.WRAPPERS:
             return (yield self.part(dialects.unwrapped(record, self.budget)))
+        elif is_namesake(record):
+            name, fields = "", {}  # No class has that name.
         else:
             name, fields = dialects.modern(record, self.budget)
         maker = self.makers.get(name) or BUILT_IN.get(name)
@@ -122,7 +124,7 @@ class Builder:
         for name, value in fields.items():
             if name == "modules":
                 fields[name] = yield from self.layers(value, name)
-            elif isinstance(value, Record) and (value.name in self.makers or is_known(value.name)):
+            elif isinstance(value, Record) and (value.name in self.makers or can_build(value)):
                 fields[name] = yield self.part(value)
         return fields
 

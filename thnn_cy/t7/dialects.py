@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from . import torch_rnn
 from .extensions import IGNORED, own_name
 from .fields import Budget, number, whole
 from .values import FormatError, Function, Record
@@ -55,6 +56,10 @@ def modern(record: Record, budget: Budget) -> tuple[str, Fields]:
         fields["modules"] = [new for old in stages for new in without_weights(old, budget)]
     elif name == "nn.InstanceNormalization":
         fields.pop("prev_N", None)  # It describes the inner batch norm, which is dropped.
+    elif name == torch_rnn.MODEL:
+        fields = torch_rnn.model_from_file(fields, budget)
+    elif name == torch_rnn.ADAPTER:
+        fields = torch_rnn.adapter_from_file(fields, budget)
     elif name == "nn.CMul":
         fields.setdefault("size", list(getattr(fields.get("weight"), "shape", ())))
     elif name == "nn.MapTable" and fields.get("shared") is False:

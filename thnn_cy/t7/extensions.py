@@ -17,6 +17,7 @@ IGNORED: dict[str, Callable[[Any], Any]] = {
     "nn.NarrowTable": lambda layer: layer.length < 0,
     "nn.SpatialConvolutionLocal": lambda layer: (layer.padEndW, layer.padEndH) != (None, None),
     "nn.SpatialFullConvolution": is_grouped_or_dilated,
+    "nn.SpatialUpSamplingBilinear": lambda layer: not layer.align_corners,
     "nn.TemporalRowConvolution": lambda layer: layer.padW,
     "nn.VolumetricAveragePooling": lambda layer: (
         layer.ceil_mode or layer.padT or layer.padW or layer.padH

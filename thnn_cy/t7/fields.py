@@ -99,6 +99,10 @@ def checked(cls: type[Part], name: str, value: Any, budget: Budget) -> Any:
     if name in TENSORS:
         array = (budget.reals if name in REALS else budget.tensor)(value, name)
         return array if array.size else None
+    if name == "idx_to_token":
+        if not all(isinstance(token, str) for token in budget.items(value, name)):
+            raise FormatError(f"{name} holds something other than strings")
+        return list(value)
     if name in LISTS:
         return [list(budget.sizes(item, name)) for item in budget.items(value, name)]
     if TRUNCATED.fullmatch(name):

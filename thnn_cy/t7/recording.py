@@ -10,6 +10,7 @@ from ..nn._module import GRADIENTS
 from ..nn._part import Part
 from ..nn._poolings import Unpooling
 from ..nn._storage import zeros_alike
+from . import torch_rnn
 from .attributes import LISTING, holds_layers, listing
 from .blanks import blanks
 from .extensions import IGNORED, own_name
@@ -98,4 +99,8 @@ class Recorder:
             fields["indices"] = fields["pooling"]["indices"]
         if isinstance(part, nn.Inception | nn.MapTable) and part.modules:
             fields["module"] = fields["modules"][0]
+        if cls is nn.LanguageModel:
+            return torch_rnn.model_to_file(fields)
+        if cls is nn.TemporalAdapter:
+            return torch_rnn.adapter_to_file(fields)
         return fields | graph_fields(steps, fields["modules"]) if steps else fields

@@ -8,6 +8,7 @@ import numpy as np
 from .. import nn
 from ..nn._part import Part
 from . import dialects, layers
+from .namesakes import ORIGINS, is_namesake
 from .values import FormatError, Record
 
 Maker = type[Part] | Callable[[dict[Any, Any]], nn.Module]
@@ -43,6 +44,11 @@ def is_known(name: str) -> bool:
     return name in REGISTERED or name in BUILT_IN or dialects.has(name)
 
 
+def can_build(record: Record) -> bool:
+    """Whether the record's class is known, and is not another project's of the same name."""
+    return record.name in REGISTERED or (is_known(record.name) and not is_namesake(record))
+
+
 def is_network(value: Any) -> bool:
     """Whether this is the record of a module, be its class known or not."""
     if not isinstance(value, Record):
@@ -68,6 +74,11 @@ def unknown_classes(names: Iterable[str]) -> FormatError:
         "\n".join(
             [
                 f"unknown classes: {', '.join(names)}",
+                *(
+                    f"The built-in {name} is {ORIGINS[name].project}'s, which has other fields."
+                    for name in names
+                    if name in ORIGINS
+                ),
                 "Write a layer for each, and register it before loading. For example:",
                 "    class MyLayer(thnn_cy.nn.Module):  # The file's fields become attributes.",
                 "        def updateOutput(self, input): ...",

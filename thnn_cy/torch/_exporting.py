@@ -265,7 +265,7 @@ def resize(operator: portable.Resize, builder: Builder, node: Value) -> Any:
     target = operator.target
     settings: Any = {"scale_factor": float(target)} if isinstance(target, int) else {"size": target}
     if operator.mode == "linear":
-        settings |= {"mode": INTERPOLATIONS[node.ndim - 3], "align_corners": True}
+        settings |= {"mode": INTERPOLATIONS[node.ndim - 3], "align_corners": operator.align_corners}
     return functional.interpolate(*builder.inputs(node), **settings)
 
 
@@ -292,6 +292,20 @@ def embedding(operator: portable.Embedding, builder: Builder, node: Value) -> An
 
 
 @spell.register
+def recurrence(operator: portable.Recurrence, builder: Builder, node: Value) -> Any:
+    (x, weight, bias, *given), hidden = builder.inputs(node), node.shape[2]
+    gates = operator.columns(hidden, "ifco")
+    weight, bias = (torch.cat([array[..., gate] for gate in gates], -1) for array in (weight, bias))
+    matrices = (rows.t().contiguous() for rows in (weight[:-hidden], weight[-hidden:]))
+    parameters = [*matrices, bias, torch.zeros_like(bias)]
+    zeros = x.new_zeros((1, x.size(0), hidden))
+    h0, c0, *_ = *(state.unsqueeze(0) for state in given), zeros, zeros
+    function, states = (torch.lstm, [h0, c0]) if operator.cell == "lstm" else (torch.rnn_tanh, h0)
+    # The flags mean biases, one layer, no dropout, trainable, one direction, and the batch first.
+    return function(x, states, parameters, True, 1, 0.0, True, False, True)[0]
+
+
+@spell.register
 def gather(operator: Gather, builder: Builder, node: Value) -> Any:
     x, indices = builder.inputs(node)
     return x[(slice(None),) * operator.axis + (indices.long(),)]
@@ -302,7 +316,8 @@ def pad(operator: Pad, builder: Builder, node: Value) -> Any:
     (x,), widths = builder.inputs(node), [n for pair in reversed(operator.widths) for n in pair]
     if operator.mode == "constant":
         return functional.pad(x, widths, value=float(operator.fill))
-    return functional.pad(x, widths[:-4], "replicate" if operator.mode == "edge" else operator.mode)
+    mode = {"edge": "replicate", "wrap": "circular"}.get(operator.mode, operator.mode)
+    return functional.pad(x, widths[:-4], mode)
 
 
 @spell.register

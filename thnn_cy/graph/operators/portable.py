@@ -126,10 +126,11 @@ class Slices(Operator):
 
 @dataclass(frozen=True)
 class Resize(Operator):
-    """Enlarges by a whole factor, or resizes to a size. "linear" aligns the corners."""
+    """Enlarges by a whole factor, or resizes to a size. Only "linear" can align the corners."""
 
     mode: Literal["nearest", "linear"]
     target: int | Shape
+    align_corners: bool = False
 
     def infer(self, x: Value) -> Type:
         check_images(x, x.ndim - 2)
@@ -191,3 +192,22 @@ class Biased(Operator):
 
     def infer(self, x: Value, weight: Value, bias: Value) -> Type:
         return self.layer.infer(x, weight)
+
+
+@dataclass(frozen=True)
+class Recurrence(Operator):
+    """The hidden state at each step of (N, T, D), for a weight of (D + H, gates * H) and a bias.
+
+    The first hidden state and then the first cell state may follow, and are otherwise zero. An
+    LSTM's columns are the input, forget and output gates, and then the candidate.
+    """
+
+    cell: Literal["tanh", "lstm"]
+
+    def infer(self, x: Value, weight: Value, bias: Value, *states: Value) -> Type:
+        return Type((*x.shape[:2], weight.shape[0] - x.shape[2]), float_dtype(x, weight))
+
+    def columns(self, hidden: int, order: str) -> list[slice]:
+        """Where the gates lie, in an order such as "ifco" of their initials."""
+        starts = ["ifoc".index(gate) * hidden for gate in order] if self.cell == "lstm" else [0]
+        return [slice(start, start + hidden) for start in starts]

@@ -10,7 +10,7 @@ from ...graph.operators.checks import Window
 from ...graph.operators.convolution import Convolution, TransposedConvolution
 from ...graph.operators.elementwise import apply
 from ...graph.operators.grid_sampling import GridSample
-from ...graph.operators.indexing import Gather, Pad
+from ...graph.operators.indexing import Gather, Pad, PadMode
 from ...graph.operators.local import LocallyConnected
 from ...graph.operators.pooling import Pool, Unpool
 from ...graph.operators.rearranging import Transpose
@@ -35,6 +35,11 @@ UNPOOLING = "nn.Unpooling"
 # A connection table becomes a convolution of a copy of each connection's plane. It runs as it is if
 # those would outnumber its input and output planes by more than this factor.
 MOST_COPIES = 8
+BORDERS: dict[type[resizing.Sides], PadMode] = {
+    resizing.SpatialReflectionPadding: "reflect",
+    resizing.SpatialReplicationPadding: "edge",
+    resizing.SpatialCircularPadding: "wrap",
+}
 
 
 def letters(layer: Any) -> str:
@@ -269,18 +274,22 @@ def nearest(layer: Any, x: Value, size: Shape) -> Value:
     return resampled(x, [Taps(axis, indices) for axis, indices in enumerate(sources, 2)])
 
 
-def linear_taps(axis: int, length: int, outputs: int) -> Taps:
+def linear_taps(axis: int, length: int, outputs: int, align_corners: bool) -> Taps:
     """An output that falls on a pixel takes it twice, so that no neighbour's NaN reaches it."""
-    gaps = max(outputs - 1, 1)
-    below, rest = np.divmod(np.arange(outputs) * (length - 1), gaps)
-    share = np.where(rest, rest / gaps, 0.5)
+    if align_corners:
+        positions, unit = np.arange(outputs) * (length - 1), max(outputs - 1, 1)
+    else:
+        positions, unit = (2 * np.arange(outputs) + 1) * length - outputs, 2 * outputs
+    below, rest = np.divmod(positions.clip(0, (length - 1) * unit), unit)
+    share = np.where(rest, rest / unit, 0.5)
     return Taps(axis, np.stack([below, below + (rest > 0)], 1), np.stack([1 - share, share], 1))
 
 
 @lowers(resizing.SpatialUpSamplingBilinear, resizing.VolumetricUpSamplingTrilinear)
 @on_batches
-def linear(_: Any, x: Value, size: Shape) -> Value:
-    return resampled(x, [linear_taps(axis, x.shape[axis], n) for axis, n in enumerate(size, 2)])
+def linear(layer: Any, x: Value, size: Shape) -> Value:
+    axes = zip(range(2, x.ndim), x.shape[2:], size, strict=True)
+    return resampled(x, [linear_taps(*sizes, layer.align_corners) for sizes in axes])
 
 
 @lowers(resizing.SpatialGridSamplerBilinear, resizing.VolumetricGridSamplerBilinear)
@@ -290,12 +299,11 @@ def sampler(layer: Any, table: list[Value]) -> Value:
     return GridSample(layer.mode.removeprefix("bi"), *options)(*table)
 
 
-@lowers(resizing.SpatialReflectionPadding, resizing.SpatialReplicationPadding)
+@lowers(*BORDERS)
 @on_batches
 def image_border(layer: Any, x: Value, _: Shape) -> Value:
     margins = [(layer.pad_t, layer.pad_b), (layer.pad_l, layer.pad_r)]
-    mirrors = isinstance(layer, resizing.SpatialReflectionPadding)
-    return framed(x, margins, "reflect" if mirrors else "edge")
+    return framed(x, margins, BORDERS[type(layer)])
 
 
 @lowers(resizing.VolumetricReplicationPadding)

@@ -55,11 +55,12 @@ def batch_norm(
 def instance_norm(
     layer: Any, x: Value, weight: Value | None = None, bias: Value | None = None
 ) -> Value:
-    expect_rank(x, 3, 4)
-    if x.shape[-3] != layer.nOutput or x.shape[-2:] == (1, 1):
+    expect_rank(x, 3, 4, 5)
+    batch = x if x.ndim > 3 else reshape(x, 1, *x.shape)
+    if batch.shape[1] != layer.nOutput or math.prod(batch.shape[2:]) == 1:
         raise ValueError(f"input has shape {x.shape}, expected {layer.nOutput} larger planes")
-    batch = x if x.ndim == 4 else reshape(x, 1, *x.shape)
-    return reshape(affine(Normalize((2, 3), layer.eps)(batch), weight, bias), *x.shape)
+    y = Normalize(tuple(range(2, batch.ndim)), layer.eps)(batch)
+    return reshape(affine(y, weight, bias), *x.shape)
 
 
 def power(x: Value, p: float) -> Value:

@@ -67,7 +67,7 @@ def batch_norm(
 def instance_norm(
     layer: Any, x: Value, weight: Value | None = None, bias: Value | None = None
 ) -> Value:
-    if (batch := as_batch(x, 4)).shape[1] != layer.nOutput:
+    if (batch := as_batch(x, 5 if x.ndim > 4 else 4)).shape[1] != layer.nOutput:
         raise ValueError(f"input has shape {x.shape}, expected {layer.nOutput} planes")
     y = scaled(portable.InstanceNorm(layer.eps), batch, weight=weight, bias=bias)
     return reshape(y, *x.shape)
@@ -117,7 +117,7 @@ def nearest(layer: Any, x: Value, _: Shape) -> Value:
 @on_batches
 def linear(layer: Any, x: Value, _: Shape) -> Value:
     target = layer.scale_factor or tuple(getattr(layer, name) for name in layer._sizes)
-    return portable.Resize("linear", target)(x)
+    return portable.Resize("linear", target, bool(layer.align_corners))(x)
 
 
 @exports(poolings.SpatialAdaptiveAveragePooling, poolings.SpatialAdaptiveMaxPooling)

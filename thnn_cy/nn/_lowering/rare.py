@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.operators import portable
 from ...graph.operators.checks import Window
 from ...graph.operators.convolution import Convolution
 from ...graph.operators.elementwise import apply
@@ -17,6 +18,7 @@ from .. import _contrast as contrast
 from .._pairs import MM, MV, GRUFused, LSTMFused
 from .._poolings import FeatureLPPooling
 from .._quadratic import Bilinear, Euclidean
+from .._recurrent import LSTM, VanillaRNN
 from .._tables import MixtureTable
 from .._values import axis_of, expect_rank, expect_table
 from .arithmetic import linear
@@ -118,6 +120,13 @@ def lstm(_: Any, table: list[Value]) -> list[Value]:
     i, f, c, o = map(apply, ("sigmoid", "sigmoid", "tanh", "sigmoid"), gates)
     cell = apply("add", apply("multiply", f, cell), apply("multiply", i, c))
     return [apply("multiply", o, apply("tanh", cell)), cell]
+
+
+@exports(LSTM, VanillaRNN)
+def recurrence(layer: Any, input: Any, weight: Value, bias: Value) -> Value:
+    with checking():
+        x, states = layer._unpack(input)
+    return portable.Recurrence("lstm" if type(layer) is LSTM else "tanh")(x, weight, bias, *states)
 
 
 @exports(FeatureLPPooling)

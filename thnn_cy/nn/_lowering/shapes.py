@@ -11,7 +11,7 @@ from ...graph.values import Value
 from .. import _resizing as resizing
 from .. import _shapes as shapes
 from .._arithmetic import GradientReversal, L1Penalty
-from .._models import ShaveImage, TotalVariation
+from .._models import DepthExpand2x, ShaveImage, TotalVariation
 from .._values import expect_rank
 from .rules import cast, lowers, no_samples, reshape, sliced, squeezed
 
@@ -68,6 +68,13 @@ def pixel_shuffle(layer: Any, x: Value) -> Value:
     blocks = reshape(x, *(batch or [1]), planes // (r * r), r, r, height, width)
     shuffled = Transpose((0, 1, 4, 2, 5, 3))(blocks)
     return reshape(shuffled, *batch, planes // (r * r), height * r, width * r)
+
+
+@lowers(DepthExpand2x)
+def depth_expansion(layer: Any, x: Value) -> Value:
+    planes, (batch, _, height, width) = layer._planes(x), x.shape
+    shuffled = Transpose((0, 3, 4, 1, 5, 2))(reshape(x, batch, 2, 2, planes, height, width))
+    return reshape(shuffled, batch, planes, 2 * height, 2 * width)
 
 
 @lowers(resizing.Padding)
