@@ -17,6 +17,7 @@ include "source_packing.pxi"
 cdef enum:
     COPIED_BYTES = 64 << 10  # of a box, for one block of depth
     WIDEST_BOX = 64  # vectors
+    PLANES_IN_L1 = 3  # So few are not copied, since they stay in L1 even if they share its sets.
     STREAMS = 16  # The CPU follows so many planes by itself.
 
 
@@ -111,7 +112,6 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
                                 job.sources)
     gemm.a, gemm.a_row = filters + target * job.sources, job.sources
     gemm.b, gemm.b_step, gemm.indirection = job.source, job.source_layout.channel, indirection
-    gemm.b_copy = buffer_of(job, pointwise.packed, worker)
     gemm.c, gemm.c_row = job.target, job.target_layout.channel
     gemm.partial = buffer_of(job, pointwise.partial, worker)
     gemm.epilogue = gemm_epilogue(job, target)
@@ -122,8 +122,10 @@ cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept n
             indirection + gemm.vectors, job.gemm.lanes, run.length, source_offset(job, run),
             target_offset(job, run.sample, target) + run.x,
         )
-    if target + gemm.rows == job.targets and piece + 1 < pointwise.boxes:
-        gemm.upcoming[0] = box_ahead(pointwise, piece + 1)
+    if job.sources > PLANES_IN_L1:
+        gemm.b_copy = buffer_of(job, pointwise.packed, worker)
+        if target + gemm.rows == job.targets and piece + 1 < pointwise.boxes:
+            gemm.upcoming[0] = box_ahead(pointwise, piece + 1)
     gemm.kc = block_depth(job)
     job.gemm.multiply(&gemm)
 
