@@ -145,9 +145,8 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
     f.copied_rows = frames * job.sources * height
     for i in range(3):
         f.copied_rows *= source_phases(&job.sweeps[i], reach[i])
-    if gradient:  # Each block of target planes packs the source again, unless it is read in place.
+    if gradient:  # Each block of target planes reads the source again.
         f.copied_rows *= ceil_div(job.targets, TARGET_BLOCK)
-        f.copied_rows *= algorithm == IMPLICIT_GEMM or not suits_pointwise(job)
     f.moved_vectors = f.copied_rows * pitch / lanes
     f.strided_elements = has_strided_rows(job) * (outputs if backward else f.copied_rows * pitch)
     if packs_whole_axis(job, algorithm, 2, reach):
@@ -157,7 +156,11 @@ cdef void count_lowering(Features* f, const ConvJob* job, Algorithm algorithm) n
     if algorithm == IMPLICIT_GEMM:
         f.multiply_adds = job.positions * depth * ceil_div(job.targets, lanes)
         f.narrow_multiply_adds = f.multiply_adds * (job.targets <= lanes)
-        f.transposed_vectors = (job.positions * phases + depth) * ceil_div(job.targets, lanes)
+        f.transposed_vectors = job.positions * phases * ceil_div(job.targets, lanes)
+        if backward or gradient:
+            f.transposed_vectors += weights / lanes
+        else:  # A forward pass transposes its filters in cache.
+            f.moved_vectors += weights / lanes
         f.copied_rows += job.positions * phases * (not gradient)
         return
 

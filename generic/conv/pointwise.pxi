@@ -16,7 +16,7 @@ include "source_packing.pxi"
 
 cdef enum:
     COPIED_BYTES = 64 << 10  # of a box, for one block of depth
-    WIDEST_BOX = 64  # vectors
+    WIDEST_BOX = 120  # vectors
     PLANES_IN_L1 = 3  # So few are not copied, since they stay in L1 even if they share its sets.
     STREAMS = 16  # The CPU follows so many planes by itself.
 
