@@ -175,6 +175,16 @@ def test_no_change_of_a_weight_goes_unseen(programs):
     assert programs.compiled == len(changes)
 
 
+def test_inductors_freezing_neither_stops_compiling_nor_freezes(programs):
+    net, x = block(), images()
+    run = compiled(net)
+    with torch._inductor.config.patch(freezing=True):
+        for count in 1, 2:
+            net[0].weight.data.add_(1)
+            agree(net, x, run=run)
+            assert (programs.compiled, programs.run) == (count, count)
+
+
 def test_a_weight_that_changes_through_an_alias_during_the_call_is_seen():
     conv = nn.Conv2d(3, 3, 1).requires_grad_(False)
 

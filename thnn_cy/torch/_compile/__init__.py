@@ -27,13 +27,16 @@ from .allowance import Allowance, Exhausted
 from .partition import partitioned
 from .recording import TensorType, can_record, is_plain, needs_gradients, record
 from .serving import eagerly
-from .weights import is_weight
+from .weights import is_weight, with_weights_as_inputs
 
 
 def backend(module: fx.GraphModule, examples: Sequence[Any], **_: Any) -> Callable[..., Any]:
     """It ignores `mode` and `options`, which are Inductor's."""
-    plain = all(is_plain(x) or isinstance(x, int | torch.SymInt) for x in examples)
-    return CompiledGraph(module) if plain and can_record(module) else eagerly(module)
+    lifted, held = with_weights_as_inputs(module)
+    plain = all(is_plain(x) or isinstance(x, int | torch.SymInt) for x in (*held, *examples))
+    if not (plain and can_record(module)):
+        return eagerly(module)
+    return functools.partial(CompiledGraph(lifted), *held)
 
 
 def is_float(node: fx.Node) -> bool:

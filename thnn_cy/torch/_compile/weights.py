@@ -1,5 +1,8 @@
 """Chooses the inputs that a program takes as constants, which it may fold, fuse and pack."""
 
+import copy
+import operator
+
 import torch
 from torch import fx
 
@@ -7,6 +10,7 @@ from .recording import Record
 from .slots import Slot, found
 
 CONVOLUTION = torch.ops.aten.convolution.default
+HELD = "_dynamo_static_input_type"  # Dynamo's mark on a tensor that a module holds.
 # A matrix with more elements is read where it lies, which costs no more than its checksum would.
 LARGEST_KEPT_MATRIX = 1 << 14
 
@@ -17,7 +21,24 @@ def is_parameter(node: fx.Node) -> bool:
 
 def is_weight(node: fx.Node) -> bool:
     """Whether an input is a parameter or a buffer, or another tensor that a module holds."""
-    return is_parameter(node) or "_dynamo_static_input_type" in node.meta.get("tensor_dict", {})
+    return is_parameter(node) or HELD in node.meta.get("tensor_dict", {})
+
+
+def with_weights_as_inputs(module: fx.GraphModule) -> tuple[fx.GraphModule, list[torch.Tensor]]:
+    """A graph that first takes the tensors that this one holds, and those tensors.
+
+    Dynamo leaves the weights in the graph while Inductor's freezing is set, for any back end.
+    """
+    graph, held = copy.deepcopy(module.graph), list[torch.Tensor]()
+    for node in graph.find_nodes(op="get_attr"):
+        if isinstance(x := operator.attrgetter(node.target)(module), torch.Tensor):
+            with graph.inserting_before():
+                weight = graph.placeholder(f"held_{node.name}")
+            weight.meta = {"example_value": x, "tensor_dict": {HELD: "guarded"}}
+            node.replace_all_uses_with(weight)
+            graph.erase_node(node)
+            held.insert(0, x)
+    return (fx.GraphModule(module, graph) if held else module), held
 
 
 def kept_weights(records: list[Record]) -> set[fx.Node]:
