@@ -28,6 +28,7 @@ cdef SamplerPlan* reshape_sampler(
         plan_packed_gather(s)
     elif kind != INPUT_GRADIENT:
         plan_gather(s)
+        plan_tiles(s, typical_grid)
     if kind != INPUT_GRADIENT and not s.channels_in_lanes and not is_planar(output):
         plan_planar(state, &s.plan.workspace, &s.planar_output, output, s.batch, s.planes, s.points)
         s.output = planar_layout(s.planes, s.points)

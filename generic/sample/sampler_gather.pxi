@@ -18,6 +18,8 @@ include "sampler_windows.pxi"
 
 cdef enum:
     CHUNK_POINTS = 1024  # a piece of work
+    TILE_ROWS = 32
+    TILE_COLUMNS = 128
     CHAIN_PLANES = 64  # So many planes are summed between compensated additions.
 
 
@@ -39,7 +41,21 @@ cdef void plan_gather(SamplerSchedule* s) noexcept nogil:
     limit_loads(&s.gathering, s.sums, GATHER_QUAD - s.planes if s.channels_in_lanes
                 else s.gathering.taps - s.size[0])
     s.one_pass = (not s.channels_in_lanes and s.planes <= 2 * PASS_PLANES and s.size[0] > 1
-                  and s.sums[0].shape == WINDOW_2X2 and not s.gathering.huge)
+                  and s.axes == 2 and s.gathering.taps <= 2 and not s.gathering.huge)
+
+
+cdef void plan_tiles(SamplerSchedule* s, const real* grid) noexcept nogil:
+    """If the grid's long rows cross many of the image's, each point starts a cache line in every
+    plane. A piece is then a tile of the grid, whose rows find those lines still in L1."""
+    cdef idx rows = s.points // s.columns, way
+    if not grid or s.axes == 3 or s.columns < 2 * TILE_COLUMNS:
+        return
+    grid += 2 * (rows // 2 * s.columns + s.columns // 2 - 32)
+    way = offset_between(s, grid, grid + 2 * 64) // s.gathering.axis[1].step
+    way = max(way, -way)  # rows of the image that 64 points cross
+    s.tiled = 24 <= way <= 128 and way * s.columns * s.planes > 64 * 256
+    if s.tiled:
+        s.gathers = ceil_div(rows, TILE_ROWS) * ceil_div(s.columns, TILE_COLUMNS)
 
 
 cdef idx run_length(const SamplerSchedule* s) noexcept nogil:
@@ -238,23 +254,35 @@ cdef void gather_run(
             repair_values(s, output, all)
 
 
-cdef void gather_chunk(const SamplerJob* job, idx n, idx piece, int worker) noexcept nogil:
+cdef void gather_points(
+    const SamplerJob* job, Gather* all, idx n, idx start, idx stop
+) noexcept nogil:
     cdef const SamplerSchedule* s = job.schedule
-    cdef idx start = piece * CHUNK_POINTS, stop = min(start + CHUNK_POINTS, s.points)
-    if s.kind != SAMPLED_OUTPUT and s.gathering.taps == 1:  # The nearest pixel has no slope.
-        memset(job.arrays.grad_grid + s.axes * (n * s.points + start), 0,
-               s.axes * (stop - start) * sizeof(real))
+    cdef idx point = s.axes * (n * s.points + start)
+    if s.gathering.slopes and s.gathering.taps == 1:  # The nearest pixel has no slope.
+        memset(job.arrays.grad_grid + point, 0, s.axes * (stop - start) * sizeof(real))
         return
-    cdef Gather all = Gather(
-        table=worker_table(job, worker), image=job.arrays.input + n * s.input.sample, count=0,
-        planes=s.planes, area=s.input.channel,
-        lead=prefetch_lead(s, job.arrays.grid, n * s.points + start))
-    cdef idx point
     while start < stop:
         all.count, point = min(s.run, stop - start), s.axes * (n * s.points + start)
         if s.one_pass and all.count > TABLE_STEP:
             all.count -= all.count % TABLE_STEP
-        gather_run(s, &all, job.arrays.grid + point,
+        gather_run(s, all, job.arrays.grid + point,
                    job.arrays.output + element_at(&s.output, n, 0, start),
                    job.arrays.grad_grid + point if s.gathering.slopes else NULL)
         start += all.count
+
+
+cdef void gather_chunk(const SamplerJob* job, idx n, idx piece, int worker) noexcept nogil:
+    cdef const SamplerSchedule* s = job.schedule
+    cdef idx start = piece * CHUNK_POINTS, count = min(CHUNK_POINTS, s.points - start), rows = 1
+    cdef idx row, column, across = ceil_div(s.columns, TILE_COLUMNS)
+    if s.tiled:
+        row, column = piece // across * TILE_ROWS, piece % across * TILE_COLUMNS
+        start, count = row * s.columns + column, min(TILE_COLUMNS, s.columns - column)
+        rows = min(TILE_ROWS, s.points // s.columns - row)
+    cdef Gather all = Gather(
+        table=worker_table(job, worker), image=job.arrays.input + n * s.input.sample, count=0,
+        planes=s.planes, area=s.input.channel,
+        lead=prefetch_lead(s, job.arrays.grid, n * s.points + start))
+    for row in range(rows):
+        gather_points(job, &all, n, start + row * s.columns, start + row * s.columns + count)

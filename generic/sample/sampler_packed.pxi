@@ -9,7 +9,7 @@ parts changes no bits and may follow the thread count.
 from libc.string cimport memcpy
 
 from .common cimport ceil_div, idx, is_planar, real, reserve, round_up, times
-from .sampler cimport SAMPLE_CUBIC
+from .sampler cimport SAMPLE_CUBIC, SAMPLE_NEAREST
 
 include "sampler_gather.pxi"
 include "sampler_kernels.pxi"
@@ -56,6 +56,8 @@ cdef bint packing_pays(const SamplerSchedule* s, const real* grid) noexcept nogi
     """
     if not (is_planar(s.input) and 2 * s.planes > GATHER_QUAD and 2 * s.points >= s.volume):
         return False
+    if s.sampler.mode == SAMPLE_NEAREST and s.planes <= GATHER_QUAD:
+        return is_scattered(s, grid)
     return (times(s.volume, 16) <= LARGEST_PACK and (s.batch > 1 or s.planes > GATHER_QUAD)
             or s.axes == 3 or s.sampler.mode == SAMPLE_CUBIC or is_scattered(s, grid))
 

@@ -33,6 +33,7 @@ cdef struct SamplerSchedule:
     Indexing gathering
     WindowSum sums[3]
     bint channels_in_lanes
+    bint tiled  # whether a piece of the gather is a tile of the grid, and not a run of its points
     bint one_pass  # whether the planar gather is done while indexing
 
     # The packed gather and the scatter work on channel blocks of `depth` planes. Each worker has a
@@ -72,7 +73,7 @@ cdef SamplerSchedule* start_schedule(
     s.points, s.columns = out[0] * out[1] * out[2], out[2]
     s.gathers = s.packed_gathers = s.scatters = s.spans = s.plan.workspace.bytes = 0
     s.planar_output.kernels, s.channels_in_lanes = NULL, False
-    s.one_pass = s.shared = False
+    s.one_pass = s.tiled = s.shared = False
 
     # Either direction takes about a cycle for every two pixels of a window, in each plane and in
     # two more for the indexing.

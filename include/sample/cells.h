@@ -20,8 +20,8 @@ typedef struct {
     vec middle;    /* the pixel at which the coordinate 0 lies */
     vec centre;    /* a whole pixel near it, plus ROUNDER */
     vec tolerance; /* In double precision, c + 1 drops a c as small as 2^-54. */
-    /* Linear windows that start at the *inner* pixels need no care. These are the bits of the first
-     * one plus ROUNDER, and the way to the last one. */
+    /* Windows that start at the *inner* pixels need no care. These are the bits of the first one
+     * plus ROUNDER, and the way to the last one. */
     uvec inner, inner_span;
     ivec inner_offset; /* of the first one */
     uvec steps;
@@ -39,8 +39,8 @@ NOINLINE void set_lane_axis(LaneAxis *to, const Indexing *how, int a)
     const double middle = axis->origin * axis->scale - axis->shift;
     /* A padded point is stopped at the outer pixels, and the last rows may have to be deferred. */
     const int is_padded = how->padding != OUTSIDE_ZEROS;
-    const idx end = axis->size - 2 - 3 * (a == how->axes - 1 && how->limit != INT64_MAX);
-    const idx first = is_padded ? MAX(axis->first, 1) : axis->first;
+    const idx end = axis->size - how->taps - 3 * (a == how->axes - 1 && how->limit != INT64_MAX);
+    const idx first = is_padded && how->taps > 1 ? MAX(axis->first, 1) : axis->first;
     const idx last = how->overhangs && !is_padded ? axis->last : MIN(axis->last, end);
     *to = (LaneAxis){
         axis->origin, axis->shift, axis->reach, axis->low, axis->high, axis->first, axis->last,
@@ -142,6 +142,16 @@ INLINE vec place_inner(uvec *cell, ivec *margin, vec c, const LaneAxis *axis)
     *cell = (uvec)line - axis->inner + (uvec)before;
     *margin |= (ivec)(*cell | (axis->inner_span - *cell));
     return way + masked(before, vec_splat(1));
+}
+
+/* place_inner for the nearest pixel, which it counts likewise. A tie is not inner. */
+INLINE uvec place_nearest(ivec *margin, vec c, const LaneAxis *axis)
+{
+    vec line;
+    const vec way = way_from_line(&line, c, axis);
+    const uvec pixel = (uvec)line - axis->inner + (uvec)(way < (real)-0.5);
+    *margin |= (ivec)(pixel | (axis->inner_span - pixel)) | (vec_abs(way) == (real)0.5);
+    return pixel;
 }
 
 /* The position of one coordinate, in double precision. */

@@ -23,7 +23,8 @@ NOINLINE void copy_points(real *to, idx to_step, const real *from, idx from_step
 
 /* These two pack all but the last few points, and return how many they did. The first takes up to
  * QUAD planes, and the second LANES. It stores whole vectors, since stores are the bottleneck. */
-INLINE idx pack_quad(real *block, const idx depth, const real *from, idx area, idx planes, idx count)
+INLINE idx pack_quad(real *block, const idx depth, const real *from, idx area, idx planes,
+                     idx count)
 {
     idx i = 0;
     for (; i + LANES <= count; i += LANES) {

@@ -267,7 +267,7 @@ INLINE void index_listed(IndexRun *restrict run, const Indexing *restrict how, c
             grid = padded_points(last, grid, left, axes);
         load_points(c, grid, axes);
         if (huge) memset(bundle->at, 0, sizeof bundle->at);
-        if (__builtin_constant_p(axes) && taps == 2)
+        if (__builtin_constant_p(axes) && axes == 2 && taps <= 2)
             UNROLLED for (int a = 0; a < axes; a++)
                 moved[a] = index_axis(bundle, &offset, c[a], &run->axis[a], how, a, taps, huge);
         else
@@ -331,10 +331,34 @@ INLINE void index_inner(IndexRun *restrict run, const Indexing *restrict how, co
     run->found |= flags_of(all_moved) & SOME_UNMOVED;
 }
 
-/* Gathers from a planar image at the bundles whose 2 x 2 windows are all inner ones, and lists the
+/* index_inner for the nearest pixel. */
+INLINE void index_inner_nearest(IndexRun *restrict run, const int axes)
+{
+    const idx bundles = MIN((run->count - (axes == 3)) / LANES, RUN_BUNDLES);
+    WindowBundle *bundle = run->table;
+    const real *grid = run->grid;
+    uint64_t done = 0, bit = 1;
+    for (idx b = 0; b < bundles; b++, bit += bit, bundle++, grid += axes * LANES) {
+        vec c[3];
+        uvec offset = {0};
+        ivec margin = {0};
+        __builtin_prefetch(grid + AHEAD);
+        load_points(c, grid, axes);
+        UNROLLED for (int a = 0; a < axes; a++)
+            offset += axis_offset(place_nearest(&margin, c[a], &run->axis[a]), &run->axis[a]);
+        store_offsets(bundle->at, (ivec)offset);
+        bundle->factor[FACTOR_FILL] = (vec){0}, bundle->factor[FACTOR_WEIGHT] = vec_splat(1);
+        bundle->moved = bundle->deferred = 0;
+        done |= bit & -(uint64_t)!vec_any(margin < 0);
+    }
+    run->listed &= ~done;
+    run->found |= done ? SOME_UNMOVED : 0;
+}
+
+/* Gathers from a planar image at the bundles whose windows are all inner ones, and lists the
  * others. The indexing runs LAG bundles ahead. */
 INLINE void gather_inner(IndexRun *restrict run, const PlanarPass *pass, real *grad_grid,
-                         const idx planes, const int task)
+                         const idx planes, const int task, const int taps)
 {
     enum { LAG = 3 };
     const LaneAxis *const axis = run->axis;
@@ -351,8 +375,13 @@ INLINE void gather_inner(IndexRun *restrict run, const PlanarPass *pass, real *g
             ivec margin = {0};
             __builtin_prefetch(grid + AHEAD);
             load_points(c, grid, 2);
-            placed[b + LAG].x = place_inner(&column, &margin, c[0], &axis[0]);
-            placed[b + LAG].y = place_inner(&row, &margin, c[1], &axis[1]);
+            if (taps == 1) {
+                column = place_nearest(&margin, c[0], &axis[0]);
+                row = place_nearest(&margin, c[1], &axis[1]);
+            } else {
+                placed[b + LAG].x = place_inner(&column, &margin, c[0], &axis[0]);
+                placed[b + LAG].y = place_inner(&row, &margin, c[1], &axis[1]);
+            }
             placed[b + LAG].at = column + axis_offset(row, &axis[1]);
             run->table[b + LAG].moved = vec_bits(margin < 0), run->table[b + LAG].deferred = 0;
         }
@@ -361,11 +390,12 @@ INLINE void gather_inner(IndexRun *restrict run, const PlanarPass *pass, real *g
             run->listed |= (uint64_t)1 << b;
             continue;
         }
-        const vec x = placed[b].x, y = placed[b].y, weight[4] = {1 - x, x, 1 - y, y};
+        const vec x = taps == 1 ? (vec){0} : placed[b].x, y = taps == 1 ? x : placed[b].y;
+        const vec weight[4] = {1 - x, x, 1 - y, y};
         vec slope[3] = {{0}};
         idx at[LANES];
         UNROLLED for (int i = 0; i < LANES; i++) at[i] = ((volatile ireal *)&placed[b].at)[i];
-        sample_planes(slope, &inner, at, weight, (vec){0}, 0, b * LANES, planes, task, 2, 2);
+        sample_planes(slope, &inner, at, weight, (vec){0}, 0, b * LANES, planes, task, taps, taps);
         if (task != VALUES)
             store_pairs(grad_grid + 2 * b * LANES, slope[0] * axis[0].scales,
                         slope[1] * axis[1].scales);
@@ -399,6 +429,9 @@ static int index_points(void *table, const real *grid, idx count, const Indexing
         if (how->taps == 2 && !how->huge) {
             if (how->axes == 3) index_inner(&run, how, 3);
             else index_inner(&run, how, 2);
+        } else if (how->taps == 1 && !how->huge) {
+            if (how->axes == 3) index_inner_nearest(&run, 3);
+            else index_inner_nearest(&run, 2);
         }
         if (run.listed)
             (how->huge        ? index_huge
@@ -419,19 +452,23 @@ static int index_and_gather(real *values, idx points, real *grad_grid, const Gat
     vec check = {0};
     IndexRun run;
     start_run(&run, (void *)gather->table, grid, gather->count, how);
-    if (grad_grid) gather_inner(&run, &pass, grad_grid, planes, UNMOVED_SLOPES);
-    else if (planes == 1) gather_inner(&run, &pass, 0, 1, VALUES);
-    else gather_inner(&run, &pass, 0, planes, VALUES);
-    if (run.listed) index_bilinear(&run, how);
+    if (how->taps == 1) gather_inner(&run, &pass, 0, planes, VALUES, 1);
+    else if (grad_grid) gather_inner(&run, &pass, grad_grid, planes, UNMOVED_SLOPES, 2);
+    else if (planes == 1) gather_inner(&run, &pass, 0, 1, VALUES, 2);
+    else gather_inner(&run, &pass, 0, planes, VALUES, 2);
+    if (run.listed) (how->taps == 1 ? index_nearest : index_bilinear)(&run, how);
     for (uint64_t listed = run.listed; listed; listed &= listed - 1) {
         const idx b = __builtin_ctzll(listed);
-        const vec *pace = run.table[b].factor + FACTOR_PACE;
+        const WindowBundle *bundle = run.table + b;
+        const vec *pace = bundle->factor + FACTOR_PACE;
         vec slope[3] = {{0}};
         if (!grad_grid) {
-            check += planar_bundle(slope, &pass, run.table + b, b * LANES, planes, VALUES, 2, 2);
+            check += how->taps == 1
+                         ? planar_bundle(slope, &pass, bundle, b * LANES, planes, VALUES, 1, 1)
+                         : planar_bundle(slope, &pass, bundle, b * LANES, planes, VALUES, 2, 2);
             continue;
         }
-        planar_bundle(slope, &pass, run.table + b, b * LANES, planes, SLOPES, 2, 2);
+        planar_bundle(slope, &pass, bundle, b * LANES, planes, SLOPES, 2, 2);
         watch(&check, slope[0]), watch(&check, slope[1]);
         store_pairs(grad_grid + 2 * b * LANES, slope[0] * pace[0], slope[1] * pace[1]);
     }

@@ -46,10 +46,10 @@ typedef struct {
     /* Fills a table from `count` points, and returns which of the SOME_ flags apply. */
     int (*index)(void *table, const real *grid, idx count, const Indexing *);
 
-    /* `index` and then GatherKernels' `planar`, and with `grad_grid` its `store_slopes`. It takes up
-     * to RUN_BUNDLES whole bundles of 2 x 2 windows, in an image that is not huge and has at least
-     * two columns. Indexing keeps the arithmetic units busy and gathering the load units, so one
-     * loop of both is faster. */
+    /* `index` and then GatherKernels' `planar`, and with `grad_grid` its `store_slopes`. It takes
+     * up to RUN_BUNDLES whole bundles of bilinear or nearest points, in an image that is not huge
+     * and has two columns or more. Indexing keeps the arithmetic units busy and gathering the load
+     * units, so one loop of both is faster. */
     int (*index_and_gather)(real *values, idx points, real *grad_grid, const Gather *,
                             const WindowSum *, const real *grid, const Indexing *);
 

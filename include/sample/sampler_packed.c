@@ -4,8 +4,8 @@
 enum { AHEAD = 128 }; /* how many points on the output is prefetched */
 
 /* The planes of QUAD points, from the bundle's point i on. Each vector is one point. */
-INLINE void wide_points(vec value[QUAD], const WindowBundle *bundle, idx i, const real *const *pixel,
-                        const real weight[][LANES], const int n)
+INLINE void wide_points(vec value[QUAD], const WindowBundle *bundle, idx i,
+                        const real *const *pixel, const real weight[][LANES], const int n)
 {
     UNROLLED for (int q = 0; q < QUAD; q++) {
         const idx at = bundle->at[i + q];

@@ -4,7 +4,7 @@
 
 typedef struct {
     /* These write the gather's planes `points` apart, and tell whether the results are finite.
-     * `wide` writes a whole vector of planes. Both write a multiple of TABLE_STEP points at most. */
+     * `wide` writes a whole vector of planes. Both write whole bundles of points. */
     int (*wide)(real *output, idx points, const Gather *, const WindowSum *);
     int (*narrow)(real *output, idx points, const Gather *, const WindowSum *);
 } PackedKernels;

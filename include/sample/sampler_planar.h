@@ -42,7 +42,7 @@ INLINE void load_windows(vec *pixel, const real *plane, idx *at, const idx *offs
     }
 }
 
-/* What is made of a bundle. UNMOVED_SLOPES is quicker for linear windows of which none was moved. */
+/* What is made of a bundle. UNMOVED_SLOPES is quicker, for linear windows that all stayed put. */
 enum { VALUES, SLOPES, UNMOVED_SLOPES };
 
 /* Stores the values and returns a `watch` of them, or adds to the slopes. Only SLOPES needs a
@@ -75,8 +75,9 @@ INLINE vec sample_planes(vec slope[3], const PlanarPass *pass, idx *at, const ve
     return check;
 }
 
-INLINE vec planar_bundle(vec slope[3], const PlanarPass *pass, const WindowBundle *bundle, idx point,
-                         const idx planes, const int task, const int axes, const int taps)
+INLINE vec planar_bundle(vec slope[3], const PlanarPass *pass, const WindowBundle *bundle,
+                         idx point, const idx planes, const int task, const int axes,
+                         const int taps)
 {
     const vec *const factor = bundle->factor;
     idx at[LANES];

@@ -80,6 +80,12 @@ def test_divided_jobs_match_the_definition(axes, mode, padding_mode, planes, dty
     check_random(rng, dtype, (1, planes, *size), grid, **options)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_a_steep_grid_is_taken_in_tiles(mode, dtype, rng):
+    grid = own_positions((37, 301)) @ np.array([[0.3, 0.61], [-0.7, 0.4]]) + rng.random(2)
+    check_random(rng, dtype, (1, 3, 190, 90), grid, mode=mode, coordinates="pixels")
+
+
 @every_window
 @pytest.mark.parametrize("padding_mode", PADDINGS)
 def test_gradients_match_finite_differences(axes, mode, padding_mode, rng):
@@ -104,9 +110,13 @@ def test_whole_pixels_come_out_exactly_and_the_rest_is_the_fill(axes, mode, fill
 
 
 def test_halfway_between_two_pixels_the_even_one_is_nearest(dtype, isa):
-    x = np.arange(1, 5, dtype=dtype).reshape(1, 1, 1, 4)
-    grid = np.array([[[[at - 0.5, 0] for at in range(5)]]], dtype)
-    assert sample(x, grid, mode="nearest", coordinates="pixels").ravel().tolist() == [1, 1, 3, 3, 0]
+    x = np.arange(40, dtype=dtype).reshape(1, 1, 1, 40)
+    halves = np.arange(39) + 0.5
+    for coordinates, at in {"pixels": halves, "normalized": halves[:32] / 16 - 1}.items():
+        grid = np.stack([at, 0 * at], -1, dtype=dtype)[None, None]
+        image = x if coordinates == "pixels" else x[..., :33]
+        got = sample(image, grid, mode="nearest", coordinates=coordinates)
+        assert got.ravel().tolist() == np.rint(halves[: len(at)]).tolist()
 
 
 @every_window
