@@ -20,14 +20,19 @@ cdef struct PackingJob:
     const real* weight
     real* packed
     idx filters, width
+    bint* skips_zeros  # NULL if the plan never skips. A filter that is not finite clears it.
 
 
 cdef void pack_columns(const void* context, idx piece, int worker) noexcept nogil:
     cdef const PackingJob* job = <const PackingJob*>context
     cdef const BandedLayer* layer = job.plan.stages[0].layer
+    cdef idx depth = layer.inputs * layer.taps, start = piece * PACKED_COLUMNS
+    cdef idx stop = min(start + PACKED_COLUMNS, job.filters)
     pack_panels(job.plan.reorder, job.packed, job.weight, job.filters, layer.inputs, layer.taps,
-                job.width, min(job.width, job.plan.gemm.lanes), piece * PACKED_COLUMNS,
-                (piece + 1) * PACKED_COLUMNS)
+                job.width, min(job.width, job.plan.gemm.lanes), start, stop)
+    if job.skips_zeros and not job.plan.skipping.is_finite(job.weight + start * depth,
+                                                           (stop - start) * depth):
+        job.skips_zeros[0] = False
 
 
 cdef class KeptRepacking(KeptChain):
@@ -46,10 +51,12 @@ cdef class KeptRepacking(KeptChain):
         cdef BandedLayer* layer = &kept.layer
         if layer.transposed or not layer.weight or layer.groups > 1 and not layer.depthwise:
             raise ValueError("expected a plain layer that is depthwise or has one group")
-        # Reshaping takes these two pointers as signs of a packed weight, and does not read them.
+        # The zeros stand in for the weight, packed or not, while the plan is made. After that,
+        # these pointers only tell that the layer has one.
+        layer.packed[self.state.isa] = <real*>layer.weight
+        KeptChain.__init__(self, [kept], [None], input, output)
         layer.weight = layer.packed[self.state.isa] = <real*>layer
         kept.weight = None
-        KeptChain.__init__(self, [kept], [None], input, output)
         self.workspace = NULL  # There are more operands to come.
         self.dense("weight", weight, weight.shape, sizeof(real), False)
         if with_bias:
@@ -66,6 +73,7 @@ cdef class KeptRepacking(KeptChain):
         cdef ChainPlan plan = self.plan
         cdef PackingJob job = self.packing
         job.weight, job.packed = <real*>data[2], <real*>(workspace + self.offset)
+        job.skips_zeros = &plan.stages[0].skips_zeros if plan.stages[0].skips_zeros else NULL
         if job.filters < plan.gemm.lanes:  # The kernels load the spare lanes too.
             memset(job.packed, 0, packed_size(plan.stages[0].layer, job.width) * sizeof(real))
         for_each(pack_columns, &job, ceil_div(job.filters, PACKED_COLUMNS), self.threads)

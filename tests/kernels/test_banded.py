@@ -126,6 +126,25 @@ def test_a_zero_still_meets_an_infinite_weight(dtype, rng):
     np.testing.assert_array_equal(np.isnan(run_chain([layer], x)[0, 63]), x[0, 63] == 0)
 
 
+@pytest.mark.parametrize("outputs", [64, 100])
+def test_a_weight_that_changes_is_checked_in_each_run(outputs, dtype, rng):
+    x, weight = rectified(rng, (1, 64, 50), dtype), normal(rng, (outputs, 64, 1), dtype)
+    y = Arranged(np.zeros((1, outputs, 50), dtype), "channels-last").array
+    plan = engine("banded", dtype).KeptRepacking(x, y, weight)
+    for row, value in (0, np.nan), (40, np.inf), (outputs - 1, -np.inf), (0, 1):
+        changed = weight.copy()
+        changed[row, 63] = value
+        plan.run(x, y, changed)
+        np.testing.assert_array_equal(y, run_chain([Layer(changed)], x))
+
+
+def test_planning_for_a_changing_weight_reads_only_its_own_memory():
+    x = np.zeros((1, 50, 4096), np.float32).transpose(0, 2, 1)
+    y, weight = np.ones_like(x), np.ones((4096, 4096, 1), np.float32)
+    engine("banded", x.dtype).KeptRepacking(x, y, weight).run(x, y, weight)
+    assert not y.any()
+
+
 def test_a_zero_still_changes_the_sign_of_a_zero_sum(dtype):
     layer = Layer(np.ones((64, 64, 1), dtype), {}, Epilogue(bias=np.full(64, -0.0, dtype)))
     x = Arranged(np.zeros((1, 64, 50), dtype), "channels-last").array
