@@ -9,7 +9,7 @@ from support.onnx_cases import classifier, floats
 from support.onnx_models import one_node, parse
 
 import thnn_cy
-from thnn_cy.onnx import FormatError, UnsupportedError, load
+from thnn_cy.onnx import FormatError, UnsupportedError, files, load
 from thnn_cy.onnx.skimming import skim
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12\n"
@@ -246,13 +246,26 @@ def heavy(tmp_path, rng):
 def test_large_weights_are_read_once_even_through_a_link(heavy, tmp_path):
     path, weight = heavy
     with open(path, "rb") as file:
-        assert len(skim(file, str(path))) < 1000
+        assert len(skim(file)) < 1000
     (tmp_path / "links").mkdir()
     (link := tmp_path / "links" / "other.onnx").symlink_to(path)
     models = load(path), load(link)
     path.write_bytes(b"")
     for model in models:
         assert_array_equal(model.forward(weight), 2 * weight)
+
+
+def test_a_model_that_is_replaced_while_it_loads_keeps_its_own_weights(heavy, monkeypatch):
+    path, weight = heavy
+    onnx.save(one_node("Add", 17, weight, -weight)[0], newer := path.with_name("newer.onnx"))
+    parsed = files.parsed
+
+    def parsed_and_replaced(contents):
+        newer.replace(path)
+        return parsed(contents)
+
+    monkeypatch.setattr(files, "parsed", parsed_and_replaced)
+    assert_array_equal(load(path).forward(weight), 2 * weight)
 
 
 def test_a_large_file_that_is_cut_off_says_so(heavy):

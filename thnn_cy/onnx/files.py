@@ -4,7 +4,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -17,6 +17,9 @@ from .operators.common import DTYPES
 
 MOST_NESTING = 24  # Of branches and local functions inside one another.
 TOO_DEEP = f"its branches and functions nest past the limit of {MOST_NESTING} levels"
+# The location of a tensor that is read from the model's open file. Its path might meanwhile lead to
+# a newer model. No file can have this name.
+OWN_FILE = "\0"
 LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = (
     "is a Git LFS pointer, which stands in for the real file: fetch that with `git lfs pull`"
@@ -52,8 +55,8 @@ def dtype_of(number: int) -> np.dtype[Any]:
     raise UnsupportedError(f"{name} tensors")
 
 
-def array_of(tensor: Any, origin: str | None) -> Array:
-    """A TensorProto's elements. `origin` is the model's path, if it came from a file."""
+def array_of(tensor: Any, origin: BinaryIO | None) -> Array:
+    """A TensorProto's elements. `origin` is the model's open file, if it came from one."""
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     stored = dtype.newbyteorder("<")
     try:
@@ -76,7 +79,7 @@ def array_of(tensor: Any, origin: str | None) -> Array:
         ) from None
 
 
-def sparse_array_of(tensor: Any, origin: str | None) -> Array:
+def sparse_array_of(tensor: Any, origin: BinaryIO | None) -> Array:
     values, indices = array_of(tensor.values, origin), array_of(tensor.indices, origin)
     shape = tuple(tensor.dims)
     try:
@@ -91,31 +94,37 @@ def sparse_array_of(tensor: Any, origin: str | None) -> Array:
     return array
 
 
-def external(tensor: Any, origin: str | None, size: int) -> Array:
-    """The bytes of a tensor that lies in a file of its own."""
+def external(tensor: Any, origin: BinaryIO | None, size: int) -> Array:
+    """The bytes of a tensor that lies in a file of its own, or that was skimmed over."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = os.fsdecode(entries.get("location", ""))
     about = f"the file {location!r}, which holds the tensor {tensor.name!r},"
     if origin is None:
         raise FormatError(f"{about} can only be found if the model is loaded by its path")
-    beside = Path(origin).parent
+    offset = int(entries.get("offset", 0))
+    if offset < 0 or int(entries.get("length", size)) != size:
+        raise ValueError(f"its place in the file does not fit its size of {size} bytes")
+    if location == OWN_FILE:
+        return bytes_at(origin, offset, size, "it")
+    beside = Path(origin.name).parent
     path = Path(os.path.realpath(beside / location))
     # A download cache links both the model and its weights to files in one other folder.
     if not path.is_relative_to(beside.resolve()) and (
         ".." in Path(location).parts
         or Path(location).is_absolute()
-        or path.parent != Path(origin).resolve().parent
+        or path.parent != Path(origin.name).resolve().parent
     ):
         raise FormatError(f"{about} lies outside the model's folder")
     if not os.path.isfile(path):
         raise FormatError(f"{about} is missing from the model's folder")
-    offset = int(entries.get("offset", 0))
-    if offset < 0 or int(entries.get("length", size)) != size:
-        raise ValueError(f"its place in {location!r} does not fit its size of {size} bytes")
     with open(path, "rb") as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
             raise FormatError(f"{about} {LFS_ADVICE}")
-        if offset + size > os.fstat(file.fileno()).st_size:
-            raise FormatError(f"{about} is cut off")
-        file.seek(offset)
-        return np.fromfile(file, np.uint8, size)
+        return bytes_at(file, offset, size, about)
+
+
+def bytes_at(file: BinaryIO, offset: int, size: int, about: str) -> Array:
+    if offset + size > os.fstat(file.fileno()).st_size:
+        raise FormatError(f"{about} is cut off")
+    file.seek(offset)
+    return np.fromfile(file, np.uint8, size)

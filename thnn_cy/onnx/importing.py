@@ -9,7 +9,7 @@ import itertools
 import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
@@ -101,7 +101,7 @@ def in_order(calls: list[Call]) -> list[Call]:
 
 
 class Importer:
-    def __init__(self, model: Any, origin: str | None) -> None:
+    def __init__(self, model: Any, origin: BinaryIO | None) -> None:
         self.origin, self.counter = origin, itertools.count()
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.constants: dict[int, Array] = {}
@@ -317,7 +317,7 @@ def refusal(lacking: list[str]) -> UnsupportedError:
     return UnsupportedError(f"{advice}thnn_cy does not support: {listed}")
 
 
-def imported(model: Any, origin: str | None, wanted: Iterable[str] | None) -> Model:
+def imported(model: Any, origin: BinaryIO | None, wanted: Iterable[str] | None) -> Model:
     graph, importer = model.graph, Importer(model, origin)
     lacking: list[str] = []
     importer.size(graph.node)

@@ -124,7 +124,7 @@ def load(model: Any, outputs: Iterable[str] | None = None) -> Model:
     path = os.fsdecode(model)
     try:
         with open(path, "rb") as file:
-            proto = files.parsed(import_module(".skimming", __package__).skim(file, path))
-        return importing.imported(proto, path, outputs)
+            proto = files.parsed(import_module(".skimming", __package__).skim(file))
+            return importing.imported(proto, file, outputs)
     except FormatError as error:
         raise type(error)(f"{path}: {error}") from None

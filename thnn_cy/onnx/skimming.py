@@ -5,12 +5,13 @@ https://protobuf.dev/programming-guides/encoding/ describes the format.
 """
 
 import mmap
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
 import onnx
+
+from .files import OWN_FILE
 
 # The numbers of fields in a ModelProto, a GraphProto and a TensorProto.
 GRAPH, INITIALIZER, RAW_DATA, EXTERNAL_DATA = 7, 5, 9, 13
@@ -47,12 +48,12 @@ def fields(data: mmap.mmap, message: slice) -> Iterator[tuple[int, slice, slice]
         yield key >> 3, slice(start, stop), slice(at, stop)
 
 
-def skimmed_tensor(data: mmap.mmap, tensor: slice, name: str) -> bytes:
+def skimmed_tensor(data: mmap.mmap, tensor: slice) -> bytes:
     found = list(fields(data, tensor))
     raw = [contents for number, _, contents in found if number in (RAW_DATA, EXTERNAL_DATA)]
     if len(raw) != 1 or all(number != RAW_DATA for number, *_ in found):
         return data[tensor]
-    place = {"location": name, "offset": raw[0].start, "length": raw[0].stop - raw[0].start}
+    place = {"location": OWN_FILE, "offset": raw[0].start, "length": raw[0].stop - raw[0].start}
     pointer = onnx.TensorProto(
         data_location=onnx.TensorProto.EXTERNAL,
         external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
@@ -61,26 +62,25 @@ def skimmed_tensor(data: mmap.mmap, tensor: slice, name: str) -> bytes:
     return b"".join([*kept, pointer.SerializeToString()])
 
 
-def skimmed(data: mmap.mmap, message: slice, route: tuple[int, ...], name: str) -> bytes:
+def skimmed(data: mmap.mmap, message: slice, route: tuple[int, ...]) -> bytes:
     """`route` has the numbers of the nested fields that lead from this message to a tensor."""
     if not route:
-        return skimmed_tensor(data, message, name)
+        return skimmed_tensor(data, message)
     parts = []
     for number, whole, contents in fields(data, message):
         if number == route[0] and contents.stop - contents.start >= SMALLEST_SKIPPED:
-            inner = skimmed(data, contents, route[1:], name)
+            inner = skimmed(data, contents, route[1:])
             parts += [varint(number << 3 | SIZED), varint(len(inner)), inner]
         else:
             parts.append(data[whole])
     return b"".join(parts)
 
 
-def skim(file: BinaryIO, path: str) -> bytes:
+def skim(file: BinaryIO) -> bytes:
     """A ModelProto's bytes. A pipe or a corrupt file is read whole, for the parser to judge."""
     with (
         suppress(OSError, ValueError, LookupError),
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
-        if os.path.samestat(os.fstat(file.fileno()), os.stat(os.path.realpath(path))):
-            return skimmed(data, slice(0, len(data)), (GRAPH, INITIALIZER), os.path.basename(path))
+        return skimmed(data, slice(0, len(data)), (GRAPH, INITIALIZER))
     return file.read()
