@@ -88,6 +88,15 @@ def test_memory_does_not_grow_with_the_batch_and_threads_change_no_bit(rng, monk
     on_any_threads(lambda: compiled(build, x)[0][0])
 
 
+def test_a_step_has_one_timing_for_all_its_shares(rng, monkeypatch):
+    monkeypatch.setattr(batching, "LARGEST_CACHED", 1)
+    layer, x = convolution(rng, 8, 8), image(rng, 6, 8, 24, 24)
+    one, all_six = (compiled(layer, part)[1] for part in (x[:1], x))
+    assert [(t.output, t.multiply_adds, t.bytes) for t in all_six] == [
+        (t.output, 6 * t.multiply_adds, 6 * t.bytes) for t in one
+    ]
+
+
 def test_large_weights_are_shared_by_many_samples(rng, monkeypatch):
     monkeypatch.setattr(batching, "LARGEST_CACHED", 1)
     weight = constant(image(rng, 256, 256))

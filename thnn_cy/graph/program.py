@@ -28,6 +28,18 @@ class Timing(NamedTuple):
     bytes: int = 0  # Of its operands.
 
 
+def totals(timings: list[Timing], steps: int) -> list[Timing]:
+    """Adds up the runs of each step, given the timings of several runs of so many steps."""
+    return [
+        runs[0]._replace(
+            seconds=sum(run.seconds for run in runs),
+            multiply_adds=sum(run.multiply_adds for run in runs),
+            bytes=sum(run.bytes for run in runs),
+        )
+        for runs in (timings[step::steps] for step in range(steps))
+    ]
+
+
 def executor() -> Any:
     return import_module("thnn_cy._core.executor")
 
@@ -181,9 +193,19 @@ class Program:
         if self.share == self.batch:
             self.routines[self.batch].run([arena, *inputs, *outputs], timings)
         else:
-            samples = [array.reshape(self.batch, -1) for array in (*inputs, *outputs)]
-            for start in range(0, self.batch, self.share):
-                shares = [array[start : start + self.share] for array in samples]
-                self.routines[len(shares[0])].run([arena, *shares], timings)
+            self.run_in_shares(arena, [*inputs, *outputs], timings)
         arenas.give_back(arena, self.arena_size)
         return outputs
+
+    def run_in_shares(
+        self, arena: Array, arrays: list[Array], timings: list[Timing] | None
+    ) -> None:
+        samples = [array.reshape(self.batch, -1) for array in arrays]
+        runs: dict[int, list[Timing]] = {count: [] for count in self.routines}
+        for start in range(0, self.batch, self.share):
+            count = min(self.share, self.batch - start)
+            shares = [array[start : start + count] for array in samples]
+            self.routines[count].run([arena, *shares], None if timings is None else runs[count])
+        if timings is not None:
+            for count, routine in self.routines.items():
+                timings += totals(runs[count], len(routine.steps))
