@@ -133,6 +133,7 @@ def test_each_of_several_outputs_gets_a_file(command):
         ("--label-map -o y.npy", "--label-map needs a picture"),
         ("--top 1 -o y.png", "give --label-map"),
         ("-o y.tif", "cannot write y.tif"),
+        ("-o y.heic", "cannot write y.heic"),
         ("--mean 1,2 -o y.npy", "--mean has 2 values"),
         ("--std 0", "cannot be 0"),
     ],

@@ -266,6 +266,14 @@ def test_scores_for_each_pixel_become_a_label_map(axis, command):
     assert_array_equal(Image.open("y.png"), VOC[classes])
 
 
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_narrow_label_map_is_not_taken_for_a_picture(width, command):
+    classes = np.arange(6 * width).reshape(6, width) % 5
+    np.save("x.npy", np.eye(5)[classes].transpose(2, 0, 1)[None])
+    command("run same.t7 x.npy -o y.png")
+    assert_array_equal(Image.open("y.png"), VOC[classes])
+
+
 def test_one_plane_of_class_numbers_becomes_a_label_map(command):
     np.save("x.npy", classes := np.array([[0, 1], [3, 2]]))
     command("run same.t7 x.npy --label-map -o y.png")

@@ -92,6 +92,13 @@ def test_a_run_that_would_not_fit_is_tiled_with_progress(command, picture, monke
     assert "\rtile 5 of 6\rtile 6 of 6\r" in command("run net.t7 a.png --tile 100 -o y.npy").err
 
 
+def test_a_size_that_would_not_fit_is_named_as_the_cause(command, picture, monkeypatch):
+    thnn_cy.save(wide(), "net.t7")
+    picture(20, 30)
+    monkeypatch.setattr(limits, "available_memory", lambda: 10e6)
+    assert "give a smaller --size" in command("run net.t7 a.png --size 2000 -o y.npy", 1).err
+
+
 def test_working_memory_is_bounded_where_tiles_are_cheap(command, picture, monkeypatch):
     monkeypatch.setattr(memory, "MOST_WORKING", 8e6)
     picture(200, 300)

@@ -107,6 +107,8 @@ class Job:
         except memory.Shortage as shortage:
             if not isinstance(input, ImageInput):
                 raise ValueError(f"{shortage}; cut it up, as --max-size is for images") from None
+            if self.options.size:
+                raise ValueError(f"{shortage}; give a smaller --size") from None
             side = max(int(0.9 * max(input.size) * math.sqrt(shortage.share)), 1)
             raise ValueError(f"{shortage}; try --max-size {side}") from None
         return None

@@ -11,12 +11,13 @@ import numpy as np
 from .._atomic import replacing
 from ..graph.views import Array, Shape
 from . import common, labels
+from .inputs import SUFFIXES
 from .networks import PLANE_COUNTS
 from .normalization import Normalization
 
 FORMATS = {"npy": "npy", "png": "png", "jpg": "jpg", "jpeg": "jpg"}
 # An output with one of these endings is surely not meant as a folder.
-OTHER_FORMATS = ("avif", "bmp", "gif", "tif", "tiff", "webp", "npz", "txt", "csv", "t7")
+OTHER_FORMATS = SUFFIXES - {*FORMATS} | {"npz", "txt", "csv", "json", "t7", "onnx"}
 
 
 def identity(path: Path) -> object:
@@ -31,8 +32,8 @@ def identity(path: Path) -> object:
 def planes_of(output: Array, size: Shape, channels_last: bool) -> Array:
     """One picture as (planes, height, width). `size` and `channels_last` describe the input.
 
-    The planes are at the end that has one or three, or else at the end that leaves the input's
-    proportions.
+    An output of the input's size has its layout too. Any other has its planes at the end that has
+    one or three, or else at the end that leaves the input's proportions.
     """
     planes = (
         output[0] if output.ndim == 4 and len(output) == 1 else np.array(output, ndmin=3, copy=None)
@@ -46,8 +47,9 @@ def planes_of(output: Array, size: Shape, channels_last: bool) -> Array:
                 return False, 0
             return True, abs(math.log(height / width / proportions))
 
-        layouts = [planes, np.moveaxis(planes, -1, 0)]
-        best = min(reversed(layouts) if channels_last else layouts, key=misfit)
+        first, last = planes, np.moveaxis(planes, -1, 0)
+        own, other = (last, first) if channels_last else (first, last)
+        best = own if own.shape[1:] == size else min(own, other, key=misfit)
         # A single row or column is a list of scores, unless the input was one too.
         if 1 not in best.shape[1:] or (output.ndim > 2 and best.shape[1:] == size):
             return best
