@@ -55,7 +55,7 @@ def feature_rows(feature: str, shape: tuple[int, ...], options: dict[str, Any]) 
     if feature == "channels-last":
         x, grad = (each.contiguous(memory_format=torch.channels_last) for each in (x, grad))
     table, fill = [x.numpy(), grid.numpy()], options.get("fill", 0)
-    standard = {"align_corners": True} | ({} if fill else options)
+    standard: dict[str, Any] = {"align_corners": True} | ({} if fill else options)
     if fill:
         table[1] = (table[1] + 1) * (np.array(shape[:1:-1], np.float32) - 1) / 2
 

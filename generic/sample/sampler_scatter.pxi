@@ -170,7 +170,7 @@ cdef void scatter_spans(BandJob* own) noexcept nogil:
 cdef void unpack_band(const BandJob* own) noexcept nogil:
     cdef const SamplerSchedule* s = own.job.schedule
     cdef const ScatterBand* band = &own.band
-    cdef idx i, frame, frames = 1, rows = own.bottom - own.top, width = s.size[0]
+    cdef idx i, frames = 1, rows = own.bottom - own.top, width = s.size[0]
     cdef idx pitch = own.how.axis[1].step, area = 0
     if s.axes == 3:
         frames, rows, area = rows, s.size[1], own.how.axis[2].step
@@ -179,7 +179,7 @@ cdef void unpack_band(const BandJob* own) noexcept nogil:
         &s.grad_input, own.n, own.plane, own.top * (s.volume // s.size[s.axes - 1]))
     for i in range(band.pixels * band.depth if band.carried else 0):
         band.sums[i] += band.totals[i]
-    for frame in range(frames):
+    for _ in range(frames):
         for i in range(rows if band.by_window else 0):
             scatter_kernels(s.isa).join_windows(to + i * width, sums + 4 * i * pitch, pitch, width)
         if not band.by_window:
