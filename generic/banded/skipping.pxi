@@ -33,13 +33,17 @@ cdef struct SkippingRoom:
 
 
 cdef bint may_skip_zeros(const ChainPlan* plan, const Stage* stage) noexcept nogil:
-    """A zero still counts if its weight is infinite or NaN."""
+    """The kernel lacks an epilogue's late steps, and a zero counts if its weight is not finite.
+
+    A plan's epilogue does not point to its residual yet, so `has_late_steps` cannot see that step.
+    """
     cdef const BandedLayer* layer = stage.layer
     cdef idx depth = layer.inputs * layer.taps
     return (
         plan.skipping.multiply != NULL and stage.source.channel == 1
         and layer.inputs >= FEWEST_SKIPPING_INPUTS and depth <= DEEPEST_SKIPPING
-        and layer.outputs >= FEWEST_PANELS * plan.gemm.nr and not has_late_steps(&stage.epilogue)
+        and layer.outputs >= FEWEST_PANELS * plan.gemm.nr
+        and not (has_late_steps(&stage.epilogue) or stage.epilogue.residual_after)
         and plan.skipping.is_finite(layer.weight, layer.groups * layer.outputs * depth)
     )
 

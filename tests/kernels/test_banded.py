@@ -12,7 +12,7 @@ from support.kept_plans import ARRANGEMENTS, Arranged, engine
 from support.layouts import broadcast, fortran, reversed_strides, sliced
 
 import thnn_cy
-from thnn_cy.graph.epilogue import Epilogue
+from thnn_cy.graph.epilogue import ACTIVATIONS, Epilogue
 
 CHANNELS_LAST = [name for name in ARRANGEMENTS if "last" in name]
 
@@ -118,6 +118,17 @@ def test_zeros_are_skipped_under_any_window(options, dtype, rng):
     layers = [replace(first, epilogue=Epilogue(low=0)), Layer(second[..., None, None])]
     layers, x = layers[: 2 - ("transposed" in options)], rectified(rng, (2, 70, 17, 19), dtype)
     assert_close(on_any_threads(lambda: run_chain(layers, x)), definition(layers, x))
+
+
+@pytest.mark.parametrize("place", [None, "before", "after"])
+def test_an_input_of_many_zeros_gets_every_step_of_the_epilogue(place, dtype, rng):
+    x, channels = rectified(rng, (1, 64, 50), dtype), rng.uniform(0.5, 1.5, 69).astype(dtype)
+    weight, added = normal(rng, (69, 64, 1), dtype), place and rectified(rng, (1, 69, 50), dtype)
+    arrays = "scale", "bias", "slopes", "output_scale", "output_bias"
+    steps = [{name: channels} for name in arrays] + [{"activation": name} for name in ACTIVATIONS]
+    for step in [{"low": 0}, *steps]:
+        layers = [Layer(weight / 8, {}, Epilogue(residual=place, **step))]
+        assert_close(run_chain(layers, x, added), definition(layers, x, added))
 
 
 def test_a_zero_still_meets_an_infinite_weight(dtype, rng):
