@@ -66,7 +66,9 @@ cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
     """Threads that divide a small block each pack all of it, which is faster than sharing one."""
     s.depth, s.pixels = pack_depth(s), round_up(s.volume, 4)  # A pack ends with a cache line.
     cdef idx packs = ceil_div(s.planes, s.depth), pack_bytes = s.pixels * s.depth * sizeof(real)
-    cdef idx blocks = ceil_div(packs, max(BLOCK_BYTES // pack_bytes, 1))
+    # Sharing the indexing between two packs gains more than their spilling from L2 costs.
+    cdef idx fewest = 2 if pack_bytes < 2 * BLOCK_BYTES else 1
+    cdef idx blocks = ceil_div(packs, max(BLOCK_BYTES // pack_bytes, fewest))
     blocks = min(max(blocks, ceil_div(2 * s.threads - 1, s.batch)), packs)
     s.packs = ceil_div(packs, blocks)
     blocks = ceil_div(packs, s.packs)

@@ -44,24 +44,29 @@ INLINE int packed_with(real *output, idx points, const Gather gather, const Wind
         vec value[QUAD];
         UNROLLED for (int k = 0; k < n; k++) weight.whole[k] = pixel_weight(bundle, k, axes, taps);
         /* A cache line may take more than one bundle, so the planes take turns. */
-        const real *ahead = output + AHEAD + (point / LANES & 1) * points;
+        const real *ahead = output + AHEAD + !(point & LANES) * points;
         UNROLLED for (int c = 0; c < depth; c += 2) __builtin_prefetch(ahead + c * points);
         if (!is_wide) {
             narrow_points(value, bundle, pixel, weight.whole, n);
-            check += (value[0] + value[QUAD / 4]) + (value[QUAD / 2] + value[QUAD - 1]);
             vec_transpose_quads(value);
+            if (bundle->moved) { /* Only then is there a fill, or a sum to repair. */
+                check += (value[0] + value[QUAD / 4]) + (value[QUAD / 2] + value[QUAD - 1]);
+                UNROLLED for (int c = 0; c < QUAD; c++) value[c] += bundle->factor[FACTOR_FILL];
+            }
             UNROLLED for (int c = 0; c < QUAD; c++)
-                if (c < gather.planes)
-                    vec_store(output + c * points, value[c] + bundle->factor[FACTOR_FILL]);
+                if (c < gather.planes) vec_store(output + c * points, value[c]);
             continue;
         }
         _Pragma("GCC unroll 1") for (idx i = 0; i < LANES; i += QUAD) {
             const vec fill = vec_load_quads((const real *)&bundle->factor[FACTOR_FILL] + i, 0);
             wide_points(value, bundle, i, pixel, weight.lane, n);
-            check += (value[0] + value[QUAD / 4]) + (value[QUAD / 2] + value[QUAD - 1]);
             vec_transpose_quads(value);
+            if (bundle->moved) {
+                check += (value[0] + value[QUAD / 4]) + (value[QUAD / 2] + value[QUAD - 1]);
+                UNROLLED for (int c = 0; c < QUAD; c++) value[c] += fill;
+            }
             UNROLLED for (int c = 0; c < QUAD; c++)
-                vec_store_quads(output + c * points + i, QUAD * points, value[c] + fill);
+                vec_store_quads(output + c * points + i, QUAD * points, value[c]);
         }
     }
     return !vec_any(check - check != 0);
