@@ -167,3 +167,13 @@ def test_a_shuffle_leaves_the_channels_last_for_a_layer(split, axes, size, batch
     check(build, x)
     steps = Scheduler(shuffle_channels_last(graph_of(build, x)), {}).steps
     assert next(step for step in steps if step.node.shape[1] == 16).views[0].strides[1] == 1
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_infinite_weight_of_a_transposed_layer_reaches_only_its_own_outputs(stride, rng):
+    weight, x = rng.random((8, 16, 3, 3), np.float32), 1 + rng.random((1, 8, 5, 6), np.float32)
+    weight[1, 2, 0, 0] = np.inf
+    layer = TransposedConvolution((Window(3, stride),) * 2, (0, 0))
+    (y,), _ = compiled(lambda x: layer(x, constant(weight)), x)
+    assert np.isinf(y).sum() == 5 * 6
+    assert not np.isnan(y).any()

@@ -159,6 +159,8 @@ def schedule_layer(scheduler: Scheduler, node: Value, layer: Layer) -> bool:
         function = functools.partial(convolve_once, layer)
         scheduler.call(function, *filter(None, views), algorithm="packed in each run")
         return True
+    if layer.extra is not None and not np.isfinite(layer.weight.array).all():
+        return False  # The banded engine pads a transposed layer's input, and 0 * inf is NaN.
     view = scheduler.view(x)
     given = last if view.strides[1] == 1 or x.shape[1] == 1 else planar(x.ndim)
     if orders := fastest_route(layer, x, node, given).orders:
