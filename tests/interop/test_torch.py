@@ -1,5 +1,6 @@
 """thnn_cy.torch agrees with PyTorch, and works with its autograd, compiler and data loader."""
 
+import itertools
 import pickle
 import tracemalloc
 from functools import partial
@@ -63,6 +64,31 @@ def test_grid_sample_takes_no_planes_and_channels_last():
         assert ours.grid_sample(images, grid).is_contiguous()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(2, 2, 61, 50), (1, 2, 13, 30, 22)])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_points_on_and_between_pixels_fall_to_pytorchs_side(shape, mode, dtype):
+    axes = len(shape) - 2
+    size = shape if mode == "bilinear" else (*shape[:-1], shape[-1] // 2)
+    identity = torch.eye(axes, axes + 1, dtype=dtype).expand(shape[0], -1, -1)
+    for padding, corners in itertools.product(["zeros", "border", "reflection"], [False, True]):
+        tensors = [*draw(shape, dtype=dtype), F.affine_grid(identity, size, corners)]
+        tensors[1].requires_grad_()
+        got, want = (
+            results_and_gradients(
+                partial(module.grid_sample, mode=mode, padding_mode=padding, align_corners=corners),
+                tensors,
+            )
+            for module in (ours, F)
+        )
+        assert_close(got, want, rtol=0, atol=1e-2)  # The other side's slope differs by about 20.
+
+
+def test_an_infinite_point_finds_the_only_pixel_of_an_axis():
+    column, grid = torch.arange(3.0).view(1, 1, 3, 1), torch.tensor([[[[torch.inf, 0]]]])
+    assert ours.grid_sample(column, grid, "nearest", "border", align_corners=True) == 1
+
+
 def test_grid_sample_has_pytorchs_second_derivatives():
     def penalty_gradient(module, x, grid):
         output = module.grid_sample(x, grid, "bicubic", "border").sin().sum()
@@ -75,6 +101,18 @@ def test_grid_sample_has_pytorchs_second_derivatives():
     except RuntimeError:
         pytest.skip("this PyTorch has none")
     assert_close(penalty_gradient(ours, *tensors), want)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_points_that_are_not_finite_have_the_same_gradients_in_a_graph(mode, padding):
+    x, grid = draw(IMAGES, GRID)
+    grid.detach()[0, 0, :3, 0] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    total = ours.grid_sample(x, grid, mode, padding).sum()
+    got = torch.autograd.grad(total, (x, grid), create_graph=True)
+    want = torch.autograd.grad(total, (x, grid))
+    assert_close(got[0], want[0])
+    assert_close(got[1].sum(-1), want[1].sum(-1), equal_nan=True)  # One NaN spoils a point.
 
 
 def results_and_gradients(function, tensors):

@@ -10,27 +10,54 @@ from .. import _functions as thnn
 from ._checks import check_tensors
 from ._library import operator
 from ._operators import Array, Gradients, Needed
+from ._rounding import Rounding, depends_on_rounding
 
 OPTIONS = "str mode, str padding_mode, bool align_corners"
 MODES, PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 HALVES = (torch.float16, torch.bfloat16)
+FARTHEST = 2.0**60  # A coordinate up to this stays finite in float32 when it is scaled to pixels.
 
 
-def options(mode: str, padding_mode: str, align_corners: bool) -> dict[str, Any]:
-    return {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
+def place_points(
+    input: Array, grid: Array, gradients: str | None, mode: str, padding: str, corners: bool
+) -> tuple[Array, dict[str, Any], Rounding | None]:
+    """The grid and the options for a THNN function, and the rounding that made them, if any."""
+    options = {"mode": mode, "padding_mode": padding, "align_corners": corners}
+    is_valid = grid.ndim == input.ndim > 3 and grid.shape[-1] == input.ndim - 2
+    if not (is_valid and depends_on_rounding(mode, gradients)):  # The function reports bad shapes.
+        return grid, options, None
+    if corners and 1 in input.shape[2:] and padding != "reflection":
+        grid = grid.clip(-4, 4)  # An axis of one pixel has a scale of 0, and inf * 0 is NaN.
+    points = torch.from_numpy(np.require(grid, requirements=["C", "W"]))
+    rounding = Rounding(input.shape[2:], points, padding, corners)
+    return rounding.pixels(points).numpy(), options | {"coordinates": "pixels"}, rounding
 
 
 def output_shape(input: Any, grid: Any) -> tuple[int, ...]:
     return (*input.shape[:2], *grid.shape[1:-1])
 
 
+def differentiable_grads(
+    grad: Tensor, needed: Needed, input: Tensor, grid: Tensor, *settings: Any
+) -> Gradients:
+    """PyTorch's kernel, kept from the points that have no position because they can crash it."""
+    mode, padding, corners = settings
+    is_lost = (~grid.isfinite() if padding == "reflection" else grid.isnan()).any(-1, keepdim=True)
+    grid = grid.masked_fill(is_lost, 0).clamp(-FARTHEST, FARTHEST)
+    grad = grad.masked_fill(is_lost.movedim(-1, 1), 0)
+    backward = getattr(torch.ops.aten, f"grid_sampler_{input.ndim - 2}d_backward")
+    numbers = MODES.index(mode), PADDINGS.index(padding), corners
+    grad_input, grad_grid = backward(grad, input, grid, *numbers, needed)
+    if needed[1] and mode != "nearest":
+        grad_grid = grad_grid.masked_fill(is_lost, torch.nan)
+    return grad_input, grad_grid
+
+
 def grid_sample_backward(
     grad: Tensor, needed: Needed, input: Tensor, grid: Tensor, *settings: Any
 ) -> Gradients:
     if torch.is_grad_enabled():  # A second derivative is to follow, and only PyTorch's has one.
-        backward = getattr(torch.ops.aten, f"grid_sampler_{input.ndim - 2}d_backward")
-        numbers = MODES.index(settings[0]), PADDINGS.index(settings[1]), settings[2]
-        grads = backward(grad, input, grid, *numbers, needed)
+        grads = differentiable_grads(grad, needed, input, grid, *settings)
     else:
         gradients = "both" if all(needed) else "input" if needed[0] else "grid"
         grads = grid_sample_grads(input, grid, grad, *settings, gradients)
@@ -57,7 +84,8 @@ def grid_sampler(input: Array, grid: Array, *settings: Any) -> Any:
         else thnn.SpatialGridSamplerBilinear_updateOutput
     )
     output = np.empty(output_shape(input, grid), input.dtype)
-    return forward(input, grid, output, **options(*settings))
+    grid, options, _ = place_points(input, grid, None, *settings)
+    return forward(input, grid, output, **options)
 
 
 @operator(
@@ -72,7 +100,11 @@ def grid_sample_grads(input: Array, grid: Array, grad: Array, *rest: Any) -> Any
         else thnn.SpatialGridSamplerBilinear_updateGradInput
     )
     grad_input = None if gradients == "grid" else np.empty(input.shape, input.dtype)
-    return backward(input, grad_input, grid, None, grad, **options(*settings), gradients=gradients)
+    grid, options, rounding = place_points(input, grid, gradients, *settings)
+    grads = backward(input, grad_input, grid, None, grad, **options, gradients=gradients)
+    if rounding and gradients != "input":
+        rounding.rescale(torch.from_numpy(grads[1]))
+    return grads
 
 
 def grid_sample(

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from .._rounding import Rounding, depends_on_rounding
 from . import costs
 from .forms import Form, Kernel, Planner, engine, require, require_finite, require_real
 
@@ -16,12 +16,7 @@ FEWEST, FEWEST_TRILINEAR, SHORTEST_PLANE = 1 << 15, 1 << 11, 64
 
 
 class Sampling:
-    """The plan of the forward pass, or of the `gradients` "input", "grid" or "both".
-
-    The engine places a point exactly, and PyTorch rounds its position. On an identity grid that
-    decides which pixel is nearest, and which side's slope is the grid's gradient. So for those
-    results the grid is first turned into pixels with PyTorch's roundings.
-    """
+    """The plan of the forward pass, or of the `gradients` "input", "grid" or "both"."""
 
     def __init__(
         self, axes: int, input: Tensor, grid: Tensor, options: Any, gradients: str | None = None
@@ -31,11 +26,6 @@ class Sampling:
         require(grid.shape[0] == input.shape[0] and grid.shape[-1] == axes)
         require(0 <= options[0] < 5 - axes and 0 <= options[1] < 3)
         mode, padding, corners = MODES[options[0]], PADDINGS[options[1]], options[2]
-        self.rounds = mode == "nearest" or (mode == "linear" and gradients in ("grid", "both"))
-        require(
-            corners or padding != "reflection" or not self.rounds,
-            "no kernel that rounds a reflection as PyTorch does",
-        )
         self.x = x = Form(input.dtype, input.shape)
         self.y = y = Form(input.dtype, (*input.shape[:2], *grid.shape[1:-1]))
         self.points = Form(grid.dtype, grid.shape)
@@ -46,9 +36,8 @@ class Sampling:
         # PyTorch is vectorised on images, and loses only where the planes share the windows.
         costs.require_gain(axes == 3 or mode == "cubic" or (mode == "linear" and x.shape[1] > 2))
         self.read_input, self.lay_out = x.reader(input), self.points.reader(grid)
-        scales = [(size - corners) / 2 for size in reversed(input.shape[2:])]
-        self.scales = grid.new_tensor(scales).repeat(grid.shape[-2])  # for a row of the grid
-        self.shift = grid.new_tensor([0 if corners else -0.5]).repeat(len(self.scales))
+        rounds = depends_on_rounding(mode, gradients)
+        self.rounding = Rounding(input.shape[2:], grid, padding, corners) if rounds else None
         self.plan = engine("sampler", input).KeptSampler(
             x.stand_in(),
             y.stand_in(),
@@ -59,20 +48,12 @@ class Sampling:
             padding_mode=padding,
             align_corners=corners,
             fill=0,
-            in_pixels=self.rounds,
+            in_pixels=rounds,
         )
-
-    def rows(self, points: Tensor) -> Tensor:
-        return points.view(-1, len(self.scales))
 
     def read_grid(self, grid: Tensor) -> Tensor:
         grid = self.lay_out(grid)
-        if not self.rounds:
-            return grid
-        pixels = self.rows(grid + 1)
-        if grid.ndim == 4:  # PyTorch's vector code fuses the two, and its scalar code does not.
-            return torch.addcmul(self.shift, pixels, self.scales, out=pixels).view(grid.shape)
-        return pixels.mul_(self.scales).add_(self.shift).view(grid.shape)
+        return self.rounding.pixels(grid) if self.rounding else grid
 
     def run(self, input: Tensor, output: Tensor, grid: Tensor, *grads: Tensor | None) -> None:
         grid = self.read_grid(grid)
@@ -103,8 +84,8 @@ def plan_backward(axes: int, grad: Tensor, input: Tensor, grid: Tensor, *options
         grad_input = sampling.x.new() if wants_input else None
         grad_grid = None if gradients == "input" else sampling.points.new()
         sampling.run(input, read_grad(grad), grid, grad_input, grad_grid)
-        if grad_grid is not None and sampling.rounds:
-            sampling.rows(grad_grid).mul_(sampling.scales)
+        if grad_grid is not None and sampling.rounding:
+            sampling.rounding.rescale(grad_grid)
         return grad_input, grad_grid
 
     return differentiate
