@@ -91,6 +91,7 @@ def test_weights_that_misfit_their_settings_are_refused(change, message):
     ("error", "message", "make"),
     [
         (ValueError, "dW is 0", lambda: nn.TemporalConvolutionLocal(1, 1, 5, 3, 0)),
+        (ValueError, "kH is 6.* iH = 5", lambda: nn.SpatialConvolutionLocal(1, 1, 9, 5, 6, 6)),
         (ValueError, "padH is -1", lambda: nn.SpatialConvolutionLocal(1, 1, 5, 5, 1, 1, padH=-1)),
         (TypeError, r"iW is \(5,\)", lambda: nn.SpatialConvolutionLocal(1, 1, (5,), 5, 1, 1)),
         (

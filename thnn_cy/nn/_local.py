@@ -36,7 +36,8 @@ class ConvolutionLocal(Weighted):
                     raise TypeError(f"{name}: {prefix}{axis} is {value!r}, expected an integer")
                 if value < least:
                     raise ValueError(f"{name}: {prefix}{axis} is {value}, expected {least} or more")
-            self._set(prefix, values)
+            sizes[prefix] = tuple(map(int, values))  # A narrow NumPy integer would overflow.
+            self._set(prefix, sizes[prefix])
         before = after = sizes["pad"]
         if padding is not None:
             if any(before):
@@ -46,6 +47,11 @@ class ConvolutionLocal(Weighted):
             if after != before:
                 self._set("padEnd", after)
         positions = output_size(sizes["i"], sizes["k"], sizes["d"], before, after)
+        for axis, count, n, k in zip(self._letters, positions, sizes["i"], sizes["k"], strict=True):
+            if count < 1:
+                raise ValueError(
+                    f"{name}: k{axis} is {k}, expected it to fit in i{axis} = {n} with its padding"
+                )
         self._set("o", positions)
         return positions
 
