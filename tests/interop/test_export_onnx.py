@@ -65,6 +65,24 @@ def test_every_layer(case, saved, rng):
         assert_agrees(model(other), expected)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_a_samplers_large_fill_leaves_the_pixels_intact(mode, saved, rng):
+    net = nn.SpatialGridSamplerBilinear(align_corners=False, mode=mode, fill=-1e9)
+    grid = rng.uniform(-0.7, 0.7, (2, 9, 8, 2)).astype(np.float32)
+    grid[:, 0] = 3
+    x = [rng.standard_normal((2, 3, 15, 16), np.float32), grid]
+    model = saved(net, x)
+    np.testing.assert_allclose(model(x)[0], net.forward(x), rtol=1e-6, atol=1e-4)
+    assert model.shapes[0] == ["batch", "channels", "height", "width"]
+
+
+def test_the_even_pixel_is_the_nearest_at_a_tie(saved, rng):
+    net = nn.SpatialGridSamplerBilinear(mode="nearest", coordinates="pixels")
+    halves = np.moveaxis(np.indices((40, 40), np.float32) / 2, 0, -1)[None]
+    x = [rng.standard_normal((1, 2, 19, 21), np.float32), halves]
+    np.testing.assert_array_equal(saved(net, x)(x)[0], net.forward(x))
+
+
 @pytest.mark.parametrize("make", RESIZABLE)
 def test_height_and_width_stay_free(make, saved, rng):
     net = make().evaluate()

@@ -16,6 +16,7 @@ EXPORTED = [case for case in CASES if not any(name in name_of(case) for name in 
 EXPORTED += [
     (lambda: nn.TemporalConvolutionLocal(3, 2, 7, 4, padding="same"), (2, 7, 3)),
     (lambda: nn.SpatialConvolutionLocal(3, 2, 7, 5, 4, 2, padding="same"), (3, 5, 7)),
+    (partial(nn.SpatialGridSamplerBilinear, mode="nearest", coordinates="pixels", fill=2), SAMPLED),
     *[
         (partial(nn.SpatialGridSamplerBilinear, mode=mode, padding_mode=padding), SAMPLED)
         for mode in ("nearest", "bicubic")

@@ -37,6 +37,7 @@ FUNCTIONS = {
     "maximum": "Max",
     "negative": "Neg",
     "absolute": "Abs",
+    "rint": "Round",
     "sqrt": "Sqrt",
     "exp": "Exp",
     "log": "Log",

@@ -48,6 +48,7 @@ FUNCTIONS: dict[str, Any] = {
     "maximum": partial(first_of, python.gt),
     "negative": python.neg,
     "absolute": torch.abs,
+    "rint": torch.round,
     "sqrt": lambda x: torch.sqrt(without_pole(x)),
     "exp": torch.exp,
     "log": torch.log,

@@ -30,7 +30,9 @@ from .._sparse import LookupTable
 from .._values import expect_rank
 from .images import on_batches, sampler
 from .norms import dot, pair_of_rows, power
-from .rules import affine, cast, exports, reshape, squeezed
+from .rules import affine, cast, exports, reshape, sliced, squeezed
+
+WEIGHTS_ERROR = 2.0**-18  # The 16 weights of a bicubic sample add up to 1 within this in float32.
 
 
 def as_batch(x: Value, rank: int) -> Value:
@@ -182,6 +184,8 @@ def standard_sampler(layer: Any, table: list[Value]) -> Value:
     if not math.isfinite(own.fill):
         raise ValueError(f"fill is {own.fill}, expected a finite number in an export")
     if own.in_pixels:
+        if own.mode == "nearest":  # The division below would move a tie to either side.
+            grid = apply("rint", grid)
         own = replace(own, align_corners=own.align_corners and own.padding_mode == "reflection")
         spans = np.maximum([int(n) - own.align_corners for n in x.shape[:1:-1]], 1)
         from_edge = grid if own.align_corners else apply("add", grid, 0.5)
@@ -189,4 +193,10 @@ def standard_sampler(layer: Any, table: list[Value]) -> Value:
     standard = replace(own, in_pixels=False, fill=0)
     if not own.fill:
         return standard(x, grid)
-    return apply("add", standard(apply("subtract", x, own.fill), grid), own.fill)
+    # The fill has the weight that zero padding loses. Inside the image that is only the weights'
+    # rounding error, which is dropped because a large fill would magnify it.
+    ones = apply("power", sliced(x, 1, slice(1)), 0)
+    lost = apply("subtract", 1, standard(ones, grid))
+    is_inside = apply("less", apply("absolute", lost), WEIGHTS_ERROR)
+    outside = apply("where", is_inside, 0, lost)
+    return apply("add", standard(x, grid), apply("multiply", outside, own.fill))
