@@ -92,10 +92,13 @@ def summary(rows: Sequence[Record]) -> str:
     return table.text(SCORES, scores(rows))
 
 
-def markdown(rows: Sequence[Record]) -> str:
+def network_table(rows: Sequence[Record]) -> str:
     fastest = ({**row, "fastest peer": row["peers"].partition(",")[0]} for row in rows)
-    details = markdown_table([*COLUMNS, Column("fastest peer")], fastest)
-    return f"{markdown_table(SCORES, scores(rows))}\n\n{details}"
+    return markdown_table([*COLUMNS, Column("fastest peer")], fastest)
+
+
+def markdown(rows: Sequence[Record]) -> str:
+    return f"{markdown_table(SCORES, scores(rows))}\n\n{network_table(rows)}"
 
 
 RUN = [Column("pass", 9), Column("batch", 5)]

@@ -120,6 +120,18 @@ def summary(
     return text([COLUMNS[0], *STATISTICS, Column("target")], map(score, groups, groups.values()))
 
 
+def ratio_table(rows: Sequence[Record]) -> str:
+    """A line for each model, and then one for each row's statistics."""
+    models = grouped(rows, lambda row: row["model"])
+    ratios = [
+        {"model": name, **{r["row"]: r["ratio"] for r in own}} for name, own in models.items()
+    ]
+    columns = [Column(name, show=figure) for name in grouped(rows, lambda row: row["row"])]
+    return (
+        f"{markdown_table([Column('model'), *columns], ratios)}\n\n{summary(rows, markdown_table)}"
+    )
+
+
 def markdown(rows: Sequence[Record]) -> str:
     return f"{markdown_table(COLUMNS, rows)}\n\n{summary(rows, markdown_table)}"
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from thnn_cy._workloads.table import Column, Record, duration, figure
 
+from ..report import markdown_table
 from . import Mode
 
 
@@ -21,6 +22,10 @@ def measure(options: Namespace) -> Iterator[Record]:
 def summary(rows: Sequence[Record]) -> str:
     ratios = [row["ratio"] for row in rows]
     return f"On NumPy arrays, {min(ratios):.2f} to {max(ratios):.2f} times as fast as the peer."
+
+
+def table(rows: Sequence[Record]) -> str:
+    return markdown_table(MODE.columns, rows)
 
 
 COLUMNS = [Column("feature", 21), Column("case", 24), Column("pass", 9)]

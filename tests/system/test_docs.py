@@ -12,9 +12,16 @@ from support.processes import run_python
 import thnn_cy
 
 
-def test_the_readme_sample_runs(tmp_path, monkeypatch):
+def test_the_readme_samples_run(tmp_path, monkeypatch):
+    pytest.importorskip("onnx")
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(samples("../README.md", "python")), {})
+    kernels, model_file, _ = samples("../README.md", "python")
+    exec(kernels + model_file, {})
+
+
+def test_the_readme_sample_of_the_switch_runs():
+    pytest.importorskip("torch")
+    exec(samples("../README.md", "python")[2], {})
 
 
 def test_the_calling_convention_samples_run():
