@@ -5,8 +5,8 @@ tracing and tensor subclasses, so all of those stay PyTorch's.
 
 - `dispatch.py` keeps a decision for each signature of a call. `registry.py` registers the kernels.
 - `convolution.py`, `normalization.py`, `pooling.py`, `resampling.py`, `sampling.py` and
-  `activations.py` have the *planners* that make those decisions. `forms.py` has what they share,
-  and `costs.py` the convolutions' rule.
+  `activations.py` have the *planners* that make those decisions. `forms.py` has what they share.
+- `layer.py` describes a convolution to the engines, and `costs.py` has the rule for serving it.
 - `reporting.py` counts the outcomes.
 """
 

@@ -5,14 +5,11 @@ of nanoseconds. `python -m benchmarks.fit_switch` measures random layers and pri
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 
 from .forms import require
-
-if TYPE_CHECKING:
-    from .convolution import Layer
+from .layer import Layer
 
 VECTOR_BYTES = {"AVX512": 64, "AVX2": 32}.get(torch.backends.cpu.get_cpu_capability(), 16)
 MANY = 16  # From so many channels on, PyTorch's channels-last kernels fill their vectors.
@@ -59,7 +56,7 @@ def require_gain(condition: object) -> None:
     require(condition, "PyTorch is as fast")
 
 
-def side_of(layer: "Layer") -> str | None:
+def side_of(layer: Layer) -> str | None:
     """PyTorch's way of running the layer, or None for one that has not been measured."""
     if layer.backend.startswith("Slow"):
         return "im2col"
@@ -68,7 +65,7 @@ def side_of(layer: "Layer") -> str | None:
     return "oneDNN channels-last" if layer.x.last else "oneDNN"
 
 
-def counts(layer: "Layer", passes: int) -> dict[str, float]:
+def counts(layer: Layer, passes: int) -> dict[str, float]:
     """`inputs` and `outputs` are those of the plain convolution, whichever way it is run."""
     x, y = (layer.y, layer.x) if layer.transposed else (layer.x, layer.y)
     groups, kernel = layer.groups, layer.weight.shape[2:]
@@ -108,7 +105,7 @@ def price(side: str, direction: str, found: dict[str, float]) -> float:
     return sum(found[name] * row[column] for name, row in COSTS[direction].items())
 
 
-def is_faster(layer: "Layer", direction: str, passes: int = 1) -> bool:
+def is_faster(layer: Layer, direction: str, passes: int = 1) -> bool:
     """The layer's passes have been planned. The shapes alone decide, so reruns give equal bits."""
     side, found = side_of(layer), counts(layer, passes)
     if side is None:
