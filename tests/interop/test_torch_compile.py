@@ -4,6 +4,7 @@ import copy
 import gc
 import operator
 import os
+import random
 import threading
 import tomllib
 import weakref
@@ -120,6 +121,25 @@ def test_shapes_and_numbers_may_change(programs):
     for n, w, scale, rows in [(2, 9, 0.5, 2), (4, 7, 0.5, 2), (4, 7, 1.5, 3), (2, 9, 0.5, 2)]:
         agree(function, images(n, 3, 8, w), scale, rows, run=run)
     assert (programs.compiled, programs.run) == (3, 4)
+
+
+@pytest.mark.parametrize("array", [np.arange(9.0), np.array(2.0), np.complex64(3j), np.int64(3)])
+def test_an_input_may_be_numpys(array, programs):
+    def function(x, factor):
+        return x.sin() * torch.as_tensor(factor)
+
+    run = compiled(function)
+    for factor in array, array * 2:
+        agree(function, images().double(), factor, run=run)
+    assert (programs.compiled, programs.run) == (1, 2)
+
+
+def test_a_number_that_is_drawn_inside_keeps_its_type():
+    def function(x):
+        count = random.randint(1, 1)
+        return x.sin() * random.uniform(2, 2), (x > 0) * count
+
+    agree(function, images())
 
 
 def test_programs_for_other_shapes_share_one_copy_of_a_weight(programs):

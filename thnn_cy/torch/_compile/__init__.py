@@ -40,8 +40,14 @@ def backend(module: fx.GraphModule, examples: Sequence[Any], **_: Any) -> Callab
 
 
 def is_float(node: fx.Node) -> bool:
-    """Whether an input is a Python float, which Dynamo passes as a tensor."""
-    return bool(getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False))
+    """Whether an input is a Python float, which Dynamo passes as a tensor.
+
+    It does the same with NumPy's arrays, and with the integers that `random` draws.
+    """
+    argument = node.meta.get("grapharg")
+    if argument is None or argument.is_tensor or not argument.pass_arg_as_tensor:
+        return False
+    return node.meta["example_value"].is_floating_point()
 
 
 def type_of(x: Any) -> Any:
