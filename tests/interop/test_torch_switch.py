@@ -200,6 +200,22 @@ def test_endless_new_shapes_take_bounded_memory(monkeypatch):
     assert [row[:3] for row in ours.report()] == [("max_pool2d_with_indices", "others", 30)]
 
 
+def test_no_table_is_kept_for_a_few_long_rows():
+    with ours.enable():
+        F.interpolate(torch.ones(1, 9, 500), scale_factor=480, mode="linear")
+        F.interpolate(torch.ones(1, 1, 2, 100_000), size=(64, 1000), mode="bilinear")
+        F.interpolate(torch.ones(1, 1, 64, 64), size=(2100, 2100), mode="bilinear")
+    assert [row.served for row in ours.report()] == [False, False, True]
+
+
+def test_a_decision_keeps_nothing_as_long_as_a_list_of_points():
+    volume, points = torch.ones(1, 4, 8, 8, 8), torch.zeros(1, 1, 1, 10_001, 3, requires_grad=True)
+    with ours.enable(), torch.profiler.profile(profile_memory=True) as profile:
+        torch.autograd.grad(F.grid_sample(volume, points, align_corners=True).sum(), points)
+    assert served() == {"grid_sampler_3d", "grid_sampler_3d_backward"}
+    assert sum(event.self_cpu_memory_usage for event in profile.events()) < points.nbytes / 10
+
+
 def test_an_operator_that_only_declines_rests_until_the_program_changes():
     norm, small, large = nn.BatchNorm2d(16), torch.randn(2, 16, 1, 1), images()
     with ours.enable():

@@ -30,7 +30,7 @@ PLANNERS = {
     for family in (activations, convolution, normalization, pooling, resampling, sampling)
     for name, planner in family.PLANNERS.items()
 }
-MOST_DECISIONS = 4096  # Each holds a few kilobytes.
+MOST_DECISIONS = 4096  # Most hold 10 to 50 KB.
 QUOTA = cpu_quota() or math.inf
 PATIENCE = 100  # An operator rests after declining this many calls.
 

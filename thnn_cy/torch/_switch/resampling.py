@@ -29,6 +29,9 @@ from .forms import (
 Table = tuple[Any, Any]  # Each output's indices and weights. Without weights, one index is copied.
 # From so many outputs in all and in a plane, a call gains more than the switch costs.
 FEWEST, SHORTEST_PLANE = 1 << 15, 64
+# A plan keeps about 50 bytes for each position along an axis, and takes as long to make them as
+# PyTorch takes for a dozen rows. So a longer axis is served only if as many rows share it.
+LONG_AXIS = 2048
 
 
 def step_of(real: Any, size: int, out: int, scale: float | None) -> Any:
@@ -100,7 +103,8 @@ def plan_resizing(
     if gradient and (rule is cubic or (axes == 3 and rule is not linear)):
         last = False  # PyTorch gives these gradients in one layout only.
     x, y = Form(source.dtype, shape, last), Form(source.dtype, (*shape[:2], *out), last)
-    require(max(*shape[2:], *out) < 2**22, "positions that float32 cannot count")
+    longest = max(*shape[2:], *out)
+    require(longest <= max(LONG_AXIS, y.size // longest), "no kernel for a few long rows")
     copies = rule not in (linear, cubic)
     costs.require_gain(y.size >= FEWEST and math.prod(out) >= SHORTEST_PLANE)
     costs.require_gain(y.size >= x.size or not gradient)

@@ -37,7 +37,9 @@ class Sampling:
         costs.require_gain(axes == 3 or mode == "cubic" or (mode == "linear" and x.shape[1] > 2))
         self.read_input, self.lay_out = x.reader(input), self.points.reader(grid)
         rounds = depends_on_rounding(mode, gradients)
-        self.rounding = Rounding(input.shape[2:], grid, padding, corners) if rounds else None
+        # Each call makes its own, since it holds a row of the grid, which may be the whole grid.
+        rounding = partial(Rounding, input.shape[2:], padding_mode=padding, align_corners=corners)
+        self.rounding_for = rounding if rounds else None
         self.plan = engine("sampler", input).KeptSampler(
             x.stand_in(),
             y.stand_in(),
@@ -53,7 +55,7 @@ class Sampling:
 
     def read_grid(self, grid: Tensor) -> Tensor:
         grid = self.lay_out(grid)
-        return self.rounding.pixels(grid) if self.rounding else grid
+        return self.rounding_for(grid).pixels(grid) if self.rounding_for else grid
 
     def run(self, input: Tensor, output: Tensor, grid: Tensor, *grads: Tensor | None) -> None:
         grid = self.read_grid(grid)
@@ -84,8 +86,8 @@ def plan_backward(axes: int, grad: Tensor, input: Tensor, grid: Tensor, *options
         grad_input = sampling.x.new() if wants_input else None
         grad_grid = None if gradients == "input" else sampling.points.new()
         sampling.run(input, read_grad(grad), grid, grad_input, grad_grid)
-        if grad_grid is not None and sampling.rounding:
-            sampling.rounding.rescale(grad_grid)
+        if grad_grid is not None and sampling.rounding_for:
+            sampling.rounding_for(grid).rescale(grad_grid)
         return grad_input, grad_grid
 
     return differentiate
