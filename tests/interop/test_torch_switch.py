@@ -446,6 +446,26 @@ def test_the_command_runs_a_program_and_its_workers_with_it_on(program, tmp_path
     assert printed == f"{arguments} True\n[[288.0, 576.0], [True, True]]"
 
 
+LINGERS = """
+import atexit, pickle, sys
+
+class Net:
+    pass
+
+print(__file__, __package__, type(__builtins__), sys.path[0])
+atexit.register(lambda: print(sys.argv, pickle.dumps(Net())))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", [["app/__main__.py"], ["-m", "app"], ["app"]])
+def test_a_program_is_main_to_the_end_as_under_python(program, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(LINGERS)
+    run = partial(run_python, cwd=tmp_path)
+    assert run("-m", "thnn_cy.torch", *program, "x") == run(*program, "x")
+
+
 @pytest.mark.slow
 def test_the_command_passes_on_the_exit_status_and_can_report(tmp_path):
     (tmp_path / "fails.py").write_text("raise SystemExit(3)")

@@ -2,11 +2,43 @@
 
 import argparse
 import atexit
+import builtins
+import io
 import os
+import pkgutil
 import runpy
 import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 from . import enable, report
+
+
+def run(name: str, is_module: bool) -> None:
+    """Runs a program as `python` would.
+
+    runpy's public functions take `__main__` away when its last line has run, and then its threads
+    and exit handlers could not pickle its classes.
+    """
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    run_as_main = vars(runpy)["_run_module_as_main"]  # The interpreter calls it for `-m`.
+    if is_module:
+        run_as_main(name)
+        return
+    path = os.path.join(os.getcwd(), name)
+    if not sys.flags.safe_path:
+        del sys.path[0]  # It is the working directory.
+    if pkgutil.get_importer(path):  # A folder or a zip file.
+        sys.path.insert(0, path)
+        run_as_main("__main__", alter_argv=False)
+        return
+    if not sys.flags.safe_path:
+        sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    module.__file__, module.__loader__ = path, SourceFileLoader("__main__", path)
+    with io.open_code(path) as file:
+        source = file.read()
+    exec(pkgutil.read_code(io.BytesIO(source)) or compile(source, path, "exec"), vars(module))
 
 
 def main() -> None:
@@ -29,12 +61,7 @@ def main() -> None:
         atexit.register(lambda: print(report(), file=sys.stderr))
     sys.argv = options.program
     enable()
-    if options.module:
-        runpy.run_module(name, run_name="__main__", alter_sys=True)
-        return
-    if not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(name))
-    runpy.run_path(name, run_name="__main__")
+    run(name, options.module)
 
 
 if __name__ == "__main__":
