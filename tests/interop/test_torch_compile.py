@@ -19,7 +19,8 @@ torch = pytest.importorskip("torch")
 from support.compiling import agree, assert_same, compiled  # noqa: E402
 
 import thnn_cy.torch  # noqa: E402
-from thnn_cy.torch._compile import CompiledGraph, allowance, partition, segment  # noqa: E402
+from thnn_cy.torch._compile import allowance, partition, segment  # noqa: E402
+from thnn_cy.torch._compile.planning import CompiledGraph  # noqa: E402
 from thnn_cy.torch._switch import dispatch  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional

@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 from support.compiling import assert_same  # noqa: E402
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten  # noqa: E402
 
-from thnn_cy.torch._compile import CompiledGraph  # noqa: E402
+from thnn_cy.torch._compile.planning import CompiledGraph  # noqa: E402
 
 FUNCTIONS = """
     abs add addcmul addmm amax amin argmax baddbmm bmm cat ceil chunk clamp clamp_max clamp_min

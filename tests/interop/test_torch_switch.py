@@ -413,6 +413,22 @@ def test_threads_share_plans_while_others_turn_it_on_and_off():
     assert not dispatch.registry.libraries
 
 
+@pytest.mark.slow
+def test_a_finaliser_may_compute_while_python_exits():
+    printed = in_new_process("""
+        import torch, thnn_cy.torch
+
+        class Last:
+            def __del__(self, torch=torch):
+                x = torch.ones(16, 16, 3, 3)
+                print(torch.conv2d(x, x).max().item())
+
+        thnn_cy.torch.enable()
+        last = Last()
+    """)
+    assert printed == "144.0"
+
+
 SCRIPT = """
 import sys, torch, thnn_cy.torch, neighbour
 from torch.utils.data import DataLoader, Dataset

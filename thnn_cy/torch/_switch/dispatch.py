@@ -5,6 +5,7 @@ small model. So an operator that only ever declines *rests*: it leaves the dispa
 one meets a new signature. Convolutions never rest, so that they can wake the others.
 """
 
+import atexit
 import functools
 import math
 import os
@@ -14,10 +15,10 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import DisableTorchFunction, _get_mkldnn_enabled
 
 from ..._core.threads import get_num_threads, swap_openmp_threads
 from ..._quota import cpu_quota
+from .. import _internals
 from . import activations, convolution, normalization, pooling, registry, resampling, sampling
 from .forms import INVALID, Declined, Kernel, Planner, require
 from .reporting import Subject, count, subject_of
@@ -30,6 +31,7 @@ PLANNERS = {
     for family in (activations, convolution, normalization, pooling, resampling, sampling)
     for name, planner in family.PLANNERS.items()
 }
+NEEDED = *_internals.SWITCH, *(f"torch:ops.aten.{name}.default" for name in PLANNERS)
 MOST_DECISIONS = 4096  # Most hold 10 to 50 KB.
 QUOTA = cpu_quota() or math.inf
 PATIENCE = 100  # An operator rests after declining this many calls.
@@ -68,6 +70,7 @@ def decide(name: str, planner: Planner, arguments: tuple[Any, ...]) -> Decision:
 def intercept(name: str, planner: Planner) -> Kernel:
     """The function that the dispatcher calls in place of PyTorch's kernel."""
     original = registry.current_kernel(name).call_boxed
+    unobserved, uses_onednn = torch._C.DisableTorchFunction, torch._C._get_mkldnn_enabled
 
     def call(keys: Any, *given: Any, **named: Any) -> Any:
         registry.callers.add(threading.get_ident())
@@ -75,8 +78,8 @@ def intercept(name: str, planner: Planner) -> Kernel:
             return original(keys, *given, **named)
         arguments = (*given, *named.values()) if named else given  # At most one is named.
         # Subclasses and modes have seen the call already, and must not see what is done for it.
-        with DisableTorchFunction():
-            parts = [name, torch.get_num_threads(), get_num_threads(), _get_mkldnn_enabled()]
+        with unobserved():
+            parts = [name, torch.get_num_threads(), get_num_threads(), uses_onednn()]
             for each in arguments:
                 if type(each) is list:
                     each = tuple(each)
@@ -162,6 +165,7 @@ def enable() -> Enabled:
 
     It lasts until `disable()`, or after `with enable():` until the end of the block.
     """
+    _internals.check("thnn_cy.torch.enable()", NEEDED)
     holder = Enabled()
     hold(holder)
     return holder
@@ -170,6 +174,9 @@ def enable() -> Enabled:
 def disable() -> None:
     """Gives every operator back to PyTorch."""
     release(*holders)
+
+
+atexit.register(disable)  # Finalisers run later, when PyTorch cannot take a call from Python.
 
 
 def served(function: Callable[P, T]) -> Callable[P, T]:

@@ -29,9 +29,6 @@ HUGE = 4 << 20  # From this many bytes on, NumPy too asks for huge pages.
 
 INVALID = "PyTorch checks these arguments"
 
-# `torch.empty_strided` gives the same tensor, but takes four times as long.
-empty_strided = torch._C._dynamo.guards._empty_strided_cpu
-
 
 class Declined(Exception):
     """Leaves a call to PyTorch. The message tells `report` why."""
@@ -62,6 +59,11 @@ def require_finite(tensor: Tensor) -> None:
 def engine(name: str, like: Any) -> Any:
     """The engine for the dtype of a tensor or a form."""
     return native.engine(name, DTYPES[like.dtype])
+
+
+def empty_strided(shape: Sizes, strides: Sizes, dtype: Any) -> Tensor:
+    """`torch.empty_strided` gives the same tensor, but takes four times as long."""
+    return torch._C._dynamo.guards._empty_strided_cpu(shape, strides, dtype)
 
 
 def per_axis(sizes: Sizes, axes: int) -> tuple[int, ...]:
