@@ -189,13 +189,19 @@ class Program:
     ) -> list[Array]:
         """The inputs are aligned, C-ordered, and of the graph's types. They do not change."""
         outputs = [np.empty(*output) for output in self.outputs]
+        self.run_on([*inputs, *outputs], arenas, timings)
+        return outputs
+
+    def run_on(
+        self, arrays: list[Array], arenas: Arenas, timings: list[Timing] | None = None
+    ) -> None:
+        """`arrays` has the inputs, and then the memory for the outputs."""
         arena = arenas.take(self.arena_size)
         if self.share == self.batch:
-            self.routines[self.batch].run([arena, *inputs, *outputs], timings)
+            self.routines[self.batch].run([arena, *arrays], timings)
         else:
-            self.run_in_shares(arena, [*inputs, *outputs], timings)
+            self.run_in_shares(arena, arrays, timings)
         arenas.give_back(arena, self.arena_size)
-        return outputs
 
     def run_in_shares(
         self, arena: Array, arrays: list[Array], timings: list[Timing] | None

@@ -39,3 +39,12 @@ class Filter(NamedTuple):
 
 def resampled(x: Value, taps: list[Taps]) -> Value:
     return Resample(tuple(sorted(taps, key=lambda each: each.axis)))(x) if taps else x
+
+
+def adaptive_taps(axis: int, length: int, outputs: int) -> Taps:
+    """A window that is shorter than the others repeats its last tap, which shares its weight."""
+    starts = np.arange(outputs)[:, None] * length // outputs
+    counts = -(-np.arange(1, outputs + 1)[:, None] * length // outputs) - starts
+    taps = np.arange(counts.max())
+    repeats = np.where(taps < counts - 1, 1, len(taps) - counts + 1)
+    return Taps(axis, starts + np.minimum(taps, counts - 1), 1 / (counts * repeats))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.building.resizing import adaptive_taps
 from ...graph.operators.checks import Window
 from ...graph.operators.convolution import Convolution, TransposedConvolution
 from ...graph.operators.elementwise import apply
@@ -233,15 +234,6 @@ LOWERINGS[UNPOOLING] = Lowering(unpooling)
 def average_pooling(layer: Any, x: Value, size: Shape) -> Value:
     y = pool("padded mean" if layer.count_include_pad else "mean", layer, x, size)
     return y if getattr(layer, "divide", True) else apply("multiply", y, prod(kernel(layer)))
-
-
-def adaptive_taps(axis: int, length: int, outputs: int) -> Taps:
-    """A window that is shorter than the others repeats its last tap, which shares its weight."""
-    starts = np.arange(outputs)[:, None] * length // outputs
-    counts = -(-np.arange(1, outputs + 1)[:, None] * length // outputs) - starts
-    taps = np.arange(counts.max())
-    repeats = np.where(taps < counts - 1, 1, len(taps) - counts + 1)
-    return Taps(axis, starts + np.minimum(taps, counts - 1), 1 / (counts * repeats))
 
 
 @lowers(poolings.SpatialAdaptiveAveragePooling, poolings.SpatialAdaptiveMaxPooling)

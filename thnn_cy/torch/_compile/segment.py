@@ -65,20 +65,9 @@ def calls_for(outputs: list[Slot], calls: list[Call]) -> tuple[list[Call], set[S
     return kept[::-1], needed
 
 
-class TensorProgram(Program):
-    """PyTorch allocates its outputs, so they can be resized and shared like any others."""
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
-        self.outputs = []  # A run takes their memory after that of the inputs.
-
-    def run_into(self, inputs: list[Tensor], outputs: list[Tensor], arenas: Arenas) -> None:
-        self.run([memory_of(x) for x in (*inputs, *outputs)], arenas)
-
-
 class Compilation(NamedTuple):
     checksums: bytes
-    program: TensorProgram | None  # None if it is past a limit, or PyTorch has an error to raise.
+    program: Program | None  # None if it is past a limit, or PyTorch has an error to raise.
     watchers: list[Any]  # They drop it when a weight's memory is freed.
 
 
@@ -111,14 +100,15 @@ class Segment:
             variables = [laid_out(inputs[i], slot) for slot, i in self.variables.items()]
             weights = [inputs[i] for i in self.weights.values()]
             if all(x is not None for x in variables) and (program := self.program_for(weights)):
+                # PyTorch allocates them, so they can be resized and shared like any others.
                 outputs = list(map(allocated, self.outputs))
-                program.run_into(variables, outputs, self.arenas)
+                program.run_on([memory_of(x) for x in (*variables, *outputs)], self.arenas)
                 return outputs
         finally:
             swap_openmp_threads(before)
         return self.fallback()(*inputs)
 
-    def program_for(self, weights: list[Tensor]) -> TensorProgram | None:
+    def program_for(self, weights: list[Tensor]) -> Program | None:
         addresses = tuple(map(Tensor.data_ptr, weights))
         if not all(addresses):  # A storage has been emptied.
             return None
@@ -140,7 +130,7 @@ class Segment:
         self.compilations[key] = Compilation(sums, program, watchers)
         return program
 
-    def compile(self, weights: list[Array], sums: bytes) -> TensorProgram | None:
+    def compile(self, weights: list[Array], sums: bytes) -> Program | None:
         stored = [placeholder(stored_shape(slot), slot.dtype) for slot in self.variables]
         values = dict(zip(self.variables, map(from_stored, stored, self.variables), strict=True))
         for i, (slot, memory) in enumerate(zip(self.weights, weights, strict=True)):
@@ -149,7 +139,7 @@ class Segment:
             for call in self.calls:
                 values |= lower(call, values)
             outputs = [transposed(values[slot], *slot.order) for slot in self.outputs]
-            return TensorProgram(optimise(Graph(tuple(stored), tuple(outputs))))
+            return Program(optimise(Graph(tuple(stored), tuple(outputs))))
         except (RuntimeError, IndexError, ValueError):
             return None
 

@@ -12,7 +12,8 @@ from .._switch import enable, served
 from .slots import found
 
 # The switch takes a moment to turn on, so only a graph that has one of these in a name gets it.
-SERVED_WORDS = "conv", "grid_sample", "interpolate", "norm", "pad", "pool", "upsample"
+SERVED_WORDS = ["conv", "grid_sample", "interpolate", "norm", "pool", "upsample"]
+SERVED_WORDS += ["gelu", "mish", "silu"]
 
 
 def may_be_served(node: fx.Node) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....graph.building.layers import trimmed
-from ....graph.building.resizing import Filter, resampled
+from ....graph.building.resizing import Filter, adaptive_taps, resampled
 from ....graph.building.shapes import reshaped
 from ....graph.operators.checks import Window, float_dtype, with_rank
 from ....graph.operators.elementwise import apply
@@ -16,7 +16,6 @@ from ....graph.operators.reductions import Reduce
 from ....graph.operators.sampling import Taps
 from ....graph.values import Value
 from ....graph.views import Array
-from ....nn._lowering.images import adaptive_taps
 from ..slots import Slot
 from .layers import windows
 from .registry import lowers, require
