@@ -101,6 +101,6 @@ clean:
 	touch $@
 
 .venv/has-%: .venv/has-tools
-	@echo "Compiling thnn_cy, which takes a minute or two the first time"
+	@echo "Compiling thnn_cy, which takes a few minutes the first time"
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[$*]'
 	touch $@

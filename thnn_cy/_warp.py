@@ -1,16 +1,20 @@
 """Warps a picture as other libraries hand it over: (H, W, C), in bytes, with a flow or two maps."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from ._core.bridge import as_array
 from ._fork import import_module
 from ._functions import SpatialGridSamplerBilinear_updateOutput
 
-Array = NDArray[Any]
-Field = ArrayLike | tuple[ArrayLike, ArrayLike]
+if TYPE_CHECKING:  # Importing it would slow the package's import.
+    from numpy.typing import ArrayLike, NDArray
+
+    Array = NDArray[Any]
+    Field = ArrayLike | tuple[ArrayLike, ArrayLike]
 
 
 def split_field(name: str, field: Any, dtype: type) -> tuple[Array, Array, int]:

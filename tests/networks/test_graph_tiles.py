@@ -49,6 +49,7 @@ def test_windows_and_paddings_of_every_kind(seed):
     assert_close(*tiling.run([x], PASSES, Arenas()), *defined(layer, x))
 
 
+@pytest.mark.slow
 def test_random_graphs_agree_or_are_refused():
     refusals = []
     for seed in range(60):

@@ -93,8 +93,8 @@ def test_a_memory_cap_gives_a_memory_error_and_the_next_call_works(threads):
     code = """
         import thnn_cy
         from support.checks import memory_cap
-        x, weight = np.ones((1, 512, 12, 12), "f"), np.ones((512, 512, 3, 3), "f")
-        grad_weight, grad_output = np.zeros_like(weight), np.ones((1, 512, 10, 10), "f")
+        x, weight = np.ones((1, 512, 42, 42), "f"), np.ones((512, 512, 3, 3), "f")
+        grad_weight, grad_output = np.zeros_like(weight), np.ones((1, 512, 40, 40), "f")
         thnn_cy.SpatialConvolutionMM_updateOutput(x[:, :1], weight=weight[:1, :1])  # loads it
         for headroom in range(0, 256 << 20, 256 << 10):
             try:
@@ -104,6 +104,6 @@ def test_a_memory_cap_gives_a_memory_error_and_the_next_call_works(threads):
             except MemoryError as error:
                 print(error)
                 assert not grad_weight.any()
-        assert np.allclose(grad_weight, 100)
+        assert np.allclose(grad_weight, 1600)
     """
     assert "bytes of scratch memory" in in_new_process(code, OMP_NUM_THREADS=threads)
