@@ -80,8 +80,9 @@ def test_memory_is_flat_over_100_000_calls():
         return memory_in_use()[1], sys.getallocatedblocks(), list(map(sys.getrefcount, arrays))
 
     resident, objects, references = use_after(5000)
-    later = use_after(100_000)
-    assert later[0] - resident < 1 << 20
+    halfway, later = use_after(50_000), use_after(50_000)
+    # A leak shows in both halves. In one, the system may merge some of the heap into huge pages.
+    assert min(halfway[0] - resident, later[0] - halfway[0]) < 1 << 19
     assert later[1] - objects < 100  # One function that leaked would leave more.
     assert later[2] == references
 
