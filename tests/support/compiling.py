@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from thnn_cy.graph.program import Program
 from thnn_cy.torch._compile import backend, partition
-from thnn_cy.torch._compile.segment import TensorProgram
 
 
 def count_programs(monkeypatch):
@@ -15,7 +15,7 @@ def count_programs(monkeypatch):
     However small a segment is, it is compiled.
     """
     seen = SimpleNamespace(compiled=0, run=0)
-    create, run = TensorProgram.__init__, TensorProgram.run_into
+    create, run = Program.__init__, Program.run_on
 
     def counted_create(program, graph):
         seen.compiled, seen.latest, seen.graph = seen.compiled + 1, program, graph
@@ -25,8 +25,8 @@ def count_programs(monkeypatch):
         seen.run += 1
         run(*arguments)
 
-    monkeypatch.setattr(TensorProgram, "__init__", counted_create)
-    monkeypatch.setattr(TensorProgram, "run_into", counted_run)
+    monkeypatch.setattr(Program, "__init__", counted_create)
+    monkeypatch.setattr(Program, "run_on", counted_run)
     monkeypatch.setattr(partition, "SEGMENT_OVERHEAD", 0)
     torch._dynamo.reset()
     torch.manual_seed(0)
