@@ -2,12 +2,18 @@
 
 from functools import partial
 
-from .. import pytorch
+from .. import Values, pytorch
+
+
+def local(a: Values, last: int) -> pytorch.Passes:
+    """Not every order of the patches has the input's gradient."""
+    return pytorch.local(a, -1) | pytorch.local(a, last)
+
 
 OPERATORS = {
-    "TemporalConvolutionLocal": partial(pytorch.local, last=1),
+    "TemporalConvolutionLocal": partial(local, last=1),
     "SpatialConvolutionLocal": partial(pytorch.local, last=-1),
-    "VolumetricConvolutionLocal": partial(pytorch.local, last=0),
+    "VolumetricConvolutionLocal": partial(local, last=0),
     "VolumetricDilatedMaxPooling": partial(pytorch.max_pooling, channels_last=False),
     "SpatialGridSamplerBilinear": partial(pytorch.sampler, channels_last=False),
     "VolumetricGridSamplerBilinear": partial(pytorch.sampler, channels_last=False),
