@@ -60,3 +60,10 @@ def programs(monkeypatch):
     from support.compiling import count_programs
 
     return count_programs(monkeypatch)
+
+
+@pytest.fixture
+def path(tmp_path):
+    """Where to write a Torch7 file. Classes that the test registers are forgotten afterwards."""
+    yield tmp_path / "net.t7"
+    t7.registry.REGISTERED.clear()

@@ -12,12 +12,6 @@ from thnn_cy import cli, nn, t7
 TEXT = np.array([[0, 2, 1, 1], [2, 2, 0, 1]])
 
 
-@pytest.fixture
-def path(tmp_path):
-    yield tmp_path / "net.t7"
-    t7.registry.REGISTERED.clear()
-
-
 def loaded(contents, path):
     t7.save(contents, path)
     return thnn_cy.load(path)

@@ -15,12 +15,6 @@ import thnn_cy
 from thnn_cy import nn, t7
 
 
-@pytest.fixture
-def path(tmp_path):
-    yield tmp_path / "net.t7"
-    t7.registry.REGISTERED.clear()
-
-
 def resaved(net, path):
     thnn_cy.save(net, path)
     return thnn_cy.load(path)
