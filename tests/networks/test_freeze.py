@@ -1,32 +1,22 @@
 """freeze(): the same answers as the network, from a copy that is safe to share."""
 
 import copy
-import gc
 import pickle
 import pickletools
 import sys
-import tracemalloc
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from support import DATA
 from support.checks import Foreign, assert_close
+from support.freezing import Swish, conv, norm, opaque_paths
 from support.layer_cases import CASES, draw, each, leaves, name_of
 
 import thnn_cy
 from thnn_cy import nn
 
 FILES = sorted(path for path in (DATA / "t7").glob("*.t7") if "tensors" not in path.name)
-
-
-def conv(inputs=4, outputs=4):
-    return nn.SpatialConvolution(inputs, outputs, 3, 3, 1, 1, 1, 1)
-
-
-def norm(planes=4):
-    return nn.SpatialBatchNormalization(planes)
 
 
 def block(first, second, inplace=False):
@@ -61,12 +51,6 @@ def volumes():
         nn.VolumetricFullConvolution(3, 2, 2, 1, 3, 2, 1, 2, 0, 0, 1, 1, 0, 0),
         nn.ReLU6(),
     )
-
-
-class Swish(nn.Module):
-    def updateOutput(self, input):
-        self._saved = 1 / (1 + np.exp(-input))
-        return input * self._saved
 
 
 class Wrapped(nn.Sequential):
@@ -146,11 +130,6 @@ OPAQUE = {
     "overwritten view": ["1"],
     "forced": ["0"],
 }
-
-
-def opaque_paths(frozen):
-    lines = [line.strip() for line in repr(frozen).splitlines() if line.endswith("(not compiled)")]
-    return [line.partition(",")[0].removeprefix("layer ") for line in lines]
 
 
 def network(name, rng, dtype=np.float32):
@@ -320,69 +299,6 @@ def test_it_owns_its_weights(rng):
     np.testing.assert_array_equal(frozen.forward(x), before)
 
 
-def traced_memory(net, inputs):
-    """The bytes in use after the calls, at their peak, and after `clearState`."""
-    frozen = net.freeze()
-    tracemalloc.start()
-    try:
-        for x in inputs:
-            frozen.forward(x)
-        held, peak = tracemalloc.get_traced_memory()
-        frozen.clearState()
-        gc.collect()
-        return held, peak, tracemalloc.get_traced_memory()[0]
-    finally:
-        tracemalloc.stop()
-
-
-def test_memory_is_that_of_the_values_alive_at_once():
-    layers, x = [conv(8, 8) for _ in range(20)], np.ones((1, 8, 300, 300), np.float32)
-    start = node = nn.Identity()()
-    for layer in layers:
-        node = layer(node)
-    for net in nn.Sequential(*layers), nn.gModule([start], [node]):
-        _, peak, cleared = traced_memory(net, [x])
-        assert peak < 4 * x.nbytes
-        assert cleared < x.nbytes / 4
-    growing = [x[:, :, :height].copy() for height in range(280, 301, 5)]
-    assert traced_memory(net, growing)[0] < 4 * x.nbytes
-
-
-@pytest.mark.parametrize("last", [lambda: conv(16, 1), lambda: nn.Narrow(1, 3), nn.Identity])
-def test_an_output_holds_only_its_own_memory(last):
-    output = nn.Sequential(conv(4, 16), last()).freeze().forward(np.ones((1, 4, 9, 9), np.float32))
-    assert output.flags.owndata
-
-
-def test_a_users_layer_keeps_no_activation():
-    seen = []
-
-    class Watched(Swish):
-        def updateOutput(self, input):
-            assert not any(reference() is not None for reference in seen)
-            output = super().updateOutput(input)
-            seen.append(weakref.ref(self._saved))
-            return output
-
-    frozen = nn.Sequential(Watched(), nn.Tanh(), Watched()).freeze()
-    frozen.forward(np.ones(3))
-    assert [reference() for reference in seen] == [None, None]
-
-
-@pytest.mark.parametrize("inplace", [False, True])
-def test_a_users_layer_may_read_the_output_of_another(inplace, rng):
-    class Skip(nn.Module):
-        def __init__(self, source):
-            self.source = source
-
-        def updateOutput(self, input):
-            return input + self.source.output
-
-    first, x = conv(), rng.standard_normal((2, 4, 5, 6), np.float32)
-    net = nn.Sequential(first, nn.ReLU(inplace), conv(), Skip(first))
-    assert_close(net.freeze().forward(x), net.forward(x))
-
-
 @pytest.mark.parametrize("name", ["residual", "unpooled", "graph", "user's unpooling"])
 def test_threads_share_it(name, rng):
     frozen = network(name, rng).freeze()
@@ -423,60 +339,6 @@ def test_misuse_is_named(rng):
     net = nn.Sequential(frozen, nn.Sequential(Wrapped(nn.View(-1, 5), nn.Linear(4, 1))))
     with pytest.raises(ValueError, match=r"^layer 1\.0\.1, Linear.*5 features"):
         net.freeze().forward(x)
-
-
-class Scaling(nn.Sequential):
-    def forward(self, input, scale=255):
-        return super().forward(input / scale)
-
-
-class Widening(nn.SpatialConvolution):
-    def _scalars(self):
-        return super()._scalars() | {"padW": 3}
-
-
-class Unscaled(nn.SpatialBatchNormalization):
-    eps = property(lambda self: 1 + len(self.running_var), lambda self, value: None)
-
-
-class Private(nn.Module):
-    def __init__(self):
-        self._gain = 3
-
-    def updateOutput(self, input):
-        return input * getattr(self, "_gain", 1)
-
-
-def patched():
-    layer = nn.ReLU()
-    layer.updateOutput = np.abs
-    return nn.Sequential(conv(), layer)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: Scaling(conv(), nn.ReLU()),
-        lambda: nn.Sequential(Widening(4, 4, 3, 3), Unscaled(4)),
-        Private,
-        patched,
-    ],
-)
-def test_what_a_subclass_redefines_is_kept(make, rng):
-    net, x = make().evaluate(), rng.standard_normal((2, 4, 5, 6), np.float32)
-    assert_close(net.freeze().forward(x), net.forward(x))
-
-
-def test_a_subclass_s_forward_keeps_its_arguments():
-    assert Scaling().freeze().forward(np.ones(1), scale=4) == 0.25
-
-
-def test_a_subclass_that_only_builds_layers_is_fused():
-    class Block(nn.Sequential):
-        def __init__(self):
-            super().__init__(conv(), norm(), nn.ReLU())
-
-    assert opaque_paths(Block().freeze()) == []
 
 
 @pytest.mark.parametrize(("index", "error"), [(4, IndexError), (0.5, ValueError)])
