@@ -7,14 +7,15 @@ from support.checks import on_any_threads
 from support.graphs import check, compiled, graph_of
 
 from thnn_cy.graph import batching
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution
 from thnn_cy.graph.operators.elementwise import apply
 from thnn_cy.graph.operators.indexing import Pad
 from thnn_cy.graph.operators.matmul import Matmul
+from thnn_cy.graph.operators.norms import Normalize
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
-from thnn_cy.graph.operators.reductions import Normalize, Reduce, Softmax
+from thnn_cy.graph.operators.reductions import Reduce, Softmax
 from thnn_cy.graph.operators.sampling import Resample, Taps
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.passes import optimise
 from thnn_cy.graph.program import Program
 from thnn_cy.graph.values import constant

@@ -8,13 +8,13 @@ from support.graphs import assert_close, check, compiled, defined, graph_of
 
 import thnn_cy
 from thnn_cy.graph.operators.chain import Chain
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution, TransposedConvolution
 from thnn_cy.graph.operators.elementwise import Elementwise
 from thnn_cy.graph.operators.indexing import Pad
 from thnn_cy.graph.operators.pooling import Pool
 from thnn_cy.graph.operators.rearranging import Reshape, Transpose
 from thnn_cy.graph.operators.sampling import Resample, Taps
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.passes.chaining import chain_layers
 from thnn_cy.graph.passes.shuffles import shuffle_channels_last
 from thnn_cy.graph.schedule import Scheduler

@@ -5,9 +5,9 @@ import pytest
 from support.graphs import check, compiled
 from support.placements import algorithms, check_placed, draw_images, draw_order, spoiled
 
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.pooling import Pool, Unpool
 from thnn_cy.graph.operators.rearranging import Reshape
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.views import channels_last, planar
 
 KINDS = ["max", "argmax", "sum", "mean", "padded mean"]

@@ -10,8 +10,9 @@ from support.placements import check_placed, draw_images, draw_order, spoiled
 
 from thnn_cy.graph.epilogue import ACTIVATIONS, Epilogue
 from thnn_cy.graph.operators.elementwise import apply
+from thnn_cy.graph.operators.norms import LocalResponse, Normalize
 from thnn_cy.graph.operators.rearranging import Transpose
-from thnn_cy.graph.operators.reductions import ArgMax, LocalResponse, Normalize, Reduce, Softmax
+from thnn_cy.graph.operators.reductions import ArgMax, Reduce, Softmax
 from thnn_cy.graph.passes.epilogues import fuse_epilogues
 from thnn_cy.graph.passes.modulation import modulate_normalisations
 from thnn_cy.graph.program import Arenas, Program

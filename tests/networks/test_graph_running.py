@@ -15,10 +15,10 @@ from support.graphs import assert_close, defined
 
 import thnn_cy
 from thnn_cy.graph import native, runner, values
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution
 from thnn_cy.graph.operators.elementwise import apply
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate, Reshape
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.program import Arenas
 from thnn_cy.graph.runner import Runner
 from thnn_cy.graph.source import IF, LOWERINGS, Call, Lowering, Source

@@ -8,10 +8,10 @@ from support.graphs import assert_close, defined, graph_of
 from support.random_graphs import random_model
 
 from thnn_cy import nn
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution, TransposedConvolution
 from thnn_cy.graph.operators.indexing import Pad
 from thnn_cy.graph.operators.pooling import Pool
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.passes import PASSES
 from thnn_cy.graph.program import Arenas
 from thnn_cy.graph.tiles import Tiling

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution, TransposedConvolution
 from thnn_cy.graph.operators.elementwise import Cast, apply, clip
 from thnn_cy.graph.operators.indexing import Gather, Pad
 from thnn_cy.graph.operators.matmul import Matmul
+from thnn_cy.graph.operators.norms import LocalResponse, Normalize
 from thnn_cy.graph.operators.pooling import Pool
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
-from thnn_cy.graph.operators.reductions import ArgMax, LocalResponse, Normalize, Reduce, Softmax
+from thnn_cy.graph.operators.reductions import ArgMax, Reduce, Softmax
 from thnn_cy.graph.operators.sampling import Resample, Taps
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.values import constant
 
 LENGTHS = [1, 1, 1, 2, 2, 3, 4, 5, 8, 9, 17, 33]

@@ -11,9 +11,10 @@ from .operators.expression import Expression
 from .operators.grid_sampling import GridSample
 from .operators.indexing import Pad
 from .operators.matmul import Matmul
+from .operators.norms import LocalResponse, Normalize
 from .operators.pooling import Pool
 from .operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
-from .operators.reductions import ArgMax, LocalResponse, Normalize, Reduce, Softmax
+from .operators.reductions import ArgMax, Reduce, Softmax
 from .operators.sampling import Resample
 from .values import Graph, Type, Value, changed
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .epilogue import Epilogue
 from .native import engine, is_real, shared
-from .operators.checks import Window
+from .operators.window import Window
 from .schedule import Scheduler
 from .values import Value
 from .views import Array, Fit, Order, View, channels_last, new_view, planar

@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .operators.checks import Window, with_length
 from .operators.convolution import Convolution, TransposedConvolution
 from .operators.elementwise import Cast, Elementwise
 from .operators.indexing import Gather, Pad
 from .operators.matmul import Matmul
+from .operators.norms import LocalResponse, Normalize
 from .operators.pooling import Pool
 from .operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
-from .operators.reductions import ArgMax, LocalResponse, Normalize, Reduce, Softmax
+from .operators.reductions import ArgMax, Reduce, Softmax
 from .operators.sampling import Resample, Taps
-from .values import Operator, T, Value, changed
+from .operators.window import Window
+from .values import Operator, Value, changed, replaced
 
 
 class Stretch(NamedTuple):
@@ -40,10 +41,6 @@ class Crop(NamedTuple):
 def crop(operator: Operator, node: Value, axis: int, wanted: range) -> Crop | None:
     """None means that each element of the result may depend on the whole axis."""
     return None
-
-
-def replaced(items: tuple[T, ...], position: int, item: T) -> tuple[T, ...]:
-    return (*items[:position], item, *items[position + 1 :])
 
 
 def aligned(x: Value, node: Value, axis: int, wanted: range) -> Stretch | None:
@@ -68,7 +65,7 @@ def _(operator: Elementwise | Cast, node: Value, axis: int, wanted: range) -> Cr
 
 @crop.register
 def _(operator: Broadcast, node: Value, axis: int, wanted: range) -> Crop:
-    smaller = Broadcast(with_length(node.shape, axis, len(wanted)))
+    smaller = Broadcast(replaced(node.shape, axis, len(wanted)))
     return Crop(smaller, wanted, [aligned(node.inputs[0], node, axis, wanted)])
 
 
@@ -119,7 +116,7 @@ def _(operator: Reshape, node: Value, axis: int, wanted: range) -> Crop | None:
     unit = math.lcm(step, source_step)
     start, stop = wanted.start * step // unit * unit, -(-wanted.stop * step // unit) * unit
     made, read = (range(start // n, stop // n) for n in (step, source_step))
-    return Crop(Reshape(with_length(node.shape, axis, len(made))), made, [Stretch(found[0], read)])
+    return Crop(Reshape(replaced(node.shape, axis, len(made))), made, [Stretch(found[0], read)])
 
 
 @crop.register
@@ -198,7 +195,7 @@ def _(operator: Convolution | Pool, node: Value, axis: int, wanted: range) -> Cr
         return of_first(operator, node, range(node.shape[axis]), Stretch(axis, range(length)))
     smaller = changed(operator, windows=replaced(operator.windows, axis - 2, window))
     if isinstance(smaller, Pool):
-        smaller = changed(smaller, size=with_length(smaller.size, axis - 2, len(wanted)))
+        smaller = changed(smaller, size=replaced(smaller.size, axis - 2, len(wanted)))
     return of_first(smaller, node, wanted, Stretch(axis, read))
 
 

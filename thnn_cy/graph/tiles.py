@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cropping import Crop, Stretch, crop, replaced
-from .operators.checks import with_length
+from .cropping import Crop, Stretch, crop
 from .operators.convolution import Convolution, TransposedConvolution
 from .operators.pooling import Pool
 from .operators.rearranging import Slice
 from .passes import Pass, optimise
 from .program import Arenas, Program
-from .values import Graph, Value, placeholder
+from .values import Graph, Value, placeholder, replaced
 from .views import Array
 
 Index = tuple[slice, ...]
@@ -131,7 +130,7 @@ def cut(tile: Tile, number: int, count: int) -> Tile:
     reads = list(tile.reads)
     for i, x in enumerate(graph.inputs):
         if x in held:
-            new[x] = placeholder(with_length(x.shape, axes[x], len(held[x])), x.dtype)
+            new[x] = placeholder(replaced(x.shape, axes[x], len(held[x])), x.dtype)
             reads[i] = narrowed(reads[i], axes[x], held[x])
     for node, found in reversed(crops.items()):
         inputs = zip(node.inputs, found.reads, strict=True)

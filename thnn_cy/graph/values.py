@@ -28,6 +28,10 @@ def changed(original: T, **fields: Any) -> T:
     return copy
 
 
+def replaced(items: tuple[T, ...], position: int, item: T) -> tuple[T, ...]:
+    return (*items[:position], item, *items[position + 1 :])
+
+
 class Type(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from ._containers import Call, Router
-from ._module import Module, Node
+from ._module import Node
 from ._tape import Tape
 from ._values import Value, added, expect_table, summed, zeros
 
@@ -59,10 +59,6 @@ class gModule(Router, fields="nInputs"):
         for position, node in enumerate(inputs):
             if node not in placed:
                 raise ValueError(f"no output depends on inputs[{position}]")
-
-    @classmethod
-    def from_steps(cls, modules: list[Module], steps: list[Step], nInputs: int = 1) -> Self:
-        return cls._of({"modules": modules, "steps": steps, "nInputs": nInputs})
 
     def _route(self, input: Value, tape: Tape) -> tuple[Value, Any]:
         if self.nInputs > 1:

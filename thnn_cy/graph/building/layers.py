@@ -1,9 +1,9 @@
 """Products, normalisations and the windows of pooling."""
 
-from ..operators.checks import Window
 from ..operators.elementwise import apply
 from ..operators.matmul import Matmul
 from ..operators.reductions import Reduce
+from ..operators.window import Window
 from ..values import Value
 from .shapes import check_shape, reshaped
 

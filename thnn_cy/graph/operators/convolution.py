@@ -11,7 +11,8 @@ from ..epilogue import Fusing
 from ..schedule import Scheduler
 from ..values import Type, Value
 from ..views import Array, Shape
-from .checks import Window, check_images, float_dtype
+from .checks import check_images, float_dtype
+from .window import Window
 
 
 def check_weight(x: Value, weight: Value, windows: tuple[Window, ...], groups: int) -> None:

@@ -8,7 +8,8 @@ from ..native import engine, is_real
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value
 from ..views import Array, Fit, channels_last, planar
-from .checks import Window, check_images, float_dtype
+from .checks import check_images, float_dtype
+from .window import Window
 
 
 @dataclass(frozen=True)

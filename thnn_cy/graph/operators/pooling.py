@@ -12,9 +12,10 @@ from ..native import engine, is_real
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value
 from ..views import Array, Fit, Shape, new_view
-from .checks import Window, check_images
+from .checks import check_images
 from .rearranging import Reshape
 from .reductions import Reduce
+from .window import Window
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..sizes import same
-from ..values import Graph, Operator, Type, Value
+from ..values import Graph, Operator, Type, Value, replaced
 from ..views import Shape
-from .checks import check_axes, check_images, float_dtype, with_length
+from .checks import check_axes, check_images, float_dtype
 from .pooling import Pool
 
 
@@ -114,7 +114,7 @@ class Cut(Operator):
         check_axes(x, [self.axis])
         if not 0 <= self.start < self.stop <= x.shape[self.axis]:
             raise ValueError(f"axis {self.axis} of {x.shape} lacks {self.start} to {self.stop}")
-        return Type(with_length(x.shape, self.axis, self.stop - self.start), x.dtype)
+        return Type(replaced(x.shape, self.axis, self.stop - self.start), x.dtype)
 
 
 @dataclass(frozen=True)

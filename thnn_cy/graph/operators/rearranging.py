@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..schedule import Part, Scheduler
-from ..values import Graph, Operator, Type, Value
+from ..values import Graph, Operator, Type, Value, replaced
 from ..views import Array, Fit, Shape, planar
-from .checks import broadcast_shape, check_axes, common_dtype, with_length
+from .checks import broadcast_shape, check_axes, common_dtype
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Slice(Operator):
         ends = (self.indices[0], self.indices[-1]) if self.indices else ()
         if not all(0 <= index < x.shape[self.axis] for index in ends):
             raise ValueError(f"axis {self.axis} of {x.shape} does not hold {self.indices}")
-        return Type(with_length(x.shape, self.axis, len(self.indices)), x.dtype)
+        return Type(replaced(x.shape, self.axis, len(self.indices)), x.dtype)
 
     def evaluate(self, x: Array) -> Array:
         start, stop, step = self.indices.start, self.indices.stop, self.indices.step
@@ -99,11 +99,11 @@ class Concatenate(Operator):
     def infer(self, *inputs: Value) -> Type:
         for x in inputs:
             check_axes(x, [self.axis])
-        if len({with_length(x.shape, self.axis, 0) for x in inputs}) != 1:
+        if len({replaced(x.shape, self.axis, 0) for x in inputs}) != 1:
             shapes = ", ".join(str(shape) for shape in dict.fromkeys(x.shape for x in inputs))
             raise ValueError(f"cannot join the shapes {shapes} along axis {self.axis}")
         length = sum(x.shape[self.axis] for x in inputs)
-        return Type(with_length(inputs[0].shape, self.axis, length), common_dtype(inputs))
+        return Type(replaced(inputs[0].shape, self.axis, length), common_dtype(inputs))
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)

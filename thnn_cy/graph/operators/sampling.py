@@ -8,9 +8,9 @@ import numpy as np
 from ..merging import AxisMerge, order_of
 from ..native import engine, is_real
 from ..schedule import Scheduler
-from ..values import Operator, Type, Value
+from ..values import Operator, Type, Value, replaced
 from ..views import Array, View
-from .checks import check_axes, with_length
+from .checks import check_axes
 
 
 class Taps(NamedTuple):
@@ -40,7 +40,7 @@ class Resample(Operator):
         for axis, indices, _ in self.taps:
             if indices.size and not 0 <= indices.min() <= indices.max() < shape[axis]:
                 raise ValueError(f"axis {axis} of {x.shape} lacks elements to resample")
-            shape = with_length(shape, axis, len(indices))
+            shape = replaced(shape, axis, len(indices))
         return Type(shape, x.dtype)
 
     def evaluate(self, x: Array) -> Array:

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from ...graph.building.resizing import adaptive_taps
-from ...graph.operators.checks import Window
 from ...graph.operators.convolution import Convolution, TransposedConvolution
 from ...graph.operators.elementwise import apply
 from ...graph.operators.grid_sampling import GridSample
 from ...graph.operators.indexing import Gather, Pad, PadMode
 from ...graph.operators.local import LocallyConnected
+from ...graph.operators.norms import LocalResponse
 from ...graph.operators.pooling import Pool, Unpool
 from ...graph.operators.rearranging import Transpose
-from ...graph.operators.reductions import LocalResponse, Reduce
+from ...graph.operators.reductions import Reduce
 from ...graph.operators.sampling import Resample, Taps
+from ...graph.operators.window import Window
 from ...graph.sizes import Size, checking
 from ...graph.source import LOWERINGS, Lowering
 from ...graph.values import Value, constant

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...graph.operators.elementwise import apply
+from ...graph.operators.norms import Normalize
 from ...graph.operators.pooling import Pool
-from ...graph.operators.reductions import Normalize, Reduce
+from ...graph.operators.reductions import Reduce
 from ...graph.values import Value
 from .. import _normalization as normalization
 from .._arithmetic import MulConstant

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from ...graph.operators import portable
-from ...graph.operators.checks import Window
 from ...graph.operators.convolution import Convolution
 from ...graph.operators.elementwise import apply
 from ...graph.operators.indexing import Gather
 from ...graph.operators.matmul import Matmul
 from ...graph.operators.rearranging import Transpose
 from ...graph.operators.reductions import Reduce
+from ...graph.operators.window import Window
 from ...graph.sizes import checking
 from ...graph.values import Value, constant
 from .. import _contrast as contrast

@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 
 from ...graph.building.shapes import axis_of, check_shape, converted, reshaped, sliced
+from ...graph.operators.channelwise import widened
 from ...graph.operators.checks import broadcast_shape
 from ...graph.operators.elementwise import apply
-from ...graph.operators.reductions import widened
 from ...graph.values import Operator, Type, Value, allow_constant, constant
 from ...graph.views import Array, Shape
 from .common import check_rank, scalar

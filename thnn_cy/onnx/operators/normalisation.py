@@ -8,7 +8,8 @@ from ...graph.building.layers import affine, batch_norm, rms_norm
 from ...graph.building.shapes import axis_of, broadcast, check_shape, converted, reshaped
 from ...graph.operators.checks import float_dtype
 from ...graph.operators.elementwise import apply
-from ...graph.operators.reductions import LocalResponse, Normalize, Reduce
+from ...graph.operators.norms import LocalResponse, Normalize
+from ...graph.operators.reductions import Reduce
 from ...graph.values import Value
 from .common import check_rank
 from .reductions import REDUCTIONS

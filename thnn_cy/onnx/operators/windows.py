@@ -8,12 +8,13 @@ import numpy as np
 
 from ...graph.building.layers import affine, pooled_length, trimmed
 from ...graph.building.shapes import check_shape, reshaped
-from ...graph.operators.checks import Window, check_images, float_dtype
+from ...graph.operators.checks import check_images, float_dtype
 from ...graph.operators.convolution import Convolution, TransposedConvolution
 from ...graph.operators.elementwise import apply
 from ...graph.operators.indexing import Gather
 from ...graph.operators.pooling import Pool, Unpool
 from ...graph.operators.reductions import Reduce
+from ...graph.operators.window import Window
 from ...graph.values import Value, allow_constant, constant
 from ...graph.views import Array, Shape
 from .common import check_rank, sized
