@@ -109,6 +109,20 @@ def test_samples_follow_the_softmax_at_their_temperature():
     text = net.sample(length=2000, temperature=0.5)
     shares = [text.count(token) / len(text) for token in "abc"]
     assert_allclose(shares, np.array([1, 4, 9]) / 14, atol=0.04)
-    for settings in {"temperature": 0}, {"length": 1, "start_text": "ab"}:
+    for settings in {"temperature": 0}, {"temperature": np.inf}, {"length": 1, "start_text": "ab"}:
         with pytest.raises(ValueError, match=next(iter(settings))):
             net.sample(**settings)
+
+
+def test_a_diverged_model_writes_no_text():
+    net = model()
+    net[1].weight[0, 0] = np.nan
+    with pytest.raises(ValueError, match="hold NaN"):
+        net.sample(start_text="a")
+
+
+@pytest.mark.parametrize("tokens", [{"1": "a", "2": "b"}, b"ab"])
+def test_a_vocabulary_is_a_list_of_strings(tokens):
+    """torch-rnn's JSON files hold a dict, whose keys would pass for the tokens."""
+    with pytest.raises(TypeError, match="list of strings"):
+        model(tokens)

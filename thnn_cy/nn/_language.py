@@ -1,7 +1,8 @@
 """torch-rnn's model of text."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, Self
 
 import numpy as np
@@ -40,7 +41,9 @@ class LanguageModel(Sequential, fields="idx_to_token"):
     ) -> None:
         if model_type not in CELLS:
             raise ValueError(f"model_type is {model_type!r}, expected 'lstm' or 'rnn'")
-        self.idx_to_token = list(idx_to_token)
+        self.idx_to_token = tokens = list(idx_to_token)
+        if isinstance(idx_to_token, Mapping) or not all(isinstance(each, str) for each in tokens):
+            raise TypeError("idx_to_token should be a list of strings, in the order of the indices")
         super().__init__(LookupTable(self.vocab_size, width := wordvec_size))
         for _ in range(num_layers):
             rnn, width = CELLS[model_type](width, rnn_size), rnn_size
@@ -103,8 +106,8 @@ class LanguageModel(Sequential, fields="idx_to_token"):
         tokens = self.encode_string(start_text).tolist()
         if length < len(tokens):
             raise ValueError(f"length is {length}, but start_text has {len(tokens)} tokens")
-        if not temperature > 0:
-            raise ValueError(f"temperature is {temperature}, expected a positive number")
+        if not 0 < temperature < math.inf:
+            raise ValueError(f"temperature is {temperature}, expected a finite number above 0")
         writer = copy.deepcopy(self, {id(array): array for _, _, array in self._arrays()})
         for layer in writer.evaluate().resetStates().listModules():
             if isinstance(layer, Recurrent):
@@ -113,6 +116,8 @@ class LanguageModel(Sequential, fields="idx_to_token"):
         while len(tokens) < length:
             if unread:
                 scores = writer.updateOutput(np.array([unread]))[0, -1]
+            if np.isnan(scores).any():
+                raise ValueError("the scores hold NaN, as they do once training has diverged")
             if sample:  # The greatest score after Gumbel noise is a draw from their softmax.
                 scores = scores + temperature * generator.gumbel(size=len(scores))
             tokens += (unread := [int(scores.argmax())])
