@@ -22,6 +22,7 @@ def test_the_output_is_torch7s(name, resaved):
     again = resaved(net)
     assert_matches(again.forward(input_of(name)), recorded(name, "output"))
     assert repr(again) == repr(net)
+    assert "Size=(" not in repr(net)  # The sizes of Torch7's last pass are no settings.
     assert_array_equal(again.getParameters()[0], net.getParameters()[0])
 
 

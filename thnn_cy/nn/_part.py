@@ -22,6 +22,7 @@ class Part:
     storages: ClassVar[tuple[str, ...]] = ()
     buffers: ClassVar[tuple[str, ...]] = ()
 
+    _unprinted: ClassVar[tuple[str, ...]] = ("train",)  # Fields that are state, not settings.
     _whole: object = None  # Only `__reduce__` has a use for it.
 
     def __init_subclass__(cls, torch_name: str | None = None, **names: str) -> None:
@@ -114,7 +115,7 @@ class Part:
             f"{name}={value}"
             for name, value in values.items()
             if isinstance(value, int | float | str | tuple)
-            and name != "train"
+            and name not in self._unprinted
             and value != getattr(type(self), name, None)
         ]
 

@@ -115,6 +115,7 @@ class Padding(
     """
 
     _typed_by = None
+    _unprinted = "train", "outputSize"
     nInputDim: int | None = None
     value: float = 0
     index = 0
@@ -148,6 +149,7 @@ class Padding(
 
 
 class UpSampling(Kernel, fields="inputSize outputSize", storages="inputSize outputSize"):
+    _unprinted = "train", "inputSize", "outputSize"
     # Torch7's classes write the latest sizes into these.
     inputSize: tuple[int, ...] = (0,) * 4
     outputSize: tuple[int, ...] = (0,) * 4
