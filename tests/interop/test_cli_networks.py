@@ -223,6 +223,7 @@ def test_a_network_may_mean_to_make_rows(layers, shape, command):
         ([[1]], "--labels names -o y.npy", "not for .npy files"),
         ([[1]], "--labels names", "2 labels for 1 classes"),
         ([[1]], "-o names", "neither a folder nor"),
+        ([[1]], "-o nowhere/y.npy", "there is no folder nowhere"),
         ([np.full((2, 2), np.nan)], "-o y.png", "holds NaN"),
     ],
 )
@@ -232,6 +233,11 @@ def test_no_part_of_an_array_or_of_the_options_is_ignored(arrays, options, messa
         for array in arrays:
             np.save(file, array)
     assert message in command(f"run same.t7 x.npy {options}", 1).err
+
+
+def test_a_missing_file_is_named_once(command):
+    for line, name in ("run same.t7 x.npy", "x.npy"), ("show net.t7", "net.t7"):
+        assert command(line, 1).err == f"thnn-cy: {name}: No such file or directory\n"
 
 
 def test_a_pipe_is_refused_as_input(command):

@@ -281,7 +281,8 @@ def test_the_command_narrows_and_writes_torch7_files(command):
     x, expected = each(np.float32, [input_of("resnet"), recorded("resnet", "output")])
     command("convert FILES/resnet.t7 net.onnx --input 1x3x24x24 --float")
     assert_agrees(Saved("net.onnx")(x), expected)
-    command("convert FILES/resnet.t7 net.t7 --float")
+    assert command("convert same.t7 net.net").err == "wrote net.net as a Torch7 file\n"
+    assert not command("convert FILES/resnet.t7 net.t7 --float").err
     assert_agrees(thnn_cy.load("net.t7").forward(x), expected)
 
 
@@ -293,7 +294,9 @@ def test_the_command_narrows_and_writes_torch7_files(command):
         ("same.t7 same.t7", "would replace the file"),
         ("FILES/lenet.t7 net.onnx --input 1x3x28x28", "layer 0, SpatialConvolutionMM"),
         ("FILES/lenet.t7 net.onnx --input 1x1x28x28:uint8", "input is uint8"),
-        ("same.t7 nowhere/net.onnx --input 3", "No such file"),
+        ("same.t7 nowhere/net.onnx --input 3", "thnn-cy: nowhere/net.onnx: No such file"),
+        ("same.t7 net.PT --input 3", "cannot write a .pt file, only .onnx and .t7; thnn_cy.torch"),
+        ("same.t7 net.npz", "cannot write a .npz file, only .onnx and .t7\n"),
     ],
 )
 def test_the_command_refuses(line, message, command):

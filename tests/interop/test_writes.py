@@ -105,7 +105,7 @@ def test_a_command_without_room_fails_and_leaves_the_old_file(line, path, rng, c
     with room_for(200), pytest.raises(SystemExit) as caught:
         main(line.split())
     assert caught.value.code == 1
-    assert f"File too large: '{output}'" in capsys.readouterr().err
+    assert f"{output}: File too large" in capsys.readouterr().err
     assert output.read_bytes() == b"old"
 
 
@@ -113,8 +113,8 @@ def test_a_command_without_room_fails_and_leaves_the_old_file(line, path, rng, c
 @pytest.mark.parametrize(
     ("flag", "line", "message"),
     [
-        ("-B", "info >/dev/full", "[Errno 28] No space left on device"),
-        ("-u", "--help >/dev/full", "[Errno 28] No space left on device"),
+        ("-B", "info >/dev/full", "No space left on device"),
+        ("-u", "--help >/dev/full", "No space left on device"),
         ("-B", "info >&-", "standard output is closed"),
     ],
 )

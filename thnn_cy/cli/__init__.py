@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 
 from .._workloads.host import host
-from . import convert, run, scaling, show
+from . import common, convert, run, scaling, show
 
 
 def info(options: Namespace) -> None:
@@ -37,7 +37,7 @@ def checked_output() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = ArgumentParser("thnn-cy", description="Torch7's THNN kernels for NumPy arrays.")
+    parser = ArgumentParser("thnn-cy", description="Runs ONNX and Torch7 networks on the CPU.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     about = "print the version, instruction set and threads"
     commands.add_parser("info", help=about, description=about).set_defaults(run=info)
@@ -60,5 +60,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 141
     except (OSError, ValueError, MemoryError) as error:
-        parser.exit(1, f"thnn-cy: {error}\n")
+        parser.exit(1, f"thnn-cy: {common.explained(error)}\n")
     return 0

@@ -35,6 +35,13 @@ def load(options: Namespace, outputs: Sequence[str] | None = None) -> "Module":
         raise ValueError(str(error).replace("with key=:", "with --key:")) from None
 
 
+def explained(error: Exception) -> str:
+    """An error's message. The system's is given as other commands give it, without its number."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
 def is_model(net: "Module") -> TypeGuard["Model"]:
     from ..onnx import Model
 

@@ -4,7 +4,9 @@ The name of OUTPUT decides which. An ONNX model needs --input, an example of the
 """
 
 import os
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +20,12 @@ if TYPE_CHECKING:
     from ..nn import Module
 
 DTYPES = "float32", "float64", "uint8", "int32", "int64"
+# Torch7's files have no one ending, but these belong to formats that cannot be written.
+PYTORCH_SUFFIXES = {"pt", "pt2", "pth", "ckpt", "safetensors", "torchscript"}
+OTHER_SUFFIXES = {
+    *("caffemodel", "engine", "gguf", "h5", "hdf5", "json", "keras", "mlmodel", "mlpackage", "mnn"),
+    *("npy", "npz", "ort", "param", "pb", "pickle", "pkl", "tflite", "xml"),
+}
 
 
 def typed_shape(text: str) -> tuple[tuple[int, ...], str]:
@@ -51,6 +59,10 @@ def example(net: "Module", inputs: list[tuple[tuple[int, ...], str]]) -> Any:
 
 
 def run(options: Namespace) -> None:
+    suffix = common.suffix(Path(options.output))
+    if suffix in PYTORCH_SUFFIXES | OTHER_SUFFIXES:
+        hint = "; thnn_cy.torch.to_module makes a PyTorch module" * (suffix in PYTORCH_SUFFIXES)
+        raise ValueError(f"cannot write a .{suffix} file, only .onnx and .t7{hint}")
     if has_onnx_name(options.output) != bool(options.input):
         raise ValueError(
             "--input is only for an ONNX model, whose name ends in .onnx"
@@ -67,3 +79,5 @@ def run(options: Namespace) -> None:
         thnn_cy.save(net, options.output, example=options.input and example(net, options.input))
     except (*common.REFUSALS, ImportError) as error:
         raise ValueError(str(error)) from None
+    if suffix not in ("onnx", "t7"):
+        print(f"wrote {options.output} as a Torch7 file", file=sys.stderr)

@@ -78,6 +78,8 @@ class Destination:
             )
         if output and not self.to_file and output.exists() and not output.is_dir():
             raise ValueError(f"{output} is neither a folder nor a .npy, .png or .jpg file")
+        if self.to_file and not output.parent.is_dir():
+            raise ValueError(f"cannot write {output}: there is no folder {output.parent}")
         if self.to_file and len(inputs) > 1:
             raise ValueError("with several inputs, --output must be a folder")
         self.labels = labels.read_labels(options.labels) if options.labels else None

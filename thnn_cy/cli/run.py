@@ -69,7 +69,7 @@ def run(options: Namespace) -> None:
         except BrokenPipeError:
             raise
         except (*common.REFUSALS, OSError, MemoryError) as error:
-            message = f"{path}: {error}"
+            message = f"{path}: {common.explained(error).removeprefix(f'{path}: ')}"
             if isinstance(error, MemoryError):
                 message = f"{path}: memory ran out; try --max-size or --tile. {error}".rstrip()
             if count == 1:
