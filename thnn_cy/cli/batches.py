@@ -8,14 +8,11 @@ from contextlib import suppress
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
-
+from ..graph.views import Array, Shape
 from . import common
 
 if TYPE_CHECKING:
     from ..nn import Module
-
-Shape = tuple[int, ...]
 
 
 def cuts_samples(size: Shape, before: Shape, after: Shape, is_transposed: bool) -> bool:
@@ -29,7 +26,7 @@ def cuts_samples(size: Shape, before: Shape, after: Shape, is_transposed: bool) 
     return not (ends_in_features and before[-1] % prod(after[1:]) == 0)
 
 
-def check(net: "Module", input: NDArray[Any], outputs: list[NDArray[Any]], advice: str) -> None:
+def check(net: "Module", input: Array, outputs: list[Array], advice: str) -> None:
     """Raises if an output has a row for each piece of a sample that was cut up."""
     from .. import nn
 

@@ -83,7 +83,11 @@ def watching(
             vars(layer).pop("_run", None)
 
 
+def joined(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
+
+
 def outline(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(outline, value))}]"
-    return "x".join(map(str, np.shape(value)))
+    return joined(np.shape(value))

@@ -14,6 +14,7 @@ import numpy as np
 from ..graph.tiles import Progress
 from ..graph.views import Array, Shape
 from . import common, memory, networks, padding
+from .common import joined
 from .inputs import ImageInput, Input, open_input
 from .normalization import Normalization, has_planes
 from .outputs import Destination
@@ -24,10 +25,6 @@ MOST_TRACED = 32  # Shapes whose graphs are kept, since padding asks for some of
 
 def note(path: Path, text: str) -> None:
     print(f"{path}: {text}", file=sys.stderr, flush=True)
-
-
-def joined(shape: Shape) -> str:
-    return "x".join(map(str, shape))
 
 
 @contextmanager

@@ -140,7 +140,7 @@ def print_steps(frozen: Any, input: Any) -> None:
             if len(step.label) <= LONGEST_LABEL
             else f"...{step.label[3 - LONGEST_LABEL :]}"
         )
-        output = "x".join(map(str, step.output))
+        output = common.joined(step.output)
         rows.append([label, step.operator, step.algorithm, output, f"{step.seconds * 1000:.3f}"])
     print()
     print_table(rows, left=3)

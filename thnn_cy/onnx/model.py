@@ -79,9 +79,6 @@ class Model(Frozen):
             )
         return list(map(checked, self.inputs, input))
 
-    def forward(self, input: Any, *arguments: Any, **options: Any) -> Any:
-        return super().forward(input, *arguments, **options)
-
     def __repr__(self) -> str:
         lines = [f"input {info}" for info in self.inputs]
         lines += [f"output {info}" for info in self.outputs]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import nn
+from ..nn._outputs import listed
 from ..nn._storage import overlapping
 from . import reader
 from .building import build
@@ -20,7 +21,6 @@ from .values import HASH, VECTOR, FormatError, Path, Record
 from .writer import Draft
 
 SEARCH_DEPTH = 8  # How many tables deep a checkpoint may keep its network.
-LISTED = 20
 
 
 def load(path: Path, key: str | int | None = None) -> nn.Module:
@@ -127,13 +127,13 @@ def find(contents: Any, key: str | int | None) -> Record:
     if len(found) == 1:
         return found.popitem()[1]
     keys = sorted(found or networks(contents))
-    listed = ", ".join(map(repr, keys[:LISTED])) + ", ..." * (len(keys) > LISTED)
+    choices = listed(map(repr, keys))
     if found:
-        raise FormatError(f"it holds {len(found)} networks; pick one with key=: {listed}")
+        raise FormatError(f"it holds {len(found)} networks; pick one with key=: {choices}")
     if keys == [""]:
         raise FormatError(f"it is a network and not a checkpoint, so it has no key {key!r}")
     if keys:
-        raise FormatError(f"it has no network under the key {key!r}, only under {listed}")
+        raise FormatError(f"it has no network under the key {key!r}, only under {choices}")
     raise FormatError("it holds no network; thnn_cy.t7.load returns its contents")
 
 
