@@ -400,6 +400,18 @@ def test_random_mixtures_of_views_and_changes_in_place(rng, programs):
     assert programs.run > 60
 
 
+@pytest.mark.parametrize(
+    ("kind", "graphs"), [(torch.Tensor, 1), ((int, float), 1), (list[torch.Tensor], 2)]
+)
+def test_torchscripts_check_of_a_plain_type_does_not_break_the_graph(kind, graphs, programs):
+    def function(x):
+        y = x.sin()
+        return y.cos() if torch.jit.isinstance(y, kind) else y.exp()
+
+    agree(function, images())
+    assert programs.run == graphs
+
+
 def test_what_lies_round_a_size_that_the_data_decide_is_compiled(programs):
     def function(x):
         return x.sin()[x > 0].exp().sum() * x.cos() + x.max().item()
@@ -536,7 +548,7 @@ def test_a_checksum_sees_any_bit_and_any_reordering(size, rng, isa):
         memory[place] ^= bit
     thnn_cy.set_num_threads(1)
     assert checksum() == before
-    for length in 4, 2048, 1 << 18:
+    for length in 4, 512, 2048, 1 << 16, 1 << 18:
         if 2 * length <= size:
             memory[: 2 * length] = np.roll(memory[: 2 * length], length)
             assert before != (before := checksum())

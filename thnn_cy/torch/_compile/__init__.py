@@ -2,6 +2,7 @@
 
     Dynamo's graph ─ record ─▶ ATen calls ─ partition ─▶ PyTorch's nodes, and segments of ours
 
+- `tracing.py`: spares Dynamo a needless kind of graph break.
 - `planning.py`: keeps a plan for each set of input types.
 - `recording.py`: runs the graph on fake tensors, to see each node's ATen calls and strides.
 - `lowerings/`: spells ATen calls in the operators of `thnn_cy.graph`.
@@ -20,6 +21,9 @@ from torch import fx
 
 from ..._fork import import_module
 from .. import _internals
+from .tracing import trace_type_checks
+
+trace_type_checks()  # Dynamo imports this module before it traces, and calls `backend` afterwards.
 
 
 def backend(module: fx.GraphModule, examples: Sequence[Any], **_: Any) -> Callable[..., Any]:

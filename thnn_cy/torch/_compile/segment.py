@@ -24,7 +24,7 @@ from ...graph.program import Arenas, Program
 from ...graph.tokens import interned
 from ...graph.values import Graph, Value, placeholder
 from ...graph.views import Array, Shape
-from .._switch.forms import HUGE
+from .._switch.forms import HUGE, empty_strided
 from .allowance import Allowance, Exhausted
 from .lowerings import lower
 from .slots import Call, Slot, found
@@ -145,7 +145,7 @@ class Segment:
 
 
 def allocated(slot: Slot) -> Tensor:
-    x = torch.empty_strided(slot.shape, slot.strides, dtype=slot.torch_dtype, device="cpu")
+    x = empty_strided(slot.shape, slot.strides, slot.torch_dtype)
     if x.nbytes >= HUGE:
         advise_huge_pages(x.data_ptr(), x.nbytes)
     return x
@@ -155,7 +155,9 @@ def laid_out(x: Tensor, slot: Slot) -> Tensor | None:
     """The tensor, dense and in its slot's order. None if a fake kernel foretold another."""
     if x.shape != slot.shape or x.dtype != slot.torch_dtype or not (address := x.data_ptr()):
         return None
-    if any(n > 1 and a != b for n, a, b in zip(x.shape, x.stride(), slot.strides, strict=True)):
+    if x.stride() != slot.strides and any(
+        n > 1 and a != b for n, a, b in zip(x.shape, x.stride(), slot.strides, strict=True)
+    ):
         return None
     if slot.is_dense and not address % x.itemsize:
         return x
