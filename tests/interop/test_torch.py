@@ -342,6 +342,28 @@ def test_other_derivatives_raise():
         torch.func.jvp(partial(ours.conv2d, weight=weight.detach()), (x,), (x,))
 
 
+def test_modes_tracers_and_transforms_see_the_operator():
+    x, weight = draw(IMAGES, FILTERS)
+    want = F.conv2d(x, weight)
+    with torch.utils.flop_counter.FlopCounterMode(
+        display=False, custom_mapping={torch.ops.thnn_cy.conv2d: lambda *_, **__: 7}
+    ) as counter:
+        assert_close(ours.conv2d(x, weight), want)
+    assert counter.get_total_flops() == 7
+    assert_close(torch.vmap(ours.conv2d, (0, None))(x, weight), want)
+    assert_close(torch.vmap(lambda k: k * ours.conv2d(x, weight))(torch.ones(1))[0], want)
+    traced = torch.fx.experimental.proxy_tensor.make_fx(lambda *pair: ours.conv2d(*pair))(x, weight)
+    assert_close(traced(-x, weight), -want)
+
+
+def test_a_change_of_a_saved_tensor_is_refused():
+    x, weight = draw(IMAGES, FILTERS)
+    y = ours.conv2d(x, weight)
+    weight.detach().zero_()
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        y.sum().backward()
+
+
 def test_the_plain_functions_read_and_write_tensors():
     x, output = torch.randn(3, 4), torch.empty(4, 3).T
     assert thnn_cy.Abs_updateOutput(x, output) is output

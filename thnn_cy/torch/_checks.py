@@ -12,6 +12,8 @@ Size = int | Sequence[int]
 
 
 def sizes_of(name: str, size: Any, axes: int, least: int = 1) -> tuple[int, ...]:
+    if type(size) is int and size >= least:  # The abstract classes below take 2 microseconds.
+        return (size,) * axes
     sizes = tuple(size) if isinstance(size, Sequence) else (size,)
     if not all(isinstance(each, Integral | torch.SymInt) for each in sizes):
         raise TypeError(f"{name} is {size!r}, expected an integer or {axes} of them")

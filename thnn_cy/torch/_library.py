@@ -1,20 +1,34 @@
 """Registers a function on NumPy arrays as a PyTorch operator."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import DispatchKey, DispatchKeySet, Tensor
+from torch.utils.dlpack import to_dlpack
 
 from .._core.threads import swap_openmp_threads
 
 Function = Callable[..., Any]
 
+LIBRARY = torch.library.Library("thnn_cy", "FRAGMENT")
+
+
+class Exported:
+    """Hands a tensor to NumPy, as a read-only array, in a third of `Tensor.__dlpack__`'s time."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **_: object) -> Any:
+        return to_dlpack(self.tensor)
+
 
 def as_array(value: object) -> object:
     """`Tensor.numpy` would leave the tensor's storage unable to grow, for good."""
-    return np.from_dlpack(value.detach().resolve_neg()) if isinstance(value, Tensor) else value
+    return np.from_dlpack(Exported(value)) if isinstance(value, Tensor) else value
 
 
 def as_tensor(array: object, like: Tensor) -> Tensor:
@@ -24,6 +38,37 @@ def as_tensor(array: object, like: Tensor) -> Tensor:
 
 def refuse_second_derivative(*_: object) -> NoReturn:
     raise NotImplementedError("thnn_cy.torch has no second derivatives")
+
+
+@functools.cache
+def is_last_stop(keys: int) -> bool:
+    """Whether only the CPU's kernel comes after autograd: no mode, subclass or transform does."""
+    later = DispatchKeySet.from_raw_repr(keys).remove(DispatchKey.AutogradCPU)
+    return bool(later.highestPriorityTypeId() == DispatchKey.CPU)
+
+
+def add_shortcut(name: str, run: Function, save: Function, differentiate: Function) -> None:
+    """Lets an ordinary call skip `torch.library`'s autograd, which takes 20 to 60 microseconds."""
+    general = torch.library.get_kernel(f"thnn_cy::{name}", "AutogradCPU").call_boxed
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        output = run(*arguments)
+        save(ctx, arguments, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
+    tracked: Any = type(name, (torch.autograd.Function,), methods)
+
+    def call(keys: DispatchKeySet, *arguments: Any) -> Any:
+        if not is_last_stop(keys.raw_repr()):
+            return general(keys, *arguments)
+        if torch.is_grad_enabled():
+            for each in arguments:
+                if isinstance(each, Tensor) and each.requires_grad:
+                    return tracked.apply(*arguments)
+        return run(*arguments)
+
+    LIBRARY.impl(name, call, "AutogradCPU", with_keyset=True)
 
 
 def operator(
@@ -66,6 +111,7 @@ def operator(
         torch.library.impl(name, "cpu", run)
         torch.library.register_fake(name, fake)
         torch.library.register_autograd(name, differentiate, setup_context=save)
+        add_shortcut(kernel.__name__, run, save, differentiate)
         registered: Function = getattr(torch.ops.thnn_cy, kernel.__name__).default
         return registered
 

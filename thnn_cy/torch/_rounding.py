@@ -5,8 +5,10 @@ which pixel is nearest, and which side's slope is the grid's gradient. So those 
 from rounded positions.
 """
 
+import array
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,28 +18,35 @@ def depends_on_rounding(mode: str, gradients: str | None) -> bool:
     return mode == "nearest" or (mode.endswith("linear") and gradients in ("grid", "both"))
 
 
+def along_row(point: Sequence[float], grid: Tensor) -> Tensor:
+    """The point, repeated for a row of the grid. PyTorch is slow along an axis of two or three."""
+    code = "f" if grid.dtype == torch.float32 else "d"
+    row = array.array(code, point) * grid.shape[-2]
+    return torch.from_numpy(np.ndarray(grid.shape[-2:], code, row))
+
+
 class Rounding:
     """For contiguous grids like this one, and images of this `size`."""
 
     def __init__(
         self, size: Sequence[int], grid: Tensor, padding_mode: str, align_corners: bool
     ) -> None:
-        # These span a row of the grid, since PyTorch is slow along an axis of two or three.
-        scales = [(length - align_corners) / 2 for length in reversed(size)]
-        self.scales = grid.new_tensor(scales).repeat(grid.shape[-2])
-        self.shift = torch.full_like(self.scales, 0 if align_corners else -0.5)
-        self.mirrors_at_edge = padding_mode == "reflection" and not align_corners
+        self.scales = along_row([(length - align_corners) / 2 for length in reversed(size)], grid)
+        self.shift = None if align_corners else along_row([-0.5] * len(size), grid)
+        self.mirrors = padding_mode == "reflection"
 
-    def pixels(self, grid: Tensor) -> Tensor:
-        rows = (grid + 1).flatten(-2)
-        if grid.ndim == 4:  # PyTorch's vector code fuses the two, and its scalar code does not.
-            torch.addcmul(self.shift, rows, self.scales, out=rows)
+    def to_pixels(self, points: Tensor) -> Tensor:
+        """Turns `grid + 1` into positions, in place."""
+        if self.shift is None:
+            return points.mul_(self.scales)
+        if points.ndim == 4:  # PyTorch's vector code fuses the two, and its scalar code does not.
+            torch.addcmul(self.shift, points, self.scales, out=points)
         else:
-            rows.mul_(self.scales).add_(self.shift)
-        if self.mirrors_at_edge:  # PyTorch measures from the mirror, which rounds once more.
-            rows.add_(0.5).sub_(0.5)
-        return rows.view(grid.shape)
+            points.mul_(self.scales).add_(self.shift)
+        if self.mirrors:  # PyTorch measures from the mirror, which rounds once more.
+            points.sub_(self.shift).add_(self.shift)
+        return points
 
     def rescale(self, grad_grid: Tensor) -> None:
-        """Turns the gradient of `pixels` into the grid's, in place."""
-        grad_grid.flatten(-2).mul_(self.scales)
+        """Turns the gradient of the positions into the grid's, in place."""
+        grad_grid.mul_(self.scales)

@@ -28,9 +28,10 @@ def place_points(
         return grid, options, None
     if corners and 1 in input.shape[2:] and padding != "reflection":
         grid = grid.clip(-4, 4)  # An axis of one pixel has a scale of 0, and inf * 0 is NaN.
-    points = torch.from_numpy(np.require(grid, requirements=["C", "W"]))
+    points = torch.from_numpy(pixels := np.add(grid, 1, order="C"))
     rounding = Rounding(input.shape[2:], points, padding, corners)
-    return rounding.pixels(points).numpy(), options | {"coordinates": "pixels"}, rounding
+    rounding.to_pixels(points)
+    return pixels, options | {"coordinates": "pixels"}, rounding
 
 
 def output_shape(input: Any, grid: Any) -> tuple[int, ...]:
@@ -115,17 +116,15 @@ def grid_sample(
     align_corners: bool | None = None,
 ) -> Tensor:
     """`torch.nn.functional.grid_sample`. Half precision is computed in float32."""
-    dtypes = [getattr(tensor, "dtype", None) for tensor in (input, grid)]
+    dtypes = getattr(input, "dtype", None), getattr(grid, "dtype", None)
     autocast = torch.is_autocast_enabled("cpu")  # It samples in float32, and returns that.
     if autocast or dtypes[0] == dtypes[1]:
-        input, grid = (
-            tensor.float() if dtype in HALVES else tensor
-            for tensor, dtype in zip((input, grid), dtypes, strict=True)
-        )
+        input = input.float() if dtypes[0] in HALVES else input
+        grid = grid.float() if dtypes[1] in HALVES else grid
     check_tensors("grid_sample", input=input, grid=grid)
     if input.ndim > 1 and input.shape[1] == 0:  # THNN needs a plane, and PyTorch does not.
         plane = input.sum(1, keepdim=True)
         output = grid_sampler(plane, grid, mode, padding_mode, bool(align_corners))[:, :0]
     else:
         output = grid_sampler(input, grid, mode, padding_mode, bool(align_corners))
-    return output if autocast else output.to(dtypes[0])
+    return output.to(dtypes[0]) if dtypes[0] in HALVES and not autocast else output

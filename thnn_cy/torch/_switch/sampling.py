@@ -55,7 +55,7 @@ class Sampling:
 
     def read_grid(self, grid: Tensor) -> Tensor:
         grid = self.lay_out(grid)
-        return self.rounding_for(grid).pixels(grid) if self.rounding_for else grid
+        return self.rounding_for(grid).to_pixels(grid + 1) if self.rounding_for else grid
 
     def run(self, input: Tensor, output: Tensor, grid: Tensor, *grads: Tensor | None) -> None:
         grid = self.read_grid(grid)
