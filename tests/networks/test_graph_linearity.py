@@ -6,10 +6,10 @@ from support.banded_cases import convolution, draw_epilogue, image
 from support.graphs import check, graph_of
 
 from thnn_cy.graph.epilogue import Epilogue
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution, TransposedConvolution
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate
 from thnn_cy.graph.operators.sampling import Resample, Taps
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.passes.linearity import use_linearity
 from thnn_cy.graph.passes.siblings import merge_siblings
 from thnn_cy.graph.values import constant

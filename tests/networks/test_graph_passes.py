@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from support.graphs import assert_close, defined, graph_of
 
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution
 from thnn_cy.graph.operators.elementwise import apply, clip
 from thnn_cy.graph.operators.indexing import Pad
 from thnn_cy.graph.operators.matmul import Matmul
+from thnn_cy.graph.operators.norms import Normalize
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
-from thnn_cy.graph.operators.reductions import Normalize, Reduce
+from thnn_cy.graph.operators.reductions import Reduce
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.passes.activations import recognise_activations
 from thnn_cy.graph.passes.epilogues import fuse_epilogues
 from thnn_cy.graph.passes.normalisations import recognise_normalisations

@@ -6,8 +6,8 @@ import numpy as np
 
 from support.kept_plans import engine
 from thnn_cy.graph.epilogue import ACTIVATIONS, NO_EPILOGUE, Epilogue
-from thnn_cy.graph.operators.checks import Window
 from thnn_cy.graph.operators.convolution import Convolution
+from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.values import constant
 
 NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "edge": "edge"}

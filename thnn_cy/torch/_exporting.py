@@ -10,15 +10,16 @@ from torch import nn
 from torch.nn import functional
 
 from ..graph.operators import portable
-from ..graph.operators.checks import Window
 from ..graph.operators.convolution import Convolution, TransposedConvolution
 from ..graph.operators.elementwise import Cast, Elementwise
 from ..graph.operators.grid_sampling import GridSample
 from ..graph.operators.indexing import Gather, Pad
 from ..graph.operators.matmul import Matmul
+from ..graph.operators.norms import LocalResponse
 from ..graph.operators.pooling import Pool, Unpool
 from ..graph.operators.rearranging import Broadcast, Concatenate, Reshape, Transpose
-from ..graph.operators.reductions import LocalResponse, Reduce, Softmax
+from ..graph.operators.reductions import Reduce, Softmax
+from ..graph.operators.window import Window
 from ..graph.portable import refusal
 from ..graph.sizes import extra_axis, same
 from ..graph.values import Operator, Value

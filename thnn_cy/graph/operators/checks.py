@@ -7,7 +7,6 @@ import numpy as np
 
 from ..values import Value
 from ..views import Shape
-from .window import Window as Window
 
 
 def common_dtype(values: Iterable[Value]) -> np.dtype[Any]:

@@ -11,8 +11,6 @@ from ..values import Operator, Type, Value, replaced
 from ..views import Array
 from .channelwise import run_across, widened
 from .checks import check_axes, float_dtype
-from .norms import LocalResponse as LocalResponse
-from .norms import Normalize as Normalize
 
 
 @dataclass(frozen=True)

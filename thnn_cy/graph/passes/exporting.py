@@ -6,17 +6,17 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ..operators.checks import Window
 from ..operators.convolution import Convolution, TransposedConvolution
 from ..operators.elementwise import Cast, Elementwise, apply
 from ..operators.indexing import Gather, Pad
 from ..operators.local import LocallyConnected
 from ..operators.matmul import Matmul
+from ..operators.norms import LocalResponse
 from ..operators.pooling import Pool
 from ..operators.portable import Biased, Clip, Cut, Linear, RandomLeaky, Slices
 from ..operators.product import Product
 from ..operators.rearranging import Reshape, Slice, Transpose
-from ..operators.reductions import LocalResponse
+from ..operators.window import Window
 from ..sizes import Size, checking, extra_axis, same
 from ..values import Graph, Value, constant
 from .matching import function_of

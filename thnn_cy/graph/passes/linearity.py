@@ -9,11 +9,11 @@ import numpy as np
 
 from ..convolving import FEWEST_IN_LANES
 from ..epilogue import Epilogue
-from ..operators.checks import Window
 from ..operators.convolution import Convolution, TransposedConvolution
 from ..operators.elementwise import Elementwise
 from ..operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
 from ..operators.sampling import Resample
+from ..operators.window import Window
 from ..values import Graph, Value, changed, derived_constant
 from ..views import Array
 from .rewriting import Readers, rewrite

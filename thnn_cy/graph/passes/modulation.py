@@ -5,8 +5,8 @@ from typing import NamedTuple
 from ..epilogue import NO_EPILOGUE
 from ..operators.checks import broadcast_shape
 from ..operators.elementwise import apply
+from ..operators.norms import Normalize
 from ..operators.rearranging import Broadcast
-from ..operators.reductions import Normalize
 from ..values import Graph, Value, changed, constant
 from .matching import either_way, function_of, is_filled_with
 from .rewriting import Readers, rewrite

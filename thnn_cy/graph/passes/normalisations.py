@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from ..operators.norms import Normalize
 from ..operators.rearranging import Reshape
-from ..operators.reductions import Normalize, Reduce
+from ..operators.reductions import Reduce
 from ..values import Graph, Value
 from .matching import either_way, function_of, with_scalar
 from .rewriting import Readers, rewrite

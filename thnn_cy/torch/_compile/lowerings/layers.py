@@ -7,10 +7,12 @@ import numpy as np
 from ....graph.building import layers
 from ....graph.building.layers import affine, matrix_product
 from ....graph.building.shapes import broadcast
-from ....graph.operators.checks import Window, float_dtype
+from ....graph.operators.checks import float_dtype
 from ....graph.operators.convolution import Convolution, TransposedConvolution
 from ....graph.operators.elementwise import apply
-from ....graph.operators.reductions import Normalize, Softmax
+from ....graph.operators.norms import Normalize
+from ....graph.operators.reductions import Softmax
+from ....graph.operators.window import Window
 from ....graph.values import Value
 from ..slots import Slot
 from .arithmetic import add, scaled

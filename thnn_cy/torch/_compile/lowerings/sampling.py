@@ -9,11 +9,12 @@ import numpy as np
 from ....graph.building.layers import trimmed
 from ....graph.building.resizing import Filter, adaptive_taps, resampled
 from ....graph.building.shapes import reshaped
-from ....graph.operators.checks import Window, float_dtype, with_rank
+from ....graph.operators.checks import float_dtype, with_rank
 from ....graph.operators.elementwise import apply
 from ....graph.operators.pooling import Pool
 from ....graph.operators.reductions import Reduce
 from ....graph.operators.sampling import Taps
+from ....graph.operators.window import Window
 from ....graph.values import Value
 from ....graph.views import Array
 from ..slots import Slot
