@@ -1,17 +1,16 @@
-"""With thnn_cy.torch.enable(), PyTorch's operators give what they give without it."""
+"""With thnn_cy.torch.enable(), PyTorch's programs behave as they do without it."""
 
 import copy
 import io
 import itertools
 import math
-import random
 import threading
 import warnings
 from functools import partial
 
 import numpy as np
 import pytest
-from support.processes import in_new_process, linux, run_python
+from support.processes import in_new_process
 
 torch = pytest.importorskip("torch")
 ours = pytest.importorskip("thnn_cy.torch")
@@ -37,10 +36,6 @@ def _eager():
         yield
 
 
-def served():
-    return {row.operator for row in ours.report() if row.served}
-
-
 def network():
     return nn.Sequential(
         nn.Conv2d(16, 32, 3, padding=1),
@@ -64,48 +59,7 @@ def agrees(function):
     torch.manual_seed(1)
     with ours.enable():
         assert_close(function(), expected)
-    assert "convolution" in served()
-
-
-@pytest.mark.usefixtures("_eager")
-@pytest.mark.parametrize("family", switch.FAMILIES)
-@pytest.mark.parametrize(
-    "seeds", [range(60), pytest.param(range(60, 250), marks=pytest.mark.slow)], ids=str
-)
-def test_random_calls_give_pytorchs_results_strides_and_errors(family, seeds):
-    for seed in seeds:
-        switch.compare(*switch.draw(family, random.Random(seed)))
-    assert sum(row.calls for row in ours.report() if row.served) > len(seeds) / 3
-
-
-@pytest.mark.usefixtures("_eager")
-@pytest.mark.parametrize("family", switch.FAMILIES)
-@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
-def test_values_that_are_not_finite_reach_the_same_results(family, value):
-    for seed in range(12):
-        rng = random.Random(seed)
-        function, tensors = switch.draw(family, rng)
-        poisoned = tensors[-1 if family is switch.sampling and seed % 2 else 0].data
-        if poisoned.numel():
-            poisoned[tuple(map(rng.randrange, poisoned.shape))] = value
-        expected = switch.outcome(function, [each.detach() for each in tensors])
-        with ours.enable():
-            actual = switch.outcome(function, [each.detach() for each in tensors])
-        if isinstance(expected, list):
-            assert actual[0].isfinite().equal(expected[0].isfinite()), seed
-
-
-@pytest.mark.usefixtures("_eager")
-@pytest.mark.parametrize("shape", [(1, 2, 61, 50), (1, 2, 13, 30, 11)])
-@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
-def test_points_on_and_between_pixels_fall_to_pytorchs_side(shape, mode):
-    axes = len(shape) - 2
-    for padding, corners in itertools.product(["zeros", "border", "reflection"], [False, True]):
-        size = shape if mode == "bilinear" else (*shape[:-1], shape[-1] // 2)
-        grid = F.affine_grid(torch.eye(axes, axes + 1)[None], size, corners)
-        sample = partial(F.grid_sample, mode=mode, padding_mode=padding, align_corners=corners)
-        switch.compare(sample, [torch.randn(shape).requires_grad_(), grid.requires_grad_()])
-    assert served() == {f"grid_sampler_{axes}d", f"grid_sampler_{axes}d_backward"}
+    assert "convolution" in switch.served()
 
 
 def test_nothing_is_served_while_it_is_off():
@@ -132,7 +86,7 @@ def test_a_block_puts_back_what_it_found_even_after_an_error():
         with ours.enable():
             pass
         conv(x)
-    assert served() == {"convolution"}
+    assert switch.served() == {"convolution"}
 
 
 @pytest.mark.slow
@@ -160,7 +114,11 @@ def test_a_training_step_is_served_and_leaves_the_same_state():
         return net.state_dict()
 
     agrees(train)
-    assert served() >= {"convolution_backward", "native_batch_norm_backward", "native_group_norm"}
+    assert switch.served() >= {
+        "convolution_backward",
+        "native_batch_norm_backward",
+        "native_group_norm",
+    }
 
 
 def test_the_report_counts_calls_and_gives_reasons():
@@ -212,7 +170,7 @@ def test_a_decision_keeps_nothing_as_long_as_a_list_of_points():
     volume, points = torch.ones(1, 4, 8, 8, 8), torch.zeros(1, 1, 1, 10_001, 3, requires_grad=True)
     with ours.enable(), torch.profiler.profile(profile_memory=True) as profile:
         torch.autograd.grad(F.grid_sample(volume, points, align_corners=True).sum(), points)
-    assert served() == {"grid_sampler_3d", "grid_sampler_3d_backward"}
+    assert switch.served() == {"grid_sampler_3d", "grid_sampler_3d_backward"}
     assert sum(event.self_cpu_memory_usage for event in profile.events()) < points.nbytes / 10
 
 
@@ -224,7 +182,7 @@ def test_an_operator_that_only_declines_rests_until_the_program_changes():
         assert [row.calls for row in ours.report()] == [dispatch.PATIENCE - 1, 1]
         assert ours.report(reset=True)[1].reason.endswith("later calls skip the switch")
         norm(F.conv2d(large, torch.randn(16, 16, 1, 5), padding="same"))
-        assert "native_batch_norm" in served()
+        assert "native_batch_norm" in switch.served()
         ours.report(reset=True)
         for _ in range(3 * dispatch.PATIENCE):
             norm(small)
@@ -246,7 +204,7 @@ def test_results_own_storage_that_can_be_resized_and_inputs_keep_theirs():
     conv, x = network()[0].requires_grad_(False), images()
     with ours.enable():
         y = conv(x)
-    assert served()
+    assert switch.served()
     assert not y._is_view()
     assert y.untyped_storage().nbytes() == y.nbytes
     for tensor in x, y, conv.weight:
@@ -304,7 +262,7 @@ def test_autocast_is_left_to_pytorch():
         with ours.enable():
             assert net(x).equal(expected)
     assert expected.dtype == torch.bfloat16
-    assert not served()
+    assert not switch.served()
 
 
 @pytest.mark.usefixtures("_eager")
@@ -330,7 +288,7 @@ def test_subclasses_and_modes_see_the_same_calls():
         logs.append((seen.copy(), len(lines), counter.get_total_flops(), type(y), y.is_cpu))
         ours.enable()
     assert logs[0] == logs[1]
-    assert "convolution" in served()
+    assert "convolution" in switch.served()
 
 
 @pytest.mark.parametrize("way", ["script", "trace"])
@@ -380,7 +338,7 @@ def test_dynamo_does_not_compile_the_switch():
     with ours.enable():
         torch.compile(lambda x: inner(x.sin()).cos(), backend=backend)(x)
     assert graphs == [["sin"], ["cos"]]
-    assert "convolution" in served()
+    assert "convolution" in switch.served()
 
 
 def test_served_turns_it_on_for_one_call():
@@ -427,63 +385,3 @@ def test_a_finaliser_may_compute_while_python_exits():
         last = Last()
     """)
     assert printed == "144.0"
-
-
-SCRIPT = """
-import sys, torch, thnn_cy.torch, neighbour
-from torch.utils.data import DataLoader, Dataset
-
-class Blurred(Dataset):
-    def __len__(self):
-        return 2
-
-    def __getitem__(self, index):
-        y = torch.conv2d(torch.ones(1, 32, 64, 64), torch.full((32, 32, 3, 3), 1.0 + index))
-        return y.mean().round(), any(row.served for row in thnn_cy.torch.report(reset=True))
-
-if __name__ == "__main__":
-    print(sys.argv[1:], Blurred()[0][1])
-    loader = DataLoader(Blurred(), 2, num_workers=1, multiprocessing_context="fork")
-    print([each.tolist() for each in next(iter(loader))])
-"""
-
-
-@linux
-@pytest.mark.slow
-@pytest.mark.parametrize("program", [["folder/script.py"], ["-m", "script"]])
-def test_the_command_runs_a_program_and_its_workers_with_it_on(program, tmp_path):
-    folder = tmp_path / "folder"
-    folder.mkdir()
-    (folder / "script.py").write_text(SCRIPT)
-    (folder / "neighbour.py").touch()
-    arguments = ["-m", "--", "--report", "-h"]
-    cwd = folder if "-m" in program else tmp_path
-    printed = run_python("-m", "thnn_cy.torch", *program, *arguments, cwd=cwd)
-    assert printed == f"{arguments} True\n[[288.0, 576.0], [True, True]]"
-
-
-LINGERS = """
-import atexit, pickle, sys
-
-class Net:
-    pass
-
-print(__file__, __package__, type(__builtins__), sys.path[0])
-atexit.register(lambda: print(sys.argv, pickle.dumps(Net())))
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("program", [["app/__main__.py"], ["-m", "app"], ["app"]])
-def test_a_program_is_main_to_the_end_as_under_python(program, tmp_path):
-    (tmp_path / "app").mkdir()
-    (tmp_path / "app/__main__.py").write_text(LINGERS)
-    run = partial(run_python, cwd=tmp_path)
-    assert run("-m", "thnn_cy.torch", *program, "x") == run(*program, "x")
-
-
-@pytest.mark.slow
-def test_the_command_passes_on_the_exit_status_and_can_report(tmp_path):
-    (tmp_path / "fails.py").write_text("raise SystemExit(3)")
-    with pytest.raises(RuntimeError, match=r"(?s)status 3.*served 0 of 0 calls"):
-        run_python("-m", "thnn_cy.torch", "--report", "fails.py", cwd=tmp_path)

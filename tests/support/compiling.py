@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import torch
+from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from thnn_cy.graph.program import Program
@@ -31,6 +32,17 @@ def count_programs(monkeypatch):
     torch._dynamo.reset()
     torch.manual_seed(0)
     return seen
+
+
+def block(planes=3):
+    net = nn.Sequential(nn.Conv2d(planes, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True))
+    net.extend([nn.Conv2d(16, 16, 3), nn.Flatten(), nn.Linear(16 * 6 * 7, 32)])
+    net[1].running_mean.normal_()
+    return net.eval()
+
+
+def images(*shape):
+    return torch.randn(shape or (2, 3, 8, 9))
 
 
 def compiled(function, **options):

@@ -20,6 +20,10 @@ def serving_everything():
         yield
 
 
+def served():
+    return {row.operator for row in ours.report() if row.served}
+
+
 def tensor(rng, shape, dtype):
     """It is contiguous or channels-last, or now and then has gaps or shuffled axes."""
     axes, kind = list(range(len(shape))), rng.random()
