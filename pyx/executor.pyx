@@ -7,7 +7,7 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from .parallel cimport with_crew
 from .runnable cimport MOST_OPERANDS, Runnable
-from .scratch cimport SANITIZED, poison, poison_gaps, unpoison
+from .scratch cimport SANITIZED, WorkerMemory, poison, set_up, unpoison
 from .threads cimport default_threads
 from .types cimport Report, idx
 
@@ -36,7 +36,7 @@ cdef struct Location:
 cdef struct Step:
     void* plan  # a Runnable
     int operands
-    Location workspace
+    Location workspace, own  # the shared block, and the workers' own
     Location locations[MOST_OPERANDS]
 
 
@@ -44,7 +44,7 @@ cdef struct Execution:
     const Step* steps
     idx next, count
     char** bases
-    idx arena_size
+    idx arena_size, worker_step
     double total  # seconds so far
     double* seconds  # each step's time
 
@@ -79,8 +79,8 @@ cdef void run_step(const Execution* run, const Step* step) noexcept nogil:
     for i in range(MOST_OPERANDS):
         data[i] = address(run, step.locations[i]) if i < step.operands else NULL
     cdef char* workspace = address(run, step.workspace)
-    if SANITIZED and step.workspace.base == 0:
-        poison_gaps(workspace, (<Runnable>step.plan).workspace)
+    set_up((<Runnable>step.plan).workspace, workspace,
+           WorkerMemory(first=address(run, step.own), step=run.worker_step))
     (<Runnable>step.plan).execute(data, workspace, &report)
     if SANITIZED:
         unpoison(run.bases[0], run.arena_size)
@@ -100,15 +100,17 @@ cdef void run_for_a_while(void* context) noexcept nogil:
 cdef class Executor:
     """`locations` has a list for each plan: a Location for its workspace, and one for each operand.
 
+    The workers' own blocks are `worker_step` apart in `own`, and serve all the plans.
     Nothing is checked, so the caller answers for their sizes and alignment.
     """
 
     cdef tuple plans
     cdef cnp.ndarray steps
+    cdef idx worker_step
     cdef bint works_alone  # whether a run has shown that other threads would not help
 
-    def __cinit__(self, plans, locations):
-        self.plans = tuple(plans)
+    def __cinit__(self, plans, locations, own, idx worker_step):
+        self.plans, self.worker_step = tuple(plans), worker_step
         self.steps = np.zeros(len(self.plans) * sizeof(Step), np.uint8)
         cdef Step* step = <Step*>cnp.PyArray_DATA(self.steps)
         cdef Runnable plan
@@ -117,6 +119,7 @@ cdef class Executor:
             if not plan.workspace or len(operands) != len(plan.operands):
                 raise TypeError(f"a plan takes {len(plan.operands)} arrays, not {len(operands)}")
             step.plan, step.operands, step.workspace = <void*>plan, len(operands), read(workspace)
+            step.own = read(own)
             for i in range(step.operands):
                 step.locations[i] = read(operands[i])
             step += 1
@@ -129,7 +132,7 @@ cdef class Executor:
         cdef Execution run = Execution(
             steps=<Step*>cnp.PyArray_DATA(self.steps), next=0, count=len(self.plans),
             bases=<char**>(times + len(self.plans)), arena_size=len(bases[0]),
-            total=0, seconds=times,
+            worker_step=self.worker_step, total=0, seconds=times,
         )
         cdef idx i
         for i in range(len(bases)):

@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from .invoke cimport close_call, open_call
 from .plan cimport raise_failure, read_images
-from .scratch cimport take_workspace
+from .scratch cimport take_workspace, worker_step, workers_of
 from .types cimport THNN_MESSAGE_SIZE, State
 
 cnp.import_array()
@@ -52,7 +52,15 @@ cdef class Runnable(Kept):
 
     @property
     def workspace_bytes(self) -> int:
+        """The size of the block that the workers share."""
         return self.workspace.bytes if self.workspace else 0
+
+    @property
+    def worker_blocks(self) -> tuple:
+        """How many workers need a block of their own, and the least distance between those."""
+        if not self.workspace:
+            return 0, 0
+        return workers_of(self.workspace), worker_step(self.workspace)
 
     def run(self, *arrays) -> None:
         """Takes arrays with the planned dtype, shapes and strides. A written one overlaps no other.

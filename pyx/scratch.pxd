@@ -21,15 +21,44 @@ cdef enum:
     MOST_PIECES = 64
 
 
-# The memory that a plan needs while it runs, as offsets into one block. Start it with bytes = 0.
+# Under AddressSanitizer, a poisoned gap follows each piece of a workspace.
+cdef struct Gaps:
+    int count
+    idx starts[MOST_PIECES]
+
+
+# The memory that a plan needs while it runs, as offsets. Start it with bytes = 0.
+#
+# All workers share one block, and each has another of its own. A worker's buffers lie together
+# because the processor prefetches beyond a buffer's end. If that were another worker's memory, the
+# two cores would keep taking its cache lines from each other.
 cdef struct Workspace:
-    idx bytes
-    int pieces
-    idx ends[MOST_PIECES]  # Under AddressSanitizer, a poisoned gap follows each piece.
+    idx bytes, own_bytes
+    int workers  # how many have a block of their own
+    idx header  # where the shared block holds their WorkerMemory
+    Gaps gaps, own_gaps
+
+
+# Worker i's own block starts at first + i * step.
+cdef struct WorkerMemory:
+    char* first
+    idx step
 
 
 cdef void* scratch(State* state, idx count, idx itemsize) noexcept nogil
 cdef void release_scratch(State* state) noexcept nogil
 cdef idx reserve(Workspace* workspace, idx count, idx itemsize) noexcept nogil
+cdef idx reserve_own(Workspace* workspace, int workers, idx count, idx itemsize) noexcept nogil
+cdef idx worker_step(const Workspace* workspace) noexcept nogil
 cdef char* take_workspace(State* state, const Workspace* workspace) noexcept nogil
-cdef void poison_gaps(char* memory, const Workspace* workspace) noexcept nogil
+cdef void set_up(const Workspace* workspace, char* shared, WorkerMemory own) noexcept nogil
+
+
+cdef inline int workers_of(const Workspace* workspace) noexcept nogil:
+    return workspace.workers if workspace.bytes else 0
+
+
+cdef inline WorkerMemory worker_memory(const Workspace* workspace, char* shared) noexcept nogil:
+    if not workers_of(workspace):
+        return WorkerMemory(first=NULL, step=0)
+    return (<WorkerMemory*>(shared + workspace.header))[0]

@@ -31,6 +31,7 @@ cdef enum:
     LINE = 64
     HUGE_PAGE = 2 << 20
     SMALLEST_BLOCK = 64 << 10
+    PREFETCH_REACH = 128 << 10  # Zen 3 follows a stride about this far beyond a buffer.
     # The block that is kept may have this size, and more for each thread after the first. A wide
     # convolution needs about 6 MB a thread, and takes twice as long if it gets fresh pages.
     LARGEST_KEPT = 64 << 20
@@ -110,32 +111,66 @@ cdef void release_scratch(State* state) noexcept nogil:
     state.scratch = NULL
 
 
-cdef idx reserve(Workspace* workspace, idx count, idx itemsize) noexcept nogil:
-    """Adds room for `count` items, aligned to 64 bytes, and returns its offset in bytes.
-
-    A total that overflows stays too large for `take_workspace`, which refuses it.
-    """
-    cdef idx start = workspace.bytes
-    if not start:
-        workspace.pieces = 0
-    workspace.bytes = min(start + min(times(count, itemsize), IDX_MAX // 4), IDX_MAX // 2)
-    workspace.bytes = round_up(workspace.bytes, LINE)
-    if SANITIZED and workspace.pieces < MOST_PIECES:
-        workspace.ends[workspace.pieces] = workspace.bytes
-        workspace.pieces += 1
-        workspace.bytes += LINE
+cdef idx append(idx* size, Gaps* gaps, idx count, idx itemsize) noexcept nogil:
+    """A size that overflows stays too large for `take_workspace`, which refuses it."""
+    cdef idx start = size[0]
+    size[0] = round_up(min(start + min(times(count, itemsize), IDX_MAX // 4), IDX_MAX // 2), LINE)
+    if SANITIZED and gaps.count < MOST_PIECES:
+        gaps.starts[gaps.count] = size[0]
+        gaps.count += 1
+        size[0] += LINE
     return start
 
 
+cdef idx reserve(Workspace* workspace, idx count, idx itemsize) noexcept nogil:
+    """Adds room for `count` items to the shared block, and returns its offset in bytes.
+
+    The room is aligned to 64 bytes.
+    """
+    if not workspace.bytes:
+        workspace.own_bytes = workspace.workers = 0
+        workspace.gaps.count = workspace.own_gaps.count = 0
+    return append(&workspace.bytes, &workspace.gaps, count, itemsize)
+
+
+cdef idx reserve_own(Workspace* workspace, int workers, idx count, idx itemsize) noexcept nogil:
+    """The same in the own block of each of so many workers."""
+    if not workers_of(workspace):
+        workspace.header = reserve(workspace, 1, sizeof(WorkerMemory))
+    workspace.workers = max(workspace.workers, workers)
+    return append(&workspace.own_bytes, &workspace.own_gaps, count, itemsize)
+
+
+cdef idx worker_step(const Workspace* workspace) noexcept nogil:
+    """How far apart the workers' own blocks should be at least."""
+    if workers_of(workspace) < 2:
+        return workspace.own_bytes * workers_of(workspace)
+    return workspace.own_bytes + min(workspace.own_bytes, <idx>PREFETCH_REACH)
+
+
 cdef char* take_workspace(State* state, const Workspace* workspace) noexcept nogil:
-    """The memory for one run of a plan, from the call's scratch. NULL if the call has failed."""
-    cdef char* memory = <char*>scratch(state, workspace.bytes, 1)
-    if memory:
-        poison_gaps(memory, workspace)
-    return memory
+    """The shared block for one run of a plan, from the call's scratch. NULL if the call failed."""
+    cdef WorkerMemory own = WorkerMemory(first=NULL, step=worker_step(workspace))
+    if own.step:
+        own.first = <char*>scratch(state, workspace.workers, own.step)
+    cdef char* shared = <char*>scratch(state, workspace.bytes, 1)
+    if shared:
+        set_up(workspace, shared, own)
+    return shared
 
 
-cdef void poison_gaps(char* memory, const Workspace* workspace) noexcept nogil:
-    cdef int piece
-    for piece in range(workspace.pieces if SANITIZED and workspace.bytes else 0):
-        poison(memory + workspace.ends[piece], LINE)
+cdef void poison_gaps(char* block, const Gaps* gaps) noexcept nogil:
+    cdef int i
+    for i in range(gaps.count):
+        poison(block + gaps.starts[i], LINE)
+
+
+cdef void set_up(const Workspace* workspace, char* shared, WorkerMemory own) noexcept nogil:
+    """Makes these blocks ready for a run, which is then given `shared`."""
+    cdef int worker
+    if workers_of(workspace):
+        (<WorkerMemory*>(shared + workspace.header))[0] = own
+    if SANITIZED and workspace.bytes:
+        poison_gaps(shared, &workspace.gaps)
+        for worker in range(workspace.workers):
+            poison_gaps(own.first + worker * own.step, &workspace.own_gaps)

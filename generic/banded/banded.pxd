@@ -153,7 +153,7 @@ cdef struct ChainPlan:
     const SkippingKernels* skipping
     const ReorderKernels* reorder
     Workspace workspace
-    idx tables, room, table_size, worker_bytes  # The first two are offsets in a worker's memory.
+    idx tables, room, table_size  # The first two are offsets in a worker's memory.
 
 
 cdef struct ChainArrays:

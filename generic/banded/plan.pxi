@@ -2,7 +2,7 @@
 
 from .banded cimport BandedLayer, ChainPlan, ChainRequest, SkippingKernels, SlidingKernels, Stage
 from .common cimport (
-    THNN_MEMORY_ERROR, THNN_VALUE_ERROR, State, Workspace, fail, idx, real, reserve, scratch,
+    THNN_MEMORY_ERROR, THNN_VALUE_ERROR, State, Workspace, fail, idx, real, reserve_own, scratch,
 )
 from .gemm cimport gemm_kernels
 from .reorder cimport reorder_kernels
@@ -70,16 +70,16 @@ cdef void reshape_chain(State* state, ChainPlan* plan, const ChainRequest* reque
     estimate_chain(state, plan, request)
     if state.status:
         return
-    cdef Workspace worker
+    cdef Workspace* workspace = &plan.workspace
     cdef Stage* stage
     cdef bint skips = False
-    cdef int s
-    worker.bytes = plan.workspace.bytes = 0
-    reserve(&worker, 1, sizeof(Progress))
-    plan.tables = reserve(&worker, plan.table_size, 2 * sizeof(idx))
+    cdef int s, workers = plan.cut.threads
+    workspace.bytes = 0
+    reserve_own(workspace, workers, 1, sizeof(Progress))
+    plan.tables = reserve_own(workspace, workers, plan.table_size, 2 * sizeof(idx))
     for s in range(request.count):
         stage = &plan.stages[s]
-        stage.ring = reserve(&worker, stage.ring_size, sizeof(real))
+        stage.ring = reserve_own(workspace, workers, stage.ring_size, sizeof(real))
         stage.weight = packed_weight(request.layers[s], state.isa)
         if stage.layer.weight and not stage.weight:
             stage.layer.owner.status = 0
@@ -87,6 +87,4 @@ cdef void reshape_chain(State* state, ChainPlan* plan, const ChainRequest* reque
         list_steps(state, stage, stage.ring_size > 0)
         stage.skips_zeros = may_skip_zeros(plan, stage)
         skips |= stage.skips_zeros
-    plan.room = reserve(&worker, skips, sizeof(SkippingRoom))
-    plan.worker_bytes = worker.bytes
-    reserve(&plan.workspace, plan.cut.threads, worker.bytes)
+    plan.room = reserve_own(workspace, workers, skips, sizeof(SkippingRoom))

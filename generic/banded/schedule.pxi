@@ -1,7 +1,7 @@
 """Runs a plan. Each band of the last stage pulls the rows that it needs through the others."""
 
 from .banded cimport ChainArrays, ChainPlan, ChainRequest, Stage
-from .common cimport IDX_MAX, ceil_div, for_each, idx, real
+from .common cimport IDX_MAX, WorkerMemory, ceil_div, for_each, idx, real, worker_memory
 from .gemm cimport even_share
 
 include "costs.pxi"
@@ -13,7 +13,7 @@ include "gather.pxi"
 cdef struct ChainJob:
     const ChainPlan* plan
     ChainArrays arrays
-    char* workspace
+    WorkerMemory own
 
 
 cdef void supply(Progress* progress, int s, Interval rows) noexcept nogil:
@@ -97,7 +97,7 @@ cdef void start_box(const ChainJob* job, Progress* progress, idx box) noexcept n
 cdef void run_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const ChainJob* job = <const ChainJob*>context
     cdef const ChainPlan* plan = job.plan
-    cdef Progress* progress = <Progress*>(job.workspace + worker * plan.worker_bytes)
+    cdef Progress* progress = <Progress*>(job.own.first + worker * job.own.step)
     cdef idx box = piece
     cdef Interval rows = take_part(&box, plan.cut.rows, plan.cut.piece_rows)
     if not rows.start or piece != progress.next_piece:
@@ -108,9 +108,10 @@ cdef void run_piece(const void* context, idx piece, int worker) noexcept nogil:
 
 
 cdef void run_chain(const ChainPlan* plan, ChainArrays arrays, char* workspace) noexcept nogil:
-    cdef ChainJob job = ChainJob(plan=plan, arrays=arrays, workspace=workspace)
+    cdef ChainJob job = ChainJob(plan=plan, arrays=arrays,
+                                 own=worker_memory(&plan.workspace, workspace))
     cdef idx pieces = boxes_of(plan) * ceil_div(plan.cut.rows, plan.cut.piece_rows)
     cdef int worker
     for worker in range(plan.cut.threads):
-        (<Progress*>(workspace + worker * plan.worker_bytes)).next_piece = -1
+        (<Progress*>(job.own.first + worker * job.own.step)).next_piece = -1
     for_each(run_piece, &job, pieces, plan.cut.threads)

@@ -5,7 +5,9 @@ from thnn_cy._core.layout cimport (  # no-cython-lint
     Layout, channels_last_layout, is_channels_last, is_planar, planar_layout,
 )
 from thnn_cy._core.parallel cimport Task, for_each  # no-cython-lint
-from thnn_cy._core.scratch cimport Workspace, reserve, scratch, take_workspace  # no-cython-lint
+from thnn_cy._core.scratch cimport (  # no-cython-lint
+    WorkerMemory, Workspace, reserve, reserve_own, scratch, take_workspace, worker_memory,
+)
 from thnn_cy._core.shapes cimport (  # no-cython-lint
     Planes, Shape, count_of, dims, expect_at_least, expect_like, expect_matrix, expect_shape,
     is_kept, planes_of, refuse_shape, shape_like, shape_output, shape_output_as, skip_output, told,

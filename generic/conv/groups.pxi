@@ -2,7 +2,7 @@
 
 from libc.string cimport memcpy
 
-from .common cimport State, for_each, idx, reserve, scratch
+from .common cimport State, for_each, idx, reserve, reserve_own, scratch
 from .convolution cimport BACKWARD, PARAMETERS, ConvArrays
 from .gemm cimport epilogue_from
 
@@ -18,7 +18,7 @@ cdef struct GroupSchedule:
     Method chosen
     Method fallback  # planned only for the weight's gradient by Winograd's algorithm
     int workers  # that take whole groups, each on one thread
-    idx worker_bytes  # Each of them has its own copy of the methods' buffers, this far apart.
+    idx worker_bytes  # Their copies of the methods' shared buffers are this far apart.
 
 
 cdef GroupSchedule* plan_groups(State* state, const Request* request) noexcept nogil:
@@ -45,6 +45,7 @@ cdef GroupSchedule* plan_groups(State* state, const Request* request) noexcept n
     schedule.worker_bytes = request.workspace.bytes - start
     if schedule.workers > 1:
         reserve(request.workspace, schedule.workers - 1, schedule.worker_bytes)
+        reserve_own(request.workspace, schedule.workers, 0, 0)
     return schedule
 
 
@@ -76,7 +77,9 @@ cdef void run_some_groups(const void* context, idx piece, int worker) noexcept n
     # An assignment would copy each of these twice, which shows in a tiny call.
     memcpy(&job, &run.schedule.job, sizeof(job))
     memcpy(&chosen, &run.schedule.chosen, sizeof(chosen))
-    job.workspace = run.workspace + worker * run.schedule.worker_bytes
+    point_at_workspace(&job, run.workspace)
+    job.workspace += worker * run.schedule.worker_bytes
+    job.own.first += worker * job.own.step
     for group in range(run.groups * piece // run.pieces, run.groups * (piece + 1) // run.pieces):
         point_at_group(&job, run, group)
         if run_method(&chosen, &job, group):

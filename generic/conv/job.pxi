@@ -9,8 +9,8 @@ from libc.string cimport memcmp, memset
 
 from .border cimport ZERO_BORDER, Border
 from .common cimport (
-    Axis, Layout, State, Window, Workspace, accreal, for_each, idx, is_planar, real, reserve,
-    round_up, sliding, threads_for, times,
+    Axis, Layout, State, Window, WorkerMemory, Workspace, accreal, for_each, idx, is_planar, real,
+    reserve_own, round_up, sliding, threads_for, times, worker_memory,
 )
 from .convolution cimport BACKWARD, ConvOperands, Convolution, Direction
 from .gemm cimport LINE, Epilogue, GemmKernels, Indirection, gemm_kernels, has_steps, odd_lines
@@ -69,9 +69,9 @@ cdef struct ConvJob:
     const ReorderKernels* reorder
     const SumKernels* summation
     int isa, threads
+    Workspace* reserved
 
     # Only planning uses these.
-    Workspace* reserved
     bint keeps_weights  # whether the packed weights will outlast a run
     idx packed_size  # what reserve_packed has handed out for one group
 
@@ -83,6 +83,7 @@ cdef struct ConvJob:
     real* packed
     accreal scale
     char* workspace
+    WorkerMemory own
 
 
 cdef inline idx volume_of(const Window* window, bint of_output) noexcept nogil:
@@ -170,20 +171,24 @@ cdef inline idx pieces_for_threads(const ConvJob* job) noexcept nogil:
     return min(pieces_wanted(job), 4 * max(job.threads, 2))
 
 
-# A buffer in the workspace for each worker: the first one's offset and their distance, in bytes.
+cdef inline void point_at_workspace(ConvJob* job, char* workspace) noexcept nogil:
+    job.workspace, job.own = workspace, worker_memory(job.reserved, workspace)
+
+
+# A buffer for each worker, as an offset in its own block of the workspace.
 cdef struct Buffers:
-    idx offset, step
+    idx offset
 
 
 cdef Buffers buffers_for(const ConvJob* job, idx count, idx itemsize=sizeof(real)) noexcept nogil:
     """Reserves `count` items for each worker, and room for a micro-kernel to read a panel more."""
     cdef idx length = odd_lines(times(count, itemsize // sizeof(real)))
-    cdef idx step = times(length + round_up(job.gemm.nr, 2 * LINE), sizeof(real))
-    return Buffers(offset=reserve(job.reserved, job.threads, step), step=step)
+    length += round_up(job.gemm.nr, 2 * LINE)
+    return Buffers(offset=reserve_own(job.reserved, job.threads, length, sizeof(real)))
 
 
 cdef inline real* buffer_of(const ConvJob* job, Buffers buffers, int worker) noexcept nogil:
-    return <real*>(job.workspace + buffers.offset + worker * buffers.step)
+    return <real*>(job.own.first + worker * job.own.step + buffers.offset)
 
 
 cdef inline Buffers indirection_buffers(const ConvJob* job, idx columns) noexcept nogil:

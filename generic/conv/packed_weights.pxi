@@ -48,8 +48,9 @@ cdef real* packed_weights_for(
     cdef idx group, groups = groups_in_turn(method.algorithm, &job)
     cdef State passing = state[0]  # The plan does not keep the workspace that packing needs.
     passing.scratch, passing.lasting = NULL, False
-    job.workspace = take_workspace(&passing, job.reserved)
-    if job.workspace:
+    cdef char* workspace = take_workspace(&passing, job.reserved)
+    if workspace:
+        point_at_workspace(&job, workspace)
         packed = <PackedWeights*>scratch(convolution.owner, LINE + groups * method.packed_size,
                                          sizeof(real))
     for group in range(groups if packed else 0):

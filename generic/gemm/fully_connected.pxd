@@ -51,8 +51,7 @@ cdef struct FcPlan:
     bint buffered  # whether a piece is summed in the workspace, and then copied to c
     int threads
     Workspace workspace
-    idx packed_a, packed_b, sums, totals, bias_totals  # offsets in a worker's share of it
-    idx share
+    idx packed_a, packed_b, sums, totals, bias_totals  # offsets in a worker's own block
 
 
 # A pass ignores the arrays that it has no use for. `input` and `output` may stand for gradients.

@@ -3,7 +3,8 @@
 from libc.string cimport memset
 
 from .common cimport (
-    Report, State, Workspace, ceil_div, for_each, idx, real, reserve, round_up, threads_for,
+    Report, State, WorkerMemory, ceil_div, for_each, idx, real, reserve_own, round_up, threads_for,
+    worker_memory,
 )
 from .fully_connected cimport (
     FC_DOTS, FC_GEMM, FC_PARAMETER_GRADIENTS, FC_PREPACKED, FC_STREAMED, FC_TRANSPOSED, FcArrays,
@@ -107,19 +108,19 @@ cdef inline idx carry_depth(const FcPlan* plan) noexcept nogil:
     return CARRY_PERIOD * (<idx>STREAMS if plan.algorithm == FC_STREAMED else <idx>GEMM_KC)
 
 
+cdef inline idx own_buffer(FcPlan* plan, idx count, idx itemsize=sizeof(real)) noexcept nogil:
+    return reserve_own(&plan.workspace, plan.threads, count, itemsize)
+
+
 cdef void reserve_buffers(FcPlan* plan) noexcept nogil:
-    """Lays out the first worker's share of the workspace. Those of the others follow it."""
-    cdef Workspace* workspace = &plan.workspace
     cdef bint gradient = plan.kind == FC_PARAMETER_GRADIENTS
     cdef bint packs = plan.algorithm in (FC_GEMM, FC_TRANSPOSED)
-    plan.packed_a = reserve(workspace, plan.packs_a * plan.mc * odd_lines(plan.kc), sizeof(real))
-    plan.packed_b = reserve(workspace, packs * plan.kc * plan.nc, sizeof(real))
-    plan.sums = reserve(workspace, plan.buffered * plan.mc * odd_lines(plan.nc), sizeof(real))
-    plan.totals = reserve(workspace, (plan.depth > carry_depth(plan)) * plan.mc * plan.nc,
-                          sizeof(double))
-    plan.bias_totals = reserve(workspace, gradient * plan.mc, sizeof(double))
-    plan.share = workspace.bytes
-    reserve(workspace, plan.threads - 1, plan.share)
+    plan.packed_a = own_buffer(plan, plan.packs_a * plan.mc * odd_lines(plan.kc))
+    plan.packed_b = own_buffer(plan, packs * plan.kc * plan.nc)
+    plan.sums = own_buffer(plan, plan.buffered * plan.mc * odd_lines(plan.nc))
+    plan.totals = own_buffer(plan, (plan.depth > carry_depth(plan)) * plan.mc * plan.nc,
+                             sizeof(double))
+    plan.bias_totals = own_buffer(plan, gradient * plan.mc, sizeof(double))
 
 
 cdef void plan_products(const State* state, FcPlan* plan) noexcept nogil:
@@ -234,7 +235,8 @@ cdef void multiply_piece(const void* context, idx piece, int worker) noexcept no
         dot_piece(&job, column, columns, c.data, &epilogue)
         return
 
-    cdef char* own = job.workspace + worker * plan.share
+    cdef WorkerMemory memory = worker_memory(&plan.workspace, job.workspace)
+    cdef char* own = memory.first + worker * memory.step
     cdef double* totals = <double*>(own + plan.totals)
     cdef double* bias_totals = <double*>(own + plan.bias_totals)
     cdef bint gradient = plan.kind == FC_PARAMETER_GRADIENTS

@@ -8,7 +8,9 @@ kernel call each.
 from libc.math cimport isnan
 from libc.string cimport memset
 
-from .common cimport Axis, Layout, Report, ceil_div, idx, real, reserve, round_up
+from .common cimport (
+    Axis, Layout, Report, WorkerMemory, ceil_div, idx, real, reserve_own, round_up, worker_memory,
+)
 from .local cimport (
     LOCAL_BACKWARD, LOCAL_FORWARD, SAMPLES_IN_LANES, TAPS_IN_LANES, LocalArrays, LocalLayer,
     LocalLayouts, LocalPlan,
@@ -156,10 +158,10 @@ cdef void plan_rings(LocalSchedule* s) noexcept nogil:
     if s.ring_carries:
         s.totals_size = s.ring_size
         s.stretch = RING_CHAIN // ceil_div(planes, additions)
-    s.memory = reserve(&s.plan.workspace, s.ring_size + s.buffer_size + s.round_size,
-                       workers * sizeof(real))
-    s.tables = reserve(&s.plan.workspace, 4 * s.table_size, workers * sizeof(idx))
-    s.totals = reserve(&s.plan.workspace, s.totals_size, workers * sizeof(double))
+    s.memory = reserve_own(&s.plan.workspace, workers, s.ring_size + s.buffer_size + s.round_size,
+                           sizeof(real))
+    s.tables = reserve_own(&s.plan.workspace, workers, 4 * s.table_size, sizeof(idx))
+    s.totals = reserve_own(&s.plan.workspace, workers, s.totals_size, sizeof(double))
 
 
 cdef void take_samples(LocalPiece* p, LocalRange units, idx unit) noexcept nogil:
@@ -186,11 +188,11 @@ cdef void start_piece(LocalPiece* p, const LocalJob* job, idx number, int worker
         box[axis] = part_of(s.cut.extent[axis], s.cut.parts[axis], number % s.cut.parts[axis])
         number //= s.cut.parts[axis]
     p.schedule, p.layer, p.cut, p.arrays, p.report = s, layer, &s.cut, job.arrays, job.report
-    p.ring = (<real*>(job.workspace + s.memory)
-              + worker * (s.ring_size + s.buffer_size + s.round_size))
+    cdef WorkerMemory memory = worker_memory(&s.plan.workspace, job.workspace)
+    cdef char* own = memory.first + worker * memory.step
+    p.ring = <real*>(own + s.memory)
     p.buffer, p.round = p.ring + s.ring_size, p.ring + s.ring_size + s.buffer_size
-    p.totals = <double*>(job.workspace + s.totals) + worker * s.totals_size
-    p.tables = <idx*>(job.workspace + s.tables) + worker * 4 * s.table_size
+    p.totals, p.tables = <double*>(own + s.totals), <idx*>(own + s.tables)
     p.inputs = LocalRange(0, layer.inputs) if s.cut.kind == LOCAL_FORWARD else box[PLANES]
     p.outputs = box[PLANES] if s.cut.kind == LOCAL_FORWARD else LocalRange(0, layer.outputs)
     if s.cut.kind == LOCAL_BACKWARD:
