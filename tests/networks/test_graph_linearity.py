@@ -7,6 +7,7 @@ from support.graphs import check, graph_of
 
 from thnn_cy.graph.epilogue import Epilogue
 from thnn_cy.graph.operators.convolution import Convolution, TransposedConvolution
+from thnn_cy.graph.operators.pooling import Pool
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate
 from thnn_cy.graph.operators.sampling import Resample, Taps
 from thnn_cy.graph.operators.window import Window
@@ -91,6 +92,24 @@ def test_every_enlarged_part_but_one_is_mixed_first(places, rng):
 
     sides = [node.inputs[0].shape[2] for node in convolutions_in(build, *arrays)]
     assert sides == [3] * min(places.count("e"), len(places) - 1) + [6]
+
+
+@pytest.mark.parametrize(
+    ("kind", "window", "steps", "moves"),
+    [
+        ("padded mean", Window(2, 2), {}, True),
+        ("mean", Window(3, 2, 1, 1), {}, True),
+        ("padded mean", Window(3, 2, 1, 1), {}, False),
+        ("mean", Window(2, 2), {"low": 0}, False),
+        ("sum", Window(2, 2), {}, False),
+        ("max", Window(2, 2), {}, False),
+    ],
+)
+def test_positions_are_averaged_before_their_channels_are_mixed(kind, window, steps, moves, rng):
+    layer = convolution(rng, 5, 32, bias=image(rng, 32), **LINEAR | steps)
+    pool = Pool(kind, (window, window), (3, 4))  # The last windows reach past the image.
+    (node,) = convolutions_in(lambda x: pool(layer(x)), image(rng, 2, 5, 5, 7))
+    assert node.shape[2:] == ((3, 4) if moves else (5, 7))
 
 
 @pytest.mark.parametrize("kernel", [(4,), (2, 2), (2, 1, 3)])

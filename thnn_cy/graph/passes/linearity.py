@@ -11,6 +11,7 @@ from ..convolving import FEWEST_IN_LANES
 from ..epilogue import Epilogue
 from ..operators.convolution import Convolution, TransposedConvolution
 from ..operators.elementwise import Elementwise
+from ..operators.pooling import Pool
 from ..operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
 from ..operators.sampling import Resample
 from ..operators.window import Window
@@ -136,6 +137,22 @@ def mix_before_enlarging(node: Value, _: Readers) -> Value | None:
     return adding(*rest, functools.reduce(Elementwise("add"), terms))
 
 
+def average_before_mixing(node: Value, readers: Readers) -> Value | None:
+    """Turns average(mix(x)) into mix(average(x)), as in a DenseNet's transitions."""
+    pool, y = node.operator, node.inputs[0]
+    assert isinstance(pool, Pool)
+    if not (found := constant_convolution(y)) or readers[y] > 1:
+        return None
+    mix, (x, weight, *residual) = found[0], y.inputs
+    if residual or not is_pointwise(mix) or not mix.epilogue.is_linear:
+        return None
+    # A window's weights must add up to 1, or it would change the bias.
+    padded = any(window.pad or window.pad_end for window in pool.windows)
+    keeps_bias = pool.kind == "mean" or (pool.kind == "padded mean" and not padded)
+    pays = y.shape[1] >= FEWEST_MOVED and 2 * node.size <= y.size
+    return mix(pool(x), weight) if keeps_bias and pays and pool.always_meets(y.shape) else None
+
+
 def unfold_transposed(node: Value, _: Readers) -> Value | None:
     """Spells a transposed layer whose windows tile its output as a 1x1 layer and a shuffle.
 
@@ -167,6 +184,8 @@ RULES = (fold_affine, merge_pointwise, mix_before_enlarging, unfold_transposed, 
 
 def use_linearity(graph: Graph) -> Graph:
     def rule(node: Value, readers: Readers) -> Value | None:
+        if isinstance(node.operator, Pool):
+            return average_before_mixing(node, readers)
         if not isinstance(node.operator, Convolution | TransposedConvolution):
             return None
         for rewritten in RULES:
