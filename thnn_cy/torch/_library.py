@@ -26,9 +26,9 @@ class Exported:
         return to_dlpack(self.tensor)
 
 
-def as_array(value: object) -> object:
+def as_array(tensor: Tensor | None) -> object:
     """`Tensor.numpy` would leave the tensor's storage unable to grow, for good."""
-    return np.from_dlpack(Exported(value)) if isinstance(value, Tensor) else value
+    return None if tensor is None else np.from_dlpack(Exported(tensor))
 
 
 def as_tensor(array: object, like: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ def add_shortcut(name: str, run: Function, save: Function, differentiate: Functi
             return general(keys, *arguments)
         if torch.is_grad_enabled():
             for each in arguments:
-                if isinstance(each, Tensor) and each.requires_grad:
+                if getattr(each, "requires_grad", False):
                     return tracked.apply(*arguments)
         return run(*arguments)
 
@@ -99,7 +99,7 @@ def operator(
             # PyTorch's thread count does not reach an OpenMP runtime other than its own.
             before = swap_openmp_threads(torch.get_num_threads())
             try:
-                results = kernel(*map(as_array, arguments))
+                results = kernel(*map(as_array, arguments[:tensors]), *arguments[tensors:])
             finally:
                 swap_openmp_threads(before)
             if isinstance(results, tuple):

@@ -13,7 +13,7 @@ from .. import _functions as thnn
 from .._keras import Shape, named_padding, one_per_axis, output_size, read_layer
 from ._checks import Size, check_tensors
 from ._library import operator
-from ._operators import Array, Gradients, Needed, Sizes, like_input, per_axis
+from ._operators import Array, Gradients, Needed, Sizes, like_input, scalars_of
 
 # The operators take one to three spatial axes, and a weight of shape (*positions, O, I, *kernel).
 WINDOW = "int[] stride, int[] padding, int[] padding_end"
@@ -22,7 +22,8 @@ KINDS = {1: "Temporal", 2: "Spatial", 3: "Volumetric"}
 
 def run(verb: str, arrays: tuple[Array | None, ...], *window: Sizes) -> Any:
     stride, padding, padding_end = window
-    scalars = per_axis("THW"[-len(stride) :], d=stride, pad=padding, padEnd=padding_end)
+    names = scalars_of("THW"[-len(stride) :], "d", "pad", "padEnd")
+    scalars = dict(zip(names, (*stride, *padding, *padding_end), strict=True))
     if len(stride) == 1:
         scalars["featFirst"] = True
     return getattr(thnn, f"{KINDS[len(stride)]}ConvolutionLocal_{verb}")(*arrays, **scalars)

@@ -1,5 +1,7 @@
 """The operators in torch.ops.thnn_cy, each with its results' shapes and its gradients."""
 
+import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,13 +22,10 @@ def positions(size: int, kernel: int, stride: int, pad: int, dilation: int = 1) 
     return (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
 
 
-def per_axis(axes: str, **sizes: Sizes) -> dict[str, Any]:
-    """THNN's scalars, such as dH and dW, from PyTorch's lists."""
-    return {
-        name + axis: size
-        for name, values in sizes.items()
-        for axis, size in zip(axes, values, strict=True)
-    }
+@functools.cache
+def scalars_of(axes: str, *sizes: str) -> tuple[str, ...]:
+    """The names of THNN's scalars, such as dH and dW. Interned keywords are matched faster."""
+    return tuple(sys.intern(size + axis) for size in sizes for axis in axes)
 
 
 def like_input(input: Tensor, *_: object) -> Tensor:
@@ -36,10 +35,11 @@ def like_input(input: Tensor, *_: object) -> Tensor:
 # Convolution
 
 WINDOW = "int[2] stride, int[2] padding, int[2] dilation, int groups"
+CONVOLUTION_SCALARS = [*scalars_of("HW", "d", "pad", "dilation"), "groups"]
 
 
 def convolution(stride: Sizes, padding: Sizes, dilation: Sizes, groups: int) -> dict[str, Any]:
-    return per_axis("HW", d=stride, pad=padding, dilation=dilation) | {"groups": groups}
+    return dict(zip(CONVOLUTION_SCALARS, (*stride, *padding, *dilation, groups), strict=True))
 
 
 def fake_conv2d(input: Tensor, weight: Tensor, bias: Tensor | None, *window: Any) -> Tensor:
@@ -85,10 +85,11 @@ def conv2d_grad_parameters(input: Array, weight: Array, grad: Array, *window: An
 # Max pooling
 
 POOL = "int[3] kernel_size, int[3] stride, int[3] padding, int[3] dilation, bool ceil_mode"
+POOL_SCALARS = [*scalars_of("THW", "k", "d", "p", "dilation"), "ceilMode"]
 
 
 def pooling(kernel: Sizes, stride: Sizes, pad: Sizes, dilation: Sizes, ceil: bool) -> Any:
-    return per_axis("THW", k=kernel, d=stride, p=pad, dilation=dilation) | {"ceilMode": ceil}
+    return dict(zip(POOL_SCALARS, (*kernel, *stride, *pad, *dilation, ceil), strict=True))
 
 
 def positions_rounded_up(size: int, kernel: int, stride: int, pad: int, dilation: int) -> int:
