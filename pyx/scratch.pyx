@@ -33,9 +33,9 @@ cdef enum:
     SMALLEST_BLOCK = 64 << 10
     PREFETCH_REACH = 128 << 10  # Zen 3 follows a stride about this far beyond a buffer.
     # The block that is kept may have this size, and more for each thread after the first. A wide
-    # convolution needs about 6 MB a thread, and takes twice as long if it gets fresh pages.
+    # convolution needs up to 10 MB a thread, and takes twice as long if it gets fresh pages.
     LARGEST_KEPT = 64 << 20
-    KEPT_PER_THREAD = 8 << 20
+    KEPT_PER_THREAD = 12 << 20
 
 
 # Lies in the first LINE bytes of the memory that it describes.

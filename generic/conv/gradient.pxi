@@ -36,6 +36,7 @@ cdef struct WeightGradient:
     BlockSum sum_block
     idx sources, targets  # per block
     idx target_blocks, blocks
+    idx judged  # A guard judges so many target planes at a time, and no block has fewer.
     idx boxes, shares
     idx run  # how many boxes one call of sum_block may take
     bint transposed  # whether a block is (sources * taps, targets), and not the reverse
@@ -50,6 +51,7 @@ cdef struct WeightGradient:
 cdef enum:
     RUN = 32  # the most boxes in a run
     TARGET_BLOCK = 128
+    FEWEST_JUDGED = 16  # The gradients of fewer planes are often small by chance.
     PARTIAL_BYTES = 16 << 20
 
 
@@ -63,15 +65,16 @@ cdef void count_blocks(WeightGradient* gradient) noexcept nogil:
     gradient.size = odd_lines(gradient.pitch * (depth if gradient.transposed else gradient.targets))
 
 
-cdef void shrink_blocks(WeightGradient* gradient) noexcept nogil:
+cdef void shrink_blocks(WeightGradient* gradient, bint guarded) noexcept nogil:
     """Halves the longer side of the blocks until the threads have pieces enough."""
     cdef const ConvJob* job = gradient.job
     cdef idx wanted = min(pieces_wanted(job), 4 * job.threads if job.threads > 2 else job.threads)
-    cdef idx least = 2 * job.gemm.lanes
+    cdef idx least = gradient.judged if guarded else 2 * job.gemm.lanes
     while gradient.blocks * gradient.shares < wanted:
-        if gradient.targets > least and gradient.targets >= gradient.sources * job.taps // 4:
+        if gradient.targets > least and (guarded
+                                         or gradient.targets >= gradient.sources * job.taps // 4):
             gradient.targets = round_up(ceil_div(gradient.targets, 2), least)
-        elif gradient.sources > 1 and gradient.sources * job.taps > 2 * least:
+        elif not guarded and gradient.sources > 1 and gradient.sources * job.taps > 2 * least:
             gradient.sources = ceil_div(gradient.sources, 2)
             if job.taps == 1:
                 gradient.sources = round_up(gradient.sources, least)
@@ -86,8 +89,8 @@ cdef void plan_gradient(
     """Sizes the blocks and the shares, and reserves their memory.
 
     The algorithm has set `job`, `sources`, `boxes`, `run` and `transposed`. A share is worth its
-    cost if it has at least `share_positions` positions. If a guard judges each block, the blocks
-    ignore the thread count too, and nothing is added until all have passed.
+    cost if it has at least `share_positions` positions. If a guard judges the sums, the blocks keep
+    their source planes on any threads, and nothing is added until all have passed.
     """
     cdef const ConvJob* job = gradient.job
     cdef idx pieces, wanted = pieces_wanted(job)
@@ -96,7 +99,8 @@ cdef void plan_gradient(
     # A small batch has few shares, so an odd number of blocks would leave a thread idle.
     if wanted > 2 and gradient.boxes < 4 and source_blocks * gradient.boxes * target_blocks % 2:
         target_blocks += 1
-    gradient.targets = min(job.targets, round_up(ceil_div(job.targets, target_blocks), job.gemm.nr))
+    cdef idx unit = round_up(FEWEST_JUDGED if guarded else 1, job.gemm.nr)
+    gradient.targets = min(job.targets, round_up(ceil_div(job.targets, target_blocks), unit))
     count_blocks(gradient)
 
     gradient.shares = 1
@@ -108,8 +112,8 @@ cdef void plan_gradient(
                 and (pieces >= 8 or pieces % 2 == 0)):
             break
         gradient.shares *= 2
-    if not guarded:
-        shrink_blocks(gradient)
+    gradient.judged = gradient.targets if pieces >= wanted else unit
+    shrink_blocks(gradient, guarded)
     gradient.adds_at_once = not guarded and gradient.shares == 1
     pieces = job.threads if gradient.adds_at_once else gradient.shares * gradient.blocks
     gradient.partial = reserve(job.reserved, times(pieces, gradient.size), sizeof(real))

@@ -66,6 +66,7 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
     cdef idx t, channels, stop = min(target + winograd.block, winograd.targets.count)
     cdef GridBox tiles = box_at(&tiling.boxes, piece), box = positions_of(tiling, tiles)
     cdef Transformed outputs = transformed_of(tiling, winograd.outputs, worker)
+    refresh_own_filters(winograd, worker)
     if progress.box != piece:
         transform_source(winograd, &tiles, worker)
         guard_tiles(winograd, &tiles, worker)
@@ -88,7 +89,8 @@ cdef bint run_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
     winograd.cancels_offsets, winograd.fell_back = cancels_offsets(job), False
     fill_unreached(job)
     for worker in range(job.threads):
-        progress_of(winograd, worker)[0] = WinogradProgress(box=-1, has_centres=False, span=-1)
+        progress_of(winograd, worker)[0] = WinogradProgress(box=-1, has_filters=False,
+                                                            has_centres=False, span=-1)
     refresh_filters(winograd)
     for_each(winograd_piece, winograd, tiling.boxes.number * winograd.blocks, job.threads)
     if is_planar(job.target_layout) and not finishes_boxes(tiling):

@@ -105,13 +105,15 @@ cdef void transform_filters(
 
 
 cdef inline Transformed shared_filters(
-    const Winograd* winograd, idx target, idx source
+    const Winograd* winograd, idx target, idx source, int worker
 ) noexcept nogil:
     """An item holds the filters of a channel block, or those of a panel's blocks side by side."""
     cdef const ConvJob* job = winograd.tiling.job
     cdef Transformed filters = winograd.filters.steps
     cdef idx within = target % filters.item_step
-    if winograd.refreshed >= 0:
+    if winograd.own_filters:
+        filters.data = buffer_of(job, winograd.filters.memory, worker) + within
+    elif winograd.refreshed >= 0:
         filters.data = <real*>(job.workspace + winograd.refreshed) + within
     else:
         filters.data = job.packed + winograd.transformed + within
@@ -122,8 +124,8 @@ cdef Transformed filters_for(
     const Winograd* winograd, idx target, idx channel_blocks, idx source, idx sources, int worker
 ) noexcept nogil:
     """The transformed filters between a chunk and a span."""
-    if winograd.transformed >= 0 or winograd.refreshed >= 0:
-        return shared_filters(winograd, target, source)
+    if winograd.transformed >= 0 or winograd.refreshed >= 0 or winograd.own_filters:
+        return shared_filters(winograd, target, source, worker)
     cdef Transformed filters = transformed_of(&winograd.tiling, winograd.filters, worker)
     cdef idx block
     for block in range(channel_blocks):
@@ -138,7 +140,8 @@ cdef void pack_channel_block(const void* context, idx channel_block, int worker)
     if winograd.blocked >= 0:
         block_filters(winograd, stored_filters(winograd, target, 0), target, 0, sources)
     else:
-        transform_filters(winograd, shared_filters(winograd, target, 0), target, 0, sources, worker)
+        transform_filters(winograd, shared_filters(winograd, target, 0, worker), target, 0, sources,
+                          worker)
 
 
 cdef void pack_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
@@ -156,18 +159,29 @@ cdef void refresh_chunk(const void* context, idx piece, int worker) noexcept nog
     while source < stop:
         run, target = min(stop - source, <idx>FILTER_RUN // 2), piece * width
         while target < min((piece + 1) * width, winograd.targets.count):
-            transform_filters(winograd, shared_filters(winograd, target, source), target, source,
-                              run, worker)
+            transform_filters(winograd, shared_filters(winograd, target, source, worker), target,
+                              source, run, worker)
             target += winograd.tiling.lanes
         source += run
 
 
+cdef inline idx chunks_to_refresh(const Winograd* winograd) noexcept nogil:
+    return (ceil_div(winograd.sources.count, winograd.chunk)
+            * ceil_div(winograd.targets.count, winograd.filters.steps.item_step))
+
+
 cdef void refresh_filters(Winograd* winograd) noexcept nogil:
-    cdef idx chunks = ceil_div(winograd.sources.count, winograd.chunk)
     if winograd.refreshed >= 0:
-        for_each(refresh_chunk, winograd,
-                 chunks * ceil_div(winograd.targets.count, winograd.filters.steps.item_step),
-                 winograd.tiling.job.threads)
+        for_each(refresh_chunk, winograd, chunks_to_refresh(winograd), winograd.tiling.job.threads)
+
+
+cdef void refresh_own_filters(const Winograd* winograd, int worker) noexcept nogil:
+    cdef WinogradProgress* progress = progress_of(winograd, worker)
+    cdef idx piece
+    if winograd.own_filters and not progress.has_filters:
+        for piece in range(chunks_to_refresh(winograd)):
+            refresh_chunk(winograd, piece, worker)
+        progress.has_filters = True
 
 
 cdef Transformed plain_filters_for(

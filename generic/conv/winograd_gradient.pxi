@@ -32,6 +32,7 @@ cdef struct WinogradGradient:
     TransformedBuffers inputs, outputs, filters
     Buffers taps_by_channel
     Buffers max_abs
+    Buffers rows  # of idx: where the sums of each source plane and tap start
     bint distrusted  # Any worker may set it, in the copy of the plan that belongs to its run.
 
 
@@ -64,6 +65,7 @@ cdef void plan_winograd_gradient(
         job, (2 * channels + 2 * gradient.sources * job.taps) * tiling.lanes
         + (job.taps + 4) * gradient.pitch + 2 * gradient.sources + channels * gradient.pitch,
     )
+    winograd.rows = buffers_for(job, gradient.sources * job.taps, sizeof(idx))
 
 
 cdef real least_slice(const WinogradTiling* tiling, const real* taps, idx step) noexcept nogil:
@@ -119,7 +121,8 @@ cdef bint block_is_sound(
     cdef idx i, tap, channel_blocks = ceil_div(block.targets, lanes)
     cdef real* terms = buffer_of(tiling.job, winograd.max_abs, worker)  # by block, channel and lane
     cdef real* maxima = terms + channels * pitch
-    cdef real* plane_terms = maxima + max(channels * lanes, taps * pitch) + lanes
+    cdef idx room = max(channels * lanes, taps * pitch, taps * block.sources)
+    cdef real* plane_terms = maxima + room + lanes
     cdef real* plane_slices = plane_terms + max(pitch, block.sources)
     for i in range(channel_blocks):
         tiling.kernels.max_abs_of_columns(terms + i * channels * lanes,
@@ -145,12 +148,12 @@ cdef bint block_is_sound(
     for i in range(block.sources):
         plane_terms[i] = tiling.kernels.max_of_rectangle(maxima + i * phases * lanes, 0, 1,
                                                          phases * lanes)
+    cdef idx* rows = <idx*>buffer_of(tiling.job, winograd.rows, worker)
+    for i in range(block.sources * taps):
+        rows[i], maxima[i] = i * pitch, 0
+    tiling.kernels.raise_max_abs(maxima, sums, rows, block.sources * taps, channel_blocks * lanes)
     for i in range(block.sources):
-        for tap in range(taps):
-            tiling.kernels.max_abs_of_columns(maxima + tap, sums + (i * taps + tap) * pitch, lanes,
-                                              channel_blocks, lanes)
-            maxima[tap] = tiling.kernels.max_of_rectangle(maxima + tap, 0, 1, lanes)
-        plane_slices[i] = least_slice(tiling, maxima, 1)
+        plane_slices[i] = least_slice(tiling, maxima + i * taps, 1)
     return slices_are_sound(plane_terms, plane_slices, block.sources, block.targets, taps)
 
 
@@ -212,8 +215,14 @@ cdef void winograd_block(
         multiply_over_tiles(tiling, filters, inputs, outputs, channels,
                             ceil_div(block.targets, tiling.lanes), items, number > first)
     transform_to_filters(winograd, sums, filters, block, worker)
-    if not block_is_sound(winograd, filters, sums, block, worker):
-        winograd.distrusted = True
+    cdef WeightBlock part = block[0]
+    cdef idx target = 0
+    while target < block.targets:
+        part.targets = min(winograd.gradient.judged, block.targets - target)
+        if not block_is_sound(winograd, moved(filters, target // tiling.lanes), sums + target,
+                              &part, worker):
+            winograd.distrusted = True
+        target += part.targets
 
 
 cdef bint run_winograd_gradient(WinogradGradient* winograd, const ConvJob* job) noexcept nogil:

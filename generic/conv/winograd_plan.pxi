@@ -54,6 +54,7 @@ cdef inline Channel channel_at(ChannelOrder order, idx number) noexcept nogil:
 
 cdef struct WinogradProgress:
     idx box  # the one whose transformed tiles the worker holds
+    bint has_filters  # whether it has made its own copy of all the transformed filters
     bint has_centres  # whether any of them is centred
     idx span  # the first channel of the one whose plain filters the worker holds
 
@@ -74,7 +75,8 @@ cdef struct Winograd:
     idx transformed  # shared by all the pieces, each of which otherwise transforms its own
     idx blocked  # the plain filters, stored to speed up those transforms
     idx refreshed  # where in the workspace each run transforms those for all the pieces, or -1
-    bint fuses_filters  # whether `multiply_few` transforms and multiplies them instead
+    bint own_filters  # whether each worker transforms them all for itself instead, into `filters`
+    bint fuses_filters  # whether `multiply_few` transforms and multiplies them as it goes
     TransformedBuffers inputs, outputs
     TransformedBuffers filters  # Shared ones have only the steps.
     Buffers filter_run, progress
@@ -188,11 +190,16 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
     if share:
         steps[0] = steps_by_item(tiling, width * tiling.lanes, winograd.sources.count)
         steps.block_step = ceil_div(tiling.points * steps.point_step, width * LINE) * LINE + LINE
+    cdef idx size = steps.block_step * round_up(channel_blocks, width) if share else 0
+    # To transform a filter takes no longer than to fetch it from a core that has just done so.
+    winograd.own_filters = (share and (refresh or not job.keeps_weights) and job.threads > 1
+                            and tile_count(tiling) >= SMALL_TILE_BOX * job.threads)
     if refresh:
         winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
-        winograd.refreshed = reserve(job.reserved,
-                                     steps.block_step * round_up(channel_blocks, width),
-                                     sizeof(real))
+    if winograd.own_filters:
+        winograd.filters.memory = buffers_for(job, size)
+    elif refresh:
+        winograd.refreshed = reserve(job.reserved, size, sizeof(real))
     elif share:
         winograd.transformed = reserve_packed(job, steps.block_step * channel_blocks)
     else:
