@@ -35,7 +35,7 @@ cdef struct WeightGradient:
     const ConvJob* job
     BlockSum sum_block
     idx sources, targets  # per block
-    idx target_blocks, blocks
+    idx source_blocks, blocks
     idx judged  # A guard judges so many target planes at a time, and no block has fewer.
     idx boxes, shares
     idx run  # how many boxes one call of sum_block may take
@@ -59,8 +59,8 @@ cdef void count_blocks(WeightGradient* gradient) noexcept nogil:
     """Fills in what follows from the planes of a block."""
     cdef const ConvJob* job = gradient.job
     cdef idx depth = gradient.sources * job.taps
-    gradient.target_blocks = ceil_div(job.targets, gradient.targets)
-    gradient.blocks = gradient.target_blocks * ceil_div(job.sources, gradient.sources)
+    gradient.source_blocks = ceil_div(job.sources, gradient.sources)
+    gradient.blocks = gradient.source_blocks * ceil_div(job.targets, gradient.targets)
     gradient.pitch = round_up(gradient.targets if gradient.transposed else depth, job.gemm.lanes)
     gradient.size = odd_lines(gradient.pitch * (depth if gradient.transposed else gradient.targets))
 
@@ -125,9 +125,10 @@ cdef void plan_gradient(
 
 
 cdef WeightBlock block_at(const WeightGradient* gradient, idx number) noexcept nogil:
+    """The blocks follow the weight's memory, so that threads add to parts that lie far apart."""
     cdef WeightBlock block
-    block.target = next_digit(&number, gradient.target_blocks) * gradient.targets
-    block.source = number * gradient.sources
+    block.source = next_digit(&number, gradient.source_blocks) * gradient.sources
+    block.target = number * gradient.targets
     block.targets = min(gradient.targets, gradient.job.targets - block.target)
     block.sources = min(gradient.sources, gradient.job.sources - block.source)
     block.bias = NULL

@@ -126,21 +126,31 @@ cdef void pack_panel(const void* context, idx number, int worker) noexcept nogil
                  min(job.gemm.nr, job.targets - plane), depth)
 
 
+cdef inline idx packed_together(const ConvJob* job) noexcept nogil:
+    return round_up(ceil_div(job.targets, filter_threads(job)), job.gemm.nr)
+
+
 cdef void pack_sources(const void* context, idx number, int worker) noexcept nogil:
-    """Packs a run of source planes for a backward pass, whose weight is in the order of those."""
+    """Packs a run of source planes for a backward pass, whose weight is in the order of those.
+
+    It takes one part of the targets, so that a thread packs the filters that it is likely to use.
+    """
     cdef const Lowering* lowering = <const Lowering*>context
     cdef const ConvJob* job = lowering.job
     cdef const idx* first = lowering.packing.first
-    cdef idx source = number * SOURCE_RUN, sources = min(<idx>SOURCE_RUN, job.sources - source)
-    cdef idx i, phase, taps, targets, target = 0, source_step = job.targets * job.taps
+    cdef idx source = next_digit(&number, ceil_div(job.sources, SOURCE_RUN)) * SOURCE_RUN
+    cdef idx sources = min(<idx>SOURCE_RUN, job.sources - source)
+    cdef idx target = number * packed_together(job)
+    cdef idx stop = min(target + packed_together(job), job.targets)
+    cdef idx i, phase, taps, targets, source_step = job.targets * job.taps
     cdef bint implicit = lowering.algorithm == IMPLICIT_GEMM
     cdef idx width = job.gemm.nr if implicit else 1  # of a tap in the packed filters
     cdef real* turned = buffer_of(job, lowering.panels, worker) if implicit else NULL
     cdef const real* kernels
     cdef real* filters
     cdef BoxCopy copy  # of one tap
-    while target < job.targets:
-        targets = min(job.gemm.nr, job.targets - target)
+    while target < stop:
+        targets = min(job.gemm.nr, stop - target)
         kernels = job.weight + source * source_step + target * job.taps
         copy.size, copy.source = [sources, targets, 1], [source_step, job.taps, 0]
         if implicit:
@@ -347,7 +357,9 @@ cdef void lowering_piece(const void* context, idx piece, int worker) noexcept no
 cdef void pack_lowering(Lowering* lowering, const ConvJob* job) noexcept nogil:
     lowering.job = job
     if job.direction == BACKWARD:
-        for_each(pack_sources, lowering, ceil_div(job.sources, SOURCE_RUN), filter_threads(job))
+        for_each(pack_sources, lowering,
+                 ceil_div(job.sources, SOURCE_RUN) * ceil_div(job.targets, packed_together(job)),
+                 filter_threads(job))
     else:
         for_each(pack_panel, lowering, ceil_div(job.targets, job.gemm.nr), filter_threads(job))
 

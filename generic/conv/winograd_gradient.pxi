@@ -46,7 +46,7 @@ cdef void plan_winograd_gradient(
         return
     cdef idx phases = tiling.geometry.source.phases
     cdef idx tiles = <idx>max(48.0, min(128.0, tile_count(tiling) * tiling.depth / 8))
-    divide_tiles(tiling, tiles, tiles)
+    use_boxes(tiling, boxes_of_tiles(tiling, tiles, tiles))
     gradient.job, gradient.transposed = job, True
     gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
     gradient.sources = even_share(job.sources, (64 if tiling.depth > 1 else 128) // phases)
@@ -112,8 +112,7 @@ cdef bint slices_are_sound(
 
 
 cdef bint block_is_sound(
-    const WinogradGradient* winograd, Transformed filters, const real* sums,
-    const WeightBlock* block, int worker,
+    const WinogradGradient* winograd, const real* sums, const WeightBlock* block, int worker
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx lanes = tiling.lanes, taps = tiling.job.taps, pitch = winograd.gradient.pitch
@@ -124,11 +123,6 @@ cdef bint block_is_sound(
     cdef idx room = max(channels * lanes, taps * pitch, taps * block.sources)
     cdef real* plane_terms = maxima + room + lanes
     cdef real* plane_slices = plane_terms + max(pitch, block.sources)
-    for i in range(channel_blocks):
-        tiling.kernels.max_abs_of_columns(terms + i * channels * lanes,
-                                          filters.data + i * filters.block_step, filters.point_step,
-                                          tiling.points, channels * lanes)
-
     for i in range(channel_blocks):
         tiling.kernels.max_abs_of_columns(plane_terms + i * lanes, terms + i * channels * lanes,
                                           lanes, channels, lanes)
@@ -161,11 +155,13 @@ cdef void transform_to_filters(
     const WinogradGradient* winograd, real* sums, Transformed filters, const WeightBlock* block,
     int worker,
 ) noexcept nogil:
+    """Also notes each filter's largest term for the guard, while the terms are in cache."""
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const idx* reach = &tiling.geometry.reach[0]
     cdef idx lanes = tiling.lanes, phases = tiling.geometry.source.phases
     cdef idx channel_block, t, slot, slots = phases * tiling.slots
     cdef real* taps_by_channel = buffer_of(tiling.job, winograd.taps_by_channel, worker)
+    cdef real* terms = buffer_of(tiling.job, winograd.max_abs, worker)
     cdef real* row
     cdef idx pitch = winograd.gradient.pitch
     cdef View view = whole(block.sources, lanes)
@@ -178,6 +174,8 @@ cdef void transform_to_filters(
     for channel_block in range(ceil_div(block.targets, lanes)):
         by_source.data = moved(filters, channel_block).data
         transform_depth(tiling, OUTPUT_TRANSFORM, reach[0], by_source, taps.channels, 1)
+        tiling.kernels.max_abs_of_columns(terms + channel_block * taps.channels, by_source.data,
+                                          filters.point_step, tiling.points, taps.channels)
         for t in range(reach[0]):
             taps.data = taps_by_channel + t * reach[1] * taps.pitch
             frame = moved(by_source, 0, 0, t)
@@ -214,13 +212,13 @@ cdef void winograd_block(
             sum_bias(tiling.job, &tiling.geometry, block, box)
         multiply_over_tiles(tiling, filters, inputs, outputs, channels,
                             ceil_div(block.targets, tiling.lanes), items, number > first)
-    transform_to_filters(winograd, sums, filters, block, worker)
     cdef WeightBlock part = block[0]
     cdef idx target = 0
     while target < block.targets:
         part.targets = min(winograd.gradient.judged, block.targets - target)
-        if not block_is_sound(winograd, moved(filters, target // tiling.lanes), sums + target,
-                              &part, worker):
+        transform_to_filters(winograd, sums + target, moved(filters, target // tiling.lanes), &part,
+                             worker)
+        if not block_is_sound(winograd, sums + target, &part, worker):
             winograd.distrusted = True
         target += part.targets
 

@@ -25,6 +25,11 @@ cdef enum:
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
 
+    # The time of one element of a transformed tile or filter, in multiplications.
+    TILE_COST = 18
+    FILTER_COST = 8
+    FETCH_COST = 3  # of a filter that is kept transformed
+
 
 # A channel is one phase of one plane. Those of a planar array go plane by plane. Those of a
 # channels-last array go phase by phase, and the target's phases start at whole vectors.
@@ -138,6 +143,41 @@ cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_)
     return bytes_ <= SHARED_BYTES and (tiles > SMALL_TILE_BOX or job.constant_weight)
 
 
+cdef double slowest_thread(const Winograd* winograd, GridBoxes boxes, bint share) noexcept nogil:
+    """Its time for one source channel and one point, in multiplications.
+
+    Threads that divide a box by its spans all transform its tiles.
+    """
+    cdef const ConvJob* job = winograd.tiling.job
+    cdef idx spans = ceil_div(winograd.targets.count, winograd.span)
+    cdef double turns = ceil_div(boxes.number * spans, job.threads)
+    cdef double tiles = (boxes.volume + tile_count(&winograd.tiling) / boxes.number) / 2
+    cdef double filters = turns * FILTER_COST
+    if share:
+        filters = min(turns, <double>spans) * (FETCH_COST if job.keeps_weights else FILTER_COST)
+    return ((turns * tiles + filters) * winograd.span
+            + ceil_div(boxes.number, job.threads) * tiles * TILE_COST)
+
+
+cdef GridBoxes quickest_boxes(
+    const Winograd* winograd, idx volume, idx width, bint share
+) noexcept nogil:
+    """The largest boxes, unless smaller ones divide so much better among the threads."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef GridBoxes tried, best = boxes_of_tiles(tiling, volume, width)
+    cdef idx number = best.number, most = round_up(number, tiling.job.threads)
+    cdef double time, least = slowest_thread(winograd, best, share)
+    while number < most:
+        number = min(2 * number, most)
+        # Half a row more rounds a box up to whole rows, as one more short box would be slow.
+        volume = <idx>(tile_count(tiling) / number + best.total[2] / 2.0)
+        tried = boxes_of_tiles(tiling, min(max(volume, <idx>SMALL_TILE_BOX), best.volume), width)
+        time = slowest_thread(winograd, tried, share)
+        if time < least:
+            best, least = tried, time
+    return best
+
+
 cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexcept nogil:
     cdef WinogradTiling* tiling = &winograd.tiling
     cdef idx sources = winograd.sources.count, targets = winograd.targets.count
@@ -155,15 +195,10 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
         deepest //= 2
     winograd.chunk = round_up(even_share(sources, deepest), LINE)
 
-    # Threads get boxes of their own, unless each box transforms the filters again. Half a row more
-    # rounds them up to whole rows of tiles, as one more short box would make a slow GEMM.
     cdef double volume = min(<double>BOX_BYTES / (tiling.points * sizeof(real) * sources),
                              <double>(COMPACT_TILE_BOX if compact else LARGE_TILE_BOX))
-    if share:
-        volume = min(volume, tile_count(tiling) / job.threads
-                     + ceil_div(tiling.geometry.grid[2], tiling.width) / 2.0)
-    cdef idx tiles = <idx>max(volume, <double>SMALL_TILE_BOX)
-    divide_tiles(tiling, tiles, COMPACT_WIDTH if compact else tiles)
+    use_boxes(tiling, quickest_boxes(winograd, <idx>max(volume, <double>SMALL_TILE_BOX),
+                                     COMPACT_WIDTH if compact else LARGE_TILE_BOX, share))
     winograd.block = round_up(
         ceil_div(targets, ceil_div(pieces_wanted(job), tiling.boxes.number)), winograd.span
     )
@@ -249,7 +284,7 @@ cdef void plan_winograd(
         <double>tiling.points * sizeof(real) * sources * winograd.targets.count
     )
     divide_work(winograd, job, share)
-    reserve_filters(winograd, job, share)
+    reserve_filters(winograd, job, share and (job.keeps_weights or tiling.boxes.number > 1))
 
     # A phase that ends within a vector is followed by zeros, which the next one overwrites.
     cdef idx room = min(winograd.chunk, sources), tiles = tiling.boxes.volume

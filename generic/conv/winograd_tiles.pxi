@@ -204,15 +204,19 @@ cdef inline double square_tile_count(const WinogradTiling* tiling) noexcept nogi
             * ceil_div(geometry.grid[1], max(tiling.height + POINTS - tiling.rows, 1)))
 
 
-cdef void divide_tiles(WinogradTiling* tiling, idx volume, idx width) noexcept nogil:
-    """Makes boxes of at most `volume` tiles, of which at most `width` are in one row."""
+cdef GridBoxes boxes_of_tiles(const WinogradTiling* tiling, idx volume, idx width) noexcept nogil:
+    """Boxes of at most `volume` tiles, of which at most `width` are in one row."""
     cdef const PhaseGeometry* geometry = &tiling.geometry
-    cdef const ConvJob* job = tiling.job
     cdef idx rows = ceil_div(geometry.grid[1], tiling.height)
     cdef idx columns = ceil_div(geometry.grid[2], tiling.width)
-    tiling.boxes = divide(geometry.frames, rows, columns, volume, even_share(columns, width))
-    rows = (tiling.boxes.size[1] - 1) * tiling.height + tiling.rows
-    columns = (tiling.boxes.size[2] - 1) * tiling.width + POINTS
+    return divide(geometry.frames, rows, columns, volume, even_share(columns, min(width, volume)))
+
+
+cdef void use_boxes(WinogradTiling* tiling, GridBoxes boxes) noexcept nogil:
+    cdef const ConvJob* job = tiling.job
+    cdef idx rows = (boxes.size[1] - 1) * tiling.height + tiling.rows
+    cdef idx columns = (boxes.size[2] - 1) * tiling.width + POINTS
+    tiling.boxes = boxes
     tiling.pitch = odd_lines(columns * tiling.lanes)
     tiling.frame_step = odd_lines(rows * tiling.pitch)
     tiling.staged = buffers_for(job, tiling.depth_points * tiling.frame_step)

@@ -81,17 +81,24 @@ static real min_of_rectangle(const real *max_abs, idx pitch, idx rows, idx colum
     return extreme(-1, max_abs, pitch, rows, columns);
 }
 
+INLINE void max_abs_of_vectors(const int vectors, real *max_abs, const real *x, idx step, idx count)
+{
+    vec largest[4] = {0}, zero[4] = {0};
+    for (idx i = 0; i < count; i++, x += step)
+        UNROLLED for (int j = 0; j < vectors; j++) {
+            const vec v = vec_load(x + j * LANES);
+            largest[j] = vec_max(largest[j], vec_abs(v));
+            zero[j] += v * 0;
+        }
+    UNROLLED for (int j = 0; j < vectors; j++) vec_store(max_abs + j * LANES, largest[j] + zero[j]);
+}
+
 static void max_abs_of_columns(real *max_abs, const real *x, idx step, idx count, idx length)
 {
-    for (idx j = 0; j < length; j += LANES) {
-        vec largest = {0}, zero = {0};
-        for (idx i = 0; i < count; i++) {
-            const vec v = vec_load(x + i * step + j);
-            largest = vec_max(largest, vec_abs(v));
-            zero += v * 0;
-        }
-        vec_store(max_abs + j, largest + zero);
-    }
+    idx j = 0;
+    for (; j + 4 * LANES <= length; j += 4 * LANES)
+        max_abs_of_vectors(4, max_abs + j, x + j, step, count);
+    for (; j < length; j += LANES) max_abs_of_vectors(1, max_abs + j, x + j, step, count);
 }
 
 #endif
