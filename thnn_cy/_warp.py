@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,17 +17,33 @@ if TYPE_CHECKING:  # Importing it would slow the package's import.
     Array = NDArray[Any]
     Field = ArrayLike | tuple[ArrayLike, ArrayLike]
 
+PICTURE_TYPES = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
-def split_field(name: str, field: Any, dtype: type) -> tuple[Array, Array, int]:
+
+@cache
+def engine_for(dtype: np.dtype[Any]) -> tuple[Any, Array]:
+    """The class of the plans for such pictures, and an empty grid of their positions' dtype."""
+    real, package = (np.float64, "_double") if dtype == np.float64 else (np.float32, "_float")
+    return import_module(f"thnn_cy.{package}.sampler").KeptWarp, np.empty((0, 1, 1, 2), real)
+
+
+def dense(array: Array, dtype: np.dtype[Any]) -> Array:
+    """np.require, which is slow to find that there is nothing to do."""
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    with np.errstate(over="ignore"):  # A position beyond the dtype's range is far outside anyway.
+        return np.require(array, dtype, ["C", "A"])
+
+
+def split_field(name: str, field: Any, dtype: np.dtype[Any]) -> tuple[Array, Array, int]:
     """The x and y of an (H, W, 2) array or of a pair of maps, and the step between elements."""
-    is_pair = isinstance(field, tuple | list)
+    is_pair = isinstance(field, (tuple, list))
     arrays = [as_array(each) for each in (field if is_pair else [field])]
     shapes = [array.shape for array in arrays]
     if any(array.dtype.kind not in "fiu" for array in arrays):
         found = " and ".join(array.dtype.name for array in arrays)
         raise TypeError(f"warp: {name} is {found}, expected real numbers")
-    with np.errstate(over="ignore"):  # A position beyond the dtype's range is far outside anyway.
-        arrays = [np.require(array, dtype, ["C", "A"]) for array in arrays]
+    arrays = [dense(array, dtype) for array in arrays]
     if len(shapes) == 2 and shapes[0] == shapes[1] and len(shapes[0]) == 2:
         return arrays[0], arrays[1], 1
     if not is_pair and shapes[0][2:] == (2,):
@@ -55,8 +72,8 @@ def warp(
     bytes are rounded and clipped.
     """
     picture = as_array(picture)
-    dtype = picture.dtype.newbyteorder("=")
-    if dtype not in (np.uint8, np.float32, np.float64):
+    dtype = picture.dtype if picture.dtype.isnative else picture.dtype.newbyteorder("=")
+    if dtype not in PICTURE_TYPES:
         raise TypeError(f"warp: picture is {dtype.name}, expected uint8, float32 or float64")
     if picture.ndim not in (2, 3) or not picture.size:
         raise ValueError(
@@ -64,23 +81,22 @@ def warp(
         )
     if (flow is None) == (maps is None):
         raise TypeError("warp: expected either flow or maps")
-    real, package = (np.float64, "_double") if dtype == np.float64 else (np.float32, "_float")
-    x, y, step = split_field(*(("maps", maps) if flow is None else ("flow", flow)), real)
+    plan_type, nothing = engine_for(dtype)
+    name, field = ("maps", maps) if flow is None else ("flow", flow)
+    x, y, step = split_field(name, field, nothing.dtype)
 
     options: dict[str, Any] = {"padding_mode": padding_mode, "align_corners": align_corners}
     options["fill"] = fill
-    nothing = np.empty((0, 1, 1, 2), real)
     try:  # The function checks the options, even for an empty batch.
         SpatialGridSamplerBilinear_updateOutput(nothing, nothing, mode=mode, **options)
     except (TypeError, ValueError) as error:
         raise type(error)(f"warp:{str(error).partition(':')[2]}") from None
-    if dtype == np.uint8 and not 0 <= fill <= 255:
+    if not 0 <= fill <= 255 and dtype == np.uint8:
         raise ValueError(f"warp: fill is {fill}, expected 0 to 255 for a picture of uint8")
 
     output = np.empty(x.shape + picture.shape[2:], dtype)
     if output.size:
-        arrays = np.atleast_3d(np.require(picture, dtype, ["C", "A"])), np.atleast_3d(output), x, y
+        arrays = dense(picture, dtype), output, x, y
         options |= {"mode": mode.removeprefix("bi"), "in_pixels": True}
-        engine = import_module(f"thnn_cy.{package}.sampler")
-        engine.KeptWarp(*arrays, step, flow is not None, **options).run(*arrays)
+        plan_type(*arrays, step, flow is not None, options).run(*arrays)
     return output

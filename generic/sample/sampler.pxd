@@ -7,6 +7,8 @@ their windows and weights, which holds all that the options decide. The output a
 gradient then *gather* from the image, and threads own chunks of points. The image's gradient
 *scatters*, and threads own bands of its rows, or of a volume's frames. Either way, an element has
 the same terms in the same order on any number of threads.
+
+An image of few planes does not repay the table, and takes the *quick* kernels where it can.
 """
 
 from .common cimport Layout, Planes, Report, State, Workspace, idx, real

@@ -24,6 +24,7 @@ cdef SamplerPlan* reshape_sampler(
     if not s:
         return NULL
     s.input, s.output, s.grad_input = input, output, grad_input
+    s.scattered = crosses_rows(s, typical_grid, 8, 1)
     if kind == SAMPLED_OUTPUT and packing_pays(s, typical_grid):
         plan_packed_gather(s)
     elif kind != INPUT_GRADIENT:

@@ -5,7 +5,7 @@ edge holds pixels that have no weight, and a NaN among them would spoil its sum.
 there that are not finite are *repaired*: they are added up again without those pixels.
 """
 
-from libc.math cimport isfinite
+from libc.math cimport fabs, isfinite
 from libc.string cimport memset
 
 from .common cimport ceil_div, idx, is_planar, real, round_up
@@ -18,8 +18,11 @@ include "sampler_windows.pxi"
 
 cdef enum:
     CHUNK_POINTS = 1024  # a piece of work
+    QUICK_CHUNK_POINTS = 4096  # of a large job
     TILE_ROWS = 32
-    TILE_COLUMNS = 128
+    TILE_COLUMNS = 256
+    L1_LINES = 384  # of the cache, that are left for the image
+    STEEP_SPAN = 15  # points, over which a smooth grid's jitter averages out
     CHAIN_PLANES = 64  # So many planes are summed between compensated additions.
 
 
@@ -31,6 +34,36 @@ cdef void plan_windows(SamplerSchedule* s, idx step) noexcept nogil:
         set_sum(&s.sums[axis], &s.gathering, axis if s.gathering.slopes else -1)
 
 
+cdef bint can_be_quick(const SamplerSchedule* s) noexcept nogil:
+    return (s.axes == 2 and s.gathering.taps <= 2 and not s.gathering.huge
+            and min(s.size[0], s.size[1]) > 1 and s.points >= TABLE_STEP
+            and not (s.gathering.slopes and (s.gathering.fill != 0 or s.gathering.taps == 1)))
+
+
+cdef inline idx part_start(idx part, idx parts, idx points) noexcept nogil:
+    """Cuts points into parts of whole TABLE_STEPs, of which the last also takes the rest."""
+    return points if part == parts else points // TABLE_STEP * part // parts * TABLE_STEP
+
+
+cdef bint crosses_rows(
+    const SamplerSchedule* s, const real* grid, double rows, idx span
+) noexcept nogil:
+    """Whether most of a few spans of points cross so many of the image's rows for each point."""
+    cdef idx probes = 15, step = (s.batch * s.points - span) // (probes + 1), i, found = 0
+    cdef double scale = 1 if s.sampler.in_pixels else s.size[1] / 2.0
+    cdef const real* y
+    for i in range(probes if step > 0 and grid else 0):
+        # The jitter keeps the probes off any one column of the grid.
+        y = grid + s.axes * ((i + 1) * step + 37 * i * i % step) + 1
+        found += not fabs(<double>y[s.axes * span] - y[0]) * scale < rows * span
+    return 2 * found > probes
+
+
+cdef bint is_steep(const SamplerSchedule* s, const real* grid, double lines) noexcept nogil:
+    """Whether a row of the grid touches so many cache lines by crossing the image's rows."""
+    return crosses_rows(s, grid, lines / (s.planes * s.columns), STEEP_SPAN)
+
+
 cdef void plan_gather(SamplerSchedule* s) noexcept nogil:
     """Reads the input where it lies."""
     s.channels_in_lanes = not is_planar(s.input)
@@ -40,29 +73,27 @@ cdef void plan_gather(SamplerSchedule* s) noexcept nogil:
     s.gathering.all_slopes = s.channels_in_lanes
     limit_loads(&s.gathering, s.sums, GATHER_QUAD - s.planes if s.channels_in_lanes
                 else s.gathering.taps - s.size[0])
-    s.one_pass = (not s.channels_in_lanes and s.planes <= 2 * PASS_PLANES and s.size[0] > 1
-                  and s.axes == 2 and s.gathering.taps <= 2 and not s.gathering.huge)
+    s.quick = can_be_quick(s) and (
+        s.planes <= QUICK_QUAD and s.output.position == s.planes and s.output.channel == 1
+        and not s.gathering.slopes if s.channels_in_lanes else s.planes <= QUICK_PLANES)
+    if s.quick and s.batch * s.points >= 64 * QUICK_CHUNK_POINTS:
+        s.gathers = ceil_div(s.points, QUICK_CHUNK_POINTS)
 
 
 cdef void plan_tiles(SamplerSchedule* s, const real* grid) noexcept nogil:
     """If the grid's long rows cross many of the image's, each point starts a cache line in every
     plane. A piece is then a tile of the grid, whose rows find those lines still in L1."""
-    cdef idx rows = s.points // s.columns, way
-    if not grid or s.axes == 3 or s.columns < 2 * TILE_COLUMNS:
-        return
-    grid += 2 * (rows // 2 * s.columns + s.columns // 2 - 32)
-    way = offset_between(s, grid, grid + 2 * 64) // s.gathering.axis[1].step
-    way = max(way, -way)  # rows of the image that 64 points cross
-    s.tiled = 24 <= way <= 128 and way * s.columns * s.planes > 64 * 256
+    s.tiled = (s.axes == 2 and s.columns >= 2 * TILE_COLUMNS and not s.scattered
+               and is_steep(s, grid, 2 * L1_LINES))
     if s.tiled:
-        s.gathers = ceil_div(rows, TILE_ROWS) * ceil_div(s.columns, TILE_COLUMNS)
+        s.gathers = ceil_div(s.points // s.columns, TILE_ROWS) * ceil_div(s.columns, TILE_COLUMNS)
 
 
 cdef idx run_length(const SamplerSchedule* s) noexcept nogil:
     """A table should leave most of L1 to the image, unless it serves several long passes."""
-    if s.planes > PASS_PLANES and not (s.channels_in_lanes or s.packed_gathers or s.one_pass):
+    if s.planes > PASS_PLANES and not (s.channels_in_lanes or s.packed_gathers or s.quick):
         return CHUNK_POINTS
-    return min(RUN_BUNDLES * gather_kernels(s.isa).lanes, 512 if s.one_pass else 256)
+    return min(RUN_BUNDLES * gather_kernels(s.isa).lanes, 256)
 
 
 cdef idx offset_between(
@@ -92,7 +123,7 @@ cdef idx prefetch_lead(const SamplerSchedule* s, const real* grid, idx point) no
     to move as this one does, from its row of the grid to a later one.
     """
     cdef idx later = point + points_ahead(s)
-    if later >= s.batch * s.points:
+    if later >= s.batch * s.points or s.scattered:
         return 0
     # Of a volume's two frames, the first was mostly read for the grid's previous one.
     return ((later // s.points - point // s.points) * s.input.sample
@@ -238,20 +269,33 @@ cdef void gather_run(
     const SamplerSchedule* s, const Gather* all, const real* grid, real* output, real* grad_grid
 ) noexcept nogil:
     """The arrays point at the run's first point. `output` is its gradient if there is another."""
-    cdef int found
-    if s.one_pass and all.count % gather_kernels(s.isa).lanes == 0:
-        found = index_kernels(s.isa).index_and_gather(
-            output, s.output.channel, grad_grid, all, s.sums, grid, &s.gathering)
-    else:
-        found = index_kernels(s.isa).index(<void*>all.table, grid, all.count, &s.gathering)
-        if s.gathering.limit >= 0 and not (gather_slopes(s, grad_grid, output, all) if grad_grid
-                                           else gather_values(s, output, all)):
-            found |= SOME_NOT_FINITE
-    if found & SOME_DEFERRED or found & SOME_MOVED and found & SOME_NOT_FINITE:
+    cdef int found = index_kernels(s.isa).index(<void*>all.table, grid, all.count, &s.gathering)
+    cdef bint finite = s.gathering.limit < 0 or (
+        gather_slopes(s, grad_grid, output, all) if grad_grid else gather_values(s, output, all))
+    if found & SOME_DEFERRED or found & SOME_MOVED and not finite:
         if grad_grid:
             repair_slopes(s, grad_grid, output, all)
         else:
             repair_values(s, output, all)
+
+
+cdef void gather_quickly(
+    const SamplerSchedule* s, QuickTask task, const QuickTile* tile, const Gather* all
+) noexcept nogil:
+    """Only a repair needs a table."""
+    if quick_kernels(s.isa).gather(task, tile, all, &s.gathering):
+        return
+    cdef Gather some = all[0]
+    cdef idx row, i, point
+    for row in range(tile.rows):
+        for i in range(ceil_div(all.count, s.run)):
+            some.count, point = min(s.run, all.count - i * s.run), row * tile.pitch + i * s.run
+            index_kernels(s.isa).index(<void*>some.table, tile.grid + 2 * point, some.count,
+                                       &s.gathering)
+            if tile.grad_grid:
+                repair_slopes(s, tile.grad_grid + 2 * point, <real*>tile.values + point, &some)
+            else:
+                repair_values(s, <real*>tile.values + point, &some)
 
 
 cdef void gather_points(
@@ -264,25 +308,40 @@ cdef void gather_points(
         return
     while start < stop:
         all.count, point = min(s.run, stop - start), s.axes * (n * s.points + start)
-        if s.one_pass and all.count > TABLE_STEP:
-            all.count -= all.count % TABLE_STEP
         gather_run(s, all, job.arrays.grid + point,
                    job.arrays.output + element_at(&s.output, n, 0, start),
                    job.arrays.grad_grid + point if s.gathering.slopes else NULL)
         start += all.count
 
 
+cdef inline QuickTile tile_at(const SamplerJob* job, idx n, idx start, idx rows) noexcept nogil:
+    cdef const SamplerSchedule* s = job.schedule
+    cdef idx point = 2 * (n * s.points + start)
+    cdef real* grad_grid = job.arrays.grad_grid + point if s.gathering.slopes else NULL
+    return QuickTile(
+        grid=job.arrays.grid + point, values=job.arrays.output + element_at(&s.output, n, 0, start),
+        grad_grid=grad_grid, points=s.output.channel, rows=rows, pitch=s.columns)
+
+
 cdef void gather_chunk(const SamplerJob* job, idx n, idx piece, int worker) noexcept nogil:
     cdef const SamplerSchedule* s = job.schedule
-    cdef idx start = piece * CHUNK_POINTS, count = min(CHUNK_POINTS, s.points - start), rows = 1
-    cdef idx row, column, across = ceil_div(s.columns, TILE_COLUMNS)
-    if s.tiled:
-        row, column = piece // across * TILE_ROWS, piece % across * TILE_COLUMNS
-        start, count = row * s.columns + column, min(TILE_COLUMNS, s.columns - column)
-        rows = min(TILE_ROWS, s.points // s.columns - row)
+    cdef idx parts = ceil_div(s.columns, TILE_COLUMNS) if s.tiled else s.gathers
+    cdef idx length = s.columns if s.tiled else s.points, row = piece // parts * TILE_ROWS
+    cdef idx start = part_start(piece % parts, parts, length)
+    cdef idx count = part_start(piece % parts + 1, parts, length) - start
+    cdef idx rows = min(TILE_ROWS, s.points // s.columns - row) if s.tiled else 1
+    start += row * s.columns
     cdef Gather all = Gather(
-        table=worker_table(job, worker), image=job.arrays.input + n * s.input.sample, count=0,
+        table=worker_table(job, worker), image=job.arrays.input + n * s.input.sample, count=count,
         planes=s.planes, area=s.input.channel,
         lead=prefetch_lead(s, job.arrays.grid, n * s.points + start))
+    cdef QuickTile tile
+    if s.quick:
+        tile = tile_at(job, n, start, rows)
+        if not s.channels_in_lanes:
+            gather_quickly(s, QUICK_SLOPES if tile.grad_grid else QUICK_PLANAR, &tile, &all)
+            return
+        if quick_kernels(s.isa).gather(QUICK_CHANNELS, &tile, &all, &s.gathering):
+            return
     for row in range(rows):
         gather_points(job, &all, n, start + row * s.columns, start + row * s.columns + count)

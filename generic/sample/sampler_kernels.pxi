@@ -46,7 +46,7 @@ cdef extern from "sample/sampler_gather.h" nogil:
 
 cdef extern from "sample/sampler_index.h" nogil:
     enum:
-        LONGEST_AXIS, RUN_BUNDLES, SOME_MOVED, SOME_UNMOVED, SOME_DEFERRED, SOME_NOT_FINITE
+        LONGEST_AXIS, RUN_BUNDLES, SOME_MOVED, SOME_UNMOVED, SOME_DEFERRED
 
     ctypedef struct GridAxis:
         idx size, first, last, step
@@ -70,12 +70,29 @@ cdef extern from "sample/sampler_index.h" nogil:
 
     ctypedef struct IndexKernels:
         int index(void* table, const real* grid, idx count, const Indexing*) nogil
-        int index_and_gather(real* values, idx points, real* grad_grid, const Gather*,
-                             const WindowSum*, const real* grid, const Indexing*) nogil
         idx next_moved(PointWindow*, const void* table, idx i, idx count, const Indexing*) nogil
         PixelRange pixel_range(const real* grid, idx count, const Indexing*) nogil
 
     const IndexKernels* index_kernels(int isa)
+
+
+cdef extern from "sample/sampler_quick.h" nogil:
+    enum:
+        QUICK_PLANES, QUICK_QUAD, QUICK_WORD
+
+    ctypedef enum QuickTask:
+        QUICK_PLANAR, QUICK_SLOPES, QUICK_PACKED, QUICK_CHANNELS, QUICK_BYTES
+
+    ctypedef struct QuickTile:
+        const real* grid
+        void* values
+        real* grad_grid
+        idx points, rows, pitch
+
+    ctypedef struct QuickKernels:
+        bint gather(QuickTask, const QuickTile*, const Gather*, const Indexing*) nogil
+
+    const QuickKernels* quick_kernels(int isa)
 
 
 cdef extern from "sample/sampler_blocks.h" nogil:
@@ -102,6 +119,8 @@ cdef extern from "sample/sampler_scatter.h" nogil:
 
     ctypedef struct ScatterKernels:
         void scatter(ScatterBand*, const void* table, const real* gradient, idx count) nogil
+        void scatter_quickly(ScatterBand*, const real* grid, const real* gradient, idx planes,
+                             idx points, idx count, const Indexing*) nogil
         void join_windows(real* to, const real* sums, idx pitch, idx width) nogil
 
     const ScatterKernels* scatter_kernels(int isa)

@@ -26,6 +26,9 @@ cdef extern from "sample/sampler_packed.h" nogil:
 
 cdef enum:
     LARGEST_PACK = 6 << 20  # bytes, of which each worker may have its own
+    LARGEST_CACHED_PACK = 32 << 20  # A larger one costs a smooth grid more than it saves.
+    LEAD_ROWS = 5  # of the grid, by which a pack is prefetched
+    PAGE_BYTES = 4096  # Rows that lie so far apart compete for the same few lines of L1.
     SHARED_PARTS = 64
     BLOCK_BYTES = 256 << 10  # half of a small L2 cache
 
@@ -37,33 +40,30 @@ cdef inline idx pack_depth(const SamplerSchedule* s) noexcept nogil:
     return GATHER_QUAD
 
 
-cdef bint is_scattered(const SamplerSchedule* s, const real* grid) noexcept nogil:
-    """Whether most of a few points lie many rows of the image away from the next point."""
-    cdef idx probes = 15, step = (s.batch * s.points - 1) // (probes + 1), i, jumps = 0
-    cdef double scale = 1 if s.sampler.in_pixels else s.size[1] / 2.0
-    cdef const real* y
-    for i in range(probes if step and grid else 0):
-        y = grid + s.axes * (i + 1) * step + 1
-        jumps += not -8 < (y[s.axes] - y[0]) * scale < 8
-    return 2 * jumps > probes
-
-
 cdef bint packing_pays(const SamplerSchedule* s, const real* grid) noexcept nogil:
     """It takes enough planes and points to repay the copy, and a second block for a second thread.
 
     Scattered points and large windows repay even a copy for each thread, or one that is too large
     for the cache. The gathers round differently, so the thread count has no say.
     """
+    cdef bint is_nearest = s.sampler.mode == SAMPLE_NEAREST
+    cdef idx size = times(s.volume, 16)
     if not (is_planar(s.input) and 2 * s.planes > GATHER_QUAD and 2 * s.points >= s.volume):
         return False
-    if s.sampler.mode == SAMPLE_NEAREST and s.planes <= GATHER_QUAD:
-        return is_scattered(s, grid)
-    return (times(s.volume, 16) <= LARGEST_PACK and (s.batch > 1 or s.planes > GATHER_QUAD)
-            or s.axes == 3 or s.sampler.mode == SAMPLE_CUBIC or is_scattered(s, grid))
+    if s.scattered or is_nearest and s.planes <= GATHER_QUAD:
+        return s.scattered
+    if s.axes == 3 or s.sampler.mode == SAMPLE_CUBIC:
+        return True
+    if size > (LARGEST_PACK if is_nearest or GATHER_QUAD < 4 else LARGEST_CACHED_PACK):
+        return False
+    if size > LARGEST_PACK and s.planes < GATHER_QUAD:
+        # Three planes are read as fast where they lie, unless L1 cannot hold the rows in use.
+        return s.size[0] * sizeof(real) % PAGE_BYTES == 0 or is_steep(s, grid, L1_LINES)
+    return s.batch > 1 or s.planes > GATHER_QUAD or size >= 2 * BLOCK_BYTES
 
 
 cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
-    """Threads that divide a small block each pack all of it, which is faster than sharing one."""
+    """Threads that divide a block each pack all of it if it fits L2, and else share one pack."""
     s.depth, s.pixels = pack_depth(s), round_up(s.volume, 4)  # A pack ends with a cache line.
     cdef idx packs = ceil_div(s.planes, s.depth), pack_bytes = s.pixels * s.depth * sizeof(real)
     # Sharing the indexing between two packs gains more than their spilling from L2 costs.
@@ -75,13 +75,15 @@ cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
     s.parts = s.threads
     if s.batch * blocks % s.threads == 0 or s.batch * blocks >= 4 * s.threads:
         s.parts = 1
-    s.shared = pack_bytes > LARGEST_PACK
+    s.shared = pack_bytes > LARGEST_PACK or (
+        pack_bytes >= 2 * BLOCK_BYTES and s.parts > s.batch * blocks)
     if s.shared:
         s.parts = SHARED_PARTS
     s.packed_gathers = blocks * s.parts
     s.images = reserve(&s.plan.workspace, 1 if s.shared else s.threads * s.packs, pack_bytes)
     s.plan.algorithm = "packed gather"
     plan_windows(s, s.depth)
+    s.quick = s.planes <= QUICK_QUAD == s.depth and s.gathering.taps == 2 and can_be_quick(s)
 
 
 cdef bint gather_pack(const SamplerSchedule* s, real* output, const Gather* pack) noexcept nogil:
@@ -130,10 +132,18 @@ cdef void gather_packed(const SamplerJob* job, idx n, idx piece, int worker) noe
             min(s.depth, s.planes - plane), s.volume)
     held[0] = n * s.planes + first
 
-    cdef idx share = round_up(ceil_div(s.points, s.parts), TABLE_STEP)
-    cdef idx start = part * share, stop = min(start + share, s.points)
-    cdef Gather pack = Gather(table=worker_table(job, worker), image=NULL, count=0, planes=0,
-                              area=1, lead=0)
+    cdef idx start = part_start(part, s.parts, s.points)
+    cdef idx stop = part_start(part + 1, s.parts, s.points)
+    cdef Gather pack = Gather(table=worker_table(job, worker), image=images, count=stop - start,
+                              planes=s.planes, area=1, lead=0)
+    cdef QuickTile tile
+    cdef const real* grid = job.arrays.grid + s.axes * (n * s.points + start)
+    if s.axes == 2 and not s.scattered and start + LEAD_ROWS * s.columns < s.points:
+        pack.lead = offset_between(s, grid, grid + 2 * LEAD_ROWS * s.columns)
+    if s.quick:
+        tile = tile_at(job, n, start, 1)
+        gather_quickly(s, QUICK_PACKED, &tile, &pack)
+        return
     cdef real* output
     cdef int found
     while start < stop:

@@ -1,4 +1,4 @@
-"""Warps one (H, W, C) picture of reals or bytes by two maps of positions or of displacements.
+"""Warps one (H, W[, C]) picture of reals or bytes by two maps of positions or of displacements.
 
 It is the gather, with a grid that is made a run at a time and never leaves the cache.
 """
@@ -8,7 +8,7 @@ from libc.math cimport fmax, fmin, rint
 from thnn_cy._core.plan cimport raise_failure
 from thnn_cy._core.runnable cimport Runnable
 
-from .common cimport Planes, Report, channels_last_layout, for_each, idx, real
+from .common cimport Planes, Report, ceil_div, channels_last_layout, for_each, idx, real
 from .sampler cimport SAMPLED_OUTPUT, Sampler
 
 include "sampler_gather.pxi"
@@ -39,7 +39,8 @@ cdef struct WarpJob:
     const real* x
     const real* y
     idx step  # of the maps
-    bint relative, in_bytes
+    bint relative
+    QuickTask task  # is QUICK_BYTES for bytes, even if the plan is not quick
 
 
 cdef void make_grid(const WarpJob* warp, real* grid, idx start, idx stop) noexcept nogil:
@@ -52,6 +53,12 @@ cdef void make_grid(const WarpJob* warp, real* grid, idx start, idx stop) noexce
                       column=warp.relative * column, row=warp.relative * row, pace=warp.relative)
         picture_kernels(s.isa).join_maps(grid, &maps, count)
         grid, start, row, column = grid + 2 * count, start + count, row + 1, 0
+
+
+cdef void plan_bytes(SamplerSchedule* s) noexcept nogil:
+    s.quick = can_be_quick(s) and s.planes <= QUICK_WORD
+    limit_loads(&s.gathering, s.sums, s.gathering.taps * (QUICK_WORD - s.planes) if s.quick
+                else PICTURE_WORD - s.planes)
 
 
 cdef void gather_bytes(
@@ -78,26 +85,49 @@ cdef void gather_bytes(
             output[i * all.planes + plane] = <unsigned char>rint(fmin(fmax(total, 0), 255))
 
 
+cdef const real* grid_of(const WarpJob* warp, real* room, idx start, idx stop) noexcept nogil:
+    """One array of positions is a grid as it stands."""
+    if warp.step == 2 and not warp.relative:
+        return warp.x + 2 * start
+    make_grid(warp, room, start, stop)
+    return room
+
+
+cdef void warp_points(const WarpJob* warp, Gather* all, idx start, idx stop) noexcept nogil:
+    """A worker's block has room for the grid of up to eight runs."""
+    cdef const SamplerSchedule* s = warp.job.schedule
+    cdef const real* grid = grid_of(warp, worker_block(s, <char*>all.table, 1), start, stop)
+    cdef idx point_bytes = s.planes * (1 if warp.task == QUICK_BYTES else sizeof(real))
+    cdef char* output = <char*>warp.job.arrays.output + start * point_bytes
+    cdef QuickTile tile = QuickTile(
+        grid=grid, values=output, grad_grid=NULL, points=0, rows=1, pitch=0)
+    all.count = stop - start
+    if s.quick and quick_kernels(s.isa).gather(warp.task, &tile, all, &s.gathering):
+        return
+    while start < stop:
+        all.count = min(s.run, stop - start)
+        if warp.task == QUICK_BYTES:
+            gather_bytes(s, all, grid, <unsigned char*>output)
+        else:
+            gather_run(s, all, grid, <real*>output, NULL)
+        start, grid, output = start + s.run, grid + 2 * s.run, output + s.run * point_bytes
+
+
 cdef void warp_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const WarpJob* warp = <const WarpJob*>context
     cdef const SamplerSchedule* s = warp.job.schedule
-    cdef idx start = piece * CHUNK_POINTS, stop = min(start + CHUNK_POINTS, s.points)
-    cdef idx later = start + points_ahead(s)
+    cdef idx start = part_start(piece, s.gathers, s.points)
+    cdef idx count = part_start(piece + 1, s.gathers, s.points) - start
+    cdef idx i, parts = ceil_div(count, 4 * s.run), later = start + points_ahead(s)
     cdef Gather all = Gather(table=worker_table(&warp.job, worker), image=warp.job.arrays.input,
                              count=0, planes=s.planes, area=1, lead=0)
-    cdef real* grid = worker_block(s, <char*>all.table, 1)
+    cdef real room[4]
     if later < s.points:
-        make_grid(warp, grid, start, start + 1)
-        make_grid(warp, grid + 2, later, later + 1)
-        all.lead = offset_between(s, grid, grid + 2)
-    while start < stop:
-        all.count = min(s.run, stop - start)
-        make_grid(warp, grid, start, start + all.count)
-        if warp.in_bytes:
-            gather_bytes(s, &all, grid, <unsigned char*>warp.job.arrays.output + start * s.planes)
-        else:
-            gather_run(s, &all, grid, warp.job.arrays.output + start * s.planes, NULL)
-        start += all.count
+        all.lead = offset_between(s, grid_of(warp, room, start, start + 1),
+                                  grid_of(warp, room + 2, later, later + 1))
+    for i in range(parts):
+        warp_points(warp, &all, start + part_start(i, parts, count),
+                    start + part_start(i + 1, parts, count))
 
 
 cdef class KeptWarp(Runnable):
@@ -106,11 +136,12 @@ cdef class KeptWarp(Runnable):
 
     cdef WarpJob warp
 
-    def __init__(self, picture, output, x, y, idx step, bint relative, **options):
+    def __init__(self, picture, output, x, y, idx step, bint relative, dict options):
         for name, array in (("picture", picture), ("output", output), ("x", x), ("y", y)):
             self.alike(name, array, array is output)
         cdef Sampler sampler = read_options(2, options)
-        cdef Planes shape = Planes(axes=2, batched=False, batch=1, planes=picture.shape[2],
+        cdef idx planes = picture.shape[2] if picture.ndim == 3 else 1
+        cdef Planes shape = Planes(axes=2, batched=False, batch=1, planes=planes,
                                    size=[1, picture.shape[0], picture.shape[1]], volume=0)
         cdef idx out[3]
         out = [1, output.shape[0], output.shape[1]]
@@ -122,9 +153,10 @@ cdef class KeptWarp(Runnable):
         plan_gather(s)
         plan_workers(s, run_length(s))
         self.warp.job.schedule, self.warp.step, self.warp.relative = s, step, relative
-        self.warp.in_bytes = picture.itemsize == 1
-        if self.warp.in_bytes:
-            limit_loads(&s.gathering, s.sums, PICTURE_WORD - s.planes)
+        self.warp.task = QUICK_CHANNELS if s.channels_in_lanes else QUICK_PLANAR
+        if picture.itemsize == 1:
+            self.warp.task = QUICK_BYTES
+            plan_bytes(s)
         self.adopt(&s.plan.workspace)
 
     cdef void execute(self, void** data, char* workspace, Report* report) noexcept nogil:

@@ -13,6 +13,7 @@ from libc.string cimport memset
 from .common cimport ceil_div, idx, is_planar, real, reserve, round_up, times
 from .sampler cimport OUTSIDE_ZEROS
 
+include "sampler_gather.pxi"
 include "sampler_kernels.pxi"
 include "sampler_schedule.pxi"
 include "sampler_windows.pxi"
@@ -82,9 +83,14 @@ cdef void plan_scatter(SamplerSchedule* s, const real* grid) noexcept nogil:
     # By window, a point costs a quarter of the additions, but a pixel takes four times the room.
     s.by_window = (s.scattering.taps == 2 and is_planar(s.grad_input) and s.volume <= 2 * s.points
                    and least_pixels <= LARGEST_BY_WINDOW)
-    # Deeper blocks share the indexing, but should leave a band in L2.
+    # The table of a small sample serves all of its blocks.
+    s.quick_scatter = (
+        window_shape(&s.scattering) == WINDOW_2X2 and s.sampler.padding == OUTSIDE_ZEROS
+        and not s.scattering.huge and is_planar(s.output)
+        and (s.planes <= 8 or s.points > CHUNK_POINTS))
+    # Deeper blocks share a table, but should leave a band in L2.
     cdef bint is_deep = least_pixels <= DEEP_BAND_BYTES // (DEEPEST_BAND * <idx>sizeof(real))
-    s.depth = band_depth(s, min(s.planes, DEEPEST_BAND if is_deep else 8))
+    s.depth = band_depth(s, min(s.planes, DEEPEST_BAND if is_deep and not s.quick_scatter else 8))
     cdef idx blocks = ceil_div(s.planes, s.depth), row_bytes = times(pitch, s.depth * sizeof(real))
     cdef idx rows = ceil_div(height, ceil_div(s.threads, s.batch * blocks))
     if rows < height or times(height, row_bytes) > WHOLE_BAND_BYTES:
@@ -134,6 +140,10 @@ cdef void scatter_points(BandJob* own, idx start, idx stop) noexcept nogil:
     cdef real* block
     cdef idx count
     cdef bint is_held
+    if s.quick_scatter and own.planes > 1:
+        scatter_kernels(s.isa).scatter_quickly(&own.band, grid + 2 * start, grad_output + start,
+                                               own.planes, s.output.channel, stop - start, &own.how)
+        return
     while start < stop:
         count = min(s.run if s.points <= s.run else SCATTER_RUN, s.run, stop - start)
         is_held = own.held[0] == own.n

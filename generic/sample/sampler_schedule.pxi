@@ -33,8 +33,9 @@ cdef struct SamplerSchedule:
     Indexing gathering
     WindowSum sums[3]
     bint channels_in_lanes
+    bint scattered  # whether neighbouring points lie far apart, so that nothing can be prefetched
     bint tiled  # whether a piece of the gather is a tile of the grid, and not a run of its points
-    bint one_pass  # whether the planar gather is done while indexing
+    bint quick  # whether the gather takes the kernels that make no table
 
     # The packed gather and the scatter work on channel blocks of `depth` planes. Each worker has a
     # channels-last image of one block with room for `pixels`, from the offset `images` on.
@@ -44,6 +45,7 @@ cdef struct SamplerSchedule:
     bint shared  # whether the workers instead make and read one pack together
     # The scatter cuts a block into `bands` of `band_rows`. Its other arrays are at these offsets.
     Indexing scattering
+    bint quick_scatter  # whether it makes no table
     bint by_window  # for a block of one plane
     idx bands, band_rows, counts, totals, ranges
     # It cuts the batch's points into `spans` of `span`, if bands are to skip those that miss them.
@@ -73,7 +75,7 @@ cdef SamplerSchedule* start_schedule(
     s.points, s.columns = out[0] * out[1] * out[2], out[2]
     s.gathers = s.packed_gathers = s.scatters = s.spans = s.plan.workspace.bytes = 0
     s.planar_output.kernels, s.channels_in_lanes = NULL, False
-    s.one_pass = s.tiled = s.shared = False
+    s.scattered = s.quick = s.tiled = s.shared = False
 
     # Either direction takes about a cycle for every two pixels of a window, in each plane and in
     # two more for the indexing.

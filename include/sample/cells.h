@@ -20,6 +20,7 @@ typedef struct {
     vec middle;    /* the pixel at which the coordinate 0 lies */
     vec centre;    /* a whole pixel near it, plus ROUNDER */
     vec tolerance; /* In double precision, c + 1 drops a c as small as 2^-54. */
+    vec first_line, last_line; /* `first` and `last` plus ROUNDER */
     /* Windows that start at the *inner* pixels need no care. These are the bits of the first one
      * plus ROUNDER, and the way to the last one. */
     uvec inner, inner_span;
@@ -47,8 +48,29 @@ NOINLINE void set_lane_axis(LaneAxis *to, const Indexing *how, int a)
         axis->size - 1, vec_splat(axis->scale), vec_splat(middle),
         vec_splat((idx)(middle + 0.5) + ROUNDER),
         vec_splat(sizeof(real) == 4 ? axis->origin * axis->scale * -0x1p-54 : 0),
+        vec_splat(axis->first + ROUNDER), vec_splat(axis->last + ROUNDER),
         (uvec)vec_splat(first + ROUNDER), (uvec){0} + (ureal)(last - first),
         (ivec){0} + (ireal)((first - axis->first) * axis->step), (uvec){0} + (uint32_t)axis->step};
+}
+
+/* Widens a vector of offsets, which are not negative. */
+INLINE void store_offsets(idx *at, ivec offset)
+{
+    if (sizeof(ireal) == sizeof(idx) || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) {
+        UNROLLED for (int i = 0; i < LANES; i++) at[i] = offset[i];
+        return;
+    }
+    const vec low = vec_zip_low((vec)offset, (vec){0}), high = vec_zip_high((vec)offset, (vec){0});
+    memcpy(at, &low, sizeof low);
+    memcpy(at + LANES / 2, &high, sizeof high);
+}
+
+/* Offsets fit the low half of a 64-bit lane, which every instruction set can multiply. */
+typedef uint32_t wrapping __attribute__((vector_size(THNN_VECTOR_BYTES)));
+
+INLINE uvec axis_offset(uvec pixels, const LaneAxis *axis)
+{
+    return (uvec)((wrapping)pixels * (wrapping)axis->steps);
 }
 
 INLINE vec masked(ivec mask, vec v) { return (vec)(mask & (ivec)v); }
@@ -73,6 +95,15 @@ INLINE void load_points(vec c[3], const real *grid, const int axes)
     c[0] = column[0], c[1] = column[1];
     if (QUAD == 2) vec_load_columns(column, grid + 1, 3);
     c[2] = column[QUAD == 2 ? 1 : 2];
+}
+
+/* Copies the last n <= LANES points, and repeats the first of them in the other lanes. */
+NOINLINE __attribute__((unused))
+const real *padded_points(real to[3 * LANES + 1], const real *grid, idx n, int axes)
+{
+    memcpy(to, grid, n * axes * sizeof(real));
+    for (idx i = n * axes; i <= LANES * axes; i++) to[i] = to[i - n * axes];
+    return to;
 }
 
 /* Returns a * b + c for float32 without rounding the product, even on a CPU that has no FMA. */
@@ -121,12 +152,18 @@ INLINE vec way_from_line(vec *line, vec c, const LaneAxis *axis)
     return pixel - (*line - ROUNDER);
 }
 
+/* Mirrors c if it is to be reflected, and then brings it within reach. */
+INLINE vec within_reach(vec c, ivec *flipped, const LaneAxis *axis, const int reflects)
+{
+    if (reflects) c = reflect(c, flipped, axis);
+    return clipped(c, vec_splat(-axis->reach), vec_splat(axis->reach));
+}
+
 INLINE Place place(vec c, const LaneAxis *axis, const int reflects)
 {
     ivec flipped = {0};
     vec line;
-    if (reflects) c = reflect(c, &flipped, axis);
-    c = clipped(c, vec_splat(-axis->reach), vec_splat(axis->reach));
+    c = within_reach(c, &flipped, axis, reflects);
     const vec way = way_from_line(&line, c, axis);
     const vec before = masked(way < axis->tolerance, vec_splat(1));
     return (Place){line - ROUNDER - before, way + before, flipped};
@@ -154,8 +191,46 @@ INLINE uvec place_nearest(ivec *margin, vec c, const LaneAxis *axis)
     return pixel;
 }
 
+/* Where the windows of a vector of points start along an axis, once they are within its bounds. */
+typedef struct {
+    uvec pixels; /* from the axis's first start */
+    vec beyond;  /* the whole pixels by which a window was moved back */
+    vec way;     /* from the start to the point. It may be NaN for a point beyond reach. */
+} Start;
+
+/* `back` is set where a window is to start one pixel before the line. */
+INLINE Start start_at(vec line, vec way, ivec back, const LaneAxis *axis)
+{
+    const vec wanted = (vec)((uvec)line + (uvec)back);
+    const vec start = confined(wanted, axis->first_line, axis->last_line);
+    return (Start){(uvec)start - (uvec)axis->first_line, wanted - start, way + (line - start)};
+}
+
+INLINE Start linear_start(vec c, const LaneAxis *axis)
+{
+    vec line;
+    const vec way = way_from_line(&line, c, axis);
+    return start_at(line, way, way < axis->tolerance, axis);
+}
+
+/* Halfway between two pixels the even one is taken. Where the line is the lower one, it is even. */
+INLINE Start nearest_start(vec c, const LaneAxis *axis)
+{
+    vec line;
+    const vec way = way_from_line(&line, c, axis);
+    const ivec is_odd = -((ivec)line & 1);
+    return start_at(line, way, (way < (real)-0.5) | ((way == (real)-0.5) & is_odd), axis);
+}
+
+/* nearest_start for a coordinate that counts pixels. */
+INLINE Start rounded_start(vec c, const LaneAxis *axis)
+{
+    return start_at(c + ROUNDER, (vec){0}, (ivec){0}, axis);
+}
+
 /* The position of one coordinate, in double precision. */
-NOINLINE double pixel_at(double c, int *flipped, const GridAxis *axis, int reflects)
+NOINLINE __attribute__((unused))
+double pixel_at(double c, int *flipped, const GridAxis *axis, int reflects)
 {
     *flipped = 0;
     if (reflects) {

@@ -1,6 +1,9 @@
 /* The grid sampler's kernels that turn points into windows. All that depends on the mode, the
  * padding and the meaning of a coordinate is here, so the other kernels only weigh pixels. */
-#include "sample/sampler_gather.h"
+#ifndef THNN_SAMPLER_INDEX_H
+#define THNN_SAMPLER_INDEX_H
+
+#include "sample/sampling.h"
 
 /* A coordinate c lies at pixel (c + origin) * scale - shift. */
 typedef struct {
@@ -28,7 +31,7 @@ typedef struct {
 } Indexing;
 
 enum { LONGEST_AXIS = 1 << 20, RUN_BUNDLES = 64 };
-enum { SOME_MOVED = 1, SOME_UNMOVED = 2, SOME_DEFERRED = 4, SOME_NOT_FINITE = 8 };
+enum { SOME_MOVED = 1, SOME_UNMOVED = 2, SOME_DEFERRED = 4 };
 
 /* One point of a table. */
 typedef struct {
@@ -46,13 +49,6 @@ typedef struct {
     /* Fills a table from `count` points, and returns which of the SOME_ flags apply. */
     int (*index)(void *table, const real *grid, idx count, const Indexing *);
 
-    /* `index` and then GatherKernels' `planar`, and with `grad_grid` its `store_slopes`. It takes
-     * up to RUN_BUNDLES whole bundles of bilinear or nearest points, in an image that is not huge
-     * and has two columns or more. Indexing keeps the arithmetic units busy and gathering the load
-     * units, so one loop of both is faster. */
-    int (*index_and_gather)(real *values, idx points, real *grad_grid, const Gather *,
-                            const WindowSum *, const real *grid, const Indexing *);
-
     /* Copies the first point from i on that is moved or deferred, and returns its number. Returns
      * `count` if there is none. */
     idx (*next_moved)(PointWindow *, const void *table, idx i, idx count, const Indexing *);
@@ -62,3 +58,5 @@ typedef struct {
 } IndexKernels;
 
 KERNEL_TABLE(IndexKernels, index_kernels)
+
+#endif

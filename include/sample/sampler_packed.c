@@ -47,6 +47,8 @@ INLINE int packed_with(real *output, idx points, const Gather gather, const Wind
         const real *ahead = output + AHEAD + !(point & LANES) * points;
         UNROLLED for (int c = 0; c < depth; c += 2) __builtin_prefetch(ahead + c * points);
         if (!is_wide) {
+            UNROLLED for (int i = 0; i < LANES && axes == 2; i += QUAD)
+                __builtin_prefetch(pixel[0] + gather.lead + bundle->at[i], 0, 2);
             narrow_points(value, bundle, pixel, weight.whole, n);
             vec_transpose_quads(value);
             if (bundle->moved) { /* Only then is there a fill, or a sum to repair. */

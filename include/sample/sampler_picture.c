@@ -28,8 +28,6 @@ static void join_maps(real *grid, const MapRow *row, idx count)
 KERNELS(PictureKernels, picture_kernels) = {join_maps, 0};
 #else
 
-typedef uint32_t unaligned_word __attribute__((aligned(1), may_alias));
-
 /* Samples the first `planes` bytes of a word at each of a bundle's points. */
 INLINE uvec sample_words(const WindowBundle *bundle, const uint8_t *image, const idx *offset,
                          int planes, const int axes, const int taps)

@@ -1,8 +1,11 @@
 #include "sample/sampler_scatter.h"
+#include "sample/cells.h"
 #include "sample/sampler_table.h"
 
 /* A pixel's sum joins its total before it has more than this many terms. */
 enum { CHAIN = 128 };
+
+enum { AHEAD = 256 }; /* how many points on the grid is prefetched */
 
 /* Moves the sums of a window of n pixels into the totals, which are cleared on first use. */
 NOINLINE void carry_window(ScatterBand *band, idx at, int n)
@@ -59,24 +62,68 @@ NOINLINE uint64_t weigh_run(ScatterRun *restrict run, const WindowBundle *bundle
     return WITH_SHAPE(shape, weigh_with, run, bundle, count);
 }
 
+/* weigh_run for 2x2 windows with zeros around the image, straight from the grid. Those that matter
+ * are all inner ones. */
+NOINLINE uint64_t place_run(ScatterRun *restrict run, const real *grid, idx count,
+                            const LaneAxis axis[2])
+{
+    real last[3 * LANES + 1];
+    uint64_t outside = 0;
+    for (idx i = 0; i < count; i += LANES, grid += 2 * LANES) {
+        vec c[3];
+        uvec column, row;
+        ivec margin = {0};
+        __builtin_prefetch(grid + 2 * AHEAD);
+        if (__builtin_expect(count - i < LANES, 0)) grid = padded_points(last, grid, count - i, 2);
+        load_points(c, grid, 2);
+        const vec x = place_inner(&column, &margin, c[0], &axis[0]);
+        const vec y = place_inner(&row, &margin, c[1], &axis[1]);
+        store_offsets(run->at + i, (ivec)(column + axis_offset(row, &axis[1])));
+        UNROLLED for (int k = 0; k < 4; k++)
+            vec_store(run->weight[k] + i, (k % 2 ? x : 1 - x) * (k / 2 ? y : 1 - y));
+        outside |= (uint64_t)vec_bits(margin < 0) << i;
+    }
+    return ~outside & UINT64_MAX >> (64 - count);
+}
+
+INLINE void add_to_quad(real *to, real weight, quad value)
+{
+    quad sum = *(unaligned_quad *)to;
+    UNROLLED for (int c = 0; c < QUAD; c++)
+        sum[c] = !VEC_FMA_IS_FUSED ? weight * value[c] + sum[c]
+                 : QUAD == 4       ? __builtin_fmaf(weight, value[c], sum[c])
+                                   : __builtin_fma(weight, value[c], sum[c]);
+    *(unaligned_quad *)to = sum;
+}
+
+/* Adds `step` planes of point i's gradient, from plane c on, to its window at `at`. */
+INLINE void add_planes(real *const *row, const ScatterRun *run, const real *gradient, idx i, idx at,
+                       int c, const idx step, const idx depth, const int n, const int taps)
+{
+    const real *const from = gradient + i * depth + c;
+    const real single = *from;
+    const quad narrow = step == QUAD ? *(const unaligned_quad *)from : (quad){0};
+    const vec wide = step == LANES ? vec_load(from) : (vec){0};
+    UNROLLED for (int k = 0; k < n; k++) {
+        real *const to = row[k / taps] + at * depth + (k % taps * depth + c);
+        const real weight = run->weight[k][i];
+        if (step == LANES) vec_store(to, vec_fma(vec_splat(weight), wide, vec_load(to)));
+        else if (step == QUAD) add_to_quad(to, weight, narrow);
+        else *to += weight * single;
+    }
+}
+
 /* Adds point i's gradient to its window. The rows are those of the band's first window. */
 INLINE void add_point(ScatterBand *band, real *const *row, uint8_t *counts, const ScatterRun *run,
                       const real *gradient, idx i, const idx depth, const int n, const int taps)
 {
     const idx at = run->at[i], step = depth == 1 ? 1 : depth < LANES ? QUAD : LANES;
-    UNROLLED for (int c = 0; c < depth; c += step) {
-        const real *const from = gradient + i * depth + c;
-        const real single = *from;
-        const quad narrow = step == QUAD ? *(const unaligned_quad *)from : (quad){0};
-        const vec wide = step == LANES ? vec_load(from) : (vec){0};
-        UNROLLED for (int k = 0; k < n; k++) {
-            real *const to = row[k / taps] + at * depth + (k % taps * depth + c);
-            const real weight = run->weight[k][i];
-            if (step == LANES) vec_store(to, vec_fma(vec_splat(weight), wide, vec_load(to)));
-            else if (step == QUAD) *(unaligned_quad *)to += weight * narrow;
-            else *to += weight * single;
-        }
-    }
+    if (n < WINDOW_PIXELS)
+        UNROLLED for (int c = 0; c < depth; c += step)
+            add_planes(row, run, gradient, i, at, c, step, depth, n, taps);
+    else
+        _Pragma("GCC unroll 1") for (int c = 0; c < depth; c += step)
+            add_planes(row, run, gradient, i, at, c, step, depth, n, taps);
     if (is_due(counts + at, n)) carry_window(band, at, n);
 }
 
@@ -87,7 +134,7 @@ INLINE void add_run(ScatterBand *band, const ScatterRun *run, uint64_t hits, con
     uint8_t *const counts = band->counts;
     real *row[4];
     UNROLLED for (int k = 0; k < n; k += taps) row[k / taps] = band->sums + band->pixel[k] * depth;
-    if (n == 4 && depth > 1 && hits == UINT64_MAX)
+    if (n == 4 && depth > 1 && depth <= 2 * LANES && hits == UINT64_MAX)
         _Pragma("GCC unroll 2") for (idx i = 0; i < 64; i++)
             add_point(band, row, counts, run, gradient, i, depth, n, taps);
     else
@@ -96,18 +143,25 @@ INLINE void add_run(ScatterBand *band, const ScatterRun *run, uint64_t hits, con
 }
 
 /* Each depth has a function of its own, whose loops keep their pointers in registers. */
-#define SCATTERER(name, depth)                                                                   \
-    NOINLINE void name(ScatterBand *band, const WindowBundle *bundle, const real *gradient,     \
-                       idx count)                                                                \
-    {                                                                                            \
-        ScatterRun run;                                                                          \
-        const uint64_t hits = weigh_run(&run, bundle, count, band->shape);                       \
-        WITH_SHAPE(band->shape, add_run, band, &run, hits, gradient, depth);                     \
+#define SCATTERER(name, depth)                                                                  \
+    NOINLINE void name(ScatterBand *band, const ScatterRun *run, uint64_t hits,                \
+                       const real *gradient)                                                    \
+    {                                                                                           \
+        WITH_SHAPE(band->shape, add_run, band, run, hits, gradient, depth);                     \
     }
 SCATTERER(scatter_single, 1)
 SCATTERER(scatter_quad, QUAD)
 SCATTERER(scatter_double, 2 * QUAD)
 SCATTERER(scatter_deepest, DEEPEST_BAND)
+
+INLINE void scatter_run(ScatterBand *band, const ScatterRun *run, uint64_t hits,
+                        const real *gradient)
+{
+    (band->depth == 1          ? scatter_single
+     : band->depth == QUAD     ? scatter_quad
+     : band->depth == 2 * QUAD ? scatter_double
+                               : scatter_deepest)(band, run, hits, gradient);
+}
 
 INLINE void add_by_window(ScatterBand *band, real *const frame[2], uint8_t *counts, idx at,
                           const real *term, const int n)
@@ -131,7 +185,7 @@ INLINE void scatter_by_window(ScatterBand *band, const WindowBundle *bundle, con
         UNROLLED for (int k = 0; k < n; k++)
             term[k] = pixel_weight(bundle, k / 4 * 4 + k % 2 * 2 + k / 2 % 2, axes, 2) * value;
         UNROLLED for (int k = 0; k < n; k += QUAD) vec_store_columns(&terms[0][k], 8, term + k);
-        if (hits == (1u << LANES) - 1)
+        if (hits == ALL_LANES)
             _Pragma("GCC unroll 4") for (int i = 0; i < LANES; i++)
                 add_by_window(band, frame, counts, bundle->at[i], terms[i], n);
         else
@@ -149,12 +203,36 @@ static void scatter(ScatterBand *band, const void *table, const real *gradient, 
         return;
     }
     const WindowBundle *bundle = table;
+    ScatterRun run;
+    for (; count > 0; count -= 64, bundle += 64 / LANES, gradient += 64 * band->depth)
+        scatter_run(band, &run, weigh_run(&run, bundle, MIN(count, 64), band->shape), gradient);
+}
+
+static void scatter_quickly(ScatterBand *band, const real *grid, const real *gradient, idx planes,
+                            idx points, idx count, const Indexing *how)
+{
     const idx depth = band->depth;
-    for (; count > 0; count -= 64, bundle += 64 / LANES, gradient += 64 * depth)
-        (depth == 1          ? scatter_single
-         : depth == QUAD     ? scatter_quad
-         : depth == 2 * QUAD ? scatter_double
-                             : scatter_deepest)(band, bundle, gradient, MIN(count, 64));
+    real block[64 * DEEPEST_BAND] __attribute__((aligned(64)));
+    ScatterRun run;
+    LaneAxis axis[2];
+    for (int a = 0; a < 2; a++) set_lane_axis(&axis[a], how, a);
+    for (; count > 0; count -= 64, grid += 2 * 64, gradient += 64) {
+        const idx length = MIN(count, 64);
+        const uint64_t hits = place_run(&run, grid, length, axis);
+        if (!hits) continue;
+        for (idx c = 0; c < depth; c += QUAD) {
+            const real *from[QUAD];
+            UNROLLED for (int q = 0; q < QUAD; q++)
+                from[q] = gradient + MIN(c + q, planes - 1) * points;
+            for (idx i = 0; i < length; i += LANES) {
+                vec plane[QUAD];
+                UNROLLED for (int q = 0; q < QUAD; q++)
+                    plane[q] = load_up_to(from[q] + i, length - i);
+                vec_store_columns(block + i * depth + c, depth, plane);
+            }
+        }
+        scatter_run(band, &run, hits, block);
+    }
 }
 
 static void join_windows(real *to, const real *sums, idx pitch, idx width)
@@ -178,4 +256,4 @@ static void join_windows(real *to, const real *sums, idx pitch, idx width)
     }
 }
 
-KERNELS(ScatterKernels, scatter_kernels) = {scatter, join_windows};
+KERNELS(ScatterKernels, scatter_kernels) = {scatter, scatter_quickly, join_windows};

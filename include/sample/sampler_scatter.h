@@ -1,5 +1,5 @@
 /* The grid sampler's kernels that write to the image: the input's gradient. */
-#include "sample/sampling.h"
+#include "sample/sampler_index.h"
 
 enum { SHALLOWEST_BAND = 16 / sizeof(real), DEEPEST_BAND = 4 * SHALLOWEST_BAND };
 
@@ -24,6 +24,11 @@ typedef struct {
     /* Adds the terms of a table's points in order, but for those whose windows were moved.
      * `gradient` is a block of the band's depth, or of depth 1 for a band by window. */
     void (*scatter)(ScatterBand *, const void *table, const real *gradient, idx count);
+
+    /* `scatter` without a table, for 2x2 windows and zeros around an image that is not huge. The
+     * gradient has two planes or more, which lie `points` apart. */
+    void (*scatter_quickly)(ScatterBand *, const real *grid, const real *gradient, idx planes,
+                            idx points, idx count, const Indexing *);
 
     /* Makes a row of the result from a band by window. `sums` is at the row's first pixel. */
     void (*join_windows)(real *to, const real *sums, idx pitch, idx width);

@@ -3,6 +3,10 @@
 #include "sample/sampling.h"
 #include "simd/partial.h"
 
+enum { ALL_LANES = (1 << LANES) - 1 };
+
+typedef uint32_t unaligned_word __attribute__((aligned(1), may_alias));
+
 typedef struct {
     idx at[LANES]; /* the offset of each window's first pixel */
     /* A bit for each point whose window was moved to keep it within bounds. */

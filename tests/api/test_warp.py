@@ -61,10 +61,22 @@ def test_a_large_picture_is_the_same_on_any_threads(rng):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_far_positions_give_the_fill_and_nan_gives_zero(mode, isa):
-    x = np.array([[np.inf, -np.inf, 1e300, -(2.0**32), np.nan, 1]])
+@pytest.mark.parametrize("repeats", [1, 7])
+def test_far_positions_give_the_fill_and_nan_gives_zero(mode, repeats, isa):
+    x = np.array([[np.inf, -np.inf, 1e300, -(2.0**32), np.nan, 1] * repeats])
     got = warp(guarded(np.full((5, 5), 7), np.uint8), maps=(x, np.ones_like(x)), mode=mode, fill=9)
-    assert got.tolist() == [[9, 9, 9, 9, 0, 7]]
+    assert got.tolist() == [[9, 9, 9, 9, 0, 7] * repeats]
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+@pytest.mark.parametrize("kind", [np.uint8, np.float32])
+def test_points_that_keep_off_the_last_pixels(mode, kind, isa, rng):
+    """Only such runs of points may read a whole word or quad at each pixel."""
+    maps = guarded(rng.uniform([-3, -3], [16, 6], (23, 47, 2)), np.float32)
+    for planes, options in enumerate([{}, {"padding_mode": "border"}, {"fill": 99}, {}], 1):
+        picture = guarded(rng.integers(0, 256, (11, 13, planes)), kind)
+        got, want = (each(picture, maps=maps, mode=mode, **options) for each in (warp, defined))
+        np.testing.assert_allclose(got, want, 0, 0.501 if kind == np.uint8 else 1e-4)
 
 
 def test_empty_maps_give_an_empty_picture():

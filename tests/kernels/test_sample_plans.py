@@ -129,6 +129,16 @@ def test_the_threads_share_a_large_pack(planes, rng):
     assert_close(got[:, :, ::47], sampler_cases.sample(x, grid[:, ::47]))
 
 
+def test_three_large_planes_are_packed_for_a_steep_grid_alone(rng):
+    x = normal(rng, (1, 3, 640, 620), np.float32)
+    flat = (1.01 * sampler_cases.identity(1, 330, 610)).astype(np.float32)
+    for grid, algorithm in ((flat, "gather"), (flat[..., ::-1], "packed gather")):
+        got = sampler_cases.sample(x, grid)
+        assert latest_algorithm() == algorithm
+        few = grid[:, ::47]
+        assert_close(got[:, :, ::47], definition(x, few, np.zeros((1, 3, *few.shape[1:3])))[0])
+
+
 def test_only_a_scattered_grid_repays_packing_one_block(rng):
     x = normal(rng, (1, 3, 60, 60), np.float32)
     for make_grid, algorithm in ((flow, "gather"), (scattered, "packed gather")):

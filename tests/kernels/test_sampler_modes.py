@@ -80,10 +80,10 @@ def test_divided_jobs_match_the_definition(axes, mode, padding_mode, planes, dty
     check_random(rng, dtype, (1, planes, *size), grid, **options)
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
-def test_a_steep_grid_is_taken_in_tiles(mode, dtype, rng):
-    grid = own_positions((37, 301)) @ np.array([[0.3, 0.61], [-0.7, 0.4]]) + rng.random(2)
-    check_random(rng, dtype, (1, 3, 190, 90), grid, mode=mode, coordinates="pixels")
+@pytest.mark.parametrize(("mode", "planes"), [("bilinear", 3), ("nearest", 3), ("bilinear", 9)])
+def test_a_steep_grid_is_taken_in_tiles(mode, planes, dtype, rng):
+    grid = own_positions((34, 517)) @ np.array([[0.3, 0.61], [-0.7, 0.4]]) + rng.random(2)
+    check_random(rng, dtype, (1, planes, 330, 150), grid, mode=mode, coordinates="pixels")
 
 
 @every_window
@@ -109,14 +109,18 @@ def test_whole_pixels_come_out_exactly_and_the_rest_is_the_fill(axes, mode, fill
         np.testing.assert_array_equal(got, want)
 
 
-def test_halfway_between_two_pixels_the_even_one_is_nearest(dtype, isa):
-    x = np.arange(40, dtype=dtype).reshape(1, 1, 1, 40)
+@pytest.mark.parametrize("rows", [1, 2])
+def test_halfway_between_two_pixels_the_even_one_is_nearest(rows, dtype, isa):
+    x = np.broadcast_to(np.arange(40, dtype=dtype), (1, 1, rows, 40))
     halves = np.arange(39) + 0.5
     for coordinates, at in {"pixels": halves, "normalized": halves[:32] / 16 - 1}.items():
         grid = np.stack([at, 0 * at], -1, dtype=dtype)[None, None]
         image = x if coordinates == "pixels" else x[..., :33]
         got = sample(image, grid, mode="nearest", coordinates=coordinates)
         assert got.ravel().tolist() == np.rint(halves[: len(at)]).tolist()
+    grid = np.stack([(halves[:31] + 0.5) / 16 - 1, 0 * halves[:31]], -1, dtype=dtype)[None, None]
+    got = sample(x[..., :32], grid, mode="nearest", align_corners=False)
+    assert got.ravel().tolist() == np.rint(halves[:31]).tolist()
 
 
 @every_window

@@ -1,0 +1,110 @@
+/* Places a run of points for the quick gather, and weighs them.
+ *
+ * Placing and gathering have a loop each, since one loop would have chains of dependent operations
+ * that are too long for the CPU to overlap. For that reason too, the gather finds the weights. */
+#include "sample/sampler_taps.h"
+
+enum { QUICK_BUNDLES = 32 }; /* in a run, at most */
+
+/* A vector of points. A bilinear one lies `way` past its window's first pixel along each axis. A
+ * nearest one has a mask in way[0] that is set if it reads a pixel, or else its value in way[1]. */
+typedef struct {
+    ivec at;
+    vec way[2];
+} QuickBundle;
+
+/* What the grid's gradient needs besides: how far the cells lie beyond the windows' starts. */
+typedef struct {
+    vec beyond[2], pace[2];
+} QuickSlopes;
+
+typedef struct {
+    QuickBundle bundle[QUICK_BUNDLES];
+    QuickSlopes slopes[QUICK_BUNDLES];
+    LaneAxis axis[2];
+    idx bundles;
+    idx ahead; /* how many points on the grid is prefetched */
+} QuickRun;
+
+INLINE void place_with(QuickRun *restrict run, const real *grid, const Indexing *restrict how,
+                       const int taps, const int slopes, const int is_padded, const int in_pixels)
+{
+    const LaneAxis axis[2] = {run->axis[0], run->axis[1]};
+    const int reflects = how->padding == OUTSIDE_REFLECTION;
+    const vec fill = vec_splat(how->fill), zero = {0};
+    const idx bundles = run->bundles, ahead = 2 * run->ahead;
+    for (idx b = 0; b < bundles; b++, grid += 2 * LANES) {
+        QuickBundle *const bundle = &run->bundle[b];
+        vec c[3];
+        uvec offset = {0};
+        ivec outside = {0}, is_nan = {0};
+        __builtin_prefetch(grid + ahead);
+        load_points(c, grid, 2);
+        UNROLLED for (int a = 0; a < 2; a++) {
+            const LaneAxis *const along = &axis[a];
+            ivec flipped = {0};
+            if (is_padded) c[a] = within_reach(c[a], &flipped, along, reflects);
+            const Start s = taps == 2   ? linear_start(c[a], along)
+                            : in_pixels ? rounded_start(c[a], along)
+                                        : nearest_start(c[a], along);
+            offset += axis_offset(s.pixels, along);
+            if (taps == 1) outside |= s.beyond != 0, is_nan |= c[a] != c[a];
+            if (taps == 2) bundle->way[a] = is_padded ? clipped(s.way, zero, vec_splat(1)) : s.way;
+            if (!slopes) continue;
+            const ivec stopped = (s.beyond != 0) | (((ivec)s.pixels == 0) & (s.way <= 0));
+            const vec pace = vec_select(flipped, -along->scales, along->scales);
+            run->slopes[b].beyond[a] = is_padded ? zero : s.beyond;
+            run->slopes[b].pace[a] = is_padded ? masked(~stopped, pace) : along->scales;
+        }
+        bundle->at = (ivec)offset;
+        if (taps == 2) continue;
+        bundle->way[0] = (vec)(is_padded ? ~is_nan : ~outside);
+        bundle->way[1] = (vec)((ivec)fill | is_nan);
+    }
+}
+
+/* Returns whether no point would have to be deferred. */
+NOINLINE int place_run(QuickRun *restrict run, const real *grid, const Indexing *restrict how)
+{
+    if (how->padding != OUTSIDE_ZEROS) place_with(run, grid, how, how->taps, how->slopes, 1, 0);
+    else if (how->slopes) place_with(run, grid, how, 2, 1, 0, 0);
+    else if (how->taps == 2) place_with(run, grid, how, 2, 0, 0, 0);
+    else place_with(run, grid, how, 1, 0, 0, QUAD == 4 && how->axis[0].origin == 0);
+    if (how->limit >= INT32_MAX) return 1;
+    ivec room = {0};
+    for (idx b = 0; b < run->bundles; b++) room |= (ireal)how->limit - run->bundle[b].at;
+    return !vec_any(room < 0);
+}
+
+/* Scalar loads, which `volatile` insists on, are faster than taking a vector apart. */
+INLINE ireal lane_of(const ivec *v, int i) { return ((const volatile ireal *)v)[i]; }
+
+INLINE void load_offsets(idx at[LANES], const QuickBundle *bundle)
+{
+    UNROLLED for (int i = 0; i < LANES; i++) at[i] = lane_of(&bundle->at, i);
+}
+
+/* The weights along x, and then along y. */
+INLINE void axis_weights(vec weight[4], const QuickBundle *bundle)
+{
+    linear_weights(weight, bundle->way[0]);
+    linear_weights(weight + 2, bundle->way[1]);
+}
+
+/* The weights of a window's pixels, row by row. */
+INLINE void pixel_weights(vec product[4], const QuickBundle *bundle)
+{
+    vec weight[4];
+    axis_weights(weight, bundle);
+    UNROLLED for (int k = 0; k < 4; k++) product[k] = weight[k % 2] * weight[2 + k / 2];
+}
+
+/* Along each axis, the weights of an unmoved window add up to exactly 1. Where the fill has no
+ * weight, even a NaN adds nothing. */
+INLINE vec fill_share(const QuickBundle *bundle, real fill)
+{
+    vec weight[4];
+    axis_weights(weight, bundle);
+    const vec outside = 1 - (weight[0] + weight[1]) * (weight[2] + weight[3]);
+    return masked(outside != 0, outside * fill);
+}
