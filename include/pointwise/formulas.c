@@ -15,11 +15,12 @@
 typedef void (*FormulaStep)(const FormulaOperands *o, idx row, idx column, idx n);
 
 /* The loop that all formulas share. A long row starts with a partial vector, so that the stores
- * after it are aligned. */
+ * after it are aligned. `same` tells the compiler that read[1] is read[0], which saves a load. */
 INLINE void traverse(const FormulaStep step, const idx most, const FormulaOperands *operands,
-                     idx top, idx bottom, idx left, idx right)
+                     const int same, idx top, idx bottom, idx left, idx right)
 {
-    const FormulaOperands copy = *operands, *o = &copy; /* A local copy stays in registers. */
+    FormulaOperands copy = *operands, *o = &copy; /* A local copy stays in registers. */
+    if (same) copy.read[1] = copy.read[0];
     for (idx row = top; row < bottom; row++) {
         idx column = left, part = 0;
         if (right - left >= 32 * LANES)
@@ -35,15 +36,19 @@ INLINE void traverse(const FormulaStep step, const idx most, const FormulaOperan
     }
 }
 
-/* Defines the kernel of a formula. The body that follows is its step, of up to `most` elements. */
-#define FORMULA_OF(name, most)                                                                    \
+/* Defines the kernel of a formula. The body that follows is its step, of up to `most` elements. One
+ * that serves `both_ways` has a second loop for the forward pass. */
+#define FORMULA_OF(name, most, both_ways)                                                         \
     INLINE void name##_step(const FormulaOperands *o, idx row, idx column, const idx n);          \
     static void name##_kernel(const FormulaOperands *o, idx top, idx bottom, idx left, idx right) \
     {                                                                                             \
-        traverse(name##_step, most, o, top, bottom, left, right);                                 \
+        if (both_ways && o->read[0] == o->read[1])                                                \
+            traverse(name##_step, most, o, 1, top, bottom, left, right);                          \
+        else                                                                                      \
+            traverse(name##_step, most, o, 0, top, bottom, left, right);                          \
     }                                                                                             \
     INLINE void name##_step(const FormulaOperands *o, idx row, idx column, const idx n)
-#define FORMULA(name) FORMULA_OF(name, LANES)
+#define FORMULA(name) FORMULA_OF(name, LANES, 0)
 
 /* Arrays that outgrow L2 gain 5 to 25% from this, and smaller ones lose nothing. */
 INLINE void prefetch_ahead(const FormulaOperands *o, idx row, idx column)
@@ -58,14 +63,14 @@ INLINE void prefetch_ahead(const FormulaOperands *o, idx row, idx column)
  * and b. Forward, both x and g are the input. Backward, g is the output's gradient, and x is the
  * input or the output, whichever the derivative is written in. Two vectors are computed before
  * either is stored, which hides more of an exponential's latency. */
-#define ACTIVATION(name, result)                                                     \
+#define ACTIVATION_OF(name, both_ways, result)                                       \
     INLINE vec name##_of(const FormulaOperands *o, idx row, idx column, const idx n) \
     {                                                                                \
         __attribute__((unused)) const vec x = GET(0, 0, 1), g = GET(1, 0, 1),        \
                                           a = vec_splat(o->a), b = vec_splat(o->b);  \
         return result;                                                               \
     }                                                                                \
-    FORMULA_OF(name, 2 * LANES)                                                      \
+    FORMULA_OF(name, 2 * LANES, both_ways)                                           \
     {                                                                                \
         if (n <= LANES) {                                                            \
             PUT(0, 0, 1, name##_of(o, row, column, n));                              \
@@ -77,6 +82,8 @@ INLINE void prefetch_ahead(const FormulaOperands *o, idx row, idx column)
         vec_store(o->written[0] + AT(0, 1), first);                                  \
         vec_store(o->written[0] + AT(0, 1) + LANES, second);                         \
     }
+#define ACTIVATION(name, result) ACTIVATION_OF(name, 0, result)
+#define BOTH_WAYS(name, result) ACTIVATION_OF(name, 1, result)
 
 /* The derivatives of sigmoid and tanh, in terms of their output y. */
 INLINE vec sigmoid_slope(vec y) { return y * (1 - y); }
@@ -100,20 +107,20 @@ ACTIVATION(SOFTPLUS_FORWARD, WHERE(a * x > b, x, vec_softplus(a * x) * (1 / a)))
 ACTIVATION(SOFTPLUS_BACKWARD, WHERE(a * x > b, g, g * vec_sigmoid(a * x)))
 ACTIVATION(ELU_FORWARD, WHERE(x > 0, x, a * vec_expm1_of_negative(vec_negative_abs(x))))
 ACTIVATION(ELU_BACKWARD, leak(x, g, x + a))
-ACTIVATION(LEAKY_RELU, leak(x, g, a))
+BOTH_WAYS(LEAKY_RELU, leak(x, g, a))
 ACTIVATION(THRESHOLD_FORWARD, WHERE(x <= a, b, x))
 ACTIVATION(THRESHOLD_BACKWARD, UNLESS(x <= a, g))
 ACTIVATION(CLIP_FORWARD, vec_min(b, vec_max(a, x)))
 ACTIVATION(CLIP_BACKWARD, UNLESS((x <= a) | (x >= b), g))
-ACTIVATION(HARD_SHRINK, UNLESS(vec_abs(x) <= a, g))
+BOTH_WAYS(HARD_SHRINK, UNLESS(vec_abs(x) <= a, g))
 ACTIVATION(SOFT_SHRINK, UNLESS(vec_abs(x) <= a, x - vec_copysign(a, x)))
 ACTIVATION(MULTIPLY, x * g)
 ACTIVATION(AXPY, vec_fma(g, a, x))
 
 /* read[2] holds a slope for each of the `planes` channels. The rows cycle through the channels in
  * the first formula, and the columns are the channels in the second. */
-ACTIVATION(PRELU_BY_ROW, leak(x, g, vec_splat(o->read[2][row % o->planes])))
-ACTIVATION(PRELU_BY_COLUMN, leak(x, g, GET(2, 0, 0)))
+BOTH_WAYS(PRELU_BY_ROW, leak(x, g, vec_splat(o->read[2][row % o->planes])))
+BOTH_WAYS(PRELU_BY_COLUMN, leak(x, g, GET(2, 0, 0)))
 
 /* Clears written[0], which must be a single row. */
 static void ZERO_FILL_kernel(const FormulaOperands *o, idx top, idx bottom, idx left, idx right)
