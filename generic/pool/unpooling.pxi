@@ -49,6 +49,9 @@ cdef enum:
     MOST_RUNS = 1 << 14
     MOST_NARROW_TERMS = 512  # A float32 sum of more could drift by 1e-5.
     LONGEST_WIDE_STRETCH = 1 << 19
+    # So many positions lie unused between two workers' lists. The CPU prefetches past the end of a
+    # list, and would otherwise keep taking the next one away from its worker.
+    POSITIONS_APART = 512
 
 
 cdef struct Unpooling:
@@ -120,7 +123,8 @@ cdef void check_offsets_piece(const void* context, idx piece, int worker) noexce
 
 cdef void check_offsets(State* state, Unpooling* job, const Tensor* indices) noexcept nogil:
     cdef idx at, limit, outputs = job.planes * job.out_volume
-    job.positions, job.refused = <idx*>scratch(state, job.run, job.threads * sizeof(idx)), False
+    job.positions = <idx*>scratch(state, job.run + POSITIONS_APART, job.threads * sizeof(idx))
+    job.refused = False
     for_each(check_offsets_piece, job, 0 if state.status else job.groups * job.parts, job.threads)
     for at in range(indices.count if job.refused else 0):
         limit = job.offsets.limits[at // outputs][at % job.out_volume % job.run]
@@ -145,6 +149,7 @@ cdef void fill_stretch(
     cdef real* sums = job.full + plane * job.volume + low
     cdef double* wide = job.wide + worker * job.stretch if job.wide else NULL
     cdef const OffsetTable* table = job.offsets
+    cdef idx* positions = job.positions + worker * (job.run + POSITIONS_APART) if table else NULL
     cdef Scatter scatter
     cdef Bounds bounds
     cdef idx run, i, needed, cleared = 0, length = min(job.stretch, job.volume - low)
@@ -162,9 +167,9 @@ cdef void fill_stretch(
         scatter.all_inside = bounds.low >= low and bounds.high < low + length
         if table:
             job.kernels.locate(
-                job.positions + worker * job.run, table.corners, scatter.indices, table.pitch,
+                positions, table.corners, scatter.indices, table.pitch,
                 scatter.indices + job.out_volume if table.columns else NULL, scatter.count)
-            scatter.indices, scatter.low = job.positions + worker * job.run, low - bounds.low
+            scatter.indices, scatter.low = positions, low - bounds.low
         if wide:
             job.kernels.scatter_wide(wide, &scatter)
             continue
