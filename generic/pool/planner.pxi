@@ -39,6 +39,7 @@ cdef enum:
     FEWEST_ROWS = 16  # A transposed tile has at least this many rows, so that they fill the lanes.
     OVERLAPS_IN_TILE = 6  # A tile is at least this many times as long as its halo.
     MOST_SHARES = 64
+    LAST_CACHE_BYTES = 32 << 20
 
 
 cdef inline bint is_pooled(const Axis* axis) noexcept nogil:
@@ -114,6 +115,16 @@ cdef PoolingStep* add_step(
     return step
 
 
+cdef inline bint is_one_long_row(
+    const PoolingSchedule* plan, int i, const Axis* axis
+) noexcept nogil:
+    """Whether narrow rows are summed as one long row, which is faster than van Herk's method."""
+    cdef idx width = plan.source_step[i]
+    return (i == AXIS_W and width == plan.target_step[i] == plan.cells[<int>AXIS_LAST_C]
+            and 4 * width <= 3 * plan.lanes and plan.pooling.kind != POOL_MAX
+            and axis.stride == 1 and axis.kernel <= LONGEST_DIRECT)
+
+
 cdef void add_pass(
     State* state, PoolingSchedule* plan, int i, Axis axis, PassKind kind=POOL_AXIS, int outermost=0
 ) noexcept nogil:
@@ -122,6 +133,8 @@ cdef void add_pass(
     cdef Divisor divisor = plan.pooling.divisor
     cdef double vectors = <double>(FEWEST_ROWS if outermost else plan.source_step[i]) / plan.lanes
     vectors = 0 if has_indices(plan.pooling) else max(vectors, 1.0 if axis.stride > 1 else 0.0)
+    if is_one_long_row(plan, i, &axis) and not outermost:
+        vectors = 0
     if plan.pooling.kind != POOL_SUM_GRADIENT:
         step.table = forward_axis(state, &axis, divisor, vectors)
     else:
@@ -258,6 +271,8 @@ cdef void plan_tiles(State* state, PoolingSchedule* plan) noexcept nogil:
     cdef double work, largest = cut_tiles(plan, &work)
     cdef idx pieces = plan.tile_count
     work *= plan.tile_count
+    plan.streams = plan.cells[<int>AXIS_N] * <double>sizeof(real) * (
+        plan.source_step[<int>AXIS_N] + plan.target_step[<int>AXIS_N]) > LAST_CACHE_BYTES
     if plan.strategy == SCALAR:
         plan.step_count = 0
     if pooling.kind == POOL_SUM_CORRELATION:

@@ -18,7 +18,7 @@ cdef extern from "pool/separable.h" nogil:
         POOL_AXIS, REDUCE_PLANES, FILL_PLANES, STORE_ARGMAX, CORRELATE, TRANSPOSE
 
     enum:
-        SCORED_POSITIONS
+        LONGEST_DIRECT, SCORED_POSITIONS
 
     ctypedef struct PoolPass:
         PassOperation operation
@@ -31,7 +31,7 @@ cdef extern from "pool/separable.h" nogil:
         const real* bias
         const real* origin
         idx* indices
-        bint needs_redo
+        bint needs_redo, streams
         double* products
         double* sums
 
@@ -77,6 +77,7 @@ cdef struct PoolingSchedule:
     idx source_step[TILE_AXES]
     idx target_step[TILE_AXES]
     bint dense  # Both arrays are planar, without gaps.
+    bint streams  # They are too large for the cache.
 
     # Tiles see the source without the rows and columns that a dilation keeps out of every window.
     Axis used[3]

@@ -172,7 +172,7 @@ cdef void start_call(
     s.job, s.totals, s.call.needs_redo = job, totals, plan.strategy == SCALAR
     s.call.operation = PASS_MAX if pooling.kind == POOL_MAX else PASS_SUM
     s.call.repeated = pooling.repeated * (pooling.repeated > plan.cells[c] == plan.tile[c])
-    s.call.gap, s.call.origin, s.call.spacing = 0, NULL, 1
+    s.call.gap, s.call.origin, s.call.spacing, s.call.streams = 0, NULL, 1, plan.streams
     if has_indices(pooling):
         s.call.operation, s.call.gap = PASS_FIRST_ARGMAX, 2 * plan.buffer_size
     if pooling.kind == POOL_ARGMAX:
@@ -215,6 +215,7 @@ cdef void pool_tile(const PoolingJob* job, idx number, int worker, double* total
         if n + 1 < plan.step_count:
             view_buffer(&y, buffers + n % 2 * plan.buffer_size, s.step.outermost)
         run_step(&s, &x, &y)
+        s.call.streams = False
         if s.call.gap:
             s.call.operation = PASS_ARGMAX
     if s.call.needs_redo:

@@ -1,38 +1,6 @@
 #include "pool/separable_argmax.h"
+#include "pool/separable_sums.h"
 #include "pool/separable_totals.h"
-
-/* The epilogue: scales the results of one window, and stores them in the row at y. It prefetches
- * `ahead` elements further on than usual. */
-INLINE void store_results(const RowWindows *w, real *y, idx ahead, vec result[4],
-                          const PassOperation op, idx i, const int count, const idx n)
-{
-    if (op == PASS_WEIGHTED_SUM || (op == PASS_COPIED_SUM && w->weight)) {
-        EACH_VECTOR result[v] = vec_fma(result[v], vec_load_some(AT(w->weight), n),
-                                        vec_load_some(AT(w->bias), n));
-    } else if (is_sum(op)) {
-        EACH_VECTOR result[v] = vec_fma(result[v], vec_splat(w->factor), vec_splat(w->shift));
-    }
-    idx copies = op == PASS_COPIED_SUM ? w->copies : 1;
-    do {
-        prefetch_vectors(y + i + w->y_ahead + ahead, count);
-        EACH_VECTOR vec_store_some(AT(y), result[v], n);
-        y += w->copy_step;
-    } while (--copies);
-}
-
-#define TAP(j) vec_load_some(AT(x + (j) * w->tap_step), n)
-
-/* Pools the window that starts at x to the row at y. */
-INLINE void pool_window(const RowWindows *w, const real *x, real *y, const idx taps,
-                        const PassOperation op, idx i, const int count, const idx n)
-{
-    vec result[4];
-    prefetch_vectors(x + i + w->x_ahead, count);
-    if (count == 4 && w->fetches_two) prefetch_vectors(x + i + w->x_ahead - w->tap_step, count);
-    EACH_VECTOR result[v] = TAP(0);
-    EACH_LATER_TAP(j) EACH_VECTOR result[v] = join(result[v], TAP(j), op);
-    store_results(w, y, 0, result, op, i, count, n);
-}
 
 INLINE void pool_rows(const RowWindows w, const idx taps, const PassOperation op)
 {
@@ -46,9 +14,9 @@ INLINE void pool_rows(const RowWindows w, const idx taps, const PassOperation op
     /* Narrow rows are read and written as whole vectors where the excess falls on later rows. */
     if (w.width < LANES && w.y_step == w.width * w.copies && w.copy_step == w.width && w.x_step > 0)
         for (; (w.rows - r - 1) * w.width >= LANES; r++, x += w.x_step, y += w.y_step)
-            pool_window(&w, x, y, taps, op, 0, 1, LANES);
+            pool_window(&w, x, y, NULL, taps, op, 0, 0, 1, LANES);
     for (; r < w.rows; r++, x += w.x_step, y += w.y_step)
-        ACROSS_COLUMNS(w.width, pool_window, &w, x, y, taps, op);
+        ACROSS_COLUMNS(w.width, pool_window, &w, x, y, NULL, taps, op);
 }
 
 /* A reduction of any length, which is total + chain for a sum. */
@@ -58,7 +26,7 @@ typedef struct {
 } RunningResult;
 
 INLINE void take_taps(RunningResult *running, const RowWindows *w, idx begin, idx end,
-                      const int is_long, const PassOperation op, idx i, const int count,
+                      const int is_long, const PassOperation op, idx i, idx back, const int count,
                       const idx n)
 {
     for (const real *x = w->x + begin * w->tap_step; begin < end; begin++, x += w->tap_step) {
@@ -75,12 +43,12 @@ INLINE void take_taps(RunningResult *running, const RowWindows *w, idx begin, id
  * Only long windows may reach into the padding, which is what lies outside taps [low, high). They
  * are summed with compensation, and keep their tails in y. */
 INLINE void pool_overlapping(const RowWindows *w, const idx stride, idx low, idx high,
-                             const int is_long, const PassOperation op, idx i, const int count,
-                             const idx n)
+                             const int is_long, const PassOperation op, idx i, idx back,
+                             const int count, const idx n)
 {
 #define TAKE(begin, end)                                                                      \
     take_taps(&running, w, is_long ? MAX(begin, low) : begin, is_long ? MIN(end, high) : end, \
-              is_long, op, i, count, n)
+              is_long, op, i, back, count, n)
 #define SO_FAR (is_long && is_sum(op) ? running.total[v] + running.chain[v] : running.chain[v])
     RunningResult running = {.length = 0};
     vec tails[LONGEST_DIRECT][4], result[4];
@@ -93,25 +61,27 @@ INLINE void pool_overlapping(const RowWindows *w, const idx stride, idx low, idx
         TAKE(r * stride - stride, r * stride);
     }
     EACH_VECTOR running.chain[v] = neutral(op), running.total[v] = (vec){0};
+    const Scaling scaling = scaling_at(w, op, i, back, count, n);
     for (idx r = 0, end = w->taps;; r++, end += stride) {
         real *y = w->y + r * w->y_step;
         /* The next block of rows is prefetched in memory order, not column by column. */
         const idx done = i * w->rows + r * count * LANES;
         prefetch_vectors(w->x + w->x_ahead + done * stride, count);
         EACH_VECTOR result[v] = join(SO_FAR, is_long ? vec_load_some(AT(y), n) : tails[r][v], op);
-        store_results(w, y, w->y + done * w->copies - i - y, result, op, i, count, n);
+        store_results(w, y, w->y + done * w->copies - i - y, result,
+                      op == PASS_WEIGHTED_SUM ? &scaling : NULL, op, i, back, count, n);
         if (r == w->rows - 1) break;
         TAKE(end, end + stride);
     }
 }
 
 /* Takes `scanned_windows` at a time. The first starts at row `first` of the axis. */
-INLINE void pool_long_rows(RowWindows w, const PoolAxis *axis, idx first, idx wanted,
-                           const PassOperation op)
+INLINE void pool_long_rows(RowWindows w, const PoolPass *p, idx first, const PassOperation op)
 {
+    const PoolAxis *axis = p->axis;
     const idx stride = axis->stride, windows = axis->scanned_windows;
     w.x_ahead = w.taps * w.tap_step + windows * w.x_step;
-    w.y_ahead = wanted ? wanted : windows * w.y_step;
+    w.y_ahead = p->wanted ? p->wanted : windows * w.y_step;
     for (idx left = w.rows; left > 0; left -= w.rows) {
         const idx low = windows > 1 ? -first : 0;
         const idx high = windows > 1 ? axis->size - first : w.taps;
@@ -119,6 +89,8 @@ INLINE void pool_long_rows(RowWindows w, const PoolAxis *axis, idx first, idx wa
         if (op == PASS_MAX || axis->span > LONGEST_DIRECT || low > 0
             || high < w.taps + (w.rows - 1) * stride)
             ACROSS_COLUMNS(w.width, pool_overlapping, &w, stride, low, high, 1, op);
+        else if (op != PASS_COPIED_SUM && are_crowded(&w, p))
+            sum_crowded_rows(w);
         else if (stride == 1 || op == PASS_COPIED_SUM) /* Only a gradient has copies. */
             ACROSS_COLUMNS(w.width, pool_overlapping, &w, 1, 0, 0, 0, op);
         else
@@ -139,22 +111,17 @@ INLINE void fill_empty_rows(const RowWindows w, const PassOperation op)
         }
 }
 
-/* Pools one run, whose first window starts at row `first`, in every matrix. */
-INLINE void pool_matrices(const RowWindows *run, const PoolPass *p, idx first,
-                          const PassOperation op)
+/* Pools one run of short windows in every matrix. */
+INLINE void pool_matrices(const RowWindows *run, const PoolPass *p, const PassOperation op)
 {
-    const int is_long = (op <= PASS_MAX && p->axis->scanned_windows > 1)
-                        || (is_sum(op) && run->taps > LONGEST_DIRECT);
     RowWindows w = *run;
     TileLoop matrices = p->matrices;
     /* With one window in each matrix, the loop over the windows can take the matrices. */
-    if (w.rows == 1 && !matrices.z && !is_long)
+    if (w.rows == 1 && !matrices.z)
         w.rows = matrices.count, w.x_step = matrices.x, w.y_step = matrices.y, matrices.count = 1;
     for (idx m = 0; m < matrices.count; m++, w.x += matrices.x, w.y += matrices.y) {
-        if (p->weight && !p->columns.z)
-            w.factor = p->weight[m * matrices.z], w.shift = p->bias[m * matrices.z];
+        take_factor(&w, p, m);
         if (!w.taps) fill_empty_rows(w, op);
-        else if (is_long) pool_long_rows(w, p->axis, first, p->wanted, op);
         else if (w.taps == 1) pool_rows(w, 1, op);
         else if (w.taps == 2) pool_rows(w, 2, op);
         else if (w.taps == 3) pool_rows(w, 3, op);
@@ -164,23 +131,38 @@ INLINE void pool_matrices(const RowWindows *run, const PoolPass *p, idx first,
     }
 }
 
-/* A function for each operation measures 3% faster than one for all, which spills more. */
+/* A function for each operation measures 3% faster than one for all, which spills more. Long
+ * windows have their own, since their setting up would slow a run of a few short ones. */
 #define DEFINE_PASS(name, op) \
-    static void name(const RowWindows *w, const PoolPass *p, idx i) { pool_matrices(w, p, i, op); }
-DEFINE_PASS(sums, PASS_SUM)
-DEFINE_PASS(weighted_sums, PASS_WEIGHTED_SUM)
-DEFINE_PASS(copied_sums, PASS_COPIED_SUM)
-DEFINE_PASS(maxima, PASS_MAX)
+    static void name(const RowWindows *w, const PoolPass *p) { pool_matrices(w, p, op); }
+#define DEFINE_PASSES(name, op)                                                  \
+    DEFINE_PASS(name, op)                                                        \
+    static void long_##name(const RowWindows *run, const PoolPass *p, idx first) \
+    {                                                                            \
+        RowWindows w = *run;                                                     \
+        EACH_MATRIX(w, p) pool_long_rows(w, p, first, op);                       \
+    }
+DEFINE_PASSES(sums, PASS_SUM)
+DEFINE_PASSES(weighted_sums, PASS_WEIGHTED_SUM)
+DEFINE_PASSES(copied_sums, PASS_COPIED_SUM)
+DEFINE_PASSES(maxima, PASS_MAX)
 DEFINE_PASS(later_argmax, PASS_ARGMAX)
 DEFINE_PASS(first_argmax, PASS_FIRST_ARGMAX)
 DEFINE_PASS(spaced_argmax, PASS_SPACED_ARGMAX)
 
+/* Pools one run, whose first window starts at row `first`. */
 INLINE void pool_run(const RowWindows *w, const PoolPass *p, idx first)
 {
-    static void (*const passes[])(const RowWindows *, const PoolPass *, idx) = {
+    static void (*const passes[])(const RowWindows *, const PoolPass *) = {
         sums, weighted_sums, copied_sums, maxima, later_argmax, first_argmax, spaced_argmax};
-    const PassOperation op = p->columns.x == 2 ? PASS_SPACED_ARGMAX : p->operation;
-    passes[w->copies > 1 ? PASS_COPIED_SUM : w->weight ? PASS_WEIGHTED_SUM : op](w, p, first);
+    static void (*const long_passes[])(const RowWindows *, const PoolPass *, idx) = {
+        long_sums, long_weighted_sums, long_copied_sums, long_maxima};
+    PassOperation op = p->columns.x == 2 ? PASS_SPACED_ARGMAX : p->operation;
+    op = w->copies > 1 ? PASS_COPIED_SUM : w->weight ? PASS_WEIGHTED_SUM : op;
+    const int is_long = (op <= PASS_MAX && p->axis->scanned_windows > 1)
+                        || (is_sum(op) && w->taps > LONGEST_DIRECT);
+    if (is_long && w->taps) long_passes[op](w, p, first);
+    else passes[op](w, p);
 }
 
 static void pool_axis(PoolPass *p)
@@ -205,10 +187,22 @@ static void pool_axis(PoolPass *p)
                     + (w.x_step > AHEAD && w.width <= 4 * AHEAD && w.rows > 1 ? w.x_step : AHEAD);
         w.fetches_two = w.taps > 1 && w.x_step > MAX(w.tap_step, AHEAD / 2);
         w.y_ahead = p->wanted ? p->wanted : w.copies > 1 ? w.y_step + AHEAD : AHEAD;
+        if (pays_to_stream(&w, p)) {
+            sum_streamed(w, p);
+            continue;
+        }
+        if (pays_in_bands(&w, p)) {
+            sum_in_bands(w, p);
+            continue;
+        }
         /* Rows that follow each other on both sides are one long row, or one for each cycle of
          * the weights and a short one. */
         if (w.x_step == w.width && w.y_step == w.width && axis->scanned_windows == 1
             && (!w.weight || p->repeated)) {
+            if (pays_in_stages(&w, p)) {
+                sum_in_stages(w, p);
+                continue;
+            }
             const idx total = w.rows * w.width, done = w.weight ? total - total % p->repeated : 0;
             if (done) {
                 w.width = w.x_step = w.y_step = p->repeated, w.rows = done / p->repeated;

@@ -48,6 +48,8 @@ typedef enum {
     PASS_SPACED_ARGMAX, /* The kernel turns the first pass into this where columns lie 2 apart. */
 } PassOperation;
 
+enum { LONGEST_DIRECT = 32 }; /* A sum of more taps is compensated. */
+
 /* Positions count elements from the first plane of a tile, and must be below this. */
 enum { SCORED_POSITIONS = (1 << 30) - 64 };
 
@@ -75,6 +77,7 @@ typedef struct {
     double *products, *sums;
 
     idx wanted; /* If not 0, a sum prefetches what lies this far from each element it stores. */
+    int streams; /* The arrays are too large for the cache. */
 } PoolPass;
 
 /* All kernels but the first take a matrix to be one row of columns. */

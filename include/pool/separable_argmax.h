@@ -75,7 +75,7 @@ INLINE void argmax_rows(const RowWindows *w, const idx taps, const PassOperation
 
 /* The indices are widened one vector at a time, since GCC takes a longer one through memory. */
 INLINE void split_argmax(const PoolPass *p, idx m, double per_pixel, ivec *needs_redo, idx i,
-                         const int count, const idx n)
+                         idx back, const int count, const idx n)
 {
     enum { WORDS = LANES / TOTAL_PARTS };
     typedef idx Words __attribute__((vector_size(THNN_VECTOR_BYTES)));

@@ -4,6 +4,7 @@
 INLINE void correlate_columns(const PoolPass *p, const real *x, const real *y, TileLoop rows, idx i,
                               const int count, const idx n)
 {
+    const idx back = 0;
     vec products[4] = {{0}}, sums[4] = {{0}};
     for (idx r = 0; r < rows.count; r++, x += rows.x, y += rows.y) EACH_VECTOR {
         const vec term = vec_load_some(AT(y), n);

@@ -81,10 +81,21 @@ def test_random_shapes_match_the_definition(dtype, isa, rng):
         ((3, 5000), 2, 1),
         ((30_000, 5), 30_000, 1),
         ((700, 11, 6), 3, 2),
+        ((2, 5000, 1), 12, 1),
+        ((3000, 3), 31, 1),
+        ((1500, 6), 18, 1),
+        ((2, 60, 512), 11, 1),
+        ((75, 1536), 32, 1),
     ],
 )
 def test_large_shapes_match_the_definition(shape, kernel, stride, dtype, isa, rng):
     check_all_passes(rng, shape, kernel, stride, dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("features", "kernel", "stride"), [(37, 9, 9), (115, 23, 11)])
+def test_arrays_larger_than_the_cache_match_the_definition(features, kernel, stride, isa, rng):
+    check_all_passes(rng, (2**22 // features + 99, features), kernel, stride, np.float64)
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(8, 1), (13, 1), (22, 1), (40, 1), (62, 3)])
