@@ -21,6 +21,9 @@ enum { BAND = 4 };
 #define IS_LIGHT(pass) ((pass) >= FIND_HIGHEST && (pass) <= SUM_SQUARES)
 enum { WIDE = 4 };
 
+/* Softmax's gradient takes as many, but it reads two arrays, so its bands stay low. */
+#define IS_WIDE(pass) (IS_LIGHT(pass) || (pass) == SUM_PRODUCT || (pass) == SOFTMAX_GRADIENT)
+
 /* What earlier passes have found, for the line in each lane. */
 typedef struct {
     vec maximum, factor, shift;
@@ -221,7 +224,7 @@ INLINE void down_columns(const LineSet l, const LinePass pass)
     for (idx top = 0; top < l.length; top += band) {
         const idx bottom = MIN(top + band, l.length);
         idx i = 0;
-        for (; IS_LIGHT(pass) && i <= l.count - WIDE * LANES; i += WIDE * LANES)
+        for (; IS_WIDE(pass) && i <= l.count - WIDE * LANES; i += WIDE * LANES)
             down_band(&l, pass, i, WIDE, LANES, top, bottom);
         for (; i <= l.count - LANES; i += LANES) down_band(&l, pass, i, 1, LANES, top, bottom);
         if (i < l.count) down_band(&l, pass, i, 1, l.count - i, top, bottom);
