@@ -1,7 +1,10 @@
 #include "pool/gathered.h"
 #include "simd/vec.h"
 
-enum { STORE_AHEAD = 128 }; /* How far to prefetch the outputs, in elements. */
+enum {
+    STORE_AHEAD = 128, /* How far to prefetch the outputs, in elements. */
+    FEWEST_TALL = 8,   /* From so many rows on, a window is pooled down its columns first. */
+};
 
 typedef struct {
     vec value;
@@ -35,6 +38,47 @@ INLINE Argmax take_quad(Argmax best, const real *row, const idx at[LANES], idx f
     return best;
 }
 
+INLINE void prefetch_row(const WindowList *w, const real *row, const idx at[LANES])
+{
+    __builtin_prefetch(row + w->ahead + at[0]);
+    __builtin_prefetch(row + w->ahead + at[LANES / 2]);
+}
+
+/* Pools windows whose rows are `taps` neighbours in one quad. It goes down their columns first, so
+ * it transposes once and not in every row. Returns 0, with no result, if their quads add up to NaN,
+ * which is the cheapest way to find one. */
+INLINE int pool_columns(Argmax *best, const WindowList *w, const real *x, const idx at[LANES],
+                        const int taps)
+{
+    vec value[QUAD], offset[QUAD], total = {0};
+    UNROLLED for (int q = 0; q < QUAD; q++)
+        value[q] = vec_splat(-__builtin_inf()), offset[q] = (vec){0};
+    for (idx number = 0; number < w->rows; number++) {
+        const real *row = x + w->offsets[number];
+        const vec here = (vec)((ivec){0} + w->offsets[number]);
+        vec sum = {0};
+        prefetch_row(w, row, at);
+        UNROLLED for (int q = 0; q < QUAD; q++) {
+            const vec later = vec_gather_quads(row, at + q);
+            sum = q ? sum + later : later;
+            offset[q] = vec_select((ivec)(later > value[q]), here, offset[q]);
+            value[q] = vec_max(later, value[q]);
+        }
+        total += sum;
+    }
+    if (vec_any((ivec)(total != total))) return 0;
+    vec_transpose_quads(value), vec_transpose_quads(offset);
+    *best = (Argmax){value[0], (ivec)offset[0]};
+    UNROLLED for (int q = 1; q < taps; q++) {
+        const ivec index = (ivec)offset[q] + q;
+        const ivec wins = (ivec)(value[q] > best->value)
+                          | ((ivec)(value[q] == best->value) & (index < best->index));
+        best->value = vec_select(wins, value[q], best->value);
+        best->index = (ivec)vec_select(wins, (vec)index, (vec)best->index);
+    }
+    return 1;
+}
+
 /* One row of each window: whole quads of taps if it is `wide`, and then `rest` taps. */
 INLINE Argmax window_row(const WindowList *w, const real *x, const idx at[LANES], idx number,
                          const int spacing, const int wide, const int rest)
@@ -43,8 +87,7 @@ INLINE Argmax window_row(const WindowList *w, const real *x, const idx at[LANES]
     const idx dilation = spacing < QUAD ? spacing : w->dilation, last = wide ? w->taps - rest : 0;
     const real *row = x + w->offsets[number];
     Argmax best = {0};
-    __builtin_prefetch(row + w->ahead + at[0]);
-    __builtin_prefetch(row + w->ahead + at[LANES / 2]);
+    prefetch_row(w, row, at);
     if (wide) best = take_quad(best, row, at, 0, dilation, spacing, group, 1);
     for (idx j = group; j < last; j += group)
         best = take_quad(best, row, at, j, dilation, spacing, group, 0);
@@ -62,11 +105,14 @@ INLINE void pool_windows(real *y, idx *indices, const real *x, idx position, con
         const idx i = MIN(next, count - LANES);
         idx at[LANES];
         UNROLLED for (int lane = 0; lane < LANES; lane++) at[lane] = w.starts[i + lane];
-        Argmax best = window_row(&w, x, at, 0, spacing, wide, rest);
-        UNROLLED for (int row = 1; row < rows; row++)
-            best = higher(best, window_row(&w, x, at, row, spacing, wide, rest));
-        for (idx row = 1; !rows && row < w.rows; row++)
-            best = higher(best, window_row(&w, x, at, row, spacing, wide, rest));
+        Argmax best;
+        if (wide || rest < 3 || w.rows < FEWEST_TALL || !pool_columns(&best, &w, x, at, rest)) {
+            best = window_row(&w, x, at, 0, spacing, wide, rest);
+            UNROLLED for (int row = 1; row < rows; row++)
+                best = higher(best, window_row(&w, x, at, row, spacing, wide, rest));
+            for (idx row = 1; !rows && row < w.rows; row++)
+                best = higher(best, window_row(&w, x, at, row, spacing, wide, rest));
+        }
         int32_t __attribute__((vector_size(LANES * sizeof(int32_t)))) positions;
         memcpy(&positions, w.positions + i, sizeof positions);
         best.index += __builtin_convertvector(positions, ivec) + (ireal)position;

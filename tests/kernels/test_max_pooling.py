@@ -125,6 +125,15 @@ def test_large_shapes_match_the_definition(case, dtype, isa, rng):
     check_both_passes(rng, awkward(rng, shape, dtype), window)
 
 
+@pytest.mark.parametrize("kernel", [3, 4])
+def test_tall_whole_windows_keep_the_first_of_equal_maxima(kernel, isa, rng):
+    """Only windows that have no NaN nearby are pooled down their columns."""
+    values, odds = np.float32([-INF, -1, -0.0, 0, 1, NAN]), [0.5, 0.4, 0.04, 0.04, 0.0195, 0.0005]
+    x = rng.choice(values, (7, 8, 12, 25), p=odds)
+    x[3] = -INF
+    check_both_passes(rng, x, scalars(kernel, kernel))
+
+
 @pytest.mark.parametrize("dilation", [1, 2, 3, 5])
 @pytest.mark.parametrize("kernel", [1, 2, 3, 4, 5, 9])
 def test_whole_windows_stop_at_the_end_of_the_input(kernel, dilation, dtype, isa, rng):
