@@ -76,15 +76,14 @@ cdef inline idx groups_in_turn(Algorithm algorithm, const ConvJob* job) noexcept
 
 
 cdef void plan_method(
-    State* state, Method* method, ConvJob* job, Algorithm algorithm, const TileShape* shape,
-    bint keeps,
+    State* state, Method* method, ConvJob* job, Algorithm algorithm, const TileShape* shape
 ) noexcept nogil:
     """Plans one algorithm. Only Winograd reads `shape`.
 
-    With `keeps`, the caller packs the weights once, and sets `method.kept` afterwards.
+    The caller packs a constant weight once, and sets `method.kept` afterwards.
     """
     cdef AlgorithmPlan* plan = &method.plan
-    job.keeps_weights, job.packed_size = keeps, 0
+    job.packed_size = 0
     if algorithm == DEPTHWISE_ROWS:
         plan_depthwise_rows(state, &plan.rows, job)
     elif algorithm == DEPTHWISE_3X3:
@@ -111,7 +110,7 @@ cdef void plan_method(
     else:
         plan_lowering(state, &plan.lowering, job, algorithm)
     method.algorithm, method.packed_size, method.kept = algorithm, job.packed_size, NULL
-    if job.packed_size and not keeps:
+    if job.packed_size and not job.constant_weight:
         method.packing_offset = reserve(job.reserved, job.packed_size, sizeof(real))
 
 

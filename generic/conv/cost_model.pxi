@@ -244,10 +244,11 @@ cdef bint count_winograd(
     f.long_points = f.tile_points * (POINTS - 6 + (shape.rows > POINTS) * (1 + gradient))
     f.depth_points = f.tile_points * (shape.depth_points > 1)
     f.winograd_frames, f.winograd_calls = frames * planar_blocks, 1
-    cdef bint share = shares_filters(job, tiles, points * filters * lanes * sizeof(real))
+    cdef double bytes_ = points * filters * lanes * sizeof(real)
+    cdef bint share = shares_filters(job, tiles, bytes_)
     if gradient:
         f.gradient_filter_points = filters * points
-    elif not (job.constant_weight and share):
+    elif not keeps_transformed(job, tiles, bytes_):
         f.filter_points = filters * points * (1 if share else ceil(tiles / LARGE_TILE_BOX))
     if not (gradient or job.constant_weight):
         f.reordered_weights = sources * targets * slots * (sources * slots > job.sources * job.taps

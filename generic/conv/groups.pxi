@@ -29,19 +29,18 @@ cdef GroupSchedule* plan_groups(State* state, const Request* request) noexcept n
     cdef int threads = describe_job(state, job, request)
     cdef Choice choice = choose(job, request, state.convolution)
     cdef idx start = request.workspace.bytes
-    cdef bint keeps = request.convolution.weight != NULL
     schedule.workers = 1
     if groups_in_turn(choice.algorithm, job) == 1:
         job.threads = threads
     elif job.groups % threads == 0 or job.groups > 4 * threads or job.threads == 1:
         schedule.workers, job.threads = min(threads, job.groups), 1
 
-    plan_method(state, &schedule.chosen, job, choice.algorithm, &choice.shape, keeps)
-    if keeps and job.packed_size and not state.status:
+    plan_method(state, &schedule.chosen, job, choice.algorithm, &choice.shape)
+    if job.constant_weight and job.packed_size and not state.status:
         schedule.chosen.kept = packed_weights_for(state, request.convolution, schedule.chosen,
                                                   job[0])
     if choice.algorithm == WINOGRAD and job.direction == PARAMETERS:
-        plan_method(state, &schedule.fallback, job, choice.fallback, NULL, False)
+        plan_method(state, &schedule.fallback, job, choice.fallback, NULL)
     schedule.worker_bytes = request.workspace.bytes - start
     if schedule.workers > 1:
         reserve(request.workspace, schedule.workers - 1, schedule.worker_bytes)

@@ -70,9 +70,6 @@ cdef struct ConvJob:
     const SumKernels* summation
     int isa, threads
     Workspace* reserved
-
-    # Only planning uses these.
-    bint keeps_weights  # whether the packed weights will outlast a run
     idx packed_size  # what reserve_packed has handed out for one group
 
     # Only a run sets these, at the group that it is working on.

@@ -73,9 +73,9 @@ cdef void plan_lowering(
     cdef double volume = min(PACKED_BYTES / (packed + min(job.targets, 64) * sizeof(real)),
                              job.positions / wanted, <double>LARGE_BOX)
     lowering.streams = (
-        implicit and job.direction != BACKWARD and not job.keeps_weights and has_large_filters(job)
-        and job.positions <= STREAMED_BOXES * AMPLE_BOX and depth <= STREAMED_DEPTH
-        and job.targets >= STREAMED_BLOCK
+        implicit and job.direction != BACKWARD and not job.constant_weight
+        and has_large_filters(job) and job.positions <= STREAMED_BOXES * AMPLE_BOX
+        and depth <= STREAMED_DEPTH and job.targets >= STREAMED_BLOCK
     )
     cdef double least = AMPLE_BOX if has_large_filters(job) else SMALL_BOX
     volume = max(volume, min(least, 32 * PACKED_BYTES / packed), 1.0)

@@ -23,12 +23,12 @@ cdef enum:
     COMPACT_WIDTH = 16  # in tiles
     DEEPEST_FUSED = 1024  # `multiply_few` adds up short sums, and more of them would drift.
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
+    KEPT_BYTES = 512 << 10  # the same for those that outlast a run
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
 
     # The time of one element of a transformed tile or filter, in multiplications.
     TILE_COST = 18
     FILTER_COST = 8
-    FETCH_COST = 3  # of a filter that is kept transformed
 
 
 # A channel is one phase of one plane. Those of a planar array go plane by plane. Those of a
@@ -77,9 +77,10 @@ cdef struct Winograd:
     unsigned char* lacks  # for each source channel, as winograd_gemm.pxi wants them, or NULL
     bint weight_as_is  # whether a target channel's slots are a row of the weight
     # These two are offsets in `job.packed`, or -1 if the plan does without that form of filter.
-    idx transformed  # shared by all the pieces, each of which otherwise transforms its own
-    idx blocked  # the plain filters, stored to speed up those transforms
-    idx refreshed  # where in the workspace each run transforms those for all the pieces, or -1
+    idx transformed  # which are kept from run to run
+    idx blocked  # the plain filters, stored to speed up each run's transforms
+    # A piece transforms the filters that it needs, unless they are kept or the next two say so.
+    idx refreshed  # where in the workspace a run transforms them for all the pieces, or -1
     bint own_filters  # whether each worker transforms them all for itself instead, into `filters`
     bint fuses_filters  # whether `multiply_few` transforms and multiplies them as it goes
     TransformedBuffers inputs, outputs
@@ -135,12 +136,29 @@ cdef void find_short_filters(State* state, Winograd* winograd) noexcept nogil:
         winograd.lacks = NULL
 
 
-cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_) noexcept nogil:
-    """Whether all the filters are transformed beforehand, which takes this many bytes.
+cdef inline bint keeps_transformed(const ConvJob* job, double tiles, double bytes_) noexcept nogil:
+    """Whether a constant weight is kept transformed, in which form a group takes this many bytes.
 
-    Larger ones would come from main memory, which is no faster than transforming them again.
+    That is about four times its plain size. A network's larger ones would come from main memory,
+    and many tiles repay a transform in each run.
     """
-    return bytes_ <= SHARED_BYTES and (tiles > SMALL_TILE_BOX or job.constant_weight)
+    return job.constant_weight and tiles <= LARGE_TILE_BOX and bytes_ * job.groups <= KEPT_BYTES
+
+
+cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_) noexcept nogil:
+    """Whether all the filters are transformed beforehand, and not for each box."""
+    return (keeps_transformed(job, tiles, bytes_)
+            or bytes_ <= SHARED_BYTES and tiles > SMALL_TILE_BOX)
+
+
+cdef inline double transformed_bytes(const Winograd* winograd) noexcept nogil:
+    return (<double>winograd.tiling.points * sizeof(real) * winograd.sources.count
+            * winograd.targets.count)
+
+
+cdef inline bint keeps_filters(const Winograd* winograd) noexcept nogil:
+    return keeps_transformed(winograd.tiling.job, tile_count(&winograd.tiling),
+                             transformed_bytes(winograd))
 
 
 cdef double slowest_thread(const Winograd* winograd, GridBoxes boxes, bint share) noexcept nogil:
@@ -154,7 +172,7 @@ cdef double slowest_thread(const Winograd* winograd, GridBoxes boxes, bint share
     cdef double tiles = (boxes.volume + tile_count(&winograd.tiling) / boxes.number) / 2
     cdef double filters = turns * FILTER_COST
     if share:
-        filters = min(turns, <double>spans) * (FETCH_COST if job.keeps_weights else FILTER_COST)
+        filters = min(turns, <double>spans) * FILTER_COST * (not keeps_filters(winograd))
     return ((turns * tiles + filters) * winograd.span
             + ceil_div(boxes.number, job.threads) * tiles * TILE_COST)
 
@@ -215,34 +233,31 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
         winograd.weight_as_is &= tiling.taps[i] == i
     winograd.transformed = winograd.blocked = winograd.refreshed = -1
     cdef Transformed* steps = &winograd.filters.steps
-    # Many tiles repay a transform in each run, and the plain filters take far less memory. The GEMM
-    # is then fastest with them in panels, unless the tiles lie in channel blocks.
-    cdef bint refresh = (share and job.keeps_weights
-                         and square_tile_count(tiling) * tiling.depth > LARGE_TILE_BOX)
-    cdef idx width = 1
+    cdef bint keeps = keeps_filters(winograd)
+    cdef bint refresh = share and not keeps and tiling.boxes.number > 1
+    # The GEMM is fastest with the filters in panels, unless the tiles lie in channel blocks.
+    cdef idx size = 0, width = 1
     if refresh and not is_planar(job.source_layout) and channel_blocks > 1:
         width = job.gemm.nr // tiling.lanes
-    if share:
+    if keeps or refresh:
         steps[0] = steps_by_item(tiling, width * tiling.lanes, winograd.sources.count)
         steps.block_step = ceil_div(tiling.points * steps.point_step, width * LINE) * LINE + LINE
-    cdef idx size = steps.block_step * round_up(channel_blocks, width) if share else 0
+        size = steps.block_step * round_up(channel_blocks, width)
     # To transform a filter takes no longer than to fetch it from a core that has just done so.
-    winograd.own_filters = (share and (refresh or not job.keeps_weights) and job.threads > 1
-                            and tile_count(tiling) >= SMALL_TILE_BOX * job.threads)
-    if refresh:
-        winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
-    if winograd.own_filters:
+    winograd.own_filters = refresh and tile_count(tiling) >= SMALL_TILE_BOX * job.threads
+    if keeps:
+        winograd.transformed = reserve_packed(job, size)
+    elif winograd.own_filters:
         winograd.filters.memory = buffers_for(job, size)
     elif refresh:
         winograd.refreshed = reserve(job.reserved, size, sizeof(real))
-    elif share:
-        winograd.transformed = reserve_packed(job, steps.block_step * channel_blocks)
     else:
         winograd.filters = transformed_buffers(
             tiling, steps_by_block(tiling, winograd.span, winograd.chunk)
         )
-        if job.keeps_weights or not winograd.weight_as_is and tiling.boxes.number > 1:
-            winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
+    if not keeps and (job.constant_weight
+                      or not (refresh or winograd.weight_as_is) and tiling.boxes.number > 1):
+        winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
     winograd.fuses_filters = (
         winograd.blocked >= 0 and tile_count(tiling) <= FEW_TILES and tiling.rows == POINTS
         and winograd.sources.count <= DEEPEST_FUSED
@@ -279,12 +294,9 @@ cdef void plan_winograd(
     winograd.targets = channel_order(&tiling.geometry.target, job.targets, tiling.lanes)
     find_short_filters(state, winograd)
     cdef idx sources = winograd.sources.count
-    cdef bint share = shares_filters(
-        job, tile_count(tiling),
-        <double>tiling.points * sizeof(real) * sources * winograd.targets.count
-    )
+    cdef bint share = shares_filters(job, tile_count(tiling), transformed_bytes(winograd))
     divide_work(winograd, job, share)
-    reserve_filters(winograd, job, share and (job.keeps_weights or tiling.boxes.number > 1))
+    reserve_filters(winograd, job, share)
 
     # A phase that ends within a vector is followed by zeros, which the next one overwrites.
     cdef idx room = min(winograd.chunk, sources), tiles = tiling.boxes.volume

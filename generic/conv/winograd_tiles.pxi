@@ -197,13 +197,6 @@ cdef inline double tile_count(const WinogradTiling* tiling) noexcept nogil:
             * ceil_div(geometry.grid[2], tiling.width))
 
 
-cdef inline double square_tile_count(const WinogradTiling* tiling) noexcept nogil:
-    """How many tiles there would be if none were tall."""
-    cdef const PhaseGeometry* geometry = &tiling.geometry
-    return (<double>geometry.frames * ceil_div(geometry.grid[2], tiling.width)
-            * ceil_div(geometry.grid[1], max(tiling.height + POINTS - tiling.rows, 1)))
-
-
 cdef GridBoxes boxes_of_tiles(const WinogradTiling* tiling, idx volume, idx width) noexcept nogil:
     """Boxes of at most `volume` tiles, of which at most `width` are in one row."""
     cdef const PhaseGeometry* geometry = &tiling.geometry
