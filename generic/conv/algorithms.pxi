@@ -7,7 +7,7 @@
     pointwise       pointwise.pxi       positions             1x1 kernels
     col2im          col2im.pxi          positions             backward passes with large kernels
     winograd        winograd.pxi        planes                many planes, and kernels above 1x1
-    row_pairs       row_pairs.pxi       positions             few planes, and kernels of 3 rows
+    row_pairs       row_pairs.pxi       positions             few target planes, and 3 kernel rows
     depthwise       depthwise.pxi       groups                many small groups
     depthwise_3x3   depthwise_3x3.pxi   positions             depthwise 3x3 kernels on wide rows
     depthwise_rows  depthwise_rows.pxi  groups                depthwise channels-last sequences

@@ -1,4 +1,4 @@
-"""Winograd's F(2, 3) across rows and frames, for planes too few to fill the vector lanes.
+"""Winograd's F(2, 3) across rows and frames, for target planes too few to fill the vector lanes.
 
 The arrays are planar, and positions along a row are in the lanes. A tile is a *pair* of output rows
 that lie a dilation apart, in one frame or in such a pair of frames. The taps along a row are left
@@ -31,7 +31,7 @@ cdef extern from "conv/row_pairs.h" nogil:
 
 
 cdef enum:
-    MOST_PAIRED_PLANES = 8  # More would fill the lanes of the larger tiles.
+    MOST_PAIRED_TARGETS = 8  # More would fill the lanes of the larger tiles.
     # These bound the buffers. Other algorithms are faster beyond them.
     LONGEST_PAIRED_FILTER = 4096
     WIDEST_PAIRED_HALO = 256
@@ -84,7 +84,7 @@ cdef bint suits_row_pairs(const ConvJob* job) noexcept nogil:
             and job.sweeps[1].axis.stride == across.stride == 1
             and (across.kernel - 1) * across.dilation <= WIDEST_PAIRED_HALO
             and times(job.sources, job.taps) <= LONGEST_PAIRED_FILTER
-            and max(job.sources, job.targets) <= MOST_PAIRED_PLANES
+            and job.targets <= MOST_PAIRED_TARGETS
             and paired_axis(job, 1).points > 1)
 
 

@@ -68,6 +68,18 @@ def test_the_report_tells_which_passes_a_nan_sent_back(array, passes, algorithm,
     assert problem.fallbacks == (passes if algorithm == "winograd" else [])
 
 
+@pytest.mark.parametrize("plane", [0, 40, 69])
+def test_the_gradient_of_any_filter_is_guarded_on_any_threads(plane, algorithm, dtype, rng):
+    problem = Problem.draw(rng, dtype, (1, 48, 24, 24), 70, (3, 3), (1, 1), (1, 1))
+    clean = on_any_threads(problem.grad_parameters)[0]
+    assert_close(clean, problem.definition()[2])
+    assert not problem.fallbacks
+    problem.grad_output[0, plane, 0, 5] = 1e9  # The top row of taps meets it only in the padding.
+    got = on_any_threads(problem.grad_parameters)[0].reshape(70, 48, 3, 3)
+    assert_close(got[:, :, 0], clean.reshape(got.shape)[:, :, 0])
+    assert bool(problem.fallbacks) == (algorithm == "winograd")
+
+
 def test_no_data_region_that_the_gradient_masks(dtype, isa, rng):
     problem = Problem.draw(rng, dtype, *SHAPES["3x3"])
     problem.x[:, :, 5:10, 6:] = -1e30

@@ -1,4 +1,4 @@
-"""Winograd's F(2, 3) across rows and frames, which layers of few planes take."""
+"""Winograd's F(2, 3) across rows and frames, which passes with few target planes take."""
 
 import numpy as np
 import pytest
@@ -17,6 +17,11 @@ SHAPES = {
     "rows in several pieces": ("plain", 1, 1, 2, 2, (2, 3, 2500), 3, 1, 1),
     "wide padding": ("plain", 1, 1, 2, 2, (6, 80), 3, 1, (5, 21), (2, 1)),
 }
+
+
+def test_many_planes_may_lead_to_a_few(dtype, isa, rng):
+    layer = Layer("plain", 1, 1, 40, 2, (6, 9, 96), 3, 1, 1).draw(rng, dtype)
+    assert check_passes(layer, GAPS, "winograd")[0] == ("row_pairs", False)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -16,7 +16,7 @@ LAST, PLANAR = "channels-last with gaps", "planar with gaps"
 SHAPES = {
     "whole vectors": ("plain", 2, 1, 16, 48, (12, 17), 3, 1, 1),
     "parts of vectors": ("plain", 1, 2, 5, 19, (10, 13), 3, 1, 1),
-    "several chunks": ("plain", 1, 1, 141, 7, (6, 9), 3, 1, 1),
+    "several chunks": ("plain", 1, 1, 141, 9, (6, 9), 3, 1, 1),
     "tall tiles": ("plain", 2, 1, 24, 32, (29, 14), 3, 1, 1),
     "5x5": ("plain", 1, 1, 9, 16, (9, 11), 5, 1, 2),
     "9x9": ("plain", 1, 1, 3, 9, (14, 13), 9, 1, 4),
