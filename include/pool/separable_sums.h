@@ -63,9 +63,8 @@ INLINE int pays_in_bands(const RowWindows *w, const PoolPass *p)
     if (!w->weight || !is_direct_sum(w, p) || w->rows < FEWEST_BANDED || w->width < LANES
         || w->x_step == w->y_step || w->x_step + w->y_step > BAND_ELEMENTS / FEWEST_IN_BAND)
         return 0;
-    /* A gradient, whose stride is 1, gains on wider rows and longer windows than a forward pass. */
-    if (p->axis->stride == 1) return w->width <= (p->streams ? 4 * LANES : WIDEST_BAND);
-    return w->width <= 4 * LANES && w->taps <= 5;
+    /* A gradient, whose stride is 1, gains on wider rows than a forward pass, within the cache. */
+    return w->width <= (p->axis->stride == 1 && !p->streams ? WIDEST_BAND : 4 * LANES);
 }
 
 /* Sums the windows from `begin` up to `end`. */
