@@ -280,9 +280,10 @@ cdef void gather_run(
 
 
 cdef void gather_quickly(
-    const SamplerSchedule* s, QuickTask task, const QuickTile* tile, const Gather* all
+    const SamplerSchedule* s, const QuickTile* tile, const Gather* all
 ) noexcept nogil:
-    """Only a repair needs a table."""
+    """From a planar image. Only a repair needs a table."""
+    cdef QuickTask task = QUICK_SLOPES if tile.grad_grid else QUICK_PLANAR
     if quick_kernels(s.isa).gather(task, tile, all, &s.gathering):
         return
     cdef Gather some = all[0]
@@ -339,7 +340,7 @@ cdef void gather_chunk(const SamplerJob* job, idx n, idx piece, int worker) noex
     if s.quick:
         tile = tile_at(job, n, start, rows)
         if not s.channels_in_lanes:
-            gather_quickly(s, QUICK_SLOPES if tile.grad_grid else QUICK_PLANAR, &tile, &all)
+            gather_quickly(s, &tile, &all)
             return
         if quick_kernels(s.isa).gather(QUICK_CHANNELS, &tile, &all, &s.gathering):
             return

@@ -9,7 +9,7 @@ parts changes no bits and may follow the thread count.
 from libc.string cimport memcpy
 
 from .common cimport ceil_div, idx, is_planar, real, reserve, round_up, times
-from .sampler cimport SAMPLE_CUBIC, SAMPLE_NEAREST
+from .sampler cimport SAMPLE_CUBIC, SAMPLE_LINEAR, SAMPLE_NEAREST
 
 include "sampler_gather.pxi"
 include "sampler_kernels.pxi"
@@ -29,15 +29,23 @@ cdef enum:
     LARGEST_CACHED_PACK = 32 << 20  # A larger one costs a smooth grid more than it saves.
     LEAD_ROWS = 5  # of the grid, by which a pack is prefetched
     PAGE_BYTES = 4096  # Rows that lie so far apart compete for the same few lines of L1.
+    MOST_QUICK_PLANES = 24
     SHARED_PARTS = 64
     BLOCK_BYTES = 256 << 10  # half of a small L2 cache
 
 
+cdef bint packs_quickly(const SamplerSchedule* s) noexcept nogil:
+    """The quick gather's quads also suit a few more planes that would leave a vector half empty,
+    unless the points are scattered: each pack then costs them a cache miss."""
+    return QUICK_QUAD and s.sampler.mode == SAMPLE_LINEAR and can_be_quick(s) and (
+        s.planes <= QUICK_QUAD or s.planes < MOST_QUICK_PLANES and not s.scattered
+        and s.planes % gather_kernels(s.isa).lanes != 0)
+
+
 cdef inline idx pack_depth(const SamplerSchedule* s) noexcept nogil:
     cdef idx lanes = gather_kernels(s.isa).lanes
-    if 2 * s.planes > lanes and times(s.volume, lanes * sizeof(real)) <= LARGEST_PACK:
-        return lanes
-    return GATHER_QUAD
+    cdef bint fits = times(s.volume, lanes * sizeof(real)) <= LARGEST_PACK
+    return lanes if 2 * s.planes > lanes and fits and not s.quick else GATHER_QUAD
 
 
 cdef bint packing_pays(const SamplerSchedule* s, const real* grid) noexcept nogil:
@@ -64,6 +72,8 @@ cdef bint packing_pays(const SamplerSchedule* s, const real* grid) noexcept nogi
 
 cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
     """Threads that divide a block each pack all of it if it fits L2, and else share one pack."""
+    plan_windows(s, GATHER_QUAD)  # to learn whether the quick gather can take them
+    s.quick = packs_quickly(s)
     s.depth, s.pixels = pack_depth(s), round_up(s.volume, 4)  # A pack ends with a cache line.
     cdef idx packs = ceil_div(s.planes, s.depth), pack_bytes = s.pixels * s.depth * sizeof(real)
     # Sharing the indexing between two packs gains more than their spilling from L2 costs.
@@ -83,7 +93,6 @@ cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
     s.images = reserve(&s.plan.workspace, 1 if s.shared else s.threads * s.packs, pack_bytes)
     s.plan.algorithm = "packed gather"
     plan_windows(s, s.depth)
-    s.quick = s.planes <= QUICK_QUAD == s.depth and s.gathering.taps == 2 and can_be_quick(s)
 
 
 cdef bint gather_pack(const SamplerSchedule* s, real* output, const Gather* pack) noexcept nogil:
@@ -135,15 +144,18 @@ cdef void gather_packed(const SamplerJob* job, idx n, idx piece, int worker) noe
     cdef idx start = part_start(part, s.parts, s.points)
     cdef idx stop = part_start(part + 1, s.parts, s.points)
     cdef Gather pack = Gather(table=worker_table(job, worker), image=images, count=stop - start,
-                              planes=s.planes, area=1, lead=0)
+                              planes=min(s.planes - first, packs * s.depth),
+                              area=s.pixels * s.depth, lead=0)
     cdef QuickTile tile
     cdef const real* grid = job.arrays.grid + s.axes * (n * s.points + start)
     if s.axes == 2 and not s.scattered and start + LEAD_ROWS * s.columns < s.points:
         pack.lead = offset_between(s, grid, grid + 2 * LEAD_ROWS * s.columns)
     if s.quick:
         tile = tile_at(job, n, start, 1)
-        gather_quickly(s, QUICK_PACKED, &tile, &pack)
-        return
+        tile.values = <real*>tile.values + first * s.output.channel
+        if quick_kernels(s.isa).gather(QUICK_PACKED, &tile, &pack, &s.gathering):
+            return
+    pack.area = 1
     cdef real* output
     cdef int found
     while start < stop:
@@ -156,6 +168,6 @@ cdef void gather_packed(const SamplerJob* job, idx n, idx piece, int worker) noe
             pack.image = images + i * s.pixels * s.depth
             pack.planes = min(s.depth, s.planes - plane)
             output = job.arrays.output + element_at(&s.output, n, plane, start)
-            if not gather_pack(s, output, &pack) and found & SOME_MOVED:
+            if (s.quick or not gather_pack(s, output, &pack)) and found & SOME_MOVED:
                 repair_values(s, output, &pack)
         start += pack.count

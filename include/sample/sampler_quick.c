@@ -196,7 +196,7 @@ INLINE void store_planes(vec *check, vec sum[QUAD], const QuickPass *p)
         UNROLLED for (int c = 0; c < QUAD; c++) sum[c] += share;
     }
     UNROLLED for (int c = 0; c < QUAD; c++) {
-        if (2 * c > QUAD && c >= p->planes) break;
+        if (c && c >= p->planes) break;
         real *const value = p->values + c * p->points - LANES;
         __builtin_prefetch(value + AHEAD / 2);
         vec_store(value, sum[c]);
@@ -205,9 +205,8 @@ INLINE void store_planes(vec *check, vec sum[QUAD], const QuickPass *p)
 }
 
 /* A bundle is written halfway through the next one, when its sums are ready. */
-static int gather_packed(const QuickPass *pass)
+INLINE int gather_pack(QuickPass p)
 {
-    QuickPass p = *pass;
     const real *pixel[4];
     vec check = {0}, held[QUAD] = {{0}};
     first_window(pixel, &p, QUAD);
@@ -223,6 +222,16 @@ static int gather_packed(const QuickPass *pass)
     }
     store_planes(&check, held, &p);
     return stayed_finite(check);
+}
+
+static int gather_packs(const QuickPass *pass)
+{
+    int finite = 1;
+    for (QuickPass p = *pass; p.planes > 0; p.planes -= QUAD) {
+        finite &= gather_pack(p);
+        p.image += p.area, p.values += QUAD * p.points;
+    }
+    return finite;
 }
 
 /* In these two, each point writes a whole quad, whose excess the next point overwrites. */
@@ -336,7 +345,7 @@ INLINE QuickLoop *loop_for(QuickTask task, idx planes, int taps)
 #ifndef THNN_DOUBLE
     if (task == QUICK_BYTES) return taps == 1 ? gather_nearest_bytes : gather_bytes;
     if (task == QUICK_CHANNELS) return taps == 1 ? gather_nearest_channels : gather_channels;
-    if (task == QUICK_PACKED) return gather_packed;
+    if (task == QUICK_PACKED) return gather_packs;
 #endif
     if (task == QUICK_SLOPES) return gather_slopes;
     return taps == 1 ? gather_nearest : planes == 1 && QUAD == 4 ? gather_value : gather_values;
