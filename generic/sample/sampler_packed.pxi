@@ -29,7 +29,7 @@ cdef enum:
     LARGEST_CACHED_PACK = 32 << 20  # A larger one costs a smooth grid more than it saves.
     LEAD_ROWS = 5  # of the grid, by which a pack is prefetched
     PAGE_BYTES = 4096  # Rows that lie so far apart compete for the same few lines of L1.
-    MOST_QUICK_PLANES = 24
+    MOST_QUICK_PACKS = 6
     SHARED_PARTS = 64
     BLOCK_BYTES = 256 << 10  # half of a small L2 cache
 
@@ -37,9 +37,9 @@ cdef enum:
 cdef bint packs_quickly(const SamplerSchedule* s) noexcept nogil:
     """The quick gather's quads also suit a few more planes that would leave a vector half empty,
     unless the points are scattered: each pack then costs them a cache miss."""
-    return QUICK_QUAD and s.sampler.mode == SAMPLE_LINEAR and can_be_quick(s) and (
-        s.planes <= QUICK_QUAD or s.planes < MOST_QUICK_PLANES and not s.scattered
-        and s.planes % gather_kernels(s.isa).lanes != 0)
+    return s.sampler.mode == SAMPLE_LINEAR and can_be_quick(s) and (
+        s.planes <= GATHER_QUAD or (s.planes < MOST_QUICK_PACKS * GATHER_QUAD and not s.scattered
+                                    and s.planes % gather_kernels(s.isa).lanes != 0))
 
 
 cdef inline idx pack_depth(const SamplerSchedule* s) noexcept nogil:

@@ -137,8 +137,10 @@ cdef class KeptWarp(Runnable):
     cdef WarpJob warp
 
     def __init__(self, picture, output, x, y, idx step, bint relative, dict options):
-        for name, array in (("picture", picture), ("output", output), ("x", x), ("y", y)):
-            self.alike(name, array, array is output)
+        self.alike("picture", picture, False)
+        self.alike("output", output, True)
+        self.alike("x", x, False)
+        self.alike("y", y, False)
         cdef Sampler sampler = read_options(2, options)
         cdef idx planes = picture.shape[2] if picture.ndim == 3 else 1
         cdef Planes shape = Planes(axes=2, batched=False, batch=1, planes=planes,

@@ -11,8 +11,6 @@
 /* Adding ROUNDER leaves a small number's nearest integer in the low bits. */
 #define ROUNDER ((real)(sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52))
 
-#define RARE NOINLINE __attribute__((cold)) /* compiled for size */
-
 /* A GridAxis in the precision of the lanes. */
 typedef struct {
     real origin, shift, reach, low, high, first, last, end;
@@ -115,28 +113,33 @@ INLINE vec exact_fma(vec a, vec b, vec c)
     return __builtin_convertvector(WIDE(a) * WIDE(b) + WIDE(c), vec);
 }
 
-RARE void remove_periods(vec *c, real period)
+/* reflect's work, for a vector with a point past a mirror. */
+NOINLINE __attribute__((unused))
+void mirror(vec *point, ivec *flipped, const real low, const real high)
 {
-    for (int i = 0; i < LANES; i++)
-        if (!(fabs((*c)[i]) <= 2 * LONGEST_AXIS))
-            (*c)[i] = isfinite((*c)[i]) ? remainder((*c)[i], period) : NAN;
+    const real period = 2 * (high - low);
+    if (__builtin_expect(vec_any(vec_abs(*point) > 2 * LONGEST_AXIS), 0))
+        for (int i = 0; i < LANES; i++)
+            if (!(fabs((*point)[i]) <= 2 * LONGEST_AXIS))
+                (*point)[i] = isfinite((*point)[i]) ? remainder((*point)[i], period) : NAN;
+    vec c = *point - period * ((*point * (1 / period) + ROUNDER) - ROUNDER);
+    const ivec under = c < low;
+    c = vec_select(under, 2 * low - c, c);
+    const ivec over = c > high;
+    *flipped = under ^ over;
+    *point = vec_select(over, 2 * high - c, c);
 }
 
 /* Mirrors c until it lies between the mirrors, without rounding. An infinite c gives NaN. */
 INLINE vec reflect(vec c, ivec *flipped, const LaneAxis *axis)
 {
-    const real period = 2 * (axis->high - axis->low);
-    if (__builtin_expect(vec_any(vec_abs(c) > 2 * LONGEST_AXIS), 0)) {
-        vec far = c;
-        remove_periods(&far, period);
-        c = far;
-    }
-    c -= period * ((c * (1 / period) + ROUNDER) - ROUNDER);
-    const ivec under = c < axis->low;
-    c = vec_select(under, 2 * axis->low - c, c);
-    const ivec over = c > axis->high;
-    *flipped = under ^ over;
-    return vec_select(over, 2 * axis->high - c, c);
+    *flipped = (ivec){0};
+    if (__builtin_expect(!vec_any((c < axis->low) | (c > axis->high)), 1)) return c;
+    vec point = c;
+    ivec is_flipped;
+    mirror(&point, &is_flipped, axis->low, axis->high);
+    *flipped = is_flipped;
+    return point;
 }
 
 /* Returns the way to c from a whole pixel within 1 of it, and sets `line` to that pixel plus

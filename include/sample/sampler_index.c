@@ -1,6 +1,8 @@
 #include "sample/sampler_table.h"
 #include "sample/sampler_taps.h"
 
+#define RARE NOINLINE __attribute__((cold)) /* compiled for size */
+
 enum { AHEAD = 512 }; /* how many elements on the grid is prefetched */
 
 /* Does place's work one lane at a time. Each lane counts its pixels from anchor[i], which is near

@@ -26,35 +26,52 @@ typedef struct {
     idx ahead; /* how many points on the grid is prefetched */
 } QuickRun;
 
+/* The first step with a border or mirrors. It leaves the coordinates in the bundles' `way`. */
+INLINE void bring_within_reach(QuickRun *restrict run, const real *grid, int reflects)
+{
+    for (idx b = 0; b < run->bundles; b++, grid += 2 * LANES) {
+        vec c[3];
+        __builtin_prefetch(grid + 2 * run->ahead);
+        load_points(c, grid, 2);
+        UNROLLED for (int a = 0; a < 2; a++) {
+            const LaneAxis *const axis = &run->axis[a];
+            ivec flipped = {0};
+            run->bundle[b].way[a] = within_reach(c[a], &flipped, axis, reflects);
+            run->slopes[b].pace[a] = (vec)((ivec)axis->scales ^ (flipped & ~IREAL_MAX));
+        }
+    }
+}
+
 INLINE void place_with(QuickRun *restrict run, const real *grid, const Indexing *restrict how,
                        const int taps, const int slopes, const int is_padded, const int in_pixels)
 {
     const LaneAxis axis[2] = {run->axis[0], run->axis[1]};
-    const int reflects = how->padding == OUTSIDE_REFLECTION;
     const vec fill = vec_splat(how->fill), zero = {0};
     const idx bundles = run->bundles, ahead = 2 * run->ahead;
     for (idx b = 0; b < bundles; b++, grid += 2 * LANES) {
         QuickBundle *const bundle = &run->bundle[b];
+        QuickSlopes *const more = &run->slopes[b];
         vec c[3];
         uvec offset = {0};
         ivec outside = {0}, is_nan = {0};
-        __builtin_prefetch(grid + ahead);
-        load_points(c, grid, 2);
+        if (is_padded) {
+            c[0] = bundle->way[0], c[1] = bundle->way[1];
+        } else {
+            __builtin_prefetch(grid + ahead);
+            load_points(c, grid, 2);
+        }
         UNROLLED for (int a = 0; a < 2; a++) {
-            const LaneAxis *const along = &axis[a];
-            ivec flipped = {0};
-            if (is_padded) c[a] = within_reach(c[a], &flipped, along, reflects);
-            const Start s = taps == 2   ? linear_start(c[a], along)
-                            : in_pixels ? rounded_start(c[a], along)
-                                        : nearest_start(c[a], along);
-            offset += axis_offset(s.pixels, along);
+            const Start s = taps == 2   ? linear_start(c[a], &axis[a])
+                            : in_pixels ? rounded_start(c[a], &axis[a])
+                                        : nearest_start(c[a], &axis[a]);
+            offset += axis_offset(s.pixels, &axis[a]);
             if (taps == 1) outside |= s.beyond != 0, is_nan |= c[a] != c[a];
-            if (taps == 2) bundle->way[a] = is_padded ? clipped(s.way, zero, vec_splat(1)) : s.way;
+            else bundle->way[a] = is_padded ? clipped(s.way, zero, vec_splat(1)) : s.way;
             if (!slopes) continue;
+            /* A padded point is stopped on the outer pixels, and has no slope there. */
             const ivec stopped = (s.beyond != 0) | (((ivec)s.pixels == 0) & (s.way <= 0));
-            const vec pace = vec_select(flipped, -along->scales, along->scales);
-            run->slopes[b].beyond[a] = is_padded ? zero : s.beyond;
-            run->slopes[b].pace[a] = is_padded ? masked(~stopped, pace) : along->scales;
+            more->beyond[a] = is_padded ? zero : s.beyond;
+            more->pace[a] = is_padded ? masked(~stopped, more->pace[a]) : axis[a].scales;
         }
         bundle->at = (ivec)offset;
         if (taps == 2) continue;
@@ -66,10 +83,16 @@ INLINE void place_with(QuickRun *restrict run, const real *grid, const Indexing 
 /* Returns whether no point would have to be deferred. */
 NOINLINE int place_run(QuickRun *restrict run, const real *grid, const Indexing *restrict how)
 {
-    if (how->padding != OUTSIDE_ZEROS) place_with(run, grid, how, how->taps, how->slopes, 1, 0);
-    else if (how->slopes) place_with(run, grid, how, 2, 1, 0, 0);
-    else if (how->taps == 2) place_with(run, grid, how, 2, 0, 0, 0);
-    else place_with(run, grid, how, 1, 0, 0, QUAD == 4 && how->axis[0].origin == 0);
+    if (how->padding != OUTSIDE_ZEROS) {
+        bring_within_reach(run, grid, how->padding == OUTSIDE_REFLECTION);
+        place_with(run, grid, how, how->taps, how->slopes, 1, 0);
+    } else if (how->taps == 1) {
+        place_with(run, grid, how, 1, 0, 0, QUAD == 4 && how->axis[0].origin == 0);
+    } else if (how->slopes) {
+        place_with(run, grid, how, 2, 1, 0, 0);
+    } else {
+        place_with(run, grid, how, 2, 0, 0, 0);
+    }
     if (how->limit >= INT32_MAX) return 1;
     ivec room = {0};
     for (idx b = 0; b < run->bundles; b++) room |= (ireal)how->limit - run->bundle[b].at;

@@ -158,7 +158,6 @@ static int gather_nearest(const QuickPass *pass)
     return 1;
 }
 
-#ifndef THNN_DOUBLE
 /* Samples a quad of planes at the points q, QUAD + q, 2 * QUAD + q and so on of a bundle. */
 INLINE vec sample_quads(const QuickBundle *bundle, const real *const pixel[4], const vec weight[4],
                         const int q)
@@ -234,6 +233,7 @@ static int gather_packs(const QuickPass *pass)
     return finite;
 }
 
+#ifndef THNN_DOUBLE
 /* In these two, each point writes a whole quad, whose excess the next point overwrites. */
 static int gather_channels(const QuickPass *pass)
 {
@@ -345,8 +345,8 @@ INLINE QuickLoop *loop_for(QuickTask task, idx planes, int taps)
 #ifndef THNN_DOUBLE
     if (task == QUICK_BYTES) return taps == 1 ? gather_nearest_bytes : gather_bytes;
     if (task == QUICK_CHANNELS) return taps == 1 ? gather_nearest_channels : gather_channels;
-    if (task == QUICK_PACKED) return gather_packs;
 #endif
+    if (task == QUICK_PACKED) return gather_packs;
     if (task == QUICK_SLOPES) return gather_slopes;
     return taps == 1 ? gather_nearest : planes == 1 && QUAD == 4 ? gather_value : gather_values;
 }

@@ -16,7 +16,7 @@ enum {
 typedef enum {
     QUICK_PLANAR,   /* the output of a planar image of up to QUICK_PLANES */
     QUICK_SLOPES,   /* its bilinear gradient of the grid, with a fill of 0 */
-    QUICK_PACKED,   /* the bilinear, planar output of packs of QUICK_QUAD, which lie `area` apart */
+    QUICK_PACKED,   /* the bilinear, planar output of packs of one quad, which lie `area` apart */
     QUICK_CHANNELS, /* the dense output of a channels-last image of up to QUICK_QUAD planes */
     QUICK_BYTES,    /* the same in bytes, of which it reads QUICK_WORD for a window's column */
 } QuickTask;
