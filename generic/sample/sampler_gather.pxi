@@ -21,7 +21,7 @@ cdef enum:
     QUICK_CHUNK_POINTS = 4096  # of a large job
     TILE_ROWS = 32
     TILE_COLUMNS = 256
-    L1_LINES = 384  # of the cache, that are left for the image
+    L1_LINES = 384  # the cache lines that are left for the image
     STEEP_SPAN = 15  # points, over which a smooth grid's jitter averages out
     CHAIN_PLANES = 64  # So many planes are summed between compensated additions.
 
@@ -35,6 +35,7 @@ cdef void plan_windows(SamplerSchedule* s, idx step) noexcept nogil:
 
 
 cdef bint can_be_quick(const SamplerSchedule* s) noexcept nogil:
+    """Whether the quick kernels take the plan's windows, whatever its planes and layouts."""
     return (s.axes == 2 and s.gathering.taps <= 2 and not s.gathering.huge
             and min(s.size[0], s.size[1]) > 1 and s.points >= TABLE_STEP
             and not (s.gathering.slopes and (s.gathering.fill != 0 or s.gathering.taps == 1)))
@@ -73,9 +74,11 @@ cdef void plan_gather(SamplerSchedule* s) noexcept nogil:
     s.gathering.all_slopes = s.channels_in_lanes
     limit_loads(&s.gathering, s.sums, GATHER_QUAD - s.planes if s.channels_in_lanes
                 else s.gathering.taps - s.size[0])
-    s.quick = can_be_quick(s) and (
-        s.planes <= QUICK_QUAD and s.output.position == s.planes and s.output.channel == 1
-        and not s.gathering.slopes if s.channels_in_lanes else s.planes <= QUICK_PLANES)
+    cdef bint is_dense = s.output.position == s.planes and s.output.channel == 1
+    if not s.channels_in_lanes:
+        s.quick = can_be_quick(s) and s.planes <= QUICK_PLANES
+    elif is_dense and not s.gathering.slopes:
+        s.quick = can_be_quick(s) and s.planes <= QUICK_QUAD
     if s.quick and s.batch * s.points >= 64 * QUICK_CHUNK_POINTS:
         s.gathers = ceil_div(s.points, QUICK_CHUNK_POINTS)
 

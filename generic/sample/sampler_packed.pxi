@@ -29,7 +29,7 @@ cdef enum:
     LARGEST_CACHED_PACK = 32 << 20  # A larger one costs a smooth grid more than it saves.
     LEAD_ROWS = 5  # of the grid, by which a pack is prefetched
     PAGE_BYTES = 4096  # Rows that lie so far apart compete for the same few lines of L1.
-    MOST_QUICK_PACKS = 6
+    MOST_QUICK_PACKS = 6  # With more, packs of whole vectors are faster.
     SHARED_PARTS = 64
     BLOCK_BYTES = 256 << 10  # half of a small L2 cache
 

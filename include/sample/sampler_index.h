@@ -1,5 +1,5 @@
 /* The grid sampler's kernels that turn points into windows. All that depends on the mode, the
- * padding and the meaning of a coordinate is here, so the other kernels only weigh pixels. */
+ * padding and the meaning of a coordinate is here, so a table's readers only weigh pixels. */
 #ifndef THNN_SAMPLER_INDEX_H
 #define THNN_SAMPLER_INDEX_H
 

@@ -45,12 +45,16 @@ INLINE void load_windows(vec *pixel, const real *plane, idx *at, const idx *offs
 /* What is made of a bundle. UNMOVED_SLOPES is quicker, for linear windows that all stayed put. */
 enum { VALUES, SLOPES, UNMOVED_SLOPES };
 
-/* Stores the values and returns a `watch` of them, or adds to the slopes. Only SLOPES needs a
- * bundle's factors. */
-INLINE vec sample_planes(vec slope[3], const PlanarPass *pass, idx *at, const vec *weight, vec fill,
-                         const vec *factor, idx point, const idx planes, const int task,
-                         const int axes, const int taps)
+/* Stores the values and returns a `watch` of them, or adds to the slopes. */
+INLINE vec planar_bundle(vec slope[3], const PlanarPass *pass, const WindowBundle *bundle,
+                         idx point, const idx planes, const int task, const int axes,
+                         const int taps)
 {
+    const vec *const factor = bundle->factor, fill = factor[FACTOR_FILL];
+    idx at[LANES];
+    vec weight[8];
+    UNROLLED for (int k = 0; k < axes * taps; k++) weight[k] = factor[FACTOR_WEIGHT + k];
+    UNROLLED for (int i = 0; i < LANES; i++) at[i] = offset_of(bundle, i);
     const real *plane = pass->image, *const stop = plane + planes * pass->area;
     real *value = pass->values + point;
     vec pixel[WINDOW_PIXELS], check = {0};
@@ -71,21 +75,8 @@ INLINE vec sample_planes(vec slope[3], const PlanarPass *pass, idx *at, const ve
             slope[a] = vec_fma(term, vec_load(value), slope[a]);
         }
         value += pass->points;
-    } while (!(__builtin_constant_p(planes) && planes == 1) && (plane += pass->area) != stop);
+    } while ((plane += pass->area) != stop);
     return check;
-}
-
-INLINE vec planar_bundle(vec slope[3], const PlanarPass *pass, const WindowBundle *bundle,
-                         idx point, const idx planes, const int task, const int axes,
-                         const int taps)
-{
-    const vec *const factor = bundle->factor;
-    idx at[LANES];
-    vec weight[8];
-    UNROLLED for (int k = 0; k < axes * taps; k++) weight[k] = factor[FACTOR_WEIGHT + k];
-    UNROLLED for (int i = 0; i < LANES; i++) at[i] = offset_of(bundle, i);
-    return sample_planes(slope, pass, at, weight, factor[FACTOR_FILL], factor, point, planes, task,
-                         axes, taps);
 }
 
 /* Writes LANES points of the grid's gradient. */

@@ -1,7 +1,7 @@
 /* The grid sampler's *quick* gather, for bilinear or nearest points in an image of few planes.
  *
  * So few planes do not repay a table of windows. These kernels keep three numbers for a point, and
- * treat the points at an edge like all others, so they have no branch that the grid decides. */
+ * place the points at an edge like all others, with no second look. */
 #include "sample/sampler_gather.h"
 #include "sample/sampler_index.h"
 

@@ -1,10 +1,17 @@
-/* Places a run of points for the quick gather, and weighs them.
+/* What the quick gather's loops share: a run of placed points, their weights, and a pass over it.
  *
  * Placing and gathering have a loop each, since one loop would have chains of dependent operations
  * that are too long for the CPU to overlap. For that reason too, the gather finds the weights. */
+#ifndef THNN_SAMPLER_QUICK_RUN_H
+#define THNN_SAMPLER_QUICK_RUN_H
+
+#include "sample/sampler_planar.h"
 #include "sample/sampler_taps.h"
 
-enum { QUICK_BUNDLES = 32 }; /* in a run, at most */
+enum {
+    QUICK_BUNDLES = 32, /* in a run, at most */
+    QUICK_AHEAD = 256,  /* how many points on the grid and the output are prefetched */
+};
 
 /* A vector of points. A bilinear one lies `way` past its window's first pixel along each axis. A
  * nearest one has a mask in way[0] that is set if it reads a pixel, or else its value in way[1]. */
@@ -83,16 +90,14 @@ INLINE void place_with(QuickRun *restrict run, const real *grid, const Indexing 
 /* Returns whether no point would have to be deferred. */
 NOINLINE int place_run(QuickRun *restrict run, const real *grid, const Indexing *restrict how)
 {
-    if (how->padding != OUTSIDE_ZEROS) {
-        bring_within_reach(run, grid, how->padding == OUTSIDE_REFLECTION);
-        place_with(run, grid, how, how->taps, how->slopes, 1, 0);
-    } else if (how->taps == 1) {
-        place_with(run, grid, how, 1, 0, 0, QUAD == 4 && how->axis[0].origin == 0);
-    } else if (how->slopes) {
-        place_with(run, grid, how, 2, 1, 0, 0);
-    } else {
-        place_with(run, grid, how, 2, 0, 0, 0);
-    }
+    const int is_padded = how->padding != OUTSIDE_ZEROS;
+    if (is_padded) bring_within_reach(run, grid, how->padding == OUTSIDE_REFLECTION);
+    /* Short vectors have long code, of which they keep one copy. */
+    if (is_padded || LANES == QUAD)
+        place_with(run, grid, how, how->taps, how->slopes, is_padded, 0);
+    else if (how->taps == 1) place_with(run, grid, how, 1, 0, 0, QUAD == 4 && !how->axis[0].origin);
+    else if (how->slopes) place_with(run, grid, how, 2, 1, 0, 0);
+    else place_with(run, grid, how, 2, 0, 0, 0);
     if (how->limit >= INT32_MAX) return 1;
     ivec room = {0};
     for (idx b = 0; b < run->bundles; b++) room |= (ireal)how->limit - run->bundle[b].at;
@@ -131,3 +136,58 @@ INLINE vec fill_share(const QuickBundle *bundle, real fill)
     const vec outside = 1 - (weight[0] + weight[1]) * (weight[2] + weight[3]);
     return masked(outside != 0, outside * fill);
 }
+
+/* A pass over a run's bundles. The loops copy it, so that it stays in registers. */
+typedef struct {
+    const QuickBundle *bundle, *end;
+    const QuickSlopes *slopes;
+    const real *image;
+    real *values, *grad_grid;
+    idx planes, area, across, down, points, lead, ahead;
+    real fill;
+    int fills; /* whether that is not 0 */
+} QuickPass;
+
+#if THNN_VECTOR_BYTES == 16
+#define EACH_DOUBLE LANES_2
+#elif THNN_VECTOR_BYTES == 32
+#define EACH_DOUBLE LANES_4
+#else
+#define EACH_DOUBLE LANES_8
+#endif
+
+/* As vec_gather_pairs, with offsets in units of `size` bytes. With AVX2 it takes fewer registers,
+ * which makes the loops 3 to 12% faster on Zen 3. */
+INLINE vec load_pairs(const void *p, const idx *at, const int size)
+{
+    typedef double pair __attribute__((aligned(1), may_alias));
+    typedef double pairs __attribute__((vector_size(sizeof(vec))));
+    if (size == sizeof(real) && (QUAD == 2 || LANES != 8)) return vec_gather_pairs(p, at);
+#define PAIR(i) (*(const pair *)((const char *)p + size * at[(i) / 2 * QUAD + (i) % 2]))
+    return (vec)(pairs){EACH_DOUBLE(PAIR)};
+}
+
+/* Reads a row of each window, as zip_quads would arrange its left and right pixels. */
+INLINE void load_row(vec pairs[2], const void *row, idx *at, const int size)
+{
+    /* Keeps the compiler from working out addresses that the loads get for free. */
+    __asm__("" : "+r"(row));
+    UNROLLED for (int i = 0; i < LANES && LANES <= 8; i++) __asm__("" : "+r"(at[i]));
+    pairs[0] = load_pairs(row, at, size), pairs[1] = load_pairs(row, at + QUAD / 2, size);
+}
+
+INLINE void zip_quads(vec pairs[2], vec left, vec right)
+{
+    pairs[0] = SHUFFLE(left, right, PICK_QUAD_LOW), pairs[1] = SHUFFLE(left, right, PICK_QUAD_HIGH);
+}
+
+INLINE void unzip_quads(vec sides[2], const vec pairs[2])
+{
+    sides[0] = SHUFFLE(pairs[0], pairs[1], PICK_QUAD_EVEN);
+    sides[1] = SHUFFLE(pairs[0], pairs[1], PICK_QUAD_ODD);
+}
+
+/* `watch` in one operation. */
+INLINE void watch_quickly(vec *check, vec value) { *check = vec_fma(value, (vec){0}, *check); }
+
+#endif
