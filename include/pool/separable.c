@@ -69,10 +69,16 @@ INLINE void pool_overlapping(const RowWindows *w, const idx stride, idx low, idx
         prefetch_vectors(w->x + w->x_ahead + done * stride, count);
         EACH_VECTOR result[v] = join(SO_FAR, is_long ? vec_load_some(AT(y), n) : tails[r][v], op);
         store_results(w, y, w->y + done * w->copies - i - y, result,
-                      op == PASS_WEIGHTED_SUM ? &scaling : NULL, op, i, back, count, n);
+                      op == PASS_WEIGHTED_SUM || is_long ? &scaling : NULL, op, i, back, count, n);
         if (r == w->rows - 1) break;
         TAKE(end, end + stride);
     }
+}
+
+/* One copy serves every kind of sum, since long windows leave little time in the epilogue. */
+NOINLINE void sum_long_windows(const RowWindows w, idx stride, idx low, idx high)
+{
+    ACROSS_COLUMNS(w.width, pool_overlapping, &w, stride, low, high, 1, PASS_COPIED_SUM);
 }
 
 /* Takes `scanned_windows` at a time. The first starts at row `first` of the axis. */
@@ -86,9 +92,10 @@ INLINE void pool_long_rows(RowWindows w, const PoolPass *p, idx first, const Pas
         const idx low = windows > 1 ? -first : 0;
         const idx high = windows > 1 ? axis->size - first : w.taps;
         w.rows = MIN(left, windows);
-        if (op == PASS_MAX || axis->span > LONGEST_DIRECT || low > 0
-            || high < w.taps + (w.rows - 1) * stride)
+        if (op == PASS_MAX)
             ACROSS_COLUMNS(w.width, pool_overlapping, &w, stride, low, high, 1, op);
+        else if (axis->span > LONGEST_DIRECT || low > 0 || high < w.taps + (w.rows - 1) * stride)
+            sum_long_windows(w, stride, low, high);
         else if (op != PASS_COPIED_SUM && are_crowded(&w, p))
             sum_crowded_rows(w);
         else if (stride == 1 || op == PASS_COPIED_SUM) /* Only a gradient has copies. */
@@ -125,6 +132,7 @@ INLINE void pool_matrices(const RowWindows *run, const PoolPass *p, const PassOp
         else if (w.taps == 1) pool_rows(w, 1, op);
         else if (w.taps == 2) pool_rows(w, 2, op);
         else if (w.taps == 3) pool_rows(w, 3, op);
+        else if (op == PASS_SPACED_ARGMAX) pool_rows(w, w.taps, op);
         else if (w.taps == 4 && op != PASS_COPIED_SUM && op != PASS_MAX) pool_rows(w, 4, op);
         else if (w.taps == 5 && op > PASS_MAX) pool_rows(w, 5, op);
         else pool_rows(w, w.taps, op);

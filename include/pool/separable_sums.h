@@ -91,7 +91,6 @@ NOINLINE void sum_in_bands(RowWindows w, const PoolPass *p)
             if (w.copies > 1 && w.taps == 1) SUM_BAND(1, PASS_COPIED_SUM);
             else if (w.copies > 1) SUM_BAND(w.taps, PASS_COPIED_SUM);
             else if (w.taps == 2) SUM_BAND(2, PASS_WEIGHTED_SUM);
-            else if (w.taps == 3) SUM_BAND(3, PASS_WEIGHTED_SUM);
             else SUM_BAND(w.taps, PASS_WEIGHTED_SUM);
         }
 }
