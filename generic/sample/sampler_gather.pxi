@@ -287,7 +287,7 @@ cdef void gather_quickly(
 ) noexcept nogil:
     """From a planar image. Only a repair needs a table."""
     cdef QuickTask task = QUICK_SLOPES if tile.grad_grid else QUICK_PLANAR
-    if quick_kernels(s.isa).gather(task, tile, all, &s.gathering):
+    if quick_kernels(s.isa).gather(task, tile, all, &s.gathering) == all.count:
         return
     cdef Gather some = all[0]
     cdef idx row, i, point
@@ -340,12 +340,13 @@ cdef void gather_chunk(const SamplerJob* job, idx n, idx piece, int worker) noex
         planes=s.planes, area=s.input.channel,
         lead=prefetch_lead(s, job.arrays.grid, n * s.points + start))
     cdef QuickTile tile
+    cdef idx done = 0
     if s.quick:
         tile = tile_at(job, n, start, rows)
         if not s.channels_in_lanes:
             gather_quickly(s, &tile, &all)
             return
-        if quick_kernels(s.isa).gather(QUICK_CHANNELS, &tile, &all, &s.gathering):
-            return
-    for row in range(rows):
-        gather_points(job, &all, n, start + row * s.columns, start + row * s.columns + count)
+        done = quick_kernels(s.isa).gather(QUICK_CHANNELS, &tile, &all, &s.gathering)
+    for _ in range(rows):
+        gather_points(job, &all, n, start + done, start + count)
+        start += s.columns

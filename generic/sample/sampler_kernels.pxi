@@ -90,7 +90,7 @@ cdef extern from "sample/sampler_quick.h" nogil:
         idx points, rows, pitch
 
     ctypedef struct QuickKernels:
-        bint gather(QuickTask, const QuickTile*, const Gather*, const Indexing*) nogil
+        idx gather(QuickTask, const QuickTile*, const Gather*, const Indexing*) nogil
 
     const QuickKernels* quick_kernels(int isa)
 

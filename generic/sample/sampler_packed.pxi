@@ -71,7 +71,7 @@ cdef bint packing_pays(const SamplerSchedule* s, const real* grid) noexcept nogi
 
 
 cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
-    """Threads that divide a block each pack all of it if it fits L2, and else share one pack."""
+    """A few threads that divide a block each pack all of it, which is faster than sharing one."""
     plan_windows(s, GATHER_QUAD)  # to learn whether the quick gather can take them
     s.quick = packs_quickly(s)
     s.depth, s.pixels = pack_depth(s), round_up(s.volume, 4)  # A pack ends with a cache line.
@@ -86,7 +86,7 @@ cdef void plan_packed_gather(SamplerSchedule* s) noexcept nogil:
     if s.batch * blocks % s.threads == 0 or s.batch * blocks >= 4 * s.threads:
         s.parts = 1
     s.shared = pack_bytes > LARGEST_PACK or (
-        pack_bytes >= 2 * BLOCK_BYTES and s.parts > s.batch * blocks)
+        pack_bytes >= 2 * BLOCK_BYTES and s.parts > 4 * s.batch * blocks)
     if s.shared:
         s.parts = SHARED_PARTS
     s.packed_gathers = blocks * s.parts
@@ -153,7 +153,7 @@ cdef void gather_packed(const SamplerJob* job, idx n, idx piece, int worker) noe
     if s.quick:
         tile = tile_at(job, n, start, 1)
         tile.values = <real*>tile.values + first * s.output.channel
-        if quick_kernels(s.isa).gather(QUICK_PACKED, &tile, &pack, &s.gathering):
+        if quick_kernels(s.isa).gather(QUICK_PACKED, &tile, &pack, &s.gathering) == pack.count:
             return
     pack.area = 1
     cdef real* output

@@ -102,15 +102,14 @@ cdef void warp_points(const WarpJob* warp, Gather* all, idx start, idx stop) noe
     cdef QuickTile tile = QuickTile(
         grid=grid, values=output, grad_grid=NULL, points=0, rows=1, pitch=0)
     all.count = stop - start
-    if s.quick and quick_kernels(s.isa).gather(warp.task, &tile, all, &s.gathering):
-        return
-    while start < stop:
-        all.count = min(s.run, stop - start)
+    cdef idx i = quick_kernels(s.isa).gather(warp.task, &tile, all, &s.gathering) if s.quick else 0
+    while i < stop - start:
+        all.count = min(s.run, stop - start - i)
         if warp.task == QUICK_BYTES:
-            gather_bytes(s, all, grid, <unsigned char*>output)
+            gather_bytes(s, all, grid + 2 * i, <unsigned char*>output + i * point_bytes)
         else:
-            gather_run(s, all, grid, <real*>output, NULL)
-        start, grid, output = start + s.run, grid + 2 * s.run, output + s.run * point_bytes
+            gather_run(s, all, grid + 2 * i, <real*>(output + i * point_bytes), NULL)
+        i += s.run
 
 
 cdef void warp_piece(const void* context, idx piece, int worker) noexcept nogil:

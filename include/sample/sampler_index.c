@@ -74,7 +74,7 @@ INLINE ivec index_axis(WindowBundle *bundle, ivec *offset, vec c, const LaneAxis
     const int slopes = how->slopes;
     AxisBounds bounds = {{0}, vec_splat(axis->end), vec_splat(axis->first), vec_splat(axis->last)};
     Place p;
-    AxisWindow w = {0};
+    AxisWindow w; /* Clearing it can cost as much as filling it. */
     idx anchor[LANES];
     ivec stopped = {0}, odd = {0};
     if (huge) {
@@ -147,7 +147,8 @@ INLINE void index_listed(IndexRun *restrict run, const Indexing *restrict how, c
         WindowBundle *const bundle = run->table + b;
         const real *grid = run->grid + b * LANES * axes;
         vec c[3];
-        ivec offset = {0}, moved[3] = {{0}};
+        ivec offset = {0}, moved[3];
+        moved[0] = moved[1] = moved[2] = offset;
         __builtin_prefetch(grid + AHEAD);
         if (__builtin_expect(left < LANES + (axes == 3), 0))
             grid = padded_points(last, grid, left, axes);

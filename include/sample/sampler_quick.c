@@ -17,7 +17,7 @@ INLINE QuickLoop *loop_for(QuickTask task, idx planes, int taps)
 }
 
 /* A row's last bundle overlaps the one before it. The loops that write too much get a buffer. */
-static int gather_tile(QuickTask task, const QuickTile *tile, const Gather *gather,
+static idx gather_tile(QuickTask task, const QuickTile *tile, const Gather *gather,
                        const Indexing *how)
 {
     QuickLoop *const loop = loop_for(task, gather->planes, how->taps);
@@ -32,7 +32,7 @@ static int gather_tile(QuickTask task, const QuickTile *tile, const Gather *gath
         .across = how->axis[0].step, .down = how->axis[1].step, .points = tile->points,
         .ahead = tile->rows > 1 ? 2 * tile->pitch : QUICK_AHEAD, .fill = how->fill,
         .fills = how->fill != 0};
-    int finite = 1;
+    idx final = gather->count;
     for (int a = 0; a < 2; a++) set_lane_axis(&run.axis[a], how, a);
     run.ahead = pass.ahead;
     for (idx row = 0; row < tile->rows; row++)
@@ -40,14 +40,17 @@ static int gather_tile(QuickTask task, const QuickTile *tile, const Gather *gath
             const idx start = MIN(next, gather->count - LANES), point = row * tile->pitch + start;
             char *const values = (char *)tile->values + point * point_bytes;
             run.bundles = MIN((gather->count - start) / LANES, QUICK_BUNDLES);
-            if (!place_run(&run, tile->grid + 2 * point, how)) return 0;
-            pass.end = run.bundle + run.bundles;
+            const idx usable = place_run(&run, tile->grid + 2 * point, how);
+            pass.end = run.bundle + usable;
             pass.values = is_buffered ? (real *)buffer : (real *)values;
             if (task == QUICK_SLOPES) pass.grad_grid = tile->grad_grid + 2 * point;
-            finite &= loop(&pass);
-            if (is_buffered) memcpy(values, buffer, run.bundles * LANES * point_bytes);
+            if (!loop(&pass)) final = MIN(final, start);
+            if (is_buffered) memcpy(values, buffer, usable * LANES * point_bytes);
+            if (usable == run.bundles) continue;
+            final = MIN(final, start + usable * LANES);
+            break;
         }
-    return finite;
+    return final;
 }
 
 KERNELS(QuickKernels, quick_kernels) = {gather_tile};

@@ -31,10 +31,11 @@ typedef struct {
 } QuickTile;
 
 typedef struct {
-    /* The image is not huge, and has two rows and two columns or more. Returns 0 if a result is not
-     * finite or a point would have to be deferred. The tile is then to be done again with a table,
-     * though a planar output or the grid's gradient only needs repairs. */
-    int (*gather)(QuickTask, const QuickTile *, const Gather *, const Indexing *);
+    /* The image is not huge, and has two rows and two columns or more. Returns how many points of
+     * each row are final. It falls short if a result is not finite, or if a point would have to be
+     * deferred. With a table, the others are then to be done again, or for a task that is not
+     * channels-last, repaired. */
+    idx (*gather)(QuickTask, const QuickTile *, const Gather *, const Indexing *);
 } QuickKernels;
 
 KERNEL_TABLE(QuickKernels, quick_kernels)

@@ -87,8 +87,8 @@ INLINE void place_with(QuickRun *restrict run, const real *grid, const Indexing 
     }
 }
 
-/* Returns whether no point would have to be deferred. */
-NOINLINE int place_run(QuickRun *restrict run, const real *grid, const Indexing *restrict how)
+/* Returns how many bundles come before the first with a point that would have to be deferred. */
+NOINLINE idx place_run(QuickRun *restrict run, const real *grid, const Indexing *restrict how)
 {
     const int is_padded = how->padding != OUTSIDE_ZEROS;
     if (is_padded) bring_within_reach(run, grid, how->padding == OUTSIDE_REFLECTION);
@@ -98,10 +98,9 @@ NOINLINE int place_run(QuickRun *restrict run, const real *grid, const Indexing 
     else if (how->taps == 1) place_with(run, grid, how, 1, 0, 0, QUAD == 4 && !how->axis[0].origin);
     else if (how->slopes) place_with(run, grid, how, 2, 1, 0, 0);
     else place_with(run, grid, how, 2, 0, 0, 0);
-    if (how->limit >= INT32_MAX) return 1;
-    ivec room = {0};
-    for (idx b = 0; b < run->bundles; b++) room |= (ireal)how->limit - run->bundle[b].at;
-    return !vec_any(room < 0);
+    for (idx b = 0; b < run->bundles && how->limit < INT32_MAX; b++)
+        if (vec_any(run->bundle[b].at > (ireal)how->limit)) return b;
+    return run->bundles;
 }
 
 /* Scalar loads, which `volatile` insists on, are faster than taking a vector apart. */

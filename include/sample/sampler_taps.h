@@ -57,6 +57,7 @@ INLINE void linear_window(AxisWindow *w, Place p, const AxisBounds *bounds, cons
     const vec beyond = p.cell - w->start;
     w->moved = beyond != 0;
     linear_weights(w->weight, beyond + p.fraction);
+    w->slope[0] = w->slope[1] = (vec){0};
     if (slopes) linear_slopes(w->slope, beyond);
 }
 
@@ -64,9 +65,9 @@ INLINE void linear_window(AxisWindow *w, Place p, const AxisBounds *bounds, cons
 NOINLINE void fold_taps(AxisWindow *w, const vec *first, const AxisBounds *bounds,
                         const Indexing *how)
 {
-    const AxisWindow was = *w;
     const real gap = !how->align_corners;
-    UNROLLED for (int j = 0; j < 4; j++) w->weight[j] = w->slope[j] = was.weight[0] * 0;
+    vec weight[4], slope[4];
+    UNROLLED for (int j = 0; j < 4; j++) weight[j] = slope[j] = w->weight[0] * 0;
     for (int t = 0; t < 4; t++) {
         vec pixel = *first + (real)t;
         if (how->padding == OUTSIDE_REFLECTION) {
@@ -75,11 +76,12 @@ NOINLINE void fold_taps(AxisWindow *w, const vec *first, const AxisBounds *bound
         }
         if (how->padding != OUTSIDE_ZEROS) pixel = clipped(pixel, bounds->zero, bounds->end);
         UNROLLED for (int j = 0; j < 4; j++) {
-            const ivec here = pixel - was.start == (real)j;
-            w->weight[j] += masked(here, was.weight[t]);
-            w->slope[j] += masked(here, was.slope[t]);
+            const ivec here = pixel - w->start == (real)j;
+            weight[j] += masked(here, w->weight[t]);
+            slope[j] += masked(here, w->slope[t]);
         }
     }
+    UNROLLED for (int j = 0; j < 4; j++) w->weight[j] = weight[j], w->slope[j] = slope[j];
 }
 
 /* The kernel of Keys, "Cubic convolution interpolation for digital image processing", 1981, with
