@@ -130,14 +130,17 @@ cdef real least_middle(
 
 
 cdef real largest_in_core(
-    const TileRun* run, const OffsetRange* core, idx t, idx y, idx x
+    const TileRun* run, const OffsetRange* core, idx t, idx y, idx x, real enough
 ) noexcept nogil:
+    """The search stops at the first place that reaches `enough`."""
     cdef real largest = 0
     cdef idx i, j, k
     for i in range(t, t + core[0].length):
         for j in range(y + core[1].first, y + core[1].first + core[1].length):
             for k in range(x + core[2].first, x + core[2].first + core[2].length):
                 largest = max(largest, max_abs_at(run, i, j, k))
+                if largest >= enough:
+                    return largest
     return largest
 
 
@@ -154,11 +157,11 @@ cdef Verdict judge_tile(
     for t in range(tile.size[0]):
         for y in range(tile.size[1]):
             for x in range(tile.size[2]):
-                size = largest_in_core(tile, core, t, y, x)
+                size = largest_in_core(tile, core, t, y, x, quiet)
                 if size < quiet and tiling.geometry.target.phases > 1:
                     edge = [core[0], core_of(tiling, 1, tile.tiles.y * tiling.height + y),
                             core_of(tiling, 2, tile.tiles.x * tiling.width + x)]
-                    size = largest_in_core(tile, edge, t, y, x)
+                    size = largest_in_core(tile, edge, t, y, x, quiet)
                 if size < quiet:
                     redone[(t * tiling.height + y) * tiling.width + x] = QUIET if size else BLANK
                     verdict.needs_repair = True
