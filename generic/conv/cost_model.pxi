@@ -51,19 +51,20 @@ cdef struct Features:
     double depth_points  # the tile points that are transformed along the depth too
     double phased_points  # those of planar arrays whose phases are packed before the transpose
     double row_points  # vectors through the transforms of row pairs
-    double filter_points, gradient_filter_points  # vectors through Winograd's filter transforms
+    double filter_points  # vectors through Winograd's filter transforms
+    double guarded_taps  # vectors of its weight's gradient, which are stored, judged and added
     double winograd_frames, winograd_calls  # fixed costs: per planar frame and block, and per pass
 
 
 # Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
 # count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
 cdef Features COSTS = Features(
-    multiply_adds=0.169, narrow_multiply_adds=0.0801, distant_multiply_adds=0.00776,
-    dot_multiply_adds=0.0103, col2im_multiply_adds=0.219, source_loads=0.091, dot_products=1.11,
-    moved_vectors=1.09, transposed_vectors=2.49, copied_rows=1.83, strided_elements=0.446,
-    reordered_weights=0.769, col2im_scatters=26.8,
-    tile_points=2.37, depth_points=0.607, phased_points=1, row_points=1.29, filter_points=1.26,
-    gradient_filter_points=4.11, winograd_frames=203, winograd_calls=2990, long_points=0.37,
+    multiply_adds=0.167, narrow_multiply_adds=0.0855, distant_multiply_adds=0.00315,
+    dot_multiply_adds=0.00708, col2im_multiply_adds=0.223, source_loads=0.0969, dot_products=1.1,
+    moved_vectors=1.02, transposed_vectors=2.41, copied_rows=1.66, strided_elements=0.44,
+    reordered_weights=0.746, col2im_scatters=29.2, tile_points=2.37, long_points=0.185,
+    depth_points=0.606, phased_points=0.787, row_points=1.28, filter_points=1.44, guarded_taps=13.9,
+    winograd_frames=192, winograd_calls=1610,
 )
 
 
@@ -247,7 +248,7 @@ cdef bint count_winograd(
     cdef double bytes_ = points * filters * lanes * sizeof(real)
     cdef bint share = shares_filters(job, tiles, bytes_)
     if gradient:
-        f.gradient_filter_points = filters * points
+        f.filter_points, f.guarded_taps = filters * points, filters * slots
     elif not keeps_transformed(job, tiles, bytes_):
         f.filter_points = filters * points * (1 if share else ceil(tiles / LARGE_TILE_BOX))
     if not (gradient or job.constant_weight):
