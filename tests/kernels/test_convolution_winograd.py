@@ -88,7 +88,7 @@ def test_deep_tall_tiles_keep_the_promised_accuracy(offset, rng):
 
 
 def test_plans_with_square_and_tall_tiles_share_an_operator(dtype, rng):
-    layer = Layer("plain", 1, 1, 32, 32, (tall_height(dtype), 40), 3, 1, 1).draw(rng, dtype)
+    layer = Layer("plain", 1, 1, 24, 32, (tall_height(dtype), 40), 3, 1, 1).draw(rng, dtype)
     operator, want, tall = create(layer), layer.definition()[0], []
     for rows in (tall_height(dtype), 4):
         x, y = layer.x[:, :, :rows].copy(), want[:, :, :rows].astype(dtype)
