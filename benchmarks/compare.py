@@ -85,7 +85,7 @@ def compare(
             error = max(error, difference([job.written[n] for n in results], [*results.values()]))
             samples = samples or {n: sample(result).tolist() for n, result in results.items()}
             timers[name] = partial(peer.ask, "time", name)
-    times = race(timers, 2, 0.02) if quick or brief else race(timers, 3, 0.03)
+    times = race(timers, 4, 0.02) if quick or brief else race(timers, 3, 0.03)
     ours = times.pop(OURS)
     # The cache keeps each peer's best, so that one busy spell does not flatter later runs.
     earlier = saved["times"] if saved else {}
