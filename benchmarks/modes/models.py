@@ -123,6 +123,12 @@ def score_table(rows: Sequence[Record], text: Table = markdown_table) -> str:
     return text(SCORES, [score(kind, own) for kind, own in kinds.items()])
 
 
+def headline_table(rows: Sequence[Record]) -> str:
+    """The scores without the targets, which mean little to a user."""
+    columns = [column for column in SCORES if column.name != "target"]
+    return score_table(rows, lambda _, scores: markdown_table(columns, scores))
+
+
 def totals(steps: Sequence[Record], **names: str) -> Record:
     time, floor, flops = (sum(step[name] for step in steps) for name in ("time", "floor", "flops"))
     rates = {"of floor": floor / time, "GFLOP/s": flops / time / 1e9} if time else {}
