@@ -155,11 +155,12 @@ enum {
     TAIL_STEP = SWEPT_WIDTH + LINE,
 };
 
-/* The sweeps prefetch nothing, so they lose where something has to be. */
+/* The sweeps prefetch nothing, so they lose where something has to be. They take at most `taps`
+ * windows, and a gradient's shorter stride phases can have one more. */
 INLINE int are_crowded(const RowWindows *w, const PoolPass *p)
 {
     return p->axis->stride == 1 && w->x_step * sizeof(real) % CROWDED_BYTES == 0
-           && w->width >= LANES && !p->wanted && !p->streams;
+           && w->rows <= w->taps && w->width >= LANES && !p->wanted && !p->streams;
 }
 
 /* Tail j is tail j + 1 and row j of x, for the `rows` rows before row `end`. A tail has a slot for

@@ -86,6 +86,7 @@ def test_random_shapes_match_the_definition(dtype, isa, rng):
         ((1500, 6), 18, 1),
         ((2, 60, 512), 11, 1),
         ((75, 1536), 32, 1),
+        ((130, 512), 33, 2),
     ],
 )
 def test_large_shapes_match_the_definition(shape, kernel, stride, dtype, isa, rng):

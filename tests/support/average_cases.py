@@ -58,6 +58,7 @@ LARGE = {
     "wide rows with gaps": average((2, 9, 2306), 2, 1, 2),
     "the longest window that slides": average((3, 40, 90), 2, 16, (1, 2), 8),
     "long windows": average((3, 90, 700), 2, (35, 41), (1, 2), (17, 20), padded=False),
+    "uneven stride phases down crowded rows": average((1, 70, 512), 2, (15, 21), (2, 21)),
     "a kernel beyond the input": average((9, 3, 4), 2, (5, 8), 1, (2, 4)),
     "a ceil-mode window beyond the input": average((9, 3, 4), 2, 5, 5, ceil=True),
     "one column": average((60, 1001, 1), 2, 3, (2, 1), 1),
