@@ -79,11 +79,14 @@ cdef void run_step(const Execution* run, const Step* step) noexcept nogil:
     for i in range(MOST_OPERANDS):
         data[i] = address(run, step.locations[i]) if i < step.operands else NULL
     cdef char* workspace = address(run, step.workspace)
-    set_up((<Runnable>step.plan).workspace, workspace,
-           WorkerMemory(first=address(run, step.own), step=run.worker_step))
+    cdef WorkerMemory own = WorkerMemory(first=address(run, step.own), step=run.worker_step)
+    set_up((<Runnable>step.plan).workspace, workspace, own)
     (<Runnable>step.plan).execute(data, workspace, &report)
     if SANITIZED:
         unpoison(run.bases[0], run.arena_size)
+        # These two may lie in an output that is written later, and not in the arena.
+        unpoison(workspace, step.workspace.size)
+        unpoison(own.first, step.own.size)
 
 
 cdef void run_for_a_while(void* context) noexcept nogil:
