@@ -36,7 +36,7 @@ cdef struct WeightGradient:
     BlockSum sum_block
     idx sources, targets  # per block
     idx source_blocks, blocks
-    idx judged  # A guard judges so many target planes at a time, and no block has fewer.
+    idx judged  # A guard judges so many target planes at a time, on any thread count.
     idx boxes, shares
     idx run  # how many boxes one call of sum_block may take
     bint transposed  # whether a block is (sources * taps, targets), and not the reverse

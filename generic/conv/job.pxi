@@ -69,7 +69,7 @@ cdef struct ConvJob:
     const ReorderKernels* reorder
     const SumKernels* summation
     int isa, threads
-    Workspace* reserved
+    Workspace* reserved  # the plan's layout of its workspace, which a run reads too
     idx packed_size  # what reserve_packed has handed out for one group
 
     # Only a run sets these, at the group that it is working on.
