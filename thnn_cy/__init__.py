@@ -20,7 +20,7 @@ from ._loading import load
 from ._saving import save
 from ._warp import warp
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "accGradParameters",
     "get_include",
