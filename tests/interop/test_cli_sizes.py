@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
+from support.processes import SANITIZED
 
 import thnn_cy
 from thnn_cy import nn
@@ -130,6 +131,7 @@ def test_a_run_that_cannot_be_tiled_says_what_it_needs(
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer reserves terabytes of address space")
 def test_a_limit_on_the_address_space_counts(command, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Each thread takes some of it.
     thnn_cy.save(wide(nn.InstanceNormalization(32)), "net.t7")

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support.layer_cases import CASES, draw, name_of
+from support.processes import SANITIZED
 
 import thnn_cy
 from thnn_cy import nn, t7
@@ -175,6 +176,7 @@ def test_a_gradient_that_is_nearly_all_zeros_comes_back(position, path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer fills fresh memory")
 def test_loading_does_not_touch_the_memory_of_zeros(path):
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
