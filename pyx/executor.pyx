@@ -37,6 +37,7 @@ cdef struct Step:
     void* plan  # a Runnable
     int operands
     Location workspace, own  # the shared block, and the workers' own
+    idx worker_step
     Location locations[MOST_OPERANDS]
 
 
@@ -44,7 +45,7 @@ cdef struct Execution:
     const Step* steps
     idx next, count
     char** bases
-    idx arena_size, worker_step
+    idx arena_size
     double total  # seconds so far
     double* seconds  # each step's time
 
@@ -79,7 +80,7 @@ cdef void run_step(const Execution* run, const Step* step) noexcept nogil:
     for i in range(MOST_OPERANDS):
         data[i] = address(run, step.locations[i]) if i < step.operands else NULL
     cdef char* workspace = address(run, step.workspace)
-    cdef WorkerMemory own = WorkerMemory(first=address(run, step.own), step=run.worker_step)
+    cdef WorkerMemory own = WorkerMemory(first=address(run, step.own), step=step.worker_step)
     set_up((<Runnable>step.plan).workspace, workspace, own)
     (<Runnable>step.plan).execute(data, workspace, &report)
     if SANITIZED:
@@ -103,26 +104,25 @@ cdef void run_for_a_while(void* context) noexcept nogil:
 cdef class Executor:
     """`locations` has a list for each plan: a Location for its workspace, and one for each operand.
 
-    The workers' own blocks are `worker_step` apart in `own`, and serve all the plans.
+    `own` has a pair for each: the Location of the workers' own blocks, and their distance.
     Nothing is checked, so the caller answers for their sizes and alignment.
     """
 
     cdef tuple plans
     cdef cnp.ndarray steps
-    cdef idx worker_step
     cdef bint works_alone  # whether a run has shown that other threads would not help
 
-    def __cinit__(self, plans, locations, own, idx worker_step):
-        self.plans, self.worker_step = tuple(plans), worker_step
+    def __cinit__(self, plans, locations, own):
+        self.plans = tuple(plans)
         self.steps = np.zeros(len(self.plans) * sizeof(Step), np.uint8)
         cdef Step* step = <Step*>cnp.PyArray_DATA(self.steps)
         cdef Runnable plan
         cdef int i
-        for plan, (workspace, *operands) in zip(self.plans, locations, strict=True):
+        for plan, (workspace, *operands), blocks in zip(self.plans, locations, own, strict=True):
             if not plan.workspace or len(operands) != len(plan.operands):
                 raise TypeError(f"a plan takes {len(plan.operands)} arrays, not {len(operands)}")
             step.plan, step.operands, step.workspace = <void*>plan, len(operands), read(workspace)
-            step.own = read(own)
+            step.own, step.worker_step = read(blocks[0]), blocks[1]
             for i in range(step.operands):
                 step.locations[i] = read(operands[i])
             step += 1
@@ -135,7 +135,7 @@ cdef class Executor:
         cdef Execution run = Execution(
             steps=<Step*>cnp.PyArray_DATA(self.steps), next=0, count=len(self.plans),
             bases=<char**>(times + len(self.plans)), arena_size=len(bases[0]),
-            worker_step=self.worker_step, total=0, seconds=times,
+            total=0, seconds=times,
         )
         cdef idx i
         for i in range(len(bases)):

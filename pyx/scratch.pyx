@@ -151,11 +151,12 @@ cdef idx worker_step(const Workspace* workspace) noexcept nogil:
 cdef char* take_workspace(State* state, const Workspace* workspace) noexcept nogil:
     """The shared block for one run of a plan, from the call's scratch. NULL if the call failed."""
     cdef WorkerMemory own = WorkerMemory(first=NULL, step=worker_step(workspace))
+    cdef char* shared = <char*>scratch(state, workspace.bytes, 1)
     if own.step:
         own.first = <char*>scratch(state, workspace.workers, own.step)
-    cdef char* shared = <char*>scratch(state, workspace.bytes, 1)
-    if shared:
-        set_up(workspace, shared, own)
+    if state.status:
+        return NULL
+    set_up(workspace, shared, own)
     return shared
 
 

@@ -24,6 +24,7 @@ cdef enum:
     DEEPEST_FUSED = 1024  # `multiply_few` adds up short sums, and more of them would drift.
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
     KEPT_BYTES = 512 << 10  # the same for those that outlast a run
+    KEPT_TILES = 64
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
 
     # The time of one element of a transformed tile or filter, in multiplications.
@@ -142,7 +143,7 @@ cdef inline bint keeps_transformed(const ConvJob* job, double tiles, double byte
     That is about four times its plain size. A network's larger ones would come from main memory,
     and many tiles repay a transform in each run.
     """
-    return job.constant_weight and tiles <= LARGE_TILE_BOX and bytes_ * job.groups <= KEPT_BYTES
+    return job.constant_weight and tiles <= KEPT_TILES and bytes_ * job.groups <= KEPT_BYTES
 
 
 cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_) noexcept nogil:

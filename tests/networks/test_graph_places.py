@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.graphs import check, graph_of
 
-from thnn_cy.graph.memory import place
+from thnn_cy.graph.memory import place, worker_memory
 from thnn_cy.graph.operators.elementwise import apply
 from thnn_cy.graph.operators.rearranging import Broadcast, Concatenate, Reshape, Slice, Transpose
 from thnn_cy.graph.program import Arenas, Program
@@ -133,3 +133,14 @@ def test_each_output_owns_its_memory(rng):
     outputs = Program(graph_of(build, x)).run([x], Arenas())
     assert all(output.base is None and output is not x for output in outputs)
     assert len(set(map(id, outputs))) == len(outputs)
+
+
+def test_steps_share_the_workers_memory_unless_that_raises_the_peak():
+    megabyte = 1 << 20
+    blocks = [(2, megabyte), (0, 0), (2, 2 * megabyte), (2, 8 * megabyte), (1, megabyte)]
+    places = worker_memory(blocks, [Buffer(30 * megabyte, first=0, last=2)])
+    assert places == [places[0]] * 3 + [places[3]] * 2
+    assert [(p.buffer.first, p.buffer.last, p.buffer.size, p.distance) for p in places[2:4]] == [
+        (0, 2, 4 * megabyte, 2 * megabyte),
+        (3, 4, 16 * megabyte, 8 * megabyte),
+    ]

@@ -1,7 +1,8 @@
 """Places buffers in one arena, so that those whose lifetimes do not overlap share memory."""
 
 import bisect
-from collections.abc import Collection, Iterable
+import itertools
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from .views import Buffer
@@ -115,6 +116,38 @@ def heirs(buffers: set[Buffer], overwrites: Overwrites) -> dict[Buffer, Buffer]:
         ):
             found[target], source.last = source, target.last
     return found
+
+
+class WorkerMemory(NamedTuple):
+    buffer: Buffer
+    distance: int  # From one worker's block to the next one's.
+
+
+def worker_memory(blocks: list[tuple[int, int]], buffers: list[Buffer]) -> list[WorkerMemory]:
+    """Places for the workers' own blocks, given their number and least distance in each step.
+
+    A block that moves has to be fetched from another core. So neighbouring steps share one place,
+    for as long as that hardly raises the peak of the memory that is in use.
+    """
+    changes = [0] * (len(blocks) + 1)
+    for buffer in buffers:
+        changes[buffer.first] += buffer.size
+        changes[buffer.last + 1] -= buffer.size
+    needs = [(*b, used) for b, used in zip(blocks, itertools.accumulate(changes), strict=False)]
+
+    def total(need: Sequence[int]) -> int:
+        workers, distance, used = need
+        return workers * distance + used
+
+    limit = max(map(total, needs), default=0) + LARGE_ARENA
+    places: list[WorkerMemory] = []
+    while (first := len(places)) < len(needs):
+        last, most = first, list(needs[first])
+        while last + 1 < len(needs) and total(more := [*map(max, most, needs[last + 1])]) <= limit:
+            last, most = last + 1, more
+        buffer = Buffer(most[0] * most[1], first=first, last=last)
+        places += [WorkerMemory(buffer, most[1])] * (last + 1 - first)
+    return places
 
 
 def place(

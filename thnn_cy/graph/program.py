@@ -10,7 +10,7 @@ import numpy as np
 
 from .._fork import import_module
 from .batching import batch_of, for_samples, samples_at_once
-from .memory import ALIGNMENT, place
+from .memory import ALIGNMENT, place, worker_memory
 from .operators.rearranging import concatenated_parts
 from .schedule import Scheduler, Step
 from .values import Graph, Type
@@ -94,17 +94,6 @@ def call_step(function: Any, label: str, operands: list[Operand], bases: Sequenc
         raise kind(f"{label}: {error}" if label else str(error)) from error
 
 
-def worker_memory(steps: list[Step]) -> tuple[Buffer, int]:
-    """One buffer for the workers' own blocks in all the steps, and the distance between those.
-
-    If a worker's block moved from step to step, it would have to be fetched from another core.
-    """
-    blocks = [step.plan.worker_blocks if step.plan else (0, 0) for step in steps]
-    users = [number for number, (workers, _) in enumerate(blocks) if workers] or [0]
-    workers, distance = (max((block[i] for block in blocks), default=0) for i in (0, 1))
-    return Buffer(workers * distance, first=users[0], last=users[-1]), distance
-
-
 class Routine:
     """The steps that take some samples, or all of them, through a graph."""
 
@@ -118,8 +107,11 @@ class Routine:
         self.places = {buffer: (base, 0) for base, buffer in enumerate(outside, 1)}
         inside = [buffer for buffer in used if buffer not in self.places]
         inside += [step.workspace for step in self.steps if step.workspace]
-        self.own, self.worker_step = worker_memory(self.steps)
-        placement = place([*inside, self.own], scheduler.outputs, scheduler.overwrites)
+        blocks = [step.plan.worker_blocks if step.plan else (0, 0) for step in self.steps]
+        own = worker_memory(blocks, inside)
+        self.own = {step.workspace: memory for step, memory in zip(self.steps, own, strict=True)}
+        inside += dict.fromkeys(memory.buffer for memory in own)
+        placement = place(inside, scheduler.outputs, scheduler.overwrites)
         self.arena_size = placement.size
         self.places |= {buffer: (0, offset) for buffer, offset in placement.offsets.items()}
         for buffer, host in placement.hosts.items():
@@ -150,8 +142,7 @@ class Routine:
                 + [located(view.buffer, view.offset * view.dtype.itemsize) for view in step.views]
                 for step in steps
             ],
-            located(self.own),
-            self.worker_step,
+            [(located(own.buffer), own.distance) for own in (self.own[s.workspace] for s in steps)],
         )
         return stretch
 
