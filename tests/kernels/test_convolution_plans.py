@@ -119,9 +119,9 @@ def test_an_infinite_weight_of_a_transposed_layer_spares_the_far_edges(dtype):
 def test_grouped_plans_share_the_weights_that_the_first_one_packed(shape, algorithm, rng):
     layer = Layer(*LARGE[shape]).draw(rng, np.float32)
     operator, output = create(layer), layer.definition()[0]
-    run(operator, layer.x, algorithm=algorithm)
+    run(operator, np.concatenate([layer.x] * 2), algorithm=algorithm)
     layer.weight[...] = np.nan  # A plan that packed or read it again would show this.
-    assert_close(run(operator, layer.x[:1], algorithm=algorithm, bias=layer.bias), output[:1])
+    assert_close(run(operator, layer.x, algorithm=algorithm, bias=layer.bias), output)
 
 
 def test_one_operator_serves_any_shape_algorithm_and_instruction_set(isa, rng):
