@@ -14,6 +14,7 @@ import thnn_cy
 from thnn_cy._quota import cpu_quota
 
 torch = pytest.importorskip("torch")
+flop_counter = pytest.importorskip("torch.utils.flop_counter")
 ours = pytest.importorskip("thnn_cy.torch")
 F = torch.nn.functional
 assert_close = torch.testing.assert_close
@@ -345,7 +346,7 @@ def test_other_derivatives_raise():
 def test_modes_tracers_and_transforms_see_the_operator():
     x, weight = draw(IMAGES, FILTERS)
     want = F.conv2d(x, weight)
-    with torch.utils.flop_counter.FlopCounterMode(
+    with flop_counter.FlopCounterMode(
         display=False, custom_mapping={torch.ops.thnn_cy.conv2d: lambda *_, **__: 7}
     ) as counter:
         assert_close(ours.conv2d(x, weight), want)
