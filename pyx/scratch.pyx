@@ -31,7 +31,8 @@ cdef enum:
     LINE = 64
     HUGE_PAGE = 2 << 20
     SMALLEST_BLOCK = 64 << 10
-    PREFETCH_REACH = 128 << 10  # Zen 3 follows a stride about this far beyond a buffer.
+    # Workers' blocks that lie closer than this slow each other on Zen 3, probably by prefetching.
+    PREFETCH_REACH = 128 << 10
     # The block that is kept may have this size, and more for each thread after the first. A wide
     # convolution needs up to 10 MB a thread, and takes twice as long if it gets fresh pages.
     LARGEST_KEPT = 64 << 20

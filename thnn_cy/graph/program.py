@@ -10,7 +10,7 @@ import numpy as np
 
 from .._fork import import_module
 from .batching import batch_of, for_samples, samples_at_once
-from .memory import ALIGNMENT, place, worker_memory
+from .memory import ALIGNMENT, WorkerMemory, place, worker_memory
 from .operators.rearranging import concatenated_parts
 from .schedule import Scheduler, Step
 from .values import Graph, Type
@@ -109,7 +109,6 @@ class Routine:
         inside += [step.workspace for step in self.steps if step.workspace]
         blocks = [step.plan.worker_blocks if step.plan else (0, 0) for step in self.steps]
         own = worker_memory(blocks, inside)
-        self.own = {step.workspace: memory for step, memory in zip(self.steps, own, strict=True)}
         inside += dict.fromkeys(memory.buffer for memory in own)
         placement = place(inside, scheduler.outputs, scheduler.overwrites)
         self.arena_size = placement.size
@@ -117,9 +116,10 @@ class Routine:
         for buffer, host in placement.hosts.items():
             self.places[buffer] = self.places[host]
         self.stretches: list[Callable[..., Any]] = []
-        for native, group in itertools.groupby(self.steps, lambda step: step.plan is not None):
-            steps = list(group)
-            self.stretches += [self.native(steps)] if native else map(self.python, steps)
+        pairs = zip(self.steps, own, strict=True)
+        for native, group in itertools.groupby(pairs, lambda pair: pair[0].plan is not None):
+            steps, memory = zip(*group, strict=True)
+            self.stretches += [self.native(steps, memory)] if native else map(self.python, steps)
 
     def operand(self, view: View) -> Operand:
         (base, offset), itemsize = self.places[view.buffer], view.dtype.itemsize
@@ -130,7 +130,7 @@ class Routine:
         operands = list(map(self.operand, step.views))
         return functools.partial(call_step, step.function, step.node.label, operands)
 
-    def native(self, steps: list[Step]) -> Callable[..., Any]:
+    def native(self, steps: Sequence[Step], own: Sequence[WorkerMemory]) -> Callable[..., Any]:
         def located(buffer: Buffer | None, offset: int = 0) -> tuple[int, ...]:
             assert buffer
             return *self.places[buffer], buffer.size, offset
@@ -142,7 +142,7 @@ class Routine:
                 + [located(view.buffer, view.offset * view.dtype.itemsize) for view in step.views]
                 for step in steps
             ],
-            [(located(own.buffer), own.distance) for own in (self.own[s.workspace] for s in steps)],
+            [(located(memory.buffer), memory.distance) for memory in own],
         )
         return stretch
 
