@@ -21,3 +21,4 @@ cdef class Kept:
 
 cdef Images read_images(str name, object array, int axes, int itemsize, bint written) except *
 cdef int raise_failure(State* state) except -1
+cdef object array_in(Kept owner, const void* data, int itemsize, tuple shape, tuple steps)

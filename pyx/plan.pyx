@@ -29,10 +29,25 @@ cdef int raise_failure(State* state) except -1:
     return 0
 
 
+cdef inline int type_number(int itemsize) noexcept:
+    return cnp.NPY_FLOAT32 if itemsize == 4 else cnp.NPY_FLOAT64
+
+
+cdef object array_in(Kept owner, const void* data, int itemsize, tuple shape, tuple steps):
+    """A read-only array of floats in the owner's memory, which keeps the owner alive."""
+    cdef cnp.npy_intp lengths[8]
+    cdef cnp.npy_intp strides[8]
+    for axis in range(len(shape)):
+        lengths[axis], strides[axis] = shape[axis], steps[axis] * itemsize
+    array = cnp.PyArray_New(cnp.ndarray, len(shape), lengths, type_number(itemsize), strides,
+                            <void*>data, 0, 0, None)
+    cnp.set_array_base(array, owner)
+    return array
+
+
 cdef Images read_images(str name, object array, int axes, int itemsize, bint written) except *:
     """Refuses an array of another rank or dtype, or whose strides no Layout describes."""
-    cdef int typenum = cnp.NPY_FLOAT32 if itemsize == 4 else cnp.NPY_FLOAT64
-    if not cnp.PyArray_Check(array) or cnp.PyArray_TYPE(array) != typenum:
+    if not cnp.PyArray_Check(array) or cnp.PyArray_TYPE(array) != type_number(itemsize):
         raise TypeError(f"{name} is not an array of float{8 * itemsize}")
     cdef cnp.ndarray given = array
     cdef int axis, first = given.ndim - axes

@@ -74,7 +74,7 @@ cdef enum:
     FEWEST_IN_LANES = 8  # Fewer channels leave too many of the lanes empty.
 
 
-# The caller sets the fields up to `weight`, and `create_layer` the others.
+# The caller sets the fields up to `is_finite`, and `create_layer` the others.
 cdef struct BandedLayer:
     Axis axis[3]
     idx groups, inputs, outputs  # The last two are those of one group.
@@ -82,11 +82,9 @@ cdef struct BandedLayer:
     idx adjustment[3]  # lengthens a transposed layer's output
     Border border
     idx upsampling[3]  # how often each position of the input is repeated, before it is padded
-    # (groups * outputs, inputs, *kernel), or (groups * inputs, outputs, *kernel) if transposed.
-    # A layer with none takes the maximum of each window, and has groups of one channel.
-    const real* weight
+    bint pools  # If so, it takes the maximum of each window, and has groups of one channel.
+    bint is_finite  # Whether the weight is. A layer that is not depthwise may wait until it packs.
 
-    State* owner  # whose memory holds the tables and the packed weights
     bint depthwise
     bint by_dots  # See dots.pxi.
     bint skips_padding  # If it does not, then it reads a copy of its input that holds the padding.
@@ -96,7 +94,7 @@ cdef struct BandedLayer:
     idx phases
     idx* phase_starts
     idx* tap_order
-    real* packed[ISA_COUNT]
+    real* packed[ISA_COUNT]  # A plan needs that of its instruction set, unless the layer pools.
 
 
 # The strides of an array with the axes (N, C, T, H, W), in elements.

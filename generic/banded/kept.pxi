@@ -1,7 +1,8 @@
 """Lets Python keep layers and the plans of their chains, and run them on NumPy arrays."""
 
 from thnn_cy._core.invoke cimport open_call
-from thnn_cy._core.plan cimport Kept, raise_failure, read_images
+from thnn_cy._core.isa cimport current_isa
+from thnn_cy._core.plan cimport Kept, raise_failure, array_in
 from thnn_cy._core.runnable cimport Runnable
 from thnn_cy._core.types cimport THNN_MESSAGE_SIZE
 import numpy as np
@@ -11,9 +12,11 @@ from .banded cimport (
     size_output,
 )
 from .border cimport read_border
-from .common cimport Report, State, idx, real, sliding
-from .gemm cimport NO_EPILOGUE, read_epilogue
+from .common cimport Report, State, ceil_div, idx, real, sliding
+from .gemm cimport NO_EPILOGUE, GemmKernels, gemm_kernels, read_epilogue
 
+include "layer.pxi"
+include "packing.pxi"
 include "plan.pxi"
 include "schedule.pxi"
 include "stages.pxi"
@@ -31,10 +34,14 @@ cdef class KeptLayer(Kept):
     each position, and then padded in the `mode` "zeros", "reflect" or "edge".
 
     A depthwise layer that `pools` takes the maximum of each window. Only its weight's shape counts.
+
+    The weight may be any array-like with a shape, a size and a dtype. Unless the layer is
+    depthwise, only the first plan for each instruction set reads it, and no array of it is kept.
     """
 
     cdef BandedLayer layer
-    cdef readonly object weight
+    cdef object weight
+    cdef Kept memory  # of the packed weights, which may outlast the layer
     cdef int axes
     cdef object __weakref__
 
@@ -43,13 +50,13 @@ cdef class KeptLayer(Kept):
         upsampling=1, bint transposed=False, adjustment=0, bint pools=False,
     ):
         cdef BandedLayer* layer = &self.layer
-        if not 3 <= weight.ndim <= 5 or groups < 1 or len(weight) % groups:
+        if not (3 <= weight.ndim <= 5 and weight.size) or groups < 1 or weight.shape[0] % groups:
             raise ValueError(f"cannot make {groups} groups from a weight of shape {weight.shape}")
-        self.weight, self.axes = np.require(weight, requirements="CA"), weight.ndim - 2
-        layer.weight = <real*>read_images("weight", self.weight.reshape(1, -1), 1, sizeof(real),
-                                          False).data
+        if weight.dtype != f"f{sizeof(real)}":
+            raise TypeError(f"weight is not an array of float{8 * sizeof(real)}")
+        self.weight, self.axes, self.memory = weight, weight.ndim - 2, Kept()
         layer.groups, layer.transposed, layer.border = groups, transposed, read_border(mode)
-        layer.outputs, layer.inputs = len(weight) // groups, weight.shape[1]
+        layer.outputs, layer.inputs = weight.shape[0] // groups, weight.shape[1]
         if transposed:
             layer.outputs, layer.inputs = layer.inputs, layer.outputs
         for i in range(3):
@@ -61,13 +68,40 @@ cdef class KeptLayer(Kept):
         for i, (kernel, step, before, gap, *rest) in enumerate(options.T.tolist(), 3 - self.axes):
             layer.axis[i] = sliding(kernel, step, before, gap)
             layer.axis[i].pad_end, layer.adjustment[i], layer.upsampling[i] = rest
-        if pools:
-            if transposed or layer.inputs > 1 or layer.outputs > 1:
-                raise ValueError("only a depthwise layer can pool")
-            layer.weight = NULL
-        self.state.function = "convolution"
+        depthwise = layer.inputs == layer.outputs == 1 and not transposed
+        if pools and not depthwise:
+            raise ValueError("only a depthwise layer can pool")
+        layer.pools, layer.is_finite = pools, pools or depthwise and np.isfinite(weight).all()
+        self.state.function = self.memory.state.function = "convolution"
         create_layer(&self.state, layer)
         raise_failure(&self.state)
+
+    cdef int pack(self, int isa) except -1:
+        if self.layer.packed[isa] or self.layer.pools:
+            return 0
+        weight = np.require(self.weight, requirements="CA")
+        self.layer.is_finite = np.isfinite(weight).all()
+        cdef const real* data = <const real*><size_t>weight.ctypes.data
+        if not self.layer.packed[isa]:  # NumPy may have let another thread get here first.
+            pack_layer(&self.memory.state, &self.layer, data, isa)
+        return raise_failure(&self.memory.state)
+
+    @property
+    def panels(self):
+        """The packed weight, as an array of shape (groups, panels, filters, inputs, taps).
+
+        It is None if the current instruction set has no packing yet, or one of another kind.
+        """
+        cdef const BandedLayer* layer = &self.layer
+        cdef int isa = current_isa()
+        cdef const GemmKernels* gemm = gemm_kernels(isa)
+        cdef idx width = panel_width(layer, gemm), row = layer.inputs * width
+        if (not layer.packed[isa] or layer.depthwise or layer.transposed
+                or overlaps(layer.outputs, min(width, gemm.lanes))):
+            return None
+        shape = layer.groups, ceil_div(layer.outputs, width), width, layer.inputs, layer.taps
+        steps = packed_offset(layer, width, 1, 0), layer.taps * row, 1, width, row
+        return array_in(self.memory, layer.packed[isa], sizeof(real), shape, steps)
 
     @property
     def has_few_outputs(self) -> bool:
@@ -183,6 +217,8 @@ cdef class KeptChain(Runnable):
                              "residual if there is one, and no other does")
         for s, epilogue in enumerate(self.epilogues):
             request.epilogues[s] = read_epilogue(epilogue, outputs_of(request.layers[s]))
+        for layer in self.layers:
+            (<KeptLayer>layer).pack(self.state.isa)
         self.state.function = "convolution"
         reshape_chain(&self.state, &self.plan, &request)
         self.adopt(&self.plan.workspace)
@@ -224,6 +260,6 @@ cdef class KeptChain(Runnable):
 
 
 cdef str kind_of(const BandedLayer* layer):
-    return ("maxima" if not layer.weight else "depthwise" if layer.depthwise
+    return ("maxima" if layer.pools else "depthwise" if layer.depthwise
             else "transposed" if layer.transposed else "dots" if layer.by_dots
             else "pointwise" if layer.taps == 1 else "implicit GEMM")

@@ -1,6 +1,5 @@
 """A layer by itself: its checks, its stride phases and the size of its output."""
 
-from libc.math cimport isfinite
 from libc.stdint cimport INT32_MAX
 
 from .banded cimport FEWEST_IN_LANES, ISA_COUNT, BandedLayer
@@ -81,9 +80,8 @@ cdef bint resamples(const BandedLayer* layer) noexcept nogil:
 cdef void create_layer(State* state, BandedLayer* layer) noexcept nogil:
     cdef const char* letters = "THW"
     cdef const Axis* axis
-    cdef idx tap
     cdef int i
-    layer.owner, layer.taps, layer.phases = state, 1, 1
+    layer.taps, layer.phases = 1, 1
     layer.depthwise = layer.inputs == 1 and layer.outputs == 1 and not layer.transposed
     for i in range(ISA_COUNT):
         layer.packed[i] = NULL
@@ -108,9 +106,7 @@ cdef void create_layer(State* state, BandedLayer* layer) noexcept nogil:
         and FEWEST_IN_LANES <= layer.inputs <= LONGEST_DOTS // layer.axis[2].kernel
         and layer.axis[0].kernel * layer.axis[1].kernel <= MOST_DOTS)
     # A zero of the padding still counts if its weight is infinite or NaN.
-    layer.skips_padding = layer.depthwise and layer.border == ZERO_BORDER
-    for tap in range(layer.groups * layer.taps if layer.skips_padding and layer.weight else 0):
-        layer.skips_padding &= isfinite(layer.weight[tap]) != 0
+    layer.skips_padding = layer.depthwise and layer.border == ZERO_BORDER and layer.is_finite
     layer.phase_starts = <idx*>scratch(state, layer.phases + 1 + layer.taps, sizeof(idx))
     if layer.phase_starts:
         layer.tap_order = layer.phase_starts + layer.phases + 1

@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from .banded cimport BandedLayer
-from .common cimport IDX_MAX, idx, real, round_up, scratch
+from .common cimport IDX_MAX, State, idx, real, round_up, scratch
 from .gemm cimport GemmKernels, gemm_kernels
 from .reorder cimport ReorderKernels, reorder_kernels
 
@@ -43,7 +43,7 @@ cdef void pack_panels(
 
 
 cdef void pack_phase(
-    const BandedLayer* layer, real* to, idx nr, idx lanes, idx group, idx phase
+    const BandedLayer* layer, real* to, const real* weight, idx nr, idx lanes, idx group, idx phase
 ) noexcept nogil:
     """The panels of a transposed layer, whose weight has its inputs first."""
     cdef const idx* order = layer.tap_order + layer.phase_starts[phase]
@@ -53,8 +53,8 @@ cdef void pack_phase(
     cdef real* panel
     for column in range(round_up(outputs, lanes) if outputs > lanes else outputs):
         panel = to + column // nr * nr * taps * layer.inputs + column % nr
-        filters = layer.weight + layer.taps * (group * layer.inputs * outputs
-                                               + channel_in(column, outputs, lanes))
+        filters = weight + layer.taps * (group * layer.inputs * outputs
+                                         + channel_in(column, outputs, lanes))
         for input in range(layer.inputs):
             for tap in range(taps):
                 panel[(tap * layer.inputs + input) * nr] = (
@@ -71,33 +71,30 @@ cdef inline idx packed_size(const BandedLayer* layer, idx width) noexcept nogil:
     return packed_offset(layer, width, layer.groups, 0)
 
 
-cdef const real* packed_weight(BandedLayer* layer, int isa) noexcept nogil:
-    """Packs on the first call. A failure is left in the layer's owner, and gives NULL.
+cdef void pack_layer(State* owner, BandedLayer* layer, const real* weight, int isa) noexcept nogil:
+    """Sets `layer.packed[isa]`, in the owner's memory. `KeptLayer` gives the weight's shape.
 
     The depth runs over the taps, and for each over the inputs, which are neighbours in a pixel.
     """
-    if layer.packed[isa] or not layer.weight:
-        return layer.packed[isa]
     cdef const GemmKernels* gemm = gemm_kernels(isa)
     cdef const ReorderKernels* reorder = reorder_kernels(isa)
     cdef idx group, phase, depth = layer.inputs * layer.taps
     cdef idx width = panel_width(layer, gemm), size = packed_size(layer, width)
-    cdef real* packed = <real*>scratch(layer.owner, size, sizeof(real))
+    cdef real* packed = <real*>scratch(owner, size, sizeof(real))
     if not packed:
-        return NULL
+        return
     cdef idx lanes = min(width, gemm.lanes)
     if layer.depthwise and layer.groups < lanes:  # The kernel loads the spare lanes too.
         memset(packed, 0, size * sizeof(real))
     if layer.depthwise:
-        pack_panels(reorder, packed, layer.weight, layer.groups, 1, layer.taps, width, lanes)
+        pack_panels(reorder, packed, weight, layer.groups, 1, layer.taps, width, lanes)
     for group in range(0 if layer.depthwise else layer.groups):
         for phase in range(layer.phases):
             if layer.transposed:
-                pack_phase(layer, packed + packed_offset(layer, width, group, phase), width, lanes,
-                           group, phase)
+                pack_phase(layer, packed + packed_offset(layer, width, group, phase), weight, width,
+                           lanes, group, phase)
             else:
                 pack_panels(reorder, packed + packed_offset(layer, width, group, 0),
-                            layer.weight + group * layer.outputs * depth, layer.outputs,
+                            weight + group * layer.outputs * depth, layer.outputs,
                             layer.inputs, layer.taps, width, lanes)
     layer.packed[isa] = packed
-    return packed

@@ -1,14 +1,12 @@
 """Turns a request into a plan: its stages, its cut, its tables and its workspace."""
 
 from .banded cimport BandedLayer, ChainPlan, ChainRequest, SkippingKernels, SlidingKernels, Stage
-from .common cimport (
-    THNN_MEMORY_ERROR, THNN_VALUE_ERROR, State, Workspace, fail, idx, real, reserve_own, scratch,
-)
+from .common cimport THNN_VALUE_ERROR, State, Workspace, fail, idx, real, reserve_own, scratch
 from .gemm cimport gemm_kernels
 from .reorder cimport reorder_kernels
 
 include "costs.pxi"
-include "packing.pxi"
+include "layer.pxi"
 include "rings.pxi"
 include "skipping.pxi"
 
@@ -80,10 +78,7 @@ cdef void reshape_chain(State* state, ChainPlan* plan, const ChainRequest* reque
     for s in range(request.count):
         stage = &plan.stages[s]
         stage.ring = reserve_own(workspace, workers, stage.ring_size, sizeof(real))
-        stage.weight = packed_weight(request.layers[s], state.isa)
-        if stage.layer.weight and not stage.weight:
-            stage.layer.owner.status = 0
-            fail(state, THNN_MEMORY_ERROR, "cannot allocate the packed weight")
+        stage.weight = stage.layer.packed[state.isa]
         list_steps(state, stage, stage.ring_size > 0)
         stage.skips_zeros = may_skip_zeros(plan, stage)
         skips |= stage.skips_zeros

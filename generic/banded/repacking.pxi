@@ -47,16 +47,14 @@ cdef class KeptRepacking(KeptChain):
     cdef readonly double cycles  # as estimated for one thread, without the packing
 
     def __init__(self, input, output, weight, *, bint with_bias=False, **options):
-        cdef KeptLayer kept = KeptLayer(np.zeros(weight.shape, weight.dtype), **options)
+        cdef KeptLayer kept = KeptLayer(np.broadcast_to(weight.dtype.type(0), weight.shape),
+                                        **options)
         cdef BandedLayer* layer = &kept.layer
-        if layer.transposed or not layer.weight or layer.groups > 1 and not layer.depthwise:
+        if layer.transposed or layer.pools or layer.groups > 1 and not layer.depthwise:
             raise ValueError("expected a plain layer that is depthwise or has one group")
-        # The zeros stand in for the weight, packed or not, while the plan is made. After that,
-        # these pointers only tell that the layer has one.
-        layer.packed[self.state.isa] = <real*>layer.weight
+        # The plan takes the weight to be finite and packed. Each run then sees to both.
+        layer.is_finite, layer.packed[self.state.isa] = True, <real*>layer
         KeptChain.__init__(self, [kept], [None], input, output)
-        layer.weight = layer.packed[self.state.isa] = <real*>layer
-        kept.weight = None
         self.workspace = NULL  # There are more operands to come.
         self.dense("weight", weight, weight.shape, sizeof(real), False)
         if with_bias:

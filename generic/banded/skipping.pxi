@@ -44,7 +44,7 @@ cdef bint may_skip_zeros(const ChainPlan* plan, const Stage* stage) noexcept nog
         and layer.inputs >= FEWEST_SKIPPING_INPUTS and depth <= DEEPEST_SKIPPING
         and layer.outputs >= FEWEST_PANELS * plan.gemm.nr
         and not (has_late_steps(&stage.epilogue) or stage.epilogue.residual_after)
-        and plan.skipping.is_finite(layer.weight, layer.groups * layer.outputs * depth)
+        and layer.is_finite
     )
 
 

@@ -65,7 +65,8 @@ cdef void plan_chunks(State* state, Chunks* chunks) noexcept nogil:
     cdef const Request* request = &chunks.request
     cdef const Convolution* convolution = request.convolution
     if works_in_place(state, request):
-        chunks.samples, chunks.full = 0, plan_groups(state, request)
+        chunks.samples = 0
+        chunks.full = chunks.last = plan_groups(state, request)
         return
     if gathers_source(convolution):
         fail(state, THNN_VALUE_ERROR, "only Winograd's algorithm on a channels-last input "

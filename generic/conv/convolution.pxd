@@ -33,13 +33,12 @@ cdef struct Convolution:
     Direction direction
     Axis axis[3]
     idx groups, inputs, outputs
-    const real* weight
+    bint constant_weight  # If so, kept.pxi packs it once for many plans. Otherwise each run does.
     # How a forward pass upsamples and pads its source. `create_convolution` sets ones and zeros.
     # Only Winograd's algorithm offers anything else, and only from a channels-last source.
     idx upsampling[3]
     Border border
-    State* owner  # whose memory holds the packed weights
-    void* packed  # a list of them, with an entry for each way of packing that a plan has needed
+    void* packed  # a list of packed weights, one for each way of packing that a plan has needed
 
 
 cdef struct ConvolutionPlan:
@@ -60,21 +59,18 @@ cdef struct ConvOperands:
 cdef struct ConvArrays:
     const real* source
     real* target
-    real* weight  # ignored if the operator has its own
+    real* weight
     real* bias  # by plane of the target, or NULL, as it must be if the epilogue has one
     const real* residual  # if the plan was told to expect one
     accreal scale  # multiplies what PARAMETERS adds
 
 
-# A constant `weight` is packed once. With NULL, each run brings a weight and packs it, as
-# PARAMETERS must. The weight has to outlive the operator.
 cdef Convolution* create_convolution(
-    State* state, Direction direction, const Axis* axes, idx groups, idx inputs, idx outputs,
-    const real* weight,
+    State* state, Direction direction, const Axis* axes, idx groups, idx inputs, idx outputs
 ) noexcept nogil
 
 # `window` is the operator's axes fitted to an input. The plan has the state's threads, instruction
-# set and forced algorithm. Only one thread at a time may reshape an operator.
+# set and forced algorithm.
 cdef ConvolutionPlan* reshape_convolution(
     State* state, Convolution* convolution, idx batch, const Window* window,
     const ConvOperands* operands,

@@ -20,8 +20,7 @@ include "unfolding.pxi"
 
 
 cdef Convolution* create_convolution(
-    State* state, Direction direction, const Axis* axes, idx groups, idx inputs, idx outputs,
-    const real* weight,
+    State* state, Direction direction, const Axis* axes, idx groups, idx inputs, idx outputs
 ) noexcept nogil:
     cdef Convolution* convolution = <Convolution*>scratch(state, 1, sizeof(Convolution))
     if convolution:
@@ -29,7 +28,7 @@ cdef Convolution* create_convolution(
         convolution.groups, convolution.inputs, convolution.outputs = groups, inputs, outputs
         convolution.direction, convolution.border = direction, ZERO_BORDER
         convolution.upsampling = [1, 1, 1]
-        convolution.weight, convolution.owner, convolution.packed = weight, state, NULL
+        convolution.constant_weight, convolution.packed = False, NULL
     return convolution
 
 
@@ -57,8 +56,6 @@ cdef void run_convolution(
 ) noexcept nogil:
     cdef const Chunks* chunks = <const Chunks*>plan.details
     report.algorithm = plan.algorithm
-    if chunks.request.convolution.weight:
-        arrays.weight = <real*>chunks.request.convolution.weight
     if chunks.request.bias:
         arrays.bias = <real*>chunks.request.bias
     if chunks.request.batch:
@@ -99,8 +96,7 @@ cdef ConvolutionPlan* plan_convolution(
     if state.status:
         return NULL
     cdef Convolution* convolution = create_convolution(state, direction, shape.window.axis,
-                                                       shape.groups, shape.inputs, shape.outputs,
-                                                       NULL)
+                                                       shape.groups, shape.inputs, shape.outputs)
     cdef Layout layouts[2]
     cdef idx planes, volume
     cdef int i

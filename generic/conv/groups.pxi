@@ -10,7 +10,6 @@ include "algorithms.pxi"
 include "cost_model.pxi"
 include "job.pxi"
 include "nonfinite_weights.pxi"
-include "packed_weights.pxi"
 
 
 cdef struct GroupSchedule:
@@ -36,9 +35,6 @@ cdef GroupSchedule* plan_groups(State* state, const Request* request) noexcept n
         schedule.workers, job.threads = min(threads, job.groups), 1
 
     plan_method(state, &schedule.chosen, job, choice.algorithm, &choice.shape)
-    if job.constant_weight and job.packed_size and not state.status:
-        schedule.chosen.kept = packed_weights_for(state, request.convolution, schedule.chosen,
-                                                  job[0])
     if choice.algorithm == WINOGRAD and job.direction == PARAMETERS:
         plan_method(state, &schedule.fallback, job, choice.fallback, NULL)
     schedule.worker_bytes = request.workspace.bytes - start
@@ -61,7 +57,7 @@ cdef void point_at_group(ConvJob* job, const GroupRun* run, idx group) noexcept 
     cdef idx plane = group * job.targets, first = target_offset(job, 0, plane)
     job.source = arrays.source + group * job.sources * job.source_layout.channel
     job.target, job.scale = arrays.target + first, arrays.scale
-    job.weight = arrays.weight + plane * job.sources * job.taps
+    job.weight = arrays.weight + plane * job.sources * job.taps if arrays.weight else NULL
     job.bias = arrays.bias + plane if arrays.bias else NULL
     job.epilogue = epilogue_from(run.schedule.job.epilogue, plane, 0)
     if arrays.residual:

@@ -139,7 +139,7 @@ cdef int describe_job(const State* state, ConvJob* job, const Request* request) 
     job.targets = convolution.inputs if backward else convolution.outputs
     job.target_volume, job.taps = volume_of(&window, not backward), window.taps
     job.source_layout, job.target_layout = request.source, request.target
-    job.residual_layout, job.constant_weight = request.residual, convolution.weight != NULL
+    job.residual_layout, job.constant_weight = request.residual, convolution.constant_weight
     job.has_epilogue, job.epilogue = has_epilogue(request), request.epilogue
     job.epilogue.residual_row = request.target.channel
     job.gemm, job.reorder = gemm_kernels(state.isa), reorder_kernels(state.isa)

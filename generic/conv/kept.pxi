@@ -3,14 +3,14 @@
 from libc.math cimport INFINITY
 from thnn_cy._algorithm import ALGORITHMS
 from thnn_cy._core.isa cimport current_isa
-from thnn_cy._core.plan cimport Images, Kept, raise_failure, read_images
+from thnn_cy._core.plan cimport Images, Kept, raise_failure, read_images, array_in
 from thnn_cy._core.runnable cimport Runnable
 import numpy as np
 
 from .border cimport read_border
 from .common cimport (
-    CONVOLUTION, THNN_VALUE_ERROR, Axis, Report, Window, accreal, fail, idx, real, sliding, times,
-    window_over,
+    CONVOLUTION, THNN_VALUE_ERROR, Axis, Report, Window, accreal, ceil_div, fail, idx, real,
+    sliding, times, window_over,
 )
 from .convolution cimport (
     BACKWARD, FORWARD, PARAMETERS, ConvArrays, ConvOperands, Convolution, ConvolutionPlan,
@@ -19,8 +19,11 @@ from .convolution cimport (
 from .gemm cimport read_epilogue
 
 include "algorithms.pxi"
+include "chunks.pxi"
 include "cost_model.pxi"
+include "groups.pxi"
 include "job.pxi"
+include "packed_weights.pxi"
 include "winograd_tiles.pxi"
 
 
@@ -51,13 +54,15 @@ cdef class KeptConvolution(Kept):
     `mode` "zeros", "reflect" or "edge". Only Winograd's algorithm on a channels-last source offers
     more than the defaults, so ask `estimate` first.
 
+    A constant weight may be any array-like with a shape, a size and a dtype. It is read only for a
+    plan that has to pack it or to use it where it lies, and only the latter keeps the array.
     If the weight is not `constant`, only its shape counts here, and each run brings its own.
     """
 
     cdef object __weakref__
     cdef Convolution* convolution
     cdef object weight
-    cdef real* weight_data
+    cdef Kept memory  # of the packed weights, which may outlast the operator
     cdef bint constant
     cdef int axes
     cdef idx planes[2]  # of the source and the target
@@ -68,11 +73,12 @@ cdef class KeptConvolution(Kept):
         adjustment=0, str mode="zeros", upsampling=1, bint constant=True,
     ):
         cdef Direction which = DIRECTIONS[direction]
-        cdef bint adds = which == PARAMETERS
-        if not 3 <= weight.ndim <= 5 or groups < 1 or len(weight) % groups:
+        if not (3 <= weight.ndim <= 5 and weight.size) or groups < 1 or weight.shape[0] % groups:
             raise ValueError(f"cannot make a {direction} pass of {groups} groups from a weight of "
                              f"shape {weight.shape}")
-        cdef idx outputs = len(weight) // groups, inputs = weight.shape[1]
+        if weight.dtype != f"f{sizeof(real)}":
+            raise TypeError(f"weight is not an array of float{8 * sizeof(real)}")
+        cdef idx outputs = weight.shape[0] // groups, inputs = weight.shape[1]
         cdef Axis axes[3]
         axes, self.axes = [sliding(1), sliding(1), sliding(1)], weight.ndim - 2
         options = np.broadcast(weight.shape[2:], stride, pad, pad_end, dilation, adjustment)
@@ -82,11 +88,10 @@ cdef class KeptConvolution(Kept):
         self.planes[which == BACKWARD] = groups * inputs
         self.planes[which != BACKWARD] = groups * outputs
         self.weight, self.state.function = weight, "convolution"
-        self.constant = constant
-        self.weight_data = elements_of("weight", weight if constant else None, weight.size, adds)
-        self.convolution = create_convolution(&self.state, which, axes, groups, inputs, outputs,
-                                              NULL if adds else self.weight_data)
+        self.constant, self.memory = constant, Kept()
+        self.convolution = create_convolution(&self.state, which, axes, groups, inputs, outputs)
         raise_failure(&self.state)
+        self.convolution.constant_weight = constant and which != PARAMETERS
         self.convolution.border = read_border(mode)
         for i, factor in enumerate(np.broadcast_to(upsampling, self.axes), 3 - self.axes):
             if not 1 <= factor < 2**15:
@@ -145,6 +150,29 @@ cdef class KeptConvolution(Kept):
         self.state.isa = current_isa()
         return describe_job(&self.state, job, request)
 
+    cdef int supply_weight(self, KeptConvolutionPlan kept, GroupSchedule* schedule) except -1:
+        """Gives a schedule its packing of the constant weight, and any array that its runs read."""
+        cdef const ConvJob* job = &schedule.job
+        cdef Panels panels = panels_of(schedule)
+        cdef idx width = panels.width, step = panels.run * width
+        if not (width and find_packing(self.convolution, schedule)):
+            weight = np.require(self.weight, requirements="CA")
+            data = elements_of("weight", weight, weight.size, False)
+            if not find_packing(self.convolution, schedule):
+                pack_constant_weight(&kept.state, &self.memory.state, self.convolution, schedule,
+                                     data)
+                raise_failure(&kept.state)
+            if not width:
+                self.weight = kept.weight = weight
+                kept.arrays.weight = data
+        if width:
+            shape = (job.groups, ceil_div(job.targets, width), width, job.sources,
+                     job.taps // panels.run, panels.run)
+            steps = (schedule.chosen.packed_size, job.sources * job.taps * width, 1, step,
+                     job.sources * step, width)
+            kept.panels = array_in(self.memory, schedule.chosen.kept, sizeof(real), shape, steps)
+        return 0
+
     def target_shape(self, source) -> tuple:
         cdef Window window
         return self.fit(&window, source)
@@ -173,7 +201,9 @@ cdef class KeptConvolution(Kept):
         cdef KeptConvolutionPlan kept = KeptConvolutionPlan()
         kept.referents = self, epilogue, grad_bias
         kept.state.convolution = ALGORITHMS.index(algorithm)
-        kept.arrays.weight, kept.arrays.scale = self.weight_data, scale
+        kept.arrays.scale = scale
+        if adds and self.constant:
+            kept.arrays.weight = elements_of("weight", self.weight, self.weight.size, True)
         kept.arrays.bias = elements_of("grad_bias", grad_bias, self.planes[1], True)
         kept.images("input", source, self.axes, sizeof(real), False)
         kept.images("output", target, self.axes, sizeof(real), not adds)
@@ -185,7 +215,13 @@ cdef class KeptConvolution(Kept):
         if with_bias:
             kept.alike("bias", np.empty(self.planes[1], self.weight.dtype), adds)
         kept.plan = reshape_convolution(&kept.state, self.convolution, batch, &window, &operands)
-        kept.adopt(&kept.plan.workspace if kept.plan else NULL)
+        raise_failure(&kept.state)
+        cdef const Chunks* chunks = <const Chunks*>kept.plan.details
+        if batch and self.convolution.constant_weight:
+            self.supply_weight(kept, chunks.full)
+            if chunks.last != chunks.full:
+                self.supply_weight(kept, chunks.last)
+        kept.adopt(&kept.plan.workspace)
         return kept
 
     def estimate(self, source, target, residual=None, str algorithm="auto") -> tuple:
@@ -222,8 +258,14 @@ cdef class KeptConvolution(Kept):
 
 
 cdef class KeptConvolutionPlan(Runnable):
-    """What `KeptConvolution.reshape` returns."""
+    """What `KeptConvolution.reshape` returns.
 
+    If packing only rearranges a constant weight, `panels` shows it as an array of shape (groups,
+    panels, filters, inputs, *taps). Otherwise it is None.
+    """
+
+    cdef readonly object panels
+    cdef object weight  # a constant one that runs read where it lies
     cdef tuple referents  # what the pointers lead into
     cdef const ConvolutionPlan* plan
     cdef ConvArrays arrays

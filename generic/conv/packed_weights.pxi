@@ -4,10 +4,11 @@ from libc.string cimport memcmp
 from thnn_cy._core.scratch cimport release_scratch
 
 from .common cimport THNN_MEMORY_ERROR, State, fail, idx, real, scratch, take_workspace
-from .convolution cimport Convolution
+from .convolution cimport FORWARD, Convolution
 from .gemm cimport LINE
 
 include "algorithms.pxi"
+include "groups.pxi"
 include "job.pxi"
 include "winograd_plan.pxi"
 
@@ -25,10 +26,9 @@ cdef struct PackedWeights:
     PackingKey key
 
 
-cdef real* packed_weights_for(
-    State* state, Convolution* convolution, Method method, ConvJob job
-) noexcept nogil:
-    cdef PackingKey key = PackingKey(method.algorithm, job.isa, 0, 0, 0, 0, 0, 0, 0)
+cdef PackingKey packing_key(const GroupSchedule* schedule) noexcept nogil:
+    cdef const Method* method = &schedule.chosen
+    cdef PackingKey key = PackingKey(method.algorithm, schedule.job.isa, 0, 0, 0, 0, 0, 0, 0)
     cdef const Winograd* winograd = &method.plan.winograd
     if method.algorithm == WINOGRAD:
         key.filter_rows = winograd.tiling.geometry.reach[1]
@@ -39,29 +39,61 @@ cdef real* packed_weights_for(
         key.targets_by_phase = winograd.targets.by_phase
     elif method.algorithm == ROW_PAIRS:
         key.depth_points = method.plan.row_pairs.axes[0].points
-    cdef PackedWeights* packed = <PackedWeights*>convolution.packed
-    while packed:
-        if not memcmp(&packed.key, &key, sizeof(key)):
-            return <real*>packed + LINE
-        packed = packed.next
+    return key
 
+
+cdef bint find_packing(const Convolution* convolution, GroupSchedule* schedule) noexcept nogil:
+    """Gives a schedule the packing of an earlier one. Returns False if it still needs one."""
+    cdef PackingKey key = packing_key(schedule)
+    cdef PackedWeights* packed = <PackedWeights*>convolution.packed
+    while packed and memcmp(&packed.key, &key, sizeof(key)):
+        packed = packed.next
+    if packed and schedule.chosen.packed_size:
+        schedule.chosen.kept = <real*>packed + LINE
+    return schedule.chosen.kept or not schedule.chosen.packed_size
+
+
+cdef void pack_constant_weight(
+    State* state, State* owner, Convolution* convolution, GroupSchedule* schedule,
+    const real* weight,
+) noexcept nogil:
+    """Gives a schedule a new packing, in the owner's memory. One thread at a time may do so."""
+    cdef Method method = schedule.chosen
+    cdef ConvJob job = schedule.job
+    cdef PackedWeights* packed = NULL
     cdef idx group, groups = groups_in_turn(method.algorithm, &job)
     cdef State passing = state[0]  # The plan does not keep the workspace that packing needs.
     passing.scratch, passing.lasting = NULL, False
     cdef char* workspace = take_workspace(&passing, job.reserved)
     if workspace:
         point_at_workspace(&job, workspace)
-        packed = <PackedWeights*>scratch(convolution.owner, LINE + groups * method.packed_size,
-                                         sizeof(real))
+        packed = <PackedWeights*>scratch(owner, LINE + groups * method.packed_size, sizeof(real))
     for group in range(groups if packed else 0):
-        job.weight = <real*>convolution.weight + group * job.sources * job.targets * job.taps
+        job.weight = <real*>weight + group * job.sources * job.targets * job.taps
         job.packed = <real*>packed + LINE + group * method.packed_size
         pack_weights(&method, &job)
     release_scratch(&passing)
     if not packed:
-        convolution.owner.status = 0  # The plan fails, and the operator stays usable.
+        owner.status = 0  # The plan fails, and the operator stays usable.
         fail(state, THNN_MEMORY_ERROR, "cannot allocate the memory to pack the weight")
-        return NULL
-    packed[0] = PackedWeights(next=<PackedWeights*>convolution.packed, key=key)
-    convolution.packed = packed
-    return <real*>packed + LINE
+        return
+    packed[0] = PackedWeights(next=<PackedWeights*>convolution.packed, key=packing_key(schedule))
+    convolution.packed, schedule.chosen.kept = packed, <real*>packed + LINE
+
+
+# A packing that only rearranges the weight. A panel has `width` filters side by side. Down it goes
+# the first run of taps for each plane, then the second run, and so on.
+cdef struct Panels:
+    idx width, run
+
+
+cdef Panels panels_of(const GroupSchedule* schedule) noexcept nogil:
+    """The width is 0 for any other packing. Otherwise a run reads nothing else of the weight."""
+    cdef const ConvJob* job = &schedule.job
+    cdef const Winograd* winograd = &schedule.chosen.plan.winograd
+    if schedule.chosen.algorithm == IMPLICIT_GEMM and job.direction == FORWARD:
+        return Panels(width=job.gemm.nr, run=job.taps)
+    if schedule.chosen.algorithm == WINOGRAD and winograd.blocked >= 0 and winograd.taps_in_order:
+        return Panels(width=job.gemm.lanes,
+                      run=job.taps if winograd.weight_as_is else winograd.tiling.slots)
+    return Panels(width=0, run=0)

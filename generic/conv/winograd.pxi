@@ -86,7 +86,9 @@ cdef bint run_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef int worker
     winograd.tiling.job = job
-    winograd.cancels_offsets, winograd.fell_back = cancels_offsets(job), False
+    winograd.cancels_offsets = (job.packed[winograd.offsets_flag] != 0 if winograd.blocked >= 0
+                                else cancels_offsets(job))
+    winograd.fell_back = False
     fill_unreached(job)
     for worker in range(job.threads):
         progress_of(winograd, worker)[0] = WinogradProgress(box=-1, has_filters=False,

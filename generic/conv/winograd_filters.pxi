@@ -4,7 +4,7 @@
 slot, with the block in the lanes.
 """
 
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from .common cimport ceil_div, for_each, idx, real
 from .convolution cimport BACKWARD
@@ -148,6 +148,8 @@ cdef void pack_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
     winograd.tiling.job = job
     for_each(pack_channel_block, winograd, ceil_div(winograd.targets.count, job.gemm.lanes),
              job.threads)
+    if winograd.blocked >= 0:
+        job.packed[winograd.offsets_flag] = cancels_offsets(job)
 
 
 cdef void refresh_chunk(const void* context, idx piece, int worker) noexcept nogil:
@@ -199,7 +201,11 @@ cdef Transformed plain_filters_for(
         item_step=tiling.slots * lanes, block_step=sources * (tiling.slots + 1) * lanes, rows=0,
     )
     for block in range(channel_blocks if progress.span != target else 0):
-        block_filters(winograd, moved(filters, block).data, target + block * lanes, 0, sources)
+        if winograd.blocked >= 0:
+            memcpy(moved(filters, block).data, stored_filters(winograd, target + block * lanes, 0),
+                   sources * tiling.slots * lanes * sizeof(real))
+        else:
+            block_filters(winograd, moved(filters, block).data, target + block * lanes, 0, sources)
         for i in range(sources if winograd.cancels_offsets else 0):
             sum_slots(moved(filters, block, sources).data + i * lanes,
                       moved(filters, block, i).data, tiling.slots, lanes)

@@ -76,10 +76,12 @@ cdef struct Winograd:
     ChannelOrder sources, targets
     idx block, blocks, span, chunk
     unsigned char* lacks  # for each source channel, as winograd_gemm.pxi wants them, or NULL
-    bint weight_as_is  # whether a target channel's slots are a row of the weight
+    bint taps_in_order  # whether a plane's phases and slots are the taps of its kernel
+    bint weight_as_is  # whether, besides, a target channel's slots are a row of the weight
     # These two are offsets in `job.packed`, or -1 if the plan does without that form of filter.
     idx transformed  # which are kept from run to run
     idx blocked  # the plain filters, stored to speed up each run's transforms
+    idx offsets_flag  # With those, this has `cancels_offsets`, so that no run reads the weight.
     # A piece transforms the filters that it needs, unless they are kept or the next two say so.
     idx refreshed  # where in the workspace a run transforms them for all the pieces, or -1
     bint own_filters  # whether each worker transforms them all for itself instead, into `filters`
@@ -228,10 +230,10 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx i, depth = winograd.sources.count * tiling.slots
     cdef idx channel_blocks = ceil_div(winograd.targets.count, tiling.lanes)
-    winograd.weight_as_is = (job.direction != BACKWARD and depth == job.sources * job.taps
-                             and not winograd.sources.by_phase)
+    winograd.taps_in_order = job.direction != BACKWARD and depth == job.sources * job.taps
     for i in range(job.taps):
-        winograd.weight_as_is &= tiling.taps[i] == i
+        winograd.taps_in_order &= tiling.taps[i] == i
+    winograd.weight_as_is = winograd.taps_in_order and not winograd.sources.by_phase
     winograd.transformed = winograd.blocked = winograd.refreshed = -1
     cdef Transformed* steps = &winograd.filters.steps
     cdef bint keeps = keeps_filters(winograd)
@@ -259,6 +261,7 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
     if not keeps and (job.constant_weight
                       or not (refresh or winograd.weight_as_is) and tiling.boxes.number > 1):
         winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
+        winograd.offsets_flag = reserve_packed(job, 1)
     winograd.fuses_filters = (
         winograd.blocked >= 0 and tile_count(tiling) <= FEW_TILES and tiling.rows == POINTS
         and winograd.sources.count <= DEEPEST_FUSED

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thnn_cy._core.plan cimport Kept, raise_failure
+from thnn_cy._core.plan cimport Kept, raise_failure, array_in
 from thnn_cy._core.runnable cimport Runnable
 
 from .common cimport Report, ceil_div, for_each, idx, real, round_up, scratch, threads_for, times
@@ -75,6 +75,13 @@ cdef class KeptFullyConnected(Kept):
         with nogil:
             for_each(pack_weight_panel, &packing, ceil_div(outputs, nr),
                      threads_for(&self.state, size))
+
+    @property
+    def panels(self):
+        """The packed weight, as an array of shape (1, panels, filters, inputs)."""
+        cdef idx nr = self.layer.gemm.nr, inputs = self.layer.inputs
+        shape = 1, ceil_div(self.layer.outputs, nr), nr, inputs
+        return array_in(self, self.layer.packed, sizeof(real), shape, (0, inputs * nr, 1, nr))
 
     def reshape(self, input, output, residual=None, epilogue=None):
         """The plan for output = epilogue(input @ weight.T). It runs on input, output, residual."""

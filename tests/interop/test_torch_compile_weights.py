@@ -27,7 +27,7 @@ def test_programs_for_other_shapes_share_one_copy_of_a_weight(programs):
             x.array
             for node in programs.graph.nodes()
             for x in node.inputs
-            if x.size == 2304 and x.array is not None
+            if x.size == 2304 and x.is_constant
         ]
     assert len(copies) == 2
     assert copies[0] is copies[1]

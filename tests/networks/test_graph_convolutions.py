@@ -38,7 +38,7 @@ def chains_in(build, *arrays):
     graph = chain_layers(graph_of(build, *arrays))
     values = dict(zip(graph.inputs, arrays, strict=True))
     for node in graph.nodes():
-        inputs = [values.get(value, value.array) for value in node.inputs]
+        inputs = [value.array if value.is_constant else values[value] for value in node.inputs]
         assert node.operator.infer(*node.inputs) == (node.shape, node.dtype)
         values[node] = node.operator.evaluate(*inputs)
     for output, expected in zip(graph.outputs, defined(build, *arrays), strict=True):

@@ -25,9 +25,9 @@ def operands_by_sample(node: Value) -> tuple[Value, ...] | None:
     """The node's inputs other than its weights, or None if it may work along the first axis."""
     match node.operator, node.inputs:
         case Convolution() | TransposedConvolution(), (x, weight, *residual):
-            return None if weight.array is None else (x, *residual)
+            return (x, *residual) if weight.is_constant else None
         case Matmul(), (x, weight, *residual) if node.ndim == 2:
-            return None if weight.array is None else (x, *residual)
+            return (x, *residual) if weight.is_constant else None
         case Chain() as chain, inputs:
             *_, (_, last) = chain.with_operands(inputs)
             return *inputs[: 1 + chain.entry.gated], *last[1:]
@@ -55,7 +55,7 @@ def keeps_samples_apart(node: Value, batch: int) -> bool:
     operands = operands_by_sample(node)
     return operands is not None and all(
         (x.ndim, x.shape[:1]) == (node.ndim, node.shape[:1])
-        if x.array is None
+        if not x.is_constant
         else x.ndim < node.ndim or x.shape[0] == 1
         for x in operands
     )
@@ -65,7 +65,7 @@ def batch_of(graph: Graph) -> int:
     """The number of samples, which is 1 unless they can go through the graph apart."""
     lengths = {x.shape[0] if x.ndim else 1 for x in graph.inputs}
     batch = lengths.pop() if len(lengths) == 1 else 1
-    if batch < 2 or not graph.nodes() or any(y.array is not None for y in graph.outputs):
+    if batch < 2 or not graph.nodes() or any(y.is_constant for y in graph.outputs):
         return 1
     return batch if all(keeps_samples_apart(node, batch) for node in graph.nodes()) else 1
 
@@ -81,7 +81,7 @@ def samples_at_once(graph: Graph, batch: int) -> int:
     chains = {node for node in graph.nodes() if isinstance(node.operator, Chain)}
     cuts = {x for node in chains if (x := node.inputs[0]) in chains and graph.readers[x] == 1}
     sizes = [x.size * x.dtype.itemsize // batch for x in {*graph.inputs, *graph.nodes()} - cuts]
-    weights = sum(x.array.nbytes for x in graph.readers if x.array is not None)
+    weights = sum(x.size * x.dtype.itemsize for x in graph.readers if x.is_constant)
     most = max(LARGEST_CACHED // max(sizes), weights // sum(sizes), 1)
     return -(-batch // -(-batch // most))  # This makes the shares about equal.
 

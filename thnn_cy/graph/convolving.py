@@ -13,6 +13,7 @@ import numpy as np
 from .epilogue import Epilogue
 from .native import engine, is_real, shared
 from .operators.window import Window
+from .packable import Elements, rely_on
 from .schedule import Scheduler
 from .values import Value
 from .views import Array, Fit, Order, View, channels_last, new_view, planar
@@ -44,21 +45,20 @@ class Layer(NamedTuple):
         source = {"mode": self.mode, "upsampling": self.upsampling}
         return {**window, **source, "groups": self.groups, "adjustment": self.extra or 0}
 
-    def banded_for(self, weight: Array) -> Any:
+    def banded_for(self, weight: Elements) -> Any:
         kept = engine("banded", weight.dtype).KeptLayer
         return kept(weight, transposed=self.extra is not None, pools=self.pools, **self.options())
 
     def banded(self) -> Any:
-        assert self.weight.array is not None
+        assert self.weight.elements is not None
         key = "banded", self.weight.token, *self[2:]
-        return shared(key, functools.partial(self.banded_for, self.weight.array))
+        return shared(key, functools.partial(self.banded_for, self.weight.elements))
 
     def general(self) -> Any:
         def create() -> Any:
-            weight = np.require(self.weight.array, requirements=["C", "A"])
             direction = "forward" if self.extra is None else "backward"
-            kept = engine("convolution", weight.dtype).KeptConvolution
-            return kept(direction, weight, **self.options())
+            kept = engine("convolution", self.weight.dtype).KeptConvolution
+            return kept(direction, self.weight.elements, **self.options())
 
         return shared(("convolution", self.weight.token, *self[2:]), create)
 
@@ -80,7 +80,7 @@ def usual_order(value: Value) -> Order:
 
 def banded_order(layer: Layer, y: Value) -> tuple[Order, Fit]:
     """How the banded engine takes the output and the residual of a chain that the layer ends."""
-    if layer.weight.array is not None and layer.banded().has_few_outputs:
+    if layer.weight.is_constant and layer.banded().has_few_outputs:
         return usual_order(y), Fit.ANY
     return channels_last(y.ndim), Fit.IMAGES
 
@@ -139,6 +139,8 @@ def schedule_chain(
         scheduler.read(gate, channels_last(node.ndim), Fit.IMAGES) if gate else None,
     )
     plan = engine("banded", node.dtype).KeptChain(kept, epilogues, *stand_ins(views))
+    for layer, operator in zip(layers, kept, strict=True):
+        rely_on(layer.weight.elements, operator.panels)
     scheduler.run(plan, *filter(None, views))
 
 
@@ -153,7 +155,7 @@ def schedule_layer(scheduler: Scheduler, node: Value, layer: Layer) -> bool:
     if not is_real(node.dtype) or not x.size:
         return False
     views: list[View | None]
-    if layer.weight.array is None:
+    if not layer.weight.is_constant:
         views = [scheduler.view(layer.weight), scheduler.view(x)]
         views += result_views(scheduler, layer, node, last)
         function = functools.partial(convolve_once, layer)
@@ -168,6 +170,7 @@ def schedule_layer(scheduler: Scheduler, node: Value, layer: Layer) -> bool:
         views = [scheduler.read(x, source, Fit.IMAGES)]
         views += result_views(scheduler, layer, node, target)
         plan = layer.general().reshape(*stand_ins(views), layer.epilogue)
+        rely_on(layer.weight.elements, plan.panels)
         scheduler.run(plan, *filter(None, views))
     else:
         schedule_chain(scheduler, node, [layer])

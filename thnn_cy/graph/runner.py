@@ -159,7 +159,9 @@ class Runner:
             self.stages.append(Stage(call, run, list({*call.inputs, *call.outputs} - wanted)))
             wanted.update(call.inputs)
         self.stages.reverse()
-        self.constants = {n: array for n, array in source.constants.items() if n in wanted}
+        self.constants = {
+            n: np.asarray(held) for n, held in source.constants.items() if n in wanted
+        }
         made = {number for stage in self.stages for number in stage.call.outputs}
         # An output that is an input, a constant or another output has to be copied.
         self.copied = [
@@ -231,7 +233,7 @@ class Runner:
         return list(refill(outputs, iter(tiling.run(arrays, self.passes, self.arenas, progress))))
 
     def clear(self) -> None:
-        """Frees the programs, their packed weights and the arenas."""
+        """Frees the programs, the arenas, and each packing that is not its weight's only copy."""
         self.arenas.idle.clear()
         for stage in self.stages:
             stage.run.clear()

@@ -76,20 +76,19 @@ class Scheduler:
     def view(self, value: Value) -> View:
         """Where a constant or an earlier value lies."""
         if value not in self.views:
-            assert value.array is not None
             self.views[value] = constant_view(value.array, planar(value.ndim))
         return self.views[value]
 
     def read(self, value: Value, order: Order, fit: Fit = Fit.DENSE) -> View:
         """A view of the value that fits the order: where it lies, or else a copy."""
-        if value.array is None and self.views[value].fits(order, fit):
+        if not value.is_constant and self.views[value].fits(order, fit):
             return self.views[value]
         if (value, order) not in self.copies:
-            if value.array is None:
+            if value.is_constant:
+                self.copies[value, order] = constant_view(value.array, order)
+            else:
                 self.copies[value, order] = new_view(value.shape, value.dtype, order)
                 self.copy(self.views[value], self.copies[value, order])
-            else:
-                self.copies[value, order] = constant_view(value.array, order)
         return self.copies[value, order]
 
     def write(self, value: Value, order: Order, fit: Fit = Fit.DENSE) -> View:

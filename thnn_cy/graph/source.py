@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from .packable import Elements, packable
 from .values import TRACE, Trace, Value, constant
 from .views import Array
 
@@ -51,7 +54,7 @@ class Source:
 
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    constants: dict[int, Array]
+    constants: dict[int, Elements]
     calls: tuple[Call, ...]
     # The inputs that are one integer or boolean, which a program may therefore take as constant.
     switches: tuple[int, ...] = ()
@@ -60,7 +63,7 @@ class Source:
     def constant_values(self) -> dict[int, Value]:
         """Made once. A cached property would take a lock, which a forked child could find held."""
         if not self.values:
-            self.values.update({n: constant(array) for n, array in self.constants.items()})
+            self.values.update({n: constant(held) for n, held in self.constants.items()})
         return self.values
 
     def for_outputs(self, outputs: Iterable[int]) -> "Source":
@@ -72,7 +75,7 @@ class Source:
             if any(number is not None and number in needed for number in call.outputs):
                 calls.append(call)
                 needed.update(call.inputs)
-        constants = {number: array for number, array in self.constants.items() if number in needed}
+        constants = {number: held for number, held in self.constants.items() if number in needed}
         return Source(self.inputs, outputs, constants, tuple(reversed(calls)), self.switches)
 
     def describe(self) -> dict[str, Any]:
@@ -81,7 +84,7 @@ class Source:
         return {
             "inputs": self.inputs,
             "outputs": self.outputs,
-            "constants": self.constants,
+            "constants": {number: np.asarray(held) for number, held in self.constants.items()},
             "calls": calls,
             "switches": self.switches,
         }
@@ -95,7 +98,7 @@ class Source:
         return Source(
             description["inputs"],
             description["outputs"],
-            description["constants"],
+            {number: packable(array) for number, array in description["constants"].items()},
             tuple(calls),
             description.get("switches", ()),
         )

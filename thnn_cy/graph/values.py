@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .tokens import content, interned, token_of
-from .views import Array, Shape
+from .packable import Elements, Packable
+from .tokens import content, interned, token_for, token_of
+from .views import Array, Shape, View
 
 # A few bytes of a model can ask for a constant of any size. These bound one constant that is
 # computed while compiling, and all of them together.
@@ -60,7 +61,7 @@ class Value:
     shape: Shape
     dtype: np.dtype[Any]
     label: str = ""  # The layer or node that it came from.
-    array: Array | None = None  # A constant's elements, with any strides.
+    elements: Elements | None = None  # Those of a constant, with any strides.
     token: Hashable = None  # Constants with the same token are equal.
 
     @property
@@ -72,29 +73,39 @@ class Value:
         return math.prod(self.shape)
 
     @property
+    def is_constant(self) -> bool:
+        return self.elements is not None
+
+    @property
+    def array(self) -> Array:
+        """A constant's elements. Ask only if they are needed: a weight may have to be unpacked."""
+        assert self.elements is not None
+        return np.asarray(self.elements)
+
+    @property
     def number(self) -> float | None:
         """The element of a constant that has only one."""
-        return float(self.array.item()) if self.array is not None and self.array.size == 1 else None
+        return float(self.array.item()) if self.is_constant and self.size == 1 else None
 
     def remade(self, operator: "Operator", inputs: tuple["Value", ...]) -> "Value":
         """A node that the caller knows to have this one's type, which saves its shape rule."""
         for value in inputs:
-            if value.array is None:
+            if value.elements is None:
                 return Value(operator, inputs, self.shape, self.dtype, self.label)
         return operator(*inputs)
 
     def __repr__(self) -> str:
-        return f"<{self.operator or ('input' if self.array is None else 'constant')} {self.shape}>"
+        return f"<{self.operator or ('constant' if self.is_constant else 'input')} {self.shape}>"
 
 
 def placeholder(shape: Sequence[int], dtype: DTypeLike) -> Value:
     return Value(None, (), tuple(shape), np.dtype(dtype))
 
 
-def constant(elements: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+def constant(elements: ArrayLike | Packable, dtype: DTypeLike | None = None) -> Value:
     """A constant that shares the array's memory, which must not change afterwards."""
-    array = np.asarray(elements, dtype)
-    return Value(None, (), array.shape, array.dtype, "", array, token_of(array))
+    held = elements if isinstance(elements, Packable) and not dtype else np.asarray(elements, dtype)
+    return Value(None, (), held.shape, held.dtype, "", held, token_of(held))
 
 
 def derived_constant(array: Array) -> Value:
@@ -133,6 +144,10 @@ class Operator:
         """
         return False
 
+    def viewed(self, view: View) -> View | None:
+        """The result as a view of all of its one input's elements, if it is that."""
+        return None
+
     def multiply_adds(self, *inputs: Any) -> int:
         """How many the textbook's algorithm takes on these values, if they dominate its time."""
         return 0
@@ -144,16 +159,23 @@ class Operator:
     def __call__(self, *inputs: Value) -> Value:
         trace = TRACE.get()
         shape, dtype = trace.infer(self, inputs) if trace else self.infer(*inputs)
-        arrays = [value.array for value in inputs if value.array is not None]
-        if len(arrays) < len(inputs):
-            return Value(self, inputs, shape, dtype, trace.label if trace else "")
+        for value in inputs:
+            if value.elements is None:
+                return Value(self, inputs, shape, dtype, trace.label if trace else "")
+        recipe = self, [value.token for value in inputs]
+        if isinstance(weight := inputs[0].elements, Packable) and (
+            view := self.viewed(weight.view)
+        ):
+            return Value(
+                None, (), shape, dtype, "", Packable(weight.storage, view), token_for(recipe)
+            )
+        arrays = [value.array for value in inputs]
         grows = all(math.prod(shape) > array.size for array in arrays)
         if grows:
             allow_constant(shape, dtype)
         array = evaluated(self, Type(shape, dtype), arrays)
         if not (grows or np.may_share_memory(array, arrays[0])):  # A view of a weight is free.
             allow_constant(shape, dtype)
-        recipe = self, [value.token for value in inputs]
         return Value(None, (), shape, dtype, "", *interned(array, recipe))
 
 

@@ -106,7 +106,7 @@ class Frozen(Module):
         return self
 
     def clearState(self) -> Self:
-        """Frees all but the weights: the compiled programs, packed weights and working memory."""
+        """Frees all but the weights: the compiled programs and their working memory."""
         self._runner.clear()
         self._idle.clear()
         for layer in self._opaque_layers:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.packable import packable
 from ..graph.source import Call, Source
 from . import _containers as containers
 from . import _shapes as shapes
@@ -392,6 +393,6 @@ def translate(net: Module, outputs: Iterable[Output] | None = None) -> Source:
         raise ValueError(f"layer {dotted(missing[0])} never runs")
     calls, numbers = translator.calls, tuple(translator.found[path] for path in paths)
     read = {number for call in calls for number in call.inputs}
-    constants = {n: array for n, array in translator.constants.values() if n in read}
+    constants = {n: packable(array) for n, array in translator.constants.values() if n in read}
     source = Source((INPUT,), numbers, constants, tuple(calls))
     return source if outputs is None else source.for_outputs(numbers)

@@ -280,7 +280,7 @@ def pixel_shuffle(operator: portable.PixelShuffle, writer: Writer, node: Value) 
 def embedding(operator: portable.Embedding, writer: Writer, node: Value) -> str:
     indices, table = node.inputs
     if operator.max_norm is not None and (known := writer.constant(table)):
-        rows = np.asarray(known.array)
+        rows = known.array
         norms = np.linalg.norm(rows.astype(np.float64), operator.norm_type, 1, keepdims=True)
         scale = np.where(norms > operator.max_norm, operator.max_norm / (norms + 1e-7), 1)
         return writer.emit("Gather", writer.array(rows * scale, table.dtype), indices)
@@ -292,7 +292,7 @@ def recurrence(operator: portable.Recurrence, writer: Writer, node: Value) -> st
     """ONNX Runtime takes only sequences that have the time first."""
     (x, *weights), hidden = node.inputs[:3], node.shape[2]
     gates = np.r_[tuple(operator.columns(hidden, "iofc"))]
-    weight, bias = (np.asarray((writer.constant(w) or w).array).T[gates] for w in weights)
+    weight, bias = ((writer.constant(w) or w).array.T[gates] for w in weights)
     arrays = weight[:, :-hidden], weight[:, -hidden:], np.append(bias, np.zeros_like(bias))
     y = writer.emit(
         "LSTM" if operator.cell == "lstm" else "RNN",

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import onnx
 
+from ..graph.packable import packable
 from ..graph.source import IF, Call, Source
 from ..graph.views import Array
 from .errors import FormatError, UnsupportedError
@@ -277,7 +278,7 @@ class Importer:
             [*(n for call in calls for n in call.inputs if n is not None), *outputs]
         )
         lacking += [each for number in read for each in self.lacking.get(number, ())]
-        constants = {number: self.constants[number] for number in read if number in self.constants}
+        constants = {n: packable(self.constants[n]) for n in read if n in self.constants}
         inputs = tuple(number for number in read if number not in made and number not in constants)
         return Source(inputs, tuple(outputs), constants, tuple(calls))
 

@@ -104,7 +104,7 @@ class Writer:
         return np.dtype(np.float32 if self.narrow and dtype == np.float64 else dtype)
 
     def constant(self, value: Value) -> Value | None:
-        return value if value.array is not None else self.known.get(value)
+        return value if value.is_constant else self.known.get(value)
 
     def unique(self, name: str) -> str:
         self.taken[name] += 1

@@ -100,7 +100,7 @@ class Builder:
 
     def __getitem__(self, value: Value) -> Any:
         """A value's proxy. A constant with no axes is a number, which suits any dtype."""
-        if value.array is not None:
+        if value.is_constant:
             if not value.ndim:  # The shortest decimal that rounds to it is what the layer had.
                 return (
                     float(str(value.array[()])) if value.dtype.kind == "f" else value.array.item()

@@ -87,7 +87,7 @@ def spell(operator: Operator, builder: Builder, node: Value) -> Any:
 @spell.register
 def elementwise(operator: Elementwise, builder: Builder, node: Value) -> Any:
     x, last = node.inputs[0], node.inputs[-1]
-    number = builder[last] if last.array is not None and not last.ndim else None
+    number = builder[last] if last.is_constant and not last.ndim else None
     match operator.function, number:
         case "maximum", 0:
             return functional.relu(builder[x])

@@ -19,7 +19,7 @@ LOGICAL = frozenset({"logical_not", "logical_and", "logical_or"})
 
 def is_short_integer(x: Value, dtype: DType) -> bool:
     """Whether it is a constant of integers that no other integer rounds to in this dtype."""
-    if x.array is None or x.dtype.kind not in "iu" or not x.size:
+    if not x.is_constant or x.dtype.kind not in "iu" or not x.size:
         return False
     return max(-int(x.array.min()), int(x.array.max())) < 2 << np.finfo(dtype).nmant
 

@@ -54,11 +54,11 @@ class Expression(Operator):
     def add_step(self, scheduler: Scheduler, node: Value, inputs: Sequence[Value]) -> None:
         """The output takes the order of the largest variable."""
         shape = node.shape
-        views = {x: spread(scheduler.view(x), shape) for x in inputs if x.array is None}
+        views = {x: spread(scheduler.view(x), shape) for x in inputs if not x.is_constant}
         order = max(views.values(), key=distinct_elements).order if views else planar(len(shape))
         output = scheduler.write(node, order, Fit.ANY)
         for x in inputs:
-            if x.array is not None and x.number is None:
+            if x.is_constant and x.number is None:
                 views[x] = spread(laid_out(scheduler, x, output.order), shape)
         operands = [views[x].stand_in() if x in views else x.number for x in inputs]
         plan = engine("expression", self.dtype).KeptExpression(
@@ -98,7 +98,7 @@ class Recorder:
         """A value that has not been recorded becomes an input."""
         if x not in self.operands:
             self.operands[x] = len(self.inputs)
-            self.inputs.append(x if x.array is None else self.compact(x, x.array))
+            self.inputs.append(self.compact(x, x.array) if x.is_constant else x)
         return self.operands[x]
 
     def compact(self, x: Value, array: Array) -> Value:

@@ -35,7 +35,7 @@ class Gather(Operator):
         (x, given), axis = node.inputs, self.axis
         length = x.shape[axis]
         if (
-            given.array is None
+            not given.is_constant
             or not -length <= int(given.array.min()) <= given.array.max() < length
         ):
             return False

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from ..epilogue import Fusing
 from ..native import engine, is_real, shared
+from ..packable import Packable, rely_on
 from ..schedule import Scheduler
 from ..values import Type, Value
 from ..views import Array, Fit, View, planar
 from .checks import broadcast_shape, common_dtype
+from .rearranging import Reshape, Transpose
 
 MOST_AXES = 10  # The engine takes no more.
 LARGEST_CACHED = 16 << 20
@@ -24,9 +26,13 @@ def read_matrices(scheduler: Scheduler, value: Value, axes: tuple[int, ...]) -> 
 
 def is_streamed(a: Value, b: Value) -> bool:
     """One sample waits for a large weight's bytes, so a packed copy would gain it nothing."""
-    if b.array is None or b.ndim > 2 or a.size > a.shape[-1]:
+    if not b.is_constant or b.ndim > 2 or a.size > a.shape[-1]:
         return False
-    return b.array.flags.f_contiguous and b.array.nbytes > LARGEST_CACHED
+    if b.size * b.dtype.itemsize <= LARGEST_CACHED:
+        return False
+    if isinstance(b.elements, Packable):
+        return b.elements.view.fits((1, 0))
+    return b.array.flags.f_contiguous
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,10 @@ class Matmul(Fusing):
         if is_streamed(a, b):
             views.append(scheduler.read(b, (1, 0)))
             factor = views[1].stand_in()
-        elif b.array is not None and b.size == b.shape[-2] * b.shape[-1]:
-            weight = b.array.reshape(b.shape[-2:]).T
-            factor = shared(("matmul", b.token), lambda: products.KeptFullyConnected(weight))
+        elif b.is_constant and b.size == b.shape[-2] * b.shape[-1]:
+            weight = Transpose((1, 0))(Reshape(b.shape[-2:])(b))
+            factor = shared(("matmul", b.token), lambda: products.KeptFullyConnected(weight.array))
+            rely_on(weight.elements, factor.panels)
         else:
             views.append(read_matrices(scheduler, b, (-1, -2)))
             factor = views[1].stand_in()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..schedule import Part, Scheduler
 from ..values import Graph, Operator, Type, Value, replaced
-from ..views import Array, Fit, Shape, planar
+from ..views import Array, Fit, Shape, View, planar
 from .checks import broadcast_shape, check_axes, common_dtype
 
 
@@ -23,6 +23,9 @@ class Reshape(Operator):
 
     def evaluate(self, x: Array) -> Array:
         return x.reshape(self.shape)
+
+    def viewed(self, view: View) -> View | None:
+        return view.reshaped(self.shape)
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         (x,) = node.inputs
@@ -44,6 +47,9 @@ class Transpose(Operator):
 
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.axes)
+
+    def viewed(self, view: View) -> View:
+        return view.transposed(self.axes)
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         scheduler.alias(node, scheduler.view(*node.inputs).transposed(self.axes))
@@ -114,7 +120,7 @@ class Concatenate(Operator):
             yield x, Part(node, self.axis, range(start, start := start + x.shape[self.axis]))
 
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
-        largest = max(node.inputs, key=lambda x: (x.array is None, x.size))
+        largest = max(node.inputs, key=lambda x: (not x.is_constant, x.size))
         whole = scheduler.write(node, scheduler.view(largest).order, Fit.ANY)
         for x, part in self.parts(node):  # Those that are already in place are not copied.
             scheduler.copy(scheduler.view(x), whole.sliced(part.axis, part.indices))

@@ -41,7 +41,7 @@ def is_layer(node: Value) -> bool:
         return False
     if isinstance(link, Pool):
         return link.kind == "max" and math.prod(w.kernel for w in link.windows) <= LARGEST_POOL
-    return node.inputs[1].array is not None
+    return node.inputs[1].is_constant
 
 
 def is_link(node: Value) -> bool:

@@ -19,7 +19,7 @@ MOST_VIEWS = 3  # How many reshapes and transposes may lie between the two.
 def by_channel(operand: Value, shape: Shape, axis: int) -> Array | None:
     """A constant's element for each channel, if it varies along no other axis."""
     own = with_rank(operand.shape, len(shape))
-    if operand.array is None or operand.size != own[axis]:
+    if not operand.is_constant or operand.size != own[axis]:
         return None
     vector = np.empty(shape[axis], operand.dtype)
     vector[:] = operand.array.reshape(-1)

@@ -26,9 +26,9 @@ FEWEST_MOVED = 32
 LARGEST_MERGED = 1 << 28  # The multiplications that merging two weights may take.
 
 
-def constant_convolution(node: Value) -> tuple[Convolution, Array] | None:
-    if isinstance(node.operator, Convolution) and node.size and node.inputs[1].array is not None:
-        return node.operator, node.inputs[1].array
+def constant_convolution(node: Value) -> tuple[Convolution, Value] | None:
+    if isinstance(node.operator, Convolution) and node.size and node.inputs[1].is_constant:
+        return node.operator, node.inputs[1]
     return None
 
 
@@ -53,9 +53,9 @@ def fold_scale(node: Value, _: Readers) -> Value | None:
     if not (found := constant_convolution(node)):
         return None
     convolution, weight = found
-    if convolution.epilogue.scale is None or weight[0].size > LONGEST_SCALED:
+    if convolution.epilogue.scale is None or math.prod(weight.shape[1:]) > LONGEST_SCALED:
         return None
-    folded = derived_constant(scaled(weight, convolution.epilogue.scale))
+    folded = derived_constant(scaled(weight.array, convolution.epilogue.scale))
     convolution = changed(convolution, epilogue=changed(convolution.epilogue, scale=None))
     return node.remade(convolution, (node.inputs[0], folded, *node.inputs[2:]))
 
@@ -65,12 +65,12 @@ def fold_affine(node: Value, readers: Readers) -> Value | None:
     x = node.inputs[0]
     if not (found := constant_convolution(node)) or not isinstance(x.operator, Convolution):
         return None
-    (convolution, weight), before = found, x.operator.epilogue
+    convolution, before = found[0], x.operator.epilogue
     if before.output_scale is None and before.output_bias is None:
         return None
     if readers[x] > 1 or before.residual == "after" or not is_pointwise(convolution):
         return None
-    epilogue = convolution.epilogue
+    epilogue, weight = convolution.epilogue, found[1].array
     if before.output_bias is not None:
         filters = scaled(weight, epilogue.scale).reshape(weight.shape[:2])
         epilogue = changed(epilogue, bias=plus_product(epilogue.bias, filters, before.output_bias))
@@ -91,11 +91,11 @@ def merge_pointwise(node: Value, readers: Readers) -> Value | None:
         return None
     if not first.epilogue.is_linear or first.epilogue.residual:
         return None
-    size = len(mixing) * filters[0].size
-    if size >= mixing.size + filters.size or size * len(filters) > LARGEST_MERGED:
+    size = mixing.shape[0] * math.prod(filters.shape[1:])
+    if size >= mixing.size + filters.size or size * filters.shape[0] > LARGEST_MERGED:
         return None
-    matrix = scaled(mixing, second.epilogue.scale).reshape(mixing.shape[:2])
-    weight = plus_product(None, matrix, scaled(filters, first.epilogue.scale))
+    matrix = scaled(mixing.array, second.epilogue.scale).reshape(mixing.shape[:2])
+    weight = plus_product(None, matrix, scaled(filters.array, first.epilogue.scale))
     bias = second.epilogue.bias
     if first.epilogue.bias is not None:
         bias = plus_product(bias, matrix, first.epilogue.bias)

@@ -14,7 +14,7 @@ def function_of(value: Value) -> str | None:
 
 
 def is_filled_with(value: Value, number: float) -> bool:
-    if (array := value.array) is None or not array.size or array.item(0) != number:
+    if not value.is_constant or not value.size or (array := value.array).item(0) != number:
         return False
     return bool((array == number).all())
 

@@ -46,7 +46,7 @@ def modulated(y: Value, readers: Readers, steps: int) -> Modulated | None:
 
 
 def modulate(node: Value, readers: Readers) -> Value | None:
-    if not function_of(node) or not node.size or any(x.array is not None for x in node.inputs):
+    if not function_of(node) or not node.size or any(x.is_constant for x in node.inputs):
         return None
     if not (found := modulated(node, readers, MOST_STEPS)):
         return None

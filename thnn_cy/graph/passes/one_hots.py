@@ -22,7 +22,7 @@ def hot_indices(rows: Value) -> Value | None:
         if (
             x.dtype in (np.int32, np.int64)
             and x.shape == (*rows.shape[:-1], 1)
-            and classes.array is not None
+            and classes.is_constant
             and classes.shape[-1:] == rows.shape[-1:]
             and (classes.array == np.arange(rows.shape[-1])).all()
         ):
@@ -33,7 +33,7 @@ def hot_indices(rows: Value) -> Value | None:
 def look_up(node: Value, _: Readers) -> Value | None:
     """The table has the node's result for each class, and then for a row of zeros."""
     match node.operator, node.inputs:
-        case Matmul() as product, (rows, weight) if weight.array is not None and weight.ndim == 2:
+        case Matmul() as product, (rows, weight) if weight.is_constant and weight.ndim == 2:
             classes = rows.shape[-1]
             if node.size and classes <= MOST_CLASSES and (indices := hot_indices(rows)):
                 every_row = constant(np.eye(classes + 1, classes, dtype=rows.dtype))

@@ -161,7 +161,7 @@ def extreme(layer: Any, x: Value) -> Value:
     return squeezed(Reduce("min" if isinstance(layer, arithmetic.Min) else "max", (axis,))(x), axis)
 
 
-@lowers(Linear)
+@lowers(Linear, packs_weight=True)
 def linear(_: Any, x: Value, weight: Value, bias: Value | None = None) -> Value:
     expect_rank(x, 1, 2)
     rows = x if x.ndim == 2 else reshape(x, 1, x.size)

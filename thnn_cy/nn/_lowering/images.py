@@ -112,6 +112,7 @@ def as_filters(weight: Value, count: int, layer: Any) -> Value:
     convolutions.VolumetricConvolution,
     convolutions.VolumetricDilatedConvolution,
     settings=unless_forced,
+    packs_weight=True,
 )
 @on_batches
 def convolution(layer: Any, x: Value, _: Shape, weight: Value, bias: Value | None = None) -> Value:
@@ -140,7 +141,7 @@ def depthwise(layer: Any, x: Value, _: Shape, weight: Value, bias: Value | None 
     return affine(y, None, bias and Transpose((1, 0))(bias))
 
 
-@lowers(convolutions.TemporalConvolution, settings=unless_forced)
+@lowers(convolutions.TemporalConvolution, settings=unless_forced, packs_weight=True)
 @on_batches
 def temporal(layer: Any, x: Value, _: Shape, weight: Value, bias: Value | None = None) -> Value:
     filters = Transpose((0, 2, 1))(reshape(weight, weight.shape[0], layer.kW, x.shape[1]))

@@ -44,7 +44,7 @@ def batch_norm(
     mean, variance = cast(running_mean, np.float64), cast(running_var, np.float64)
     deviation = apply("sqrt", apply("add", variance, layer.eps))
     scale = apply("divide", cast(weight, np.float64) if weight else 1, deviation)
-    if (abs(layer.running_mean) < FARTHEST_MEAN * np.asarray(deviation.array)).all():
+    if (abs(layer.running_mean) < FARTHEST_MEAN * deviation.array).all():
         centring = apply("multiply", mean, scale)
         bias = cast(apply("subtract", cast(bias, np.float64) if bias else 0, centring), x.dtype)
     else:

@@ -32,6 +32,8 @@ class Rule(NamedTuple):
     function: Callable[..., Any]
     # The fields to add or replace when freezing, or None if this layer has to run as it is.
     settings: Callable[[Any], Fields | None]
+    # If so, the layer's own `weight` has only the right shape, which spares unpacking the constant.
+    packs_weight: bool = False
 
 
 RULES: dict[type[Module], Rule] = {}
@@ -40,12 +42,14 @@ EXPORT_RULES: dict[type[Module], Rule] = {}
 
 
 def lowers(
-    *kinds: type[Module], settings: Callable[[Any], Fields | None] = lambda layer: {}
+    *kinds: type[Module],
+    settings: Callable[[Any], Fields | None] = lambda layer: {},
+    packs_weight: bool = False,
 ) -> Callable[[Function], Function]:
     """Makes a function the rule for exactly these classes. A subclass may compute another thing."""
 
     def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(kinds, Rule(function, settings)))
+        RULES.update(dict.fromkeys(kinds, Rule(function, settings, packs_weight)))
         return function
 
     return register
@@ -83,9 +87,12 @@ def with_settings(layer: Module, kind: type[Module], settings: Fields) -> Fields
 def lower_layer(
     x: Any, *constants: Value, kind: type[Module], fields: Fields, arrays: Sequence[str]
 ) -> Any:
-    weights = dict(zip(arrays, constants, strict=True))
-    layer = kind._of(fields | {name: weights[name].array for name in arrays} | {"train": False})
-    return follow(RULES[kind], layer, x, weights)
+    rule, weights = RULES[kind], dict(zip(arrays, constants, strict=True))
+    state = {
+        name: np.empty(w.shape, w.dtype) if rule.packs_weight and name == "weight" else w.array
+        for name, w in weights.items()
+    }
+    return follow(rule, kind._of(fields | state | {"train": False}), x, weights)
 
 
 def follow(rule: Rule, layer: Module, x: Any, weights: dict[str, Value]) -> Any:

@@ -101,7 +101,7 @@ class Layer(NamedTuple):
         """Every step's output and the last state. Past its length, a sample's output is zero."""
         products, lengths = self.products(direction), self.lengths
         steps, outputs = products.shape[0], {}
-        if lengths is not None and lengths.array is not None and (lengths.array == steps).all():
+        if lengths is not None and lengths.is_constant and (lengths.array == steps).all():
             lengths = None
         for time in range(steps)[:: -1 if direction or self.direction == "reverse" else 1]:
             after = step(row(products, time), state)

@@ -137,7 +137,7 @@ def slice_(x: Value, /, starts: Ints, ends: Ints, axes: Ints = (), steps: Ints =
 @operator("Gather")
 def gather(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     axis = axis_of(axis, x.ndim)
-    if indices.array is None or indices.size != 1 or indices.dtype.kind != "i":
+    if not indices.is_constant or indices.size != 1 or indices.dtype.kind != "i":
         return Gather(axis)(x, indices)
     index, length = indices.array.item(), x.shape[axis]
     if not -length <= index < length:

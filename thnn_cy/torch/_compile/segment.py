@@ -51,8 +51,8 @@ def from_stored(x: Value, slot: Slot) -> Value:
 def snapshot(memory: Array, slot: Slot, checksum: bytes) -> Value:
     """A weight is known by its checksum, so programs for other shapes share it and its packing."""
     shape, dtype = stored_shape(slot), slot.dtype
-    array, token = interned(memory.view(dtype).reshape(shape), (checksum, shape, dtype.str))
-    return from_stored(Value(None, (), shape, dtype, "", array, token), slot)
+    elements, token = interned(memory.view(dtype).reshape(shape), (checksum, shape, dtype.str))
+    return from_stored(Value(None, (), shape, dtype, "", elements, token), slot)
 
 
 def calls_for(outputs: list[Slot], calls: list[Call]) -> tuple[list[Call], set[Slot]]:

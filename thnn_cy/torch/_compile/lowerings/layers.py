@@ -47,7 +47,7 @@ def convolution(
     groups: int,
 ) -> Value:
     """A weight that only a run knows is better served by the switch."""
-    require(weight.array is not None)
+    require(weight.is_constant)
     axes = weight.ndim - 2
     sliding = windows(axes, weight.shape[2:], stride, padding, dilation)
     if transposed:

@@ -53,7 +53,7 @@ def can_fold(call: Call, inputs: list[Value]) -> bool:
     operator = call.operator
     return (
         operator.namespace == "aten"
-        and all(x.array is not None for x in inputs)
+        and all(x.is_constant for x in inputs)
         and bool(found(Slot, call.result))
         and not call.written
         and torch.Tag.nondeterministic_seeded not in operator.tags
