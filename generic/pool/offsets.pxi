@@ -1,6 +1,6 @@
 """Indices that count from the start of each window: those of temporal and adaptive max pooling."""
 
-from .common cimport Axis, State, Tensor, Window, ceil_div, idx, scratch
+from .common cimport Axis, State, Tensor, Window, ceil_div, for_each, idx, scratch, threads_for
 from .pooling cimport NO_DIVISOR
 
 include "windows.pxi"
@@ -61,17 +61,33 @@ cdef void list_adaptive_offsets(
                 at += 1
 
 
-cdef void to_window_offsets(State* state, const Window* window, Tensor* indices) noexcept nogil:
-    cdef OffsetTable table
-    cdef idx* rows = <idx*>indices.data
-    cdef idx outputs = indices.count // 2, at = 0, i, offset
-    if state.status or not outputs:
-        return
-    list_adaptive_offsets(state, &table, window, 1)
+cdef struct Relocation:
+    OffsetTable table  # of one plane
+    idx* rows
+    idx planes, group  # in all, and in a piece
+
+
+cdef void relocate_planes(const void* context, idx piece, int worker) noexcept nogil:
+    cdef const Relocation* job = <const Relocation*>context
+    cdef OffsetTable table = job.table
+    cdef idx plane, i, offset, outputs = job.planes * table.outputs
     cdef double inverse = 1.0 / table.pitch  # Exact enough for planes of up to 2**50 elements.
-    while at < outputs and not state.status:
+    cdef idx* rows
+    for plane in range(piece * job.group, min((piece + 1) * job.group, job.planes)):
+        rows = job.rows + plane * table.outputs
         for i in range(table.outputs):
-            offset = rows[at + i] - table.corners[i]
-            rows[at + i] = <idx>((offset + 0.5) * inverse)
-            rows[outputs + at + i] = offset - rows[at + i] * table.pitch
-        at += table.outputs
+            offset = rows[i] - table.corners[i]
+            rows[i] = <idx>((offset + 0.5) * inverse)
+            rows[outputs + i] = offset - rows[i] * table.pitch
+
+
+cdef void to_window_offsets(State* state, const Window* window, Tensor* indices) noexcept nogil:
+    cdef Relocation job
+    if state.status or not indices.count:
+        return
+    list_adaptive_offsets(state, &job.table, window, 1)
+    job.rows, job.planes = <idx*>indices.data, indices.count // 2 // job.table.outputs
+    job.group = ceil_div(job.planes, 64)
+    if not state.status:
+        for_each(relocate_planes, &job, ceil_div(job.planes, job.group),
+                 threads_for(state, 2.0 * indices.count))

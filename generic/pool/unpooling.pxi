@@ -226,10 +226,30 @@ cdef bint only_padding(const Window* window) noexcept nogil:
     return False
 
 
-cdef void divide_unpooling(Unpooling* job, bint wide) noexcept nogil:
-    cdef idx parts = 1, threads = job.threads
-    if threads > 1 and job.planes < 8 * threads and job.planes % threads:
-        parts = threads
+cdef double halo_of(const Window* window) noexcept nogil:
+    """The share of a plane from which windows reach into a part of it."""
+    cdef const Axis* axis
+    cdef int i
+    for i in range(3):
+        axis = &window.axis[i]
+        if axis.size > 1:
+            return 0 if axis.kernel == ADAPTIVE else (span_of(axis) - 1.0) / axis.size
+    return 0
+
+
+cdef idx quickest_parts(const Unpooling* job, double halo) noexcept nogil:
+    """How many parts of a plane let the threads finish soonest. Each also reads its halo."""
+    cdef double time, least = ceil_div(job.planes, job.threads)
+    cdef idx parts, best = 1
+    for parts in range(2, job.threads + 1 if job.planes < 8 * job.threads else 0):
+        time = ceil_div(job.planes * parts, job.threads) * (1.0 / parts + halo)
+        if time < 0.97 * least:
+            best, least = parts, time
+    return best
+
+
+cdef void divide_unpooling(Unpooling* job, double halo, bint wide) noexcept nogil:
+    cdef idx parts = quickest_parts(job, halo), threads = job.threads
     if wide:
         parts = max(parts, ceil_div(job.volume, LONGEST_WIDE_STRETCH))
     job.stretch = ceil_div(job.volume, parts)
@@ -280,7 +300,7 @@ cdef void follow_indices(
     job.volume, job.out_volume = full.count // job.planes, pooled.count // job.planes
     job.threads = threads_for(state, 2.0 * indices.count + full.count * sizeof(real) / 16.0)
     job.stores = use == STORE_AT_POSITIONS
-    divide_unpooling(&job, wide)
+    divide_unpooling(&job, halo_of(window) if adds else 0, wide)
     job.wide = <double*>scratch(state, job.threads * job.stretch, sizeof(double)) if wide else NULL
     if job.offsets:
         check_offsets(state, &job, indices)
