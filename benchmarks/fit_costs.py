@@ -1,4 +1,4 @@
-"""Fits the table of generic/conv/cost_model.pxi to this machine.
+"""Fits the table of generic/conv/costs.pxi to this machine.
 
     python -m benchmarks.fit_costs
 

@@ -16,6 +16,7 @@ from .common cimport (
 from .convolution cimport BACKWARD, PARAMETERS
 
 include "col2im.pxi"
+include "costs.pxi"
 include "depthwise.pxi"
 include "depthwise_3x3.pxi"
 include "depthwise_rows.pxi"
@@ -29,43 +30,6 @@ include "row_pairs.pxi"
 include "source_packing.pxi"
 include "winograd_plan.pxi"
 include "winograd_tiles.pxi"
-
-
-# How often an algorithm does each thing for one group. A *vector* is a full register of elements.
-cdef struct Features:
-    double multiply_adds  # of vectors
-    double narrow_multiply_adds  # those of them in tiles of one vector or one row, which stall
-    double distant_multiply_adds  # those by direct and im2col that wait for large filters
-    double dot_multiply_adds  # those in dot products
-    double col2im_multiply_adds  # which come in shallow GEMMs
-    double source_loads  # of unaligned vectors, by direct and im2col
-    double dot_products  # each of which ends in a sum across the lanes
-    double moved_vectors  # that are packed, fetched from the weight or stored
-    double transposed_vectors  # by the implicit GEMM
-    double copied_rows  # each of which starts a loop
-    double strided_elements  # that are copied one at a time
-    double reordered_weights  # likewise
-    double col2im_scatters  # of one tap's columns
-    double tile_points  # vectors through Winograd's input and output transforms
-    double long_points  # the same, times the pairs of points that the two axes have beyond six
-    double depth_points  # the tile points that are transformed along the depth too
-    double phased_points  # those of planar arrays whose phases are packed before the transpose
-    double row_points  # vectors through the transforms of row pairs
-    double filter_points  # vectors through Winograd's filter transforms
-    double guarded_taps  # vectors of its weight's gradient, which are stored, judged and added
-    double winograd_frames, winograd_calls  # fixed costs: per planar frame and block, and per pass
-
-
-# Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
-# count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
-cdef Features COSTS = Features(
-    multiply_adds=0.167, narrow_multiply_adds=0.0855, distant_multiply_adds=0.00315,
-    dot_multiply_adds=0.00708, col2im_multiply_adds=0.223, source_loads=0.0969, dot_products=1.1,
-    moved_vectors=1.02, transposed_vectors=2.41, copied_rows=1.66, strided_elements=0.44,
-    reordered_weights=0.746, col2im_scatters=29.2, tile_points=2.37, long_points=0.185,
-    depth_points=0.606, phased_points=0.787, row_points=1.28, filter_points=1.44, guarded_taps=13.9,
-    winograd_frames=192, winograd_calls=1610,
-)
 
 
 cdef enum:
@@ -109,7 +73,8 @@ cdef void count_col2im(Features* f, const ConvJob* job) noexcept nogil:
     cdef idx volume = job.sweeps[0].axis.out * job.sweeps[1].axis.out * columns
     cdef idx box = volume * min(job.batch, max(1, SMALL_BOX // volume))
     cdef double positions = <double>job.batch * volume, added = positions * job.taps * job.targets
-    cdef double blocks = min(<double>job.targets, max(1.0, pieces_wanted(job) * box / positions))
+    cdef double pieces = min(pieces_wanted(job), <idx>FEW_PIECES)
+    cdef double blocks = min(<double>job.targets, max(1.0, pieces * box / positions))
     f.col2im_multiply_adds = added * job.sources / box * ceil_div(box, lanes)
     f.col2im_scatters, f.copied_rows = blocks * job.batch * job.taps, added / columns
     f.strided_elements = added * (job.sweeps[2].axis.stride > 1)

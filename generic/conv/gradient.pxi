@@ -36,7 +36,6 @@ cdef struct WeightGradient:
     BlockSum sum_block
     idx sources, targets  # per block
     idx source_blocks, blocks
-    idx judged  # A guard judges so many target planes at a time, on any thread count.
     idx boxes, shares
     idx run  # how many boxes one call of sum_block may take
     bint transposed  # whether a block is (sources * taps, targets), and not the reverse
@@ -51,7 +50,7 @@ cdef struct WeightGradient:
 cdef enum:
     RUN = 32  # the most boxes in a run
     TARGET_BLOCK = 128
-    FEWEST_JUDGED = 16  # The gradients of fewer planes are often small by chance.
+    SHARE_POSITIONS = 1024  # A share with so many repays its partial sums.
     PARTIAL_BYTES = 16 << 20
 
 
@@ -65,16 +64,15 @@ cdef void count_blocks(WeightGradient* gradient) noexcept nogil:
     gradient.size = odd_lines(gradient.pitch * (depth if gradient.transposed else gradient.targets))
 
 
-cdef void shrink_blocks(WeightGradient* gradient, bint guarded) noexcept nogil:
+cdef void shrink_blocks(WeightGradient* gradient) noexcept nogil:
     """Halves the longer side of the blocks until the threads have pieces enough."""
     cdef const ConvJob* job = gradient.job
     cdef idx wanted = min(pieces_wanted(job), 4 * job.threads if job.threads > 2 else job.threads)
-    cdef idx least = gradient.judged if guarded else 2 * job.gemm.lanes
+    cdef idx least = 2 * job.gemm.lanes
     while gradient.blocks * gradient.shares < wanted:
-        if gradient.targets > least and (guarded
-                                         or gradient.targets >= gradient.sources * job.taps // 4):
+        if gradient.targets > least and gradient.targets >= gradient.sources * job.taps // 4:
             gradient.targets = round_up(ceil_div(gradient.targets, 2), least)
-        elif not guarded and gradient.sources > 1 and gradient.sources * job.taps > 2 * least:
+        elif gradient.sources > 1 and gradient.sources * job.taps > 2 * least:
             gradient.sources = ceil_div(gradient.sources, 2)
             if job.taps == 1:
                 gradient.sources = round_up(gradient.sources, least)
@@ -83,39 +81,44 @@ cdef void shrink_blocks(WeightGradient* gradient, bint guarded) noexcept nogil:
         count_blocks(gradient)
 
 
-cdef void plan_gradient(
-    WeightGradient* gradient, idx share_positions, bint guarded=True, idx most_targets=TARGET_BLOCK
-) noexcept nogil:
-    """Sizes the blocks and the shares, and reserves their memory.
+cdef bint can_double_shares(const WeightGradient* gradient) noexcept nogil:
+    cdef idx pieces = gradient.shares * gradient.blocks
+    return (pieces < pieces_wanted(gradient.job) and 2 * gradient.shares <= gradient.boxes
+            and 2 * pieces * gradient.size <= PARTIAL_BYTES // <idx>sizeof(real))
 
-    The algorithm has set `job`, `sources`, `boxes`, `run` and `transposed`. A share is worth its
-    cost if it has at least `share_positions` positions. If a guard judges the sums, the blocks keep
-    their source planes on any threads, and nothing is added until all have passed.
+
+cdef inline bint leaves_thread_idle(const WeightGradient* gradient) noexcept nogil:
+    """Whether the pieces are few and odd."""
+    cdef idx pieces = gradient.shares * gradient.blocks
+    return pieces < 8 and pieces % 2
+
+
+cdef void plan_gradient(WeightGradient* gradient, idx most_targets=TARGET_BLOCK) noexcept nogil:
+    """Sizes the blocks and the shares of an algorithm without a guard, and reserves their memory.
+
+    The algorithm has set `job`, `sources`, `boxes`, `run` and `transposed`.
     """
     cdef const ConvJob* job = gradient.job
-    cdef idx pieces, wanted = pieces_wanted(job)
     cdef idx source_blocks = ceil_div(job.sources, gradient.sources)
     cdef idx target_blocks = ceil_div(job.targets, most_targets)
     # A small batch has few shares, so an odd number of blocks would leave a thread idle.
-    if wanted > 2 and gradient.boxes < 4 and source_blocks * gradient.boxes * target_blocks % 2:
-        target_blocks += 1
-    cdef idx unit = round_up(FEWEST_JUDGED if guarded else 1, job.gemm.nr)
-    gradient.targets = min(job.targets, round_up(ceil_div(job.targets, target_blocks), unit))
+    if pieces_wanted(job) > 2 and gradient.boxes < 4:
+        target_blocks += source_blocks * gradient.boxes * target_blocks % 2
+    gradient.targets = min(job.targets, round_up(ceil_div(job.targets, target_blocks), job.gemm.nr))
     count_blocks(gradient)
-
     gradient.shares = 1
-    while True:
-        pieces = gradient.shares * gradient.blocks
-        if (pieces >= wanted or 2 * gradient.shares > gradient.boxes
-                or 2 * pieces * gradient.size > PARTIAL_BYTES // <idx>sizeof(real)
-                or job.positions < 2 * gradient.shares * share_positions
-                and (pieces >= 8 or pieces % 2 == 0)):
-            break
+    while can_double_shares(gradient) and (job.positions >= 2 * gradient.shares * SHARE_POSITIONS
+                                           or leaves_thread_idle(gradient)):
         gradient.shares *= 2
-    gradient.judged = gradient.targets if pieces >= wanted else unit
-    shrink_blocks(gradient, guarded)
+    shrink_blocks(gradient)
+    reserve_sums(gradient, guarded=False)
+
+
+cdef void reserve_sums(WeightGradient* gradient, bint guarded) noexcept nogil:
+    """If a guard judges the sums, nothing is added until all of them are known."""
+    cdef const ConvJob* job = gradient.job
     gradient.adds_at_once = not guarded and gradient.shares == 1
-    pieces = job.threads if gradient.adds_at_once else gradient.shares * gradient.blocks
+    cdef idx pieces = job.threads if gradient.adds_at_once else gradient.shares * gradient.blocks
     gradient.partial = reserve(job.reserved, times(pieces, gradient.size), sizeof(real))
     gradient.partial_bias = reserve(job.reserved, gradient.shares * job.targets, sizeof(double))
     gradient.sums = buffers_for(job, 2 * STRIP * gradient.pitch * gradient.transposed)
@@ -235,7 +238,7 @@ cdef void add_shares(const WeightGradient* gradient) noexcept nogil:
     cdef idx plane
     if not gradient.adds_at_once:
         for_each(add_strip, gradient, gradient.blocks * strips_of(gradient),
-                 job.threads if gradient.blocks * gradient.shares * gradient.size > 100000 else 1)
+                 job.threads if gradient.blocks * gradient.shares * gradient.size > 30000 else 1)
     add_parts(totals, gradient.shares, job.targets)
     for plane in range(job.targets if job.bias else 0):
         job.bias[plane] += <real>(job.scale * totals[plane])

@@ -155,6 +155,7 @@ cdef int describe_job(const State* state, ConvJob* job, const Request* request) 
 
 cdef enum:
     ENOUGH_PIECES = 64
+    FEW_PIECES = 8  # for one or two threads
     STRIP = 128  # the weights of each filter that one piece of gradient.pxi's final sum takes
 
 
@@ -165,7 +166,7 @@ cdef inline idx pieces_wanted(const ConvJob* job) noexcept nogil:
 
 cdef inline idx pieces_for_threads(const ConvJob* job) noexcept nogil:
     """The same for a division that no sum follows. A few threads get fewer and larger pieces."""
-    return min(pieces_wanted(job), 4 * max(job.threads, 2))
+    return min(pieces_wanted(job), max(4 * job.threads, FEW_PIECES))
 
 
 cdef inline void point_at_workspace(ConvJob* job, char* workspace) noexcept nogil:

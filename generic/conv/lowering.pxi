@@ -88,6 +88,8 @@ cdef void plan_lowering(
     if implicit:
         grain = 2 * job.gemm.lanes if lowering.streams else panel
     lowering.block = min(job.targets, round_up(ceil_div(job.targets, blocks), grain))
+    if wanted > FEW_PIECES and lowering.block > grain:
+        lowering.block = max(job.targets // blocks // grain, 1) * grain
     lowering.blocks = ceil_div(job.targets, lowering.block)
 
     cdef idx channels = lowering.block * min(geometry.target.phases, 2)

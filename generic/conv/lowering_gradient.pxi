@@ -48,7 +48,7 @@ cdef void plan_lowering_gradient(
     gradient.boxes, gradient.run = lowering.packing.boxes.number, RUN
     if not implicit:  # dot_block adds to the sums once for each frame.
         gradient.run = max(1, min(gradient.run, CARRY_PERIOD // lowering.packing.boxes.size[0]))
-    plan_gradient(gradient, 1024, guarded=False)
+    plan_gradient(gradient)
     lowering.in_place = not implicit and suits_pointwise(job) and not state.status
     cdef idx plane
     for plane in range(gradient.sources if lowering.in_place else 0):

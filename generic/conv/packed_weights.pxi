@@ -33,7 +33,8 @@ cdef PackingKey packing_key(const GroupSchedule* schedule) noexcept nogil:
     if method.algorithm == WINOGRAD:
         key.filter_rows = winograd.tiling.geometry.reach[1]
         key.filter_columns = winograd.tiling.geometry.reach[2]
-        key.depth_points, key.transformed = winograd.tiling.depth_points, winograd.transformed >= 0
+        key.depth_points = winograd.tiling.depth_points
+        key.transformed = winograd.filter_place == KEPT_FILTERS
         key.rows = winograd.tiling.rows if key.transformed else 0
         key.sources_by_phase = winograd.sources.by_phase
         key.targets_by_phase = winograd.targets.by_phase

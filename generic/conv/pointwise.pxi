@@ -18,6 +18,7 @@ cdef enum:
     COPIED_BYTES = 64 << 10  # of a box, for one block of depth
     WIDEST_BOX = 120  # vectors
     PLANES_IN_L1 = 3  # So few are not copied, since they stay in L1 even if they share its sets.
+    PAGE_BYTES = 4096
     STREAMS = 16  # The CPU follows so many planes by itself.
 
 
@@ -27,6 +28,7 @@ cdef struct Pointwise:
     idx per_sample  # vectors, of which the last may overlap the one before it
     idx boxes
     idx block, blocks  # the target planes of one piece
+    bint by_blocks  # whether neighbouring pieces share a block, and not a box
     Buffers packed, indirection, partial
 
 
@@ -56,6 +58,11 @@ cdef void plan_pointwise(Pointwise* pointwise, ConvJob* job) noexcept nogil:
         even_share(job.targets, min(256, job.targets * pointwise.boxes // wanted)), 4 * job.gemm.mr
     ))
     pointwise.blocks = ceil_div(job.targets, pointwise.block)
+    # Threads that write to the same pages take cache lines from each other as they prefetch.
+    pointwise.by_blocks = (
+        job.batch < job.threads <= pointwise.blocks and job.targets > job.sources
+        and pointwise.length * <idx>sizeof(real) < PAGE_BYTES * job.threads
+    )
 
     most = (ceil_div(vectors, pointwise.boxes) + 3) * lanes
     pointwise.packed = buffers_for(job, round_up(most, job.gemm.nr) * depth)
@@ -104,6 +111,8 @@ cdef Upcoming box_ahead(const Pointwise* pointwise, idx box) noexcept nogil:
 cdef void pointwise_piece(const void* context, idx piece, int worker) noexcept nogil:
     cdef const Pointwise* pointwise = <const Pointwise*>context
     cdef const ConvJob* job = pointwise.job
+    if pointwise.by_blocks:
+        piece = piece % pointwise.boxes * pointwise.blocks + piece // pointwise.boxes
     cdef idx target = next_digit(&piece, pointwise.blocks) * pointwise.block
     cdef idx vector = box_start(pointwise, piece), stop = box_start(pointwise, piece + 1)
     cdef Indirection* indirection = <Indirection*>buffer_of(job, pointwise.indirection, worker)

@@ -57,7 +57,7 @@ cdef void plan_pointwise_gradient(PointwiseGradient* pointwise, const ConvJob* j
         even_share(job.sources, PLANES_IN_PLACE if transposed else PLANES_IN_PANELS), job.gemm.nr
     ))
     gradient.boxes, gradient.run = pointwise.boxes.number, RUN
-    plan_gradient(gradient, 1024, False, PLANES_IN_PANELS if transposed else PLANES_IN_PLACE)
+    plan_gradient(gradient, PLANES_IN_PANELS if transposed else PLANES_IN_PLACE)
     pointwise.panels = buffers_for(job, pointwise.boxes.volume * round_up(
         gradient.targets if transposed else gradient.sources, job.gemm.nr
     ))

@@ -66,7 +66,8 @@ cdef void winograd_piece(const void* context, idx piece, int worker) noexcept no
     cdef idx t, channels, stop = min(target + winograd.block, winograd.targets.count)
     cdef GridBox tiles = box_at(&tiling.boxes, piece), box = positions_of(tiling, tiles)
     cdef Transformed outputs = transformed_of(tiling, winograd.outputs, worker)
-    refresh_own_filters(winograd, worker)
+    if progress.box < 0 and winograd.filter_place == OWN_FILTERS:
+        transform_own_filters(winograd, worker)
     if progress.box != piece:
         transform_source(winograd, &tiles, worker)
         guard_tiles(winograd, &tiles, worker)
@@ -91,9 +92,7 @@ cdef bint run_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
     winograd.fell_back = False
     fill_unreached(job)
     for worker in range(job.threads):
-        progress_of(winograd, worker)[0] = WinogradProgress(box=-1, has_filters=False,
-                                                            has_centres=False, span=-1)
-    refresh_filters(winograd)
+        progress_of(winograd, worker)[0] = WinogradProgress(box=-1, has_centres=False, span=-1)
     for_each(winograd_piece, winograd, tiling.boxes.number * winograd.blocks, job.threads)
     if is_planar(job.target_layout) and not finishes_boxes(tiling):
         apply_epilogue_to_group(job)

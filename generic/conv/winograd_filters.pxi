@@ -9,6 +9,7 @@ from libc.string cimport memcpy, memset
 from .common cimport ceil_div, for_each, idx, real
 from .convolution cimport BACKWARD
 from .gemm cimport LINE
+from .reorder cimport BoxCopy
 
 include "filter_packing.pxi"
 include "job.pxi"
@@ -16,27 +17,78 @@ include "winograd_plan.pxi"
 include "winograd_tiles.pxi"
 
 
+cdef inline idx source_step(const ConvJob* job) noexcept nogil:
+    """From one source plane's kernel to the next one's, in the weight."""
+    return job.taps * job.targets if job.direction == BACKWARD else job.taps
+
+
+cdef inline idx target_step(const ConvJob* job) noexcept nogil:
+    return job.taps if job.direction == BACKWARD else job.taps * job.sources
+
+
+cdef void pick_slots(
+    const Winograd* winograd, real* to, const real* turned, const idx* taps
+) noexcept nogil:
+    """Copies the vector of each slot's tap, or zeros."""
+    cdef idx tap, quad, lanes = winograd.tiling.lanes
+    for tap in taps[:winograd.tiling.slots]:
+        for quad in range(lanes // QUAD):
+            if tap >= 0:
+                memcpy(to + quad * QUAD, turned + tap * lanes + quad * QUAD, QUAD * sizeof(real))
+            else:
+                memset(to + quad * QUAD, 0, QUAD * sizeof(real))
+        to += lanes
+
+
+cdef void turn_filters(
+    const Winograd* winograd, real* to, Channel target, idx source, idx stop, int worker
+) noexcept nogil:
+    """block_filters for a whole block of one target phase, which transposes the kernels."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef const ConvJob* job = tiling.job
+    cdef idx lanes = tiling.lanes, first = 0, planes = 0
+    cdef real* turned = buffer_of(job, winograd.turned, worker)
+    cdef const real* filters = job.weight + target.plane * target_step(job)
+    cdef Channel channel
+    cdef BoxCopy copy
+    copy.source, copy.to = [target_step(job), 1, source_step(job)], [1, lanes, job.taps * lanes]
+    for source in range(source, stop):
+        channel = channel_at(winograd.sources, source)
+        if not first <= channel.plane < first + planes:
+            first = channel.plane
+            planes = min(<idx>FILTER_RUN, job.sources - first, stop - source)
+            if not winograd.sources.by_phase:
+                planes = min(planes, channel_at(winograd.sources, stop - 1).plane + 1 - first)
+            copy.size = [lanes, job.taps, planes]
+            job.reorder.copy_box(turned, filters + first * source_step(job), &copy)
+        pick_slots(winograd, to, turned + (channel.plane - first) * job.taps * lanes,
+                   taps_between(tiling, channel.phase, target.phase))
+        to += tiling.slots * lanes
+
+
 cdef void block_filters(
-    const Winograd* winograd, real* to, idx target, idx source, idx sources
+    const Winograd* winograd, real* to, idx target, idx source, idx sources, int worker
 ) noexcept nogil:
     """Packs the plain filters from `sources` channels to the block that starts at `target`."""
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const ConvJob* job = tiling.job
     cdef idx lanes = tiling.lanes, slots = tiling.slots, row = job.sources * job.taps
+    cdef Channel channel = channel_at(winograd.targets, target)
     if winograd.weight_as_is:
         pack_filters(job, to, lanes, job.weight + target * row + source * slots, row,
                      min(lanes, job.targets - target), sources * slots)
         return
-    cdef idx target_step = job.taps if job.direction == BACKWARD else row
-    cdef idx source_step = job.taps * job.targets if job.direction == BACKWARD else job.taps
+    if ((winograd.targets.by_phase or winograd.targets.run == 1)
+            and channel.plane + lanes <= job.targets):
+        turn_filters(winograd, to, channel, source, source + sources, worker)
+        return
     cdef const real* filters[LINE]
     cdef const idx* tables[LINE]
-    cdef Channel channel
-    cdef idx lane, slot, count = 0
+    cdef idx lane, slot, count = 0, step = source_step(job)
     for lane in range(lanes):
         channel = channel_at(winograd.targets, target + lane)
         if channel.plane < job.targets:
-            filters[lane] = job.weight + channel.plane * target_step
+            filters[lane] = job.weight + channel.plane * target_step(job)
             tables[lane], count = taps_between(tiling, 0, channel.phase), lane + 1
     if count < lanes:
         memset(to, 0, sources * slots * lanes * sizeof(real))
@@ -45,7 +97,7 @@ cdef void block_filters(
     for source in range(source, source + sources):
         channel = channel_at(winograd.sources, source)
         for lane in range(count):
-            kernel = filters[lane] + channel.plane * source_step
+            kernel = filters[lane] + channel.plane * step
             taps = tables[lane] + channel.phase * slots
             for slot in range(slots):
                 to[slot * lanes + lane] = kernel[taps[slot]] if taps[slot] >= 0 else 0
@@ -90,7 +142,7 @@ cdef void transform_filters(
         if winograd.blocked >= 0:
             plain = stored_filters(winograd, target, source)
         else:
-            block_filters(winograd, plain, target, source, patches.count)
+            block_filters(winograd, plain, target, source, patches.count, worker)
         if source + patches.count < stop or sources < FILTER_RUN:
             upcoming = upcoming_filters(winograd, target, source + patches.count)
         else:
@@ -111,12 +163,10 @@ cdef inline Transformed shared_filters(
     cdef const ConvJob* job = winograd.tiling.job
     cdef Transformed filters = winograd.filters.steps
     cdef idx within = target % filters.item_step
-    if winograd.own_filters:
-        filters.data = buffer_of(job, winograd.filters.memory, worker) + within
-    elif winograd.refreshed >= 0:
-        filters.data = <real*>(job.workspace + winograd.refreshed) + within
+    if winograd.filter_place == KEPT_FILTERS:
+        filters.data = job.packed + winograd.filters.memory.offset + within
     else:
-        filters.data = job.packed + winograd.transformed + within
+        filters.data = buffer_of(job, winograd.filters.memory, worker) + within
     return moved(filters, (target - within) // winograd.tiling.lanes, source)
 
 
@@ -124,7 +174,7 @@ cdef Transformed filters_for(
     const Winograd* winograd, idx target, idx channel_blocks, idx source, idx sources, int worker
 ) noexcept nogil:
     """The transformed filters between a chunk and a span."""
-    if winograd.transformed >= 0 or winograd.refreshed >= 0 or winograd.own_filters:
+    if winograd.filter_place != PASSING_FILTERS:
         return shared_filters(winograd, target, source, worker)
     cdef Transformed filters = transformed_of(&winograd.tiling, winograd.filters, worker)
     cdef idx block
@@ -138,7 +188,7 @@ cdef void pack_channel_block(const void* context, idx channel_block, int worker)
     cdef const Winograd* winograd = <const Winograd*>context
     cdef idx target = channel_block * winograd.tiling.lanes, sources = winograd.sources.count
     if winograd.blocked >= 0:
-        block_filters(winograd, stored_filters(winograd, target, 0), target, 0, sources)
+        block_filters(winograd, stored_filters(winograd, target, 0), target, 0, sources, worker)
     else:
         transform_filters(winograd, shared_filters(winograd, target, 0, worker), target, 0, sources,
                           worker)
@@ -152,38 +202,19 @@ cdef void pack_winograd(Winograd* winograd, const ConvJob* job) noexcept nogil:
         job.packed[winograd.offsets_flag] = cancels_offsets(job)
 
 
-cdef void refresh_chunk(const void* context, idx piece, int worker) noexcept nogil:
-    """Transforms the filters between a chunk and the target channels that share an item."""
-    cdef const Winograd* winograd = <const Winograd*>context
-    cdef idx target, sources = winograd.sources.count, width = winograd.filters.steps.item_step
-    cdef idx source = next_digit(&piece, ceil_div(sources, winograd.chunk)) * winograd.chunk
-    cdef idx run, stop = min(source + winograd.chunk, sources)
-    while source < stop:
-        run, target = min(stop - source, <idx>FILTER_RUN // 2), piece * width
-        while target < min((piece + 1) * width, winograd.targets.count):
-            transform_filters(winograd, shared_filters(winograd, target, source, worker), target,
-                              source, run, worker)
-            target += winograd.tiling.lanes
-        source += run
-
-
-cdef inline idx chunks_to_refresh(const Winograd* winograd) noexcept nogil:
-    return (ceil_div(winograd.sources.count, winograd.chunk)
-            * ceil_div(winograd.targets.count, winograd.filters.steps.item_step))
-
-
-cdef void refresh_filters(Winograd* winograd) noexcept nogil:
-    if winograd.refreshed >= 0:
-        for_each(refresh_chunk, winograd, chunks_to_refresh(winograd), winograd.tiling.job.threads)
-
-
-cdef void refresh_own_filters(const Winograd* winograd, int worker) noexcept nogil:
-    cdef WinogradProgress* progress = progress_of(winograd, worker)
-    cdef idx piece
-    if winograd.own_filters and not progress.has_filters:
-        for piece in range(chunks_to_refresh(winograd)):
-            refresh_chunk(winograd, piece, worker)
-        progress.has_filters = True
+cdef void transform_own_filters(const Winograd* winograd, int worker) noexcept nogil:
+    """The channel blocks that share an item take turns, and so fill its cache lines whole."""
+    cdef idx sources = winograd.sources.count, targets = winograd.targets.count
+    cdef idx item, source, target, run, width = winograd.filters.steps.item_step
+    for item in range(ceil_div(targets, width)):
+        source = 0
+        while source < sources:
+            run, target = min(sources - source, <idx>FILTER_RUN // 2), item * width
+            while target < min((item + 1) * width, targets):
+                transform_filters(winograd, shared_filters(winograd, target, source, worker),
+                                  target, source, run, worker)
+                target += winograd.tiling.lanes
+            source += run
 
 
 cdef Transformed plain_filters_for(
@@ -205,7 +236,8 @@ cdef Transformed plain_filters_for(
             memcpy(moved(filters, block).data, stored_filters(winograd, target + block * lanes, 0),
                    sources * tiling.slots * lanes * sizeof(real))
         else:
-            block_filters(winograd, moved(filters, block).data, target + block * lanes, 0, sources)
+            block_filters(winograd, moved(filters, block).data, target + block * lanes, 0, sources,
+                          worker)
         for i in range(sources if winograd.cancels_offsets else 0):
             sum_slots(moved(filters, block, sources).data + i * lanes,
                       moved(filters, block, i).data, tiling.slots, lanes)

@@ -4,18 +4,24 @@ The output transform spreads the rounding error of a filter's largest term over 
 which is wrong for a tap whose windows miss an outlier. Then a whole *slice* of the kernel misses
 it: a frame, a row or a column of taps. The slice comes out far smaller than the terms, in all the
 filters of the outlier's plane, and the caller then falls back.
+
+The guard needs only the largest term and taps of each source and target plane. Every worker keeps
+its own maxima, and theirs are merged at the end, so the verdict is the same for any blocks.
 """
 
 from libc.math cimport INFINITY, exp2, log2
+from libc.string cimport memset
 
 from .common cimport State, ceil_div, idx, real, round_up
 from .gemm cimport even_share
 from .reorder cimport View, whole
 
+include "costs.pxi"
 include "geometry.pxi"
 include "gradient.pxi"
 include "job.pxi"
 include "winograd_gemm.pxi"
+include "winograd_plan.pxi"
 include "winograd_planar.pxi"
 include "winograd_tiles.pxi"
 
@@ -24,16 +30,73 @@ cdef enum:
     # How far below its plane's terms a slice may be. The promise leaves float64 more room.
     SMALL_SLICE = 24 + 72 * (sizeof(real) // 8)
     ORDINARY = 32  # how far above the planes' geometric mean a slice may be, and hold no outlier
+    SHARE_TILES = 256  # A share with so many repays its output transform and its partial sums.
 
 
 cdef struct WinogradGradient:
     WeightGradient gradient
     WinogradTiling tiling
     TransformedBuffers inputs, outputs, filters
-    Buffers taps_by_channel
-    Buffers max_abs
-    Buffers rows  # of idx: where the sums of each source plane and tap start
+    bint has_plain_taps  # whether a filter's slots are its taps
+    Buffers taps_by_channel  # needed if they are not
+    Buffers terms  # each filter's largest, by channel block, source channel and lane
+    Buffers block_maxima
+    Buffers rows  # of idx: where the sums of each source plane start
+    # A row for each tap and one for the terms. Its columns are the source planes, and then from
+    # `first_target` on the target planes.
+    Buffers maxima
+    idx first_target, width
     bint distrusted  # Any worker may set it, in the copy of the plan that belongs to its run.
+
+
+cdef void count_shares(WeightGradient* gradient, double tiles) noexcept nogil:
+    """Two threads halve a block either by its tiles or by its planes.
+
+    The first repeats the output transform, and the second the transforms of one array's tiles.
+    """
+    gradient.shares = 1
+    while can_double_shares(gradient) and (
+        tiles >= 2 * gradient.shares * SHARE_TILES
+        or leaves_thread_idle(gradient) and tiles >= 2 * max(gradient.sources, gradient.targets)
+    ):
+        gradient.shares *= 2
+
+
+cdef GridBoxes evenest_boxes(const WinogradTiling* tiling, idx volume, idx shares) noexcept nogil:
+    """Boxes of this many tiles, or up to twice as many if that evens out the shares."""
+    cdef GridBoxes tried, best = boxes_of_tiles(tiling, volume, volume)
+    cdef idx most = min(2 * volume, <idx>LARGE_TILE_BOX)
+    while shares > 1 and volume < most:
+        volume = min(volume + 8, most)
+        tried = boxes_of_tiles(tiling, volume, volume)
+        if tried.number >= shares and (ceil_div(tried.number, shares) * tried.volume
+                                       < 0.95 * ceil_div(best.number, shares) * best.volume):
+            best = tried
+    return best
+
+
+cdef void quickest_blocks(WeightGradient* gradient, idx phases) noexcept nogil:
+    """Shrinks the blocks so that the slowest thread finishes soonest.
+
+    A piece transforms the tiles of all its planes, so smaller blocks take more work in all.
+    """
+    cdef const ConvJob* job = gradient.job
+    cdef idx lanes = job.gemm.lanes, most_targets = gradient.targets
+    cdef idx unit = lanes if phases == 1 else ceil_div(lanes, phases)
+    cdef idx targets, sources = gradient.sources, turns, channels
+    cdef double time, least = INFINITY
+    while sources > 0:
+        targets, channels = most_targets, round_up(sources * phases, lanes)
+        while targets > 0:
+            turns = ceil_div(gradient.shares * ceil_div(job.sources, sources)
+                             * ceil_div(job.targets, targets), job.threads)
+            time = turns * (COSTS.multiply_adds * channels * round_up(targets, job.gemm.nr)
+                            + COSTS.tile_points * (channels + round_up(targets, lanes)))
+            if time < 0.95 * least:
+                gradient.sources, gradient.targets, least = sources, targets, time
+            targets = (targets - 1) // lanes * lanes
+        sources = (sources - 1) // unit * unit
+    count_blocks(gradient)
 
 
 cdef void plan_winograd_gradient(
@@ -46,13 +109,21 @@ cdef void plan_winograd_gradient(
         return
     cdef idx phases = tiling.geometry.source.phases
     cdef idx tiles = <idx>max(48.0, min(128.0, tile_count(tiling) * tiling.depth / 8))
-    use_boxes(tiling, boxes_of_tiles(tiling, tiles, tiles))
     gradient.job, gradient.transposed = job, True
-    gradient.sum_block, gradient.boxes, gradient.run = winograd_block, tiling.boxes.number, RUN
+    gradient.sum_block, gradient.run = winograd_block, RUN
+    gradient.boxes = boxes_of_tiles(tiling, tiles, tiles).number
     gradient.sources = even_share(job.sources, (64 if tiling.depth > 1 else 128) // phases)
     if phases == 1:
         gradient.sources = min(job.sources, round_up(gradient.sources, tiling.lanes))
-    plan_gradient(gradient, 256 * tiling.depth * tiling.height * tiling.width)
+    gradient.targets = min(round_up(even_share(job.targets, TARGET_BLOCK), job.gemm.nr),
+                           job.targets)
+    count_blocks(gradient)
+    count_shares(gradient, tile_count(tiling))
+    use_boxes(tiling, evenest_boxes(tiling, tiles, gradient.shares))
+    gradient.boxes = tiling.boxes.number
+    if job.threads > 1:
+        quickest_blocks(gradient, phases)
+    reserve_sums(gradient, guarded=True)
 
     cdef idx channels = gradient.sources * phases
     tiles = tiling.boxes.volume
@@ -60,30 +131,14 @@ cdef void plan_winograd_gradient(
     winograd.outputs = transformed_buffers(tiling, steps_by_block(tiling, gradient.targets, tiles))
     winograd.filters = transformed_buffers(tiling,
                                            steps_by_block(tiling, gradient.targets, channels))
+    winograd.has_plain_taps = phases == 1 and has_taps_in_order(tiling)
     winograd.taps_by_channel = buffers_for(job, channels * tiling.slots * tiling.lanes)
-    winograd.max_abs = buffers_for(
-        job, (2 * channels + 2 * gradient.sources * job.taps) * tiling.lanes
-        + (job.taps + 4) * gradient.pitch + 2 * gradient.sources + channels * gradient.pitch,
-    )
-    winograd.rows = buffers_for(job, gradient.sources * job.taps, sizeof(idx))
-
-
-cdef real least_slice(const WinogradTiling* tiling, const real* taps, idx step) noexcept nogil:
-    """The least among the slices' largest taps, whose magnitudes lie `step` apart."""
-    cdef const idx* kernel = &tiling.geometry.kernel[0]
-    cdef idx before, j, after, inner = tiling.job.taps, outer = 1
-    cdef real largest, least = INFINITY
-    cdef int i
-    for i in range(3):
-        inner //= kernel[i]
-        for j in range(kernel[i]):
-            largest = 0
-            for before in range(outer):
-                for after in range(inner):
-                    largest = max(largest, taps[((before * kernel[i] + j) * inner + after) * step])
-            least = min(least, largest)
-        outer *= kernel[i]
-    return least
+    winograd.terms = buffers_for(job, channels * gradient.pitch)
+    winograd.block_maxima = buffers_for(job, max(channels * tiling.lanes, gradient.pitch))
+    winograd.rows = buffers_for(job, gradient.sources, sizeof(idx))
+    winograd.first_target = round_up(job.sources, tiling.lanes)
+    winograd.width = winograd.first_target + round_up(job.targets, tiling.lanes)
+    winograd.maxima = buffers_for(job, (job.taps + 2) * winograd.width)
 
 
 cdef bint slices_are_sound(
@@ -111,44 +166,65 @@ cdef bint slices_are_sound(
     return True
 
 
-cdef bint block_is_sound(
+cdef bint sums_are_sound(const WinogradGradient* winograd) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef const ConvJob* job = tiling.job
+    cdef idx width = winograd.width, target = winograd.first_target
+    cdef real* maxima = buffer_of(job, winograd.maxima, 0)
+    cdef real* terms = maxima + job.taps * width
+    cdef real* slices = terms + width
+    tiling.kernels.max_abs_of_columns(maxima, maxima, job.own.step // sizeof(real), job.threads,
+                                      slices - maxima)
+    tiling.kernels.least_slices(slices, maxima, tiling.geometry.kernel, width)
+    return (slices_are_sound(terms, slices, job.sources, job.targets, job.taps)
+            and slices_are_sound(terms + target, slices + target, job.targets, job.sources,
+                                 job.taps))
+
+
+cdef bint raise_maxima(
     const WinogradGradient* winograd, const real* sums, const WeightBlock* block, int worker
 ) noexcept nogil:
+    """Takes a block's sums and terms into the worker's maxima. Returns whether all are finite."""
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef idx lanes = tiling.lanes, taps = tiling.job.taps, pitch = winograd.gradient.pitch
-    cdef idx phases = tiling.geometry.source.phases, channels = block.sources * phases
+    cdef const ConvJob* job = tiling.job
+    cdef idx lanes = tiling.lanes, pitch = winograd.gradient.pitch
+    cdef idx run = tiling.geometry.source.phases * lanes, length = block.sources * run
     cdef idx i, tap, channel_blocks = ceil_div(block.targets, lanes)
-    cdef real* terms = buffer_of(tiling.job, winograd.max_abs, worker)  # by block, channel and lane
-    cdef real* maxima = terms + channels * pitch
-    cdef idx room = max(channels * lanes, taps * pitch, taps * block.sources)
-    cdef real* plane_terms = maxima + room + lanes
-    cdef real* plane_slices = plane_terms + max(pitch, block.sources)
-    for i in range(channel_blocks):
-        tiling.kernels.max_abs_of_columns(plane_terms + i * lanes, terms + i * channels * lanes,
-                                          lanes, channels, lanes)
-    for tap in range(taps):
-        tiling.kernels.max_abs_of_columns(maxima + tap * pitch, sums + tap * pitch, taps * pitch,
+    cdef const real* terms = buffer_of(job, winograd.terms, worker)
+    cdef real* largest = buffer_of(job, winograd.block_maxima, worker)
+    cdef real* of_sources = buffer_of(job, winograd.maxima, worker) + block.source
+    cdef real* of_targets = of_sources - block.source + winograd.first_target + block.target
+    cdef idx* rows = <idx*>buffer_of(job, winograd.rows, worker)
+    for i in range(block.sources):
+        rows[i] = i * job.taps * pitch
+    for tap in range(job.taps):
+        tiling.kernels.raise_max_abs(of_sources, sums + tap * pitch, rows, block.sources,
+                                     channel_blocks * lanes)
+        tiling.kernels.max_abs_of_columns(largest, sums + tap * pitch, job.taps * pitch,
                                           block.sources, channel_blocks * lanes)
-    for i in range(block.targets):
-        for tap in range(taps):
-            if not maxima[tap * pitch + i] < INFINITY:
-                return False
-        plane_slices[i] = least_slice(tiling, maxima + i, pitch)
-    if not slices_are_sound(plane_terms, plane_slices, block.targets, block.sources, taps):
+        if not raise_finite(of_targets, largest, block.targets):
+            return False
+        of_sources += winograd.width
+        of_targets += winograd.width
+    for i in range(channel_blocks):
+        tiling.kernels.max_abs_of_columns(largest + i * lanes, terms + i * length, lanes,
+                                          length // lanes, lanes)
+    if not raise_finite(of_targets, largest, block.targets):
         return False
+    tiling.kernels.max_abs_of_columns(largest, terms, length, channel_blocks, length)
+    for i in range(block.sources):
+        rows[i] = i * run
+    tiling.kernels.raise_max_abs(of_sources, largest, rows, block.sources, run)
+    return True
 
-    tiling.kernels.max_abs_of_columns(maxima, terms, channels * lanes, channel_blocks,
-                                      channels * lanes)
-    for i in range(block.sources):
-        plane_terms[i] = tiling.kernels.max_of_rectangle(maxima + i * phases * lanes, 0, 1,
-                                                         phases * lanes)
-    cdef idx* rows = <idx*>buffer_of(tiling.job, winograd.rows, worker)
-    for i in range(block.sources * taps):
-        rows[i], maxima[i] = i * pitch, 0
-    tiling.kernels.raise_max_abs(maxima, sums, rows, block.sources * taps, channel_blocks * lanes)
-    for i in range(block.sources):
-        plane_slices[i] = least_slice(tiling, maxima + i * taps, 1)
-    return slices_are_sound(plane_terms, plane_slices, block.sources, block.targets, taps)
+
+cdef inline bint raise_finite(real* maxima, const real* values, idx count) noexcept nogil:
+    cdef idx i
+    for i in range(count):
+        if not values[i] < INFINITY:
+            return False
+        maxima[i] = max(maxima[i], values[i])
+    return True
 
 
 cdef void transform_to_filters(
@@ -161,7 +237,7 @@ cdef void transform_to_filters(
     cdef idx lanes = tiling.lanes, phases = tiling.geometry.source.phases
     cdef idx channel_block, t, slot, slots = phases * tiling.slots
     cdef real* taps_by_channel = buffer_of(tiling.job, winograd.taps_by_channel, worker)
-    cdef real* terms = buffer_of(tiling.job, winograd.max_abs, worker)
+    cdef real* terms = buffer_of(tiling.job, winograd.terms, worker)
     cdef real* row
     cdef idx pitch = winograd.gradient.pitch
     cdef View view = whole(block.sources, lanes)
@@ -169,6 +245,8 @@ cdef void transform_to_filters(
     cdef TileSizes unused = TileSizes(0, 0)
     # The transform's channel blocks are here the filters from each source channel.
     cdef OutputTiles taps = one_output_tile(reach[1], reach[2], lanes, tiling.slots * lanes)
+    if winograd.has_plain_taps:
+        taps = one_output_tile(reach[1], reach[2], pitch, view.row_step)
     cdef Transformed frame, by_source = filters
     taps.channels, by_source.block_step = block.sources * phases * lanes, filters.item_step
     for channel_block in range(ceil_div(block.targets, lanes)):
@@ -177,10 +255,11 @@ cdef void transform_to_filters(
         tiling.kernels.max_abs_of_columns(terms + channel_block * taps.channels, by_source.data,
                                           filters.point_step, tiling.points, taps.channels)
         for t in range(reach[0]):
-            taps.data = taps_by_channel + t * reach[1] * taps.pitch
+            taps.data = sums + channel_block * lanes if winograd.has_plain_taps else taps_by_channel
+            taps.data += t * reach[1] * taps.pitch
             frame = moved(by_source, 0, 0, t)
             tiling.kernels.transform_output(&taps, &frame, &unused)
-        for slot in range(slots):
+        for slot in range(0 if winograd.has_plain_taps else slots):
             if tiling.taps[slot] >= 0:
                 row = sums + tiling.taps[slot] * pitch + channel_block * lanes
                 tiling.job.reorder.scatter(taps_by_channel + slot * lanes, 0, slots * lanes, row, 0,
@@ -212,21 +291,20 @@ cdef void winograd_block(
             sum_bias(tiling.job, &tiling.geometry, block, box)
         multiply_over_tiles(tiling, filters, inputs, outputs, channels,
                             ceil_div(block.targets, tiling.lanes), items, number > first)
-    cdef WeightBlock part = block[0]
-    cdef idx target = 0
-    while target < block.targets:
-        part.targets = min(winograd.gradient.judged, block.targets - target)
-        transform_to_filters(winograd, sums + target, moved(filters, target // tiling.lanes), &part,
-                             worker)
-        if not block_is_sound(winograd, sums + target, &part, worker):
-            winograd.distrusted = True
-        target += part.targets
+    transform_to_filters(winograd, sums, filters, block, worker)
+    if not raise_maxima(winograd, sums, block, worker):
+        winograd.distrusted = True
 
 
 cdef bint run_winograd_gradient(WinogradGradient* winograd, const ConvJob* job) noexcept nogil:
     """Adds to the parameters only if the sums can be trusted, and returns whether it did."""
+    cdef int worker
     winograd.tiling.job, winograd.distrusted = job, False
+    for worker in range(job.threads):
+        memset(buffer_of(job, winograd.maxima, worker), 0,
+               (job.taps + 1) * winograd.width * sizeof(real))
     sum_shares(&winograd.gradient, job)
-    if not winograd.distrusted:
-        add_shares(&winograd.gradient)
-    return not winograd.distrusted
+    if winograd.distrusted or not sums_are_sound(winograd):
+        return False
+    add_shares(&winograd.gradient)
+    return True

@@ -5,10 +5,11 @@ of those channels and a *chunk* of the source's. The guards judge a tile's span 
 shape alone decides spans and chunks, whereas boxes may follow the thread count.
 """
 
-from .common cimport State, ceil_div, idx, is_planar, real, reserve, round_up, scratch, times
+from .common cimport State, ceil_div, idx, is_planar, real, round_up, scratch, times
 from .convolution cimport BACKWARD
 from .gemm cimport LINE, even_share, odd_lines
 
+include "costs.pxi"
 include "geometry.pxi"
 include "job.pxi"
 include "winograd_gemm.pxi"
@@ -19,6 +20,7 @@ cdef enum:
     MOST_SPAN = 12  # in channel blocks
     SMALL_TILE_BOX = 24  # With fewer tiles, fetching the filters again for each box starts to show.
     LARGE_TILE_BOX = 128
+    FEWEST_IN_BOX = 4  # Threads that would otherwise be idle get boxes down to this size.
     COMPACT_TILE_BOX = 96
     COMPACT_WIDTH = 16  # in tiles
     DEEPEST_FUSED = 1024  # `multiply_few` adds up short sums, and more of them would drift.
@@ -26,10 +28,6 @@ cdef enum:
     KEPT_BYTES = 512 << 10  # the same for those that outlast a run
     KEPT_TILES = 64
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
-
-    # The time of one element of a transformed tile or filter, in multiplications.
-    TILE_COST = 18
-    FILTER_COST = 8
 
 
 # A channel is one phase of one plane. Those of a planar array go plane by plane. Those of a
@@ -58,9 +56,15 @@ cdef inline Channel channel_at(ChannelOrder order, idx number) noexcept nogil:
     return Channel(inner, number) if order.by_phase else Channel(number, inner)
 
 
+# Where the transformed filters are.
+cdef enum FilterPlace:
+    KEPT_FILTERS  # All are among the packed weights, from run to run.
+    OWN_FILTERS  # In each run, each worker transforms them all into its own buffer.
+    PASSING_FILTERS  # A piece transforms those of one span and chunk at a time.
+
+
 cdef struct WinogradProgress:
-    idx box  # the one whose transformed tiles the worker holds
-    bint has_filters  # whether it has made its own copy of all the transformed filters
+    idx box  # the one whose transformed tiles the worker holds, or -1 before its first piece
     bint has_centres  # whether any of them is centred
     idx span  # the first channel of the one whose plain filters the worker holds
 
@@ -78,17 +82,14 @@ cdef struct Winograd:
     unsigned char* lacks  # for each source channel, as winograd_gemm.pxi wants them, or NULL
     bint taps_in_order  # whether a plane's phases and slots are the taps of its kernel
     bint weight_as_is  # whether, besides, a target channel's slots are a row of the weight
-    # These two are offsets in `job.packed`, or -1 if the plan does without that form of filter.
-    idx transformed  # which are kept from run to run
-    idx blocked  # the plain filters, stored to speed up each run's transforms
+    idx blocked  # where `job.packed` has plain filters that speed up the transforms, or -1
     idx offsets_flag  # With those, this has `cancels_offsets`, so that no run reads the weight.
-    # A piece transforms the filters that it needs, unless they are kept or the next two say so.
-    idx refreshed  # where in the workspace a run transforms them for all the pieces, or -1
-    bint own_filters  # whether each worker transforms them all for itself instead, into `filters`
+    FilterPlace filter_place
     bint fuses_filters  # whether `multiply_few` transforms and multiplies them as it goes
     TransformedBuffers inputs, outputs
-    TransformedBuffers filters  # Shared ones have only the steps.
+    TransformedBuffers filters  # The offset of kept ones counts from `job.packed`.
     Buffers filter_run, progress
+    Buffers turned  # the kernels of a run of source planes, with target planes in the lanes
     Buffers ring  # a tile's height of rows of a channels-last volume, by row and frame
     idx ring_pitch
     Buffers results  # one slab of a box and one span, on its way to a planar target
@@ -165,19 +166,19 @@ cdef inline bint keeps_filters(const Winograd* winograd) noexcept nogil:
 
 
 cdef double slowest_thread(const Winograd* winograd, GridBoxes boxes, bint share) noexcept nogil:
-    """Its time for one source channel and one point, in multiplications.
+    """Its time for one point of a block of source channels.
 
     Threads that divide a box by its spans all transform its tiles.
     """
     cdef const ConvJob* job = winograd.tiling.job
     cdef idx spans = ceil_div(winograd.targets.count, winograd.span)
-    cdef double turns = ceil_div(boxes.number * spans, job.threads)
+    cdef double turns = ceil_div(boxes.number * spans, job.threads), transformed = turns
     cdef double tiles = (boxes.volume + tile_count(&winograd.tiling) / boxes.number) / 2
-    cdef double filters = turns * FILTER_COST
     if share:
-        filters = min(turns, <double>spans) * FILTER_COST * (not keeps_filters(winograd))
-    return ((turns * tiles + filters) * winograd.span
-            + ceil_div(boxes.number, job.threads) * tiles * TILE_COST)
+        transformed = min(turns, <double>spans) * (not keeps_filters(winograd))
+    cdef double per_filter = turns * tiles * COSTS.multiply_adds + transformed * COSTS.filter_points
+    return (per_filter * winograd.span
+            + ceil_div(boxes.number, job.threads) * tiles * COSTS.tile_points)
 
 
 cdef GridBoxes quickest_boxes(
@@ -185,16 +186,15 @@ cdef GridBoxes quickest_boxes(
 ) noexcept nogil:
     """The largest boxes, unless smaller ones divide so much better among the threads."""
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef GridBoxes tried, best = boxes_of_tiles(tiling, volume, width)
-    cdef idx number = best.number, most = round_up(number, tiling.job.threads)
+    cdef idx threads = tiling.job.threads
+    cdef GridBoxes best = boxes_of_tiles(tiling, volume, width), tried = best
+    # Many threads seldom get equal parts in one turn, so they may take a few more.
+    cdef idx most = round_up(best.number, threads) + 2 * (threads - 2)
     cdef double time, least = slowest_thread(winograd, best, share)
-    while number < most:
-        number = min(2 * number, most)
-        # Half a row more rounds a box up to whole rows, as one more short box would be slow.
-        volume = <idx>(tile_count(tiling) / number + best.total[2] / 2.0)
-        tried = boxes_of_tiles(tiling, min(max(volume, <idx>SMALL_TILE_BOX), best.volume), width)
+    while tried.number < most and tried.volume > FEWEST_IN_BOX:
+        tried = boxes_of_tiles(tiling, tried.volume - 1, width)
         time = slowest_thread(winograd, tried, share)
-        if time < least:
+        if time < least * (1 if tried.volume >= SMALL_TILE_BOX else 0.9):
             best, least = tried, time
     return best
 
@@ -228,38 +228,35 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
 
 cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef idx i, depth = winograd.sources.count * tiling.slots
+    cdef idx depth = winograd.sources.count * tiling.slots
     cdef idx channel_blocks = ceil_div(winograd.targets.count, tiling.lanes)
-    winograd.taps_in_order = job.direction != BACKWARD and depth == job.sources * job.taps
-    for i in range(job.taps):
-        winograd.taps_in_order &= tiling.taps[i] == i
+    winograd.taps_in_order = job.direction != BACKWARD and has_taps_in_order(tiling)
     winograd.weight_as_is = winograd.taps_in_order and not winograd.sources.by_phase
-    winograd.transformed = winograd.blocked = winograd.refreshed = -1
     cdef Transformed* steps = &winograd.filters.steps
     cdef bint keeps = keeps_filters(winograd)
-    cdef bint refresh = share and not keeps and tiling.boxes.number > 1
+    # To transform a filter takes no longer than to fetch it from a core that has just done so.
+    cdef bint owns = share and not keeps and tiling.boxes.number > job.threads
     # The GEMM is fastest with the filters in panels, unless the tiles lie in channel blocks.
     cdef idx size = 0, width = 1
-    if refresh and not is_planar(job.source_layout) and channel_blocks > 1:
+    if owns and not is_planar(job.source_layout) and channel_blocks > 1:
         width = job.gemm.nr // tiling.lanes
-    if keeps or refresh:
+    if keeps or owns:
         steps[0] = steps_by_item(tiling, width * tiling.lanes, winograd.sources.count)
         steps.block_step = ceil_div(tiling.points * steps.point_step, width * LINE) * LINE + LINE
         size = steps.block_step * round_up(channel_blocks, width)
-    # To transform a filter takes no longer than to fetch it from a core that has just done so.
-    winograd.own_filters = refresh and tile_count(tiling) >= SMALL_TILE_BOX * job.threads
     if keeps:
-        winograd.transformed = reserve_packed(job, size)
-    elif winograd.own_filters:
-        winograd.filters.memory = buffers_for(job, size)
-    elif refresh:
-        winograd.refreshed = reserve(job.reserved, size, sizeof(real))
+        winograd.filter_place = KEPT_FILTERS
+        winograd.filters.memory.offset = reserve_packed(job, size)
+    elif owns:
+        winograd.filter_place, winograd.filters.memory = OWN_FILTERS, buffers_for(job, size)
     else:
+        winograd.filter_place = PASSING_FILTERS
         winograd.filters = transformed_buffers(
             tiling, steps_by_block(tiling, winograd.span, winograd.chunk)
         )
+    winograd.blocked = -1
     if not keeps and (job.constant_weight
-                      or not (refresh or winograd.weight_as_is) and tiling.boxes.number > 1):
+                      or not (owns or winograd.weight_as_is) and tiling.boxes.number > 1):
         winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
         winograd.offsets_flag = reserve_packed(job, 1)
     winograd.fuses_filters = (
@@ -269,6 +266,7 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
         and tiling.slots == 9 and tiling.geometry.reach[1] == tiling.geometry.reach[2] == 3
     )
     winograd.filter_run = buffers_for(job, FILTER_RUN * tiling.slots * tiling.lanes)
+    winograd.turned = buffers_for(job, FILTER_RUN * job.taps * tiling.lanes)
 
 
 cdef void reserve_guards(Winograd* winograd, const ConvJob* job) noexcept nogil:

@@ -97,6 +97,7 @@ cdef extern from "conv/winograd.h" nogil:
         real max_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         real min_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         void max_abs_of_columns(real* max_abs, const real* x, idx step, idx count, idx length) nogil
+        void least_slices(real* least, const real* taps, const idx* kernel, idx length) nogil
 
     const WinogradKernels* winograd_kernels(int isa)
 
@@ -189,6 +190,15 @@ cdef inline idx* taps_between(
 ) noexcept nogil:
     cdef idx pair = target_phase * tiling.geometry.source.phases + source_phase
     return tiling.taps + pair * tiling.slots
+
+
+cdef bint has_taps_in_order(const WinogradTiling* tiling) noexcept nogil:
+    """Whether the slots of a source plane's phases hold the kernel's taps, in their order."""
+    cdef idx i
+    for i in range(tiling.job.taps):
+        if tiling.taps[i] != i:
+            return False
+    return tiling.geometry.source.phases * tiling.slots == tiling.job.taps
 
 
 cdef inline double tile_count(const WinogradTiling* tiling) noexcept nogil:

@@ -161,6 +161,11 @@ typedef struct {
     /* max_abs[j] = the largest |x[i * step + j]| over i < count, or NaN if any is not finite.
      * `length` is a multiple of `lanes`. */
     void (*max_abs_of_columns)(real *max_abs, const real *x, idx step, idx count, idx length);
+
+    /* `taps` has a row of `length` magnitudes for each tap of a kernel with these three sizes. A
+     * slice is the taps that share an index on one axis. least[j] = the least, over the slices, of
+     * a slice's largest magnitude in column j. `length` is a multiple of `lanes`. */
+    void (*least_slices)(real *least, const real *taps, const idx *kernel, idx length);
 } WinogradKernels;
 
 KERNEL_TABLE(WinogradKernels, winograd_kernels)

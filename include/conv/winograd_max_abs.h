@@ -101,4 +101,24 @@ static void max_abs_of_columns(real *max_abs, const real *x, idx step, idx count
     for (; j < length; j += LANES) max_abs_of_vectors(1, max_abs + j, x + j, step, count);
 }
 
+static void least_slices(real *least, const real *taps, const idx *kernel, idx length)
+{
+    const idx count = kernel[0] * kernel[1] * kernel[2];
+    for (idx j = 0; j < length; j += LANES) {
+        vec smallest = vec_splat(INFINITY);
+        for (idx axis = 0, period = count; axis < 3; axis++) {
+            const idx run = period / kernel[axis];
+            for (idx first = 0; first < period; first += run) {
+                vec largest = {0};
+                for (idx start = first; start < count; start += period)
+                    for (idx tap = start; tap < start + run; tap++)
+                        largest = vec_max(largest, vec_load(taps + tap * length + j));
+                smallest = vec_min(smallest, largest);
+            }
+            period = run;
+        }
+        vec_store(least + j, smallest);
+    }
+}
+
 #endif

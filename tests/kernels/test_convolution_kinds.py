@@ -20,6 +20,22 @@ def test_random_shapes_match_the_definition(operator, dtype, isa, rng):
                     assert_close(result, want)
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [
+        ("SpatialFullConvolution", 1, 1, 32, 1, (70, 90), 4, 2, 1),
+        ("SpatialFullDilatedConvolution", 2, 1, 96, 2, (45, 50), 3, 1, 0, 4),
+        ("SpatialFullConvolution", 1, 1, 128, 1, (12, 500), 3),
+        ("VolumetricFullConvolution", 1, 1, 48, 2, (17, 14, 15), (5, 3, 3), (1, 2, 2)),
+    ],
+)
+def test_threads_add_bands_of_columns_to_one_plane(shape, dtype, rng):
+    layer = Layer(*shape).draw(rng, dtype)
+    with thnn_cy.use_convolution("mm"):
+        assert_close(on_any_threads(layer.output), layer.definition()[0])
+    assert layer.reports["updateOutput"][0] == "col2im"
+
+
 @pytest.mark.parametrize("algorithm", ["auto", "mm", "winograd"])
 @pytest.mark.parametrize("shape", LARGE)
 def test_large_shapes_give_the_same_bits_on_any_threads(shape, algorithm, dtype, rng):

@@ -80,6 +80,18 @@ def test_the_gradient_of_any_filter_is_guarded_on_any_threads(plane, algorithm, 
     assert bool(problem.fallbacks) == (algorithm == "winograd")
 
 
+@pytest.mark.parametrize("plane", [0, 100, 149])
+def test_an_outlier_in_any_block_and_share_of_the_input_is_noticed(plane, rng):
+    problem = Problem.draw(rng, np.float32, (3, 150, 60, 60), 20, (3, 3))
+    with thnn_cy.use_convolution("winograd"):
+        clean = on_any_threads(problem.grad_parameters)[0]
+        assert not problem.fallbacks
+        problem.x[plane % 3, plane, 0, 5] = 1e9  # Only the top row of taps meets it.
+        got = on_any_threads(problem.grad_parameters)[0]
+    assert problem.fallbacks
+    assert_close(got[:, :, 1:], clean[:, :, 1:])
+
+
 def test_no_data_region_that_the_gradient_masks(dtype, isa, rng):
     problem = Problem.draw(rng, dtype, *SHAPES["3x3"])
     problem.x[:, :, 5:10, 6:] = -1e30

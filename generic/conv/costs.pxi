@@ -1,0 +1,38 @@
+"""What the convolutions' algorithms spend their time on, and how long each such thing takes."""
+
+
+# How often an algorithm does each thing for one group. A *vector* is a full register of elements.
+cdef struct Features:
+    double multiply_adds  # of vectors
+    double narrow_multiply_adds  # those of them in tiles of one vector or one row, which stall
+    double distant_multiply_adds  # those by direct and im2col that wait for large filters
+    double dot_multiply_adds  # those in dot products
+    double col2im_multiply_adds  # which come in shallow GEMMs
+    double source_loads  # of unaligned vectors, by direct and im2col
+    double dot_products  # each of which ends in a sum across the lanes
+    double moved_vectors  # that are packed, fetched from the weight or stored
+    double transposed_vectors  # by the implicit GEMM
+    double copied_rows  # each of which starts a loop
+    double strided_elements  # that are copied one at a time
+    double reordered_weights  # likewise
+    double col2im_scatters  # of one tap's columns
+    double tile_points  # vectors through Winograd's input and output transforms
+    double long_points  # the same, times the pairs of points that the two axes have beyond six
+    double depth_points  # the tile points that are transformed along the depth too
+    double phased_points  # those of planar arrays whose phases are packed before the transpose
+    double row_points  # vectors through the transforms of row pairs
+    double filter_points  # vectors through Winograd's filter transforms
+    double guarded_taps  # vectors of its weight's gradient, which are stored, judged and added
+    double winograd_frames, winograd_calls  # fixed costs: per planar frame and block, and per pass
+
+
+# Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
+# count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
+cdef Features COSTS = Features(
+    multiply_adds=0.167, narrow_multiply_adds=0.0855, distant_multiply_adds=0.00315,
+    dot_multiply_adds=0.00708, col2im_multiply_adds=0.223, source_loads=0.0969, dot_products=1.1,
+    moved_vectors=1.02, transposed_vectors=2.41, copied_rows=1.66, strided_elements=0.44,
+    reordered_weights=0.746, col2im_scatters=29.2, tile_points=2.37, long_points=0.185,
+    depth_points=0.606, phased_points=0.787, row_points=1.28, filter_points=1.44, guarded_taps=9.22,
+    winograd_frames=192, winograd_calls=1610,
+)
