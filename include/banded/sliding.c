@@ -10,6 +10,9 @@
 /* A narrow tile wastes fewer sums on rows such as those of 7, 14 and 28 pixels. */
 enum { TILE = SLIDING_TILE, NARROW_TILE = TILE - 1, WIDEST_KERNEL = 7 };
 
+/* A row that has no function of its own goes in runs of so many taps. */
+enum { LONG_RUN = 4 };
+
 /* The inputs of a 5x5 or 7x7 tile fit L1 for this many vectors of channels. */
 enum { TALL_WINDOW_VECTORS = 256 / sizeof(vec) };
 
@@ -39,6 +42,36 @@ INLINE void add_row(const int tile, const int kernel, const int stride, TileSums
             if (j - i * stride >= 0 && j - i * stride < kernel)
                 sum[i][0] = vec_fma(value, tap[j - i * stride], sum[i][0]);
     }
+}
+
+/* The bits that `add_row` takes, for a tile whose first input lies in this column. */
+INLINE unsigned inputs_inside(idx column, idx size)
+{
+    return ~0u << MIN(MAX(-column, 0), 31) & ~(~0u << MIN(MAX(size - column, 0), 31));
+}
+
+/* Adds taps k and on of a row at stride 1, in as many whole runs of `taps` as there are. Returns
+ * the first tap that is left. */
+INLINE idx add_runs(const int taps, const int checks, TileSums sum, const SlidingBand *b,
+                    const real *x, const real *weight, idx column, idx k)
+{
+    const unsigned all = ~(~0u << (TILE + taps - 1));
+    const idx pixel = b->input_pixel;
+    for (; k + taps <= b->kernel; k += taps) {
+        const unsigned inside = checks ? inputs_inside(column + k, b->size) & all : all;
+        const real *from = x + k * pixel;
+        if (inside == all) add_row(TILE, taps, 1, sum, from, pixel, weight + k * LANES, all);
+        else if (inside) add_row(TILE, taps, 1, sum, from, pixel, weight + k * LANES, inside);
+    }
+    return k;
+}
+
+/* A row of any length at stride 1. `x` lies in this column. */
+INLINE void add_long_row(const int checks, TileSums sum, const SlidingBand *b, const real *x,
+                         const real *weight, idx column)
+{
+    const idx done = add_runs(LONG_RUN, checks, sum, b, x, weight, column, 0);
+    add_runs(1, checks, sum, b, x, weight, column, done);
 }
 
 INLINE vec greater_or_nan(vec x, vec best) { return (vec)((ivec)vec_max(x, best) | (x != x)); }
@@ -77,15 +110,15 @@ INLINE void store_sums(const int tile, const idx n, TileSums sum, real *to, idx 
 }
 
 /* Does the tiles that start at output (y, x), for vectors [first, stop) of n channels each. A
- * `kernel` of 0 stands for any window, and needs a `tile` of TILE. */
+ * `kernel` of 0 stands for any length, and needs a `tile` of TILE. With a `stride` of 0 too, it
+ * stands for any window. */
 INLINE void slide_tiles(const int tile, const int kernel, const int stride, const int pools,
                         const idx n, const SlidingBand *b, idx y, idx x, idx first, idx stop)
 {
     const idx pixel = b->input_pixel, column = b->first + x * b->stride, count = b->columns - x;
     const idx span = (tile - 1) * b->stride + (b->kernel - 1) * b->dilation + 1;
     const int whole = column >= 0 && column + span <= b->size;
-    const unsigned inside =
-        ~0u << MIN(MAX(-column, 0), 31) & ~(~0u << MIN(MAX(b->size - column, 0), 31));
+    const unsigned inside = inputs_inside(column, b->size);
 
     /* A loop over so few rows would cost a 3x3 window a tenth of its time. */
     const idx height = b->kernel_rows, *rows = b->input_rows + y * height;
@@ -113,6 +146,10 @@ INLINE void slide_tiles(const int tile, const int kernel, const int stride, cons
                 OPAQUE(bits);
                 add_row(tile, kernel, stride, sum, input + rows[r], pixel, weight, bits);
             }
+        } else if (stride && whole) {
+            EACH_KERNEL_ROW add_long_row(0, sum, b, input + rows[r], weight, column);
+        } else if (stride) {
+            EACH_KERNEL_ROW add_long_row(1, sum, b, input + rows[r], weight, column);
         } else if (whole) {
             EACH_KERNEL_ROW add_any_row(n, pools, 0, sum, b, input + rows[r], weight, column);
         } else {
@@ -143,6 +180,7 @@ INLINE void slide_vectors(const int tile, const int kernel, const int stride, co
     f(TILE, 3, 1) f(TILE, 3, 2) f(TILE, 5, 1) f(TILE, 5, 2) f(TILE, 7, 1) \
     f(NARROW_TILE, 3, 1) f(NARROW_TILE, 5, 1) f(NARROW_TILE, 7, 1)
 WINDOWS(SLIDER)
+SLIDER(TILE, 0, 1)
 SLIDER(TILE, 0, 0)
 
 NOINLINE void slide_maxima(const SlidingBand *b, idx vectors, idx rest)
@@ -159,6 +197,7 @@ NOINLINE void slide_sums(const SlidingBand *b, idx vectors, idx rest)
     if (b->kernel == k && b->stride == s && tiles * tile >= b->columns) \
         slider = slide_##k##_by_##s##_##tile;
     if (b->dilation == 1) {
+        if (b->stride == 1) slider = slide_0_by_1_TILE;
         WINDOWS(CHOOSE)
     }
     const idx block = b->kernel_rows > 3 ? TALL_WINDOW_VECTORS : vectors;

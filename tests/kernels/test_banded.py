@@ -59,6 +59,14 @@ def test_each_depthwise_kernel_at_the_edges_of_its_tiles(kernel, stride, dtype, 
         check_chain(rng, [layer], (1, 35, 6, width), "channels-last")
 
 
+@pytest.mark.parametrize("kernel", [(5, 1), (1, 2), (2, 9), (1, 14), (1, 39)], ids=str)
+def test_a_depthwise_row_of_any_length_goes_in_runs(kernel, dtype, isa, rng):
+    pad = [length // 2 for length in kernel]
+    for width in (3, 8, 21, 70):
+        layer = make_layer(rng, dtype, 19, 19, kernel, groups=19, pad=pad, pad_end=pad)
+        check_chain(rng, [layer], (1, 19, 4, width), "channels-last")
+
+
 @pytest.mark.parametrize("inputs", [1, 2, 3, 4, 5, 263])
 def test_each_width_of_a_panel_with_each_remainder_of_the_depth(inputs, dtype, isa, rng):
     for outputs in (3, 4, 7, 8, 10, 12, 15, 16, 29, 57, 64):
