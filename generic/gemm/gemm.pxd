@@ -32,8 +32,10 @@ cdef extern from "gemm/gemm.h" nogil:
     const Epilogue NO_EPILOGUE "(Epilogue){0}"
 
     bint has_early_steps(const Epilogue* epilogue)
+    bint has_late_activation(const Epilogue* epilogue)
     bint has_late_steps(const Epilogue* epilogue)
     bint has_steps(const Epilogue* epilogue)
+    Epilogue late_steps_of(Epilogue epilogue)
 
     ctypedef struct Indirection:
         idx b, c, overlap

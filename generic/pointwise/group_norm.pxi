@@ -13,8 +13,7 @@ from .common cimport (
     threads_for,
 )
 from .gemm cimport (
-    ACTIVATION_NONE, Epilogue, GemmKernels, epilogue_from, gemm_kernels, has_early_steps,
-    has_late_steps,
+    Epilogue, GemmKernels, epilogue_from, gemm_kernels, has_late_activation, late_steps_of,
 )
 
 include "batch_norm.pxi"
@@ -30,7 +29,9 @@ cdef struct GroupNormJob:
     BatchNormJob norm  # comes first, so that a pointer to it points to this job too
     const GemmKernels* gemm
     idx group  # the channels in a group
-    Epilogue early, late  # Where rows are merged, their arrays are repeated to match.
+    # The map applies all of `early`, unless it has a late activation: `late` then goes on from
+    # there. Where rows are merged, their arrays are repeated to match.
+    Epilogue early, late
     NormRows added  # the residual, as x
     Modulation modulation  # of this sample
 
@@ -139,7 +140,7 @@ cdef void map_matrix(
     const GroupNormJob* job, NormRows rows, NormRows added, idx first, const real* table, idx pitch
 ) noexcept nogil:
     """The channels, from `first` on, are the matrix's columns or its rows."""
-    cdef bint late = has_late_steps(&job.late)
+    cdef bint late = has_late_activation(&job.late)
     cdef idx width = min(rows.length, <idx>LATE_STRIP) if late else rows.length
     cdef idx height = LATE_STRIP // width if late else rows.rows, top = 0, left, channel
     cdef NormRows strip
@@ -198,10 +199,9 @@ cdef void normalize_sample(const void* context, idx sample, int worker) noexcept
     p.mapped.y = run.y + sample * p.view.output.sample
     if run.residual:
         job.added.x = run.residual + sample * plan.residual_sample
+        job.early.residual = run.residual
         if job.late.residual_after:
             job.late.residual = run.residual
-        else:
-            job.early.residual = run.residual
     if p.layer.save_mean:
         p.layer.save_mean += sample * (p.view.channels // job.group)
         p.layer.save_std += sample * (p.view.channels // job.group)
@@ -233,13 +233,10 @@ cdef void split_epilogue(
     State* state, GroupNormJob* job, const BatchNormJob* p, Epilogue given
 ) noexcept nogil:
     given.by_column, given.scale, given.bias = p.by_columns, NULL, NULL
-    job.early = job.late = given
-    job.early.slopes = repeated(state, given.slopes, p.view.channels, p.merged)
-    job.late.slopes, job.late.clips = NULL, False
-    if has_early_steps(&job.late):  # Then the activation is one of them.
-        job.late.activation = ACTIVATION_NONE
-    job.late.output_scale = repeated(state, given.output_scale, p.view.channels, p.merged)
-    job.late.output_bias = repeated(state, given.output_bias, p.view.channels, p.merged)
+    given.slopes = repeated(state, given.slopes, p.view.channels, p.merged)
+    given.output_scale = repeated(state, given.output_scale, p.view.channels, p.merged)
+    given.output_bias = repeated(state, given.output_bias, p.view.channels, p.merged)
+    job.early, job.late = given, late_steps_of(given)
 
 
 cdef ChannelwisePlan* reshape_group_norm(

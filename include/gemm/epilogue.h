@@ -78,6 +78,16 @@ INLINE void apply_early_steps(const int rows, const int vectors, const idx n, Ti
     apply_early_steps_by(e->by_column, rows, vectors, n, y, e, row, column, at);
 }
 
+/* The late steps that follow the activation. */
+INLINE void apply_output_steps(const int by_column, const int rows, const int vectors, const idx n,
+                               TileSums y, const Epilogue *e, idx row, idx column,
+                               const Indirection *at)
+{
+    if (e->output_scale) WITH_CHANNELS(e->output_scale, y[i][j] * x)
+    if (e->output_bias) WITH_CHANNELS(e->output_bias, y[i][j] + x)
+    if (e->residual && e->residual_after) add_residual(rows, vectors, n, y, e, row, at);
+}
+
 /* Results in memory: `rows` runs of `columns` neighbours. Run i starts at y + y_rows[i], or without
  * that table at y + i * y_row. To the epilogue, the first result is at this row and column, and
  * lies `offset` elements into its row. */
@@ -105,16 +115,11 @@ INLINE void map_strip(vec (*const function)(vec), ResultStrip s)
 }
 
 /* The steps after the activation, for n results at `to`. */
-INLINE void apply_output_steps(real *to, const idx n, const Epilogue *e, idx row, idx column,
-                               idx offset)
+INLINE void finish_vector(real *to, const idx n, const Epilogue *e, idx row, idx column, idx offset)
 {
-    const int rows = 1, vectors = 1, by_column = e->by_column;
     TileSums y;
     y[0][0] = vec_load_some(to, n);
-    if (e->output_scale) WITH_CHANNELS(e->output_scale, y[i][j] * x)
-    if (e->output_bias) WITH_CHANNELS(e->output_bias, y[i][j] + x)
-    if (e->residual && e->residual_after)
-        add_residual(rows, vectors, n, y, e, row, &(Indirection){.c = offset});
+    apply_output_steps(e->by_column, 1, 1, n, y, e, row, column, &(Indirection){.c = offset});
     vec_store_some(to, y[0][0], n);
 }
 
@@ -132,13 +137,13 @@ NOINLINE void apply_late_steps(const Epilogue *given, const ResultStrip *strip)
     case ACTIVATION_TANH: map_strip(vec_tanh, s); break;
     case ACTIVATION_MISH: map_strip(vec_mish, s); break;
     }
-    if (!(e.output_scale || e.output_bias || (e.residual && e.residual_after))) return;
+    if (!has_output_steps(&e)) return;
     for (idx i = 0, j; i < s.rows; i++) {
         real *y = strip_row(&s, i);
         for (j = 0; j + LANES <= s.columns; j += LANES)
-            apply_output_steps(y + j, LANES, &e, s.row + i, s.column + j, s.offset + j);
+            finish_vector(y + j, LANES, &e, s.row + i, s.column + j, s.offset + j);
         if (j < s.columns)
-            apply_output_steps(y + j, s.columns - j, &e, s.row + i, s.column + j, s.offset + j);
+            finish_vector(y + j, s.columns - j, &e, s.row + i, s.column + j, s.offset + j);
     }
 }
 

@@ -44,13 +44,31 @@ static inline int has_early_steps(const Epilogue *e)
            || e->activation == ACTIVATION_HARD_SWISH;
 }
 
+static inline int has_late_activation(const Epilogue *e)
+{
+    return e->activation > ACTIVATION_HARD_SWISH;
+}
+
+static inline int has_output_steps(const Epilogue *e)
+{
+    return e->output_scale || e->output_bias || (e->residual && e->residual_after);
+}
+
 static inline int has_late_steps(const Epilogue *e)
 {
-    return e->activation > ACTIVATION_HARD_SWISH || e->output_scale || e->output_bias
-           || (e->residual && e->residual_after);
+    return has_late_activation(e) || has_output_steps(e);
 }
 
 static inline int has_steps(const Epilogue *e) { return has_early_steps(e) || has_late_steps(e); }
+
+/* What is left to do once the early steps are done. */
+static inline Epilogue late_steps_of(Epilogue e)
+{
+    e.scale = e.bias = e.slopes = 0, e.clips = 0;
+    if (!e.residual_after) e.residual = 0;
+    if (!has_late_activation(&e)) e.activation = ACTIVATION_NONE;
+    return e;
+}
 
 /* An entry of the indirection table of the columns: where one vector of them starts in a row of b
  * and in a row of c. Its first `overlap` columns repeat the last ones of the vector before it. */

@@ -143,7 +143,7 @@ INLINE void map_rows(const NormRows p, const real *table, idx pitch, const int c
 
 /* Maps `count` vectors of n elements, from this row and column on. */
 INLINE void map_tile(const NormRows *p, const real *table, idx pitch, const Epilogue *e, idx row,
-                     idx column, const int count, const idx n, const int columns)
+                     idx column, const int count, const idx n, const int columns, int finishes)
 {
 #define COEFFICIENT(j) \
     (columns ? vec_load_some(table + j * pitch + at[v].c, n) : vec_splat(table[j * pitch + row]))
@@ -157,19 +157,21 @@ INLINE void map_tile(const NormRows *p, const real *table, idx pitch, const Epil
                              COEFFICIENT(SLOPE), COEFFICIENT(SHIFT));
     }
     apply_early_steps_by(columns, 1, count, n, tile, e, row, column, at);
+    if (RARELY(finishes)) apply_output_steps(columns, 1, count, n, tile, e, row, column, at);
     UNROLLED for (int v = 0; v < count; v++) vec_store_some(y + at[v].c, tile[0][v], n);
 }
 
 INLINE void map_tiles(const NormRows p, const real *table, idx pitch, const Epilogue e,
                       const int columns)
 {
+    const int finishes = has_output_steps(&e) && !has_late_activation(&e);
     for (idx r = 0; r < p.rows; r++) {
         idx i = 0;
         for (; i + WIDTH * LANES <= p.length; i += WIDTH * LANES)
-            map_tile(&p, table, pitch, &e, r, i, WIDTH, LANES, columns);
+            map_tile(&p, table, pitch, &e, r, i, WIDTH, LANES, columns, finishes);
         for (; i + LANES <= p.length; i += LANES)
-            map_tile(&p, table, pitch, &e, r, i, 1, LANES, columns);
-        if (i < p.length) map_tile(&p, table, pitch, &e, r, i, 1, p.length - i, columns);
+            map_tile(&p, table, pitch, &e, r, i, 1, LANES, columns, finishes);
+        if (i < p.length) map_tile(&p, table, pitch, &e, r, i, 1, p.length - i, columns, finishes);
     }
 }
 

@@ -29,8 +29,8 @@ typedef struct {
     NormMeasure measure[2][2];
     NormMap map[2][2];
 
-    /* Maps `rows` rows of `length` elements without g, and applies an epilogue's early steps. The
-     * epilogue says whether the channels are the rows or the columns. */
+    /* Maps `rows` rows of `length` elements without g, and applies an epilogue, which says whether
+     * the channels are the rows or the columns. It stops before an activation that is late. */
     void (*map_fused)(const NormRows *p, const real *table, idx pitch, const Epilogue *epilogue);
 } BatchNormKernels;
 
