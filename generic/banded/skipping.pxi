@@ -9,7 +9,9 @@ from .banded cimport (
     FEWEST_PANELS, MOST_PANELS, SKIPPING_DEPTH, BandedLayer, ChainPlan, SkippingBlock, Stage,
 )
 from .common cimport ceil_div, idx, real, round_up
-from .gemm cimport GEMM_KC, Epilogue, Gemm, epilogue_from, even_share, has_late_steps
+from .gemm cimport (
+    GEMM_KC, Epilogue, Gemm, epilogue_from, even_share, has_late_steps, late_steps_of,
+)
 
 
 cdef enum:
@@ -33,18 +35,13 @@ cdef struct SkippingRoom:
 
 
 cdef bint may_skip_zeros(const ChainPlan* plan, const Stage* stage) noexcept nogil:
-    """The kernel lacks an epilogue's late steps, and a zero counts if its weight is not finite.
-
-    A plan's epilogue does not point to its residual yet, so `has_late_steps` cannot see that step.
-    """
+    """Every weight must be finite, since a zero times any other is NaN."""
     cdef const BandedLayer* layer = stage.layer
     cdef idx depth = layer.inputs * layer.taps
     return (
         plan.skipping.multiply != NULL and stage.source.channel == 1
         and layer.inputs >= FEWEST_SKIPPING_INPUTS and depth <= DEEPEST_SKIPPING
-        and layer.outputs >= FEWEST_PANELS * plan.gemm.nr
-        and not (has_late_steps(&stage.epilogue) or stage.epilogue.residual_after)
-        and layer.is_finite
+        and layer.outputs >= FEWEST_PANELS * plan.gemm.nr and layer.is_finite
     )
 
 
@@ -117,6 +114,17 @@ cdef bint multiply_run(
     return doubtful
 
 
+cdef void finish_rows(const ChainPlan* plan, const Gemm* gemm, idx first, idx rows) noexcept nogil:
+    """Applies the epilogue's late steps, which the kernel lacks."""
+    cdef Epilogue late = late_steps_of(gemm.epilogue), steps
+    cdef idx height = 1 if gemm.c_rows else rows, row = first
+    while row < first + rows:
+        steps = epilogue_from(late, 0, row * late.residual_row)
+        plan.gemm.activate(gemm.c + (gemm.c_rows[row] if gemm.c_rows else row * gemm.c_row),
+                           gemm.c_row, height, gemm.vectors * plan.gemm.lanes, &steps)
+        row += height
+
+
 cdef bint multiply_skipping(
     const ChainPlan* plan, const Gemm* gemm, SkippingRoom* room, idx inputs
 ) noexcept nogil:
@@ -132,5 +140,7 @@ cdef bint multiply_skipping(
             if multiply_run(plan, gemm, room, inputs, first, rows, block * kc,
                             min((block + 1) * kc, gemm.depth)):
                 return False
+        if has_late_steps(&gemm.epilogue):
+            finish_rows(plan, gemm, first, rows)
         first += rows
     return True

@@ -104,8 +104,7 @@ def rectified(rng, shape, dtype):
 def test_skipping_zeros_changes_no_bit(inputs, dtype, isa, rng):
     for outputs in (48, 69, 80, 104, 230):
         layer = make_layer(rng, dtype, inputs, outputs, (1,))
-        early = replace(layer.epilogue, activation=None, output_scale=None, output_bias=None)
-        layer = replace(layer, epilogue=early).with_residual("before")
+        layer = layer.with_residual(str(rng.choice(["before", "after"])))
         x = rectified(rng, (1, inputs, int(rng.integers(24, 200))), dtype)
         x[0, rng.integers(inputs, size=2), :2] = np.nan, np.inf
         added = rectified(rng, (1, outputs, x.shape[2]), dtype)
@@ -123,7 +122,8 @@ def test_zeros_are_skipped_under_any_window(options, dtype, rng):
         make_layer(rng, dtype, 70, 128, (3, 3), **options),
         normal(rng, (64, 128), dtype),
     )
-    layers = [replace(first, epilogue=Epilogue(low=0)), Layer(second[..., None, None])]
+    clipped = Epilogue(low=0, output_scale=rng.uniform(1, 2, 128).astype(dtype))
+    layers = [replace(first, epilogue=clipped), Layer(second[..., None, None])]
     layers, x = layers[: 2 - ("transposed" in options)], rectified(rng, (2, 70, 17, 19), dtype)
     assert_close(on_any_threads(lambda: run_chain(layers, x)), definition(layers, x))
 
