@@ -131,11 +131,12 @@ INLINE real highest_lane(const LinePass pass, vec v)
     return v[0];
 }
 
-/* While an exponential keeps the CPU busy, prefetches the output and the next block's input. */
+/* While a pass works on what is in cache, prefetches the output and the next block's input. */
 INLINE void prefetch_ahead(const LineSet *l, const LinePass pass, idx at)
 {
-    if (pass == SUM_EXP) __builtin_prefetch(l->y + at);
-    if (pass == SUM_EXP || pass == STORE_EXP) __builtin_prefetch(l->x + at + l->count * l->step);
+    const int before_output = pass == SUM_EXP || pass == SUM_SQUARES;
+    if (before_output) __builtin_prefetch(l->y + at);
+    if (before_output || pass == STORE_EXP) __builtin_prefetch(l->x + at + l->count * l->step);
 }
 
 /* Line i is the row that l's pointers start at. */
