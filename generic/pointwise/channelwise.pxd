@@ -64,9 +64,9 @@ cdef ChannelwisePlan* reshape_softmax(
     State* state, ChannelView view, bint backward, bint logarithm
 ) noexcept nogil
 
-# Reduces across the channels, to an output that has one.
+# Reduces across the channels, to an output that has one. A sum or a mean may be of `squares`.
 cdef ChannelwisePlan* reshape_reduction(
-    State* state, ChannelView view, Reduction kind
+    State* state, ChannelView view, Reduction kind, bint squares
 ) noexcept nogil
 
 # These two normalise each position across the channels, and each sample's groups of channels across

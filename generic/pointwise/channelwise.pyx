@@ -62,9 +62,12 @@ cdef class KeptLRN(KeptChannelwise):
 
 
 cdef class KeptReduction(KeptChannelwise):
-    """The output has one channel. That of an "argmax" is a contiguous array of int64."""
+    """The output has one channel. That of an "argmax" is a contiguous array of int64.
 
-    def __init__(self, input, output, str kind):
+    A "sum" or a "mean" may be one of `squares`.
+    """
+
+    def __init__(self, input, output, str kind, bint squares=False):
         cdef int reduction = ["sum", "mean", "max", "min", "argmax"].index(kind)
         cdef ChannelView view = self.read_view(input, None)
         shape = view.samples, 1, view.positions
@@ -75,7 +78,7 @@ cdef class KeptReduction(KeptChannelwise):
             self.alike("output", output, True)
         else:
             raise ValueError(f"output is not a contiguous int64 array of shape {shape}")
-        self.keep(reshape_reduction(&self.state, view, <Reduction>reduction))
+        self.keep(reshape_reduction(&self.state, view, <Reduction>reduction, squares))
 
 
 cdef class KeptNormalization(KeptChannelwise):

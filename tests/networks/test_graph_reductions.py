@@ -45,6 +45,15 @@ def test_a_reduction_of_any_axes(kind, dtype, isa, rng):
         check_anywhere(rng, Reduce(kind, draw_axes(rng, x.ndim)), x)
 
 
+@pytest.mark.parametrize("kind", ["sum", "mean"])
+def test_a_reduction_of_squares(kind, dtype, isa, rng):
+    for _ in range(10):
+        x = spoiled(rng, draw_images(rng, dtype))
+        check_anywhere(rng, Reduce(kind, draw_axes(rng, x.ndim), squares=True), x)
+    long = rng.standard_normal((2, 70_001)).astype(dtype)
+    check(Reduce(kind, (1,), squares=True), long)
+
+
 def test_argmax_finds_the_first_maximum_or_nan(dtype, isa, rng):
     for _ in range(30):
         x = spoiled(rng, draw_images(rng, dtype).round())

@@ -19,12 +19,14 @@ class Reduce(Operator):
 
     kind: Literal["sum", "mean", "max", "min", "prod"]
     axes: tuple[int, ...]
+    squares: bool = False  # A sum or a mean may be that of the squares. Only a pass sets this.
 
     def infer(self, x: Value) -> Type:
         check_axes(x, self.axes)
         return Type(tuple(1 if i in self.axes else n for i, n in enumerate(x.shape)), x.dtype)
 
     def evaluate(self, x: Array) -> Array:
+        x = np.square(widened(x)) if self.squares else x
         options: dict[str, Any] = {"axis": self.axes, "keepdims": True}
         if self.kind in ("max", "min"):
             ends: tuple[Any, Any] = -math.inf, math.inf
@@ -39,11 +41,11 @@ class Reduce(Operator):
     def schedule(self, scheduler: Scheduler, node: Value) -> bool:
         if self.kind == "prod":
             return False
-        return run_across(scheduler, node, self.axes, "KeptReduction", self.kind)
+        return run_across(scheduler, node, self.axes, "KeptReduction", self.kind, self.squares)
 
     @property
     def name(self) -> str:
-        return f"Reduce {self.kind}"
+        return f"Reduce {self.kind}" + " of squares" * self.squares
 
 
 @dataclass(frozen=True)

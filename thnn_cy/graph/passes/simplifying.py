@@ -15,7 +15,7 @@ def unchanged_input(node: Value) -> Value | None:
     """The input that a node merely hands on, if there is one."""
     x, *others = node.inputs
     match node.operator:
-        case Reshape() | Broadcast() | Cast() | Pad() | Concatenate() | Reduce():
+        case Reshape() | Broadcast() | Cast() | Pad() | Concatenate() | Reduce(squares=False):
             pass
         case Transpose(axes) if list(axes) == sorted(axes):
             pass
