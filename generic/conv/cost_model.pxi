@@ -35,6 +35,7 @@ include "winograd_tiles.pxi"
 cdef enum:
     TINY_CYCLES = 200  # A smaller job would not repay the estimates.
     FEWEST_TALL_TARGETS = 8  # The results of fewer are often small by chance, which trips a guard.
+    LONGEST_FLAT = 5  # The kernels of flat tiles take no longer reach.
     DEEPEST_WINOGRAD = 8192  # Sums over more channels drift beyond the promised accuracy.
 
 
@@ -154,6 +155,7 @@ cdef bint count_winograd(
     Returns False if none will do.
     """
     cdef bint backward = job.direction == BACKWARD, gradient = job.direction == PARAMETERS
+    cdef bint flat = shape.rows == 1
     cdef double tiles = job.batch, frames = job.batch
     cdef double phases, count, best_phases = 0, best_count = 0
     cdef double sources = job.sources, targets = job.targets * target_phases(job), busy = 1
@@ -164,13 +166,17 @@ cdef bint count_winograd(
     cdef idx length, points, shortest, longest
     cdef int i
     for i in range(3):
-        sweep = winograd_sweep(job, i)
-        points = POINTS if i == 2 else shape.rows if i else shape.depth_points
+        sweep = winograd_sweep(job, shape, i)
+        points = points_across(shape) if i == 2 else shape.rows if i else shape.depth_points
         if i and (axis.dilation > sweep.dilation_phases and axis.kernel > 1
                   or sweep.dilation_phases > min(axis.size, axis.out)):
             return False
         shortest = 1 if i or points == 1 else 3
-        longest = min(full_reach(&sweep), points - 1, limit) if i else shortest
+        longest = min(full_reach(&sweep), points - 1, limit) if i and points > 1 else shortest
+        if i == 2 and flat:
+            shortest, longest = max(2, points + 1 - LONGEST), min(longest, <idx>LONGEST_FLAT)
+        if longest < shortest:
+            return False
         for length in range(shortest, longest + 1):
             phases = source_phases(&sweep, length)
             count = ceil_div(grid_length(&sweep), points + 1 - length)
@@ -179,7 +185,7 @@ cdef bint count_winograd(
         tiles *= best_count * sweep.dilation_phases
         frames *= sweep.dilation_phases if i else best_count * points
         sources *= best_phases
-        if i and best_phases == 2 and axis.kernel % 2 and not gradient:
+        if i and points > 1 and best_phases == 2 and axis.kernel % 2 and not gradient:
             busy *= 1 - 0.5 / points  # Half of the channels skip the last point.
         # The last positions need repair if a stride leaves them out of every window.
         if i and backward and (axis.out - 1) * axis.stride + axis.kernel - axis.pad < axis.size:
@@ -201,7 +207,7 @@ cdef bint count_winograd(
         target_blocks = target_phases(job) * ceil(job.targets / lanes)
     cdef double filters = sources * target_blocks, blocks = source_blocks + target_blocks
     cdef double planar_blocks = planar_source * source_blocks + planar_target * target_blocks
-    points = shape.depth_points * shape.rows * POINTS
+    points = shape.depth_points * shape.rows * points_across(shape)
     f.multiply_adds = (tiles * busy * points + repairs * slots) * filters
     f.narrow_multiply_adds = f.multiply_adds * (target_blocks == 1)
     f.tile_points = tiles * points * blocks
@@ -257,6 +263,10 @@ cdef inline bint can_transform_depth(const ConvJob* job) noexcept nogil:
     return axis.kernel == 3 and axis.stride == 1 and axis.dilation == 1
 
 
+cdef inline bint suits_flat_tiles(const ConvJob* job) noexcept nogil:
+    return job.direction != PARAMETERS and has_no_planar_side(job)
+
+
 cdef double estimate(
     Features* f, const ConvJob* job, Algorithm algorithm, TileShape* shape
 ) noexcept nogil:
@@ -278,11 +288,11 @@ cdef double estimate(
     cdef double time, least = INFINITY
     cdef Features counts
     cdef TileShape tried
-    cdef int[4] depth_points = [1, 1, 4, 6]
+    cdef int[5] depth_points = [1, 1, 1, 4, 6], rows = [1, POINTS, MOST_POINTS, POINTS, POINTS]
     cdef idx limit
     cdef int i
-    for i in range(4 if can_transform_depth(job) else 2):
-        tried.depth_points, tried.rows = depth_points[i], MOST_POINTS if i == 1 else POINTS
+    for i in range(not suits_flat_tiles(job), 5 if can_transform_depth(job) else 3):
+        tried.depth_points, tried.rows = depth_points[i], rows[i]
         # Shorter reaches take more multiplications, but their larger tiles take fewer transforms.
         # They must win by a fifth, as the price of a point includes copies that they do not spare.
         limit = LONGEST
@@ -321,7 +331,7 @@ cdef bint suits_winograd_in_place(const ConvJob* job, const Request* request) no
         return False
     if is_all_planar(request):
         return True
-    if job.direction == PARAMETERS or is_sequence(&request.window):
+    if job.direction == PARAMETERS or is_sequence(&request.window) and not suits_flat_tiles(job):
         return False
     if is_planar(request.target):
         return not memcmp(&request.residual, &request.target, sizeof(Layout))
@@ -349,6 +359,7 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
     cdef Features features
     cdef int candidate
     choice.algorithm = choice.fallback = DIRECT
+    choice.shape.rows = 0
     choice.in_place = is_all_planar(request) and not gathers
     if suits_depthwise_rows(request) and not gathers:
         choice.algorithm, choice.in_place = DEPTHWISE_ROWS, True
@@ -374,6 +385,9 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
             choice.algorithm = ROW_PAIRS
         elif time < least:
             choice.algorithm, choice.in_place = WINOGRAD, suits_winograd_in_place(job, request)
+            # Planar copies of sequences are the rows of an image, which fill other tiles too.
+            if is_sequence(&request.window) and choice.shape.rows > 1:
+                choice.in_place = is_all_planar(request) and not gathers
     return choice
 
 

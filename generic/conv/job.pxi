@@ -110,6 +110,10 @@ cdef inline bint is_all_planar(const Request* request) noexcept nogil:
             and not memcmp(&request.residual, &request.target, sizeof(Layout)))
 
 
+cdef inline bint has_no_planar_side(const ConvJob* job) noexcept nogil:
+    return not (is_planar(job.source_layout) or is_planar(job.target_layout))
+
+
 cdef inline bint gathers_source(const Convolution* convolution) noexcept nogil:
     """Whether the source is upsampled, or padded with anything but zeros."""
     cdef const idx* factors = &convolution.upsampling[0]

@@ -57,8 +57,8 @@ cdef void list_channels(idx* offsets, idx channels, idx lanes, idx block_step) n
 
 
 cdef inline int edges_of(const WinogradTiling* tiling, idx point) noexcept nogil:
-    return (LAST_ROW * (point // POINTS % tiling.rows == tiling.rows - 1)
-            | LAST_COLUMN * (point % POINTS == POINTS - 1))
+    return (LAST_ROW * (point // tiling.across % tiling.rows == tiling.rows - 1)
+            | LAST_COLUMN * (point % tiling.across == tiling.across - 1))
 
 
 cdef void multiply_by_filters(
@@ -93,7 +93,7 @@ cdef void multiply_by_filters(
             gemm.depth += not lacks[source] & edges
         point = 0
         while point < tiling.points and (gemm.depth or not add):
-            points = 1 if point % POINTS else POINTS - 1
+            points = 1 if point % tiling.across else tiling.across - 1
             if edges_of(tiling, point) == edges:
                 multiply_at(kernels, &gemm, outputs, inputs, filters, point, points)
             point += points

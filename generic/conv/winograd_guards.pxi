@@ -105,7 +105,7 @@ cdef inline char* redone_of(const Winograd* winograd, idx item, int worker) noex
 
 
 cdef real largest_place(const WinogradTiling* tiling, const TileRun* run) noexcept nogil:
-    cdef idx t, columns = (run.tiles.columns - 1) * tiling.width + POINTS
+    cdef idx t, columns = (run.tiles.columns - 1) * tiling.width + tiling.across
     cdef real largest = 0
     for t in range(tiling.depth_points):
         largest = max(largest, tiling.kernels.max_of_rectangle(run.max_abs + t * run.area,
@@ -169,7 +169,7 @@ cdef Verdict judge_tile(
                     floor = min(floor, size) if size else floor
     for t in range(tiling.depth_points if spoilt else 0):
         for y in range(tiling.rows):
-            for x in range(POINTS):
+            for x in range(tiling.across):
                 loud += max_abs_at(tile, t, y, x) > SPOILING_RATIO * floor
     if loud * outputs < spoilt * tiling.points:
         verdict.limit = SPOILING_RATIO * floor
@@ -195,7 +195,7 @@ cdef void alter_tile(
         tiling.kernels.subtract(patch, centre, tiling.points, pixel)
     for t in range(tiling.depth_points):
         for y in range(tiling.rows):
-            for x in range(POINTS):
+            for x in range(tiling.across):
                 if (max_abs_at(tile, t, y, x) > limit or t >= tile.size[0] + reach[0] - 1
                         or y >= tile.size[1] + reach[1] - 1 or x >= tile.size[2] + reach[2] - 1):
                     memset(patch, 0, pixel * sizeof(real))

@@ -37,8 +37,11 @@ cdef SourceFrame locate_frame(
     cdef idx x, t = stored_at(tiling, 0, corner.position[0]), pixel = side.layout.position
     cdef SourceFrame found = SourceFrame(data=NULL, y=corner.position[1],
                                          pitch=side.axis[2].size // upsampling[2] * pixel)
+    cdef idx position = corner.position[2], step = side.axis[2].step
+    cdef idx plain = side.axis[2].size if upsampling[2] == 1 else 0  # These lie where they seem to.
     for x in range(box.columns):
-        columns[x] = stored_at(tiling, 2, corner.position[2] + x * side.axis[2].step) * pixel
+        columns[x] = pixel * (position if 0 <= position < plain else stored_at(tiling, 2, position))
+        position += step
     if t >= 0:
         found.data = tiling.job.source + corner.sample * side.layout.sample
         found.data += t * (side.axis[1].size // upsampling[1]) * found.pitch
@@ -179,7 +182,7 @@ cdef void transform_source(
 
 cdef inline idx place_offset(const Winograd* winograd, idx t, idx y, idx x) noexcept nogil:
     """Where a place lies in the patch."""
-    return ((t * winograd.tiling.rows + y) * POINTS + x) * winograd.patch_pixel
+    return ((t * winograd.tiling.rows + y) * winograd.tiling.across + x) * winograd.patch_pixel
 
 
 cdef real* gather_tile(
@@ -190,7 +193,7 @@ cdef real* gather_tile(
     cdef GridBox box = places_of(tiling, tile[0])
     cdef real* patch = buffer_of(tiling.job, winograd.patch, worker)
     cdef idx t, y, x, phase, pixel = winograd.patch_pixel, planes = tiling.job.sources
-    cdef idx columns[POINTS]
+    cdef idx columns[MOST_POINTS]
     cdef SourceFrame source
     cdef const real* row
     cdef real* frame
@@ -198,15 +201,15 @@ cdef real* gather_tile(
     for t in range(tiling.depth_points if top < bottom else 0):
         box.t, frame = t, patch + place_offset(winograd, t, top, 0)
         if is_planar(tiling.job.source_layout):
-            load_channels(tiling, frame, POINTS * pixel, pixel, &tiling.geometry.source, 0,
+            load_channels(tiling, frame, tiling.across * pixel, pixel, &tiling.geometry.source, 0,
                           winograd.sources.count, &box, NULL, worker)
             continue
-        memset(frame, 0, box.rows * POINTS * pixel * sizeof(real))
+        memset(frame, 0, box.rows * tiling.across * pixel * sizeof(real))
         for phase in range(tiling.geometry.source.phases):
             source = locate_frame(tiling, columns, &box, 0, phase)
             for y in range(box.rows):
                 row = source_row(tiling, &source, y)
-                for x in range(POINTS if row else 0):
+                for x in range(tiling.across if row else 0):
                     if columns[x] >= 0:
                         memcpy(frame + (y * POINTS + x) * pixel + phase * planes, row + columns[x],
                                planes * sizeof(real))
@@ -219,11 +222,11 @@ cdef void transform_patch(const Winograd* winograd, idx item, int worker) noexce
     cdef real* patch = buffer_of(tiling.job, winograd.patch, worker)
     cdef idx i, t, channel = 0, pixel = winograd.patch_pixel
     cdef idx frame = place_offset(winograd, 1, 0, 0)
-    cdef idx columns[POINTS]
+    cdef idx columns[MOST_POINTS]
     cdef Transformed inputs
     cdef InputTiles tile
     tile.columns, tile.count, tile.width = &columns[0], 1, tiling.width
-    for i in range(POINTS):
+    for i in range(tiling.across):
         columns[i] = i * pixel
     transform_frames(tiling, patch, frame, frame)
     while channel < winograd.sources.count:

@@ -205,7 +205,7 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
     # A large channels-last image takes compact boxes, whose rows of tiles find their common pixels
     # in cache.
     cdef bint compact = (share and tile_count(tiling) > 4 * LARGE_TILE_BOX and tiling.depth == 1
-                         and not is_planar(job.source_layout) and not is_planar(job.target_layout))
+                         and tiling.rows > 1 and has_no_planar_side(job))
     # A wider span spares reading the tiles again, where there are boxes enough for the threads.
     cdef bint wide = compact or (tile_count(tiling) > LARGE_TILE_BOX and tiling.depth == 1
                                  and targets <= 8 * tiling.lanes)

@@ -65,7 +65,7 @@ cdef void list_omissions(
                     omitted.redone_count += 1
     for t in range(0 if omitted.everything or limit == INFINITY else tiling.depth_points):
         for y in range(tiling.rows):
-            for x in range(POINTS):
+            for x in range(tiling.across):
                 if max_abs_at(tile, t, y, x) > limit:
                     omitted.loud[omitted.loud_count] = TileIndex(t, y, x)
                     omitted.loud_count += 1

@@ -7,7 +7,8 @@ between two channels has a *slot* for each offset in its window, which holds a t
 
 from libc.string cimport memset
 
-from .common cimport State, ceil_div, idx, real, round_up, scratch, times
+from .border cimport ZERO_BORDER
+from .common cimport Axis, State, ceil_div, idx, real, round_up, scratch, sliding, times
 from .gemm cimport NO_EPILOGUE, Epilogue, even_share, odd_lines
 from .reorder cimport View
 
@@ -111,7 +112,11 @@ cdef enum:
 cdef struct TileShape:
     idx reach[3]
     int depth_points  # 1, 4 or 6
-    int rows  # POINTS, or MOST_POINTS in a *tall* tile, which has one frame
+    int rows  # POINTS, or in a tile of one frame, MOST_POINTS if it is *tall* and 1 if it is *flat*
+
+
+cdef inline int points_across(const TileShape* shape) noexcept nogil:
+    return MOST_POINTS if shape.rows == 1 else POINTS
 
 
 cdef struct WinogradTiling:
@@ -120,7 +125,7 @@ cdef struct WinogradTiling:
     PhaseGeometry geometry
     idx lanes
     int depth, height, width  # of a tile's outputs
-    int depth_points, rows, points  # the points along the depth, down a frame, and in all
+    int depth_points, rows, across, points  # the points along each axis, and in all
     idx slots
     idx* taps  # by target phase, source phase and slot: the weight's tap, or -1
     GridBoxes boxes
@@ -131,13 +136,31 @@ cdef struct WinogradTiling:
     Buffers work
 
 
-cdef inline AxisSweep winograd_sweep(const ConvJob* job, int i) noexcept nogil:
+cdef bint is_sequence_of_rows(const ConvJob* job) noexcept nogil:
+    """Whether a kernel of one column is a dilated one along all the rows, laid end to end."""
+    return (is_pointwise(&job.sweeps[2].axis) and job.border == ZERO_BORDER
+            and job.upsampling[1] == job.upsampling[2] == 1
+            and (job.sweeps[1].axis.stride == 1 or job.sweeps[2].axis.size == 1))
+
+
+cdef AxisSweep sweep_along_rows(const ConvJob* job) noexcept nogil:
+    cdef Axis axis = job.sweeps[1].axis
+    cdef idx width = job.sweeps[2].axis.size
+    axis.size, axis.out = axis.size * width, axis.out * width
+    axis.pad, axis.pad_end = axis.pad * width, axis.pad_end * width
+    axis.dilation = axis.dilation * width if axis.kernel > 1 else 1
+    return sweep_along(axis, job.direction)
+
+
+cdef AxisSweep winograd_sweep(const ConvJob* job, const TileShape* shape, int i) noexcept nogil:
     """Restates axis i so that its reach is as short as it can be.
 
     At stride 1, each dilation phase becomes an undilated convolution of its own. A backward pass
     subtracts only whole strides of the padding from its shifts.
     """
     cdef AxisSweep sweep = job.sweeps[i]
+    if i and shape.rows == 1 and is_sequence_of_rows(job):
+        sweep = sweep_along_rows(job) if i == 2 else sweep_along(sliding(1), job.direction)
     if i and sweep.axis.stride == 1 and sweep.axis.kernel > 1:
         sweep.dilation_phases = sweep.step = sweep.axis.dilation
     if sweep.backward:
@@ -153,16 +176,17 @@ cdef void cut_tiling(
     cdef AxisSweep sweeps[3]
     cdef idx i
     for i in range(3):
-        sweeps[i] = winograd_sweep(job, i)
+        sweeps[i] = winograd_sweep(job, shape, i)
     tiling.job, tiling.kernels, tiling.lanes = job, winograd_kernels(job.isa), job.gemm.lanes
     tiling.depth_points, tiling.rows = shape.depth_points, shape.rows
-    tiling.points = shape.depth_points * shape.rows * POINTS
+    tiling.across = points_across(shape)
+    tiling.points = shape.depth_points * shape.rows * tiling.across
     tiling.depth = shape.depth_points + 1 - shape.reach[0]
     cut_geometry(state, geometry, sweeps, shape.reach, job.batch, job.source_layout,
                  job.target_layout, tiling.depth)
     if state.status:
         return
-    tiling.height, tiling.width = shape.rows + 1 - reach[1], POINTS + 1 - reach[2]
+    tiling.height, tiling.width = shape.rows + 1 - reach[1], tiling.across + 1 - reach[2]
     tiling.slots = reach[0] * reach[1] * reach[2]
 
     cdef idx count = geometry.target.phases * geometry.source.phases * tiling.slots
@@ -218,7 +242,7 @@ cdef GridBoxes boxes_of_tiles(const WinogradTiling* tiling, idx volume, idx widt
 cdef void use_boxes(WinogradTiling* tiling, GridBoxes boxes) noexcept nogil:
     cdef const ConvJob* job = tiling.job
     cdef idx rows = (boxes.size[1] - 1) * tiling.height + tiling.rows
-    cdef idx columns = (boxes.size[2] - 1) * tiling.width + POINTS
+    cdef idx columns = (boxes.size[2] - 1) * tiling.width + tiling.across
     tiling.boxes = boxes
     tiling.pitch = odd_lines(columns * tiling.lanes)
     tiling.frame_step = odd_lines(rows * tiling.pitch)

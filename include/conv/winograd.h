@@ -19,6 +19,8 @@
 
 /* A tile has WINOGRAD_POINTS columns of points. A square one has as many rows, and a tall one has
  * WINOGRAD_MOST_POINTS. Eight points along both axes would leave float32 with an error above 1e-5.
+ * A flat tile has one row of WINOGRAD_MOST_POINTS, and a filter of 2 to 5 taps that leaves it at
+ * most WINOGRAD_LONGEST outputs. Its pixels are channels-last, and it always has a bias.
  * A filter and an output tile have at most WINOGRAD_LONGEST rows. */
 #ifdef THNN_DOUBLE
 #define WINOGRAD_POINTS 8
@@ -143,7 +145,7 @@ typedef struct {
     void (*multiply_few)(const FewTiles *few);
 
     /* Raises each tile's sizes. Returns whether it has applied the epilogue's early steps, which it
-     * does for whole rows and channel blocks under a filter of 2 to 5 rows. */
+     * does for whole rows and channel blocks under a filter of 2 to 5 rows, and for flat tiles. */
     int (*transform_output)(const OutputTiles *to, const Transformed *from, TileSizes *sizes);
 
     /* The input transform along the depth. The result's rows are `frame_step` apart, and their

@@ -46,6 +46,11 @@ INLINE void filter_columns(const int points, Lines work, const Patches from)
     WITH_CONSTANT(from.height, points, VERTICAL)
 }
 
+NOINLINE void filter_columns_of(int points, Lines work, const Patches *from)
+{
+    WITH_ROWS(points, filter_columns, work, *from);
+}
+
 static void transform_filter(Transformed to, const Patches *given, const UpcomingFilters *upcoming,
                              real *work)
 {
@@ -54,8 +59,13 @@ static void transform_filter(Transformed to, const Patches *given, const Upcomin
         WITH_ROWS(to.rows, transform_3x3_filters, to, from, *upcoming);
         return;
     }
+    if (to.rows == 1) { /* The one row of each filter is taken as a column. */
+        filter_columns_of(MOST_POINTS, (Lines){to.data, 0, to.item_step, to.point_step},
+                          &(Patches){from.data, from.count, from.step, LANES, from.width, 1});
+        return;
+    }
     const idx step = from.width * LANES, pitch = (from.count * from.width | 1) * LANES;
-    WITH_ROWS(to.rows, filter_columns, (Lines){work, LANES, step, pitch}, from);
+    filter_columns_of(to.rows, (Lines){work, LANES, step, pitch}, &from);
 #define HORIZONTAL(n)                                            \
     transform(FILTER_TRANSFORM, POINTS, n, TRANSFORMED_ROWS(to), \
               (Lines){work, pitch, step, LANES}, to.rows, from.count, (vec){0})

@@ -48,7 +48,7 @@ INLINE void input_group(const int points, Transformed to, const InputTiles *from
     }
 }
 
-static void transform_input(Transformed to, const InputTiles *from)
+NOINLINE void transform_2d_input(Transformed to, const InputTiles *from)
 {
     for (idx channel = 0, vectors; channel < from->channels; channel += vectors * LANES) {
         const idx left = from->channels - channel;

@@ -157,7 +157,7 @@ NOINLINE void output_columns(int rows, ColumnKind kind, const OutputTiles *to, O
     WITH_ROWS(rows, output_columns_with, kind, to, group);
 }
 
-static int transform_output(const OutputTiles *to, const Transformed *from, TileSizes *sizes)
+static int transform_2d_output(const OutputTiles *to, const Transformed *from, TileSizes *sizes)
 {
     const int whole = IS_USUAL_HEIGHT(from->rows, to->height) && to->channels % LANES == 0
                       && to->y_end - to->y_begin == to->height;
