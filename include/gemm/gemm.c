@@ -77,11 +77,14 @@ static void plan_tiling(Tiling *tiling, const GemmBlock *block, idx first, idx r
         /* Unaligned loads of b, as a table brings, limit a low tile unless it is wide. */
         const int widened = height == WIDE_ROWS && block->loop == B_BY_TABLE && end >= 8;
         idx width = widened ? WIDE_VECTORS : WIDEST(height);
-        for (idx j = 0; j < end; width = MIN(NR_VECTORS, end - j)) {
+        /* Without wide tiles, the last panel gives up a vector to a lone one after it. */
+        const idx pair = !HAS_WIDE && end > 1 && end % NR_VECTORS == 1 ? end - 2 : end;
+        for (idx j = 0; j < pair; width = MIN(NR_VECTORS, pair - j)) {
             const idx from = j;
-            while (j + width <= end) j += width;
+            while (j + width <= pair) j += width;
             if (j > from) add_area(tiling, block, height, width, row, stop, from, j);
         }
+        if (pair < end) add_area(tiling, block, height, 2, row, stop, pair, end);
         if (ragged) add_area(tiling, block, height, 0, row, stop, joined ? 0 : whole, vectors);
     }
     for (idx row = first, stop; wide && row < row_stop; row = stop) {

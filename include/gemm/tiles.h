@@ -101,15 +101,16 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
  * `loop`, `possible` and `certain`. A kernel takes 1 to 3 KB with AVX2. */
 #define LEAN_CASES(f)                                                              \
     FULL_TO_LOW(f, channels_last, B_IN_PANELS, BY_PIXELS, 0)                       \
-    f(channels_last_narrow, GEMM_MR, 1, B_IN_PANELS, BY_PIXELS, 0)                 \
+    TALL_AND_NARROW(f, channels_last, B_IN_PANELS, BY_PIXELS, 0)                   \
     FULL_AND_WIDE(f, implicit, A_BY_TABLE | B_IN_PANELS, BY_PIXELS, 0)             \
+    TALL_AND_NARROW(f, implicit, A_BY_TABLE | B_IN_PANELS, BY_PIXELS, 0)           \
     FULL_TO_LOW(f, pointwise, B_IN_PANELS, BY_PLANES | PARTIAL, 0)                 \
     FULL_TO_LOW(f, planar, 0, USUAL | EPILOGUE_BY_ROW, 0)                          \
     FULL_TO_LOW(f, direct, B_BY_TABLE, BY_PLANES, 0)                               \
     f(direct_three_planes, 3, WIDEST(3), B_BY_TABLE, BY_PLANES, 0)                 \
     FULL_TO_LOW(f, winograd, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)                  \
     f(winograd_tall, MOST_ROWS, 1, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)            \
-    f(winograd_gradient_tall, MOST_ROWS, 1, 0, ADDS_C, 0)                          \
+    TALL_AND_NARROW(f, winograd_by_tiles, 0, ADDS_C, 0)                            \
     FULL_AND_WIDE(f, strided_winograd, A_BY_TABLE | B_BY_TABLE, ADDS_C, 0)         \
     FULL_TO_LOW(f, local_forward, B_BY_TABLE | PREFETCHES, ADDS_C, 0)              \
     FULL_TO_LOW(f, local_backward, PREFETCHES | IN_STEP, 0, ADDS_C | C_BY_TABLE)   \
@@ -121,6 +122,10 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
 #define FULL(f, name, ...) f(name, GEMM_MR, NR_VECTORS, __VA_ARGS__)
 #define FULL_AND_WIDE(f, name, ...) \
     FULL(f, name, __VA_ARGS__) f(name##_wide, HAS_WIDE * WIDE_ROWS, WIDE_VECTORS, __VA_ARGS__)
+#define TALL_AND_NARROW(f, name, ...)                          \
+    f(name##_tall, MOST_ROWS, 1, __VA_ARGS__)                  \
+    f(name##_two, (NR_VECTORS > 2) * GEMM_MR, 2, __VA_ARGS__)  \
+    f(name##_three, (NR_VECTORS > 3) * GEMM_MR, 3, __VA_ARGS__)
 #define FULL_TO_LOW(f, name, ...)                         \
     FULL_AND_WIDE(f, name, __VA_ARGS__)                   \
     f(name##_lower, GEMM_MR - 1, NR_VECTORS, __VA_ARGS__) \
@@ -145,11 +150,18 @@ static void gemm_copying(GemmBlock *block, idx vectors)
                       (GemmArea){0, GEMM_MR, in_panels, vectors});
 }
 
+/* The baseline of x86 serves only CPUs without AVX2, which are too few to repay the size. */
+#if defined THNN_AVX_KERNELS && THNN_VECTOR_BYTES == 16
+enum { HAS_LEAN = 0 };
+#else
+enum { HAS_LEAN = 1 };
+#endif
+
 /* Returns NULL if there is none. */
 INLINE MacroKernel *lean_kernel(const GemmBlock *block, idx height, idx width)
 {
 #define TRY_LEAN(name, rows, vectors, its_loop, possible, certain)      \
-    if (rows > 0 && height == rows && width == vectors                  \
+    if (HAS_LEAN && rows > 0 && height == rows && width == vectors      \
         && (block->loop & (~B_IN_PANELS | (its_loop))) == (its_loop)    \
         && (block->store & ~(possible)) == (certain))                   \
         return gemm_##name;
