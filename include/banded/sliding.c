@@ -16,28 +16,17 @@ enum { LONG_RUN = 4 };
 /* The inputs of a 5x5 or 7x7 tile fit L1 for this many vectors of channels. */
 enum { TALL_WINDOW_VECTORS = 256 / sizeof(vec) };
 
-/* Keeps the compiler from loading a vector again for each multiply-add that uses it. */
-#if defined __x86_64__ && !defined THNN_EMULATE_AVX512
-#define IN_REGISTER(value) __asm__("" : "+v"(value))
-#else
-#define IN_REGISTER(value)
-#endif
-
 /* Adds a row of the kernel. `x` is the tile's first input, and bit j of `inside` tells whether its
  * input j is in the image. */
 INLINE void add_row(const int tile, const int kernel, const int stride, TileSums sum, const real *x,
                     idx pixel, const real *weight, const unsigned inside)
 {
     vec tap[WIDEST_KERNEL];
-    UNROLLED for (int k = 0; k < kernel; k++) {
-        tap[k] = vec_load(weight + k * LANES);
-        IN_REGISTER(tap[k]);
-    }
+    UNROLLED for (int k = 0; k < kernel; k++) tap[k] = vec_held(vec_load(weight + k * LANES));
     UNROLLED for (int j = 0; j < (tile - 1) * stride + kernel; j++, x += pixel) {
         OPAQUE(x);
         if (!__builtin_expect(inside >> j & 1, 1)) continue;
-        vec value = vec_load(x);
-        IN_REGISTER(value);
+        const vec value = vec_held(vec_load(x));
         UNROLLED for (int i = 0; i < tile; i++)
             if (j - i * stride >= 0 && j - i * stride < kernel)
                 sum[i][0] = vec_fma(value, tap[j - i * stride], sum[i][0]);

@@ -21,12 +21,12 @@ INLINE void frames_with(const int points, real *to, idx frame_step, const InputF
             vec in[6], out[6];
 #define LOAD_FRAMES(n)                        \
     UNROLLED for (int t = 0; t < points; t++) \
-        in[t] = vec_load_some(rows[t] + ((at + c) & inside[t]), n)
+        in[t] = vec_held(vec_load_some(rows[t] + ((at + c) & inside[t]), n))
             if (RARELY(at < 0)) UNROLLED for (int t = 0; t < points; t++) in[t] = zero;
             else if (RARELY(c + LANES > channels)) LOAD_FRAMES(channels - c);
             else LOAD_FRAMES(LANES);
             input_transform_line(points, out, in);
-            UNROLLED for (int t = 0; t < points; t++) vec_store(to + t * frame_step, out[t]);
+            store_line(points, to, frame_step, out);
         }
     }
 }

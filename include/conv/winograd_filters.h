@@ -11,7 +11,7 @@ INLINE void transform_3x3(const int points, real *target, const idx point_step, 
 {
     vec columns[3][MOST_POINTS], in[3], out[POINTS];
     UNROLLED for (int x = 0; x < 3; x++) {
-        UNROLLED for (int y = 0; y < 3; y++) in[y] = vec_load(patch + (3 * y + x) * LANES);
+        UNROLLED for (int y = 0; y < 3; y++) in[y] = vec_held(vec_load(patch + (3 * y + x) * LANES));
         filter_transform_line(points, columns[x], in, 3);
     }
     UNROLLED for (int y = top; y < top + rows; y++) {

@@ -29,7 +29,7 @@ INLINE void input_group(const int points, Transformed to, const InputTiles *from
                 UNROLLED for (int e = 0; e < points; e++) pixel[e] = (const real *)zeros;
             for (idx v = 0; v < vectors; v++) {
                 UNROLLED for (int e = 0; e < points; e++)
-                    in[e] = vec_load_some(pixel[e] + v * LANES, n);
+                    in[e] = vec_held(vec_load_some(pixel[e] + v * LANES, n));
                 input_transform_line(points, out, in);
                 UNROLLED for (int e = 0; e < points; e++) column[e][v] = out[e];
             }
@@ -39,10 +39,9 @@ INLINE void input_group(const int points, Transformed to, const InputTiles *from
         for (idx row = 0; row < points; row++) {
             real *target = to.data + row * POINTS * to.point_step;
             for (idx v = row * GROUP; v < row * GROUP + vectors; v++, target += to.block_step) {
-                UNROLLED for (int e = 0; e < POINTS; e++) in[e] = column[e][v];
+                UNROLLED for (int e = 0; e < POINTS; e++) in[e] = vec_held(column[e][v]);
                 input_transform_line(POINTS, out, in);
-                UNROLLED for (int e = 0; e < POINTS; e++)
-                    vec_store(target + e * to.point_step, out[e]);
+                store_line(POINTS, target, to.point_step, out);
             }
         }
     }

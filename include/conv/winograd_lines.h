@@ -117,6 +117,24 @@ INLINE void output_transform_line(const int points, vec *to, const vec *from, co
 /* The magnitudes at the first pair of points are a cheap sample of the size of a line's terms. */
 INLINE vec term_of(const vec *line) { return vec_max(vec_abs(line[1]), vec_abs(line[2])); }
 
+/* These two move n vectors that lie `step` apart. A running pointer leaves the compiler no offsets
+ * to keep, for which it has too few registers. */
+INLINE void load_line(const int n, vec *line, const real *from, idx step)
+{
+    UNROLLED for (int e = 0; e < n; e++, from += step) {
+        OPAQUE(from);
+        line[e] = vec_held(vec_load(from));
+    }
+}
+
+INLINE void store_line(const int n, real *to, idx step, const vec *line)
+{
+    UNROLLED for (int e = 0; e < n; e++, to += step) {
+        OPAQUE(to);
+        vec_store(to, line[e]);
+    }
+}
+
 /* Where the lines of one pass lie: element e of line (i, j) is at
  * data + i * outer + j * inner + e * step. */
 typedef struct {
@@ -135,7 +153,7 @@ INLINE vec transform(const TransformKind kind, const int points, const int n, Li
         real *target = to.data + i * to.outer;
         for (idx j = 0; j < inner; j++, source += from.inner, target += to.inner) {
             vec in[MOST_POINTS], out[MOST_POINTS];
-            UNROLLED for (int e = 0; e < inputs; e++) in[e] = vec_load(source + e * from.step);
+            load_line(inputs, in, source, from.step);
             if (kind == INPUT_TRANSFORM) {
                 input_transform_line(points, out, in);
             } else if (kind == FILTER_TRANSFORM) {
@@ -144,7 +162,7 @@ INLINE vec transform(const TransformKind kind, const int points, const int n, Li
                 output_transform_line(points, out, in, n);
                 largest = vec_max(largest, term_of(in));
             }
-            UNROLLED for (int e = 0; e < outputs; e++) vec_store(target + e * to.step, out[e]);
+            store_line(outputs, target, to.step, out);
         }
     }
     return largest;

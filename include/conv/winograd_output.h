@@ -52,8 +52,7 @@ INLINE void output_rows_of(const int width, OutputGroup *group, Transformed from
             const real *row = from.data + v * from.block_step;
             for (idx y = 0; y < from.rows; y++, row += POINTS * from.point_step) {
                 vec in[POINTS], out[POINTS];
-                UNROLLED for (int e = 0; e < POINTS; e++)
-                    in[e] = vec_load(row + e * from.point_step);
+                load_line(POINTS, in, row, from.point_step);
                 output_transform_line(POINTS, out, in, width);
                 term = vec_max(term, term_of(in) * weights[y]);
                 UNROLLED for (int x = 0; x < width; x++) sums[x][y] = out[x];
@@ -81,7 +80,7 @@ INLINE void store_column(const int points, const int rows, const ColumnKind kind
 {
     vec in[MOST_POINTS], out[MOST_POINTS];
     TileSums y;
-    UNROLLED for (int e = 0; e < points; e++) in[e] = sums[e];
+    UNROLLED for (int e = 0; e < points; e++) in[e] = vec_held(sums[e]);
     output_transform_line(points, out, in, rows);
     EACH_ROW y[i][0] = out[i] + bias;
     if (kind == PARTIAL_COLUMN) {

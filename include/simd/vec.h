@@ -105,6 +105,16 @@ INLINE vec vec_fma_in_place(vec a, vec b, vec sum)
 #endif
 }
 
+/* Keeps a loaded vector in a register. GCC would rather load it again for each use, and with
+ * AVX-512 it may even copy it to the stack first. */
+INLINE vec vec_held(vec v)
+{
+#if defined __x86_64__ && !defined THNN_EMULATE_AVX512
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 #define PICK_EVEN(i) (2 * (i))
 #define PICK_ODD(i) (2 * (i) + 1)
 #define PICK_ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)
