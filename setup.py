@@ -52,7 +52,9 @@ if os.environ.get("THNN_CY_SANITIZE"):
     FLAGS += ["--param=asan-instrumentation-with-call-threshold=0"]
 
 AVX2 = ["-mavx2", "-mfma"]
-AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+# With its generic tuning, GCC loads 512-bit operands several times and copies them through the
+# stack. The code that it makes for Intel's CPUs is faster on AMD's too.
+AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mtune=skylake-avx512"]
 if os.environ.get("THNN_CY_EMULATE_AVX512"):
     AVX512 = ["-Wno-psabi", "-O1"]  # With SIMDe, -O2 takes over twice as long to compile.
     FLAGS.append("-DTHNN_EMULATE_AVX512")

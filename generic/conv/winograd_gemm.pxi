@@ -78,7 +78,7 @@ cdef void multiply_by_filters(
     gemm.a_row = inputs.item_step
     if filters.item_step > kernels.lanes:  # They are in panels.
         gemm.b_vector = kernels.lanes
-    if inputs.block_step != kernels.lanes:
+    if inputs.block_step != kernels.lanes or inputs.item_step == kernels.lanes:
         gemm.a_steps = &a_steps[0]
         list_channels(a_steps, sources, kernels.lanes, inputs.block_step)
     if not lacks:
