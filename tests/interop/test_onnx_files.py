@@ -23,7 +23,7 @@ def test_one_error_lists_all_that_is_unsupported():
             unused = Tan(a)
             b = local.Special(a)
             c = Resize<mode = "area", colour = 1>(b)
-            d = BatchNormalization<training_mode = 1>(c, x, x, x, x)
+            d = BatchNormalization<spatial = 0>(c, x, x, x, x)
             e = Concat(d, x)
             y = If(flag) <
                 then_branch = yes () => (f) { f = Det(e) },
@@ -36,7 +36,7 @@ def test_one_error_lists_all_that_is_unsupported():
     with pytest.raises(UnsupportedError) as caught:
         load(model)
     assert str(caught.value).removeprefix("thnn_cy does not support: ").split(", ") == [
-        "BatchNormalization with training_mode=1",
+        "BatchNormalization with spatial=0",
         "Concat without axis",
         "Det",
         "Loop",

@@ -118,6 +118,16 @@ def test_weights_that_are_listed_as_inputs_and_nodes_out_of_order_are_taken(path
     assert_close(load(proto).forward(x), thnn_cy.load(path).forward(x))
 
 
+def test_a_batch_norm_from_a_pickle_that_lacks_its_number_of_outputs(rng):
+    model, x = load(classifier(rng)), floats(rng, 1, 3, 5, 5)
+    state = copy.deepcopy(model.__getstate__())
+    (attributes,) = (c[3] for c in state["_source"]["calls"] if c[0] == "onnx.BatchNormalization")
+    del attributes["outputs"]
+    older = object.__new__(type(model))
+    older.__setstate__(state)
+    assert_array_equal(older.forward(x), model.forward(x))
+
+
 def test_a_pickle_is_plain_data_and_runs_without_the_onnx_package(tmp_path, rng):
     model, input = load(parse(BRANCHES, **weights(rng))), [floats(rng, 3, 4), 16]
     expected = model.forward(input)

@@ -96,6 +96,10 @@ def old_forms(rng):
     yield one_node("Gemm", 9, x[0, :, 0], floats(rng, 5, 4), floats(rng, 1), transA=1, transB=1)
     yield one_node("PRelu", 9, x, floats(rng, 4, 1, 1))
     yield one_node("BatchNormalization", 7, x, vector, -vector, vector, abs(vector), spatial=1)
+    statistics = vector, abs(vector)
+    yield one_node(
+        "BatchNormalization", 15, x, vector, -vector, *statistics, outputs=3, training_mode=1
+    )
     yield one_node("GroupNormalization", 18, x, vector[:2], vector[2:], num_groups=2)
     yield one_node("Upsample", 7, x, scales=[1.0, 1.0, 2.0, 1.5])
     for name in "Softmax", "LogSoftmax":

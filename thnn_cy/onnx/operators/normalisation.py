@@ -13,13 +13,20 @@ from ...graph.operators.reductions import Reduce
 from ...graph.values import Value
 from .common import check_rank
 from .reductions import REDUCTIONS
-from .registry import operator
+from .registry import Flag, operator
 
 # The statistics are at least as exact as either float32 or float64 asks.
 StashType = Literal[1, 11]
 
 
-@operator("BatchNormalization")
+def moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
+    """The mean and the variance."""
+    mean = Reduce("mean", axes)(x)
+    centred = apply("subtract", x, mean)
+    return mean, Reduce("mean", axes)(apply("multiply", centred, centred))
+
+
+@operator("BatchNormalization", most_outputs=3)
 def batch_normalization(
     x: Value,
     scale: Value,
@@ -31,15 +38,27 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: Literal[1] = 1,
-    training_mode: Literal[0] = 0,
-) -> Value:
+    training_mode: Flag = 0,
+    outputs: int = 1,  # The pickles of release 0.3.0 lack this.
+) -> tuple[Value, ...]:
+    """Training mode uses the batch's own statistics. Some models standardise weights with it.
+
+    Its other outputs are the running statistics, and before opset 14 they alone ask for it.
+    """
     check_rank(x, 1)
     y = x if x.ndim > 1 else reshaped(x, x.size, 1)
     vectors = {"the scale": scale, "the bias": bias, "the mean": mean, "the variance": variance}
     for name, vector in vectors.items():
         check_shape(name, vector, (y.shape[1],))
-    scale, bias, mean, variance = (converted(v, float_dtype(x)) for v in vectors.values())
-    return reshaped(batch_norm(y, scale, bias, mean, variance, epsilon), *x.shape)
+    scale, bias, *statistics = (converted(v, float_dtype(x)) for v in vectors.values())
+    running = []
+    if training_mode or outputs > 1:
+        statistics = [reshaped(v, v.size) for v in moments(y, (0, *range(2, y.ndim)))]
+        for old, new in zip((mean, variance), statistics, strict=True):
+            share = apply("multiply", converted(new, old.dtype), 1 - momentum)
+            running.append(apply("add", apply("multiply", old, momentum), share))
+    mean, variance = statistics
+    return reshaped(batch_norm(y, scale, bias, mean, variance, epsilon), *x.shape), *running
 
 
 @operator("InstanceNormalization")
@@ -90,9 +109,7 @@ def layer_normalization(
     y = broadcast(y if bias is None else apply("add", y, bias), x.shape)
     if outputs == 1:
         return (y,)
-    mean = Reduce("mean", axes)(x)
-    centred = apply("subtract", x, mean)
-    variance = Reduce("mean", axes)(apply("multiply", centred, centred))
+    mean, variance = moments(x, axes)
     inverse = apply("divide", 1, apply("sqrt", apply("add", variance, epsilon)))
     stash = np.dtype(np.float32 if stash_type == 1 else np.float64)
     return y, converted(mean, stash), converted(inverse, stash)
