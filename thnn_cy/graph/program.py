@@ -106,7 +106,8 @@ class Routine:
         outside = [*scheduler.inputs, *scheduler.outputs, *constants]
         self.places = {buffer: (base, 0) for base, buffer in enumerate(outside, 1)}
         inside = [buffer for buffer in used if buffer not in self.places]
-        inside += [step.workspace for step in self.steps if step.workspace]
+        # A loop's steps come many times, with the same workspaces.
+        inside += dict.fromkeys(step.workspace for step in self.steps if step.workspace)
         blocks = [step.plan.worker_blocks if step.plan else (0, 0) for step in self.steps]
         own = worker_memory(blocks, inside)
         inside += dict.fromkeys(memory.buffer for memory in own)

@@ -73,6 +73,10 @@ class View(NamedTuple):
             may_skip |= fit is Fit.IMAGES and axis == 1
         return True
 
+    def moved(self, buffer: Buffer, start: int) -> "View":
+        """The same view, where its own buffer lies from element `start` of another one."""
+        return View(buffer, self.dtype, self.shape, self.strides, start + self.offset)
+
     def transposed(self, axes: Sequence[int]) -> "View":
         return self._replace(
             shape=tuple(self.shape[axis] for axis in axes),

@@ -6,7 +6,8 @@ multiplies an infinity by 0, the optimised one may give the limit.
 
 from collections.abc import Sequence
 
-from ..values import Graph
+from ..operators.scan import Scan
+from ..values import Graph, changed
 from .activations import recognise_activations
 from .chaining import chain_layers
 from .epilogues import fuse_epilogues
@@ -16,7 +17,7 @@ from .modulation import modulate_normalisations
 from .normalisations import recognise_normalisations
 from .one_hots import look_up_one_hots
 from .padding import fold_padding
-from .rewriting import Pass
+from .rewriting import Pass, substitute
 from .shuffles import shuffle_channels_last
 from .siblings import merge_siblings
 from .simplifying import merge_duplicates, nest_concatenations, simplify
@@ -42,6 +43,12 @@ PASSES: tuple[Pass, ...] = (
 
 
 def optimise(graph: Graph, passes: Sequence[Pass] = PASSES) -> Graph:
+    """The body of a loop goes through the same passes."""
     for apply in passes:
         graph = apply(graph)
-    return graph
+    loops = {
+        node: node.remade(changed(scan, body=optimise(scan.body, passes)), node.inputs)
+        for node in graph.nodes()
+        if isinstance(scan := node.operator, Scan)
+    }
+    return substitute(graph, loops)

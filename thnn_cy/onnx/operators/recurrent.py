@@ -1,9 +1,12 @@
-"""RNN, LSTM and GRU, unrolled. The input's product is done once for all the steps."""
+"""RNN, LSTM and GRU. The input's product is done once for all the steps."""
 
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from ...graph.building.shapes import broadcast, check_shape, joined, reshaped, sliced, transposed
+import numpy as np
+
+from ...graph.building.loops import row, scanned, stacked
+from ...graph.building.shapes import broadcast, check_shape, reshaped, sliced, transposed
 from ...graph.operators.checks import float_dtype
 from ...graph.operators.elementwise import apply, clip
 from ...graph.operators.matmul import Matmul
@@ -17,14 +20,6 @@ State = tuple[Value, ...]  # The hidden state, and then an LSTM's cell state.
 Step = Callable[[Value, State], State]  # It takes the input's product for one step.
 
 MOST_STEPS = 1 << 16
-
-
-def row(x: Value, index: int) -> Value:
-    return reshaped(sliced(x, 0, index, index + 1), *x.shape[1:])
-
-
-def stacked(parts: list[Value], axis: int) -> Value:
-    return joined([reshaped(x, *x.shape[:axis], 1, *x.shape[axis:]) for x in parts], axis)
 
 
 def columns(x: Value, count: int) -> Iterator[Value]:
@@ -100,22 +95,23 @@ class Layer(NamedTuple):
     def sweep(self, direction: int, step: Step, state: State) -> tuple[Value, ...]:
         """Every step's output and the last state. Past its length, a sample's output is zero."""
         products, lengths = self.products(direction), self.lengths
-        steps, outputs = products.shape[0], {}
-        if lengths is not None and lengths.is_constant and (lengths.array == steps).all():
-            lengths = None
-        for time in range(steps)[:: -1 if direction or self.direction == "reverse" else 1]:
-            after = step(row(products, time), state)
-            outputs[time] = after[0]
-            if lengths is not None:
-                alive = apply("less", time, reshaped(lengths, lengths.size, 1))
-                outputs[time] = apply("where", alive, after[0], 0)
-                after = tuple(
-                    apply("where", alive, *pair) for pair in zip(after, state, strict=True)
-                )
-            state = after
-        return stacked([outputs[time] for time in range(steps)], self.layout), *state
+        steps, reverse = products.shape[0], direction == 1 or self.direction == "reverse"
 
-    def unroll(self, cell: Callable[[int], Step], *initial: Value | None) -> tuple[Value, ...]:
+        def step_if_alive(product: Value, alive: Value, *before: Value) -> State:
+            pairs = zip(step(product, before), before, strict=True)
+            return tuple(apply("where", alive, *pair) for pair in pairs)
+
+        if lengths is None or (lengths.is_constant and (lengths.array == steps).all()):
+            history = scanned(lambda x, *before: step(x, before), [products], state, reverse)
+            y = history[0]
+        else:
+            times = constant(np.arange(steps).reshape(steps, 1, 1), lengths.dtype)
+            alive = apply("less", times, reshaped(lengths, lengths.size, 1))
+            history = scanned(step_if_alive, [products, alive], state, reverse)
+            y = apply("where", alive, history[0], 0)
+        return self.time_first(y), *(row(each, 0 if reverse else steps - 1) for each in history)
+
+    def run(self, cell: Callable[[int], Step], *initial: Value | None) -> tuple[Value, ...]:
         sweeps = [
             self.sweep(direction, cell(direction), tuple(self.start(x, direction) for x in initial))
             for direction in range(self.directions)
@@ -156,7 +152,7 @@ def rnn(
 
         return step
 
-    return layer.unroll(cell, initial_h)
+    return layer.run(cell, initial_h)
 
 
 @operator("LSTM", most_outputs=3)
@@ -210,7 +206,7 @@ def lstm(
 
         return step
 
-    return layer.unroll(cell, initial_h, initial_c)
+    return layer.run(cell, initial_h, initial_c)
 
 
 @operator("GRU", most_outputs=2)
@@ -260,4 +256,4 @@ def gru(
 
         return step
 
-    return layer.unroll(cell, initial_h)
+    return layer.run(cell, initial_h)
