@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ..operators.scan import Scan
 from ..values import Graph, changed
 from .activations import recognise_activations
+from .branches import merge_branches
 from .chaining import chain_layers
 from .epilogues import fuse_epilogues
 from .expressions import fuse_expressions
@@ -31,6 +32,7 @@ PASSES: tuple[Pass, ...] = (
     recognise_normalisations,
     modulate_normalisations,
     fold_padding,
+    merge_branches,
     nest_concatenations,
     fuse_epilogues,
     merge_siblings,
