@@ -200,6 +200,17 @@ def test_a_group_norm_is_recognised_if_its_rows_are_whole_channels(rows, count):
     assert len(after(recognise_normalisations, build)) == count
 
 
+@pytest.mark.parametrize("shape", [(4, 1), (25,)], ids=["instance norm", "layer norm"])
+def test_the_norm_of_a_sequence_takes_its_weights_along_either_axis(shape):
+    weights = constant(np.linspace(1, 2, math.prod(shape), dtype=np.float32).reshape(shape))
+
+    def build(x):
+        return add(times(Normalize((2,), 1e-5)(Reshape((2, 4, 25))(x)), weights), weights)
+
+    left = after(lambda graph: fuse_epilogues(recognise_normalisations(graph)), build)
+    assert left == ["Reshape", "Normalize + scale + bias"]
+
+
 @pytest.mark.parametrize(
     ("options", "left"), [((), []), (("constant", 1), ["Pad"]), (("reflect",), ["Pad"])]
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..operators.elementwise import apply
 from ..operators.norms import Normalize
 from ..operators.rearranging import Reshape
 from ..operators.reductions import Reduce
@@ -56,13 +57,31 @@ def grouped(node: Value) -> Value | None:
     return None
 
 
+def by_instance(node: Value, readers: Readers) -> Value | None:
+    """The norm of a sequence looks like a layer norm, until a factor for each channel tells."""
+    for y, factor in either_way(node, "multiply"):
+        norm = y.operator
+        if (
+            isinstance(norm, Normalize)
+            and norm == Normalize((2,), norm.epsilon)
+            and y.ndim == 3
+            and readers[y] == 1
+            and y.shape[1] > 1
+            and factor.shape[-2:] == (y.shape[1], 1)
+        ):
+            instances = Normalize((1, 2), norm.epsilon, y.shape[1])
+            return apply("multiply", y.remade(instances, y.inputs), factor)
+    return None
+
+
 def recognise_normalisations(graph: Graph) -> Graph:
     """Runs before any epilogue is filled."""
 
-    def rule(node: Value, _: Readers) -> Value | None:
+    def rule(node: Value, readers: Readers) -> Value | None:
         if isinstance(node.operator, Reshape):
             return grouped(node)
-        divides = function_of(node) in ("divide", "multiply") and node.dtype.kind == "f"
-        return standardised(node) if divides else None
+        if function_of(node) not in ("divide", "multiply") or node.dtype.kind != "f":
+            return None
+        return standardised(node) or by_instance(node, readers)
 
     return rewrite(graph, rule)
