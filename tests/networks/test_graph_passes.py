@@ -76,6 +76,8 @@ def mean(x, axes=(2, 3)):
         (lambda x: apply("power", x, 2), ["multiply"]),
         (lambda x: add(x, Broadcast(SHAPE)(mean(x))), ["Reduce mean", "add"]),
         (lambda x: add(x, times(x, mean(x))), ["Reduce mean", "add", "multiply"]),
+        (lambda x: Reduce("sum", (0,))(x), ["Slice", "Slice", "add"]),
+        (lambda x: Reduce("sum", (1,))(x), ["Reduce sum"]),
     ],
 )
 def test_simplify(build, left):

@@ -40,6 +40,14 @@ def merged_views(node: Value) -> Value | None:
     return None
 
 
+def sum_of_a_pair(node: Value) -> Value | None:
+    """A sum along an axis of length 2, as in split attention, can be part of an expression."""
+    match node.operator, node.inputs[0]:
+        case Reduce("sum", (axis,), False), x if x.shape[axis] == 2 and x.dtype.kind == "f":
+            return apply("add", *(Slice(axis, range(i, i + 1))(x) for i in range(2)))
+    return None
+
+
 def simpler_arithmetic(node: Value, readers: Readers) -> Value | None:
     function = function_of(node)
     if function is None or node.dtype.kind != "f":
@@ -62,7 +70,9 @@ def simpler_arithmetic(node: Value, readers: Readers) -> Value | None:
 def simplify(graph: Graph) -> Graph:
     def rule(node: Value, readers: Readers) -> Value:
         while node.operator and (
-            simpler := merged_views(node) or simpler_arithmetic(node, readers)
+            simpler := merged_views(node)
+            or sum_of_a_pair(node)
+            or simpler_arithmetic(node, readers)
         ):
             node = simpler
         return (node.operator and unchanged_input(node)) or node
