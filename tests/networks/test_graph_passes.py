@@ -17,7 +17,7 @@ from thnn_cy.graph.operators.reductions import Reduce
 from thnn_cy.graph.operators.window import Window
 from thnn_cy.graph.passes.activations import recognise_activations
 from thnn_cy.graph.passes.epilogues import fuse_epilogues
-from thnn_cy.graph.passes.normalisations import recognise_normalisations
+from thnn_cy.graph.passes.normalisations import recognise_normalisations, reduce_squares
 from thnn_cy.graph.passes.padding import fold_padding
 from thnn_cy.graph.passes.simplifying import merge_duplicates, nest_concatenations, simplify
 from thnn_cy.graph.values import constant, derived_constant
@@ -211,6 +211,20 @@ def test_the_norm_of_a_sequence_takes_its_weights_along_either_axis(shape):
 
     left = after(lambda graph: fuse_epilogues(recognise_normalisations(graph)), build)
     assert left == ["Reshape", "Normalize + scale + bias"]
+
+
+@pytest.mark.parametrize(
+    ("build", "left"),
+    [
+        (lambda x: mean(times(x, x)), ["Reduce mean of squares"]),
+        (lambda x: Reduce("sum", (1,))(times(x, x)), ["Reduce sum of squares"]),
+        (lambda x: Reduce("max", (1,))(times(x, x)), ["multiply", "Reduce max"]),
+        (lambda x: mean(times(x, CHANNELS)), ["multiply", "Reduce mean"]),
+        (lambda x: add(square := times(x, x), mean(square)), ["multiply", "Reduce mean", "add"]),
+    ],
+)
+def test_a_sum_squares_its_own_terms(build, left):
+    assert after(reduce_squares, build) == left
 
 
 @pytest.mark.parametrize(

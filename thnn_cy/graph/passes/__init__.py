@@ -15,7 +15,7 @@ from .epilogues import fuse_epilogues
 from .expressions import fuse_expressions
 from .linearity import use_linearity
 from .modulation import modulate_normalisations
-from .normalisations import recognise_normalisations
+from .normalisations import recognise_normalisations, reduce_squares
 from .one_hots import look_up_one_hots
 from .padding import fold_padding
 from .rewriting import Pass, substitute
@@ -30,6 +30,7 @@ PASSES: tuple[Pass, ...] = (
     merge_duplicates,
     recognise_activations,
     recognise_normalisations,
+    reduce_squares,
     modulate_normalisations,
     fold_padding,
     merge_branches,

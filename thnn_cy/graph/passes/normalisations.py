@@ -6,7 +6,7 @@ from ..operators.elementwise import apply
 from ..operators.norms import Normalize
 from ..operators.rearranging import Reshape
 from ..operators.reductions import Reduce
-from ..values import Graph, Value
+from ..values import Graph, Value, changed
 from .matching import either_way, function_of, with_scalar
 from .rewriting import Readers, rewrite
 
@@ -83,5 +83,20 @@ def recognise_normalisations(graph: Graph) -> Graph:
         if function_of(node) not in ("divide", "multiply") or node.dtype.kind != "f":
             return None
         return standardised(node) or by_instance(node, readers)
+
+    return rewrite(graph, rule)
+
+
+def reduce_squares(graph: Graph) -> Graph:
+    """Squares the terms of a sum on the way, for the norms that have no operator of their own."""
+
+    def rule(node: Value, readers: Readers) -> Value | None:
+        total, terms = node.operator, node.inputs[0]
+        if not isinstance(total, Reduce) or total.kind not in ("sum", "mean") or total.squares:
+            return None
+        if function_of(terms) != "multiply" or terms.dtype.kind != "f" or readers[terms] > 1:
+            return None
+        a, b = terms.inputs
+        return node.remade(changed(total, squares=True), (a,)) if a is b else None
 
     return rewrite(graph, rule)
