@@ -124,6 +124,14 @@ def test_a_narrow_transposed_layer_becomes_pointwise(kernel, outputs, rng):
     assert len(convolutions_in(lambda x: layer(x, weight), x)) == 1
 
 
+@pytest.mark.parametrize(("pad", "count"), [(0, 1), (1, 0)])
+def test_a_transposed_layer_on_one_pixel_becomes_pointwise(pad, count, rng):
+    windows, epilogue = (Window(4, 1, pad), Window(3, 5)), draw_epilogue(rng, 9, np.float32)
+    layer = TransposedConvolution(windows, (0, 0), epilogue=epilogue)
+    weight, x = constant(image(rng, 5, 9, 4, 3)), image(rng, 2, 5, 1, 1)
+    assert len(convolutions_in(lambda x: layer(x, weight), x)) == count
+
+
 def test_narrow_layers_of_one_input_merge(rng):
     heads = [convolution(rng, 6, outputs, 3, **LINEAR) for outputs in (1, 4, 1)]
     others = [convolution(rng, 6, 2, **LINEAR), convolution(rng, 6, 3, 3, low=0)]

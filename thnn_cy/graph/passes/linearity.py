@@ -156,13 +156,17 @@ def average_before_mixing(node: Value, readers: Readers) -> Value | None:
 def unfold_transposed(node: Value, _: Readers) -> Value | None:
     """Spells a transposed layer whose windows tile its output as a 1x1 layer and a shuffle.
 
-    With few outputs, their taps then fill the lanes that would be empty.
+    With few outputs, their taps then fill the lanes that would be empty. And an input of one pixel,
+    as a generator has, then takes one product instead of one for each tap.
     """
     layer = node.operator
-    if not isinstance(layer, TransposedConvolution) or node.shape[1] >= FEWEST_IN_LANES:
+    if not isinstance(layer, TransposedConvolution):
         return None
-    tiles = all(window == Window(window.kernel, window.kernel) for window in layer.windows)
+    lone = math.prod(node.inputs[0].shape[2:]) == 1
+    tiles = all(w == Window(w.kernel, w.stride if lone else w.kernel) for w in layer.windows)
     if not tiles or any(layer.extra) or layer.groups > 1 or layer.epilogue.residual:
+        return None
+    if node.shape[1] >= FEWEST_IN_LANES and not lone:
         return None
     x, weight = node.inputs
     axes, kernel = x.ndim - 2, weight.shape[2:]
