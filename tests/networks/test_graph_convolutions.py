@@ -11,6 +11,7 @@ from thnn_cy.graph.operators.chain import Chain
 from thnn_cy.graph.operators.convolution import Convolution, TransposedConvolution
 from thnn_cy.graph.operators.elementwise import Elementwise
 from thnn_cy.graph.operators.indexing import Pad
+from thnn_cy.graph.operators.norms import Normalize
 from thnn_cy.graph.operators.pooling import Pool
 from thnn_cy.graph.operators.rearranging import Reshape, Transpose
 from thnn_cy.graph.operators.sampling import Resample, Taps
@@ -156,12 +157,13 @@ def test_other_products_resamplings_and_paddings_stay(rng):
     [((4, 8), (0, 2, 1, 3, 4), (32, 5, 6)), ((8, 2, 2), (0, 1, 4, 2, 5, 3), (8, 10, 12))],
     ids=["channels", "pixels"],
 )
-def test_a_shuffle_leaves_the_channels_last_for_a_layer(split, axes, size, batch, rng):
+@pytest.mark.parametrize("between", [lambda x: x, Normalize((1,), 1e-5)], ids=["next", "later"])
+def test_a_shuffle_leaves_the_channels_last_for_a_layer(between, split, axes, size, batch, rng):
     first, second = convolution(rng, 8, 32), convolution(rng, size[0], 16)
 
     def build(x):
         shuffled = Transpose(axes)(Reshape((batch, *split, 5, 6))(first(x)))
-        return second(Reshape((batch, *size))(shuffled))
+        return second(between(Reshape((batch, *size))(shuffled)))
 
     x = image(rng, batch, 8, 5, 6)
     check(build, x)

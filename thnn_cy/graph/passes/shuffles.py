@@ -10,10 +10,15 @@ from ..convolving import FEWEST_IN_LANES
 from ..operators.convolution import Convolution, TransposedConvolution
 from ..operators.elementwise import Elementwise
 from ..operators.indexing import Pad
+from ..operators.norms import Normalize
+from ..operators.pooling import Pool
 from ..operators.rearranging import Concatenate, Reshape, Slice, Transpose
+from ..operators.sampling import Resample
 from ..values import Graph, Value
 from ..views import channels_last
 from .rewriting import substitute
+
+KEEP_ORDER = Slice, Concatenate, Elementwise, Pad, Normalize, Pool, Resample
 
 
 def read_by_layers(graph: Graph) -> set[Value]:
@@ -21,8 +26,8 @@ def read_by_layers(graph: Graph) -> set[Value]:
     found = set[Value]()
     for node in reversed(graph.nodes()):
         if isinstance(node.operator, Convolution | TransposedConvolution):
-            found.add(node.inputs[0])
-        elif node in found and isinstance(node.operator, Slice | Concatenate | Elementwise | Pad):
+            found.update(node.inputs[::2])  # These are the image and any residual.
+        elif node in found and isinstance(node.operator, KEEP_ORDER):
             found.update(node.inputs)
     return found
 
