@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from support.banded_cases import convolution, image
+from support.graphs import check
 from support.placements import algorithms, check_placed, draw_images, draw_order, spoiled
 
+from thnn_cy.graph.operators.reductions import Softmax
 from thnn_cy.graph.operators.sampling import Resample, Taps
 from thnn_cy.graph.views import channels_last, planar
 
@@ -64,3 +67,9 @@ def test_a_long_average_does_not_drift(order, isa):
     x = np.full((1, 3, 2, 60_000), 0.1, np.float32)
     halves = Taps(3, np.arange(60_000).reshape(2, -1), np.full((2, 30_000), 2.0**-15))
     check_placed(Resample((halves,)), x, order=order(4), tolerance=1e-6)
+
+
+def test_an_image_is_transposed_before_it_is_enlarged_into_an_output(rng):
+    layer, enlarge = convolution(rng, 8, 16), Resample((linear(2, 5, 20), linear(3, 6, 24)))
+    timings = check(lambda x: Softmax(1)(enlarge(layer(x))), image(rng, 1, 8, 5, 6))
+    assert max(timing.bytes for timing in timings if timing.algorithm == "copy") == 2 * 4 * 16 * 30

@@ -9,7 +9,7 @@ from ..merging import AxisMerge, order_of
 from ..native import engine, is_real
 from ..schedule import Scheduler
 from ..values import Operator, Type, Value, replaced
-from ..views import Array, View
+from ..views import Array, View, planar
 from .checks import check_axes
 
 
@@ -30,6 +30,7 @@ class Resample(Operator):
     """Resizing of any kind, and adaptive averages: a sparse matrix for each of some axes."""
 
     taps: tuple[Taps, ...]
+    planar: bool = False  # Whether it works in C order, and not in its input's. A pass sets this.
 
     # The arrays can be neither compared nor hashed.
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -70,7 +71,7 @@ class Resample(Operator):
         (x,) = node.inputs
         if not is_real(x.dtype) or not self.taps or not all(t.indices.size for t in self.taps):
             return False
-        merge = self.merge(scheduler.view(x))
+        merge = self.merge(scheduler.read(x, planar(x.ndim)) if self.planar else scheduler.view(x))
         if len(merge.axes) > 5:
             return False
         given = {

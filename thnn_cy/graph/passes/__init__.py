@@ -17,6 +17,7 @@ from .linearity import use_linearity
 from .modulation import modulate_normalisations
 from .normalisations import recognise_normalisations, reduce_squares
 from .one_hots import look_up_one_hots
+from .outputs import enlarge_planar_outputs
 from .padding import fold_padding
 from .rewriting import Pass, substitute
 from .shuffles import shuffle_channels_last
@@ -39,6 +40,7 @@ PASSES: tuple[Pass, ...] = (
     merge_siblings,
     use_linearity,
     shuffle_channels_last,
+    enlarge_planar_outputs,
     chain_layers,
     look_up_one_hots,
     fuse_expressions,
