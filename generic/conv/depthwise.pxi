@@ -221,35 +221,19 @@ cdef void move_box(
 ) noexcept nogil:
     """Transposes a box of one plane of each group. Those planes lie `step` apart."""
     cdef const WinogradKernels* kernels = winograd_kernels(job.isa)
-    cdef idx lanes = job.gemm.lanes, area = box[1].size * box[2].size, t, y
+    cdef idx lanes = job.gemm.lanes, area = box[1].size * box[2].size, t
     cdef View view = view_of(
         Walk(start=box[1].start, step=1, count=box[1].length, size=box[1].size),
         Walk(start=box[2].start, step=1, count=box[2].length, size=box[2].size),
     )
-    cdef idx columns = view.x_end - view.x_begin
-    cdef real* image
-    cdef real* row
-    cdef bint inside
     pitch *= lanes
     for t in range(box[0].start, box[0].start + box[0].length):
-        inside = 0 <= t < box[0].size
-        image = plane + t * area * inside
-        if inside and columns >= QUAD:
-            if loading:
-                kernels.load(vectors, pitch, job.gemm.lanes, image, step, &view, NULL)
-            else:
-                kernels.store(vectors, pitch, image, step, &view)
+        if not 0 <= t < box[0].size:
+            memset(vectors, 0, loading * box[1].length * pitch * sizeof(real))
+        elif loading:
+            kernels.load(vectors, pitch, lanes, plane + t * area, step, lanes, &view, NULL)
         else:
-            if loading:
-                memset(vectors, 0, box[1].length * pitch * sizeof(real))
-            for y in range(view.y_end - view.y_begin if inside else 0):
-                row = vectors + (view.y_begin + y) * pitch + view.x_begin * lanes
-                if loading:
-                    job.reorder.transpose(row, lanes, image + view.first + y * view.row_step, step,
-                                          lanes, columns, NULL)
-                else:
-                    job.reorder.transpose(image + view.first + y * view.row_step, step, row, lanes,
-                                          columns, lanes, NULL)
+            kernels.store(vectors, pitch, plane + t * area, step, lanes, &view)
         vectors += height * pitch
 
 

@@ -3,8 +3,6 @@
 The channels of a planar array go plane by plane, and each plane's phases are neighbours.
 """
 
-from libc.string cimport memset
-
 from .common cimport ceil_div, idx, real
 from .reorder cimport View, whole
 
@@ -14,12 +12,9 @@ include "job.pxi"
 include "winograd_tiles.pxi"
 
 
-cdef inline bint suits_lanes(
-    const WinogradTiling* tiling, const PhasedArray* side, const View* view, idx channels
-) noexcept nogil:
+cdef inline bint is_plain(const PhasedArray* side, const View* view) noexcept nogil:
     """Whether load and store can work on the array itself."""
-    return (side.phases == 1 and channels == tiling.lanes and view.x_step == 1
-            and view.x_end - view.x_begin >= QUAD)
+    return side.phases == 1 and view.x_step == 1
 
 
 cdef void load_channels(
@@ -29,22 +24,21 @@ cdef void load_channels(
     """Copies a box of one frame to a channels-last buffer, and fills the last vector with zeros."""
     cdef const real* array = array_of(tiling.job, &tiling.geometry, side)
     cdef real* planar = buffer_of(tiling.job, tiling.planar, worker)
-    cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
+    cdef PackedSteps layout = packed_steps(1, box.rows, box.columns)
     cdef idx count, step = layout.channel_step, stop = first + channels
     cdef View view = view_phase(&tiling.geometry, side, 0, 0, 0, box)
     cdef View packed = whole(box.rows, layout.pitch)
     while first < stop:
         count = min(tiling.lanes, stop - first)
-        if suits_lanes(tiling, side, &view, count):
+        if is_plain(side, &view):
             tiling.kernels.load(pixels, pitch, pixel, array + first * side.layout.channel,
-                                side.layout.channel, &view, max_abs)
+                                side.layout.channel, count, &view, max_abs)
         else:
             move_channels(tiling.job, &tiling.geometry, True, box, ChannelRange(
                 side=side, first=first, count=count, phases=side.phases, buffer=planar,
                 layout=layout,
             ))
-            memset(planar + count * step, 0, (tiling.lanes - count) * step * sizeof(real))
-            tiling.kernels.load(pixels, pitch, pixel, planar, step, &packed, max_abs)
+            tiling.kernels.load(pixels, pitch, pixel, planar, step, count, &packed, max_abs)
         first += count
         pixels += count
 
@@ -56,17 +50,17 @@ cdef void store_channels(
     """Copies channel blocks of rows of vectors to a box of one frame of the target."""
     cdef const PhasedArray* side = &tiling.geometry.target
     cdef real* planar = buffer_of(tiling.job, tiling.planar, worker)
-    cdef PackedSteps layout = packed_steps(1, box.rows, max(box.columns, <idx>QUAD))
+    cdef PackedSteps layout = packed_steps(1, box.rows, box.columns)
     cdef idx count, stop = first + channels
     cdef View view = target_view(&tiling.geometry, 0, 0, box)
     cdef View packed = whole(box.rows, layout.pitch)
     while first < stop:
         count = min(tiling.lanes, stop - first)
-        if suits_lanes(tiling, side, &view, count):
+        if is_plain(side, &view):
             tiling.kernels.store(vectors, pitch, tiling.job.target + first * side.layout.channel,
-                                 side.layout.channel, &view)
+                                 side.layout.channel, count, &view)
         else:
-            tiling.kernels.store(vectors, pitch, planar, layout.channel_step, &packed)
+            tiling.kernels.store(vectors, pitch, planar, layout.channel_step, count, &packed)
             move_channels(tiling.job, &tiling.geometry, False, box, ChannelRange(
                 side=side, first=first, count=count, phases=side.phases, buffer=planar,
                 layout=layout,

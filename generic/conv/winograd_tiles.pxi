@@ -80,8 +80,8 @@ cdef extern from "conv/winograd.h" nogil:
 
     ctypedef struct WinogradKernels:
         void load(real* vectors, idx pitch, idx pixel, const real* image, idx plane_step,
-                  const View* view, real* max_abs) nogil
-        void store(const real* vectors, idx pitch, real* image, idx plane_step,
+                  idx planes, const View* view, real* max_abs) nogil
+        void store(const real* vectors, idx pitch, real* image, idx plane_step, idx planes,
                    const View* view) nogil
         void raise_max_abs(real* max_abs, const real* row, const idx* columns, idx count,
                            idx channels) nogil
@@ -104,7 +104,7 @@ cdef extern from "conv/winograd.h" nogil:
 
 
 cdef enum:
-    QUAD = 16 // sizeof(real)  # the fewest columns that the kernels `load` and `store` can take
+    QUAD = 16 // sizeof(real)  # the elements of the narrowest vector
     FILTER_RUN = 16  # Filters are transformed this many at a time, which the L1 cache holds.
 
 

@@ -114,15 +114,15 @@ typedef struct {
 } DepthTransform;
 
 typedef struct {
-    /* Transposes the view of `lanes` planes into vectors, which are `pixel` apart in rows that are
-     * `pitch` apart. It raises max_abs[y * columns + x], unless that is NULL, to the largest
-     * magnitude at each place. The view has an x_step of 1, and has 16 bytes of a row inside the
-     * image, or nothing. */
-    void (*load)(real *vectors, idx pitch, idx pixel, const real *image, idx plane_step,
+    /* Transposes the view of at most `lanes` planes into vectors, which are `pixel` apart in rows
+     * that are `pitch` apart. Spare lanes get zeros. It raises max_abs[y * columns + x], unless
+     * that is NULL, to the largest magnitude at each place. The view has an x_step of 1. */
+    void (*load)(real *vectors, idx pitch, idx pixel, const real *image, idx plane_step, idx planes,
                  const View *view, real *max_abs);
 
     /* The inverse of load, for vectors that lie side by side. */
-    void (*store)(const real *vectors, idx pitch, real *image, idx plane_step, const View *view);
+    void (*store)(const real *vectors, idx pitch, real *image, idx plane_step, idx planes,
+                  const View *view);
 
     /* Raises max_abs[x] to the largest magnitude among the channels that start at row + columns[x].
      * It may rewrite the 16 bytes after the last, and like load it never stores a NaN. */

@@ -1,10 +1,38 @@
-/* Transposes between planes and the vectors that Winograd's transforms take. */
+/* Transposes between planes and the vectors that Winograd's transforms take.
+ *
+ * A block is a whole vector of each plane. Planes whose size is a power of two share the sets of
+ * the L1 cache, so narrower blocks would fetch each line several times. */
 #ifndef THNN_WINOGRAD_PLANAR_H
 #define THNN_WINOGRAD_PLANAR_H
 
-#include "conv/winograd_max_abs.h"
+#include "conv/winograd.h"
+#include "gemm/epilogue.h"
 
-static void load(real *vectors, idx pitch, idx pixel, const real *image, idx plane_step,
+/* Takes n columns. */
+INLINE void load_block(const idx n, real *to, idx pixel, const real *from, idx plane_step,
+                       idx planes, real *max_abs)
+{
+    vec v[LANES] = {0};
+    UNROLLED for (int i = 0; i < LANES; i++, from += plane_step) {
+        OPAQUE(from);
+        if (RARELY(i == planes)) break;
+        v[i] = vec_held(vec_load_some(from, n));
+    }
+    if (max_abs) {
+        vec largest[2] = {vec_load_some(max_abs, n)};
+        UNROLLED for (int i = 0; i < LANES; i++)
+            largest[i % 2] = vec_max(vec_abs(v[i]), largest[i % 2]);
+        vec_store_some(max_abs, vec_max(largest[0], largest[1]), n);
+    }
+    vec_transpose(v);
+    UNROLLED for (int i = 0; i < LANES; i++, to += pixel) {
+        OPAQUE(to);
+        if (i == n) break;
+        vec_store(to, v[i]);
+    }
+}
+
+static void load(real *vectors, idx pitch, idx pixel, const real *image, idx plane_step, idx planes,
                  const View *given, real *max_abs)
 {
     const View view = *given;
@@ -15,30 +43,42 @@ static void load(real *vectors, idx pitch, idx pixel, const real *image, idx pla
             vec_store(vectors + x * pixel, (vec){0});
         }
         if (!inside) continue;
-        const real *row = image + view.first + (y - view.y_begin) * view.row_step;
-        for (idx next = view.x_begin; next < view.x_end; next += QUAD) {
-            const idx x = MIN(next, view.x_end - QUAD);
-            vec v[QUAD];
-            UNROLLED for (int i = 0; i < QUAD; i++)
-                v[i] = vec_load_quads(row + (x - view.x_begin) + i * plane_step, QUAD * plane_step);
-            if (max_abs) raise_quad(max_abs + y * view.columns + x, v);
-            vec_transpose_quads(v);
-            UNROLLED for (int i = 0; i < QUAD; i++) vec_store(vectors + (x + i) * pixel, v[i]);
+        const real *from = image + view.first + (y - view.y_begin) * view.row_step;
+        for (idx x = view.x_begin; x < view.x_end; x += LANES, from += LANES) {
+            real *to = vectors + x * pixel, *largest = max_abs ? max_abs + y * view.columns + x : 0;
+            if (x + LANES <= view.x_end)
+                load_block(LANES, to, pixel, from, plane_step, planes, largest);
+            else
+                load_block(view.x_end - x, to, pixel, from, plane_step, planes, largest);
         }
     }
 }
 
-static void store(const real *vectors, idx pitch, real *image, idx plane_step, const View *given)
+INLINE void store_block(const idx n, const real *from, real *to, idx plane_step, idx planes)
+{
+    vec v[LANES] = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        if (i == n) break;
+        v[i] = vec_held(vec_load(from + i * LANES));
+    }
+    vec_transpose(v);
+    UNROLLED for (int i = 0; i < LANES; i++, to += plane_step) {
+        OPAQUE(to);
+        if (RARELY(i == planes)) break;
+        vec_store_some(to, v[i], n);
+    }
+}
+
+static void store(const real *vectors, idx pitch, real *image, idx plane_step, idx planes,
+                  const View *given)
 {
     const View view = *given;
     for (idx y = view.y_begin; y < view.y_end; y++) {
-        real *row = image + view.first + (y - view.y_begin) * view.row_step;
-        for (idx next = view.x_begin; next < view.x_end; next += QUAD) {
-            const idx x = MIN(next, view.x_end - QUAD);
-            vec v[QUAD];
-            UNROLLED for (int i = 0; i < QUAD; i++)
-                v[i] = vec_load(vectors + y * pitch + (x + i) * LANES);
-            vec_store_columns(row + (x - view.x_begin), plane_step, v);
+        real *to = image + view.first + (y - view.y_begin) * view.row_step;
+        for (idx x = view.x_begin; x < view.x_end; x += LANES, to += LANES) {
+            const real *from = vectors + y * pitch + x * LANES;
+            if (x + LANES <= view.x_end) store_block(LANES, from, to, plane_step, planes);
+            else store_block(view.x_end - x, from, to, plane_step, planes);
         }
     }
 }

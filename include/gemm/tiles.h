@@ -109,7 +109,7 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
     FULL_TO_LOW(f, direct, B_BY_TABLE, BY_PLANES, 0)                               \
     f(direct_three_planes, 3, WIDEST(3), B_BY_TABLE, BY_PLANES, 0)                 \
     FULL_TO_LOW(f, winograd, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)                  \
-    f(winograd_tall, MOST_ROWS, 1, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)            \
+    TALL_AND_NARROW(f, winograd, A_BY_TABLE | A_IN_BLOCKS, ADDS_C, 0)              \
     TALL_AND_NARROW(f, winograd_by_tiles, 0, ADDS_C, 0)                            \
     FULL_AND_WIDE(f, strided_winograd, A_BY_TABLE | B_BY_TABLE, ADDS_C, 0)         \
     FULL_TO_LOW(f, local_forward, B_BY_TABLE | PREFETCHES, ADDS_C, 0)              \

@@ -141,6 +141,24 @@ INLINE void vec_transpose_quads(vec v[QUAD])
     }
 }
 
+#define PICK_QUADS_LOW(i) ((i) / QUAD / 2 * QUAD + (i) % QUAD + (i) / QUAD % 2 * LANES)
+#define PICK_QUADS_HIGH(i) (PICK_QUADS_LOW(i) + LANES / 2)
+
+/* Transposes a square matrix: first each block of quads, and then the blocks' places. */
+INLINE void vec_transpose(vec v[LANES])
+{
+    UNROLLED for (int i = 0; i < LANES; i += QUAD) vec_transpose_quads(v + i);
+    UNROLLED for (int round = QUAD; round < LANES; round *= 2) {
+        vec was[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) was[i] = v[i];
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+            const int low = i + i / QUAD * QUAD;
+            v[low] = SHUFFLE(was[i], was[i + LANES / 2], PICK_QUADS_LOW);
+            v[low + QUAD] = SHUFFLE(was[i], was[i + LANES / 2], PICK_QUADS_HIGH);
+        }
+    }
+}
+
 /* Reads QUAD columns of LANES rows: lane i of column[j] is p[i * stride + j]. */
 INLINE void vec_load_columns(vec column[QUAD], const real *p, idx stride)
 {
