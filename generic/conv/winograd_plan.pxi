@@ -314,12 +314,12 @@ cdef void plan_winograd(
     if tiling.depth_points > 1 and not is_planar(job.source_layout):
         winograd.ring = buffers_for(job, POINTS * tiling.depth_points * winograd.ring_pitch)
     # A planar target reads the products by channel blocks, and a channels-last one by tiles.
+    room = min(winograd.span, winograd.targets.count)
     winograd.outputs = transformed_buffers(
-        tiling, steps_by_block(tiling, winograd.span, tiles) if is_planar(job.target_layout)
-        else steps_by_item(tiling, winograd.span, tiles),
+        tiling, steps_by_block(tiling, room, tiles) if is_planar(job.target_layout)
+        else steps_by_item(tiling, room, tiles),
     )
-    winograd.results_pitch = odd_lines(max(tiling.boxes.size[2] * tiling.width, <idx>QUAD)
-                                       * tiling.lanes)
+    winograd.results_pitch = odd_lines(tiling.boxes.size[2] * tiling.width * tiling.lanes)
     winograd.results_block_step = odd_lines(tiling.depth * tiling.boxes.size[1] * tiling.height
                                             * winograd.results_pitch)
     if is_planar(job.target_layout):
