@@ -359,12 +359,14 @@ static void dots(const Dots *d)
         }
 }
 
-INLINE void activate_vector(real *y, const Epilogue *epilogue, idx row, idx column, const idx n)
+INLINE void activate_vectors(const int vectors, const idx n, real *y, const Epilogue *epilogue,
+                             idx row, idx column)
 {
     TileSums sum;
-    sum[0][0] = vec_load_some(y + column, n);
-    apply_early_steps(1, 1, n, sum, epilogue, row, column, &(Indirection){.c = column});
-    vec_store_some(y + column, sum[0][0], n);
+    Indirection at[MOST_VECTORS];
+    EACH_VECTOR at[j].c = column + j * LANES, sum[0][j] = vec_load_some(y + at[j].c, n);
+    apply_early_steps(1, vectors, n, sum, epilogue, row, column, at);
+    EACH_VECTOR vec_store_some(y + at[j].c, sum[0][j], n);
 }
 
 static void activate(real *y, idx y_row, idx rows, idx columns, const Epilogue *given)
@@ -378,9 +380,11 @@ static void activate(real *y, idx y_row, idx rows, idx columns, const Epilogue *
                              .row = row, .rows = MIN(height, rows - row),
                              .column = column, .columns = MIN(width, columns - column)};
             for (idx i = row, j, stop = column + s.columns; early && i < row + s.rows; i++) {
-                for (j = column; j + LANES <= stop; j += LANES)
-                    activate_vector(y + i * y_row, &epilogue, i, j, LANES);
-                if (j < stop) activate_vector(y + i * y_row, &epilogue, i, j, stop - j);
+                for (j = column; j + MOST_VECTORS * LANES <= stop; j += MOST_VECTORS * LANES)
+                    activate_vectors(MOST_VECTORS, LANES, y + i * y_row, &epilogue, i, j);
+                for (; j + LANES <= stop; j += LANES)
+                    activate_vectors(1, LANES, y + i * y_row, &epilogue, i, j);
+                if (j < stop) activate_vectors(1, stop - j, y + i * y_row, &epilogue, i, j);
             }
             if (late) apply_late_steps(&epilogue, &s);
         }

@@ -57,7 +57,7 @@ LAYERS = {
     "5x5x5": (convolution(), (1, 3, 12, 12, 24), (32, 24, 5, 5, 5), True),
     "depthwise": (convolution(groups=200), (1, 8, 8, 200), (200, 1, 7, 7), False),
     "transposed": (transposed, (1, 64, 5, 5), (64, 48, 2, 2), False),
-    "temporal": (temporal, (1, 7, 40), (96, 120), True),
+    "temporal": (temporal, (1, 600, 40), (96, 120), True),
     "matrix": (Matmul(), (9, 100), (100, 101), True),
     "linear": (linear, (9, 100), (101, 100), True),
 }
