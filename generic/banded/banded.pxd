@@ -43,7 +43,7 @@ cdef extern from "banded/sliding.h" nogil:
 
 cdef extern from "banded/skipping.h" nogil:
     enum:
-        SKIPPING_DEPTH, FEWEST_PANELS, MOST_PANELS
+        SKIPPING_DEPTH, SKIPPING_ROW_BYTES
 
     ctypedef struct SkippingBlock:
         idx rows, panels
@@ -62,6 +62,8 @@ cdef extern from "banded/skipping.h" nogil:
         const Epilogue* epilogue
 
     ctypedef struct SkippingKernels:
+        idx fewest_panels, most_panels
+        bint fits_cache() nogil
         idx find_nonzeros(uint64_t* masks, const real* a, const idx* a_rows, idx rows,
                           idx depth) nogil
         bint multiply(const SkippingBlock* block) nogil

@@ -99,8 +99,7 @@ cdef void multiply_groups(
     cdef const real* residual = gemm.epilogue.residual
     cdef real* c = gemm.c
     cdef idx nr = plan.gemm.nr, lanes = plan.gemm.lanes, residual_row = gemm.epilogue.residual_row
-    cdef idx channel = channels.start, group, first, count, panels
-    cdef bint skips
+    cdef idx channel = channels.start, group, first, count, panels, skips
     gemm.nc = max(WEIGHT_BLOCK // max(min(gemm.depth, GEMM_KC), 1) // nr, 1) * nr
     gemm.b_is_distant = length_of(channels) * gemm.depth > WEIGHT_BLOCK
     while channel < channels.stop:
@@ -109,9 +108,9 @@ cdef void multiply_groups(
         count = min(layer.outputs - first, channels.stop - channel)
         gemm.a = a + group * layer.inputs * stage.source.channel
         panels = (count - lanes * overlaps(count, lanes)) // nr
-        skips = stage.skips_zeros and skipping_pays(plan, gemm, layer.inputs, panels)
+        skips = panels_to_skip_in(plan, gemm, layer.inputs, panels) if stage.skips_zeros else 0
         if skips or panels and overlaps(count, lanes):  # The whole panels go first.
-            count = panels * nr
+            count = (skips or panels) * nr
         gemm.vectors = ceil_div(count, lanes)
         gemm.missing = gemm.vectors * lanes - count
         gemm.c = c + channel - channels.start

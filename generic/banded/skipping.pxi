@@ -6,7 +6,7 @@ Its sums are the GEMM's, with the same blocks of depth, so the choice changes no
 from libc.stdint cimport uint64_t
 
 from .banded cimport (
-    FEWEST_PANELS, MOST_PANELS, SKIPPING_DEPTH, BandedLayer, ChainPlan, SkippingBlock, Stage,
+    SKIPPING_DEPTH, SKIPPING_ROW_BYTES, BandedLayer, ChainPlan, SkippingBlock, Stage,
 )
 from .common cimport ceil_div, idx, real, round_up
 from .gemm cimport (
@@ -23,12 +23,11 @@ cdef enum:
     # A stretch is up to SKIPPING_DEPTH inputs of one tap. A block of depth has no more than this.
     MOST_STRETCHES = GEMM_KC // FEWEST_SKIPPING_INPUTS + 2
     PROBES = 8
-    PANEL_BYTES = 64  # of one row, in the instruction sets that skip
 
 
 # A worker's memory for this.
 cdef struct SkippingRoom:
-    char partial[MOST_SKIPPING_ROWS * MOST_PANELS * PANEL_BYTES]
+    char partial[MOST_SKIPPING_ROWS * SKIPPING_ROW_BYTES]
     uint64_t masks[MOST_STRETCHES][MOST_SKIPPING_ROWS]
     idx a_rows[MOST_SKIPPING_ROWS]
     idx c_rows[MOST_SKIPPING_ROWS]
@@ -39,9 +38,10 @@ cdef bint may_skip_zeros(const ChainPlan* plan, const Stage* stage) noexcept nog
     cdef const BandedLayer* layer = stage.layer
     cdef idx depth = layer.inputs * layer.taps
     return (
-        plan.skipping.multiply != NULL and stage.source.channel == 1
+        plan.skipping.multiply != NULL and plan.skipping.fits_cache()
+        and stage.source.channel == 1
         and layer.inputs >= FEWEST_SKIPPING_INPUTS and depth <= DEEPEST_SKIPPING
-        and layer.outputs >= FEWEST_PANELS * plan.gemm.nr and layer.is_finite
+        and layer.outputs >= plan.skipping.fewest_panels * plan.gemm.nr and layer.is_finite
     )
 
 
@@ -49,12 +49,13 @@ cdef inline const real* inputs_at(const Gemm* gemm, idx k) noexcept nogil:
     return gemm.a + (gemm.a_steps[k] if gemm.a_steps else k)
 
 
-cdef bint skipping_pays(
+cdef idx panels_to_skip_in(
     const ChainPlan* plan, const Gemm* gemm, idx inputs, idx panels
 ) noexcept nogil:
-    """Counts the zeros in a few stretches. The times are cycles of Zen 3 for one stretch."""
-    if gemm.rows < FEWEST_SKIPPING_ROWS or panels < FEWEST_PANELS or not gemm.depth:
-        return False
+    """How many of the panels should skip zeros, to judge by a few stretches."""
+    panels = min(panels, panels // plan.skipping.fewest_panels * plan.skipping.most_panels)
+    if gemm.rows < FEWEST_SKIPPING_ROWS or not panels or not gemm.depth:
+        return 0
     cdef idx length = even_share(inputs, SKIPPING_DEPTH), found = 0, probe, k, row
     cdef uint64_t mask
     for probe in range(PROBES):
@@ -63,10 +64,13 @@ cdef bint skipping_pays(
         row = gemm.a_rows[row] if gemm.a_rows else row * gemm.a_row
         found += plan.skipping.find_nonzeros(&mask, inputs_at(gemm, k), &row, 1, length)
         if found == length and probe == 0:  # Most inputs that no ReLU has made end here.
-            return False
-    cdef idx blocks = ceil_div(panels, MOST_PANELS)
-    cdef double per_term = max(4.6 * blocks, panels + 1.3 * blocks)
-    return per_term * found / PROBES + 3 * panels + 16 * blocks + 20 < panels * length
+            return 0
+
+    # These are cycles for one stretch, on a core that starts two multiply-adds in each.
+    cdef idx blocks = ceil_div(panels, plan.skipping.most_panels)
+    cdef double dense = panels * plan.gemm.nr // plan.gemm.lanes / 2.0
+    cdef double per_term = max(4.6 * blocks, dense + 1.3 * blocks)
+    return panels * (per_term * found / PROBES + 3 * dense + 16 * blocks + 20 < dense * length)
 
 
 cdef bint multiply_run(
@@ -92,7 +96,7 @@ cdef bint multiply_run(
     block.a_rows, block.c_rows, block.adds_c = &room.a_rows[0], &room.c_rows[0], start > 0
     block.epilogue = &epilogue if stop == gemm.depth else NULL
     while panel < panels:
-        block.panels = even_share(panels - panel, MOST_PANELS)
+        block.panels = even_share(panels - panel, plan.skipping.most_panels)
         block.c = gemm.c + panel * nr
         block.initial = gemm.initial + panel * nr if gemm.initial and not start else NULL
         epilogue = epilogue_from(gemm.epilogue, panel * nr,

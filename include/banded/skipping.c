@@ -1,24 +1,32 @@
 #include "banded/skipping.h"
 
+#include <unistd.h>
+
 #include "gemm/epilogue.h"
 
-/* Only AVX2 has been measured. NEON has too few loads for its multiply-adds, and with AVX-512 a
- * block that fits L1 is half as deep. */
-#if THNN_VECTOR_BYTES == 32
+/* NEON has too few loads for its multiply-adds. */
+#if THNN_VECTOR_BYTES >= 32
 
-enum { PANEL = GEMM_NR / LANES };
-typedef uint64_t TwoWords __attribute__((vector_size(16)));
+/* A row needs six sums or more to keep the multipliers busy, and a block must fit L1. */
+enum { PANEL = GEMM_NR / LANES, FEWEST_PANELS = (6 + PANEL - 1) / PANEL };
+enum { MOST_PANELS = MIN(SKIPPING_ROW_BYTES / sizeof(vec), 12) / PANEL };
 
-/* The mask of up to 32 elements. Each lane gathers the bits of its own. */
+/* A block may take three quarters of it. Asking is slow in a virtual machine, so it is done once. */
+static int fits_cache(void)
+{
+    static _Atomic long bytes;
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    if (!bytes) bytes = MAX(sysconf(_SC_LEVEL1_DCACHE_SIZE), 1);
+#endif
+    return SKIPPING_DEPTH * MOST_PANELS * PANEL * sizeof(vec) <= (size_t)MAX(bytes, 32768) / 4 * 3;
+}
+
 INLINE uint64_t nonzeros_of(const real *a, const idx count)
 {
-    uvec bits = {0}, places = ((uvec){0} + 1) << (uvec)LANE_NUMBERS;
-    UNROLLED for (int k = 0; k < 32; k += LANES, places <<= LANES)
-        if (k < count) bits |= places & (uvec)(vec_load_some(a + k, MIN(LANES, count - k)) != 0);
-    union { uvec whole; TwoWords halves[2]; } parts = {bits};
-    const TwoWords words = parts.halves[0] | parts.halves[1];
-    const uint64_t word = words[0] | words[1];
-    return (uint32_t)(word | word >> 32);
+    uint64_t bits = 0;
+    UNROLLED for (int k = 0; k < SKIPPING_DEPTH; k += LANES)
+        if (k < count) bits |= (uint64_t)vec_bits(load_up_to(a + k, count - k) != 0) << k;
+    return bits;
 }
 
 static idx find_nonzeros(uint64_t *masks, const real *a, const idx *a_rows, idx rows, idx depth)
@@ -26,9 +34,8 @@ static idx find_nonzeros(uint64_t *masks, const real *a, const idx *a_rows, idx 
     idx count = 0;
     for (idx i = 0; i < rows; i++) {
         const real *row = a + a_rows[i];
-        masks[i] = depth == SKIPPING_DEPTH
-                       ? nonzeros_of(row, 32) | nonzeros_of(row + 32, 32) << 32
-                       : nonzeros_of(row, depth) | nonzeros_of(row + 32, depth - 32) << 32;
+        masks[i] = depth < SKIPPING_DEPTH ? nonzeros_of(row, depth)
+                                          : nonzeros_of(row, SKIPPING_DEPTH);
         count += __builtin_popcountll(masks[i]);
     }
     return count;
@@ -48,14 +55,14 @@ INLINE void store_sums(const int vectors, const vec *sums, const SkippingBlock *
     EACH_VECTOR vec_store(c + j * LANES, y[0][j]);
 }
 
+#define EACH_LINE(count) UNROLLED for (int j = 0; j < (count); j += 64 / sizeof(real))
+
 INLINE void prefetch_results(const int panels, const SkippingBlock *s, idx row)
 {
     const Epilogue *e = s->epilogue;
-    UNROLLED for (int p = 0; p < panels; p++)
-        __builtin_prefetch(s->c + s->c_rows[row] + p * GEMM_NR, 1);
+    EACH_LINE(panels * GEMM_NR) __builtin_prefetch(s->c + s->c_rows[row] + j, 1);
     if (e && e->residual)
-        UNROLLED for (int p = 0; p < panels; p++)
-            __builtin_prefetch(e->residual + row * e->residual_row + p * GEMM_NR);
+        EACH_LINE(panels * GEMM_NR) __builtin_prefetch(e->residual + row * e->residual_row + j);
 }
 
 INLINE int multiply_rows(const int panels, const SkippingBlock *s)
@@ -73,7 +80,8 @@ INLINE int multiply_rows(const int panels, const SkippingBlock *s)
         OPAQUE(s);
         for (idx k = i * share; s->next_b && k < MIN((i + 1) * share, SKIPPING_DEPTH); k++)
             UNROLLED for (int p = 0; p < panels; p++)
-                __builtin_prefetch(b[p] + (s->next_b - s->b) + k * GEMM_NR, 0, 2);
+                EACH_LINE(GEMM_NR)
+                    __builtin_prefetch(b[p] + (s->next_b - s->b) + k * GEMM_NR + j, 0, 2);
         real *partial = s->partial + i * vectors * LANES;
         const real *start = !s->is_first ? partial : s->initial ? s->initial : zeros;
         const real *a = s->a + s->a_rows[i];
@@ -99,14 +107,21 @@ INLINE int multiply_rows(const int panels, const SkippingBlock *s)
     return vec_any(negative_zeros);
 }
 
-#define WIDTH(n) NOINLINE int skip_zeros_##n(const SkippingBlock *s) { return multiply_rows(n, s); }
-WIDTH(3) WIDTH(4) WIDTH(5) WIDTH(6)
+/* Each width has a function of its own. The compiler drops those that are never called. */
+#define WIDTH(n)                                            \
+    NOINLINE int skip_zeros_##n(const SkippingBlock *s)     \
+    {                                                       \
+        return multiply_rows(MIN(n, MOST_PANELS), s);       \
+    }
+#define TRY_WIDTH(n) \
+    if (FEWEST_PANELS <= n && n <= MOST_PANELS && s->panels == n) return skip_zeros_##n(s);
+#define WIDTHS(f) f(2) f(3) f(4) f(5) f(6)
+WIDTHS(WIDTH)
 
 static int multiply(const SkippingBlock *s)
 {
-    int (*const widths[])(const SkippingBlock *) = {skip_zeros_3, skip_zeros_4, skip_zeros_5,
-                                                    skip_zeros_6};
-    return widths[s->panels - FEWEST_PANELS](s);
+    WIDTHS(TRY_WIDTH)
+    __builtin_unreachable();
 }
 
 static int is_finite(const real *x, idx count)
@@ -117,7 +132,9 @@ static int is_finite(const real *x, idx count)
     return !vec_any(wrong);
 }
 
-KERNELS(SkippingKernels, skipping_kernels) = {find_nonzeros, multiply, is_finite};
+KERNELS(SkippingKernels, skipping_kernels) = {
+    FEWEST_PANELS, MOST_PANELS, fits_cache, find_nonzeros, multiply, is_finite,
+};
 #else
 KERNELS(SkippingKernels, skipping_kernels) = {0};
 #endif

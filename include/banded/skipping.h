@@ -9,8 +9,8 @@
 
 #include "gemm/gemm.h"
 
-/* A block of b has up to SKIPPING_DEPTH rows, and this many panels. */
-enum { SKIPPING_DEPTH = 64, FEWEST_PANELS = 3, MOST_PANELS = 6 };
+/* A block of b has up to SKIPPING_DEPTH rows, each of at most so many bytes. */
+enum { SKIPPING_DEPTH = 64, SKIPPING_ROW_BYTES = 512 };
 
 /* sums(i, j) += a(i, k) * b(k, j), in the order of k, for each bit k that is set in masks[i]. */
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
     const real *next_b; /* the block to prefetch */
 
     /* The sums start from `initial` in the first block, or from zero without it. Between blocks
-     * they wait in `partial`, which has room for rows x MOST_PANELS panels. */
+     * they wait in `partial`, which has room for as many rows of b's length. */
     int is_first, is_last;
     const real *initial;
     real *partial;
@@ -36,6 +36,9 @@ typedef struct {
 
 /* The functions are NULL for an instruction set on which skipping is not known to pay. */
 typedef struct {
+    idx fewest_panels, most_panels; /* in a block */
+    int (*fits_cache)(void);        /* Tells whether this CPU's L1 cache can keep a block. */
+
     /* Sets bit k of masks[i] if k < depth and a[a_rows[i] + k] is not zero. Returns their count. */
     idx (*find_nonzeros)(uint64_t *masks, const real *a, const idx *a_rows, idx rows, idx depth);
 

@@ -102,7 +102,7 @@ def rectified(rng, shape, dtype):
 
 @pytest.mark.parametrize("inputs", [32, 65, 128, 300, 523])
 def test_skipping_zeros_changes_no_bit(inputs, dtype, isa, rng):
-    for outputs in (48, 69, 80, 104, 230):
+    for outputs in (48, 69, 80, 104, 130, 230, 330):
         layer = make_layer(rng, dtype, inputs, outputs, (1,))
         layer = layer.with_residual(str(rng.choice(["before", "after"])))
         x = rectified(rng, (1, inputs, int(rng.integers(24, 200))), dtype)
@@ -130,8 +130,8 @@ def test_zeros_are_skipped_under_any_window(options, dtype, rng):
 
 @pytest.mark.parametrize("place", [None, "before", "after"])
 def test_an_input_of_many_zeros_gets_every_step_of_the_epilogue(place, dtype, rng):
-    x, channels = rectified(rng, (1, 64, 50), dtype), rng.uniform(0.5, 1.5, 69).astype(dtype)
-    weight, added = normal(rng, (69, 64, 1), dtype), place and rectified(rng, (1, 69, 50), dtype)
+    x, channels = rectified(rng, (1, 64, 50), dtype), rng.uniform(0.5, 1.5, 133).astype(dtype)
+    weight, added = normal(rng, (133, 64, 1), dtype), place and rectified(rng, (1, 133, 50), dtype)
     arrays = "scale", "bias", "slopes", "output_scale", "output_bias"
     steps = [{name: channels} for name in arrays] + [{"activation": name} for name in ACTIVATIONS]
     for step in [{"low": 0}, *steps]:
