@@ -63,18 +63,16 @@ static Bounds exact_bounds(const idx *indices, idx count)
 /* Compares the indices' halves, since few CPUs have a 64-bit minimum. */
 static Bounds bounds(const idx *indices, idx count)
 {
-    typedef int32_t halves __attribute__((vector_size(THNN_VECTOR_BYTES)));
     if (count < LINE) return exact_bounds(indices, count);
     words bits = load_words(indices);
-    halves low = (halves)bits, high = low;
+    ints low = (ints)bits, high = low;
     for (idx next = 0; next < count; next += LINE) {
         const idx *line = indices + MIN(next, count - LINE);
         __builtin_prefetch(line + AHEAD);
         UNROLLED for (int j = 0; j < LINE; j += WORDS) {
-            const halves more = (halves)load_words(line + j);
+            const ints more = (ints)load_words(line + j);
             bits |= (words)more;
-            for (int h = 0; h < 2 * WORDS; h++) low[h] = MIN(low[h], more[h]);
-            for (int h = 0; h < 2 * WORDS; h++) high[h] = MAX(high[h], more[h]);
+            low = ints_min(low, more), high = ints_max(high, more);
         }
     }
     if (any_lane(bits) >> 31) return exact_bounds(indices, count);

@@ -1,5 +1,5 @@
 #include "pool/gathered.h"
-#include "simd/vec.h"
+#include "simd/partial.h"
 
 enum {
     STORE_AHEAD = 128, /* How far to prefetch the outputs, in elements. */
@@ -13,9 +13,9 @@ typedef struct {
 
 INLINE Argmax higher(Argmax best, Argmax later)
 {
-    const ivec wins = (ivec)(later.value > best.value) | (ivec)(later.value != later.value);
-    return (Argmax){vec_select(wins, later.value, best.value),
-                    (ivec)vec_select(wins, (vec)later.index, (vec)best.index)};
+    const choice wins = vec_above(later.value, best.value) | vec_is_nan(later.value);
+    return (Argmax){vec_choose(wins, later.value, best.value),
+                    (ivec)vec_choose(wins, (vec)later.index, (vec)best.index)};
 }
 
 /* Takes `taps` taps of each window's row, from tap `first` on, out of one quad per window.
@@ -61,7 +61,7 @@ INLINE int pool_columns(Argmax *best, const WindowList *w, const real *x, const 
         UNROLLED for (int q = 0; q < QUAD; q++) {
             const vec later = vec_gather_quads(row, at + q);
             sum = q ? sum + later : later;
-            offset[q] = vec_select((ivec)(later > value[q]), here, offset[q]);
+            offset[q] = vec_choose(vec_above(later, value[q]), here, offset[q]);
             value[q] = vec_max(later, value[q]);
         }
         total += sum;
@@ -119,9 +119,7 @@ INLINE void pool_windows(real *y, idx *indices, const real *x, idx position, con
         __builtin_prefetch(y + i + STORE_AHEAD, 1);
         __builtin_prefetch(indices + i + STORE_AHEAD, 1);
         vec_store(y + i, best.value);
-        idx __attribute__((vector_size(LANES * sizeof(idx)))) wide;
-        wide = __builtin_convertvector(best.index, __typeof__(wide));
-        UNROLLED for (int lane = 0; lane < LANES; lane++) indices[i + lane] = wide[lane];
+        store_indices(indices + i, best.index, LANES);
     }
 }
 

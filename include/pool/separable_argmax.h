@@ -7,8 +7,7 @@ INLINE ivec is_negative(ivec v) { return v >> (8 * sizeof(ireal) - 1); }
 INLINE ivec higher(ivec a, ivec b)
 {
     if (sizeof(ireal) == 8) return a - ((a - b) & is_negative(a - b));
-    for (int lane = 0; lane < LANES; lane++) a[lane] = MAX(a[lane], b[lane]);
-    return a;
+    return (ivec)ints_max((ints)a, (ints)b);
 }
 
 #define SPACING(op) (op == PASS_SPACED_ARGMAX ? 2 : 1)
@@ -42,11 +41,11 @@ INLINE void argmax_along(const RowWindows *w, const real *x, real *y, TileLoop l
             __builtin_prefetch(x + (taps - 1) * w->tap_step + 4 * LINE);
             EACH_LATER_TAP(j) {
                 offset += tap_step, sum += KEY(j);
-                score = (ivec)vec_select((ivec)(KEY(j) > best), (vec)offset, (vec)score);
+                score = (ivec)vec_choose(vec_above(KEY(j), best), (vec)offset, (vec)score);
                 best = vec_max(KEY(j), best);
             }
             score = first_score - score - is_negative((ivec)best);
-            best = vec_select((ivec)(sum != sum), -neutral(op), best);
+            best = vec_choose(vec_is_nan(sum), -neutral(op), best);
         } else {
             EACH_LATER_TAP(j) best = vec_max(KEY(j), best);
             score = SCORE(0) & (ivec)(KEY(0) == best);
@@ -73,13 +72,9 @@ INLINE void argmax_rows(const RowWindows *w, const idx taps, const PassOperation
     }
 }
 
-/* The indices are widened one vector at a time, since GCC takes a longer one through memory. */
 INLINE void split_argmax(const PoolPass *p, idx m, double per_pixel, ivec *needs_redo, idx i,
                          idx back, const int count, const idx n)
 {
-    enum { WORDS = LANES / TOTAL_PARTS };
-    typedef idx Words __attribute__((vector_size(THNN_VECTOR_BYTES)));
-    typedef idx Indices __attribute__((vector_size(LANES * sizeof(idx))));
     const ireal top = IREAL_MAX - 2 * (p->position + m * p->matrices.z);
     const real *x = p->x + m * p->matrices.x;
     real *y = p->y + m * p->matrices.y;
@@ -95,15 +90,8 @@ INLINE void split_argmax(const PoolPass *p, idx m, double per_pixel, ivec *needs
             const widened position = __builtin_convertvector(index, widened);
             index = __builtin_convertvector((position + 0.5) * per_pixel, ivec);
         }
-        const Indices wide = __builtin_convertvector(index, Indices);
         vec_store_some(AT(y), (vec)((ivec)vec_abs(key) | sign), n);
-        UNROLLED for (int part = 0; part < LANES; part += WORDS) {
-            real *to = (real *)(AT(indices) + part);
-            Words words;
-            UNROLLED for (int k = 0; k < WORDS; k++) words[k] = wide[part + k];
-            if (n >= part + WORDS) vec_store(to, (vec)words);
-            else if (n > part) vec_store_first(to, (vec)words, (n - part) * TOTAL_PARTS);
-        }
+        store_indices(AT(indices), index, n);
         *needs_redo |= (ivec)(key == (real)__builtin_inf());
     }
 }

@@ -51,18 +51,6 @@ NOINLINE void set_lane_axis(LaneAxis *to, const Indexing *how, int a)
         (ivec){0} + (ireal)((first - axis->first) * axis->step), (uvec){0} + (uint32_t)axis->step};
 }
 
-/* Widens a vector of offsets, which are not negative. */
-INLINE void store_offsets(idx *at, ivec offset)
-{
-    if (sizeof(ireal) == sizeof(idx) || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) {
-        UNROLLED for (int i = 0; i < LANES; i++) at[i] = offset[i];
-        return;
-    }
-    const vec low = vec_zip_low((vec)offset, (vec){0}), high = vec_zip_high((vec)offset, (vec){0});
-    memcpy(at, &low, sizeof low);
-    memcpy(at + LANES / 2, &high, sizeof high);
-}
-
 /* Offsets fit the low half of a 64-bit lane, which every instruction set can multiply. */
 typedef uint32_t wrapping __attribute__((vector_size(THNN_VECTOR_BYTES)));
 

@@ -93,20 +93,26 @@ static void pad_backward(const Resampling *given, idx row, idx rows, const Colum
 
 /* Repeating */
 
-/* Writes each of LANES elements `scale` times, with one shuffle for each vector. */
-INLINE void repeat_vector(real *to, vec v, const int scale)
+/* Writes each of n <= LANES elements `scale` times, with one shuffle for each vector. */
+INLINE void repeat_vector(real *to, const real *from, const int scale, const idx n)
 {
+    const vec v = vec_load_some(from, n);
     UNROLLED for (int part = 0; part < scale; part++) {
 #define LANE_REPEATED(i) v[(part * LANES + (i)) / scale]
-        vec_store(to + part * LANES, (vec){EACH_LANE(LANE_REPEATED)});
+        const idx left = n * scale - part * LANES;
+        if (left > 0) store_up_to(to + part * LANES, (vec){EACH_LANE(LANE_REPEATED)}, left);
     }
 }
 
 INLINE void repeat_row(real *to, const real *from, idx n, const int scale)
 {
+    if (n < LANES) {
+        repeat_vector(to, from, scale, n);
+        return;
+    }
     for (idx j = 0; j < n - LANES; j += LANES)
-        repeat_vector(to + j * scale, vec_load(from + j), scale);
-    repeat_vector(to + (n - LANES) * scale, vec_load(from + n - LANES), scale);
+        repeat_vector(to + j * scale, from + j, scale, LANES);
+    repeat_vector(to + (n - LANES) * scale, from + n - LANES, scale, LANES);
 }
 
 /* For any scale and length. Stores part on into what later ones overwrite, but not past the row. */
@@ -138,7 +144,7 @@ INLINE void repeat_rows(const Resampling r, idx row, idx rows, const int scale)
 
 static void repeat(const Resampling *r, idx row, idx rows, const ColumnStrip *strip, real *buffer)
 {
-    switch (r->source_width < LANES ? 0 : r->width / r->source_width) {
+    switch (r->width / r->source_width) {
     case 2: repeat_rows(*r, row, rows, 2); break;
     case 3: repeat_rows(*r, row, rows, 3); break;
     case 4: repeat_rows(*r, row, rows, 4); break;

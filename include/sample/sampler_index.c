@@ -160,7 +160,7 @@ INLINE void index_listed(IndexRun *restrict run, const Indexing *restrict how, c
         else
             _Pragma("GCC unroll 1") for (int a = 0; a < axes; a++)
                 moved[a] = index_axis(bundle, &offset, c[a], &run->axis[a], how, a, taps, huge);
-        if (!huge) store_offsets(bundle->at, offset);
+        if (!huge) store_indices(bundle->at, offset, LANES);
         bundle->factor[FACTOR_FILL] = (vec){0};
         bundle->moved = vec_bits(moved[0] | moved[1] | moved[2]), bundle->deferred = 0;
         if (thin) drop_missing(bundle, how);
@@ -196,7 +196,7 @@ INLINE void index_inner(IndexRun *restrict run, const Indexing *restrict how, co
             factor[FACTOR_WEIGHT + 2 * a] = 1 - fraction;
             factor[FACTOR_WEIGHT + 2 * a + 1] = fraction;
         }
-        store_offsets(bundle->at, (ivec)offset);
+        store_indices(bundle->at, (ivec)offset, LANES);
         factor[FACTOR_FILL] = (vec){0};
         const unsigned moved = vec_bits(margin < 0);
         bundle->moved = moved, bundle->deferred = 0;
@@ -233,7 +233,7 @@ INLINE void index_inner_nearest(IndexRun *restrict run, const int axes)
         load_points(c, grid, axes);
         UNROLLED for (int a = 0; a < axes; a++)
             offset += axis_offset(place_nearest(&margin, c[a], &run->axis[a]), &run->axis[a]);
-        store_offsets(bundle->at, (ivec)offset);
+        store_indices(bundle->at, (ivec)offset, LANES);
         bundle->factor[FACTOR_FILL] = (vec){0}, bundle->factor[FACTOR_WEIGHT] = vec_splat(1);
         bundle->moved = bundle->deferred = 0;
         done |= bit & -(uint64_t)!vec_any(margin < 0);

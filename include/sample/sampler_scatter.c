@@ -78,7 +78,7 @@ NOINLINE uint64_t place_run(ScatterRun *restrict run, const real *grid, idx coun
         load_points(c, grid, 2);
         const vec x = place_inner(&column, &margin, c[0], &axis[0]);
         const vec y = place_inner(&row, &margin, c[1], &axis[1]);
-        store_offsets(run->at + i, (ivec)(column + axis_offset(row, &axis[1])));
+        store_indices(run->at + i, (ivec)(column + axis_offset(row, &axis[1])), LANES);
         UNROLLED for (int k = 0; k < 4; k++)
             vec_store(run->weight[k] + i, (k % 2 ? x : 1 - x) * (k / 2 ? y : 1 - y));
         outside |= (uint64_t)vec_bits(margin < 0) << i;

@@ -8,14 +8,15 @@
 #include <simde/x86/avx512/setzero.h> /* SIMDe 0.7.4's insert.h needs this before it. */
 
 #include <simde/x86/avx512/blend.h>
-#include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/cast.h>
+#include <simde/x86/avx512/cmp.h>
 #include <simde/x86/avx512/extract.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/insert.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mov_mask.h>
+#include <simde/x86/avx512/sqrt.h>
 
 /* A masked load or store must not touch the memory of the lanes that are masked off. SIMDe 0.7.4
  * lacks these intrinsics, and those of 0.8.2 read and write the whole vector. */

@@ -46,6 +46,26 @@ INLINE void store_up_to(real *p, vec v, const idx n)
         vec_store_first(p, v, n);
 }
 
+/* Stores the first n <= LANES lanes, which are not negative, as 64-bit indices. GCC would widen a
+ * vector by way of memory, or a lane at a time. */
+INLINE void store_indices(idx *to, ivec v, const idx n)
+{
+    if (sizeof(ireal) == sizeof(idx)) {
+        vec_store_some((real *)to, (vec)v, n);
+        return;
+    }
+    const int is_little = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
+    const vec a = is_little ? (vec)v : (vec){0}, b = is_little ? (vec){0} : (vec)v;
+    const vec low = vec_zip_low(a, b), high = vec_zip_high(a, b);
+    if (IS_WHOLE(n)) {
+        memcpy(to, &low, sizeof low);
+        memcpy(to + LANES / 2, &high, sizeof high);
+        return;
+    }
+    store_up_to((real *)to, low, 2 * n);
+    if (2 * n > LANES) vec_store_first((real *)to + LANES, high, 2 * n - LANES);
+}
+
 INLINE void zero_row(real *to, idx n)
 {
     if (n < LANES) {

@@ -36,6 +36,7 @@ typedef uint32_t ureal;
 typedef real vec __attribute__((vector_size(THNN_VECTOR_BYTES)));
 typedef ireal ivec __attribute__((vector_size(THNN_VECTOR_BYTES)));
 typedef ureal uvec __attribute__((vector_size(THNN_VECTOR_BYTES))); /* It may wrap round. */
+typedef int32_t ints __attribute__((vector_size(THNN_VECTOR_BYTES))); /* It serves both dtypes. */
 typedef real quad __attribute__((vector_size(16)));
 typedef real unaligned_vec __attribute__((vector_size(THNN_VECTOR_BYTES), aligned(sizeof(real))));
 typedef real unaligned_quad __attribute__((vector_size(16), aligned(sizeof(real))));
@@ -72,6 +73,8 @@ INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
 /* Each of these headers supplies:
  *   vec_fma(a, b, c)           a * b + c
  *   vec_max(a, b), vec_min     b where either is NaN
+ *   ints_max(a, b), ints_min
+ *   vec_sqrt(v)
  *   vec_select(mask, a, b)     a where the mask, a comparison's result, is set
  *   vec_any(mask)              whether any lane is set
  *   vec_load_first(p, n)       p[0..n) and then zeros, reading nothing else; 0 <= n <= LANES
@@ -90,6 +93,16 @@ INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
 #include "simd/vec_avx2.h"
 #else
 #include "simd/vec_baseline.h"
+#endif
+
+/* A comparison for vec_choose, on which & and | work. AVX-512 keeps it in a mask register, whereas
+ * GCC takes vec_select's mask to a vector and back. */
+#if THNN_VECTOR_BYTES < 64
+typedef ivec choice;
+INLINE choice vec_above(vec a, vec b) { return (ivec)(a > b); }
+INLINE choice vec_equal(vec a, vec b) { return (ivec)(a == b); }
+INLINE choice vec_is_nan(vec v) { return (ivec)(v != v); }
+INLINE vec vec_choose(choice which, vec a, vec b) { return vec_select(which, a, b); }
 #endif
 
 /* vec_fma with its result in the register of `sum`. In an unrolled loop GCC would rather overwrite

@@ -10,6 +10,9 @@
 INLINE vec vec_fma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
 INLINE vec vec_max(vec a, vec b) { return AVX(max)(a, b); }
 INLINE vec vec_min(vec a, vec b) { return AVX(min)(a, b); }
+INLINE ints ints_max(ints a, ints b) { return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+INLINE ints ints_min(ints a, ints b) { return (ints)_mm256_min_epi32((__m256i)a, (__m256i)b); }
+INLINE vec vec_sqrt(vec v) { return AVX(sqrt)(v); }
 INLINE vec vec_select(ivec mask, vec a, vec b) { return AVX(blendv)(b, a, (vec)mask); }
 INLINE int vec_any(ivec mask) { return AVX(movemask)((vec)mask) != 0; }
 

@@ -19,6 +19,24 @@ INLINE vec vec_select(ivec mask, vec a, vec b)
 INLINE vec vec_max(vec a, vec b) { return vec_select((ivec)(a > b), a, b); }
 INLINE vec vec_min(vec a, vec b) { return vec_select((ivec)(a < b), a, b); }
 
+INLINE ints ints_max(ints a, ints b)
+{
+    for (int i = 0; i < 4; i++) a[i] = MAX(a[i], b[i]);
+    return a;
+}
+
+INLINE ints ints_min(ints a, ints b)
+{
+    for (int i = 0; i < 4; i++) a[i] = MIN(a[i], b[i]);
+    return a;
+}
+
+INLINE vec vec_sqrt(vec v)
+{
+#define VEC_SQRT_LANE(i) (sizeof(real) == 4 ? __builtin_sqrtf(v[i]) : __builtin_sqrt(v[i]))
+    return (vec){EACH_LANE(VEC_SQRT_LANE)};
+}
+
 INLINE int vec_any(ivec mask)
 {
     ireal any = 0;

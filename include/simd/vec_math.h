@@ -18,7 +18,6 @@
 #define SMALLEST_NORMAL 0x1p-1022
 #define LARGEST_FINITE DBL_MAX
 #define LN2_HIGH 0x1.62e42feep-1
-#define SQUARE_ROOT __builtin_sqrt
 #define EXP_SERIES \
     2.0914755325893202e-9, 2.5105312729622102e-8, 2.755727347871858e-7, 2.7557255170000887e-6, \
     2.4801587325677462e-5, 0.00019841269875002279, 0.0013888888888883711, 0.0083333333333260831, \
@@ -34,7 +33,6 @@
 #define SMALLEST_NORMAL 0x1p-126f
 #define LARGEST_FINITE FLT_MAX
 #define LN2_HIGH 0x1.62e4p-1f
-#define SQUARE_ROOT __builtin_sqrtf
 #define EXP_SERIES 0.00139262508, 0.00836323288, 0.0416665542, 0.166665767, 0.5
 #define LOG_SERIES 0.295800462, 0.399887784, 0.66666685
 #define PADE_EVEN 0.1, 1
@@ -71,12 +69,6 @@ INLINE vec vec_copysign(vec x, vec y) { return (vec)((ivec)vec_abs(x) | ((ivec)y
 INLINE vec vec_clamp(vec x, real low, real high)
 {
     return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
-}
-
-INLINE vec vec_sqrt(vec x)
-{
-#define SQUARE_ROOT_OF_LANE(i) SQUARE_ROOT(x[i])
-    return (vec){EACH_LANE(SQUARE_ROOT_OF_LANE)};
 }
 
 /* 2 to the power of the lowest bits, less EXPONENT_BIAS. */
