@@ -20,10 +20,6 @@ typedef vec TileSums[MOST_ROWS][MOST_VECTORS];
 #define EACH_VECTOR UNROLLED for (int j = 0; j < vectors; j++)
 #define EACH_SUM EACH_ROW EACH_VECTOR
 
-/* An optimisation barrier for one value. Without it GCC recomputes the value inside the loop over
- * the depth, or hoists what depends on it, and runs out of issue slots or of registers. */
-#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
-
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 
 /* Sets each sum to `formula`, in which x stands for its channels' elements of `array`. */

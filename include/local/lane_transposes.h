@@ -3,7 +3,7 @@
 #define THNN_LANE_TRANSPOSES_H
 
 #include "local/local.h"
-#include "simd/vec.h"
+#include "simd/squares.h"
 
 /* Prefetches the weights that come next, a little at each step of the arithmetic. They are one
  * stretch for each lane, and the stretches lie `step` bytes apart. */
@@ -36,15 +36,48 @@ typedef struct {
     idx vector_step;
 } Transpose;
 
+/* Moves the elements LANES at a time, while more than half as many are left. Returns how many. */
+INLINE idx transpose_squares(const Motion motion, const Transpose t, real scale, Lookahead *ahead)
+{
+    idx k = 0;
+    for (; 2 * (t.length - k) > LANES; k += LANES) {
+        const idx n = MIN(t.length - k, LANES);
+        real *data = t.data + k, *vectors = t.vectors + k * t.vector_step;
+        vec v[LANES];
+        for (idx i = 0; ahead->pace && i < n; i += QUAD)
+            UNROLLED for (int line = 0; line < LINES_PER_QUAD; line++) look_ahead(ahead);
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            v[i] = (vec){0};
+            if (motion == TO_VECTORS && i < t.count) v[i] = vec_load_first(data, n), data += t.step;
+            if (motion != TO_VECTORS && (2 * i <= LANES || i < n))
+                v[i] = vec_held(vec_load(vectors)), vectors += t.vector_step;
+            OPAQUE(data);
+            OPAQUE(vectors);
+        }
+        vec_transpose(v);
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            if (motion == TO_VECTORS ? 2 * i > LANES && i >= n : i >= t.count) break;
+            if (motion == ADD_VECTORS) v[i] = v[i] * scale + vec_load_first(data, n);
+            if (motion == TO_VECTORS) vec_store(vectors, v[i]), vectors += t.vector_step;
+            else vec_store_first(data, v[i], n), data += t.step;
+            OPAQUE(data);
+            OPAQUE(vectors);
+        }
+    }
+    return k;
+}
+
 /* The last QUAD elements overlap those before them. There it adds -0, which changes no number. */
 INLINE void transpose_quads(const Motion motion, const Transpose t, real scale, Lookahead *ahead)
 {
+    const idx done = SQUARES_PAY ? transpose_squares(motion, t, scale, ahead) : 0;
+    if (done >= t.length) return;
     const int whole = t.count == LANES;
     const ivec valid = LANE_NUMBERS < (ireal)t.count;
     idx at[LANES];
     for (idx i = 0; motion == TO_VECTORS && !whole && i < LANES; i++)
         at[i] = MIN(i, t.count - 1) * t.step;
-    for (idx next = 0; next < t.length; next += QUAD) {
+    for (idx next = done; next < t.length; next += QUAD) {
         const idx k = MIN(next, t.length - QUAD);
         real *data = t.data + k, *vectors = t.vectors + k * t.vector_step;
         vec v[QUAD];

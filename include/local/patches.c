@@ -1,11 +1,12 @@
 #include "local/patches.h"
-#include "simd/vec.h"
+#include "simd/squares.h"
 
 /* A micro-kernel's tile is up to this many filters by samples, or samples by filters. */
 #define LONG_SIDE 4
 #define SHORT_SIDE 3
 
 typedef ireal iquad __attribute__((vector_size(16)));
+typedef ireal ioctet __attribute__((vector_size(32)));
 
 /* A longer dot product is summed in parts, which keeps float32 accurate. */
 #define SEGMENT (256 * LANES)
@@ -39,8 +40,8 @@ INLINE real *patch_of(const Run *r, idx position, idx sample)
     return r->buffer + (position * r->y.samples + sample) * patch_step(r);
 }
 
-/* What holds a row of the kernel. A quad straddles fewer cache lines than a vector. */
-typedef enum { ONE_QUAD, ONE_VECTOR, MANY_VECTORS } RowSize;
+/* What holds a row of the kernel. The smaller it is, the fewer cache lines it straddles. */
+typedef enum { ONE_QUAD, TWO_QUADS, ONE_VECTOR, MANY_VECTORS } RowSize;
 
 /* The rows are copied with some excess, which the next one overwrites. */
 INLINE void im2col_rows(const RowSize size, const Run r)
@@ -52,6 +53,7 @@ INLINE void im2col_rows(const RowSize size, const Run r)
             for (idx e = 0; e < r.entries; e++, to += r.kernel_width) {
                 const real *from = x + r.offsets[e];
                 if (size == ONE_QUAD) *(unaligned_quad *)to = *(const unaligned_quad *)from;
+                else if (size == TWO_QUADS) *(unaligned_octet *)to = *(const unaligned_octet *)from;
                 else vec_store(to, vec_load(from));
                 for (idx j = LANES; size == MANY_VECTORS && j < r.kernel_width; j += LANES) {
                     vec_store(to + j, vec_load(from + j));
@@ -66,7 +68,7 @@ INLINE void im2col_rows(const RowSize size, const Run r)
 INLINE void col2im_rows(const RowSize size, const Run r)
 {
     const idx whole = size == MANY_VECTORS ? (r.kernel_width - 1) / LANES * LANES : 0;
-    const union { ivec all; iquad first; } kept = {
+    const union { ivec all; iquad first; ioctet two; } kept = {
         (ivec)(LANE_NUMBERS < (ireal)(r.kernel_width - whole))};
     for (idx p = 0; p < r.y.columns; p++)
         for (idx n = 0; n < r.y.samples; n++) {
@@ -80,6 +82,11 @@ INLINE void col2im_rows(const RowSize size, const Run r)
                     *(unaligned_quad *)to += (quad)((iquad)row & kept.first);
                     continue;
                 }
+                if (size == TWO_QUADS) {
+                    const unaligned_octet row = *(const unaligned_octet *)from;
+                    *(unaligned_octet *)to += (unaligned_octet)((ioctet)row & kept.two);
+                    continue;
+                }
                 for (idx j = 0; j < whole; j += LANES)
                     vec_store(to + j, vec_load(to + j) + vec_load(from + j));
                 const vec rest = (vec)((ivec)vec_load(from + whole) & kept.all);
@@ -88,9 +95,10 @@ INLINE void col2im_rows(const RowSize size, const Run r)
         }
 }
 
-#define WITH_ROW_SIZE(rows, r)                              \
-    if (r->kernel_width <= QUAD) rows(ONE_QUAD, *r);        \
-    else if (r->kernel_width <= LANES) rows(ONE_VECTOR, *r); \
+#define WITH_ROW_SIZE(rows, r)                                              \
+    if (r->kernel_width <= QUAD) rows(ONE_QUAD, *r);                        \
+    else if (QUADS > 2 && r->kernel_width <= 2 * QUAD) rows(TWO_QUADS, *r); \
+    else if (r->kernel_width <= LANES) rows(ONE_VECTOR, *r);                \
     else rows(MANY_VECTORS, *r)
 
 NOINLINE void im2col(const Run *r) { WITH_ROW_SIZE(im2col_rows, r); }

@@ -306,6 +306,22 @@ INLINE void transpose_few_rows(real *to, idx to_row, const real *from, idx from_
         }
 }
 
+/* For a source of QUAD to LANES rows and columns. The lanes past the last row repeat it. */
+INLINE void transpose_small(real *to, idx to_row, const real *from, idx from_row, idx rows,
+                            idx columns)
+{
+    idx at[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) at[i] = MIN(i, rows - 1) * from_row;
+    for (idx next = 0; next < columns; next += QUAD) {
+        const idx j = MIN(next, columns - QUAD);
+        vec column[QUAD];
+        UNROLLED for (int q = 0; q < QUAD; q++) column[q] = vec_gather_quads(from + j, at + q);
+        vec_transpose_quads(column);
+        UNROLLED for (int q = 0; q < QUAD; q++)
+            vec_store_first(to + (j + q) * to_row, column[q], rows);
+    }
+}
+
 /* Returns 0, having done nothing, for a matrix that no vector kernel suits. */
 NOINLINE int transpose_by_vectors(real *to, idx to_row, const real *from, idx from_row, idx rows,
                                   idx columns)
@@ -314,6 +330,8 @@ NOINLINE int transpose_by_vectors(real *to, idx to_row, const real *from, idx fr
         transpose_blocks(to, to_row, from, from_row, rows, columns, 0);
     else if (rows >= QUAD && columns >= LANES)
         transpose_few_rows(to, to_row, from, from_row, rows, columns);
+    else if (LANES > 2 * QUAD && rows >= QUAD && columns >= QUAD)
+        transpose_small(to, to_row, from, from_row, rows, columns);
     else if (rows >= LANES && (columns == 2 || columns == 3) && from_row == columns)
         move_pixels(1, to, to_row, (real *)from, columns, rows);
     else if (columns >= LANES && (rows == 2 || rows == 3) && to_row == rows)

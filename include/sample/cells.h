@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "sample/sampler_index.h"
-#include "simd/vec.h"
+#include "simd/partial.h"
 
 /* Adding ROUNDER leaves a small number's nearest integer in the low bits. */
 #define ROUNDER ((real)(sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52))

@@ -1,5 +1,5 @@
 #include "sample/sampler_blocks.h"
-#include "simd/partial.h"
+#include "simd/squares.h"
 
 /* Copies channels-last points. Each but the last few may move `spill` elements too many. */
 NOINLINE void copy_points(real *to, idx to_step, const real *from, idx from_step, idx planes,
@@ -39,6 +39,8 @@ INLINE idx pack_quad(real *block, const idx depth, const real *from, idx area, i
 INLINE idx pack_vector(real *block, const idx depth, const real *from, idx area, idx count)
 {
     idx i = 0;
+    for (; SQUARES_PAY && i + LANES <= count; i += LANES)
+        transpose_square(block + i * depth, depth, from + i, area);
     for (; i + QUAD <= count; i += QUAD) {
         vec point[QUAD];
         vec_load_columns(point, from + i, area);

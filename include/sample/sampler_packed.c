@@ -1,5 +1,6 @@
 #include "sample/sampler_packed.h"
 #include "sample/sampler_table.h"
+#include "simd/squares.h"
 
 enum { AHEAD = 128 }; /* how many points on the output is prefetched */
 
@@ -25,6 +26,17 @@ INLINE void narrow_points(vec value[QUAD], const WindowBundle *bundle, const rea
         value[q] = vec_gather_quads(pixel[0], at) * repeat_lane(weight[0], q);
         UNROLLED for (int k = 1; k < n; k++)
             value[q] = vec_fma(vec_gather_quads(pixel[k], at), repeat_lane(weight[k], q), value[q]);
+    }
+}
+
+/* Quad j of square[i + c] has plane j * QUAD + c of the points from i on. */
+NOINLINE void store_planes(real *output, idx points, const vec square[LANES])
+{
+    for (int c = 0; c < QUAD; c++, output += points) {
+        vec plane[QUADS];
+        UNROLLED for (int j = 0; j < QUADS; j++) plane[j] = square[j * QUAD + c];
+        vec_exchange_quads(plane, 1);
+        UNROLLED for (int j = 0; j < QUADS; j++) vec_store(output + j * QUAD * points, plane[j]);
     }
 }
 
@@ -59,6 +71,7 @@ INLINE int packed_with(real *output, idx points, const Gather gather, const Wind
                 if (c < gather.planes) vec_store(output + c * points, value[c]);
             continue;
         }
+        vec square[LANES];
         _Pragma("GCC unroll 1") for (idx i = 0; i < LANES; i += QUAD) {
             const vec fill = vec_load_quads((const real *)&bundle->factor[FACTOR_FILL] + i, 0);
             wide_points(value, bundle, i, pixel, weight.lane, n);
@@ -67,9 +80,12 @@ INLINE int packed_with(real *output, idx points, const Gather gather, const Wind
                 check += (value[0] + value[QUAD / 4]) + (value[QUAD / 2] + value[QUAD - 1]);
                 UNROLLED for (int c = 0; c < QUAD; c++) value[c] += fill;
             }
-            UNROLLED for (int c = 0; c < QUAD; c++)
-                vec_store_quads(output + c * points + i, QUAD * points, value[c]);
+            UNROLLED for (int c = 0; c < QUAD; c++) {
+                if (SQUARES_PAY) square[i + c] = value[c];
+                else vec_store_quads(output + c * points + i, QUAD * points, value[c]);
+            }
         }
+        if (SQUARES_PAY) store_planes(output, points, square);
     }
     return !vec_any(check - check != 0);
 }

@@ -1,6 +1,7 @@
 #include "sample/sampler_scatter.h"
 #include "sample/cells.h"
 #include "sample/sampler_table.h"
+#include "simd/squares.h"
 
 /* A pixel's sum joins its total before it has more than this many terms. */
 enum { CHAIN = 128 };
@@ -86,15 +87,16 @@ NOINLINE uint64_t place_run(ScatterRun *restrict run, const real *grid, idx coun
     return ~outside & UINT64_MAX >> (64 - count);
 }
 
-INLINE void add_to_quad(real *to, real weight, quad value)
-{
-    quad sum = *(unaligned_quad *)to;
-    UNROLLED for (int c = 0; c < QUAD; c++)
-        sum[c] = !VEC_FMA_IS_FUSED ? weight * value[c] + sum[c]
-                 : QUAD == 4       ? __builtin_fmaf(weight, value[c], sum[c])
-                                   : __builtin_fma(weight, value[c], sum[c]);
-    *(unaligned_quad *)to = sum;
-}
+/* Adds weight * value at `to`, for a value that is narrower than a vector. */
+#define ADD_TO_PART(Part, to, weight, value)                                        \
+    do {                                                                            \
+        Part sum = *(Part *)(to);                                                   \
+        UNROLLED for (size_t e = 0; e < sizeof sum / sizeof(real); e++)             \
+            sum[e] = !VEC_FMA_IS_FUSED ? weight * value[e] + sum[e]                 \
+                     : QUAD == 4       ? __builtin_fmaf(weight, value[e], sum[e])   \
+                                       : __builtin_fma(weight, value[e], sum[e]);   \
+        *(Part *)(to) = sum;                                                        \
+    } while (0)
 
 /* Adds `step` planes of point i's gradient, from plane c on, to its window at `at`. */
 INLINE void add_planes(real *const *row, const ScatterRun *run, const real *gradient, idx i, idx at,
@@ -103,12 +105,15 @@ INLINE void add_planes(real *const *row, const ScatterRun *run, const real *grad
     const real *const from = gradient + i * depth + c;
     const real single = *from;
     const quad narrow = step == QUAD ? *(const unaligned_quad *)from : (quad){0};
+    const unaligned_octet half =
+        step == 2 * QUAD ? *(const unaligned_octet *)from : (unaligned_octet){0};
     const vec wide = step == LANES ? vec_load(from) : (vec){0};
     UNROLLED for (int k = 0; k < n; k++) {
         real *const to = row[k / taps] + at * depth + (k % taps * depth + c);
         const real weight = run->weight[k][i];
         if (step == LANES) vec_store(to, vec_fma(vec_splat(weight), wide, vec_load(to)));
-        else if (step == QUAD) add_to_quad(to, weight, narrow);
+        else if (step == 2 * QUAD) ADD_TO_PART(unaligned_octet, to, weight, half);
+        else if (step == QUAD) ADD_TO_PART(unaligned_quad, to, weight, narrow);
         else *to += weight * single;
     }
 }
@@ -117,7 +122,7 @@ INLINE void add_planes(real *const *row, const ScatterRun *run, const real *grad
 INLINE void add_point(ScatterBand *band, real *const *row, uint8_t *counts, const ScatterRun *run,
                       const real *gradient, idx i, const idx depth, const int n, const int taps)
 {
-    const idx at = run->at[i], step = depth == 1 ? 1 : depth < LANES ? QUAD : LANES;
+    const idx at = run->at[i], step = MIN(depth, LANES);
     if (n < WINDOW_PIXELS)
         UNROLLED for (int c = 0; c < depth; c += step)
             add_planes(row, run, gradient, i, at, c, step, depth, n, taps);

@@ -70,6 +70,16 @@ INLINE vec vec_load(const real *p) { return *(const unaligned_vec *)p; }
 INLINE void vec_store(real *p, vec v) { *(unaligned_vec *)p = v; }
 INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
 
+/* A comparison for vec_choose, on which & and | work. AVX-512 keeps it in a mask register, whereas
+ * GCC takes vec_select's mask to a vector and back. */
+#if THNN_VECTOR_BYTES < 64
+typedef ivec choice;
+#elif LANES == 8
+typedef uint8_t choice;
+#else
+typedef uint16_t choice;
+#endif
+
 /* Each of these headers supplies:
  *   vec_fma(a, b, c)           a * b + c
  *   vec_max(a, b), vec_min     b where either is NaN
@@ -95,15 +105,16 @@ INLINE vec vec_abs(vec v) { return (vec)((ivec)v & IREAL_MAX); }
 #include "simd/vec_baseline.h"
 #endif
 
-/* A comparison for vec_choose, on which & and | work. AVX-512 keeps it in a mask register, whereas
- * GCC takes vec_select's mask to a vector and back. */
 #if THNN_VECTOR_BYTES < 64
-typedef ivec choice;
 INLINE choice vec_above(vec a, vec b) { return (ivec)(a > b); }
 INLINE choice vec_equal(vec a, vec b) { return (ivec)(a == b); }
 INLINE choice vec_is_nan(vec v) { return (ivec)(v != v); }
 INLINE vec vec_choose(choice which, vec a, vec b) { return vec_select(which, a, b); }
 #endif
+
+/* An optimisation barrier for one value. Without it GCC recomputes the value inside a loop, or
+ * hoists what depends on it, and runs out of issue slots or of registers. */
+#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
 
 /* vec_fma with its result in the register of `sum`. In an unrolled loop GCC would rather overwrite
  * a factor, and then has to move the sums back or spill them. */
@@ -154,22 +165,29 @@ INLINE void vec_transpose_quads(vec v[QUAD])
     }
 }
 
-#define PICK_QUADS_LOW(i) ((i) / QUAD / 2 * QUAD + (i) % QUAD + (i) / QUAD % 2 * LANES)
-#define PICK_QUADS_HIGH(i) (PICK_QUADS_LOW(i) + LANES / 2)
+enum { QUADS = LANES / QUAD };
+
+#define PICK_EVEN_QUADS(i) ((i) / QUAD * 2 * QUAD + (i) % QUAD)
+#define PICK_ODD_QUADS(i) (PICK_EVEN_QUADS(i) + QUAD)
+
+/* Quad j of v[i * step] changes places with quad i of v[j * step]. */
+INLINE void vec_exchange_quads(vec *v, const int step)
+{
+    UNROLLED for (int round = 1; round < QUADS; round *= 2) {
+        vec was[QUADS];
+        UNROLLED for (int i = 0; i < QUADS; i++) was[i] = v[i * step];
+        UNROLLED for (int i = 0; i < QUADS / 2; i++) {
+            v[i * step] = SHUFFLE(was[2 * i], was[2 * i + 1], PICK_EVEN_QUADS);
+            v[(i + QUADS / 2) * step] = SHUFFLE(was[2 * i], was[2 * i + 1], PICK_ODD_QUADS);
+        }
+    }
+}
 
 /* Transposes a square matrix: first each block of quads, and then the blocks' places. */
 INLINE void vec_transpose(vec v[LANES])
 {
     UNROLLED for (int i = 0; i < LANES; i += QUAD) vec_transpose_quads(v + i);
-    UNROLLED for (int round = QUAD; round < LANES; round *= 2) {
-        vec was[LANES];
-        UNROLLED for (int i = 0; i < LANES; i++) was[i] = v[i];
-        UNROLLED for (int i = 0; i < LANES / 2; i++) {
-            const int low = i + i / QUAD * QUAD;
-            v[low] = SHUFFLE(was[i], was[i + LANES / 2], PICK_QUADS_LOW);
-            v[low + QUAD] = SHUFFLE(was[i], was[i + LANES / 2], PICK_QUADS_HIGH);
-        }
-    }
+    UNROLLED for (int i = 0; i < QUAD; i++) vec_exchange_quads(v + i, QUAD);
 }
 
 /* Reads QUAD columns of LANES rows: lane i of column[j] is p[i * stride + j]. */

@@ -8,12 +8,10 @@
 #ifdef THNN_DOUBLE
 #define AVX(name) _mm512_##name##_pd
 #define COMPARE _mm512_cmp_pd_mask
-typedef uint8_t choice;
 #define MASK_OF(v) _mm512_movepi64_mask((__m512i)(v))
 #else
 #define AVX(name) _mm512_##name##_ps
 #define COMPARE _mm512_cmp_ps_mask
-typedef uint16_t choice;
 #define MASK_OF(v) _mm512_movepi32_mask((__m512i)(v))
 #endif
 
