@@ -128,6 +128,25 @@ def test_a_batch_norm_from_a_pickle_that_lacks_its_number_of_outputs(rng):
     assert_array_equal(older.forward(x), model.forward(x))
 
 
+def test_a_weight_that_both_branches_read_is_held_and_pickled_once(rng):
+    text = """
+        model (float[9, 128] x, bool flag) => (float[9, 128] y) {
+            y = If(flag) <
+                then_branch = yes () => (a) { a = MatMul(x, weight) },
+                else_branch = no () => (b) { negated = Neg(x) b = MatMul(negated, weight) }
+            >
+        }
+    """
+    x, weight = floats(rng, 9, 128), floats(rng, 128, 128)
+    model = load(parse(text, weight=weight))
+    for _ in range(2):  # The second model comes from the first one's pickle.
+        for flag in (True, False):
+            assert_close(model.forward([x, np.array(flag)]), (x if flag else -x) @ weight)
+            saved = pickle.dumps(model)
+            assert saved.count(weight.tobytes()) == 1
+        model = pickle.loads(saved)
+
+
 def test_a_pickle_is_plain_data_and_runs_without_the_onnx_package(tmp_path, rng):
     model, input = load(parse(BRANCHES, **weights(rng))), [floats(rng, 3, 4), 16]
     expected = model.forward(input)

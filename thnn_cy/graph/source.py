@@ -5,6 +5,7 @@ of tables. Pickles hold this description, so a front end must go on understandin
 attributes that it has ever written.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -91,17 +92,20 @@ class Source:
 
     @staticmethod
     def from_description(description: dict[str, Any]) -> "Source":
-        calls = [Call(*fields) for fields in description["calls"]]
-        calls = [
-            call._replace(attributes=branches(call, Source.from_description)) for call in calls
-        ]
-        return Source(
-            description["inputs"],
-            description["outputs"],
-            {number: packable(array) for number, array in description["constants"].items()},
-            tuple(calls),
-            description.get("switches", ()),
-        )
+        return described(description, {})
+
+
+def described(description: dict[str, Any], held: dict[int, Elements]) -> Source:
+    """`held` has the arrays so far by their identity, so that branches go on sharing them."""
+    calls = [Call(*fields) for fields in description["calls"]]
+    convert = functools.partial(described, held=held)
+    return Source(
+        description["inputs"],
+        description["outputs"],
+        {n: held.setdefault(id(a), packable(a)) for n, a in description["constants"].items()},
+        tuple(call._replace(attributes=branches(call, convert)) for call in calls),
+        description.get("switches", ()),
+    )
 
 
 def branches(call: Call, convert: Callable[[Any], Any]) -> dict[str, Any]:

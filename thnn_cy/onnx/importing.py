@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import onnx
 
-from ..graph.packable import packable
+from ..graph.packable import Elements, packable
 from ..graph.source import IF, Call, Source
 from ..graph.views import Array
 from .errors import FormatError, UnsupportedError
@@ -106,6 +106,7 @@ class Importer:
         self.origin, self.counter = origin, itertools.count()
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.constants: dict[int, Array] = {}
+        self.held: dict[int, Elements] = {}  # Branches that read one constant hold it together.
         self.lacking: dict[int | None, list[str]] = {}
         self.sizes: dict[tuple[Any, int], int] = {}
 
@@ -278,7 +279,11 @@ class Importer:
             [*(n for call in calls for n in call.inputs if n is not None), *outputs]
         )
         lacking += [each for number in read for each in self.lacking.get(number, ())]
-        constants = {n: packable(self.constants[n]) for n in read if n in self.constants}
+        constants = {
+            n: self.held.setdefault(n, packable(self.constants[n]))
+            for n in read
+            if n in self.constants
+        }
         inputs = tuple(number for number in read if number not in made and number not in constants)
         return Source(inputs, tuple(outputs), constants, tuple(calls))
 
