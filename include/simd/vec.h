@@ -107,7 +107,6 @@ typedef uint16_t choice;
 
 #if THNN_VECTOR_BYTES < 64
 INLINE choice vec_above(vec a, vec b) { return (ivec)(a > b); }
-INLINE choice vec_equal(vec a, vec b) { return (ivec)(a == b); }
 INLINE choice vec_is_nan(vec v) { return (ivec)(v != v); }
 INLINE vec vec_choose(choice which, vec a, vec b) { return vec_select(which, a, b); }
 #endif

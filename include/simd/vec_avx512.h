@@ -27,7 +27,6 @@ INLINE vec vec_load_first(const real *p, idx n) { return AVX(maskz_loadu)((1u <<
 INLINE void vec_store_first(real *p, vec v, idx n) { AVX(mask_storeu)(p, (1u << n) - 1, v); }
 
 INLINE choice vec_above(vec a, vec b) { return COMPARE(a, b, _CMP_GT_OQ); }
-INLINE choice vec_equal(vec a, vec b) { return COMPARE(a, b, _CMP_EQ_OQ); }
 INLINE choice vec_is_nan(vec v) { return COMPARE(v, v, _CMP_UNORD_Q); }
 INLINE vec vec_choose(choice which, vec a, vec b) { return AVX(mask_blend)(which, b, a); }
 
