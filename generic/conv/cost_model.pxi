@@ -339,8 +339,9 @@ cdef bint suits_winograd_in_place(const ConvJob* job, const Request* request) no
 
 
 cdef inline double copying_time(const ConvJob* job) noexcept nogil:
-    """Of one group's planar copies."""
-    return COSTS.transposed_vectors * array_vectors(job)
+    """Of one group's planar copies. They wait for memory, so longer vectors are no faster."""
+    cdef double length = max(1.0, <double>job.gemm.lanes * sizeof(real) / FITTED_VECTOR_BYTES)
+    return COSTS.transposed_vectors * array_vectors(job) * length
 
 
 cdef struct Choice:

@@ -26,6 +26,9 @@ cdef struct Features:
     double winograd_frames, winograd_calls  # fixed costs: per planar frame and block, and per pass
 
 
+cdef enum:
+    FITTED_VECTOR_BYTES = 32
+
 # Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
 # count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
 cdef Features COSTS = Features(
