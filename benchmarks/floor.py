@@ -37,7 +37,7 @@ class Limits:
         peaks = ", ".join(f"{rate / 1e9:.0f} in {dtype}" for dtype, rate in self.peak.items())
         rates = zip(WORKING_SETS, self.bandwidth, strict=True)
         copies = ", ".join(f"{rate / 1e9:.0f} at {size >> 20} MiB" for size, rate in rates)
-        return f"Peak GFLOP/s, of NumPy's BLAS: {peaks}. GB/s: {copies}."
+        return f"Peak GFLOP/s: {peaks}. GB/s: {copies}."
 
 
 def seconds(call: Callable[[], object], calls: int) -> list[float]:
@@ -48,9 +48,17 @@ def seconds(call: Callable[[], object], calls: int) -> list[float]:
     return [sample / calls for sample in samples]
 
 
-def product_rate(dtype: str) -> float:
+def blas_rate(dtype: str) -> float:
     a, b, c = np.ones((3, 768, 768), dtype)
     return 2 * len(a) ** 3 / min(seconds(partial(np.matmul, a, b, out=c), calls=1))
+
+
+def own_rate(dtype: str) -> float:
+    """Of a 1x1 layer on all threads. A BLAS that does not know the CPU can be far slower."""
+    planes, columns = 512, 512 * thnn_cy.get_num_threads()
+    x, weight = np.ones((planes, 1, columns), dtype), np.ones((planes, planes, 1, 1), dtype)
+    call = partial(thnn_cy.SpatialConvolutionMM_updateOutput, x, np.empty_like(x), weight=weight)
+    return 2 * planes * x.size / min(timeit.repeat(call, number=1, repeat=50))
 
 
 def memory_rate(size: int) -> float:
@@ -64,9 +72,10 @@ def measure() -> Limits:
     """Every thread measures at once, and their rates add up."""
     threads = thnn_cy.get_num_threads()
     settle()
+    own = {dtype: own_rate(dtype) for dtype in DTYPES}
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
         return Limits(
-            {dtype: sum(pool.map(product_rate, [dtype] * threads)) for dtype in DTYPES},
+            {each: max(own[each], sum(pool.map(blas_rate, [each] * threads))) for each in DTYPES},
             [sum(pool.map(memory_rate, [size // threads] * threads)) for size in WORKING_SETS],
         )
 
