@@ -64,6 +64,7 @@ cdef extern from "banded/skipping.h" nogil:
     ctypedef struct SkippingKernels:
         idx fewest_panels, most_panels
         bint fits_cache() nogil
+        double slowness() nogil
         idx find_nonzeros(uint64_t* masks, const real* a, const idx* a_rows, idx rows,
                           idx depth) nogil
         bint multiply(const SkippingBlock* block) nogil
