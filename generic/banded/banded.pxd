@@ -86,7 +86,7 @@ cdef struct BandedLayer:
     Border border
     idx upsampling[3]  # how often each position of the input is repeated, before it is padded
     bint pools  # If so, it takes the maximum of each window, and has groups of one channel.
-    bint is_finite  # Whether the weight is. A layer that is not depthwise may wait until it packs.
+    bint is_finite  # whether all the weights are, which only a depthwise layer knows unpacked
 
     bint depthwise
     bint by_dots  # See dots.pxi.

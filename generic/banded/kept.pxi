@@ -2,7 +2,7 @@
 
 from thnn_cy._core.invoke cimport open_call
 from thnn_cy._core.isa cimport current_isa
-from thnn_cy._core.plan cimport Kept, raise_failure, array_in
+from thnn_cy._core.plan cimport Kept, array_in, raise_failure
 from thnn_cy._core.runnable cimport Runnable
 from thnn_cy._core.types cimport THNN_MESSAGE_SIZE
 import numpy as np

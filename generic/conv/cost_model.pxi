@@ -35,7 +35,7 @@ include "winograd_tiles.pxi"
 cdef enum:
     TINY_CYCLES = 200  # A smaller job would not repay the estimates.
     FEWEST_TALL_TARGETS = 8  # The results of fewer are often small by chance, which trips a guard.
-    LONGEST_FLAT = 5  # The kernels of flat tiles take no longer reach.
+    LONGEST_FLAT = 5  # the longest reach that flat tiles have kernels for
     DEEPEST_WINOGRAD = 8192  # Sums over more channels drift beyond the promised accuracy.
 
 

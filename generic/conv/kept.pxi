@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from thnn_cy._algorithm import ALGORITHMS
 from thnn_cy._core.isa cimport current_isa
-from thnn_cy._core.plan cimport Images, Kept, raise_failure, read_images, array_in
+from thnn_cy._core.plan cimport Images, Kept, array_in, raise_failure, read_images
 from thnn_cy._core.runnable cimport Runnable
 import numpy as np
 

@@ -211,8 +211,8 @@ cdef real* gather_tile(
                 row = source_row(tiling, &source, y)
                 for x in range(tiling.across if row else 0):
                     if columns[x] >= 0:
-                        memcpy(frame + (y * POINTS + x) * pixel + phase * planes, row + columns[x],
-                               planes * sizeof(real))
+                        memcpy(frame + place_offset(winograd, 0, y, x) + phase * planes,
+                               row + columns[x], planes * sizeof(real))
     return patch
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thnn_cy._core.plan cimport Kept, raise_failure, array_in
+from thnn_cy._core.plan cimport Kept, array_in, raise_failure
 from thnn_cy._core.runnable cimport Runnable
 
 from .common cimport Report, ceil_div, for_each, idx, real, round_up, scratch, threads_for, times
