@@ -1,4 +1,4 @@
-"""Fits the table of generic/conv/costs.pxi to this machine.
+"""Fits a table of generic/conv/costs.pxi to this machine and its instruction set.
 
     python -m benchmarks.fit_costs
 
@@ -177,7 +177,8 @@ def verdict(passes: Sequence[Sequence[Timing]], costs: Costs) -> str:
 def table(costs: Costs) -> str:
     entries = " ".join(f"{name}={cost:g}," for name, cost in costs.items())
     lines = textwrap.indent(textwrap.fill(entries, 96), "    ")
-    return f"cdef Features COSTS = Features(\n{lines}\n)"
+    name = "AVX512_COSTS" if thnn_cy.get_isa() == "avx512" else "COSTS"
+    return f"cdef Features {name} = Features(\n{lines}\n)"
 
 
 def main() -> None:

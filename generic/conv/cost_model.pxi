@@ -1,8 +1,8 @@
 """Picks the algorithm with the least estimated time, for a shape and a vector length.
 
 An estimate is linear: it counts how often an algorithm does each thing in `Features`, and
-multiplies each count by its entry in COSTS. The thread count plays no part, so that it cannot
-change a result's bits. The depthwise algorithms have no estimate: they are taken if they suit.
+multiplies each count by its cost. The thread count plays no part, so that it cannot change a
+result's bits. The depthwise algorithms have no estimate: they are taken if they suit.
 """
 
 from libc.math cimport INFINITY, ceil
@@ -248,9 +248,9 @@ cdef void count_row_pairs(Features* f, const ConvJob* job) noexcept nogil:
     f.winograd_calls = 1
 
 
-cdef double price(const Features* f) noexcept nogil:
+cdef double price(const Features* f, const ConvJob* job) noexcept nogil:
     cdef const double* counts = <const double*>f
-    cdef const double* costs = <const double*>&COSTS
+    cdef const double* costs = <const double*>costs_of(job.gemm)
     cdef double time = 0
     cdef size_t i
     for i in range(sizeof(Features) // sizeof(double)):
@@ -284,7 +284,7 @@ cdef double estimate(
     elif algorithm != WINOGRAD:
         count_lowering(f, job, algorithm)
     if algorithm != WINOGRAD:
-        return price(f)
+        return price(f, job)
     cdef double time, least = INFINITY
     cdef Features counts
     cdef TileShape tried
@@ -300,11 +300,11 @@ cdef double estimate(
             memset(&counts, 0, sizeof(Features))
             if not count_winograd(&counts, job, &tried, limit):
                 break
-            time = price(&counts) * (1 if limit == LONGEST else 1.25)
+            time = price(&counts, job) * (1 if limit == LONGEST else 1.25)
             if time < least:
                 f[0], shape[0], least = counts, tried, time
             limit = max(tried.reach[1], tried.reach[2]) - 1
-    return price(f) if least < INFINITY else INFINITY
+    return price(f, job) if least < INFINITY else INFINITY
 
 
 cdef Algorithm algorithm_for(const ConvJob* job, int asked) noexcept nogil:
@@ -339,9 +339,8 @@ cdef bint suits_winograd_in_place(const ConvJob* job, const Request* request) no
 
 
 cdef inline double copying_time(const ConvJob* job) noexcept nogil:
-    """Of one group's planar copies. They wait for memory, so longer vectors are no faster."""
-    cdef double length = max(1.0, <double>job.gemm.lanes * sizeof(real) / FITTED_VECTOR_BYTES)
-    return COSTS.transposed_vectors * array_vectors(job) * length
+    """Of one group's planar copies."""
+    return costs_of(job.gemm).transposed_vectors * array_vectors(job)
 
 
 cdef struct Choice:
@@ -356,7 +355,7 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
     cdef bint automatic = asked == THNN_CONVOLUTION_AUTO
     cdef bint gathers = gathers_source(request.convolution)
     cdef bint winograd = asked == THNN_CONVOLUTION_WINOGRAD or automatic and gathers
-    cdef double time, least = INFINITY
+    cdef double time, least = INFINITY, fixed = costs_of(job.gemm).winograd_calls
     cdef Features features
     cdef int candidate
     choice.algorithm = choice.fallback = DIRECT
@@ -379,9 +378,9 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
         if not choice.in_place and suits_winograd_in_place(job, request):
             least += copying_time(job)
         time = INFINITY
-        if least > COSTS.winograd_calls:
+        if least > fixed:
             time = estimate(&features, job, WINOGRAD, &choice.shape)
-        if (least > COSTS.winograd_calls and choice.in_place and suits_row_pairs(job)
+        if (least > fixed and choice.in_place and suits_row_pairs(job)
                 and estimate(&features, job, ROW_PAIRS, NULL) < min(time, least)):
             choice.algorithm = ROW_PAIRS
         elif time < least:
@@ -395,9 +394,10 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
 cdef double time_of(const ConvJob* job, Choice choice) noexcept nogil:
     """One thread's nanoseconds for all the groups, with any planar copies of the arrays."""
     cdef Features features
-    cdef double time = 2 * COSTS.multiply_adds * job.positions * job.taps / job.gemm.lanes
+    cdef const Features* costs = costs_of(job.gemm)
+    cdef double time = 2 * costs.multiply_adds * job.positions * job.taps / job.gemm.lanes
     if choice.algorithm in (DEPTHWISE_3X3, DEPTHWISE_ROWS):
-        time += COSTS.moved_vectors * array_vectors(job)
+        time += costs.moved_vectors * array_vectors(job)
     elif choice.algorithm == DEPTHWISE:
         time = time * job.sources * job.targets + copying_time(job)
     else:

@@ -1,5 +1,8 @@
 """What the convolutions' algorithms spend their time on, and how long each such thing takes."""
 
+from .common cimport real
+from .gemm cimport GemmKernels
+
 
 # How often an algorithm does each thing for one group. A *vector* is a full register of elements.
 cdef struct Features:
@@ -26,11 +29,8 @@ cdef struct Features:
     double winograd_frames, winograd_calls  # fixed costs: per planar frame and block, and per pass
 
 
-cdef enum:
-    FITTED_VECTOR_BYTES = 32
-
-# Nanoseconds on a Zen 3 core with AVX2. Only their ratios matter. After changing a kernel or a
-# count, build, run `python -m benchmarks.fit_costs` and paste the table that it prints.
+# After changing a kernel or a count, build, run `python -m benchmarks.fit_costs` and paste the
+# table that it prints. These are nanoseconds on a Zen 3 core with AVX2.
 cdef Features COSTS = Features(
     multiply_adds=0.167, narrow_multiply_adds=0.0855, distant_multiply_adds=0.00315,
     dot_multiply_adds=0.00708, col2im_multiply_adds=0.223, source_loads=0.0969, dot_products=1.1,
@@ -39,3 +39,18 @@ cdef Features COSTS = Features(
     depth_points=0.606, phased_points=0.787, row_points=1.28, filter_points=1.44, guarded_taps=9.22,
     winograd_frames=192, winograd_calls=1610,
 )
+
+# These are those of an Ice Lake core with AVX-512. Its vectors take twice as long to move, but not
+# to multiply.
+cdef Features AVX512_COSTS = Features(
+    multiply_adds=0.189, narrow_multiply_adds=0.173, distant_multiply_adds=0,
+    dot_multiply_adds=0.171, col2im_multiply_adds=0.258, source_loads=0.343, dot_products=1.61,
+    moved_vectors=2.58, transposed_vectors=4.84, copied_rows=2.25, strided_elements=0.395,
+    reordered_weights=0.759, col2im_scatters=47.6, tile_points=4.14, long_points=0.433,
+    depth_points=2.76, phased_points=3.14, row_points=2.7, filter_points=2.69, guarded_taps=20.6,
+    winograd_frames=192, winograd_calls=427,
+)
+
+
+cdef inline const Features* costs_of(const GemmKernels* kernels) noexcept nogil:
+    return &AVX512_COSTS if kernels.lanes * sizeof(real) == 64 else &COSTS

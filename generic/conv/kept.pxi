@@ -16,7 +16,7 @@ from .convolution cimport (
     BACKWARD, FORWARD, PARAMETERS, ConvArrays, ConvOperands, Convolution, ConvolutionPlan,
     Direction, create_convolution, reshape_convolution, run_convolution, transposed_window,
 )
-from .gemm cimport read_epilogue
+from .gemm cimport gemm_kernels, read_epilogue
 
 include "algorithms.pxi"
 include "chunks.pxi"
@@ -31,8 +31,8 @@ DIRECTIONS = {"forward": FORWARD, "backward": BACKWARD, "parameters": PARAMETERS
 
 
 def costs() -> dict:
-    """The cost model's nanoseconds for each feature."""
-    return COSTS
+    """The cost model's nanoseconds for each feature, with the current instruction set."""
+    return costs_of(gemm_kernels(current_isa()))[0]
 
 
 cdef real* elements_of(str name, object array, idx count, bint written) except? NULL:

@@ -81,6 +81,7 @@ cdef void quickest_blocks(WeightGradient* gradient, idx phases) noexcept nogil:
     A piece transforms the tiles of all its planes, so smaller blocks take more work in all.
     """
     cdef const ConvJob* job = gradient.job
+    cdef const Features* costs = costs_of(job.gemm)
     cdef idx lanes = job.gemm.lanes, most_targets = gradient.targets
     cdef idx unit = lanes if phases == 1 else ceil_div(lanes, phases)
     cdef idx targets, sources = gradient.sources, turns, channels
@@ -90,8 +91,8 @@ cdef void quickest_blocks(WeightGradient* gradient, idx phases) noexcept nogil:
         while targets > 0:
             turns = ceil_div(gradient.shares * ceil_div(job.sources, sources)
                              * ceil_div(job.targets, targets), job.threads)
-            time = turns * (COSTS.multiply_adds * channels * round_up(targets, job.gemm.nr)
-                            + COSTS.tile_points * (channels + round_up(targets, lanes)))
+            time = turns * (costs.multiply_adds * channels * round_up(targets, job.gemm.nr)
+                            + costs.tile_points * (channels + round_up(targets, lanes)))
             if time < 0.95 * least:
                 gradient.sources, gradient.targets, least = sources, targets, time
             targets = (targets - 1) // lanes * lanes

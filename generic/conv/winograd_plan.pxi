@@ -176,9 +176,10 @@ cdef double slowest_thread(const Winograd* winograd, GridBoxes boxes, bint share
     cdef double tiles = (boxes.volume + tile_count(&winograd.tiling) / boxes.number) / 2
     if share:
         transformed = min(turns, <double>spans) * (not keeps_filters(winograd))
-    cdef double per_filter = turns * tiles * COSTS.multiply_adds + transformed * COSTS.filter_points
+    cdef const Features* costs = costs_of(job.gemm)
+    cdef double per_filter = turns * tiles * costs.multiply_adds + transformed * costs.filter_points
     return (per_filter * winograd.span
-            + ceil_div(boxes.number, job.threads) * tiles * COSTS.tile_points)
+            + ceil_div(boxes.number, job.threads) * tiles * costs.tile_points)
 
 
 cdef GridBoxes quickest_boxes(

@@ -22,8 +22,6 @@ from .views import Array, Fit, Order, View, channels_last, new_view, planar
 CYCLES_PER_NANOSECOND = 3.2
 TRANSPOSED_BYTE = 0.08  # The nanoseconds that it takes to change an array's order.
 COPIED_BYTE = 0.1  # Those that it takes to write a padded or upsampled copy, and to fetch it again.
-# Winograd's algorithm takes this much longer than estimated where a stride splits its input.
-STRIDED_WINOGRAD = 1.2
 # With fewer channels, the next layer is likely to want a planar input.
 FEWEST_IN_LANES = 8
 
@@ -109,10 +107,8 @@ def fastest_route(layer: Layer, x: Value, y: Value, given: Order) -> Route:
         return best  # The general engine lengthens an output by less than a stride.
     general = layer.general()
     source = last if given == last or layer.mode != "zeros" or layer.upsampling != 1 else flat
-    strided = layer.extra is None and any(window.stride > 1 for window in layer.windows)
     for target in (flat, last):
-        algorithm, time = general.estimate(stand_in(x, source), stand_in(y, target))
-        time *= STRIDED_WINOGRAD if strided and algorithm == "winograd" else 1
+        time = general.estimate(stand_in(x, source), stand_in(y, target))[1]
         time += reordering_time(y, target, usual_order(y))
         time += reordering_time(x, given, source)
         if time < best.time:
