@@ -9,9 +9,11 @@ cdef extern from *:
     #define HAS(feature) __builtin_cpu_supports(feature)
     #define HAS_AVX2 (HAS("avx2") && HAS("fma"))
     #define HAS_AVX512 (HAS("avx512f") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512vl"))
+    #define IS_INTEL __builtin_cpu_is("intel")
     #else
     #define HAS_AVX2 0
     #define HAS_AVX512 0
+    #define IS_INTEL 0
     #endif
     #ifndef THNN_EMULATE_AVX512
     #define THNN_EMULATE_AVX512 0
@@ -19,6 +21,7 @@ cdef extern from *:
     """
     bint HAS_AVX2
     bint HAS_AVX512
+    bint IS_INTEL
     bint THNN_EMULATE_AVX512
 
 
@@ -31,6 +34,14 @@ cdef int chosen
 
 cdef int current_isa() noexcept nogil:
     return chosen
+
+
+cdef bint is_intel_avx512(int isa) noexcept nogil:
+    """Intel's cores load such vectors slowly, most of all from L3.
+
+    The answer may steer only choices that change no bit of a result.
+    """
+    return isa == 2 and IS_INTEL
 
 
 def get_isa() -> str:

@@ -64,7 +64,6 @@ cdef extern from "banded/skipping.h" nogil:
     ctypedef struct SkippingKernels:
         idx fewest_panels, most_panels
         bint fits_cache() nogil
-        double slowness() nogil
         idx find_nonzeros(uint64_t* masks, const real* a, const idx* a_rows, idx rows,
                           idx depth) nogil
         bint multiply(const SkippingBlock* block) nogil
@@ -152,6 +151,7 @@ cdef struct ChainPlan:
     const GemmKernels* gemm
     const SlidingKernels* sliding
     const SkippingKernels* skipping
+    double skipping_slowness  # the time of a term there, over that on AMD's cores
     const ReorderKernels* reorder
     Workspace workspace
     idx tables, room, table_size  # The first two are offsets in a worker's memory.

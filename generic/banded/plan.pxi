@@ -1,5 +1,7 @@
 """Turns a request into a plan: its stages, its cut, its tables and its workspace."""
 
+from thnn_cy._core.isa cimport is_intel_avx512
+
 from .banded cimport BandedLayer, ChainPlan, ChainRequest, SkippingKernels, SlidingKernels, Stage
 from .common cimport THNN_VALUE_ERROR, State, Workspace, fail, idx, real, reserve_own, scratch
 from .gemm cimport gemm_kernels
@@ -29,6 +31,7 @@ cdef void estimate_chain(State* state, ChainPlan* plan, const ChainRequest* requ
     plan.request = request[0]
     plan.gemm, plan.sliding = gemm_kernels(state.isa), sliding_kernels(state.isa)
     plan.skipping, plan.reorder = skipping_kernels(state.isa), reorder_kernels(state.isa)
+    plan.skipping_slowness = 1.4 if is_intel_avx512(state.isa) else 1
     flatten(&plan.request)
     describe_stages(state, plan)
     if not state.status:

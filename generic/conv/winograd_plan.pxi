@@ -5,6 +5,8 @@ of those channels and a *chunk* of the source's. The guards judge a tile's span 
 shape alone decides spans and chunks, whereas boxes may follow the thread count.
 """
 
+from thnn_cy._core.isa cimport is_intel_avx512
+
 from .common cimport State, ceil_div, idx, is_planar, real, round_up, scratch, times
 from .convolution cimport BACKWARD
 from .gemm cimport LINE, even_share, odd_lines
@@ -28,6 +30,8 @@ cdef enum:
     KEPT_BYTES = 512 << 10  # the same for those that outlast a run
     KEPT_TILES = 64
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
+    HALF_L2 = 448 << 10  # of Intel's cores with AVX-512, less some room for the arrays
+    FEWEST_IN_L2_BOX = 8
 
 
 # A channel is one phase of one plane. Those of a planar array go plane by plane. Those of a
@@ -200,6 +204,21 @@ cdef GridBoxes quickest_boxes(
     return best
 
 
+cdef GridBoxes boxes_for(const Winograd* winograd, bint compact, bint share) noexcept nogil:
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx channel_bytes = tiling.points * sizeof(real), channels = winograd.sources.count
+    cdef idx volume = min(max(BOX_BYTES // channel_bytes // channels, <idx>SMALL_TILE_BOX),
+                          <idx>(COMPACT_TILE_BOX if compact else LARGE_TILE_BOX))
+    cdef idx width = COMPACT_WIDTH if compact else LARGE_TILE_BOX
+    # Where L3 is slow, it pays to keep a box in L2 beside the filters. Elsewhere that costs more.
+    if share and is_intel_avx512(tiling.job.isa) and transformed_bytes(winograd) <= HALF_L2:
+        channels += min(winograd.targets.count, winograd.span)
+        volume = min(volume, max(HALF_L2 // channel_bytes // channels, <idx>FEWEST_IN_L2_BOX))
+        if tiling.rows > 1 and has_no_planar_side(tiling.job):
+            width = COMPACT_WIDTH // 2
+    return quickest_boxes(winograd, volume, width, share)
+
+
 cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexcept nogil:
     cdef WinogradTiling* tiling = &winograd.tiling
     cdef idx sources = winograd.sources.count, targets = winograd.targets.count
@@ -217,10 +236,7 @@ cdef void divide_work(Winograd* winograd, const ConvJob* job, bint share) noexce
         deepest //= 2
     winograd.chunk = round_up(even_share(sources, deepest), LINE)
 
-    cdef double volume = min(<double>BOX_BYTES / (tiling.points * sizeof(real) * sources),
-                             <double>(COMPACT_TILE_BOX if compact else LARGE_TILE_BOX))
-    use_boxes(tiling, quickest_boxes(winograd, <idx>max(volume, <double>SMALL_TILE_BOX),
-                                     COMPACT_WIDTH if compact else LARGE_TILE_BOX, share))
+    use_boxes(tiling, boxes_for(winograd, compact, share))
     winograd.block = round_up(
         ceil_div(targets, ceil_div(pieces_wanted(job), tiling.boxes.number)), winograd.span
     )

@@ -21,9 +21,6 @@ static int fits_cache(void)
     return SKIPPING_DEPTH * MOST_PANELS * PANEL * sizeof(vec) <= (size_t)MAX(bytes, 32768) / 4 * 3;
 }
 
-/* Intel's cores cannot keep up two loads of 64 bytes in each cycle. */
-static double slowness(void) { return sizeof(vec) == 64 && __builtin_cpu_is("intel") ? 1.4 : 1; }
-
 INLINE uint64_t nonzeros_of(const real *a, const idx count)
 {
     uint64_t bits = 0;
@@ -136,7 +133,7 @@ static int is_finite(const real *x, idx count)
 }
 
 KERNELS(SkippingKernels, skipping_kernels) = {
-    FEWEST_PANELS, MOST_PANELS, fits_cache, slowness, find_nonzeros, multiply, is_finite,
+    FEWEST_PANELS, MOST_PANELS, fits_cache, find_nonzeros, multiply, is_finite,
 };
 #else
 KERNELS(SkippingKernels, skipping_kernels) = {0};

@@ -38,7 +38,6 @@ typedef struct {
 typedef struct {
     idx fewest_panels, most_panels; /* in a block */
     int (*fits_cache)(void);        /* Tells whether this CPU's L1 cache can keep a block. */
-    double (*slowness)(void);       /* The time of a term on this CPU, over that on AMD's. */
 
     /* Sets bit k of masks[i] if k < depth and a[a_rows[i] + k] is not zero. Returns their count. */
     idx (*find_nonzeros)(uint64_t *masks, const real *a, const idx *a_rows, idx rows, idx depth);
