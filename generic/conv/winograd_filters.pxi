@@ -220,27 +220,28 @@ cdef void transform_own_filters(const Winograd* winograd, int worker) noexcept n
 cdef Transformed plain_filters_for(
     const Winograd* winograd, idx target, idx channel_blocks, int worker
 ) noexcept nogil:
-    """The plain filters of a span, with the slots as their points. A worker packs them on demand.
+    """The plain filters of a span, with the slots as their points.
 
-    If the weight cancels offsets, each channel block is followed by its sums over the slots.
+    Unless they are stored, a worker packs them on demand. If the weight cancels offsets, it also
+    fills its `slot_sums`.
     """
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef WinogradProgress* progress = progress_of(winograd, worker)
     cdef idx block, i, lanes = tiling.lanes, sources = winograd.sources.count
+    cdef real* sums = buffer_of(tiling.job, winograd.slot_sums, worker)
     cdef Transformed filters = Transformed(
         data=buffer_of(tiling.job, winograd.plain_filters, worker), point_step=lanes,
-        item_step=tiling.slots * lanes, block_step=sources * (tiling.slots + 1) * lanes, rows=0,
+        item_step=tiling.slots * lanes, block_step=sources * tiling.slots * lanes, rows=0,
     )
+    if winograd.blocked >= 0:
+        filters.data = stored_filters(winograd, target, 0)
     for block in range(channel_blocks if progress.span != target else 0):
-        if winograd.blocked >= 0:
-            memcpy(moved(filters, block).data, stored_filters(winograd, target + block * lanes, 0),
-                   sources * tiling.slots * lanes * sizeof(real))
-        else:
+        if winograd.blocked < 0:
             block_filters(winograd, moved(filters, block).data, target + block * lanes, 0, sources,
                           worker)
         for i in range(sources if winograd.cancels_offsets else 0):
-            sum_slots(moved(filters, block, sources).data + i * lanes,
-                      moved(filters, block, i).data, tiling.slots, lanes)
+            sum_slots(sums + (block * sources + i) * lanes, moved(filters, block, i).data,
+                      tiling.slots, lanes)
     progress.span = target
     return filters
 

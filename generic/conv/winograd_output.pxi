@@ -167,8 +167,8 @@ cdef idx fill_biases(
         return 0
     cdef Transformed sums = plain_filters_for(winograd, target, channel_blocks, worker)
     cdef Gemm gemm = plain_gemm(job.gemm, items, channel_blocks, winograd.sources.count)
-    sums = moved(sums, 0, winograd.sources.count)
-    sums.item_step = tiling.lanes
+    sums.data = buffer_of(job, winograd.slot_sums, worker)
+    sums.item_step, sums.block_step = tiling.lanes, winograd.sources.count * tiling.lanes
     read_transformed(job.gemm, &gemm, sums)
     gemm.a, gemm.a_row = buffer_of(job, winograd.centres, worker), winograd.patch_pixel
     gemm.c, gemm.c_row = biases + winograd.span, winograd.span

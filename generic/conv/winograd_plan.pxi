@@ -107,7 +107,8 @@ cdef struct Winograd:
     Buffers centres  # by tile and channel
     Buffers patch, sums  # one tile's places and outputs
     idx patch_pixel
-    Buffers plain_filters  # of one span, and after them their sums over the slots
+    Buffers plain_filters  # of one span, if they are not stored
+    Buffers slot_sums  # of those filters, by channel block and source channel
 
     # Only a run sets these.
     bint cancels_offsets, fell_back
@@ -297,9 +298,9 @@ cdef void reserve_guards(Winograd* winograd, const ConvJob* job) noexcept nogil:
     winograd.centres = buffers_for(job, tiles * winograd.patch_pixel)
     winograd.patch = buffers_for(job, tiling.points * winograd.patch_pixel)
     winograd.sums = buffers_for(job, outputs * winograd.span)
-    winograd.plain_filters = buffers_for(
-        job, winograd.sources.count * (tiling.slots + 1) * winograd.span
-    )
+    cdef idx filters = winograd.sources.count * winograd.span
+    winograd.plain_filters = buffers_for(job, filters * tiling.slots * (winograd.blocked < 0))
+    winograd.slot_sums = buffers_for(job, filters)
 
 
 cdef void plan_winograd(
