@@ -1,7 +1,8 @@
 """Fits the tables by which thnn_cy.torch.enable() chooses between PyTorch and the engine.
 
-It times random convolutions on one thread, each way, and prints COSTS for
-thnn_cy/torch/_switch/costs.py. It also tells how the present tables do on those layers.
+It times random convolutions on one thread, each way, and prints this instruction set's
+tables for thnn_cy/torch/_switch/costs.py. It also tells how the present ones do on those layers.
+With AVX-512, PyTorch 2.13 itself crashes on the gradient of a strided 1x1 layer that seed 0 draws.
 """
 
 import argparse
@@ -157,7 +158,7 @@ def collect(count: int, seed: int) -> list[Timing]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.fit_switch", description=__doc__)
     parser.add_argument("--layers", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     timings = collect(options.layers, options.seed)
     print(f"{verdict(timings)}\n\nCOSTS = {tables(timings)}")

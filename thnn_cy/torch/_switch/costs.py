@@ -16,8 +16,9 @@ MANY = 16  # From so many channels on, PyTorch's channels-last kernels fill thei
 MARGIN = 1.1  # PyTorch must be predicted to take this many times as long, since predictions err.
 
 SIDES = "thnn_cy", "oneDNN", "oneDNN channels-last", "im2col"
+Tables = dict[str, dict[str, tuple[float, ...]]]
 # Each side's nanoseconds on a Zen 3 core with AVX2. Going backward, they are for one gradient.
-COSTS: dict[str, dict[str, tuple[float, ...]]] = {
+AVX2_COSTS: Tables = {
     "forward": {
         "multiply_adds": (0, 0, 0, 0.216),
         "padded_multiply_adds": (0, 0.213, 0.168, 0),
@@ -49,6 +50,40 @@ COSTS: dict[str, dict[str, tuple[float, ...]]] = {
         "calls": (54000, 259000, 214000, 53500),
     },
 }
+# The same on an Ice Lake core.
+AVX512_COSTS: Tables = {
+    "forward": {
+        "multiply_adds": (0, 0, 0, 0.21),
+        "padded_multiply_adds": (0, 0.268, 0.209, 0),
+        "depthwise_multiply_adds": (0, 0.366, 0.35, 0),
+        "inputs": (0.095, 0.645, 0.128, 0.201),
+        "outputs": (0.082, 0.698, 0.265, 0.284),
+        "weights": (0.126, 0.63, 0.558, 0.253),
+        "unfolded": (0, 0, 0, 1.25),
+        "products": (0, 0, 0, 471),
+        "groups": (0, 0, 0, 6190),
+        "estimate": (1.06, 0, 0, 0),
+        "banded_estimate": (1.13, 0, 0, 0),
+        "reordered_weights": (0.767, 0, 0, 0),
+        "calls": (29300, 136000, 123000, 34000),
+    },
+    "backward": {
+        "multiply_adds": (0, 0, 0, 0.263),
+        "padded_multiply_adds": (0, 0.333, 0.232, 0),
+        "depthwise_multiply_adds": (0, 1.97, 0.703, 0),
+        "inputs": (0.105, 0.739, 0.261, 0.338),
+        "outputs": (0.0605, 0.729, 0.29, 0.214),
+        "weights": (0.508, 0.97, 1.56, 0.407),
+        "unfolded": (0, 0, 0, 0.171),
+        "products": (0, 0, 0, 425),
+        "groups": (0, 0, 0, 5490),
+        "estimate": (1.1, 0, 0, 0),
+        "banded_estimate": (0, 0, 0, 0),
+        "reordered_weights": (0.523, 0, 0, 0),
+        "calls": (48100, 235000, 214000, 44800),
+    },
+}
+COSTS = AVX512_COSTS if VECTOR_BYTES == 64 else AVX2_COSTS
 
 
 def require_gain(condition: object) -> None:
