@@ -343,6 +343,17 @@ cdef inline double copying_time(const ConvJob* job) noexcept nogil:
     return costs_of(job.gemm).transposed_vectors * array_vectors(job)
 
 
+cdef double repeated_time(const Features* f, const ConvJob* job) noexcept nogil:
+    """What a second thread adds to Winograd's work. The choice counts it on any number of threads.
+
+    Either both transform all the filters, or both transform tiles of the same box.
+    """
+    cdef const Features* costs = costs_of(job.gemm)
+    if job.direction == PARAMETERS:
+        return 0
+    return min(f.filter_points * costs.filter_points, f.tile_points * costs.tile_points)
+
+
 cdef struct Choice:
     Algorithm algorithm
     Algorithm fallback  # the cheapest one that is not Winograd's
@@ -380,6 +391,7 @@ cdef Choice choose(const ConvJob* job, const Request* request, int asked) noexce
         time = INFINITY
         if least > fixed:
             time = estimate(&features, job, WINOGRAD, &choice.shape)
+            time += repeated_time(&features, job)
         if (least > fixed and choice.in_place and suits_row_pairs(job)
                 and estimate(&features, job, ROW_PAIRS, NULL) < min(time, least)):
             choice.algorithm = ROW_PAIRS

@@ -183,8 +183,9 @@ cdef double slowest_thread(const Winograd* winograd, GridBoxes boxes, bint share
         transformed = min(turns, <double>spans) * (not keeps_filters(winograd))
     cdef const Features* costs = costs_of(job.gemm)
     cdef double per_filter = turns * tiles * costs.multiply_adds + transformed * costs.filter_points
-    return (per_filter * winograd.span
-            + ceil_div(boxes.number, job.threads) * tiles * costs.tile_points)
+    cdef bint phased = is_planar(job.source_layout) and winograd.sources.count > job.sources
+    cdef double per_tile = costs.tile_points + phased * costs.phased_points
+    return per_filter * winograd.span + ceil_div(boxes.number, job.threads) * tiles * per_tile
 
 
 cdef GridBoxes quickest_boxes(

@@ -210,12 +210,18 @@ def test_the_choice_is_the_cheapest_by_the_features_and_their_costs(direction, d
         operator = create(layer.draw(rng, dtype), direction)
         source = layer.grad if direction == "backward" else layer.x
         target = np.empty(operator.target_shape(source), dtype)
-        times = {
-            name: sum(costs[feature] * count for feature, count in counts.items())
+        parts = {
+            name: {feature: costs[feature] * count for feature, count in counts.items()}
             for name, counts in operator.features(source, target).items()
         }
+        times = {name: sum(each.values()) for name, each in parts.items()}
+        # A second thread repeats the cheaper of Winograd's transforms.
+        repeated = {
+            name: min(each["filter_points"], each["tile_points"]) * (direction != "parameters")
+            for name, each in parts.items()
+        }
         if layer.grad.size * layer.weight[0].size > 10_000:  # Tiny calls skip the estimates.
-            best = min(times, key=times.get)
+            best = min(times, key=lambda name: times[name] + repeated[name])
             assert operator.reshape(source, target).algorithm in FORCED[best]
             name, nanoseconds = operator.estimate(source, target)
             assert name in FORCED[best]
