@@ -78,6 +78,8 @@ cdef void plan_lowering(
         and depth <= STREAMED_DEPTH and job.targets >= STREAMED_BLOCK
     )
     cdef double least = AMPLE_BOX if has_large_filters(job) else SMALL_BOX
+    if implicit and wanted > FEW_PIECES:  # Its blocks are whole panels, which may be too few.
+        least = min(least, job.positions * ceil_div(job.targets, panel) / job.threads)
     volume = max(volume, min(least, 32 * PACKED_BYTES / packed), 1.0)
     plan_source_packing(state, &lowering.packing, job, algorithm, job.sources, <idx>volume)
     cdef const GridBoxes* boxes = &lowering.packing.boxes

@@ -53,10 +53,15 @@ cdef void count_shares(WeightGradient* gradient, double tiles) noexcept nogil:
     """Two threads halve a block either by its tiles or by its planes.
 
     The first repeats the output transform, and the second the transforms of one array's tiles.
+    Shares may be half as large where even blocks of one vector would be too few for many threads.
     """
+    cdef const ConvJob* job = gradient.job
+    cdef idx blocks = ceil_div(job.sources, job.gemm.lanes) * ceil_div(job.targets, job.gemm.lanes)
+    cdef idx needed = pieces_wanted(job) // blocks
     gradient.shares = 1
     while can_double_shares(gradient) and (
         tiles >= 2 * gradient.shares * SHARE_TILES
+        or tiles >= gradient.shares * SHARE_TILES and gradient.shares < needed
         or leaves_thread_idle(gradient) and tiles >= 2 * max(gradient.sources, gradient.targets)
     ):
         gradient.shares *= 2
