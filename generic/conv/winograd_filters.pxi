@@ -240,20 +240,29 @@ cdef Transformed plain_filters_for(
             block_filters(winograd, moved(filters, block).data, target + block * lanes, 0, sources,
                           worker)
         for i in range(sources if winograd.cancels_offsets else 0):
-            sum_slots(sums + (block * sources + i) * lanes, moved(filters, block, i).data,
-                      tiling.slots, lanes)
+            sum_slots(winograd, sums + (block * sources + i) * lanes, moved(filters, block), i)
     progress.span = target
     return filters
 
 
-cdef inline void sum_slots(real* sums, const real* filters, idx slots, idx lanes) noexcept nogil:
-    cdef idx lane, slot
-    cdef double total
+cdef void sum_slots(
+    const Winograd* winograd, real* sums, Transformed filters, idx source
+) noexcept nogil:
+    """Takes one channel block. The first phase of a plane gets the sum over all its phases."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef Channel first = channel_at(winograd.sources, source)
+    cdef idx lane, phase, slot, lanes = tiling.lanes
+    cdef const real* slots
+    cdef double totals[LINE]
+    memset(totals, 0, sizeof(totals))
+    for phase in range(first.phase,
+                       first.phase + 1 if first.phase else tiling.geometry.source.phases):
+        slots = moved(filters, 0, channel_number(winograd.sources, first.plane, phase)).data
+        for slot in range(tiling.slots):
+            for lane in range(lanes):
+                totals[lane] += slots[slot * lanes + lane]
     for lane in range(lanes):
-        total = 0
-        for slot in range(slots):
-            total += filters[slot * lanes + lane]
-        sums[lane] = <real>total
+        sums[lane] = <real>totals[lane]
 
 
 cdef bint cancels_offsets(const ConvJob* job) noexcept nogil:

@@ -18,7 +18,7 @@ from .common cimport idx, real
 
 include "geometry.pxi"
 include "job.pxi"
-include "winograd_input.pxi"
+include "winograd_patch.pxi"
 include "winograd_plan.pxi"
 include "winograd_tiles.pxi"
 
@@ -59,41 +59,6 @@ cdef OffsetRange core_of(const WinogradTiling* tiling, int i, idx position) noex
     return core
 
 
-# Some tiles of one row of a box, and the max-abs of their places.
-cdef struct TileRun:
-    GridBox tiles
-    idx item  # the first one's number in the box
-    idx size[3]  # of their outputs that lie in the grid
-    const real* max_abs
-    idx pitch, area
-
-
-cdef TileRun tile_run(
-    const Winograd* winograd, const GridBox* tiles, idx item, idx count, int worker
-) noexcept nogil:
-    cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef const idx* grid = &tiling.geometry.grid[0]
-    cdef GridBox box = places_of(tiling, tiles[0])
-    cdef TileRun run
-    cdef idx frame = item, column = next_digit(&frame, tiles.columns)
-    cdef idx row = next_digit(&frame, tiles.rows)
-    run.tiles = GridBox(frame=tiles.frame + frame, frames=1, t=0, y=tiles.y + row, rows=1,
-                        x=tiles.x + column, columns=count)
-    run.item, run.pitch, run.area = item, box.columns, box.rows * box.columns
-    run.size[0] = frames_in_grid(tiling, run.tiles.frame)
-    run.size[1] = min(<idx>tiling.height, grid[1] - run.tiles.y * tiling.height)
-    run.size[2] = min(count * tiling.width, grid[2] - run.tiles.x * tiling.width)
-    run.max_abs = buffer_of(tiling.job, winograd.max_abs, worker) + (
-        frame * tiling.depth_points * run.area + row * tiling.height * run.pitch
-        + column * tiling.width
-    )
-    return run
-
-
-cdef inline real max_abs_at(const TileRun* run, idx t, idx y, idx x) noexcept nogil:
-    return run.max_abs[t * run.area + y * run.pitch + x]
-
-
 cdef inline Verdict* verdict_of(const Winograd* winograd, idx item, int worker) noexcept nogil:
     return <Verdict*>buffer_of(winograd.tiling.job, winograd.verdicts, worker) + item
 
@@ -130,17 +95,13 @@ cdef real least_middle(
 
 
 cdef real largest_in_core(
-    const TileRun* run, const OffsetRange* core, idx t, idx y, idx x, real enough
+    const WinogradTiling* tiling, const TileRun* run, const OffsetRange* core, idx t, idx y, idx x
 ) noexcept nogil:
-    """The search stops at the first place that reaches `enough`."""
+    cdef const real* corner = run.max_abs + (y + core[1].first) * run.pitch + x + core[2].first
     cdef real largest = 0
-    cdef idx i, j, k
-    for i in range(t, t + core[0].length):
-        for j in range(y + core[1].first, y + core[1].first + core[1].length):
-            for k in range(x + core[2].first, x + core[2].first + core[2].length):
-                largest = max(largest, max_abs_at(run, i, j, k))
-                if largest >= enough:
-                    return largest
+    for t in range(t, t + core[0].length if core[1].length and core[2].length else t):
+        largest = max(largest, tiling.kernels.max_of_rectangle(corner + t * run.area, run.pitch,
+                                                               core[1].length, core[2].length))
     return largest
 
 
@@ -157,11 +118,11 @@ cdef Verdict judge_tile(
     for t in range(tile.size[0]):
         for y in range(tile.size[1]):
             for x in range(tile.size[2]):
-                size = largest_in_core(tile, core, t, y, x, quiet)
+                size = largest_in_core(tiling, tile, core, t, y, x)
                 if size < quiet and tiling.geometry.target.phases > 1:
                     edge = [core[0], core_of(tiling, 1, tile.tiles.y * tiling.height + y),
                             core_of(tiling, 2, tile.tiles.x * tiling.width + x)]
-                    size = largest_in_core(tile, edge, t, y, x, quiet)
+                    size = largest_in_core(tiling, tile, edge, t, y, x)
                 if size < quiet:
                     redone[(t * tiling.height + y) * tiling.width + x] = QUIET if size else BLANK
                     verdict.needs_repair = True
@@ -178,6 +139,20 @@ cdef Verdict judge_tile(
     return verdict
 
 
+cdef void refer_to_first_phase(const Winograd* winograd, real* centre) noexcept nogil:
+    """Leaves each later phase of a plane only its difference from the first.
+
+    The first then meets the sum of the whole kernel. An offset cancels in that sum, but not in the
+    sums of single phases, whose products with it would leave their rounding errors.
+    """
+    cdef idx plane, phase
+    for phase in range(1, winograd.tiling.geometry.source.phases):
+        for plane in range(winograd.tiling.job.sources):
+            centre[channel_number(winograd.sources, plane, phase)] -= centre[
+                channel_number(winograd.sources, plane, 0)
+            ]
+
+
 cdef void alter_tile(
     const Winograd* winograd, const TileRun* tile, real limit, real* centre, int worker
 ) noexcept nogil:
@@ -187,12 +162,13 @@ cdef void alter_tile(
     """
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const idx* reach = &tiling.geometry.reach[0]
-    cdef real* patch = gather_tile(winograd, &tile.tiles, 0, tiling.rows, worker)
+    cdef real* patch = gather_tile(winograd, tile, 0, tiling.rows, worker)
     cdef idx t, y, x, pixel = winograd.patch_pixel
     if centre:
         memcpy(centre, patch + place_offset(winograd, reach[0] // 2, reach[1] // 2, reach[2] // 2),
                pixel * sizeof(real))
         tiling.kernels.subtract(patch, centre, tiling.points, pixel)
+        refer_to_first_phase(winograd, centre)
     for t in range(tiling.depth_points):
         for y in range(tiling.rows):
             for x in range(tiling.across):
@@ -216,6 +192,7 @@ cdef void guard_tiles(const Winograd* winograd, const GridBox* tiles, int worker
     core[0] = OffsetRange(first=0, length=tiling.geometry.reach[0])
     core[1], core[2] = core_of(tiling, 1, -1), core_of(tiling, 2, -1)
     progress.has_centres = False
+    forget_pixels(winograd, worker)
     for item in range(tiles_in(tiles)):
         verdict_of(winograd, item, worker)[0] = Verdict(needs_repair=False, limit=INFINITY)
     if winograd.cancels_offsets:

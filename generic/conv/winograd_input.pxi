@@ -5,7 +5,7 @@ the padding, the upsampling and the phases. The rows of a volume first go throug
 along the depth, into a ring.
 """
 
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from .border cimport stored_index
 from .common cimport idx, is_planar, real, round_up
@@ -178,62 +178,3 @@ cdef void transform_source(
         transform_planar(tiling, inputs_from(winograd, channel, worker), True, tiles, channel,
                          channels, max_abs, worker)
         channel += channels
-
-
-cdef inline idx place_offset(const Winograd* winograd, idx t, idx y, idx x) noexcept nogil:
-    """Where a place lies in the patch."""
-    return ((t * winograd.tiling.rows + y) * winograd.tiling.across + x) * winograd.patch_pixel
-
-
-cdef real* gather_tile(
-    const Winograd* winograd, const GridBox* tile, idx top, idx bottom, int worker
-) noexcept nogil:
-    """Copies these rows of a tile's places to the worker's patch, which is channels-last."""
-    cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef GridBox box = places_of(tiling, tile[0])
-    cdef real* patch = buffer_of(tiling.job, winograd.patch, worker)
-    cdef idx t, y, x, phase, pixel = winograd.patch_pixel, planes = tiling.job.sources
-    cdef idx columns[MOST_POINTS]
-    cdef SourceFrame source
-    cdef const real* row
-    cdef real* frame
-    box.y, box.rows = box.y + top, bottom - top
-    for t in range(tiling.depth_points if top < bottom else 0):
-        box.t, frame = t, patch + place_offset(winograd, t, top, 0)
-        if is_planar(tiling.job.source_layout):
-            load_channels(tiling, frame, tiling.across * pixel, pixel, &tiling.geometry.source, 0,
-                          winograd.sources.count, &box, NULL, worker)
-            continue
-        memset(frame, 0, box.rows * tiling.across * pixel * sizeof(real))
-        for phase in range(tiling.geometry.source.phases):
-            source = locate_frame(tiling, columns, &box, 0, phase)
-            for y in range(box.rows):
-                row = source_row(tiling, &source, y)
-                for x in range(tiling.across if row else 0):
-                    if columns[x] >= 0:
-                        memcpy(frame + place_offset(winograd, 0, y, x) + phase * planes,
-                               row + columns[x], planes * sizeof(real))
-    return patch
-
-
-cdef void transform_patch(const Winograd* winograd, idx item, int worker) noexcept nogil:
-    """Replaces one of the worker's tiles by the transform of its patch, which it spoils."""
-    cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef real* patch = buffer_of(tiling.job, winograd.patch, worker)
-    cdef idx i, t, channel = 0, pixel = winograd.patch_pixel
-    cdef idx frame = place_offset(winograd, 1, 0, 0)
-    cdef idx columns[MOST_POINTS]
-    cdef Transformed inputs
-    cdef InputTiles tile
-    tile.columns, tile.count, tile.width = &columns[0], 1, tiling.width
-    for i in range(tiling.across):
-        columns[i] = i * pixel
-    transform_frames(tiling, patch, frame, frame)
-    while channel < winograd.sources.count:
-        tile.channels = run_in_chunk(winograd, channel, pixel)
-        inputs = moved(inputs_from(winograd, channel, worker), 0, item)
-        for t in range(tiling.depth_points):
-            for i in range(tiling.rows):
-                tile.rows[i] = patch + place_offset(winograd, t, i, 0) + channel
-            tiling.kernels.transform_input(moved(inputs, 0, 0, t), &tile)
-        channel += tile.channels

@@ -18,6 +18,7 @@ include "job.pxi"
 include "winograd_filters.pxi"
 include "winograd_gemm.pxi"
 include "winograd_guards.pxi"
+include "winograd_patch.pxi"
 include "winograd_plan.pxi"
 include "winograd_planar.pxi"
 include "winograd_repair.pxi"
@@ -127,27 +128,35 @@ cdef void store_slab(
 
 
 cdef void store_repaired(
-    const Winograd* winograd, const Outlet* outlet, const real* sums, idx row, idx column
+    const WinogradTiling* tiling, const Outlet* outlet, const TileSums* sums, idx row, idx column
 ) noexcept nogil:
-    """Overwrites the tile in this row and column of the slab."""
-    cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef idx t, y, left = column * tiling.width, span = winograd.span
-    cdef idx run = outlet.rows.channels if outlet.rows.block_step == tiling.lanes else tiling.lanes
+    """Overwrites the tile in this row and column of a slab of a channels-last target."""
+    cdef idx t, y, left = column * tiling.width
     cdef OutputTiles rows = outlet.rows
     rows.x_begin, rows.x_end = max(rows.x_begin, left), min(rows.x_end, left + tiling.width)
     if rows.x_begin >= rows.x_end:
         return
-    cdef View view = whole(rows.x_end - rows.x_begin, run)
+    cdef View view = whole(rows.x_end - rows.x_begin, rows.channels)
     view.row_step = rows.pixel
     for t in range(outlet.t_begin, outlet.t_end):
         move_rows(&rows, outlet, t, row * tiling.height)
         for y in range(rows.y_begin, rows.y_end):
             tiling.job.reorder.scatter(
-                sums + ((t * tiling.height + y) * tiling.width + rows.x_begin - left) * span
-                + outlet.first, run, span, rows.data + y * rows.pitch + rows.x_begin * rows.pixel,
-                rows.block_step, rows.channels // run, &view, False,
+                sums.data + sum_offset(sums, t, y, rows.x_begin - left) + outlet.first, 0,
+                sums.pixel, rows.data + y * rows.pitch + rows.x_begin * rows.pixel, 0, 1, &view,
+                False,
             )
         finish_rows(tiling.job, &rows, False)
+
+
+cdef inline TileSums buffered_sums(const Outlet* outlet, idx row, idx column) noexcept nogil:
+    """Those of the tile in this row and column of a slab that is on its way to a planar target."""
+    cdef const OutputTiles* rows = &outlet.rows
+    return TileSums(
+        data=rows.data + row * rows.height * rows.pitch + column * rows.width * rows.pixel,
+        frame_step=outlet.frame_step, pitch=rows.pitch, pixel=rows.pixel,
+        block_step=rows.block_step,
+    )
 
 
 cdef idx fill_biases(
@@ -238,12 +247,12 @@ cdef void store_span(
     cdef TileSizes* sizes = <TileSizes*>buffer_of(tiling.job, winograd.sizes, worker)
     cdef real* biases = buffer_of(tiling.job, winograd.biases, worker)
     cdef idx bias_step = fill_biases(winograd, biases, tiles_in(tiles), target, channels, worker)
-    cdef idx frame, item, i, t, count, slab = tiles.rows * tiles.columns
+    cdef idx frame, item, row, column, i, t, count, slab = tiles.rows * tiles.columns
     cdef Outlet outlets[MOST_SPAN]
     cdef GridBox box = positions_of(tiling, tiles[0])
     cdef TileRun tile
-    cdef real* sums
-    cdef bint sound
+    cdef TileSums sums
+    cdef bint sound, planar = is_planar(tiling.job.target_layout)
     box.rows = min(box.rows, tiling.geometry.grid[1] - box.y)
     box.columns = min(box.columns, tiling.geometry.grid[2] - box.x)
     for frame in range(tiles.frames):
@@ -254,9 +263,8 @@ cdef void store_span(
         for i in range(count):
             outlets[i].rows.bias = biases + outlets[i].first + (1 + frame * slab) * bias_step
             outlets[i].rows.bias_step = bias_step
-        if is_planar(tiling.job.target_layout) and stream_slab(
-            winograd, outlets[0], outputs, tiles, box, frame * slab, target, channels, sizes, worker
-        ):
+        if planar and stream_slab(winograd, outlets[0], outputs, tiles, box, frame * slab, target,
+                                  channels, sizes, worker):
             outputs = moved(outputs, 0, slab)
             continue
         for i in range(count):
@@ -268,12 +276,16 @@ cdef void store_span(
             elif not verdict_of(winograd, frame * slab + item, worker).needs_repair:
                 continue
             tile = tile_run(winograd, tiles, frame * slab + item, 1, worker)
-            sums = repaired_sums(winograd, &tile, moved(outputs, 0, item), target, channels,
-                                 biases, not sound, worker)
-            for i in range(count):
-                store_repaired(winograd, &outlets[i], sums, item // tiles.columns,
-                               item % tiles.columns)
-        for t in range(outlets[0].t_end if is_planar(tiling.job.target_layout) else 0):
+            row, column = item // tiles.columns, item % tiles.columns
+            if planar:
+                sums = buffered_sums(&outlets[0], row, column)
+            else:  # The target has had its epilogue, so its sums are lost.
+                sums = transform_again(winograd, moved(outputs, 0, item),
+                                       tile.size[0] if sound else 0, channels, biases, worker)
+            repair_tile(winograd, &sums, &tile, target, channels, biases, not sound, worker)
+            for i in range(0 if planar else count):
+                store_repaired(tiling, &outlets[i], &sums, row, column)
+        for t in range(outlets[0].t_end if planar else 0):
             box.t = t
             store_channels(tiling, outlets[0].rows.data + t * outlets[0].frame_step,
                            winograd.results_pitch, winograd.results_block_step, target, channels,

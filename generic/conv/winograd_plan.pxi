@@ -60,6 +60,10 @@ cdef inline Channel channel_at(ChannelOrder order, idx number) noexcept nogil:
     return Channel(inner, number) if order.by_phase else Channel(number, inner)
 
 
+cdef inline idx channel_number(ChannelOrder order, idx plane, idx phase) noexcept nogil:
+    return phase * order.run + plane if order.by_phase else plane * order.run + phase
+
+
 # Where the transformed filters are.
 cdef enum FilterPlace:
     KEPT_FILTERS  # All are among the packed weights, from run to run.
@@ -105,10 +109,13 @@ cdef struct Winograd:
     Buffers sizes, verdicts
     Buffers redone  # of char, by tile and output
     Buffers centres  # by tile and channel
+    Buffers pixels  # rows of places of a box of a planar source, channels-last
+    Buffers copied_rows  # of char: whether each of those has been filled
+    idx pixel_rows
     Buffers patch, sums  # one tile's places and outputs
     idx patch_pixel
     Buffers plain_filters  # of one span, if they are not stored
-    Buffers slot_sums  # of those filters, by channel block and source channel
+    Buffers slot_sums  # of those filters, by channel block and source channel, as the centres want
 
     # Only a run sets these.
     bint cancels_offsets, fell_back
@@ -291,12 +298,16 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
 cdef void reserve_guards(Winograd* winograd, const ConvJob* job) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef idx tiles = tiling.boxes.volume, outputs = tiling.depth * tiling.height * tiling.width
+    cdef GridBox box = places_of(tiling, box_at(&tiling.boxes, 0))
+    winograd.pixel_rows = is_planar(job.source_layout) * box.frames * tiling.depth_points * box.rows
     winograd.patch_pixel = round_up(winograd.sources.count, tiling.lanes)
     winograd.max_abs = buffers_for(job, tiles * tiling.points + QUAD)
     winograd.sizes = buffers_for(job, tiles, sizeof(TileSizes))
     winograd.verdicts = buffers_for(job, tiles, sizeof(Verdict))
     winograd.redone = buffers_for(job, ceil_div(tiles * outputs, sizeof(real)))
     winograd.centres = buffers_for(job, tiles * winograd.patch_pixel)
+    winograd.pixels = buffers_for(job, winograd.pixel_rows * box.columns * winograd.patch_pixel)
+    winograd.copied_rows = buffers_for(job, ceil_div(winograd.pixel_rows, sizeof(real)))
     winograd.patch = buffers_for(job, tiling.points * winograd.patch_pixel)
     winograd.sums = buffers_for(job, outputs * winograd.span)
     cdef idx filters = winograd.sources.count * winograd.span

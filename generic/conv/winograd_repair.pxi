@@ -7,7 +7,7 @@ redone if one of them is not finite, or if even the largest is what is left of f
 from libc.math cimport INFINITY, isnan
 from libc.string cimport memcpy
 
-from .common cimport ceil_div, idx, real
+from .common cimport ceil_div, idx, real, round_up
 from .gemm cimport Gemm, plain_gemm
 
 include "geometry.pxi"
@@ -15,7 +15,7 @@ include "job.pxi"
 include "winograd_filters.pxi"
 include "winograd_gemm.pxi"
 include "winograd_guards.pxi"
-include "winograd_input.pxi"
+include "winograd_patch.pxi"
 include "winograd_plan.pxi"
 include "winograd_tiles.pxi"
 
@@ -45,6 +45,16 @@ cdef struct Omissions:
     TileIndex loud[MOST_PLACES]
 
 
+# Where the sums of one tile and span lie. They hold the bias, but have had no epilogue.
+cdef struct TileSums:
+    real* data
+    idx frame_step, pitch, pixel, block_step
+
+
+cdef inline idx sum_offset(const TileSums* sums, idx t, idx y, idx x) noexcept nogil:
+    return t * sums.frame_step + y * sums.pitch + x * sums.pixel
+
+
 cdef inline idx output_number(const WinogradTiling* tiling, idx t, idx y, idx x) noexcept nogil:
     return (t * tiling.height + y) * tiling.width + x
 
@@ -72,7 +82,7 @@ cdef void list_omissions(
 
 
 cdef void add_omitted_terms(
-    const Winograd* winograd, real* sums, const TileRun* tile, const Omissions* omitted,
+    const Winograd* winograd, const TileSums* sums, const TileRun* tile, const Omissions* omitted,
     const real* patch, Transformed filters, idx channel_blocks, int worker,
 ) noexcept nogil:
     """One GEMM for each slot, whose rows are the pairs of an output and a place that it lacks."""
@@ -85,8 +95,8 @@ cdef void add_omitted_terms(
     cdef TileIndex at
     cdef Gemm gemm = plain_gemm(tiling.job.gemm, 0, channel_blocks, winograd.sources.count)
     read_transformed(tiling.job.gemm, &gemm, filters)
-    gemm.a, gemm.a_rows, gemm.c, gemm.c_rows = patch, &places[0], sums, &outputs[0]
-    gemm.accumulate, gemm.c_lead = True, 0
+    gemm.a, gemm.a_rows, gemm.c, gemm.c_rows = patch, &places[0], sums.data, &outputs[0]
+    gemm.accumulate, gemm.c_vector, gemm.c_lead = True, sums.block_step, 0
     for slot in range(tiling.slots):
         dt = slot
         dx = next_digit(&dt, reach[2])
@@ -97,7 +107,7 @@ cdef void add_omitted_terms(
             t, y, x = at.t + dt, at.y + dy, at.x + dx
             if omitted.everything or max_abs_at(tile, t, y, x):
                 places[gemm.rows] = place_offset(winograd, t, y, x)
-                outputs[gemm.rows] = output_number(tiling, at.t, at.y, at.x) * winograd.span
+                outputs[gemm.rows] = sum_offset(sums, at.t, at.y, at.x)
                 gemm.rows += 1
         for i in range(omitted.loud_count):
             at = omitted.loud[i]
@@ -105,7 +115,7 @@ cdef void add_omitted_terms(
             if (0 <= t < tile.size[0] and 0 <= y < tile.size[1] and 0 <= x < tile.size[2]
                     and not redone[output_number(tiling, t, y, x)]):
                 places[gemm.rows] = place_offset(winograd, at.t, at.y, at.x)
-                outputs[gemm.rows] = output_number(tiling, t, y, x) * winograd.span
+                outputs[gemm.rows] = sum_offset(sums, t, y, x)
                 gemm.rows += 1
         if gemm.rows:
             tiling.job.gemm.multiply(&gemm)
@@ -136,51 +146,63 @@ cdef real sum_over_taps(
 
 
 cdef void redo_nans(
-    const Winograd* winograd, real* sums, const TileRun* tile, const real* patch,
+    const Winograd* winograd, const TileSums* sums, const TileRun* tile, const real* patch,
     Transformed filters, const real* bias, idx target, idx channels,
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef idx t, y, x, i
-    cdef real* pixel
+    cdef idx t, y, x, i, lanes = tiling.lanes
+    cdef real* total
     for t in range(tile.size[0]):
         for y in range(tile.size[1]):
             for x in range(tile.size[2]):
-                pixel = sums + output_number(tiling, t, y, x) * winograd.span
                 for i in range(channels):
-                    if isnan(pixel[i]):
-                        pixel[i] = bias[i] + sum_over_taps(
+                    total = sums.data + (sum_offset(sums, t, y, x) + i // lanes * sums.block_step
+                                         + i % lanes)
+                    if isnan(total[0]):
+                        total[0] = bias[i] + sum_over_taps(
                             winograd, patch + place_offset(winograd, t, y, x),
-                            moved(filters, i // tiling.lanes).data + i % tiling.lanes,
+                            moved(filters, i // lanes).data + i % lanes,
                             channel_at(winograd.targets, target + i).phase,
                         )
 
 
-cdef real* repaired_sums(
-    const Winograd* winograd, const TileRun* tile, Transformed outputs, idx target, idx channels,
-    const real* bias, bint everything, int worker,
+cdef TileSums transform_again(
+    const Winograd* winograd, Transformed outputs, idx frames, idx channels, const real* bias,
+    int worker,
 ) noexcept nogil:
-    """A tile's sums with the bias, by output and channel of the span that starts at `target`.
-
-    `outputs` are the tile's products, which have been transformed along the depth.
-    """
+    """Takes a tile's products, after their transform along the depth, to the worker's sums."""
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef real* sums = buffer_of(tiling.job, winograd.sums, worker)
-    cdef idx i, span = winograd.span, channel_blocks = ceil_div(channels, tiling.lanes)
     cdef TileSizes unused = TileSizes(0, 0)
-    cdef OutputTiles plain = one_output_tile(tiling.height, tiling.width, span, tiling.lanes)
-    plain.channels, plain.bias = channel_blocks * tiling.lanes, bias
-    for i in range(0 if everything else tile.size[0]):
-        plain.data = sums + output_number(tiling, i, 0, 0) * span
+    cdef OutputTiles plain = one_output_tile(tiling.height, tiling.width, winograd.span,
+                                             tiling.lanes)
+    cdef TileSums sums = TileSums(
+        data=buffer_of(tiling.job, winograd.sums, worker), frame_step=tiling.height * plain.pitch,
+        pitch=plain.pitch, pixel=plain.pixel, block_step=plain.block_step,
+    )
+    cdef idx t
+    plain.channels, plain.bias = round_up(channels, tiling.lanes), bias
+    for t in range(frames):
+        plain.data = sums.data + t * sums.frame_step
         tiling.kernels.transform_output(&plain, &outputs, &unused)
         outputs = moved(outputs, 0, 0, 1)
+    return sums
 
+
+cdef void repair_tile(
+    const Winograd* winograd, const TileSums* sums, const TileRun* tile, idx target, idx channels,
+    const real* bias, bint everything, int worker,
+) noexcept nogil:
+    """Completes the sums of the span that starts at `target`, or replaces `everything`."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef idx block, lanes = tiling.lanes, channel_blocks = ceil_div(channels, lanes)
     cdef Omissions omitted
     cdef TileIndex at
     omitted.everything = everything
     list_omissions(winograd, &omitted, tile, worker)
     for at in omitted.redone[:omitted.redone_count]:
-        memcpy(sums + output_number(tiling, at.t, at.y, at.x) * span, bias,
-               plain.channels * sizeof(real))
+        for block in range(channel_blocks):
+            memcpy(sums.data + sum_offset(sums, at.t, at.y, at.x) + block * sums.block_step,
+                   bias + block * lanes, lanes * sizeof(real))
     cdef idx phases = tiling.geometry.source.phases * tiling.geometry.target.phases
     cdef bint has_all_taps = phases * tiling.slots == tiling.job.taps
     cdef idx top = 0, bottom = tiling.rows
@@ -188,9 +210,8 @@ cdef real* repaired_sums(
         top, bottom = tiling.rows, 0
         for at in omitted.loud[:omitted.loud_count]:
             top, bottom = min(top, <idx>at.y), max(bottom, <idx>at.y + 1)
-    cdef const real* patch = gather_tile(winograd, &tile.tiles, top, bottom, worker)
+    cdef const real* patch = gather_tile(winograd, tile, top, bottom, worker)
     cdef Transformed filters = plain_filters_for(winograd, target, channel_blocks, worker)
     add_omitted_terms(winograd, sums, tile, &omitted, patch, filters, channel_blocks, worker)
     if not has_all_taps:
         redo_nans(winograd, sums, tile, patch, filters, bias, target, channels)
-    return sums

@@ -197,9 +197,18 @@ def test_a_sample_has_the_same_bits_beside_any_other(layout, isa, rng):
         assert len(results) == 1
 
 
-# The volume's shape suits tiles that are transformed along the depth. Other tiles take frames as
-# channels, across which an offset cancels no better than in the definition's sums.
-@pytest.mark.parametrize("shape", [(1, 1, 32, 40, (30, 31), 3), (1, 1, 33, 48, (10, 18, 17), 3)])
+# Some tiles take a volume's frames or a stride's phases as channels, and the offset cancels only
+# across those.
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (1, 1, 32, 40, (30, 31), 3),
+        (1, 1, 32, 40, (34, 34), 4, 2),
+        (1, 1, 17, 32, (9, 14, 13), 3),
+        (1, 1, 47, 48, (9, 14, 13), 3),
+        (1, 1, 33, 48, (10, 18, 17), 3),
+    ],
+)
 @pytest.mark.parametrize("layout", [LAST, PLANAR])
 def test_an_offset_under_derivative_filters_needs_no_fallback(shape, layout, dtype, isa, rng):
     layer = Layer("plain", *shape).draw(rng, dtype)
