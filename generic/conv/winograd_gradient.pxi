@@ -83,20 +83,25 @@ cdef GridBoxes evenest_boxes(const WinogradTiling* tiling, idx volume, idx share
 cdef void quickest_blocks(WeightGradient* gradient, idx phases) noexcept nogil:
     """Shrinks the blocks so that the slowest thread finishes soonest.
 
-    A piece transforms the tiles of all its planes, so smaller blocks take more work in all.
+    A piece transforms the tiles of all its planes, so smaller blocks take more work in all. Half a
+    vector of sources spares only the GEMM, and so serves only threads that would otherwise be idle.
     """
     cdef const ConvJob* job = gradient.job
     cdef const Features* costs = costs_of(job.gemm)
     cdef idx lanes = job.gemm.lanes, most_targets = gradient.targets
-    cdef idx unit = lanes if phases == 1 else ceil_div(lanes, phases)
-    cdef idx targets, sources = gradient.sources, turns, channels
+    cdef idx targets, sources = gradient.sources, turns, channels, rows
+    cdef idx unit = ceil_div(lanes, phases)
+    cdef idx most_blocks = ceil_div(job.sources, unit) * ceil_div(job.targets, lanes)
+    if 2 * gradient.shares * most_blocks <= job.threads:
+        unit = ceil_div(unit, 2)
     cdef double time, least = INFINITY
     while sources > 0:
         targets, channels = most_targets, round_up(sources * phases, lanes)
+        rows = min(channels, round_up(sources, unit) * phases)
         while targets > 0:
             turns = ceil_div(gradient.shares * ceil_div(job.sources, sources)
                              * ceil_div(job.targets, targets), job.threads)
-            time = turns * (costs.multiply_adds * channels * round_up(targets, job.gemm.nr)
+            time = turns * (costs.multiply_adds * rows * round_up(targets, job.gemm.nr)
                             + costs.tile_points * (channels + round_up(targets, lanes)))
             if time < 0.95 * least:
                 gradient.sources, gradient.targets, least = sources, targets, time

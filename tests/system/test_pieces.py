@@ -18,4 +18,4 @@ def test_large_jobs_have_a_piece_for_each_of_64_threads():
     # With some vector lengths, a plan finds that a finer cut would repeat more than it gains.
     short = {job: count for job, count in busy.items() if count < THREADS}
     assert len(short) < len(busy) / 8, short
-    assert min(busy.values()) >= THREADS / 2, short
+    assert min(busy.values()) > THREADS / 2, short
