@@ -20,6 +20,7 @@ cdef double BAND_CALL = 150
 cdef double DISTANT_BYTE = 0.035  # the stall for a byte that is not in the thread's own cache
 cdef double CROSSING_BYTE = 0.2  # and what it adds if another core has the byte
 cdef double CLAIMED_BYTE = 0.2  # A byte that is written may first have to leave such a cache.
+cdef double STREAMED_BYTE = 0.3  # Weights that outgrow L2 come no faster, however prefetched.
 cdef double BARRIER = 1500
 
 cdef enum:
@@ -77,8 +78,9 @@ cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
     distant += weights
     if plan.gathers:
         cycles += pixels * channels / lanes * COPIED_VECTOR
-    cdef double excess = (weights + rings) * sizeof(real) / OWN_CACHE - 1
-    return cycles + (distant + spilled * min(max(excess, 0), 1)) * sizeof(real) * DISTANT_BYTE
+    cdef double excess = min(max((weights + rings) * sizeof(real) / OWN_CACHE - 1, 0), 1)
+    return max(cycles + (distant + spilled * excess) * sizeof(real) * DISTANT_BYTE,
+               weights * excess * sizeof(real) * STREAMED_BYTE)
 
 
 cdef inline idx slabs_of(const ChainPlan* plan) noexcept nogil:

@@ -211,7 +211,8 @@ cdef bint count_winograd(
     f.multiply_adds = (tiles * busy * points + repairs * slots) * filters
     f.narrow_multiply_adds = f.multiply_adds * (target_blocks == 1)
     f.tile_points = tiles * points * blocks
-    f.phased_points = tiles * points * (planar_source * source_blocks * (sources > job.sources)
+    cdef bint phased = sources > job.sources and (planar_source or sweep.axis.stride > 1)
+    f.phased_points = tiles * points * (source_blocks * phased
                                         + planar_target * target_blocks * (targets > job.targets))
     f.long_points = f.tile_points * (POINTS - 6 + (shape.rows > POINTS) * (1 + gradient))
     f.depth_points = f.tile_points * (shape.depth_points > 1)
@@ -222,6 +223,8 @@ cdef bint count_winograd(
         f.filter_points, f.guarded_taps = filters * points, filters * slots
     elif not keeps_transformed(job, tiles, bytes_):
         f.filter_points = filters * points * (1 if share else ceil(tiles / LARGE_TILE_BOX))
+        if job.constant_weight and busy == 1 and can_fuse(job, shape.rows, reach, tiles, sources):
+            f.filter_points /= 2  # They never leave L1.
     if not (gradient or job.constant_weight):
         f.reordered_weights = sources * targets * slots * (sources * slots > job.sources * job.taps
                                                            or backward)

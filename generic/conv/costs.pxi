@@ -22,7 +22,7 @@ cdef struct Features:
     double tile_points  # vectors through Winograd's input and output transforms
     double long_points  # the same, times the pairs of points that the two axes have beyond six
     double depth_points  # the tile points that are transformed along the depth too
-    double phased_points  # those of planar arrays whose phases are packed before the transpose
+    double phased_points  # those whose phases are packed from planes, or read at a stride
     double row_points  # vectors through the transforms of row pairs
     double filter_points  # vectors through Winograd's filter transforms
     double guarded_taps  # vectors of its weight's gradient, which are stored, judged and added

@@ -167,6 +167,14 @@ cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_)
             or bytes_ <= SHARED_BYTES and tiles > SMALL_TILE_BOX)
 
 
+cdef inline bint can_fuse(
+    const ConvJob* job, int rows, const idx* reach, double tiles, double sources
+) noexcept nogil:
+    """Whether `multiply_few` suits the shape."""
+    return (tiles <= FEW_TILES and rows == POINTS and sources <= DEEPEST_FUSED
+            and reach[0] == 1 and reach[1] == reach[2] == 3 and not is_planar(job.source_layout))
+
+
 cdef inline double transformed_bytes(const Winograd* winograd) noexcept nogil:
     return (<double>winograd.tiling.points * sizeof(real) * winograd.sources.count
             * winograd.targets.count)
@@ -285,11 +293,8 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
                       or not (owns or winograd.weight_as_is) and tiling.boxes.number > 1):
         winograd.blocked = reserve_packed(job, times(channel_blocks * tiling.lanes, depth))
         winograd.offsets_flag = reserve_packed(job, 1)
-    winograd.fuses_filters = (
-        winograd.blocked >= 0 and tile_count(tiling) <= FEW_TILES and tiling.rows == POINTS
-        and winograd.sources.count <= DEEPEST_FUSED
-        and not is_planar(job.source_layout) and not winograd.lacks
-        and tiling.slots == 9 and tiling.geometry.reach[1] == tiling.geometry.reach[2] == 3
+    winograd.fuses_filters = winograd.blocked >= 0 and not winograd.lacks and can_fuse(
+        job, tiling.rows, tiling.geometry.reach, tile_count(tiling), winograd.sources.count
     )
     winograd.filter_run = buffers_for(job, FILTER_RUN * tiling.slots * tiling.lanes)
     winograd.turned = buffers_for(job, FILTER_RUN * job.taps * tiling.lanes)
