@@ -47,7 +47,8 @@ cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
         bands = ceil_div(rows, stage.band)
         if layer.depthwise:
             vectors = <double>rows * round_up(columns, SLIDING_TILE) * ceil_div(channels, lanes)
-            cycles += vectors * (layer.taps * SLIDING_TERM + STORED_VECTOR) + bands * BAND_CALL
+            cycles += vectors * layer.taps * SLIDING_TERM + layer.phases * (
+                vectors * STORED_VECTOR + bands * BAND_CALL)
             weight = <double>channels * layer.taps
         elif layer.by_dots:
             # With fewer than three outputs, a tile waits for its loads.

@@ -131,7 +131,7 @@ cdef void multiply_groups(
         channel += count
 
 
-cdef void multiply_phase(const Progress* progress, int s, Interval rows, idx phase) noexcept nogil:
+cdef void multiply_phase(const Progress* progress, int s, const Phase* phase) noexcept nogil:
     cdef const ChainPlan* plan = progress.plan
     cdef const Stage* stage = &plan.stages[s]
     cdef const BandedLayer* layer = stage.layer
@@ -139,26 +139,14 @@ cdef void multiply_phase(const Progress* progress, int s, Interval rows, idx pha
     cdef const Rows* target = &progress.images[s + 1]
     cdef const idx* residual = &plan.request.residual.axis[0]
     cdef bint adds = plan.request.has_residual and s == plan.request.count - 1
+    cdef const idx* cell = &phase.cell[0]
+    cdef const idx* corner = &phase.corner[0]
+    cdef idx columns = phase.columns, plane = phase.plane
+    cdef Interval rows = phase.rows
 
-    # Output q of the stage's window lies at q * cell + corner.
-    cdef idx cell[3]
-    cdef idx corner[3]
-    cdef int i
-    for i in range(3):
-        cell[i], corner[i] = layer.axis[i].stride if layer.transposed else 1, 0
-    cdef idx columns = length_of(target.columns)
-    if layer.transposed:
-        unravel(phase, cell[1], cell[2], corner)
-        rows.stop = min(rows.stop, ceil_div(stage.extent[1] - corner[1], cell[1]))
-        columns = min(columns,
-                      ceil_div(stage.extent[2] - corner[2], cell[2]) - target.columns.start)
-    cdef idx plane = progress.plane * cell[0] + corner[0]
-    if columns <= 0 or plane >= stage.extent[0]:
-        return
-
-    cdef idx first_tap = layer.phase_starts[phase]
+    cdef idx first_tap = layer.phase_starts[phase.number]
     cdef Gemm gemm = plain_gemm(plan.gemm, 0, 0,
-                                (layer.phase_starts[phase + 1] - first_tap) * layer.inputs)
+                                (layer.phase_starts[phase.number + 1] - first_tap) * layer.inputs)
     gemm.a_steps = stage.steps + first_tap * layer.inputs if stage.steps else NULL
     gemm.a_row = stage.axis[2].stride * source.strides.axis[2]
     gemm.c_row = cell[2] * target.strides.axis[2]
@@ -194,10 +182,4 @@ cdef void multiply_phase(const Progress* progress, int s, Interval rows, idx pha
             continue
         if not stage.ring_size and is_distant(plan.request.size, inputs_of(layer)):
             prefetch_pixels(plan.gemm, &gemm, length_of(target.channels))
-        multiply_groups(progress, stage, &gemm, phase, target.channels)
-
-
-cdef void multiply_band(const Progress* progress, int s, Interval rows) noexcept nogil:
-    cdef idx phase
-    for phase in range(progress.plan.stages[s].layer.phases):
-        multiply_phase(progress, s, rows, phase)
+        multiply_groups(progress, stage, &gemm, phase.number, target.channels)

@@ -68,9 +68,9 @@ cdef class KeptLayer(Kept):
         for i, (kernel, step, before, gap, *rest) in enumerate(options.T.tolist(), 3 - self.axes):
             layer.axis[i] = sliding(kernel, step, before, gap)
             layer.axis[i].pad_end, layer.adjustment[i], layer.upsampling[i] = rest
-        depthwise = layer.inputs == layer.outputs == 1 and not transposed
-        if pools and not depthwise:
-            raise ValueError("only a depthwise layer can pool")
+        depthwise = layer.inputs == layer.outputs == 1
+        if pools and (transposed or not depthwise):
+            raise ValueError("only a depthwise layer can pool, and not a transposed one")
         layer.pools, layer.is_finite = pools, pools or depthwise and np.isfinite(weight).all()
         self.state.function = self.memory.state.function = "convolution"
         create_layer(&self.state, layer)

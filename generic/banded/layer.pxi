@@ -82,7 +82,7 @@ cdef void create_layer(State* state, BandedLayer* layer) noexcept nogil:
     cdef const Axis* axis
     cdef int i
     layer.taps, layer.phases = 1, 1
-    layer.depthwise = layer.inputs == 1 and layer.outputs == 1 and not layer.transposed
+    layer.depthwise = layer.inputs == 1 and layer.outputs == 1
     for i in range(ISA_COUNT):
         layer.packed[i] = NULL
     for i in range(3):
@@ -106,7 +106,8 @@ cdef void create_layer(State* state, BandedLayer* layer) noexcept nogil:
         and FEWEST_IN_LANES <= layer.inputs <= LONGEST_DOTS // layer.axis[2].kernel
         and layer.axis[0].kernel * layer.axis[1].kernel <= MOST_DOTS)
     # A zero of the padding still counts if its weight is infinite or NaN.
-    layer.skips_padding = layer.depthwise and layer.border == ZERO_BORDER and layer.is_finite
+    layer.skips_padding = (layer.depthwise and layer.border == ZERO_BORDER
+                           and (layer.is_finite or layer.transposed))
     layer.phase_starts = <idx*>scratch(state, layer.phases + 1 + layer.taps, sizeof(idx))
     if layer.phase_starts:
         layer.tap_order = layer.phase_starts + layer.phases + 1

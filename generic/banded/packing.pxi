@@ -61,6 +61,21 @@ cdef void pack_phase(
                     filters[input * outputs * layer.taps + order[tap]])
 
 
+cdef void pack_depthwise_phase(
+    const BandedLayer* layer, real* to, const real* weight, idx lanes, idx phase
+) noexcept nogil:
+    """The later a tap of a transposed layer, the earlier its input, so the taps are reversed."""
+    cdef const idx* order = layer.tap_order + layer.phase_starts[phase]
+    cdef idx taps = layer.phase_starts[phase + 1] - layer.phase_starts[phase], column, tap
+    cdef const real* filter_
+    to += layer.phase_starts[phase] * round_up(layer.groups, lanes)
+    for column in range(round_up(layer.groups, lanes) if layer.groups > lanes else layer.groups):
+        filter_ = weight + channel_in(column, layer.groups, lanes) * layer.taps
+        for tap in range(taps):
+            to[(column // lanes * taps + tap) * lanes + column % lanes] = (
+                filter_[order[taps - 1 - tap]])
+
+
 cdef inline idx panel_width(const BandedLayer* layer, const GemmKernels* gemm) noexcept nogil:
     return gemm.lanes if layer.depthwise else 1 if layer.by_dots else gemm.nr
 
@@ -86,7 +101,10 @@ cdef void pack_layer(State* owner, BandedLayer* layer, const real* weight, int i
     cdef idx lanes = min(width, gemm.lanes)
     if layer.depthwise and layer.groups < lanes:  # The kernel loads the spare lanes too.
         memset(packed, 0, size * sizeof(real))
-    if layer.depthwise:
+    if layer.depthwise and layer.transposed:
+        for phase in range(layer.phases):
+            pack_depthwise_phase(layer, packed, weight, lanes, phase)
+    elif layer.depthwise:
         pack_panels(reorder, packed, weight, layer.groups, 1, layer.taps, width, lanes)
     for group in range(0 if layer.depthwise else layer.groups):
         for phase in range(layer.phases):

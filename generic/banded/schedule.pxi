@@ -35,15 +35,19 @@ cdef void supply(Progress* progress, int s, Interval rows) noexcept nogil:
 cdef void compute(Progress* progress, int s, Interval rows) noexcept nogil:
     """Computes these rows of stage s, band by band."""
     cdef const Stage* stage = &progress.plan.stages[s]
-    cdef idx height = even_share(length_of(rows), stage.band)
+    cdef idx number, height = even_share(length_of(rows), stage.band)
+    cdef Phase phase
     cdef Interval band = Interval(rows.start, rows.start)
     while band.stop < rows.stop:
         band = Interval(band.stop, min(band.stop + height, rows.stop))
         supply(progress, s, read_by(stage, 1, band))
-        if stage.layer.depthwise:
-            slide_band(progress, s, band)
-        else:
-            multiply_band(progress, s, band)
+        for number in range(stage.layer.phases):
+            if not find_phase(&phase, progress, s, band, number):
+                continue
+            if stage.layer.depthwise:
+                slide_phase(progress, s, &phase)
+            else:
+                multiply_phase(progress, s, &phase)
 
 
 cdef inline Interval take_part(idx* number, idx total, idx size) noexcept nogil:

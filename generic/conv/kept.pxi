@@ -154,7 +154,7 @@ cdef class KeptConvolution(Kept):
         """Gives a schedule its packing of the constant weight, and any array that its runs read."""
         cdef const ConvJob* job = &schedule.job
         cdef Panels panels = panels_of(schedule)
-        cdef idx width = panels.width, step = panels.run * width
+        cdef idx width = panels.width, run = panels.slots * width
         if not (width and find_packing(self.convolution, schedule)):
             weight = np.require(self.weight, requirements="CA")
             data = elements_of("weight", weight, weight.size, False)
@@ -166,11 +166,13 @@ cdef class KeptConvolution(Kept):
                 self.weight = kept.weight = weight
                 kept.arrays.weight = data
         if width:
-            shape = (job.groups, ceil_div(job.targets, width), width, job.sources,
-                     job.taps // panels.run, panels.run)
-            steps = (schedule.chosen.packed_size, job.sources * job.taps * width, 1, step,
-                     job.sources * step, width)
+            shape = (job.groups, ceil_div(job.targets, width), width, job.sources, panels.runs,
+                     panels.slots)
+            steps = (run, job.sources * run) if panels.by_run else (panels.runs * run, run)
+            steps = (schedule.chosen.packed_size, job.sources * panels.runs * run, 1, *steps, width)
             kept.panels = array_in(self.memory, schedule.chosen.kept, sizeof(real), shape, steps)
+        if panels.taps:
+            kept.panel_taps = [panels.taps[i] for i in range(panels.runs * panels.slots)]
         return 0
 
     def target_shape(self, source) -> tuple:
@@ -261,10 +263,11 @@ cdef class KeptConvolutionPlan(Runnable):
     """What `KeptConvolution.reshape` returns.
 
     If packing only rearranges a constant weight, `panels` shows it as an array of shape (groups,
-    panels, filters, inputs, *taps). Otherwise it is None.
+    panels, filters, inputs, *slots). Otherwise it is None. `panel_taps` lists the tap in each slot,
+    or -1 for a spare one, unless the slots are just the taps in order.
     """
 
-    cdef readonly object panels
+    cdef readonly object panels, panel_taps
     cdef object weight  # a constant one that runs read where it lies
     cdef tuple referents  # what the pointers lead into
     cdef const ConvolutionPlan* plan

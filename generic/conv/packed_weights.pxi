@@ -82,19 +82,26 @@ cdef void pack_constant_weight(
     convolution.packed, schedule.chosen.kept = packed, <real*>packed + LINE
 
 
-# A packing that only rearranges the weight. A panel has `width` filters side by side. Down it goes
-# the first run of taps for each plane, then the second run, and so on.
+# A packing that only rearranges the weight. A panel has `width` filters side by side. Down it, each
+# plane has some runs of `slots`, which hold its taps and perhaps zeros.
 cdef struct Panels:
-    idx width, run
+    idx width, runs, slots
+    bint by_run  # whether the first runs of all the planes come before the second
+    const idx* taps  # the tap in each slot of each run or else -1, or NULL if they are in order
 
 
 cdef Panels panels_of(const GroupSchedule* schedule) noexcept nogil:
     """The width is 0 for any other packing. Otherwise a run reads nothing else of the weight."""
     cdef const ConvJob* job = &schedule.job
     cdef const Winograd* winograd = &schedule.chosen.plan.winograd
-    if schedule.chosen.algorithm == IMPLICIT_GEMM and job.direction == FORWARD:
-        return Panels(width=job.gemm.nr, run=job.taps)
-    if schedule.chosen.algorithm == WINOGRAD and winograd.blocked >= 0 and winograd.taps_in_order:
-        return Panels(width=job.gemm.lanes,
-                      run=job.taps if winograd.weight_as_is else winograd.tiling.slots)
-    return Panels(width=0, run=0)
+    cdef Panels panels = Panels(width=0, runs=1, slots=job.taps, by_run=False, taps=NULL)
+    if job.direction != FORWARD:
+        return panels
+    if schedule.chosen.algorithm == IMPLICIT_GEMM:
+        panels.width = job.gemm.nr
+    elif schedule.chosen.algorithm == WINOGRAD and winograd.blocked >= 0:
+        panels.width, panels.runs = job.gemm.lanes, winograd.tiling.geometry.source.phases
+        panels.slots, panels.by_run = winograd.tiling.slots, winograd.sources.by_phase
+        if not winograd.taps_in_order:
+            panels.taps = winograd.tiling.taps
+    return panels

@@ -16,6 +16,8 @@ from thnn_cy.graph.epilogue import ACTIVATIONS, Epilogue
 
 CHANNELS_LAST = [name for name in ARRANGEMENTS if "last" in name]
 
+KINDS = ["pointwise", "dense", "depthwise", "transposed", "transposed depthwise"]
+
 
 def run_chain(layers, x, residual=None, gate=None, arrangement="channels-last with gaps"):
     kept, shape = [layer.kept() for layer in layers], x.shape
@@ -44,7 +46,7 @@ def check_chain(rng, layers, shape, arrangement=None):
     return x, extras, y
 
 
-@pytest.mark.parametrize("kind", ["pointwise", "dense", "depthwise", "transposed"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_layer_matches_its_definition(kind, dtype, isa, rng):
     for _ in range(25):
         shape = draw_shape(rng)
@@ -230,7 +232,7 @@ def test_maxima_leave_out_the_padding_and_keep_nan(dtype, isa, rng):
 
 
 @pytest.mark.parametrize("layout", [fortran, sliced, reversed_strides, broadcast])
-@pytest.mark.parametrize("kind", ["pointwise", "dense", "depthwise", "transposed"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_input_may_have_any_strides(kind, layout, dtype, rng):
     for _ in range(5):
         x = normal(rng, draw_shape(rng), dtype)
@@ -239,7 +241,7 @@ def test_the_input_may_have_any_strides(kind, layout, dtype, rng):
             assert_close(run_chain(layers, view), definition(layers, view))
 
 
-@pytest.mark.parametrize("kind", ["pointwise", "dense", "depthwise", "transposed"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_sample_does_not_depend_on_the_others(kind, dtype, rng):
     x = Arranged(normal(rng, (3, 12, 9, 11), dtype), "channels-last").array
     x[0] = np.nan

@@ -31,6 +31,10 @@ def convolution(stride=1, groups=1):
     return layer
 
 
+def planar_stem(x, weight):
+    return Convolution((Window(7, 2, 3, 3),) * 2)(x, weight)
+
+
 def transposed(x, weight):
     return TransposedConvolution((Window(2, 2),) * 2, (0, 0))(x, weight)
 
@@ -52,7 +56,10 @@ LAYERS = {
     "3x3": (convolution(), (1, 24, 26, 80), (96, 80, 3, 3), True),
     "3x3, odd": (convolution(), (1, 24, 26, 67), (83, 67, 3, 3), False),
     "3x3, grouped": (convolution(groups=2), (1, 24, 26, 128), (128, 64, 3, 3), True),
-    "strided": (convolution(2), (1, 30, 30, 48), (48, 48, 3, 3), False),
+    "strided": (convolution(2), (1, 30, 30, 48), (48, 48, 3, 3), True),
+    "strided 5x5": (convolution(2), (1, 60, 60, 48), (48, 48, 5, 5), True),
+    "strided 7x7, planar": (planar_stem, (1, 4, 96, 96), (64, 4, 7, 7), True),
+    "long": (convolution(), (1, 600, 96), (96, 96, 11), True),
     "3x3x3": (convolution(), (1, 6, 12, 12, 32), (48, 32, 3, 3, 3), True),
     "5x5x5": (convolution(), (1, 3, 12, 12, 24), (32, 24, 5, 5, 5), True),
     "depthwise": (convolution(groups=200), (1, 8, 8, 200), (200, 1, 7, 7), False),

@@ -114,9 +114,9 @@ def draw_window(rng, size, transposed=False):
 def draw_layer(rng, dtype, kind, shape, first=True):
     """A layer for an input of this shape. One that is not `first` can follow another in a chain."""
     inputs, size = shape[1], shape[2:]
-    kernel, options = draw_window(rng, size, kind == "transposed")
+    kernel, options = draw_window(rng, size, "transposed" in kind)
     groups, outputs = 1, int(rng.choice([1, 3, 8, 16, 21, 24, 40, 70]))
-    if kind == "depthwise":
+    if "depthwise" in kind:
         groups = outputs = inputs
     elif rng.random() < 0.25:
         groups = int(rng.choice([n for n in range(1, inputs + 1) if inputs % n == 0]))
@@ -128,7 +128,7 @@ def draw_layer(rng, dtype, kind, shape, first=True):
         kernel[0] = 1
         for name, values in options.items():
             values[0] = not name.startswith("pad")
-    if first and kind != "transposed" and rng.random() < 0.3:
+    if first and "transposed" not in kind and rng.random() < 0.3:
         options["mode"] = str(rng.choice(list(NUMPY_MODES)))
         options["upsampling"] = rng.choice([1, 1, 2, 3], len(size))
     return make_layer(rng, dtype, inputs, outputs, tuple(kernel), groups=groups, **options)

@@ -101,7 +101,7 @@ def fastest_route(layer: Layer, x: Value, y: Value, given: Order) -> Route:
     best = Route(time / CYCLES_PER_NANOSECOND + reordering_time(y, written, usual_order(y)))
     depthwise = layer.groups == x.shape[1] == y.shape[1]
     pointwise = layer.groups == 1 and all(window.kernel == 1 for window in layer.windows)
-    if (depthwise or pointwise) and layer.extra is None and given == usual_order(y) == last:
+    if (depthwise or (pointwise and layer.extra is None)) and given == usual_order(y) == last:
         return best
     if any(n >= window.stride for n, window in zip(layer.extra or (), layer.windows, strict=False)):
         return best  # The general engine lengthens an output by less than a stride.
@@ -170,7 +170,7 @@ def schedule_layer(scheduler: Scheduler, node: Value, layer: Layer) -> bool:
         views = [scheduler.read(x, source, Fit.IMAGES)]
         views += result_views(scheduler, layer, node, target)
         plan = layer.general().reshape(*stand_ins(views), layer.epilogue)
-        rely_on(layer.weight.elements, plan.panels)
+        rely_on(layer.weight.elements, plan.panels, plan.panel_taps)
         scheduler.run(plan, *filter(None, views))
     else:
         schedule_chain(scheduler, node, [layer])

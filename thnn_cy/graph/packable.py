@@ -7,7 +7,7 @@ occasions that need it again, such as a pickle or an input shape that takes anot
 import math
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -21,13 +21,28 @@ def seen_through(view: View, array: Array) -> Array:
     return as_strided(array, view.shape, [step * array.itemsize for step in view.strides])
 
 
+class Packing(NamedTuple):
+    """The panels of what a view of a storage shows. `rely_on` describes them."""
+
+    view: View
+    panels: Array
+    taps: list[int] | None
+
+    def filters(self) -> Array:
+        groups, _, _, inputs, *slots = self.panels.shape
+        filters = self.panels.reshape(groups, -1, inputs, math.prod(slots))
+        if self.taps:
+            filters = filters[..., np.argsort(self.taps)[self.taps.count(-1) :]]
+        return filters[:, : self.view.shape[0] // groups].reshape(self.view.shape)
+
+
 class Storage:
     """The elements of a C-ordered array, which all the views of it share. Threads may share it."""
 
     def __init__(self, array: Array) -> None:
         self.shape = array.shape
         self.given: Array | None = self.remember(array)
-        self.packed: tuple[View, Array] | None = None  # A view, and the panels of what it shows.
+        self.packed: Packing | None = None
 
     def remember(self, array: Array) -> Array:
         """Makes an array that stays alive as long as any view of it does, and can be found again.
@@ -42,10 +57,9 @@ class Storage:
         if (array := self.in_use()) is not None:
             return array
         assert self.packed
-        view, panels = self.packed
-        groups, array = len(panels), np.empty(self.shape, view.dtype)
-        filters = panels.reshape(groups, -1, math.prod(view.shape[1:]))
-        seen_through(view, array)[...] = filters[:, : view.shape[0] // groups].reshape(view.shape)
+        packed = self.packed
+        array = np.empty(self.shape, packed.view.dtype)
+        seen_through(packed.view, array)[...] = packed.filters()
         return self.remember(array)
 
 
@@ -90,12 +104,13 @@ def packable(array: Array) -> Elements:
     return Packable(Storage(array), new_view(array.shape, array.dtype, planar(array.ndim)))
 
 
-def rely_on(weight: Elements | None, panels: Array | None) -> None:
+def rely_on(weight: Elements | None, panels: Array | None, taps: list[int] | None = None) -> None:
     """Lets go of the given array of a weight, if its packing is one that can restore it.
 
-    The *panels* are a view of the packing, of shape (groups, panels, filters, *depth). Each group's
-    last panel may have filters to spare.
+    The *panels* are a view of the packing, of shape (groups, panels, filters, inputs, *slots). Each
+    group's last panel may have filters to spare. The slots hold the taps in order, unless `taps`
+    lists the tap in each, with -1 for a spare one.
     """
     if isinstance(weight, Packable) and panels is not None:
-        weight.storage.packed = weight.view, panels
+        weight.storage.packed = Packing(weight.view, panels, taps)
         weight.storage.given = None
