@@ -38,19 +38,24 @@ cdef void multiply_span(
     const Winograd* winograd, Transformed outputs, idx items, idx target, idx channels, int worker
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef idx depth, source = 0, channel_blocks = ceil_div(channels, tiling.lanes)
+    cdef idx t, depth, source, channel_blocks = ceil_div(channels, tiling.lanes)
     while winograd.fuses_filters and channel_blocks >= FEW_BLOCKS:
         multiply_few_tiles(winograd, outputs, items, target, worker)
         outputs, target = moved(outputs, FEW_BLOCKS), target + FEW_BLOCKS * tiling.lanes
         channel_blocks -= FEW_BLOCKS
-    while channel_blocks and source < winograd.sources.count:
-        depth = run_in_chunk(winograd, source, winograd.sources.count)
-        multiply_by_filters(
-            tiling, outputs, inputs_from(winograd, source, worker),
-            filters_for(winograd, target, channel_blocks, source, depth, worker), items,
-            channel_blocks, depth, winograd.lacks + source if winograd.lacks else NULL, source > 0,
-        )
-        source += depth
+    # One frame of a volume's filters and products fits the cache, where all would not.
+    for t in range(tiling.depth_points if channel_blocks else 0):
+        source = 0
+        while source < winograd.sources.count:
+            depth = run_in_chunk(winograd, source, winograd.sources.count)
+            multiply_by_filters(
+                tiling, moved(outputs, 0, 0, t),
+                moved(inputs_from(winograd, source, worker), 0, 0, t),
+                filters_for(winograd, target, channel_blocks, source, depth, t, worker), items,
+                channel_blocks, depth, winograd.lacks + source if winograd.lacks else NULL,
+                source > 0,
+            )
+            source += depth
 
 
 cdef inline bint finishes_boxes(const WinogradTiling* tiling) noexcept nogil:

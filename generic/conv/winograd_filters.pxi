@@ -126,34 +126,62 @@ cdef inline UpcomingFilters upcoming_filters(
     return upcoming
 
 
+cdef void transform_run(
+    const Winograd* winograd, Transformed to, const real* plain, idx count, idx t,
+    const UpcomingFilters* upcoming, int worker,
+) noexcept nogil:
+    """Makes frame t of the points of at most FILTER_RUN plain filters."""
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef const idx* reach = &tiling.geometry.reach[0]
+    cdef Patches patches = Patches(data=<real*>plain, count=count, height=reach[1], width=reach[2],
+                                   step=reach[1] * reach[2] * tiling.lanes,
+                                   pitch=reach[2] * tiling.lanes)
+    if tiling.depth_points > 1:
+        patches.data = buffer_of(tiling.job, winograd.sliced, worker)
+        tiling.kernels.transform_slices(patches.data, plain, count, patches.step,
+                                        tiling.depth_points, t)
+    tiling.kernels.transform_filter(to, &patches, upcoming,
+                                    buffer_of(tiling.job, tiling.work, worker))
+
+
 cdef void transform_filters(
     const Winograd* winograd, Transformed to, idx target, idx source, idx sources, int worker
 ) noexcept nogil:
     """Takes the filters from `sources` channels to the channel block that starts at `target`."""
     cdef const WinogradTiling* tiling = &winograd.tiling
-    cdef const idx* reach = &tiling.geometry.reach[0]
     cdef real* plain = buffer_of(tiling.job, winograd.filter_run, worker)
-    cdef idx t, stop = source + sources
+    cdef idx t, count, stop = source + sources
     cdef UpcomingFilters upcoming
-    cdef Patches patches = Patches(data=NULL, count=0, step=tiling.slots * tiling.lanes,
-                                   pitch=reach[2] * tiling.lanes, height=reach[1], width=reach[2])
     while source < stop:
-        patches.count = min(<idx>FILTER_RUN, stop - source)
+        count = min(<idx>FILTER_RUN, stop - source)
         if winograd.blocked >= 0:
             plain = stored_filters(winograd, target, source)
         else:
-            block_filters(winograd, plain, target, source, patches.count, worker)
-        if source + patches.count < stop or sources < FILTER_RUN:
-            upcoming = upcoming_filters(winograd, target, source + patches.count)
+            block_filters(winograd, plain, target, source, count, worker)
+        if source + count < stop or sources < FILTER_RUN:
+            upcoming = upcoming_filters(winograd, target, source + count)
         else:
             upcoming = upcoming_filters(winograd, target + tiling.lanes, stop - sources)
-        for t in range(reach[0]):
-            patches.data = plain + t * reach[1] * patches.pitch
-            tiling.kernels.transform_filter(moved(to, 0, 0, t), &patches, &upcoming,
-                                            buffer_of(tiling.job, tiling.work, worker))
-        transform_depth(tiling, FILTER_TRANSFORM, reach[0], to, 1, patches.count)
-        to = moved(to, 0, patches.count)
-        source += patches.count
+        for t in range(tiling.depth_points):
+            transform_run(winograd, moved(to, 0, 0, t), plain, count, t, &upcoming, worker)
+        to = moved(to, 0, count)
+        source += count
+
+
+cdef void transform_frame_of_filters(
+    const Winograd* winograd, Transformed to, Transformed plain, idx sources, idx t, int worker
+) noexcept nogil:
+    """The same for frame t alone, from the plain filters of a channel block."""
+    cdef idx count
+    cdef const real* next_block = moved(plain, 1).data
+    cdef UpcomingFilters upcoming = UpcomingFilters(data=NULL, step=plain.item_step,
+                                                    lane_step=winograd.tiling.slots)
+    while sources:
+        count = min(<idx>FILTER_RUN, sources)
+        sources -= count
+        upcoming.data = moved(plain, 0, count).data if sources else next_block
+        transform_run(winograd, to, plain.data, count, t, &upcoming, worker)
+        to, plain = moved(to, 0, count), moved(plain, 0, count)
 
 
 cdef inline Transformed shared_filters(
@@ -171,16 +199,23 @@ cdef inline Transformed shared_filters(
 
 
 cdef Transformed filters_for(
-    const Winograd* winograd, idx target, idx channel_blocks, idx source, idx sources, int worker
+    const Winograd* winograd, idx target, idx channel_blocks, idx source, idx sources, idx t,
+    int worker,
 ) noexcept nogil:
-    """The transformed filters between a chunk and a span."""
+    """Frame t of the transformed filters between a chunk and a span."""
     if winograd.filter_place != PASSING_FILTERS:
-        return shared_filters(winograd, target, source, worker)
-    cdef Transformed filters = transformed_of(&winograd.tiling, winograd.filters, worker)
+        return moved(shared_filters(winograd, target, source, worker), 0, 0, t)
+    cdef const WinogradTiling* tiling = &winograd.tiling
+    cdef Transformed plain, filters = transformed_of(tiling, winograd.filters, worker)
     cdef idx block
     for block in range(channel_blocks):
-        transform_filters(winograd, moved(filters, block), target + block * winograd.tiling.lanes,
-                          source, sources, worker)
+        if tiling.depth_points == 1:
+            transform_filters(winograd, moved(filters, block), target + block * tiling.lanes,
+                              source, sources, worker)
+        else:  # The frames share one packing.
+            plain = plain_filters_for(winograd, target, channel_blocks, worker)
+            transform_frame_of_filters(winograd, moved(filters, block), moved(plain, block, source),
+                                       sources, t, worker)
     return filters
 
 

@@ -57,7 +57,7 @@ cdef void list_channels(idx* offsets, idx channels, idx lanes, idx block_step) n
 
 
 cdef inline int edges_of(const WinogradTiling* tiling, idx point) noexcept nogil:
-    return (LAST_ROW * (point // tiling.across % tiling.rows == tiling.rows - 1)
+    return (LAST_ROW * (point // tiling.across == tiling.rows - 1)
             | LAST_COLUMN * (point % tiling.across == tiling.across - 1))
 
 
@@ -67,13 +67,14 @@ cdef void multiply_by_filters(
 ) noexcept nogil:
     """outputs(tile, target) [+]= the sum of inputs(tile, source) * filters(source, target).
 
-    There are at most MOST_CHANNELS sources. `lacks` is NULL, or has the flags of each.
+    It takes one frame of points. There are at most MOST_CHANNELS sources. `lacks` is NULL, or has
+    the flags of each.
     """
     cdef const GemmKernels* kernels = tiling.job.gemm
     cdef Gemm gemm = point_gemm(kernels, outputs, filters, tiles, channel_blocks, sources, add)
     cdef idx a_steps[MOST_CHANNELS]
     cdef idx b_steps[MOST_CHANNELS]
-    cdef idx point, points, source
+    cdef idx point, points, source, frame = tiling.rows * tiling.across
     cdef int edges
     gemm.a_row = inputs.item_step
     if filters.item_step > kernels.lanes:  # They are in panels.
@@ -82,7 +83,7 @@ cdef void multiply_by_filters(
         gemm.a_steps = &a_steps[0]
         list_channels(a_steps, sources, kernels.lanes, inputs.block_step)
     if not lacks:
-        multiply_at(kernels, &gemm, outputs, inputs, filters, 0, tiling.points)
+        multiply_at(kernels, &gemm, outputs, inputs, filters, 0, frame)
         return
     for edges in range(4):
         if edges:
@@ -92,7 +93,7 @@ cdef void multiply_by_filters(
             a_steps[gemm.depth], b_steps[gemm.depth] = a_steps[source], source * filters.item_step
             gemm.depth += not lacks[source] & edges
         point = 0
-        while point < tiling.points and (gemm.depth or not add):
+        while point < frame and (gemm.depth or not add):
             points = 1 if point % tiling.across else tiling.across - 1
             if edges_of(tiling, point) == edges:
                 multiply_at(kernels, &gemm, outputs, inputs, filters, point, points)

@@ -136,12 +136,13 @@ cdef void plan_winograd_gradient(
         quickest_blocks(gradient, phases)
     reserve_sums(gradient, guarded=True)
 
-    cdef idx channels = gradient.sources * phases
+    cdef idx channels = gradient.sources * phases, targets = gradient.targets
+    cdef idx frames = tiling.depth_points
     tiles = tiling.boxes.volume
-    winograd.inputs = transformed_buffers(tiling, steps_by_block(tiling, channels, tiles))
-    winograd.outputs = transformed_buffers(tiling, steps_by_block(tiling, gradient.targets, tiles))
-    winograd.filters = transformed_buffers(tiling,
-                                           steps_by_block(tiling, gradient.targets, channels))
+    winograd.inputs = transformed_buffers(tiling, steps_by_block(tiling, channels, tiles), frames)
+    winograd.outputs = transformed_buffers(tiling, steps_by_block(tiling, targets, tiles), frames)
+    winograd.filters = transformed_buffers(tiling, steps_by_block(tiling, targets, channels),
+                                           frames)
     winograd.has_plain_taps = phases == 1 and has_taps_in_order(tiling)
     winograd.taps_by_channel = buffers_for(job, channels * tiling.slots * tiling.lanes)
     winograd.terms = buffers_for(job, channels * gradient.pitch)

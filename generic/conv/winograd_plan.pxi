@@ -68,7 +68,7 @@ cdef inline idx channel_number(ChannelOrder order, idx plane, idx phase) noexcep
 cdef enum FilterPlace:
     KEPT_FILTERS  # All are among the packed weights, from run to run.
     OWN_FILTERS  # In each run, each worker transforms them all into its own buffer.
-    PASSING_FILTERS  # A piece transforms those of one span and chunk at a time.
+    PASSING_FILTERS  # A piece transforms those of one span, chunk and frame at a time.
 
 
 cdef struct WinogradProgress:
@@ -97,6 +97,7 @@ cdef struct Winograd:
     TransformedBuffers inputs, outputs
     TransformedBuffers filters  # The offset of kept ones counts from `job.packed`.
     Buffers filter_run, progress
+    Buffers sliced  # one frame of a run of filters, after their transform along the depth
     Buffers turned  # the kernels of a run of source planes, with target planes in the lanes
     Buffers ring  # a tile's height of rows of a channels-last volume, by row and frame
     idx ring_pitch
@@ -286,7 +287,7 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
     else:
         winograd.filter_place = PASSING_FILTERS
         winograd.filters = transformed_buffers(
-            tiling, steps_by_block(tiling, winograd.span, winograd.chunk)
+            tiling, steps_by_block(tiling, winograd.span, winograd.chunk), 1
         )
     winograd.blocked = -1
     if not keeps and (job.constant_weight
@@ -297,6 +298,7 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
         job, tiling.rows, tiling.geometry.reach, tile_count(tiling), winograd.sources.count
     )
     winograd.filter_run = buffers_for(job, FILTER_RUN * tiling.slots * tiling.lanes)
+    winograd.sliced = buffers_for(job, FILTER_RUN * tiling.slots // 3 * tiling.lanes)
     winograd.turned = buffers_for(job, FILTER_RUN * job.taps * tiling.lanes)
 
 
@@ -342,7 +344,7 @@ cdef void plan_winograd(
         tiling,
         steps_by_block(tiling, room, tiles) if is_planar(job.source_layout)
         else steps_by_item(tiling, room, tiles),
-        ceil_div(sources, winograd.chunk),
+        ceil_div(sources, winograd.chunk) * tiling.depth_points,
     )
     winograd.ring_pitch = odd_lines((tiling.boxes.size[2] * tiling.width + POINTS)
                                     * round_up(job.sources, tiling.lanes))
@@ -352,7 +354,7 @@ cdef void plan_winograd(
     room = min(winograd.span, winograd.targets.count)
     winograd.outputs = transformed_buffers(
         tiling, steps_by_block(tiling, room, tiles) if is_planar(job.target_layout)
-        else steps_by_item(tiling, room, tiles),
+        else steps_by_item(tiling, room, tiles), tiling.depth_points,
     )
     winograd.results_pitch = odd_lines(tiling.boxes.size[2] * tiling.width * tiling.lanes)
     winograd.results_block_step = odd_lines(tiling.depth * tiling.boxes.size[1] * tiling.height

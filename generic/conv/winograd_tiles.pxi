@@ -94,6 +94,8 @@ cdef extern from "conv/winograd.h" nogil:
         bint transform_output(const OutputTiles* to, const Transformed* source,
                               TileSizes* sizes) nogil
         void transform_frames(real* to, idx frame_step, const InputFrames* source) nogil
+        void transform_slices(real* to, const real* source, idx count, idx length, int points,
+                              idx t) nogil
         void transform_depth(Transformed data, const DepthTransform* how, TileSizes* sizes) nogil
         real max_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
         real min_of_rectangle(const real* max_abs, idx pitch, idx rows, idx columns) nogil
@@ -303,9 +305,9 @@ cdef inline Transformed steps_by_item(
 
 
 cdef TransformedBuffers transformed_buffers(
-    const WinogradTiling* tiling, Transformed steps, idx copies=1
+    const WinogradTiling* tiling, Transformed steps, idx frames
 ) noexcept nogil:
-    cdef idx size = times(steps.point_step, tiling.points * copies)
+    cdef idx size = times(steps.point_step, tiling.rows * tiling.across * frames)
     return TransformedBuffers(steps=steps, memory=buffers_for(tiling.job, size))
 
 

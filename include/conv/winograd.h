@@ -8,8 +8,8 @@
  *     filter grad = transform_output(transform_input(input) * transform_filter(output grad))
  *
  * Each * stands for one GEMM at every point, which sums over the channels or over the tiles.
- * A third axis is transformed on its own: before the input or output transform of each frame, and
- * after its filter transform, which is where each has the fewest lines.
+ * A third axis is transformed on its own, before the transform of each frame. Only the output's
+ * gradient has it afterwards.
  * All steps count elements of `real`. */
 #ifndef THNN_WINOGRAD_H
 #define THNN_WINOGRAD_H
@@ -105,8 +105,8 @@ typedef struct {
 
 typedef enum { INPUT_TRANSFORM, FILTER_TRANSFORM, OUTPUT_TRANSFORM } TransformKind;
 
-/* A filter or output transform along the depth, with 4 or 6 points. A filter has `length` frames
- * before it, and an output tile has that many after it. */
+/* A filter or output transform along the depth, with 4 or 6 points. A tile of the output's gradient
+ * has `length` frames before the first, and an output tile has that many after the second. */
 typedef struct {
     TransformKind kind;
     int points, length;
@@ -151,6 +151,10 @@ typedef struct {
     /* The input transform along the depth. The result's rows are `frame_step` apart, and their
      * pixels are whole vectors that lie side by side. It may overwrite a source that lies so. */
     void (*transform_frames)(real *to, idx frame_step, const InputFrames *from);
+
+    /* Frame t of the filter transform along the depth, with 4 or 6 points. Each of `count` filters
+     * has three slices of `length` elements, and gives one. They are whole vectors, side by side. */
+    void (*transform_slices)(real *to, const real *from, idx count, idx length, int points, idx t);
 
     /* The frames are square, so frame f starts at point f * WINOGRAD_POINTS^2. An output transform
      * raises the `term` of each item's sizes, unless they are NULL. */

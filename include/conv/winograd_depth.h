@@ -37,6 +37,29 @@ static void transform_frames(real *to, idx frame_step, const InputFrames *from)
     else frames_with(6, to, frame_step, from);
 }
 
+/* Row t of the filter transform's matrix, whose columns are the transforms of single taps. */
+INLINE void filter_weights(const int points, vec weights[3], idx t)
+{
+    UNROLLED for (int tap = 0; tap < 3; tap++) {
+        vec in[3] = {0}, out[6];
+        in[tap] = vec_splat(1);
+        filter_transform_line(points, out, in, 3);
+        weights[tap] = out[t];
+    }
+}
+
+static void transform_slices(real *to, const real *from, idx count, idx length, int points, idx t)
+{
+    vec weights[3];
+    if (points == 4) filter_weights(4, weights, t);
+    else filter_weights(6, weights, t);
+    for (idx i = 0; i < count; i++, from += 2 * length)
+        for (idx j = 0; j < length; j += LANES, from += LANES, to += LANES) {
+            const vec two = vec_fma(vec_load(from + length), weights[1], vec_load(from) * weights[0]);
+            vec_store(to, vec_fma(vec_load(from + 2 * length), weights[2], two));
+        }
+}
+
 /* The other transforms act in place on transformed frames.
  * The inner loop takes whichever of the items and the channel blocks lie side by side. */
 INLINE void depth_pass(const TransformKind kind, const int points, const int n, Transformed data,
@@ -55,13 +78,11 @@ INLINE void depth_pass(const TransformKind kind, const int points, const int n, 
     }
 }
 
-/* The depth has 3 taps, so `length` is 3 or the number of points less 2. */
+/* The depth has 3 taps, so `length` is the number of points less 2, or 3 for the taps' gradient. */
 INLINE void depth_with(const int points, Transformed data, const DepthTransform *how,
                        TileSizes *sizes)
 {
-    if (how->kind == FILTER_TRANSFORM && how->length == 3)
-        depth_pass(FILTER_TRANSFORM, points, 3, data, how, 0);
-    else if (how->kind == FILTER_TRANSFORM)
+    if (how->kind == FILTER_TRANSFORM)
         depth_pass(FILTER_TRANSFORM, points, points - 2, data, how, 0);
     else if (how->length == 3)
         depth_pass(OUTPUT_TRANSFORM, points, 3, data, how, sizes);
