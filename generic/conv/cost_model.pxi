@@ -168,8 +168,8 @@ cdef bint count_winograd(
     for i in range(3):
         sweep = winograd_sweep(job, shape, i)
         points = points_across(shape) if i == 2 else shape.rows if i else shape.depth_points
-        if i and (axis.dilation > sweep.dilation_phases and axis.kernel > 1
-                  or sweep.dilation_phases > min(axis.size, axis.out)):
+        if (i and axis.dilation > sweep.dilation_phases and axis.kernel > 1
+                or sweep.dilation_phases > min(axis.size, axis.out)):
             return False
         shortest = 1 if i or points == 1 else 3
         longest = min(full_reach(&sweep), points - 1, limit) if i and points > 1 else shortest
@@ -183,7 +183,7 @@ cdef bint count_winograd(
             if length == shortest or phases * count <= best_phases * best_count:
                 reach[i], best_phases, best_count = length, phases, count
         tiles *= best_count * sweep.dilation_phases
-        frames *= sweep.dilation_phases if i else best_count * points
+        frames *= sweep.dilation_phases * (1 if i else best_count * points)
         sources *= best_phases
         if i and points > 1 and best_phases == 2 and axis.kernel % 2 and not gradient:
             busy *= 1 - 0.5 / points  # Half of the channels skip the last point.
@@ -218,7 +218,7 @@ cdef bint count_winograd(
     f.depth_points = f.tile_points * (shape.depth_points > 1)
     f.winograd_frames, f.winograd_calls = frames * planar_blocks, 1
     cdef double bytes_ = points * filters * lanes * sizeof(real)
-    cdef bint share = shares_filters(job, tiles, bytes_)
+    cdef bint share = shares_filters(job, shape.depth_points, tiles, bytes_)
     if gradient:
         f.filter_points, f.guarded_taps = filters * points, filters * slots
     elif not keeps_transformed(job, tiles, bytes_):
@@ -263,7 +263,7 @@ cdef double price(const Features* f, const ConvJob* job) noexcept nogil:
 
 cdef inline bint can_transform_depth(const ConvJob* job) noexcept nogil:
     cdef const Axis* axis = &job.sweeps[0].axis
-    return axis.kernel == 3 and axis.stride == 1 and axis.dilation == 1
+    return axis.kernel == 3 and axis.stride == 1
 
 
 cdef inline bint suits_flat_tiles(const ConvJob* job) noexcept nogil:

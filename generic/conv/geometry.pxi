@@ -104,7 +104,7 @@ cdef struct PhaseGeometry:
     idx grid[3]
     idx dilation_phases[3]
     idx depth, slabs  # T is cut into slabs of `depth` positions. Only Winograd's have several.
-    idx frames  # by sample, slab and dilation phase
+    idx frames  # by sample, dilation phase along T, slab, and dilation phase along H and W
 
 
 cdef void cut_axis(
@@ -166,7 +166,7 @@ cdef void cut_geometry(
         cut_axis(geometry, i, &sweeps[i], reach[i])
         geometry.source.phases *= geometry.source.axis[i].phases
         geometry.target.phases *= geometry.target.axis[i].phases
-        geometry.frames *= geometry.dilation_phases[i] if i else geometry.slabs
+        geometry.frames *= geometry.dilation_phases[i] * (1 if i else geometry.slabs)
         tables += geometry.kernel[i]
         origins += 2 * geometry.kernel[i]
 
@@ -291,8 +291,9 @@ cdef inline Corner corner_of(
     x += next_digit(&frame, geometry.dilation_phases[2])
     y += next_digit(&frame, geometry.dilation_phases[1])
     cdef idx t = next_digit(&frame, geometry.slabs) * geometry.depth + box.t
+    t = t * axis[0].step + axis[0].origin[phase] + next_digit(&frame, geometry.dilation_phases[0])
     cdef Corner corner
-    corner.sample, corner.position = frame, [t * axis[0].step + axis[0].origin[phase], y, x]
+    corner.sample, corner.position = frame, [t, y, x]
     return corner
 
 

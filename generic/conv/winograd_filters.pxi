@@ -173,7 +173,7 @@ cdef void transform_frame_of_filters(
 ) noexcept nogil:
     """The same for frame t alone, from the plain filters of a channel block."""
     cdef idx count
-    cdef const real* next_block = moved(plain, 1).data
+    cdef real* next_block = moved(plain, 1).data
     cdef UpcomingFilters upcoming = UpcomingFilters(data=NULL, step=plain.item_step,
                                                     lane_step=winograd.tiling.slots)
     while sources:

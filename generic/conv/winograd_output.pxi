@@ -62,10 +62,11 @@ cdef void aim_at_target(
     rows.x_begin, rows.x_end = steps_before(x, 0), steps_before(x, x.size)
 
     cdef idx start = (t.start * y.size + y.start) * x.size + x.start
+    cdef idx frame = t.step * y.size * x.size
     cdef Layout layout = job.target_layout
     rows.data = job.target + corner.sample * layout.sample + start * layout.position + channel.plane
     rows.pixel, rows.pitch = x.step * layout.position, y.step * x.size * layout.position
-    rows.block_step, outlet.frame_step = job.gemm.lanes, y.size * x.size * layout.position
+    rows.block_step, outlet.frame_step = job.gemm.lanes, frame * layout.position
     layout = job.residual_layout
     rows.epilogue = epilogue_from(
         job.epilogue, channel.plane,
@@ -73,7 +74,7 @@ cdef void aim_at_target(
     )
     rows.epilogue.by_column, rows.residual_pixel = True, x.step * layout.position
     rows.epilogue.residual_row = y.step * x.size * layout.position
-    outlet.residual_frame_step = y.size * x.size * layout.position
+    outlet.residual_frame_step = frame * layout.position
 
 
 cdef inline void move_rows(OutputTiles* rows, const Outlet* outlet, idx t, idx y) noexcept nogil:

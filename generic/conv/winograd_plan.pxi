@@ -27,7 +27,8 @@ cdef enum:
     COMPACT_WIDTH = 16  # in tiles
     DEEPEST_FUSED = 1024  # `multiply_few` adds up short sums, and more of them would drift.
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
-    KEPT_BYTES = 512 << 10  # the same for those that outlast a run
+    SHARED_VOLUME_BYTES = 1 << 20  # A volume's large boxes would push more of them out of L2.
+    KEPT_BYTES = 512 << 10  # the most for those that outlast a run
     KEPT_TILES = 64
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
     HALF_L2 = 448 << 10  # of Intel's cores with AVX-512, less some room for the arrays
@@ -162,10 +163,12 @@ cdef inline bint keeps_transformed(const ConvJob* job, double tiles, double byte
     return job.constant_weight and tiles <= KEPT_TILES and bytes_ * job.groups <= KEPT_BYTES
 
 
-cdef inline bint shares_filters(const ConvJob* job, double tiles, double bytes_) noexcept nogil:
+cdef inline bint shares_filters(
+    const ConvJob* job, int depth_points, double tiles, double bytes_
+) noexcept nogil:
     """Whether all the filters are transformed beforehand, and not for each box."""
-    return (keeps_transformed(job, tiles, bytes_)
-            or bytes_ <= SHARED_BYTES and tiles > SMALL_TILE_BOX)
+    cdef idx most = SHARED_BYTES if depth_points == 1 else SHARED_VOLUME_BYTES
+    return keeps_transformed(job, tiles, bytes_) or bytes_ <= most and tiles > SMALL_TILE_BOX
 
 
 cdef inline bint can_fuse(
@@ -333,7 +336,8 @@ cdef void plan_winograd(
     winograd.targets = channel_order(&tiling.geometry.target, job.targets, tiling.lanes)
     find_short_filters(state, winograd)
     cdef idx sources = winograd.sources.count
-    cdef bint share = shares_filters(job, tile_count(tiling), transformed_bytes(winograd))
+    cdef bint share = shares_filters(job, tiling.depth_points, tile_count(tiling),
+                                     transformed_bytes(winograd))
     divide_work(winograd, job, share)
     reserve_filters(winograd, job, share)
 

@@ -163,7 +163,7 @@ cdef AxisSweep winograd_sweep(const ConvJob* job, const TileShape* shape, int i)
     cdef AxisSweep sweep = job.sweeps[i]
     if i and shape.rows == 1 and is_sequence_of_rows(job):
         sweep = sweep_along_rows(job) if i == 2 else sweep_along(sliding(1), job.direction)
-    if i and sweep.axis.stride == 1 and sweep.axis.kernel > 1:
+    if (i or shape.depth_points > 1) and sweep.axis.stride == 1 and sweep.axis.kernel > 1:
         sweep.dilation_phases = sweep.step = sweep.axis.dilation
     if sweep.backward:
         sweep.skew -= sweep.skew % sweep.axis.stride

@@ -25,6 +25,7 @@ SHAPES = {
     "transposed": ("SpatialFullConvolution", 2, 1, 9, 11, (7, 8), (4, 3), 2, 1),
     "two frames": ("plain", 2, 1, 16, 17, (2, 16, 15), 3, 1, 1),
     "volume": ("plain", 1, 1, 17, 32, (11, 12, 11), 3, 1, 1),
+    "dilated volume": ("plain", 2, 1, 17, 32, (23, 12, 15), 3, 1, 2, (3, 1, 2)),
     "transposed volume": ("VolumetricFullConvolution", 1, 1, 16, 17, (6, 10, 10), 3),
     "strided volume": ("plain", 1, 1, 9, 8, (7, 9, 10), 3, (2, 1, 1), 1),
 }
@@ -50,9 +51,11 @@ def test_any_layouts_get_the_whole_epilogue(shape, dtype, isa, rng):
         assert latest_report()[0] == "winograd"
 
 
-@pytest.mark.parametrize("size", [(2, 35, 36), (11, 23, 12)])
-def test_all_three_passes_transform_the_depth(size, dtype, isa, rng):
-    layer = Layer("plain", 1, 1, 63, 64, size, 3, 1, 1).draw(rng, dtype)
+@pytest.mark.parametrize(
+    ("size", "dilation"), [((2, 35, 36), 1), ((11, 23, 12), 1), ((15, 23, 12), (2, 1, 1))]
+)
+def test_all_three_passes_transform_the_depth(size, dilation, dtype, isa, rng):
+    layer = Layer("plain", 1, 1, 63, 64, size, 3, 1, dilation, dilation).draw(rng, dtype)
     for direction in ("forward", "parameters"):
         counts = create(layer, direction).features(layer.x, layer.grad)["winograd"]
         assert counts["depth_points"]
