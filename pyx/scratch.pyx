@@ -22,9 +22,15 @@ cdef extern from * nogil:
     #else
     #define prefer_huge_pages(start, bytes)
     #endif
+    #ifdef __GLIBC__
+    #include <malloc.h>
+    #else
+    #define malloc_trim(pad)
+    #endif
     """
     void* exchange(void** slot, void* value)
     void prefer_huge_pages(void* start, size_t bytes)
+    void malloc_trim(size_t pad)
 
 
 cdef enum:
@@ -67,6 +73,12 @@ def advise_huge_pages(address: int, size: int) -> None:
     cdef idx start = round_up(address, HUGE_PAGE), stop = (address + size) // HUGE_PAGE * HUGE_PAGE
     if start < stop:
         prefer_huge_pages(<void*>start, stop - start)
+
+
+def trim_heap() -> None:
+    """Gives the system the free pages between the heap's blocks, which glibc would keep."""
+    with nogil:
+        malloc_trim(0)
 
 
 cdef void* scratch(State* state, idx count, idx itemsize) noexcept nogil:

@@ -148,6 +148,15 @@ def test_other_sizes_find_the_packed_weights(rng, unpackings):
     assert not unpackings
 
 
+def test_the_heap_is_trimmed_only_when_weights_are_let_go(rng, monkeypatch):
+    trims = []
+    monkeypatch.setattr("thnn_cy.graph.packable.trim_heap", lambda: trims.append(None))
+    frozen = network().freeze()
+    for side in (24, 28):
+        frozen.forward(picture(rng, side))
+        assert len(trims) == 1
+
+
 def test_a_network_that_has_run_pickles_as_a_fresh_one_does(rng):
     frozen, x = network().freeze(), picture(rng, 24)
     fresh, output = pickle.dumps(frozen), frozen.forward(x)

@@ -4,14 +4,17 @@ Most packings only rearrange a weight. The given array can then be freed, and re
 occasions that need it again, such as a pickle or an input shape that takes another algorithm.
 """
 
+import contextlib
 import math
 import weakref
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .._core.scratch import trim_heap
 from .views import Array, Shape, View, new_view, planar
 
 SMALLEST_PACKABLE = 1 << 13  # A second copy of fewer elements is not worth avoiding.
@@ -114,3 +117,16 @@ def rely_on(weight: Elements | None, panels: Array | None, taps: list[int] | Non
     if isinstance(weight, Packable) and panels is not None:
         weight.storage.packed = Packing(weight.view, panels, taps)
         weight.storage.given = None
+
+
+@contextlib.contextmanager
+def returning_memory(weights: Iterable[Elements]) -> Iterator[None]:
+    """Returns the pages of those weights that are let go meanwhile to the system.
+
+    A packing that is a little larger than its weight cannot reuse the holes that others leave.
+    """
+    storages = [weight.storage for weight in weights if isinstance(weight, Packable)]
+    given = [storage for storage in storages if storage.given is not None]
+    yield
+    if any(storage.given is None for storage in given):
+        trim_heap()

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._core.isa import get_isa
 from .._core.threads import get_num_threads
+from .packable import returning_memory
 from .passes import PASSES, Pass, optimise
 from .program import Arenas, Program, Timing
 from .segments import fewest_segments
@@ -69,7 +70,8 @@ def specialise(
     """A program for the current threads and ISA, and how its outputs nest if they do."""
     inputs: list[Value] = []
     outputs = trace(source, values_for(signatures, inputs))
-    program = Program(optimise(Graph(tuple(inputs), tuple(leaves(outputs))), passes))
+    with returning_memory(source.constants.values()):
+        program = Program(optimise(Graph(tuple(inputs), tuple(leaves(outputs))), passes))
     return program, outputs if any(isinstance(output, list) for output in outputs) else None
 
 
