@@ -76,6 +76,13 @@ cdef void multiply_by_filters(
     cdef idx b_steps[MOST_CHANNELS]
     cdef idx point, points, source, frame = tiling.rows * tiling.across
     cdef int edges
+    cdef NarrowProducts narrow
+    if (tiling.kernels.multiply_narrow and channel_blocks == 1 and not lacks
+            and sources % kernels.lanes == 0):
+        narrow = NarrowProducts(outputs=outputs, inputs=inputs, filters=filters, points=frame,
+                                tiles=tiles, source_blocks=sources // kernels.lanes, add=add)
+        tiling.kernels.multiply_narrow(&narrow)
+        return
     gemm.a_row = inputs.item_step
     if filters.item_step > kernels.lanes:  # They are in panels.
         gemm.b_vector = kernels.lanes

@@ -67,6 +67,11 @@ cdef extern from "conv/winograd.h" nogil:
         idx filter_block_step, tiles, sources
         bint add
 
+    ctypedef struct NarrowProducts:
+        Transformed outputs, inputs, filters
+        idx points, tiles, source_blocks
+        bint add
+
     ctypedef struct TileSizes:
         real term, result
 
@@ -91,6 +96,7 @@ cdef extern from "conv/winograd.h" nogil:
         void transform_filter(Transformed to, const Patches* source,
                               const UpcomingFilters* upcoming, real* work) nogil
         void multiply_few(const FewTiles* few) nogil
+        void (*multiply_narrow)(const NarrowProducts* products) nogil
         bint transform_output(const OutputTiles* to, const Transformed* source,
                               TileSizes* sizes) nogil
         void transform_frames(real* to, idx frame_step, const InputFrames* source) nogil

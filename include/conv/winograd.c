@@ -6,6 +6,7 @@
 #include "conv/winograd_flat.h"
 #include "conv/winograd_input.h"
 #include "conv/winograd_max_abs.h"
+#include "conv/winograd_narrow.h"
 #include "conv/winograd_output.h"
 #include "conv/winograd_planar.h"
 
@@ -22,5 +23,6 @@ static int transform_output(const OutputTiles *to, const Transformed *from, Tile
 
 KERNELS(WinogradKernels, winograd_kernels) = {
     load, store, raise_max_abs, subtract, transform_input, transform_input_block, transform_filter,
-    multiply_few, transform_output, transform_frames, transform_slices, transform_depth,
-    max_of_rectangle, min_of_rectangle, max_abs_of_columns, least_slices};
+    multiply_few, HAS_NARROW ? multiply_narrow : 0, transform_output, transform_frames,
+    transform_slices, transform_depth, max_of_rectangle, min_of_rectangle, max_abs_of_columns,
+    least_slices};

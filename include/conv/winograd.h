@@ -97,6 +97,13 @@ typedef struct {
     int add; /* whether the products are added to the outputs, or replace them */
 } FewTiles;
 
+/* The products at some points, for one channel block of targets and whole ones of sources. */
+typedef struct {
+    Transformed outputs, inputs, filters;
+    idx points, tiles, source_blocks;
+    int add;
+} NarrowProducts;
+
 /* What the guard against cancellation knows of a tile. */
 typedef struct {
     real term;   /* the largest magnitude in a sample of what the output transform read */
@@ -143,6 +150,7 @@ typedef struct {
                              real *work);
 
     void (*multiply_few)(const FewTiles *few);
+    void (*multiply_narrow)(const NarrowProducts *products); /* NULL where the GEMM does as well */
 
     /* Raises each tile's sizes. Returns whether it has applied the epilogue's early steps, which it
      * does for whole rows and channel blocks under a filter of 2 to 5 rows, and for flat tiles. */
