@@ -27,7 +27,7 @@ cdef enum:
     COMPACT_WIDTH = 16  # in tiles
     DEEPEST_FUSED = 1024  # `multiply_few` adds up short sums, and more of them would drift.
     SHARED_BYTES = 4 << 20  # the most that all the transformed filters may take
-    SHARED_VOLUME_BYTES = 1 << 20  # A volume's large boxes would push more of them out of L2.
+    SHARED_VOLUME_BYTES = 512 << 10  # A volume's large boxes would push more out of L2.
     KEPT_BYTES = 512 << 10  # the most for those that outlast a run
     KEPT_TILES = 64
     BOX_BYTES = 6 << 20  # the most that a box's transformed tiles should take
