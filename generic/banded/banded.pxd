@@ -151,8 +151,8 @@ cdef struct ChainPlan:
     const GemmKernels* gemm
     const SlidingKernels* sliding
     const SkippingKernels* skipping
-    double skipping_slowness  # the time of a term there, over that on AMD's cores
     const ReorderKernels* reorder
+    double load_slowness  # the time of a term that waits for its loads, over that on AMD's cores
     Workspace workspace
     idx tables, room, table_size  # The first two are offsets in a worker's memory.
 

@@ -54,14 +54,17 @@ cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
             # With fewer than three outputs, a tile waits for its loads.
             terms = layer.taps * ceil_div(layer.inputs, lanes) * max(channels, 1.2 + 0.6 * channels)
             cycles += bands * BAND_CALL + <double>rows * columns * (
-                terms * DOTS_TERM + channels * (layer.taps // stage.axis[2].kernel) * DOTS_TOTAL)
+                terms * DOTS_TERM * plan.load_slowness
+                + channels * (layer.taps // stage.axis[2].kernel) * DOTS_TOTAL)
             weight = <double>channels * layer.inputs * layer.taps
             channels = layer.inputs
         else:
             vectors = (ceil_div(channels, lanes) if layer.groups == 1
                        else channels // layer.outputs * ceil_div(layer.outputs, lanes))
             # A tile that is one vector wide waits for its loads, and one of few rows for its sums.
-            terms = <double>layer.inputs * layer.taps * (1.4 if layer.outputs <= lanes else 1)
+            terms = <double>layer.inputs * layer.taps
+            if layer.outputs <= lanes:
+                terms *= 1.4 * plan.load_slowness
             cycles += vectors * (max(<double>rows * columns, 2) * terms * GEMM_TERM
                                  + <double>rows * columns * layer.phases * STORED_VECTOR)
             cycles += layer.phases * ceil_div(channels, layer.outputs) * (

@@ -31,7 +31,7 @@ cdef void estimate_chain(State* state, ChainPlan* plan, const ChainRequest* requ
     plan.request = request[0]
     plan.gemm, plan.sliding = gemm_kernels(state.isa), sliding_kernels(state.isa)
     plan.skipping, plan.reorder = skipping_kernels(state.isa), reorder_kernels(state.isa)
-    plan.skipping_slowness = 1.4 if is_intel_avx512(state.isa) else 1
+    plan.load_slowness = 1.4 if is_intel_avx512(state.isa) else 1
     flatten(&plan.request)
     describe_stages(state, plan)
     if not state.status:

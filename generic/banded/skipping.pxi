@@ -69,7 +69,7 @@ cdef idx panels_to_skip_in(
     # These are cycles for one stretch, on a core that starts two multiply-adds in each.
     cdef idx blocks = ceil_div(panels, plan.skipping.most_panels)
     cdef double dense = panels * plan.gemm.nr // plan.gemm.lanes / 2.0
-    cdef double per_term = max(4.6 * blocks, dense + 1.3 * blocks) * plan.skipping_slowness
+    cdef double per_term = max(4.6 * blocks, dense + 1.3 * blocks) * plan.load_slowness
     return panels * (per_term * found / PROBES + 3 * dense + 16 * blocks + 20 < dense * length)
 
 
