@@ -132,6 +132,7 @@ cdef struct Stage:
     Strides source
     idx ring, ring_rows, ring_size
     const idx* steps  # the GEMM's a_steps, or NULL
+    bint by_pairs  # the GEMM's a_in_pairs
     bint skips_zeros  # where a band has enough of them
 
 

@@ -64,7 +64,7 @@ cdef double box_cycles(const ChainPlan* plan, bint crosses) noexcept nogil:
             # A tile that is one vector wide waits for its loads, and one of few rows for its sums.
             terms = <double>layer.inputs * layer.taps
             if layer.outputs <= lanes:
-                terms *= 1.4 * plan.load_slowness
+                terms *= 1.1 if stage.by_pairs else 1.4 * plan.load_slowness
             cycles += vectors * (max(<double>rows * columns, 2) * terms * GEMM_TERM
                                  + <double>rows * columns * layer.phases * STORED_VECTOR)
             cycles += layer.phases * ceil_div(channels, layer.outputs) * (

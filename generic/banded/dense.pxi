@@ -148,6 +148,7 @@ cdef void multiply_phase(const Progress* progress, int s, const Phase* phase) no
     cdef Gemm gemm = plain_gemm(plan.gemm, 0, 0,
                                 (layer.phase_starts[phase.number + 1] - first_tap) * layer.inputs)
     gemm.a_steps = stage.steps + first_tap * layer.inputs if stage.steps else NULL
+    gemm.a_in_pairs = stage.by_pairs
     gemm.a_row = stage.axis[2].stride * source.strides.axis[2]
     gemm.c_row = cell[2] * target.strides.axis[2]
     gemm.c_lead = 0

@@ -96,12 +96,19 @@ cdef class KeptLayer(Kept):
         cdef int isa = current_isa()
         cdef const GemmKernels* gemm = gemm_kernels(isa)
         cdef idx width = panel_width(layer, gemm), row = layer.inputs * width
-        if (not layer.packed[isa] or layer.depthwise or layer.transposed
-                or overlaps(layer.outputs, min(width, gemm.lanes))):
+        if not layer.packed[isa] or layer.depthwise or layer.transposed:
             return None
         shape = layer.groups, ceil_div(layer.outputs, width), width, layer.inputs, layer.taps
         steps = packed_offset(layer, width, 1, 0), layer.taps * row, 1, width, row
         return array_in(self.memory, layer.packed[isa], sizeof(real), shape, steps)
+
+    @property
+    def repeated_filters(self) -> slice:
+        """The filters in a group's `panels` that repeat others, as its last vector steps back."""
+        cdef const GemmKernels* gemm = gemm_kernels(current_isa())
+        cdef idx lanes = min(panel_width(&self.layer, gemm), gemm.lanes)
+        cdef idx outputs = self.layer.outputs, start = outputs - outputs % lanes
+        return slice(start, start + overlaps(outputs, lanes) * (lanes - outputs % lanes))
 
     @property
     def has_few_outputs(self) -> bool:

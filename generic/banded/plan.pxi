@@ -46,7 +46,8 @@ cdef void list_steps(State* state, Stage* stage, bint copied) noexcept nogil:
     cdef idx phase, first, taps, tap, input, offset
     cdef int i
     stage.steps = NULL
-    if layer.depthwise or layer.taps == 1 and layer.phases == 1 and stage.source.channel == 1:
+    if layer.depthwise or (layer.taps == 1 and layer.phases == 1 and stage.source.channel == 1
+                           and not stage.by_pairs):
         return
     for i in range(3):
         tap_step[i] = stage.source.axis[i] * stage.axis[i].dilation

@@ -54,6 +54,11 @@ cdef inline idx rows_per_tap(const Stage* stage) noexcept nogil:
     return min(stage.axis[1].dilation, (stage.band - 1) * stage.axis[1].stride + 1)
 
 
+cdef inline bint takes_pairs(const ChainPlan* plan, const BandedLayer* layer) noexcept nogil:
+    """Whether the layer is a dense one that suits the GEMM's `a_in_pairs`."""
+    return plan.gemm.has_pairs and layer.outputs == plan.gemm.lanes and layer.inputs % 2 == 0
+
+
 cdef Axis window_of_cells(const Axis* axis, idx size, idx extent) noexcept nogil:
     """The plain window that spans what any phase of a transposed axis reads."""
     cdef idx last = cell_of(axis, axis.kernel - 1)
@@ -117,7 +122,7 @@ cdef void describe_stages(State* state, ChainPlan* plan) noexcept nogil:
     for s in range(plan.request.count):
         stage, layer = &plan.stages[s], plan.request.layers[s]
         stage.layer, stage.epilogue = layer, plan.request.epilogues[s]
-        stage.epilogue.by_column = True
+        stage.epilogue.by_column, stage.by_pairs = True, takes_pairs(plan, layer)
         for i in range(3):
             stage.extent[i] = size[i]
         size_output(state, layer, stage.extent)
@@ -175,6 +180,7 @@ cdef void lay_out_rings(ChainPlan* plan) noexcept nogil:
             channels = inputs_of(stage.layer)
         if s or plan.gathers:
             lay_out_ring(plan, stage, channels, columns, plan.request.input.channel != 1
-                         and not (s or stage.layer.depthwise or stage.layer.by_dots))
+                         and not (s or stage.layer.depthwise or stage.layer.by_dots
+                                  or stage.by_pairs))
         else:
             stage.source, stage.ring_size = plan.request.input, 0

@@ -67,6 +67,7 @@ cdef extern from "gemm/gemm.h" nogil:
         const real* initial
         idx kc, nc, c_lead
         PrefetchWalk prefetch
+        bint a_in_pairs
         bint b_is_distant
         const real* next_b
         Upcoming upcoming[2]
@@ -84,6 +85,7 @@ cdef extern from "gemm/gemm.h" nogil:
 
     ctypedef struct GemmKernels:
         idx lanes, mr, nr
+        bint has_pairs
         void multiply(const Gemm* gemm) nogil
         void dots(const Dots* dots) nogil
         void activate(real* y, idx y_row, idx rows, idx columns, const Epilogue* epilogue) nogil

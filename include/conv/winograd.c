@@ -23,6 +23,6 @@ static int transform_output(const OutputTiles *to, const Transformed *from, Tile
 
 KERNELS(WinogradKernels, winograd_kernels) = {
     load, store, raise_max_abs, subtract, transform_input, transform_input_block, transform_filter,
-    multiply_few, HAS_NARROW ? multiply_narrow : 0, transform_output, transform_frames,
+    multiply_few, HAS_PAIRS ? multiply_narrow : 0, transform_output, transform_frames,
     transform_slices, transform_depth, max_of_rectangle, min_of_rectangle, max_abs_of_columns,
     least_slices};

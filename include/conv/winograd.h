@@ -161,7 +161,7 @@ typedef struct {
     void (*transform_frames)(real *to, idx frame_step, const InputFrames *from);
 
     /* Frame t of the filter transform along the depth, with 4 or 6 points. Each of `count` filters
-     * has three slices of `length` elements, and gives one. They are whole vectors, side by side. */
+     * has three neighbouring slices of `length` elements in whole vectors, and gives one. */
     void (*transform_slices)(real *to, const real *from, idx count, idx length, int points, idx t);
 
     /* The frames are square, so frame f starts at point f * WINOGRAD_POINTS^2. An output transform

@@ -55,8 +55,9 @@ static void transform_slices(real *to, const real *from, idx count, idx length, 
     else filter_weights(6, weights, t);
     for (idx i = 0; i < count; i++, from += 2 * length)
         for (idx j = 0; j < length; j += LANES, from += LANES, to += LANES) {
-            const vec two = vec_fma(vec_load(from + length), weights[1], vec_load(from) * weights[0]);
-            vec_store(to, vec_fma(vec_load(from + 2 * length), weights[2], two));
+            vec sum = vec_load(from) * weights[0];
+            sum = vec_fma(vec_load(from + length), weights[1], sum);
+            vec_store(to, vec_fma(vec_load(from + 2 * length), weights[2], sum));
         }
 }
 

@@ -63,13 +63,15 @@ static void plan_tiling(Tiling *tiling, const GemmBlock *block, idx first, idx r
                      && (row_stop - first == WIDE_ROWS || row_stop - first >= 2 * WIDE_ROWS - 1);
     const idx narrow = whole - wide * WIDE_VECTORS;
     tiling->count = 0;
-    /* A lone vector has too few sums in a full tile, so it takes taller ones where it can. */
-    if (vectors == 1 && !ragged && row_stop - first >= MOST_ROWS
-        && lean_kernel(block, MOST_ROWS, 1)) {
-        const idx stop = row_stop - (row_stop - first) % MOST_ROWS;
-        add_area(tiling, block, MOST_ROWS, 1, first, stop, 0, 1);
-        first = stop;
-    }
+    /* A lone vector has too few sums in a full tile, so it takes taller ones where it can. Pairs
+     * have kernels of their own down to one row. */
+    const idx lowest = HAS_PAIRS && block->loop & A_IN_PAIRS ? 1 : MOST_ROWS;
+    for (idx height = MOST_ROWS; vectors == 1 && !ragged && height >= lowest; height /= 2)
+        if (row_stop - first >= height && lean_kernel(block, height, 1)) {
+            const idx stop = row_stop - ((row_stop - first) & (height - 1));
+            add_area(tiling, block, height, 1, first, stop, 0, 1);
+            first = stop;
+        }
     for (idx row = first, stop; row < row_stop && (narrow || ragged); row = stop) {
         const idx height = next_height(GEMM_MR, row, row_stop, &stop);
         const int joined = ragged && height == GEMM_MR && vectors == NR_VECTORS;
@@ -128,6 +130,7 @@ static int loop_of(const Gemm *g)
 {
     const int loop = (g->a_steps ? A_BY_TABLE : 0) | (g->b_steps ? B_BY_TABLE : 0)
                      | (g->prefetch.start ? PREFETCHES : 0);
+    if (HAS_PAIRS && g->a_in_pairs) return A_BY_TABLE | A_IN_PAIRS;
     if (loop == A_BY_TABLE && is_in_blocks(g)) return loop | A_IN_BLOCKS;
     if (loop == PREFETCHES && g->prefetch.per_step == g->a_step * (idx)sizeof(real))
         return loop | IN_STEP;
@@ -390,4 +393,4 @@ static void activate(real *y, idx y_row, idx rows, idx columns, const Epilogue *
         }
 }
 
-KERNELS(GemmKernels, gemm_kernels) = {LANES, GEMM_MR, GEMM_NR, multiply, dots, activate};
+KERNELS(GemmKernels, gemm_kernels) = {LANES, GEMM_MR, GEMM_NR, HAS_PAIRS, multiply, dots, activate};

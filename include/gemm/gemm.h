@@ -128,6 +128,11 @@ typedef struct {
      * costs a product of depth 64 a fiftieth of its time. */
     const real *initial;
 
+    /* Whether each even step of `a_steps` has the next as its neighbour, and the product is one
+     * whole vector of packed panels, of an even depth, with any epilogue by column and no scale or
+     * `partial`. With `has_pairs`, it then goes by pairs.h, which gives other bits. */
+    int a_in_pairs;
+
     /* The rest is tuning. */
     idx kc, nc; /* nc columns, which are whole vectors, are finished before the next are begun */
     idx c_lead; /* unless this is 0, a store to c prefetches the element so far ahead */
@@ -166,6 +171,7 @@ typedef struct {
 
 typedef struct {
     idx lanes, mr, nr; /* the elements of a vector, and the rows and columns of a whole tile */
+    int has_pairs;
     void (*multiply)(const Gemm *gemm);
     void (*dots)(const Dots *dots);
 

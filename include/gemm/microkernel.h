@@ -3,15 +3,17 @@
 #define THNN_MICROKERNEL_H
 
 #include "gemm/epilogue.h"
+#include "gemm/pairs.h"
 
 /* The flags in `loop`, which pick a variant of the loop over the depth. Each variant is compiled on
- * its own, since the loop is so short that one more load in it costs 6% on Zen 3. The last four
+ * its own, since the loop is so short that one more load in it costs 6% on Zen 3. The last five
  * mark special cases that only lean kernels tell apart. A_IN_BLOCKS is add_blocked_products's, and
  * B_IN_PANELS is add_panel_products's. With IN_STEP the prefetches move at the pace of a, so that
- * one counter serves both. COPIES_B makes the panels, from a b that has a stride. */
+ * one counter serves both. COPIES_B makes the panels, from a b that has a stride.
+ * A_IN_PAIRS is add_paired_products's, which alone gives other bits. */
 enum {
     A_BY_TABLE = 1, B_BY_TABLE = 2, PREFETCHES = 4, A_IN_BLOCKS = 8, B_IN_PANELS = 16, IN_STEP = 32,
-    COPIES_B = 64
+    COPIES_B = 64, A_IN_PAIRS = 128
 };
 
 /* The flags in `store`: the steps between that loop and the store, in order. The first two add the
@@ -179,6 +181,20 @@ INLINE void add_blocked_products(const int rows, const int vectors, TileSums sum
     }
 }
 
+/* The same for one vector of a packed panel, by the method of pairs.h. */
+INLINE void add_paired_products(const int rows, TileSums sum, const GemmBlock *block,
+                                const real *const *a, const real *b)
+{
+    const idx *a_steps = block->a_steps;
+    PairVectors sums[MOST_ROWS] = {0};
+    for (idx k = block->start; k; k += 2, b += 2 * GEMM_NR) {
+        const PairVectors two = interleaved(b, b + GEMM_NR);
+        const idx a_at = a_steps[k];
+        EACH_ROW add_pair(sums + i, a[i] + a_at, two);
+    }
+    EACH_ROW sum[i][0] += total_of_pairs(sums[i]);
+}
+
 /* Runs a statement for each row i of a tile, which lies at `offset` from the tile's vectors. */
 #define EACH_ROW_OF_C(...)                                                    \
     {                                                                         \
@@ -273,6 +289,7 @@ INLINE void microkernel(const int rows, const int vectors, const idx n, const in
     case B_IN_PANELS: case A_BY_TABLE | B_IN_PANELS: case COPIES_B:
         add_panel_products(rows, vectors, loop, sum, block, a, b, row, vector);
         break;
+    case A_BY_TABLE | A_IN_PAIRS: add_paired_products(rows, sum, block, a, b[0]); break;
     case PREFETCHES: LOOP(PREFETCHES); break;
     case PREFETCHES | IN_STEP: LOOP(PREFETCHES | IN_STEP); break;
     case B_BY_TABLE: LOOP(B_BY_TABLE); break;

@@ -104,6 +104,7 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
     TALL_AND_NARROW(f, channels_last, B_IN_PANELS, BY_PIXELS, 0)                   \
     FULL_AND_WIDE(f, implicit, A_BY_TABLE | B_IN_PANELS, BY_PIXELS, 0)             \
     TALL_AND_NARROW(f, implicit, A_BY_TABLE | B_IN_PANELS, BY_PIXELS, 0)           \
+    PAIRED(f, tall, MOST_ROWS) PAIRED(f, low, MOST_ROWS / 2) PAIRED(f, row, 1)     \
     FULL_TO_LOW(f, pointwise, B_IN_PANELS, BY_PLANES | PARTIAL, 0)                 \
     FULL_TO_LOW(f, planar, 0, USUAL | EPILOGUE_BY_ROW, 0)                          \
     FULL_TO_LOW(f, direct, B_BY_TABLE, BY_PLANES, 0)                               \
@@ -119,6 +120,8 @@ INLINE void multiply_lean(const int rows, const int vectors, const int loop, con
 #define BY_PIXELS (USUAL | EPILOGUE_BY_COLUMN | C_BY_TABLE | FROM_INITIAL)
 #define BY_PLANES (USUAL | EPILOGUE_BY_ROW | SPARES_OVERLAP)
 #define PARTIAL (ADDS_PARTIAL | KEEPS_PARTIAL)
+#define PAIRED(f, name, rows) \
+    f(paired_##name, HAS_PAIRS * (rows), 1, A_BY_TABLE | A_IN_PAIRS, BY_PIXELS, 0)
 #define FULL(f, name, ...) f(name, GEMM_MR, NR_VECTORS, __VA_ARGS__)
 #define FULL_AND_WIDE(f, name, ...) \
     FULL(f, name, __VA_ARGS__) f(name##_wide, HAS_WIDE * WIDE_ROWS, WIDE_VECTORS, __VA_ARGS__)

@@ -53,6 +53,16 @@ def test_a_layer_matches_its_definition(kind, dtype, isa, rng):
         check_chain(rng, [draw_layer(rng, dtype, kind, shape)], shape)
 
 
+@pytest.mark.parametrize("inputs", [2, 9, 300])
+def test_a_pixel_of_16_outputs_has_the_same_bits_in_any_tile(inputs, isa, rng):
+    layers = [make_layer(rng, np.float32, inputs, 16, (2,))]
+    x = Arranged(normal(rng, (1, inputs, 25), np.float32), "channels-last").array
+    whole = run_chain(layers, x)
+    assert_close(whole, definition(layers, x))
+    for width in range(1, 16):
+        np.testing.assert_array_equal(run_chain(layers, x[..., : width + 1]), whole[..., :width])
+
+
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (4, 1)])
 def test_each_depthwise_kernel_at_the_edges_of_its_tiles(kernel, stride, dtype, isa, rng):
     for width in (1, 7, 8, 9, 14, 16, 25, 34):

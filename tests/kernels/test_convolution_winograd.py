@@ -15,6 +15,7 @@ from thnn_cy._core.invoke import latest_report
 LAST, PLANAR = "channels-last with gaps", "planar with gaps"
 SHAPES = {
     "whole vectors": ("plain", 2, 1, 16, 48, (12, 17), 3, 1, 1),
+    "one vector of targets": ("plain", 1, 1, 144, 16, (17, 22), 3, 1, 1),
     "parts of vectors": ("plain", 1, 2, 5, 19, (10, 13), 3, 1, 1),
     "several chunks": ("plain", 1, 1, 141, 9, (6, 9), 3, 1, 1),
     "tall tiles": ("plain", 2, 1, 24, 32, (29, 14), 3, 1, 1),

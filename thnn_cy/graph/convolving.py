@@ -140,7 +140,7 @@ def schedule_chain(
     )
     plan = engine("banded", node.dtype).KeptChain(kept, epilogues, *stand_ins(views))
     for layer, operator in zip(layers, kept, strict=True):
-        rely_on(layer.weight.elements, operator.panels)
+        rely_on(layer.weight.elements, operator.panels, repeated=operator.repeated_filters)
     scheduler.run(plan, *filter(None, views))
 
 

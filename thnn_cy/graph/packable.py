@@ -30,10 +30,13 @@ class Packing(NamedTuple):
     view: View
     panels: Array
     taps: list[int] | None
+    repeated: slice
 
     def filters(self) -> Array:
         groups, _, _, inputs, *slots = self.panels.shape
         filters = self.panels.reshape(groups, -1, inputs, math.prod(slots))
+        if self.repeated.stop != self.repeated.start:
+            filters = np.delete(filters, self.repeated, 1)
         if self.taps:
             filters = filters[..., np.argsort(self.taps)[self.taps.count(-1) :]]
         return filters[:, : self.view.shape[0] // groups].reshape(self.view.shape)
@@ -107,15 +110,20 @@ def packable(array: Array) -> Elements:
     return Packable(Storage(array), new_view(array.shape, array.dtype, planar(array.ndim)))
 
 
-def rely_on(weight: Elements | None, panels: Array | None, taps: list[int] | None = None) -> None:
+def rely_on(
+    weight: Elements | None,
+    panels: Array | None,
+    taps: list[int] | None = None,
+    repeated: slice = slice(0, 0),
+) -> None:
     """Lets go of the given array of a weight, if its packing is one that can restore it.
 
     The *panels* are a view of the packing, of shape (groups, panels, filters, inputs, *slots). Each
-    group's last panel may have filters to spare. The slots hold the taps in order, unless `taps`
-    lists the tap in each, with -1 for a spare one.
+    group's last panel may have filters to spare, and some before them may be `repeated`. The slots
+    hold the taps in order, unless `taps` lists the tap in each, with -1 for a spare one.
     """
     if isinstance(weight, Packable) and panels is not None:
-        weight.storage.packed = Packing(weight.view, panels, taps)
+        weight.storage.packed = Packing(weight.view, panels, taps, repeated)
         weight.storage.given = None
 
 
