@@ -14,7 +14,7 @@ cdef Axis window_of_phase(const Stage* stage, int i, idx corner) noexcept nogil:
     cdef Axis window = stage.axis[i]
     cdef idx tap, cell
     if stage.layer.transposed:
-        window.kernel = 0
+        window.kernel = 0  # The pad follows the cell of the latest tap, which reads furthest back.
         for tap in range(axis.kernel):
             cell = cell_of(axis, tap)
             if cell * axis.stride + corner == tap * axis.dilation - axis.pad:
@@ -108,7 +108,6 @@ cdef void slide_phase(const Progress* progress, int s, const Phase* phase) noexc
     cdef idx y, top = phase.rows.start * cell[1] + corner[1]
     if band.weight:
         band.weight += target.channels.start * band.kernel_rows * band.kernel
-    if phase.number:
         band.weight += (stage.layer.phase_starts[phase.number]
                         * round_up(stage.layer.groups, plan.gemm.lanes))
     list_input_rows(progress, s, phase.rows, t, h)

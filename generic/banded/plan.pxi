@@ -39,7 +39,7 @@ cdef void estimate_chain(State* state, ChainPlan* plan, const ChainRequest* requ
 
 
 cdef void list_steps(State* state, Stage* stage, bint copied) noexcept nogil:
-    """Tells the GEMM where each tap and input lies, unless they are all neighbours."""
+    """Tells the GEMM where each tap and input lies, unless they are neighbours and not paired."""
     cdef const BandedLayer* layer = stage.layer
     cdef idx tap_step[3]
     cdef idx index[3]

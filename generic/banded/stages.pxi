@@ -55,7 +55,7 @@ cdef inline idx rows_per_tap(const Stage* stage) noexcept nogil:
 
 
 cdef inline bint takes_pairs(const ChainPlan* plan, const BandedLayer* layer) noexcept nogil:
-    """Whether the layer is a dense one that suits the GEMM's `a_in_pairs`."""
+    """Whether the layer suits the GEMM's `a_in_pairs`. It then reads channels-last, by a table."""
     return plan.gemm.has_pairs and layer.outputs == plan.gemm.lanes and layer.inputs % 2 == 0
 
 

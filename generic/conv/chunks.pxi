@@ -1,7 +1,8 @@
 """Serves channels-last arrays through planar copies of a chunk of the batch at a time.
 
 A copy is ordered by plane, sample and position. The sequences of a chunk are then the rows of one
-image, which gives short ones the wide boxes and the 2-D tiles that the algorithms are fastest on.
+image, which gives short ones the wide boxes that the algorithms are fastest on, and the weight's
+gradient Winograd's 2-D tiles.
 """
 
 from .common cimport (
@@ -43,9 +44,17 @@ cdef GroupSchedule* plan_chunk(State* state, const Chunks* chunks, idx samples) 
     request.batch = samples
     request.source = copy_layout(chunks, 0, samples)
     request.target = request.residual = copy_layout(chunks, 1, samples)
-    if is_sequence(&request.window):
-        request.batch, request.window.axis[1].size, request.window.axis[1].out = 1, samples, samples
-    return plan_groups(state, &request)
+    if not is_sequence(&request.window):
+        return plan_groups(state, &request)
+    cdef Request stacked = request
+    cdef ConvJob job
+    stacked.batch, stacked.window.axis[1].size, stacked.window.axis[1].out = 1, samples, samples
+    describe_job(state, &job, &stacked)
+    # Samples in one of Winograd's tiles would share its guards, and so change each other's bits.
+    if (job.direction != PARAMETERS
+            and choose(&job, &stacked, state.convolution).algorithm == WINOGRAD):
+        return plan_groups(state, &request)
+    return plan_groups(state, &stacked)
 
 
 cdef inline idx weight_count(const Request* request) noexcept nogil:

@@ -211,7 +211,7 @@ cdef bint count_winograd(
     f.multiply_adds = (tiles * busy * points + repairs * slots) * filters
     f.narrow_multiply_adds = f.multiply_adds * (target_blocks == 1)
     f.tile_points = tiles * points * blocks
-    cdef bint phased = sources > job.sources and (planar_source or sweep.axis.stride > 1)
+    cdef bint phased = sources > job.sources and (planar_source or job.sweeps[2].axis.stride > 1)
     f.phased_points = tiles * points * (source_blocks * phased
                                         + planar_target * target_blocks * (targets > job.targets))
     f.long_points = f.tile_points * (POINTS - 6 + (shape.rows > POINTS) * (1 + gradient))

@@ -168,8 +168,8 @@ cdef class KeptConvolution(Kept):
         if width:
             shape = (job.groups, ceil_div(job.targets, width), width, job.sources, panels.runs,
                      panels.slots)
-            steps = (run, job.sources * run) if panels.by_run else (panels.runs * run, run)
-            steps = (schedule.chosen.packed_size, job.sources * panels.runs * run, 1, *steps, width)
+            inner = (run, job.sources * run) if panels.by_run else (panels.runs * run, run)
+            steps = (schedule.chosen.packed_size, job.sources * panels.runs * run, 1, *inner, width)
             kept.panels = array_in(self.memory, schedule.chosen.kept, sizeof(real), shape, steps)
         if panels.taps:
             kept.panel_taps = [panels.taps[i] for i in range(panels.runs * panels.slots)]

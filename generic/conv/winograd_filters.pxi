@@ -171,7 +171,7 @@ cdef void transform_filters(
 cdef void transform_frame_of_filters(
     const Winograd* winograd, Transformed to, Transformed plain, idx sources, idx t, int worker
 ) noexcept nogil:
-    """The same for frame t alone, from the plain filters of a channel block."""
+    """Makes frame t of the points of a channel block's plain filters, which are packed already."""
     cdef idx count
     cdef real* next_block = moved(plain, 1).data
     cdef UpcomingFilters upcoming = UpcomingFilters(data=NULL, step=plain.item_step,
@@ -287,11 +287,11 @@ cdef void sum_slots(
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef Channel first = channel_at(winograd.sources, source)
     cdef idx lane, phase, slot, lanes = tiling.lanes
+    cdef idx stop = first.phase + 1 if first.phase else tiling.geometry.source.phases
     cdef const real* slots
     cdef double totals[LINE]
     memset(totals, 0, sizeof(totals))
-    for phase in range(first.phase,
-                       first.phase + 1 if first.phase else tiling.geometry.source.phases):
+    for phase in range(first.phase, stop):
         slots = moved(filters, 0, channel_number(winograd.sources, first.plane, phase)).data
         for slot in range(tiling.slots):
             for lane in range(lanes):

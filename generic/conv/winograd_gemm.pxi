@@ -3,7 +3,7 @@
 The GEMM reads and writes the transformed arrays where they lie. A channel block is one vector.
 """
 
-from .common cimport ceil_div, idx
+from .common cimport ceil_div, idx, real
 from .gemm cimport Gemm, GemmKernels, plain_gemm
 
 include "winograd_tiles.pxi"
@@ -12,6 +12,11 @@ include "winograd_tiles.pxi"
 cdef enum:
     MOST_CHANNELS = 256  # that one product sums over, or has as its rows
     WINOGRAD_KC = 128  # The output transform magnifies the rounding error of a longer sum too much.
+    GRADIENT_KC = 32  # The weight's gradient needs still shorter ones in float32.
+
+    # How far below the largest term that the output transform reads its results may be. The error
+    # is up to 8e-7 of that term in float32, and 5e-15 in float64.
+    CANCELLATION = 11 + 139 * (sizeof(real) // 8)
 
     # The last interpolation point is infinity, where a filter's transform is its last tap. A filter
     # that lacks its last row or column is therefore 0 there, and the GEMM skips its source channel.
@@ -116,6 +121,8 @@ cdef void multiply_over_tiles(
     cdef idx a_rows[MOST_CHANNELS]
     cdef Gemm gemm = point_gemm(kernels, filters, outputs, 0, channel_blocks, tiles, add)
     gemm.a_rows, gemm.a_step = &a_rows[0], inputs.item_step
+    if sizeof(real) == 4:
+        gemm.kc = GRADIENT_KC if magnifies_errors(tiling) else 2 * GRADIENT_KC
     cdef idx lanes = kernels.lanes
     list_channels(a_rows, min(sources, <idx>MOST_CHANNELS), lanes, inputs.block_step)
     while sources > 0:

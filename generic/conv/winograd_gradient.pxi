@@ -3,7 +3,8 @@
 The output transform spreads the rounding error of a filter's largest term over all its taps,
 which is wrong for a tap whose windows miss an outlier. Then a whole *slice* of the kernel misses
 it: a frame, a row or a column of taps. The slice comes out far smaller than the terms, in all the
-filters of the outlier's plane, and the caller then falls back.
+filters of the outlier's plane, and the caller then falls back. It does so too if even the largest
+tap is far smaller than the terms.
 
 The guard needs only the largest term and taps of each source and target plane. Every worker keeps
 its own maxima, and theirs are merged at the end, so the verdict is the same for any blocks.
@@ -153,15 +154,20 @@ cdef void plan_winograd_gradient(
     winograd.maxima = buffers_for(job, (job.taps + 2) * winograd.width)
 
 
+cdef inline double room_for_chance(idx kernel, idx filters) noexcept nogil:
+    """A factor on a limit, since the largest tap in only a few filters may be small by chance."""
+    return exp2(log2(kernel) / filters)
+
+
 cdef bint slices_are_sound(
     const real* terms, const real* slices, idx planes, idx filters, idx kernel
 ) noexcept nogil:
     """Whether no plane's largest term dwarfs both its least slice and that of a typical plane.
 
     A plane that is zero but for a few places has small slices too, but harms no other. Each slice
-    is the largest in `filters` filters, and with few of those one of them is small by chance.
+    is the largest in `filters` filters.
     """
-    cdef double limit = SMALL_SLICE * exp2(log2(kernel) / filters)
+    cdef double limit = SMALL_SLICE * room_for_chance(kernel, filters)
     cdef double exponents = 0
     cdef idx i, count = 0
     for i in range(planes):
@@ -178,6 +184,20 @@ cdef bint slices_are_sound(
     return True
 
 
+cdef bint is_large_enough(
+    const WinogradTiling* tiling, const real* taps, const real* terms, idx width
+) noexcept nogil:
+    """Whether the largest tap of all is more than what is left of far larger terms.
+
+    An offset in gradOutput enlarges the terms most. Six points along the depth add to their error.
+    """
+    cdef idx planes = tiling.job.sources
+    cdef double limit = CANCELLATION * (0.6 if tiling.depth_points == 6 else 1)
+    limit *= room_for_chance(tiling.job.taps, planes * tiling.job.targets)
+    return (tiling.kernels.max_of_rectangle(terms, width, 1, planes) / limit
+            <= tiling.kernels.max_of_rectangle(taps, width, tiling.job.taps, planes))
+
+
 cdef bint sums_are_sound(const WinogradGradient* winograd) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef const ConvJob* job = tiling.job
@@ -187,6 +207,8 @@ cdef bint sums_are_sound(const WinogradGradient* winograd) noexcept nogil:
     cdef real* slices = terms + width
     tiling.kernels.max_abs_of_columns(maxima, maxima, job.own.step // sizeof(real), job.threads,
                                       slices - maxima)
+    if not is_large_enough(tiling, maxima, terms, width):
+        return False
     tiling.kernels.least_slices(slices, maxima, tiling.geometry.kernel, width)
     return (slices_are_sound(terms, slices, job.sources, job.targets, job.taps)
             and slices_are_sound(terms + target, slices + target, job.targets, job.sources,

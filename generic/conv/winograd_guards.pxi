@@ -99,8 +99,11 @@ cdef real largest_in_core(
 ) noexcept nogil:
     cdef const real* corner = run.max_abs + (y + core[1].first) * run.pitch + x + core[2].first
     cdef real largest = 0
-    for t in range(t, t + core[0].length if core[1].length and core[2].length else t):
-        largest = max(largest, tiling.kernels.max_of_rectangle(corner + t * run.area, run.pitch,
+    cdef idx i
+    if not (core[1].length and core[2].length):
+        return 0
+    for i in range(t, t + core[0].length):
+        largest = max(largest, tiling.kernels.max_of_rectangle(corner + i * run.area, run.pitch,
                                                                core[1].length, core[2].length))
     return largest
 

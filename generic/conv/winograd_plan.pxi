@@ -117,7 +117,7 @@ cdef struct Winograd:
     Buffers patch, sums  # one tile's places and outputs
     idx patch_pixel
     Buffers plain_filters  # of one span, if they are not stored
-    Buffers slot_sums  # of those filters, by channel block and source channel, as the centres want
+    Buffers slot_sums  # of those filters, by channel block and source channel: see `sum_slots`
 
     # Only a run sets these.
     bint cancels_offsets, fell_back
@@ -301,7 +301,8 @@ cdef void reserve_filters(Winograd* winograd, ConvJob* job, bint share) noexcept
         job, tiling.rows, tiling.geometry.reach, tile_count(tiling), winograd.sources.count
     )
     winograd.filter_run = buffers_for(job, FILTER_RUN * tiling.slots * tiling.lanes)
-    winograd.sliced = buffers_for(job, FILTER_RUN * tiling.slots // 3 * tiling.lanes)
+    if tiling.depth_points > 1:
+        winograd.sliced = buffers_for(job, FILTER_RUN * tiling.slots // 3 * tiling.lanes)
     winograd.turned = buffers_for(job, FILTER_RUN * job.taps * tiling.lanes)
 
 

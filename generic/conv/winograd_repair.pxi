@@ -21,9 +21,6 @@ include "winograd_tiles.pxi"
 
 
 cdef enum:
-    # How far below the largest term that the output transform reads a tile's results may be. The
-    # error is up to 8e-7 of that term in float32, and 5e-15 in float64.
-    CANCELLATION = 11 + 139 * (sizeof(real) // 8)
     MOST_OUTPUTS = 4 * POINTS * POINTS  # of a tile
     MOST_PLACES = 6 * POINTS * POINTS
 
@@ -170,7 +167,10 @@ cdef TileSums transform_again(
     const Winograd* winograd, Transformed outputs, idx frames, idx channels, const real* bias,
     int worker,
 ) noexcept nogil:
-    """Takes a tile's products, after their transform along the depth, to the worker's sums."""
+    """Takes a tile's products, after their transform along the depth, to the worker's sums.
+
+    It fills only the first `frames` of them, so a tile that will be replaced can ask for none.
+    """
     cdef const WinogradTiling* tiling = &winograd.tiling
     cdef TileSizes unused = TileSizes(0, 0)
     cdef OutputTiles plain = one_output_tile(tiling.height, tiling.width, winograd.span,

@@ -8,8 +8,8 @@
  *     filter grad = transform_output(transform_input(input) * transform_filter(output grad))
  *
  * Each * stands for one GEMM at every point, which sums over the channels or over the tiles.
- * A third axis is transformed on its own, before the transform of each frame. Only the output's
- * gradient has it afterwards.
+ * A third axis is transformed on its own, before the transform of each frame. Only in the filter
+ * gradient does transform_filter come first.
  * All steps count elements of `real`. */
 #ifndef THNN_WINOGRAD_H
 #define THNN_WINOGRAD_H
@@ -112,8 +112,8 @@ typedef struct {
 
 typedef enum { INPUT_TRANSFORM, FILTER_TRANSFORM, OUTPUT_TRANSFORM } TransformKind;
 
-/* A filter or output transform along the depth, with 4 or 6 points. A tile of the output's gradient
- * has `length` frames before the first, and an output tile has that many after the second. */
+/* A filter or output transform along the depth, with 4 or 6 points. The filter transform
+ * reads `length` frames of the output's gradient, and the output transform writes `length`. */
 typedef struct {
     TransformKind kind;
     int points, length;

@@ -128,9 +128,10 @@ typedef struct {
      * costs a product of depth 64 a fiftieth of its time. */
     const real *initial;
 
-    /* Whether each even step of `a_steps` has the next as its neighbour, and the product is one
-     * whole vector of packed panels, of an even depth, with any epilogue by column and no scale or
-     * `partial`. With `has_pairs`, it then goes by pairs.h, which gives other bits. */
+    /* Whether to take the steps of depth two at a time, which gives other bits. See pairs.h. It
+     * needs `has_pairs`, an even depth, and `a_steps` in which each odd step is one past the step
+     * before it. b must be one whole vector of a packed panel, and the epilogue by column. It
+     * excludes `partial` and a `scale` other than 1. */
     int a_in_pairs;
 
     /* The rest is tuning. */

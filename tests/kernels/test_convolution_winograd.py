@@ -242,6 +242,22 @@ def test_bright_pixels_need_no_fallback_and_leave_other_windows_accurate(layout,
     assert abs(got - want)[want == dim].max() < TOLERANCE[got.dtype] * abs(dim).max()
 
 
+@pytest.mark.parametrize("planes", [2, 16])
+def test_an_offset_in_grad_output_leaves_a_volumes_weight_gradient_accurate(planes, rng):
+    for _ in range(6):
+        layer = Layer("VolumetricDilatedConvolution", 2, 1, planes, 32, (16, 32, 16), 3, 1, 1)
+        layer.draw(rng, np.float32).grad += 100
+        assert_close(layer.passes()[2], layer.definition()[2])
+
+
+def test_a_sequence_does_not_depend_on_the_others_in_planar_copies(rng):
+    layer = Layer("plain", 2, 1, 32, 32, (100,), 5, 1, 2).draw(rng, np.float32)
+    before = run(create(layer), layer.x, (LAST, PLANAR), "winograd")[1]
+    layer.x[0] *= 1000
+    after = run(create(layer), layer.x, (LAST, PLANAR), "winograd")[1]
+    np.testing.assert_array_equal(after, before)
+
+
 def test_a_nan_changes_the_bits_of_its_own_tiles_alone(rng):
     layer = Layer("plain", 1, 1, 16, 16, (40, 40), 3, 1, 1).draw(rng, np.float32)
     before = convolve(layer)

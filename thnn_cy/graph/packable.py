@@ -33,11 +33,12 @@ class Packing(NamedTuple):
     repeated: slice
 
     def filters(self) -> Array:
+        """The view's elements, without the spare and repeated filters or the spare slots."""
         groups, _, _, inputs, *slots = self.panels.shape
         filters = self.panels.reshape(groups, -1, inputs, math.prod(slots))
         if self.repeated.stop != self.repeated.start:
             filters = np.delete(filters, self.repeated, 1)
-        if self.taps:
+        if self.taps:  # Sorted by their taps, the spare slots come first.
             filters = filters[..., np.argsort(self.taps)[self.taps.count(-1) :]]
         return filters[:, : self.view.shape[0] // groups].reshape(self.view.shape)
 
