@@ -223,7 +223,7 @@ cdef bint count_winograd(
         f.filter_points, f.guarded_taps = filters * points, filters * slots
     elif not keeps_transformed(job, tiles, bytes_):
         f.filter_points = filters * points * (1 if share else ceil(tiles / LARGE_TILE_BOX))
-        if job.constant_weight and busy == 1 and can_fuse(job, shape.rows, reach, tiles, sources):
+        if busy == 1 and can_fuse(job, shape.rows, reach, tiles, sources):
             f.filter_points /= 2  # They never leave L1.
     if not (gradient or job.constant_weight):
         f.reordered_weights = sources * targets * slots * (sources * slots > job.sources * job.taps

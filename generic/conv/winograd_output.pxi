@@ -129,7 +129,7 @@ cdef void store_slab(
 
 
 cdef void store_repaired(
-    const WinogradTiling* tiling, const Outlet* outlet, const TileSums* sums, idx row, idx column
+    const WinogradTiling* tiling, const Outlet* outlet, const SumsView* sums, idx row, idx column
 ) noexcept nogil:
     """Overwrites the tile in this row and column of a slab of a channels-last target."""
     cdef idx t, y, left = column * tiling.width
@@ -150,10 +150,10 @@ cdef void store_repaired(
         finish_rows(tiling.job, &rows, False)
 
 
-cdef inline TileSums buffered_sums(const Outlet* outlet, idx row, idx column) noexcept nogil:
+cdef inline SumsView buffered_sums(const Outlet* outlet, idx row, idx column) noexcept nogil:
     """Those of the tile in this row and column of a slab that is on its way to a planar target."""
     cdef const OutputTiles* rows = &outlet.rows
-    return TileSums(
+    return SumsView(
         data=rows.data + row * rows.height * rows.pitch + column * rows.width * rows.pixel,
         frame_step=outlet.frame_step, pitch=rows.pitch, pixel=rows.pixel,
         block_step=rows.block_step,
@@ -252,7 +252,7 @@ cdef void store_span(
     cdef Outlet outlets[MOST_SPAN]
     cdef GridBox box = positions_of(tiling, tiles[0])
     cdef TileRun tile
-    cdef TileSums sums
+    cdef SumsView sums
     cdef bint sound, planar = is_planar(tiling.job.target_layout)
     box.rows = min(box.rows, tiling.geometry.grid[1] - box.y)
     box.columns = min(box.columns, tiling.geometry.grid[2] - box.x)

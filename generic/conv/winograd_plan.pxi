@@ -174,9 +174,14 @@ cdef inline bint shares_filters(
 cdef inline bint can_fuse(
     const ConvJob* job, int rows, const idx* reach, double tiles, double sources
 ) noexcept nogil:
-    """Whether `multiply_few` suits the shape."""
-    return (tiles <= FEW_TILES and rows == POINTS and sources <= DEEPEST_FUSED
-            and reach[0] == 1 and reach[1] == reach[2] == 3 and not is_planar(job.source_layout))
+    """Whether `multiply_few` suits the job.
+
+    It gives other bits than the GEMM, and needs stored filters. Only a constant weight has those
+    on any number of threads.
+    """
+    return (job.constant_weight and not is_planar(job.source_layout) and tiles <= FEW_TILES
+            and sources <= DEEPEST_FUSED and rows == POINTS and reach[0] == 1
+            and reach[1] == reach[2] == 3)
 
 
 cdef inline double transformed_bytes(const Winograd* winograd) noexcept nogil:

@@ -43,12 +43,12 @@ cdef struct Omissions:
 
 
 # Where the sums of one tile and span lie. They hold the bias, but have had no epilogue.
-cdef struct TileSums:
+cdef struct SumsView:
     real* data
     idx frame_step, pitch, pixel, block_step
 
 
-cdef inline idx sum_offset(const TileSums* sums, idx t, idx y, idx x) noexcept nogil:
+cdef inline idx sum_offset(const SumsView* sums, idx t, idx y, idx x) noexcept nogil:
     return t * sums.frame_step + y * sums.pitch + x * sums.pixel
 
 
@@ -79,7 +79,7 @@ cdef void list_omissions(
 
 
 cdef void add_omitted_terms(
-    const Winograd* winograd, const TileSums* sums, const TileRun* tile, const Omissions* omitted,
+    const Winograd* winograd, const SumsView* sums, const TileRun* tile, const Omissions* omitted,
     const real* patch, Transformed filters, idx channel_blocks, int worker,
 ) noexcept nogil:
     """One GEMM for each slot, whose rows are the pairs of an output and a place that it lacks."""
@@ -143,7 +143,7 @@ cdef real sum_over_taps(
 
 
 cdef void redo_nans(
-    const Winograd* winograd, const TileSums* sums, const TileRun* tile, const real* patch,
+    const Winograd* winograd, const SumsView* sums, const TileRun* tile, const real* patch,
     Transformed filters, const real* bias, idx target, idx channels,
 ) noexcept nogil:
     cdef const WinogradTiling* tiling = &winograd.tiling
@@ -163,7 +163,7 @@ cdef void redo_nans(
                         )
 
 
-cdef TileSums transform_again(
+cdef SumsView transform_again(
     const Winograd* winograd, Transformed outputs, idx frames, idx channels, const real* bias,
     int worker,
 ) noexcept nogil:
@@ -175,7 +175,7 @@ cdef TileSums transform_again(
     cdef TileSizes unused = TileSizes(0, 0)
     cdef OutputTiles plain = one_output_tile(tiling.height, tiling.width, winograd.span,
                                              tiling.lanes)
-    cdef TileSums sums = TileSums(
+    cdef SumsView sums = SumsView(
         data=buffer_of(tiling.job, winograd.sums, worker), frame_step=tiling.height * plain.pitch,
         pitch=plain.pitch, pixel=plain.pixel, block_step=plain.block_step,
     )
@@ -189,7 +189,7 @@ cdef TileSums transform_again(
 
 
 cdef void repair_tile(
-    const Winograd* winograd, const TileSums* sums, const TileRun* tile, idx target, idx channels,
+    const Winograd* winograd, const SumsView* sums, const TileRun* tile, idx target, idx channels,
     const real* bias, bint everything, int worker,
 ) noexcept nogil:
     """Completes the sums of the span that starts at `target`, or replaces `everything`."""

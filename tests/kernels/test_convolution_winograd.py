@@ -7,7 +7,7 @@ import pytest
 from support.checks import TOLERANCE, assert_close, normal, on_any_threads
 from support.convolution_cases import Problem
 from support.convolution_kinds import Layer
-from support.convolution_plans import check_epilogue, check_passes, create, laid_out, run
+from support.convolution_plans import check_epilogue, check_passes, create, engine, laid_out, run
 
 import thnn_cy
 from thnn_cy._core.invoke import latest_report
@@ -256,6 +256,20 @@ def test_a_sequence_does_not_depend_on_the_others_in_planar_copies(rng):
     layer.x[0] *= 1000
     after = run(create(layer), layer.x, (LAST, PLANAR), "winograd")[1]
     np.testing.assert_array_equal(after, before)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+@pytest.mark.parametrize("size", [(8, 12), (2, 4, 12)])
+def test_few_tiles_of_a_changing_weight_have_the_same_bits_on_any_threads(size, direction, rng):
+    weight = normal(rng, (64, 64, *[3] * len(size)), np.float32)
+    x, y = (np.moveaxis(normal(rng, (1, *size, 64), np.float32), -1, 1) for _ in range(2))
+    operator = engine(x.dtype).KeptConvolution(direction, weight, pad=1, pad_end=1, constant=False)
+
+    def convolved():
+        operator.reshape(x, y, algorithm="winograd").run(x, y, weight)
+        return y.copy()
+
+    on_any_threads(convolved)
 
 
 def test_a_nan_changes_the_bits_of_its_own_tiles_alone(rng):
